@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import pytest
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    """The folder of real data sets, which are not distributed with the project."""
+    if not DATA.is_dir():
+        pytest.skip("the real data sets are not in ../shared/data")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def binary_data(data_folder):
+    """Read a table of binary forecasts by name, as a data frame."""
+    import pandas as pd
+
+    return lambda name: pd.read_csv(data_folder / "binary" / f"{name}.csv")
