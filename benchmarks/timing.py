@@ -1,0 +1,14 @@
+"""The stopwatch that every benchmark uses."""
+
+import time
+from collections.abc import Callable
+
+
+def best_time(function: Callable[[], object], repeats: int = 5) -> float:
+    """Return the least time of several calls, in seconds: noise only ever adds to it."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return min(times)

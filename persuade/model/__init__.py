@@ -1,0 +1,1 @@
+"""The data of a problem and of its answer. Nothing here solves anything."""
