@@ -1,0 +1,137 @@
+"""The arithmetic of every measure, on cases grouped by their forecast.
+
+Grouping is the only sort. To score other outcomes of the same forecasts, as a simulation does,
+use ``dataclasses.replace(groups, positives=...)``.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from persuade import _checks
+from persuade._checks import Floats, Ints
+from persuade.metrics._results import Cutoff, Cuts, Decomposition, RegretCurve
+from persuade.model.isotonic import isotonic, pool_ties
+
+
+def checked_cases(
+    outcomes: ArrayLike, forecasts: ArrayLike, weights: ArrayLike | None
+) -> tuple[Floats, Floats, Floats]:
+    """Return the three as arrays. Absent weights are ones, so that their sums are exact."""
+    y = _checks.outcomes("outcomes", outcomes)
+    q = _checks.probabilities("forecasts", forecasts)
+    _checks.same_length(outcomes=y, forecasts=q)
+    return y, q, np.ones(len(y)) if weights is None else _checks.weights(weights, len(y))
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Increasing forecasts, the mass of cases at each, and its mass of outcome 1.
+
+    Masses are positive and need not sum to 1: for unweighted cases they are counts.
+    """
+
+    forecasts: Floats
+    masses: Floats
+    positives: Floats
+
+    @classmethod
+    def of(
+        cls, outcomes: ArrayLike, forecasts: ArrayLike, weights: ArrayLike | None = None
+    ) -> Groups:
+        """Check the cases and group them by distinct forecast."""
+        y, q, w = checked_cases(outcomes, forecasts, weights)
+        return cls(*pool_ties(q, y, w))
+
+    @cached_property
+    def total(self) -> float:
+        """The mass of all cases."""
+        return float(self.masses.sum())
+
+    @property
+    def frequencies(self) -> Floats:
+        """The mean outcome of each group."""
+        return self.positives / self.masses
+
+    @cached_property
+    def blocks(self) -> Ints:
+        """The first group of each block of the isotonic fit."""
+        return isotonic(self.masses, self.positives)
+
+    def binned(self, edges: Floats) -> Groups:
+        """Pool the groups between inner `edges`; one on an edge goes to the bin above."""
+        starts = np.unique(np.append(0, np.searchsorted(self.forecasts, edges)))
+        starts = starts[starts < len(self.forecasts)]
+        masses, positives = self._pooled(starts)
+        means = np.add.reduceat(self.masses * self.forecasts, starts) / masses
+        return Groups(means, masses, positives)
+
+    def recalibrated(self) -> Groups:
+        """Return the blocks of the isotonic fit, each forecasting its own mean outcome."""
+        masses, positives = self._pooled(self.blocks)
+        return Groups(positives / masses, masses, positives)
+
+    def ece(self, norm: float = 1) -> float:
+        """Return the mean of order `norm` of the groups' absolute errors."""
+        errors = np.abs(self.forecasts - self.frequencies)
+        largest = float(errors.max())
+        if largest == 0 or norm == np.inf:
+            return largest
+        # Powers of the raw errors would underflow for a high norm.
+        mean_power = self.masses @ (errors / largest) ** norm / self.total
+        return largest * float(mean_power ** (1 / norm))
+
+    def brier(self) -> float:
+        """Return the mean squared error of the forecasts."""
+        q, negatives = self.forecasts, self.masses - self.positives
+        return float(self.positives @ (1 - q) ** 2 + negatives @ q**2) / self.total
+
+    def corp(self) -> Decomposition:
+        """Return the Brier score and its isotonic decomposition."""
+        score, fit = self.brier(), self.recalibrated()
+        rate = float(fit.positives.sum()) / fit.total
+        return Decomposition(
+            score=score,
+            miscalibration=max(score - fit.brier(), 0.0),
+            discrimination=float(fit.masses @ (fit.forecasts - rate) ** 2) / fit.total,
+            uncertainty=rate * (1 - rate),
+        )
+
+    def cutoff(self) -> Cutoff:
+        """Return the interval of forecasts with the greatest error either way."""
+        excess = np.append(0.0, np.cumsum(self.masses * self.forecasts - self.positives))
+        start, stop = sorted((int(excess.argmin()), int(excess.argmax())))
+        if start == stop:  # every group is calibrated
+            start, stop = 0, len(self.forecasts)
+        return self.interval(start, stop)
+
+    def interval(self, start: int, stop: int) -> Cutoff:
+        """Return the error over the groups from `start` up to, but without, `stop`."""
+        forecasts, masses = self.forecasts[start:stop], self.masses[start:stop]
+        mass, expected = float(masses.sum()), float(masses @ forecasts)
+        observed = float(self.positives[start:stop].sum())
+        return Cutoff(
+            error=abs(expected - observed) / self.total,
+            low=float(forecasts[0]),
+            high=float(forecasts[-1]),
+            mass=mass / self.total,
+            forecast=expected / mass,
+            frequency=observed / mass,
+        )
+
+    def regret(self) -> RegretCurve:
+        """Return the regret of acting on the forecasts and not on their isotonic fit."""
+        return RegretCurve(self._cuts(), self.recalibrated()._cuts())
+
+    def _pooled(self, starts: Ints) -> tuple[Floats, Floats]:
+        return np.add.reduceat(self.masses, starts), np.add.reduceat(self.positives, starts)
+
+    def _cuts(self) -> Cuts:
+        def from_each_up(values: Floats) -> Floats:
+            return np.cumsum(np.append(values, 0.0)[::-1], dtype=np.float64)[::-1] / self.total
+
+        return Cuts(self.forecasts, from_each_up(self.masses), from_each_up(self.positives))
