@@ -1,0 +1,99 @@
+"""Output that appears whole or not at all, and never over an input."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeAlias
+
+from persuade._errors import PersuadeError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def check_output(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Path:
+    """Refuse an output path that cannot or must not be written. Call it before long work.
+
+    Parameters
+    ----------
+    path : path
+        The file to be written.
+    inputs : iterable of paths
+        Files that must not be written over, under any name or link.
+
+    Returns
+    -------
+    Path
+        The file that would be written, with symbolic links followed.
+
+    Examples
+    --------
+    >>> check_output(__file__, inputs=[__file__])
+    Traceback (most recent call last):
+    persuade._errors.PersuadeError: cannot write ...: it is the input ...
+    """
+    name = os.fspath(path)
+    target = Path(os.path.realpath(name))
+    if os.path.isdir(target) or name.endswith(("/", os.sep)):
+        raise PersuadeError(f"cannot write {name}: it names a folder, and a file is needed")
+    if not os.path.isdir(target.parent):
+        raise PersuadeError(f"cannot write {name}: there is no folder {target.parent}")
+    if os.path.exists(name):
+        for source in inputs:
+            if os.path.exists(source) and os.path.samefile(source, name):
+                raise PersuadeError(
+                    f"cannot write {name}: it is the input {os.fspath(source)}."
+                    " Choose another name for the output"
+                )
+        # A rename would replace a device or a pipe, and would ignore a file's write protection.
+        if not os.path.isfile(name):
+            raise PersuadeError(f"cannot write {name}: it is not a regular file")
+        if not os.access(name, os.W_OK):
+            raise PersuadeError(f"cannot write {name}: it is read-only")
+    if not os.access(target.parent, os.W_OK):
+        raise PersuadeError(f"cannot write {name}: the folder {target.parent} is read-only")
+    return target
+
+
+@contextmanager
+def atomic_output(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """Yield an empty temporary file that becomes `path` when the block ends without an error.
+
+    After an error or Ctrl-C the temporary file is removed, and an earlier file at `path` is
+    whole. A new file gets the usual permissions, and a replaced one keeps its own. An `OSError`
+    in the block, such as a full disk, becomes a `PersuadeError` that names `path`.
+
+    Parameters
+    ----------
+    path, inputs
+        As for `check_output`.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "note.txt"
+    >>> with atomic_output(path) as draft:
+    ...     _ = draft.write_text("whole")
+    ...     path.exists()
+    False
+    >>> path.read_text()
+    'whole'
+    """
+    target = check_output(path, inputs=inputs)
+    draft = target.with_name(f".persuade-{secrets.token_hex(8)}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, draft)
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise PersuadeError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
