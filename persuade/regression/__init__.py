@@ -1,0 +1,31 @@
+"""Forecasts of a real number: their scores, and their recalibration.
+
+After Sahoo, Zhao, Chen and Ermon, "Reliable Decisions with Threshold Calibration" (2021).
+"""
+
+from persuade.regression.calibration import TCESurface, ece, tce, tce_surface
+from persuade.regression.decisions import Costs, decision_loss, reliability_gap
+from persuade.regression.forecast import Forecast
+from persuade.regression.parametric import Gaussian, GaussianLaplace, as_forecast
+from persuade.regression.quantiles import Ensemble, Quantiles
+from persuade.regression.recalibrators import AverageRecalibrator, DistributionRecalibrator
+from persuade.regression.threshold import ThresholdRecalibrator
+
+__all__ = [
+    "AverageRecalibrator",
+    "Costs",
+    "DistributionRecalibrator",
+    "Ensemble",
+    "Forecast",
+    "Gaussian",
+    "GaussianLaplace",
+    "Quantiles",
+    "TCESurface",
+    "ThresholdRecalibrator",
+    "as_forecast",
+    "decision_loss",
+    "ece",
+    "reliability_gap",
+    "tce",
+    "tce_surface",
+]

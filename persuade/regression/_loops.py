@@ -1,0 +1,62 @@
+"""The hot loops in plain NumPy, and the choice between them and their compiled twins.
+
+Loading numba takes about a second, which a small job would never win back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from persuade._checks import Floats, Ints
+
+_SMALL = 250_000  # evaluations of a CDF
+
+
+def tally(p: Floats, y: Floats, threshold: float, alphas: Floats) -> Floats:
+    """Sum 1, `p` and ``y < threshold`` over the rows between each two of the sorted `alphas`.
+
+    Line j of the result covers ``alphas[j - 1] < p <= alphas[j]``.
+    """
+    bins = np.searchsorted(alphas, p)
+    sums = [np.bincount(bins, weights, len(alphas) + 1) for weights in (None, p, y < threshold)]
+    return np.column_stack(sums)
+
+
+def deviations(pit: Floats, p: Floats, alphas: Floats) -> tuple[Floats, Floats]:
+    """Return the size of each side of each alpha, and how far its sorted `pit` is from uniform.
+
+    Both have shape ``(2, len(alphas))``, with the rows where ``p <= alpha`` first.
+    """
+    low = p <= alphas[:, None]
+    sides = np.stack([low, ~low])
+    ranks = np.cumsum(sides, axis=2, dtype=np.float64)
+    sizes = ranks[:, :, -1]
+    errors = np.abs(pit - (ranks - 1) / np.maximum(sizes - 1, 1)[:, :, None])
+    return sizes, (errors * sides).sum(axis=2) / np.maximum(sizes, 1)
+
+
+def interpolate(table: Floats, rows: Ints, knots: Floats, levels: Floats) -> None:
+    """Pass ``table[:, rows]`` through a piecewise linear map of [0, 1], in place."""
+    table[:, rows] = np.minimum(np.interp(table[:, rows], knots, levels), 1)
+
+
+class Loops(NamedTuple):
+    """One implementation of each hot loop, and a way to repeat one over many items."""
+
+    tally: Callable[[Floats, Floats, float, Floats], Floats]
+    deviations: Callable[[Floats, Floats, Floats], tuple[Floats, Floats]]
+    interpolate: Callable[[Floats, Ints, Floats, Floats], None]
+    map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+
+def loops_for(work: int) -> Loops:
+    """Return the quicker implementation for a job of `work` evaluations of a CDF."""
+    if work <= _SMALL:
+        return Loops(tally, deviations, interpolate, map)
+    from persuade._jit import in_threads
+    from persuade.regression import _kernels
+
+    return Loops(_kernels.tally, _kernels.deviations, _kernels.interpolate, in_threads)

@@ -1,0 +1,181 @@
+"""Average and threshold calibration error."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from persuade import _checks
+from persuade._checks import Floats
+from persuade._errors import PersuadeError
+from persuade._text import Printable, Summary
+from persuade.regression._loops import loops_for
+from persuade.regression._sample import Sample, below
+
+TCE_ALPHAS = _checks.frozen(np.linspace(0.05, 0.95, 20))
+MIN_ROWS = 21
+
+
+class WorstCell(NamedTuple):
+    """The split of the rows with the largest threshold calibration error."""
+
+    threshold: float
+    alpha: float
+    value: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TCESurface(Printable):
+    """Threshold calibration error for each threshold and alpha, from `tce_surface`.
+
+    Attributes
+    ----------
+    thresholds, alphas : ndarray
+        The two axes, as they were given.
+    values : ndarray of shape (len(thresholds), len(alphas))
+        NaN marks a cell with too few rows on one side. At least one cell is a number.
+    """
+
+    thresholds: Floats
+    alphas: Floats
+    values: Floats
+
+    @property
+    def mean(self) -> float:
+        """The mean over the cells that have enough rows: the TCE."""
+        return float(np.nanmean(self.values))
+
+    @property
+    def worst(self) -> WorstCell:
+        """The ``threshold``, ``alpha`` and ``value`` of the largest cell."""
+        i, j = np.unravel_index(np.nanargmax(self.values), self.values.shape)
+        return WorstCell(*map(float, (self.thresholds[i], self.alphas[j], self.values[i, j])))
+
+    def _summary(self) -> Summary:
+        threshold, alpha, value = self.worst
+        cells = np.count_nonzero(~np.isnan(self.values))
+        return Summary(
+            [
+                f"TCE {self.mean:.4g}, over the {cells} of {self.values.size} cells "
+                "that have enough rows.",
+                f"The worst is {value:.4g}, at threshold {threshold:.4g} and alpha {alpha:.4g}.",
+            ]
+        )
+
+
+def ece(y: ArrayLike, forecast: Any) -> float:
+    """Return the regression ECE: how far the levels ``F(y)`` are from uniform.
+
+    It is the integral of ``abs(P(F(y) <= c) - c)`` over c in [0, 1], exact for the given rows,
+    and lies between 0 and 1/2.
+
+    Parameters
+    ----------
+    y : array_like
+        The observed labels.
+    forecast : Forecast or frozen SciPy distribution
+        One forecast for each label.
+
+    Examples
+    --------
+    >>> from persuade.regression import Gaussian
+    >>> ece([0, 1], Gaussian([0, 1], std=1))  # every label is at its median
+    0.25
+    """
+    pit = np.sort(Sample.of(y, forecast).pit())
+    edges, shares = np.concatenate([[0], pit, [1]]), np.linspace(0, 1, len(pit) + 1)
+    start, end = edges[:-1] - shares, edges[1:] - shares
+    return float(np.sum(end * np.abs(end) - start * np.abs(start)) / 2)
+
+
+def tce(
+    y: ArrayLike,
+    forecast: Any,
+    *,
+    thresholds: ArrayLike | None = None,
+    alphas: ArrayLike | None = None,
+    min_rows: int = MIN_ROWS,
+) -> float:
+    """Return the threshold calibration error: the mean of `tce_surface`, with its arguments.
+
+    Examples
+    --------
+    A forecaster that gives ignorant forecasts a spread is calibrated only on average.
+
+    >>> from persuade.regression import Gaussian
+    >>> rng = np.random.default_rng(0)
+    >>> noise = rng.normal(size=4000)
+    >>> y, forecast = rng.normal(size=4000), Gaussian(noise, std=2**0.5)
+    >>> round(ece(y, forecast), 2), round(tce(y, forecast), 1)
+    (0.01, 0.4)
+    """
+    return tce_surface(y, forecast, thresholds=thresholds, alphas=alphas, min_rows=min_rows).mean
+
+
+def tce_surface(
+    y: ArrayLike,
+    forecast: Any,
+    *,
+    thresholds: ArrayLike | None = None,
+    alphas: ArrayLike | None = None,
+    min_rows: int = MIN_ROWS,
+) -> TCESurface:
+    """Return the threshold calibration error of each way to split the rows.
+
+    A cell splits the rows by whether ``P(Y < threshold) <= alpha``, and adds up both sides'
+    distance from uniform: the mean of ``abs(u[k] - k / (m - 1))`` over the side's m sorted
+    levels ``u = F(y)``.
+
+    Parameters
+    ----------
+    y : array_like
+        The observed labels.
+    forecast : Forecast or frozen SciPy distribution
+        One forecast for each label.
+    thresholds : array_like, optional
+        By default 50, evenly spaced from the least label to the greatest.
+    alphas : array_like, optional
+        By default 20, evenly spaced from 0.05 to 0.95.
+    min_rows : int, default 21
+        A cell counts only if both sides have at least this many rows.
+
+    Examples
+    --------
+    >>> from persuade.regression import Gaussian
+    >>> mean = np.linspace(-2, 2, 100)
+    >>> tce_surface(mean / 2, Gaussian(mean, std=1), thresholds=[0, 5], alphas=[0.5]).values.shape
+    (2, 1)
+    """
+    sample = Sample.of(y, forecast)
+    grid = sample.thresholds(thresholds)
+    splits = _checks.frozen(alphas_or(TCE_ALPHAS, alphas))
+    min_rows = _checks.integer("min_rows", min_rows, 2)
+    if len(sample) < 2 * min_rows:
+        raise PersuadeError(
+            f"too few rows for any TCE cell: it needs {min_rows} on each side, "
+            f"and there are {len(sample)} in all"
+        )
+    pit = sample.pit()
+    order = np.argsort(pit)
+    pit, ordered = pit[order], sample.forecast[order]
+    loops = loops_for(len(sample) * len(grid))
+
+    def line(threshold: float) -> Floats:
+        sizes, errors = loops.deviations(pit, below(ordered, threshold), splits)
+        return np.where(sizes.min(axis=0) >= min_rows, errors.sum(axis=0), np.nan)
+
+    values = _checks.frozen(list(loops.map(line, grid)))
+    if np.isnan(values).all():
+        raise PersuadeError(
+            f"too few rows for any TCE cell: no threshold and alpha leave {min_rows} rows on each "
+            "side. The forecasts are nearly all alike, or lie far from the thresholds"
+        )
+    return TCESurface(_checks.frozen(grid), splits, values)
+
+
+def alphas_or(default: Floats, alphas: ArrayLike | None) -> Floats:
+    """Return the caller's alphas, checked, or the `default`."""
+    return default if alphas is None else _checks.probabilities("alphas", alphas)

@@ -1,0 +1,140 @@
+"""The interface that every forecast of a real number shares."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from persuade import _checks
+from persuade._checks import Floats, Ints
+from persuade._errors import PersuadeError
+
+_SMALLEST_LEVEL = 1e-300
+_LARGEST_LEVEL = 1 - 2.0**-53
+
+
+class Forecast(ABC):
+    """One predictive distribution for each row of a data set.
+
+    Arguments broadcast as in SciPy, with the rows on the last axis. A number applies to every
+    row, ``n`` values go one to a row, and a column of shape ``(k, 1)`` gives a ``(k, n)`` table.
+    Indexing selects rows, and always gives a forecast.
+
+    Examples
+    --------
+    >>> from persuade.regression import Gaussian
+    >>> forecast = Gaussian([0, 10, 20], std=1)
+    >>> forecast.cdf([0, 10, 20])
+    array([0.5, 0.5, 0.5])
+    >>> forecast[1:].quantile([[0.05], [0.95]]).round(2)
+    array([[ 8.36, 18.36],
+           [11.64, 21.64]])
+    """
+
+    #: The attributes that have one entry for each row, along their first axis.
+    _by_row: ClassVar[tuple[str, ...]]
+
+    def cdf(self, y: ArrayLike) -> Floats:
+        """Return the probability that each row's label is at most `y`."""
+        points = _checks.floats("y", y)
+        _checks.require("y", points, ~np.isnan(points), "a number")
+        return self._broadcast(self._cdf, "y", points)
+
+    def quantile(self, level: ArrayLike) -> Floats:
+        """Return the least label at which each row's CDF reaches `level`, from 0 to 1."""
+        levels = _checks.floats("level", level)
+        _checks.require("level", levels, (levels >= 0) & (levels <= 1), "in [0, 1]")
+        return self._broadcast(self._quantile, "level", levels)
+
+    def __len__(self) -> int:
+        return len(getattr(self, self._by_row[0]))
+
+    def __getitem__(self, rows: Any) -> Self:
+        chosen = np.atleast_1d(np.arange(len(self))[rows])
+        if chosen.ndim != 1 or chosen.size == 0:
+            raise PersuadeError(f"select one or more rows, not an array of shape {chosen.shape}")
+        return self._select(chosen)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} forecast of {len(self):,} rows>"
+
+    # The methods below take and return tables of shape (k, len(self)).
+
+    @abstractmethod
+    def _cdf(self, y: Floats) -> Floats:
+        """Return P(Y <= y), as a new array."""
+
+    @abstractmethod
+    def _quantile(self, level: Floats) -> Floats: ...
+
+    def _below(self, y: Floats) -> Floats:
+        """Return P(Y < y), which differs from the CDF only at a point mass."""
+        return self._cdf(y)
+
+    def _parameters(self) -> dict[str, Floats]:
+        """Return the numbers by which distribution recalibration groups similar rows."""
+        low, median, high = self.quantile([[0.25], [0.5], [0.75]])
+        return {"median": median, "interquartile range": high - low}
+
+    def _select(self, rows: Ints) -> Self:
+        selected = copy.copy(self)
+        for name in self._by_row:
+            part = getattr(self, name)[rows]
+            if isinstance(part, np.ndarray):
+                part.flags.writeable = False
+            object.__setattr__(selected, name, part)
+        return selected
+
+    def _store(self, **arrays: Floats) -> None:
+        for name, array in arrays.items():
+            object.__setattr__(self, name, _checks.frozen(array))
+
+    def _broadcast(self, method: Callable[[Floats], Floats], name: str, values: Floats) -> Floats:
+        try:
+            shape = np.broadcast_shapes(values.shape, (len(self),))
+        except ValueError:
+            raise PersuadeError(
+                f"{name} has shape {values.shape}, but the forecast has {len(self)} rows: give one "
+                "number, one for each row, or a column of shape (k, 1) to apply k to every row"
+            ) from None
+        return method(np.broadcast_to(values, shape).reshape(-1, len(self))).reshape(shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Warped(Forecast):
+    """A forecast whose CDF is an increasing function of another's, row by row."""
+
+    base: Forecast
+
+    @abstractmethod
+    def _warp(self, levels: Floats) -> Floats:
+        """Map the base's levels to ours. May overwrite its argument."""
+
+    @abstractmethod
+    def _unwarp(self, levels: Floats) -> Floats:
+        """Map our levels to the base's. May overwrite its argument."""
+
+    def _cdf(self, y: Floats) -> Floats:
+        return self._warp(self.base._cdf(y))
+
+    def _below(self, y: Floats) -> Floats:
+        return self._warp(self.base._below(y))
+
+    def _quantile(self, level: Floats) -> Floats:
+        inner = self._unwarp(np.array(level, order="C"))
+        # A level that is rounded to 0 or 1 on the way would give an infinite quantile.
+        kept = np.clip(inner, _SMALLEST_LEVEL, _LARGEST_LEVEL)
+        return self.base._quantile(np.where((level > 0) & (level < 1), kept, inner))
+
+
+def per_row(**parameters: ArrayLike) -> dict[str, Floats]:
+    """Return finite vectors of one length. A single number stands for every row."""
+    vectors = {name: _checks.vector(name, values) for name, values in parameters.items()}
+    _checks.same_length(**{name: v for name, v in vectors.items() if np.ndim(parameters[name])})
+    return dict(zip(vectors, np.broadcast_arrays(*vectors.values()), strict=True))

@@ -1,0 +1,80 @@
+"""Increasing maps of [0, 1] onto itself, and forecasts whose CDFs pass through them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from persuade import _checks
+from persuade._checks import Floats, Ints
+from persuade._errors import PersuadeError
+from persuade.regression._loops import loops_for
+from persuade.regression.forecast import Warped
+
+MAX_KNOTS = 4096
+_SMALLEST_KNOT = 1e-280  # closer to 0, the slope between two knots could overflow
+
+
+@dataclass(frozen=True, eq=False)
+class LevelMap:
+    """The piecewise linear map through ``(knots[k], levels[k])``. Both rise from 0 to 1."""
+
+    knots: Floats
+    levels: Floats
+
+    def __post_init__(self) -> None:
+        for name in ("knots", "levels"):
+            values = _checks.frozen(_checks.vector(name, getattr(self, name)))
+            if values[0] != 0 or values[-1] != 1 or np.any(np.diff(values) <= 0):
+                raise PersuadeError(f"a map's {name} must rise strictly from 0 to 1")
+            object.__setattr__(self, name, values)
+        _checks.same_length(knots=self.knots, levels=self.levels)
+
+    @classmethod
+    def fit(cls, pit: Floats) -> Self:
+        """Return the map that takes the k-th of m levels to ``k / (m + 2)``, ties averaged."""
+        knots, counts = np.unique(pit, return_counts=True)
+        levels = (np.cumsum(counts) - (counts - 1) / 2) / (len(pit) + 2)
+        # Levels of 0 and 1 count in the ranks, but must stay put for the result to be a CDF.
+        kept = np.flatnonzero((knots > _SMALLEST_KNOT) & (knots < 1))
+        if len(kept) > MAX_KNOTS:
+            kept = kept[np.linspace(0, len(kept) - 1, MAX_KNOTS).astype(np.intp)]
+        return cls(np.r_[0, knots[kept], 1], np.r_[0, levels[kept], 1])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recalibrated(Warped):
+    """A forecast whose CDF passes through a chain of maps that differs from row to row.
+
+    At step s, row i goes through ``maps[choices[i, s]]``, or through none if that is negative.
+    """
+
+    maps: tuple[LevelMap, ...]
+    choices: NDArray[np.integer]
+    _by_row = ("base", "choices")
+
+    def _warp(self, levels: Floats) -> Floats:
+        interpolate = loops_for(levels.size * self.choices.shape[1]).interpolate
+        for step in self.choices.T:
+            for choice, rows in groups(step):
+                interpolate(levels, rows, self.maps[choice].knots, self.maps[choice].levels)
+        return levels
+
+    def _unwarp(self, levels: Floats) -> Floats:
+        interpolate = loops_for(levels.size * self.choices.shape[1]).interpolate
+        for step in self.choices.T[::-1]:
+            for choice, rows in groups(step):
+                interpolate(levels, rows, self.maps[choice].levels, self.maps[choice].knots)
+        return levels
+
+
+def groups(labels: Ints) -> Iterator[tuple[int, Ints]]:
+    """Yield each label that is not negative, with the rows that have it."""
+    order = np.argsort(labels, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        if labels[rows[0]] >= 0:
+            yield int(labels[rows[0]]), rows

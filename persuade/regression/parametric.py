@@ -1,0 +1,197 @@
+"""Forecasts from a parametric family."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from persuade import _checks
+from persuade._checks import Floats
+from persuade._errors import PersuadeError
+from persuade.regression.forecast import Forecast, per_row
+
+_BISECTIONS = 64
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Gaussian(Forecast):
+    """A normal distribution for each row.
+
+    Parameters
+    ----------
+    mean, std : array_like
+        One value for each row, or one number for all. `std` is positive.
+
+    Examples
+    --------
+    >>> Gaussian([0, 1], std=[1, 2]).cdf(1).round(3)
+    array([0.841, 0.5  ])
+    """
+
+    mean: Floats
+    std: Floats
+    _by_row = ("mean", "std")
+
+    def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
+        self._store(**per_row(mean=mean, std=std))
+        _checks.require("std", self.std, self.std > 0, "positive")
+
+    def _cdf(self, y: Floats) -> Floats:
+        return _normal_cdf(y, self.mean, self.std)
+
+    def _quantile(self, level: Floats) -> Floats:
+        return _normal_quantile(level, self.mean, self.std)
+
+    def _parameters(self) -> dict[str, Floats]:
+        return {"mean": self.mean, "variance": self.std**2}
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class GaussianLaplace(Forecast):
+    """A mixture of a normal and a Laplace distribution for each row.
+
+    Parameters
+    ----------
+    weight : array_like
+        The normal component's share, from 0 to 1.
+    mean, std : array_like
+        The normal component. `std` is positive.
+    loc, scale : array_like
+        The Laplace component, with density ``exp(-abs(y - loc) / scale) / (2 * scale)``.
+
+    Examples
+    --------
+    >>> forecast = GaussianLaplace([0.25, 0.75], mean=-50, std=1, loc=50, scale=1)
+    >>> forecast.cdf(0).round(3)
+    array([0.25, 0.75])
+    """
+
+    weight: Floats
+    mean: Floats
+    std: Floats
+    loc: Floats
+    scale: Floats
+    _by_row = ("weight", "mean", "std", "loc", "scale")
+
+    def __init__(
+        self, weight: ArrayLike, mean: ArrayLike, std: ArrayLike, loc: ArrayLike, scale: ArrayLike
+    ) -> None:
+        self._store(**per_row(weight=weight, mean=mean, std=std, loc=loc, scale=scale))
+        _checks.probabilities("weight", self.weight)
+        _checks.require("std", self.std, self.std > 0, "positive")
+        _checks.require("scale", self.scale, self.scale > 0, "positive")
+
+    def _cdf(self, y: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            tail = np.exp(-np.abs(y - self.loc) / self.scale) / 2
+        laplace = np.where(y < self.loc, tail, 1 - tail)
+        return self.weight * _normal_cdf(y, self.mean, self.std) + (1 - self.weight) * laplace
+
+    def _quantile(self, level: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            distance = -self.scale * np.log(2 * np.minimum(level, 1 - level))
+        laplace = self.loc + np.copysign(distance, level - 0.5)
+        normal = _normal_quantile(level, self.mean, self.std)
+        # A mixture's quantile lies between those of its components.
+        low, high = np.minimum(normal, laplace), np.maximum(normal, laplace)
+        for _ in range(_BISECTIONS):
+            middle = low / 2 + high / 2
+            reached = self._cdf(middle) >= level
+            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+        return np.asarray(high)
+
+    def _parameters(self) -> dict[str, Floats]:
+        normal = {"weight": self.weight, "mean": self.mean, "variance": self.std**2}
+        return {**normal, "loc": self.loc, "scale": self.scale}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SciPy(Forecast):
+    """A SciPy family, with a column of `arguments` for each of its parameters `names`."""
+
+    family: Any
+    names: tuple[str, ...]
+    arguments: Floats
+    _by_row = ("arguments",)
+
+    def _cdf(self, y: Floats) -> Floats:
+        return self._call("cdf", y)
+
+    def _below(self, y: Floats) -> Floats:
+        if not hasattr(self.family, "pmf"):
+            return self._cdf(y)
+        return np.maximum(self._cdf(y) - self._call("pmf", y), 0)
+
+    def _quantile(self, level: Floats) -> Floats:
+        # SciPy puts a discrete family's quantile at level 0 one below its support.
+        lowest, _ = self.family.support(**self._parameters())
+        return np.asarray(np.maximum(self._call("ppf", level), lowest))
+
+    def _parameters(self) -> dict[str, Floats]:
+        return dict(zip(self.names, self.arguments.T, strict=True))
+
+    def _call(self, method: str, values: Floats) -> Floats:
+        result = np.asarray(getattr(self.family, method)(values, **self._parameters()), np.float64)
+        if np.isnan(result).any():
+            row = np.argwhere(np.isnan(result))[0, 1]
+            raise PersuadeError(f"SciPy's {method} is NaN for row {row}: {self._describe(row)}")
+        return result
+
+    def _describe(self, row: int) -> str:
+        values = ", ".join(f"{name}={column[row]:g}" for name, column in self._parameters().items())
+        return f"{self.family.name}({values})"
+
+
+def as_forecast(forecast: Any) -> Forecast:
+    """Return a forecast as it is, or wrap a frozen SciPy distribution as one.
+
+    Every metric and recalibrator does this itself.
+
+    Parameters
+    ----------
+    forecast : Forecast or frozen SciPy distribution
+        A distribution's parameters have one value for each row, or one number for all.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> as_forecast(stats.uniform(0, scale=[1, 2, 4]))[1:].cdf(1)
+    array([0.5 , 0.25])
+    """
+    if isinstance(forecast, Forecast):
+        return forecast
+    if not all(hasattr(forecast, name) for name in ("dist", "args", "kwds")):
+        raise PersuadeError(
+            "forecast must be a Gaussian, GaussianLaplace, Quantiles, Ensemble or recalibrated "
+            "forecast, or a frozen SciPy distribution such as scipy.stats.norm(mean, std), "
+            f"but is of type {type(forecast).__name__}"
+        )
+    family = forecast.dist
+    shapes = (family.shapes or "").replace(",", " ").split()
+    given = dict(zip([*shapes, "loc", "scale"], forecast.args, strict=False))
+    columns = per_row(**dict(sorted({"loc": 0, **given, **forecast.kwds}.items())))
+    wrapped = SciPy(family, tuple(columns), _checks.frozen(np.column_stack([*columns.values()])))
+    invalid = np.isnan(family.support(**columns)[0])
+    if invalid.any():
+        row = int(np.argmax(invalid))
+        raise PersuadeError(
+            f"forecast[{row}] has a scale that is not positive, or another parameter out of range: "
+            f"{wrapped._describe(row)}"
+        )
+    return wrapped
+
+
+def _normal_cdf(y: Floats, mean: Floats, std: Floats) -> Floats:
+    from scipy.special import ndtr
+
+    with np.errstate(over="ignore"):
+        return np.asarray(ndtr((y - mean) / std))
+
+
+def _normal_quantile(level: Floats, mean: Floats, std: Floats) -> Floats:
+    from scipy.special import ndtri
+
+    return np.asarray(mean + std * ndtri(level))

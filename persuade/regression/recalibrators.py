@@ -1,0 +1,144 @@
+"""What recalibrators share, and the two that need only one step."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from persuade import _checks
+from persuade._checks import Floats, Ints
+from persuade._errors import PersuadeError
+from persuade.regression._sample import Sample
+from persuade.regression.forecast import Forecast
+from persuade.regression.maps import LevelMap, Recalibrated, groups
+from persuade.regression.parametric import as_forecast
+
+State = TypeVar("State")
+
+
+@dataclass(eq=False)
+class Recalibrator(ABC, Generic[State]):
+    """Settings, given to the constructor, and the frozen `state_` that `fit` learns."""
+
+    state_: State | None = field(default=None, init=False, repr=False)
+
+    def fit(self, forecast: Any, y: ArrayLike) -> Self:
+        """Learn from forecasts and their labels, and return this recalibrator.
+
+        Use rows on which the forecaster was not trained.
+        """
+        sample = Sample.of(y, forecast)
+        sample.require_varied()
+        self.state_ = self._fit(sample)
+        return self
+
+    def transform(self, forecast: Any) -> Forecast:
+        """Return new forecasts from the same forecaster, recalibrated."""
+        if self.state_ is None:
+            raise PersuadeError(f"this {type(self).__name__} is not fitted: call fit first")
+        return self._transform(self.state_, as_forecast(forecast))
+
+    @abstractmethod
+    def _fit(self, sample: Sample) -> State: ...
+
+    @abstractmethod
+    def _transform(self, state: State, forecast: Forecast) -> Forecast: ...
+
+
+@dataclass(eq=False)
+class AverageRecalibrator(Recalibrator[LevelMap]):
+    """Pass every CDF through one map, which makes the levels ``F(y)`` uniform overall.
+
+    Examples
+    --------
+    >>> from persuade.regression import Gaussian
+    >>> y = np.random.default_rng(0).normal(scale=2, size=5000)
+    >>> too_narrow = Gaussian(np.zeros(5000), std=1)
+    >>> recalibrator = AverageRecalibrator().fit(too_narrow, y)
+    >>> recalibrator.transform(Gaussian(10, std=1)).quantile([0.16, 0.84]).round()
+    array([ 8., 12.])
+    """
+
+    def _fit(self, sample: Sample) -> LevelMap:
+        return LevelMap.fit(sample.pit())
+
+    def _transform(self, state: LevelMap, forecast: Forecast) -> Forecast:
+        return Recalibrated(forecast, (state,), np.zeros((len(forecast), 1), np.int16))
+
+
+@dataclass(frozen=True, eq=False)
+class CellMaps:
+    """A grid from `low` to `high` over the named `parameters`, and a map per occupied cell.
+
+    Each line of `cells` holds one cell's bin for each parameter.
+    """
+
+    parameters: tuple[str, ...]
+    bins: int
+    low: Floats
+    high: Floats
+    cells: Ints
+    maps: tuple[LevelMap, ...]
+
+
+@dataclass(eq=False, kw_only=True)
+class DistributionRecalibrator(Recalibrator[CellMaps]):
+    """Fit one map for each cell of a grid over the forecast's parameters.
+
+    Forecasts in a cell that held no calibration row, or outside the grid, are unchanged.
+    A forecast that has no parameters is placed by its median and interquartile range.
+
+    Parameters
+    ----------
+    bins : int, default 20
+        Equal bins for each parameter, over its range in the calibration rows.
+
+    Examples
+    --------
+    >>> from persuade.regression import Gaussian
+    >>> mean = np.repeat([0, 10], 2000)
+    >>> y = np.random.default_rng(0).normal(np.repeat([1, 9], 2000))
+    >>> recalibrator = DistributionRecalibrator().fit(Gaussian(mean, std=1), y)
+    >>> recalibrator.transform(Gaussian([0, 5, 10], std=1)).quantile(0.5).round()
+    array([1., 5., 9.])
+    """
+
+    bins: int = 20
+
+    def __post_init__(self) -> None:
+        self.bins = _checks.integer("bins", self.bins, 1, 10**6)
+
+    def _fit(self, sample: Sample) -> CellMaps:
+        parameters = sample.forecast._parameters()
+        table = np.column_stack([*parameters.values()])
+        low, high = _checks.frozen(table.min(axis=0)), _checks.frozen(table.max(axis=0))
+        cells, places = np.unique(_bin(table, low, high, self.bins), axis=0, return_inverse=True)
+        pit = sample.pit()
+        maps = tuple(LevelMap.fit(pit[rows]) for _, rows in groups(places.ravel()))
+        return CellMaps(
+            tuple(parameters), self.bins, low, high, _checks.frozen(cells, np.intp), maps
+        )
+
+    def _transform(self, state: CellMaps, forecast: Forecast) -> Forecast:
+        parameters = forecast._parameters()
+        if tuple(parameters) != state.parameters:
+            raise PersuadeError(
+                f"the recalibrator was fitted on forecasts with parameters {state.parameters}, "
+                f"but this one has {tuple(parameters)}"
+            )
+        binned = _bin(np.column_stack([*parameters.values()]), state.low, state.high, state.bins)
+        cells, places = np.unique(binned, axis=0, return_inverse=True)
+        known = {tuple(cell): index for index, cell in enumerate(state.cells.tolist())}
+        choices = np.array([known.get(tuple(cell), -1) for cell in cells.tolist()])
+        return Recalibrated(forecast, state.maps, choices[places.reshape(-1, 1)])
+
+
+def _bin(table: Floats, low: Floats, high: Floats, bins: int) -> Ints:
+    """Return each parameter's bin, or -1 where it is out of range."""
+    share = (np.clip(table, low, high) - low) / np.where(high > low, high - low, 1)
+    inside = (table >= low) & (table <= high)
+    return np.where(inside, np.minimum(share * bins, bins - 1), -1).astype(np.intp)
