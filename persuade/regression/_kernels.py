@@ -6,42 +6,25 @@ import numpy as np
 
 from persuade._checks import Floats, Ints
 from persuade._jit import kernel
+from persuade.regression._loops import Choices
 
-_BUCKETS = 4096  # a power of two, so that scaling a probability by it is exact
-
-
-@kernel
-def _index(points: Floats) -> Ints:
-    """Count the sorted `points` below each multiple of ``1 / _BUCKETS``, to shorten searches."""
-    counts = np.empty(_BUCKETS + 2, np.intp)
-    count = 0
-    for bucket in range(_BUCKETS + 2):
-        while count < len(points) and points[count] * _BUCKETS < bucket:
-            count += 1
-        counts[bucket] = count
-    return counts
-
-
-@kernel
-def _count_below(points: Floats, index: Ints, value: float) -> int:
-    bucket = min(max(int(value * _BUCKETS), 0), _BUCKETS)
-    low, high = index[bucket], index[bucket + 1]
-    while low < high:
-        middle = (low + high) >> 1
-        if points[middle] < value:
-            low = middle + 1
-        else:
-            high = middle
-    return int(low)
+_BUCKETS = 1024  # a power of two, so that scaling a probability by it is exact
 
 
 @kernel
 def tally(p: Floats, y: Floats, threshold: float, alphas: Floats) -> Floats:
     """Sum 1, `p` and ``y < threshold`` between each two of the sorted `alphas`."""
-    index = _index(alphas)
+    first_line = np.empty(_BUCKETS + 1, np.intp)  # where to start looking, for each small bucket
+    line = 0
+    for bucket in range(_BUCKETS + 1):
+        while line < len(alphas) and alphas[line] * _BUCKETS < bucket:
+            line += 1
+        first_line[bucket] = line
     sums = np.zeros((len(alphas) + 1, 3))
     for row in range(len(p)):
-        line = _count_below(alphas, index, p[row])
+        line = first_line[min(max(int(p[row] * _BUCKETS), 0), _BUCKETS)]
+        while line < len(alphas) and alphas[line] < p[row]:
+            line += 1
         sums[line, 0] += 1
         sums[line, 1] += p[row]
         sums[line, 2] += y[row] < threshold
@@ -75,15 +58,28 @@ def deviations(pit: Floats, p: Floats, alphas: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel
-def interpolate(table: Floats, rows: Ints, knots: Floats, levels: Floats) -> None:
-    """Pass ``table[:, rows]`` through a piecewise linear map of [0, 1], in place."""
-    index = _index(knots)
-    for line in range(len(table)):
-        for row in rows:
-            value = table[line, row]
-            k = min(max(_count_below(knots, index, value), 1), len(knots) - 1)
-            if value >= knots[k]:
-                table[line, row] = levels[k]
-            else:
-                slope = (levels[k] - levels[k - 1]) / (knots[k] - knots[k - 1])
-                table[line, row] = min(slope * (value - knots[k - 1]) + levels[k - 1], levels[k])
+def compose(table: Floats, choices: Choices, starts: Ints, knots: Floats, levels: Floats) -> None:
+    """Pass each column of `table` through its own chain of piecewise linear maps, in place."""
+    # To shorten searches, a map of m knots has m equal buckets: note the last knot before each.
+    before = np.empty(len(knots), np.intp)
+    for choice in range(len(starts) - 1):
+        k, size = starts[choice], starts[choice + 1] - starts[choice]
+        for bucket in range(size):
+            while int(knots[k + 1] * (size - 1)) < bucket:
+                k += 1
+            before[starts[choice] + bucket] = k
+    for step in range(choices.shape[1]):
+        for line in range(len(table)):
+            for row in range(len(choices)):
+                choice, value = choices[row, step], table[line, row]
+                if choice < 0 or value >= 1:
+                    continue
+                start, size = starts[choice], starts[choice + 1] - starts[choice]
+                bucket = start + min(max(int(value * (size - 1)), 0), size - 2)
+                k, span = before[bucket], before[bucket + 1] - before[bucket] + 1
+                while span > 1:
+                    half = span >> 1
+                    k += half * (knots[k + half] <= value)
+                    span -= half
+                slope = (levels[k + 1] - levels[k]) / (knots[k + 1] - knots[k])
+                table[line, row] = min(slope * (value - knots[k]) + levels[k], levels[k + 1])

@@ -5,12 +5,15 @@ Loading numba takes about a second, which a small job would never win back.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from persuade._checks import Floats, Ints
+
+Choices: TypeAlias = NDArray[np.int32]
 
 _SMALL = 250_000  # evaluations of a CDF
 
@@ -38,9 +41,24 @@ def deviations(pit: Floats, p: Floats, alphas: Floats) -> tuple[Floats, Floats]:
     return sizes, (errors * sides).sum(axis=2) / np.maximum(sizes, 1)
 
 
-def interpolate(table: Floats, rows: Ints, knots: Floats, levels: Floats) -> None:
-    """Pass ``table[:, rows]`` through a piecewise linear map of [0, 1], in place."""
-    table[:, rows] = np.minimum(np.interp(table[:, rows], knots, levels), 1)
+def compose(table: Floats, choices: Choices, starts: Ints, knots: Floats, levels: Floats) -> None:
+    """Pass each column of `table` through its own chain of piecewise linear maps, in place.
+
+    At step s, column i takes map ``choices[i, s]``, or none if that is negative. Map j has the
+    `knots` and `levels` from ``starts[j]`` up to ``starts[j + 1]``.
+    """
+    for step in choices.T:
+        for choice, rows in groups(step):
+            part = slice(starts[choice], starts[choice + 1])
+            table[:, rows] = np.minimum(np.interp(table[:, rows], knots[part], levels[part]), 1)
+
+
+def groups(labels: Choices | Ints) -> Iterator[tuple[int, Ints]]:
+    """Yield each label that is not negative, with the rows that have it."""
+    order = np.argsort(labels, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        if labels[rows[0]] >= 0:
+            yield int(labels[rows[0]]), rows
 
 
 class Loops(NamedTuple):
@@ -48,15 +66,15 @@ class Loops(NamedTuple):
 
     tally: Callable[[Floats, Floats, float, Floats], Floats]
     deviations: Callable[[Floats, Floats, Floats], tuple[Floats, Floats]]
-    interpolate: Callable[[Floats, Ints, Floats, Floats], None]
+    compose: Callable[[Floats, Choices, Ints, Floats, Floats], None]
     map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 def loops_for(work: int) -> Loops:
     """Return the quicker implementation for a job of `work` evaluations of a CDF."""
     if work <= _SMALL:
-        return Loops(tally, deviations, interpolate, map)
+        return Loops(tally, deviations, compose, map)
     from persuade._jit import in_threads
     from persuade.regression import _kernels
 
-    return Loops(_kernels.tally, _kernels.deviations, _kernels.interpolate, in_threads)
+    return Loops(_kernels.tally, _kernels.deviations, _kernels.compose, in_threads)

@@ -15,6 +15,7 @@ from persuade.regression.forecast import Forecast
 from persuade.regression.parametric import as_forecast
 
 THRESHOLD_COUNT = 50
+_BLOCK = 16_384
 _SNAP = 1e-9  # as a share of the labels' range
 _PIT_SEED = 0x9E3779B97F4A7C15  # not one that a caller would also use to simulate labels
 
@@ -71,3 +72,8 @@ class Sample:
 def below(forecast: Forecast, thresholds: Floats | float) -> Floats:
     """Return P(Y < threshold) for each row: a vector, or a table with a line per threshold."""
     return forecast._broadcast(forecast._below, "thresholds", np.asarray(thresholds)[..., None])
+
+
+def blocks(size: int) -> list[slice]:
+    """Cut the rows into blocks, so that a table with a line per threshold stays small."""
+    return [slice(start, start + _BLOCK) for start in range(0, size, _BLOCK)]

@@ -56,7 +56,10 @@ class Forecast(ABC):
         return len(getattr(self, self._by_row[0]))
 
     def __getitem__(self, rows: Any) -> Self:
-        chosen = np.atleast_1d(np.arange(len(self))[rows])
+        if isinstance(rows, slice):  # without counting through all the rows
+            chosen = np.arange(*rows.indices(len(self)))
+        else:
+            chosen = np.atleast_1d(np.arange(len(self))[rows])
         if chosen.ndim != 1 or chosen.size == 0:
             raise PersuadeError(f"select one or more rows, not an array of shape {chosen.shape}")
         return self._select(chosen)
@@ -127,10 +130,23 @@ class Warped(Forecast):
         return self._warp(self.base._below(y))
 
     def _quantile(self, level: Floats) -> Floats:
-        inner = self._unwarp(np.array(level, order="C"))
-        # A level that is rounded to 0 or 1 on the way would give an infinite quantile.
-        kept = np.clip(inner, _SMALLEST_LEVEL, _LARGEST_LEVEL)
-        return self.base._quantile(np.where((level > 0) & (level < 1), kept, inner))
+        return self.base._quantile(keep_inside(self._unwarp(np.array(level, order="C")), level))
+
+
+def keep_inside(inner: Floats, level: Floats) -> Floats:
+    """Keep `inner` off 0 and 1 where `level` is, lest rounding make a quantile infinite."""
+    kept = np.clip(inner, _SMALLEST_LEVEL, _LARGEST_LEVEL)
+    return np.where((level > 0) & (level < 1), kept, inner)
+
+
+def count_preceding(table: Floats, values: Floats, precedes: np.ufunc) -> Ints:
+    """Count the entries of each sorted row of `table` that precede that row's `values`."""
+    rows, size = np.arange(len(table)), table.shape[1]
+    count = np.zeros(values.shape, np.intp)
+    for bit in reversed(range(size.bit_length())):  # a binary search of all rows at once
+        trial = np.minimum(count + (1 << bit), size)
+        count = np.where(precedes(table[rows, trial - 1], values), trial, count)
+    return count
 
 
 def per_row(**parameters: ArrayLike) -> dict[str, Floats]:

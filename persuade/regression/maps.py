@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from persuade import _checks
 from persuade._checks import Floats, Ints
 from persuade._errors import PersuadeError
-from persuade.regression._loops import loops_for
+from persuade.regression._loops import Choices, Loops, loops_for
 from persuade.regression.forecast import Warped
 
 MAX_KNOTS = 4096
+_TYPICAL_CALLS = 10
 _SMALLEST_KNOT = 1e-280  # closer to 0, the slope between two knots could overflow
 
 
@@ -35,14 +35,14 @@ class LevelMap:
         _checks.same_length(knots=self.knots, levels=self.levels)
 
     @classmethod
-    def fit(cls, pit: Floats) -> Self:
+    def fit(cls, pit: Floats, max_knots: int = MAX_KNOTS) -> Self:
         """Return the map that takes the k-th of m levels to ``k / (m + 2)``, ties averaged."""
         knots, counts = np.unique(pit, return_counts=True)
         levels = (np.cumsum(counts) - (counts - 1) / 2) / (len(pit) + 2)
         # Levels of 0 and 1 count in the ranks, but must stay put for the result to be a CDF.
         kept = np.flatnonzero((knots > _SMALLEST_KNOT) & (knots < 1))
-        if len(kept) > MAX_KNOTS:
-            kept = kept[np.linspace(0, len(kept) - 1, MAX_KNOTS).astype(np.intp)]
+        if len(kept) > max_knots:
+            kept = kept[np.linspace(0, len(kept) - 1, max_knots).astype(np.intp)]
         return cls(np.r_[0, knots[kept], 1], np.r_[0, levels[kept], 1])
 
 
@@ -54,27 +54,26 @@ class Recalibrated(Warped):
     """
 
     maps: tuple[LevelMap, ...]
-    choices: NDArray[np.integer]
+    choices: Choices
     _by_row = ("base", "choices")
 
     def _warp(self, levels: Floats) -> Floats:
-        interpolate = loops_for(levels.size * self.choices.shape[1]).interpolate
-        for step in self.choices.T:
-            for choice, rows in groups(step):
-                interpolate(levels, rows, self.maps[choice].knots, self.maps[choice].levels)
+        starts, knots, values = pack(self.maps)
+        self._loops(levels).compose(levels, self.choices, starts, knots, values)
         return levels
 
     def _unwarp(self, levels: Floats) -> Floats:
-        interpolate = loops_for(levels.size * self.choices.shape[1]).interpolate
-        for step in self.choices.T[::-1]:
-            for choice, rows in groups(step):
-                interpolate(levels, rows, self.maps[choice].levels, self.maps[choice].knots)
+        starts, knots, values = pack(self.maps)
+        backwards = np.ascontiguousarray(self.choices[:, ::-1])
+        self._loops(levels).compose(levels, backwards, starts, values, knots)
         return levels
 
+    def _loops(self, levels: Floats) -> Loops:
+        # Metrics ask for dozens of thresholds, one at a time.
+        return loops_for(levels.size * self.choices.shape[1] * _TYPICAL_CALLS)
 
-def groups(labels: Ints) -> Iterator[tuple[int, Ints]]:
-    """Yield each label that is not negative, with the rows that have it."""
-    order = np.argsort(labels, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-        if labels[rows[0]] >= 0:
-            yield int(labels[rows[0]]), rows
+
+def pack(maps: Sequence[LevelMap]) -> tuple[Ints, Floats, Floats]:
+    """Return where each map starts, all their knots, and all their levels."""
+    knots, levels = [m.knots for m in maps], [m.levels for m in maps]
+    return np.cumsum([0, *map(len, knots)]), np.concatenate(knots), np.concatenate(levels)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from persuade import _checks
 from persuade._checks import Floats, Ints
 from persuade._errors import PersuadeError
-from persuade.regression.forecast import Forecast
+from persuade.regression.forecast import Forecast, count_preceding
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -58,19 +58,10 @@ class Quantiles(Forecast):
             )
 
     def _cdf(self, y: Floats) -> Floats:
-        return self._interpolate(y, self._count(y, np.less_equal))
+        return self._interpolate(y, count_preceding(self.values, y, np.less_equal))
 
     def _below(self, y: Floats) -> Floats:
-        return self._interpolate(y, self._count(y, np.less))
-
-    def _count(self, y: Floats, precedes: np.ufunc) -> Ints:
-        """Count each row's quantiles that precede `y`, by a binary search of all rows at once."""
-        rows, size = np.arange(len(self)), len(self.levels)
-        count = np.zeros(y.shape, np.intp)
-        for bit in reversed(range(size.bit_length())):
-            trial = np.minimum(count + (1 << bit), size)
-            count = np.where(precedes(self.values[rows, trial - 1], y), trial, count)
-        return count
+        return self._interpolate(y, count_preceding(self.values, y, np.less))
 
     def _interpolate(self, y: Floats, count: Ints) -> Floats:
         values, levels, rows = self.values, self.levels, np.arange(len(self))

@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from persuade import _checks
 from persuade._checks import Floats, Ints
 from persuade._errors import PersuadeError
+from persuade.regression._loops import groups
 from persuade.regression._sample import Sample
 from persuade.regression.forecast import Forecast
-from persuade.regression.maps import LevelMap, Recalibrated, groups
+from persuade.regression.maps import LevelMap, Recalibrated
 from persuade.regression.parametric import as_forecast
 
 State = TypeVar("State")
@@ -67,7 +68,7 @@ class AverageRecalibrator(Recalibrator[LevelMap]):
         return LevelMap.fit(sample.pit())
 
     def _transform(self, state: LevelMap, forecast: Forecast) -> Forecast:
-        return Recalibrated(forecast, (state,), np.zeros((len(forecast), 1), np.int16))
+        return Recalibrated(forecast, (state,), np.zeros((len(forecast), 1), np.int32))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,11 @@ class CellMaps:
     high: Floats
     cells: Ints
     maps: tuple[LevelMap, ...]
+
+    def __post_init__(self) -> None:
+        _checks.same_length(parameters=self.parameters, low=self.low, high=self.high)
+        if self.cells.shape != (len(self.maps), len(self.parameters)):
+            raise PersuadeError("cells must have a line for each map and a column per parameter")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -133,7 +139,7 @@ class DistributionRecalibrator(Recalibrator[CellMaps]):
         binned = _bin(np.column_stack([*parameters.values()]), state.low, state.high, state.bins)
         cells, places = np.unique(binned, axis=0, return_inverse=True)
         known = {tuple(cell): index for index, cell in enumerate(state.cells.tolist())}
-        choices = np.array([known.get(tuple(cell), -1) for cell in cells.tolist()])
+        choices = np.array([known.get(tuple(cell), -1) for cell in cells.tolist()], np.int32)
         return Recalibrated(forecast, state.maps, choices[places.reshape(-1, 1)])
 
 

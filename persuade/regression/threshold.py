@@ -1,4 +1,4 @@
-"""Threshold recalibration."""
+"""Threshold recalibration: the paper's, and the regularised default."""
 
 from __future__ import annotations
 
@@ -10,82 +10,142 @@ import numpy as np
 
 from persuade import _checks
 from persuade._checks import Floats
-from persuade._errors import PersuadeWarning
-from persuade.regression._loops import Loops, loops_for
-from persuade.regression._sample import THRESHOLD_COUNT, Sample, below
-from persuade.regression.calibration import TCE_ALPHAS
+from persuade._errors import PersuadeError, PersuadeWarning
+from persuade.regression._sample import THRESHOLD_COUNT, Sample
+from persuade.regression.curves import Curves, cuts
 from persuade.regression.forecast import Forecast
-from persuade.regression.maps import LevelMap, Recalibrated
+from persuade.regression.maps import LevelMap
 from persuade.regression.recalibrators import Recalibrator
+from persuade.regression.splits import Split, fit_splits, replay
+
+_MIN_ROWS = {"regularised": 30, "paper": 201}
+_FEWEST_ROWS = 20
+_MAX_THRESHOLDS = 200
+_NOISE = 1.0  # a calibrated forecast's worst split is beyond this in few samples
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
-    """One round: rows with ``P(Y < threshold) <= alpha`` take the `low` map, others the `high`."""
+class Layers:
+    """What threshold recalibration learns: the `splits` in order, then any `curves`."""
 
-    threshold: float
-    alpha: float
-    low: LevelMap
-    high: LevelMap
-
-    def apply(self, table: Floats, probabilities: Floats, loops: Loops) -> None:
-        """Recalibrate a table of levels in place, given each row's ``P(Y < threshold)``."""
-        low = probabilities <= self.alpha
-        for side, level_map in (low, self.low), (~low, self.high):
-            loops.interpolate(table, np.flatnonzero(side), level_map.knots, level_map.levels)
+    splits: tuple[Split, ...]
+    curves: Curves | None
 
 
 @dataclass(eq=False, kw_only=True)
-class ThresholdRecalibrator(Recalibrator[tuple[Split, ...]]):
-    """Recalibrate the two sides of the worst split of the rows, again and again."""
+class ThresholdRecalibrator(Recalibrator[Layers]):
+    """Make forecasts reliable for everyone who acts on ``P(Y < threshold) <= alpha``.
 
+    Each round finds the threshold and alpha that split the rows worst, and passes the CDFs on
+    each side through one map.
+
+    Parameters
+    ----------
+    method : {"regularised", "paper"}, default "regularised"
+        ``"paper"`` is Algorithms 2 and 3 as published. The default takes half steps with smooth
+        maps, and stops when the worst split could be sampling noise. It then fits a smooth
+        calibration curve at each of about 40 thresholds, as far as cross-validation supports,
+        and gives point masses to labels that repeat.
+    rounds : int, default 40
+        The most splits, up to 1,000.
+    min_rows : int, optional
+        The fewest rows on each side of a split: by default 30, and 201 for ``"paper"``.
+    thresholds : array_like, optional
+        Up to 200 thresholds that decision makers use, beside those taken from the labels.
+
+    Examples
+    --------
+    This forecaster exaggerates: the labels move half as far as its means.
+
+    >>> from persuade.regression import Gaussian, tce
+    >>> rng = np.random.default_rng(0)
+    >>> mean = rng.normal(size=6000)
+    >>> y, forecast = rng.normal(mean / 2), Gaussian(mean, std=1)
+    >>> recalibrator = ThresholdRecalibrator().fit(forecast[:2000], y[:2000])
+    >>> recalibrated = recalibrator.transform(forecast[2000:])
+    >>> tce(y[2000:], recalibrated) < tce(y[2000:], forecast[2000:]) / 3
+    True
+    """
+
+    method: str = "regularised"
     rounds: int = 40
-    min_rows: int = 201
+    min_rows: int | None = None
+    thresholds: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
+        self.method = _checks.choice("method", self.method, tuple(_MIN_ROWS))
         self.rounds = _checks.integer("rounds", self.rounds, 1, 1000)
-        self.min_rows = _checks.integer("min_rows", self.min_rows, 2)
+        if self.min_rows is not None:
+            self.min_rows = _checks.integer("min_rows", self.min_rows, 2)
+        if self.thresholds is not None:
+            given = _checks.vector("thresholds", self.thresholds)
+            _checks.at_most("thresholds", len(given), _MAX_THRESHOLDS)
+            self.thresholds = tuple(given.tolist())
 
     @classmethod
     def paper(cls) -> Self:
-        """Return a recalibrator with the settings behind the published tables."""
-        return cls()
+        """Return a recalibrator with the settings behind the published tables.
 
-    def _fit(self, sample: Sample) -> tuple[Split, ...]:
+        With 401 rows or fewer no split has enough on each side, and `fit` warns.
+
+        Examples
+        --------
+        >>> ThresholdRecalibrator.paper()
+        ThresholdRecalibrator(method='paper', rounds=40, min_rows=None, thresholds=None)
+        """
+        return cls(method="paper")
+
+    def _fit(self, sample: Sample) -> Layers:
+        fit = self._fit_paper if self.method == "paper" else self._fit_regularised
+        return fit(sample, self.min_rows or _MIN_ROWS[self.method])
+
+    def _fit_paper(self, sample: Sample, min_rows: int) -> Layers:
         first, last = np.quantile(sample.y, [0.2, 0.8])
-        thresholds = sample.snap(np.linspace(first, last, THRESHOLD_COUNT))
-        table = np.vstack([below(sample.forecast, thresholds), sample.pit()])
-        pit = table[-1]
-        loops = loops_for(table.size * self.rounds)
-        splits = []
-        for _ in range(self.rounds):
-            order = np.argsort(pit)
-            found = [loops.deviations(pit[order], p[order], TCE_ALPHAS) for p in table[:-1]]
-            sizes, errors = np.transpose(found, (1, 0, 2, 3))
-            values = np.where(sizes.min(axis=1) >= self.min_rows, errors.sum(axis=1), -1)
-            if values.max() < 0:
-                break
-            line, column = np.unravel_index(np.argmax(values), values.shape)
-            low = table[line] <= TCE_ALPHAS[column]
-            maps = LevelMap.fit(pit[low]), LevelMap.fit(pit[~low])
-            splits.append(Split(float(thresholds[line]), float(TCE_ALPHAS[column]), *maps))
-            splits[-1].apply(table, table[line], loops)
+        grid = sample.snap(np.linspace(first, last, THRESHOLD_COUNT))
+        splits = fit_splits(
+            sample,
+            np.union1d(grid, self.thresholds or ()),
+            rounds=self.rounds,
+            min_rows=min_rows,
+            merit=lambda sizes, errors: errors.sum(axis=0),
+            fit_map=LevelMap.fit,
+        )
         if not splits:
             warnings.warn(
                 f"forecasts will be left unchanged: no split of the {len(sample)} rows has "
-                f"{self.min_rows} on each side",
+                f"{min_rows} on each side. The default method needs no such split",
                 PersuadeWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
-        return tuple(splits)
+        return Layers(splits, None)
 
-    def _transform(self, state: tuple[Split, ...], forecast: Forecast) -> Forecast:
-        if not state:
-            return forecast
-        table = below(forecast, np.array([split.threshold for split in state]))
-        loops = loops_for(table.size * len(state))
-        choices = np.empty((len(forecast), len(state)), np.int16)
-        for step, split in enumerate(state):
-            choices[:, step] = 2 * step + (table[step] > split.alpha)
-            split.apply(table[step + 1 :], table[step], loops)
-        return Recalibrated(forecast, tuple(m for s in state for m in (s.low, s.high)), choices)
+    def _fit_regularised(self, sample: Sample, min_rows: int) -> Layers:
+        if len(sample) < _FEWEST_ROWS:
+            raise PersuadeError(
+                f"too few rows for threshold recalibration: its cross-validation needs "
+                f"{_FEWEST_ROWS}, and there are {len(sample)}"
+            )
+        grid = np.union1d(cuts(sample.y), self.thresholds or ())
+        splits = fit_splits(
+            sample,
+            grid,
+            rounds=self.rounds,
+            min_rows=min_rows,
+            merit=_beyond_noise,
+            fit_map=_half_step,
+        )
+        return Layers(splits, Curves.fit(Sample(sample.y, replay(splits, sample.forecast)), grid))
+
+    def _transform(self, state: Layers, forecast: Forecast) -> Forecast:
+        forecast = replay(state.splits, forecast)
+        return forecast if state.curves is None else state.curves.apply(forecast)
+
+
+def _beyond_noise(sizes: Floats, errors: Floats) -> Floats:
+    """Weigh each side by its size: noise alone leaves m rows about ``0.3 / sqrt(m)`` off."""
+    return np.asarray(np.sqrt(np.sum(sizes * errors**2, axis=0)) - _NOISE)
+
+
+def _half_step(pit: Floats) -> LevelMap:
+    full = LevelMap.fit(pit, max_knots=8 + int(len(pit) ** 0.5 / 8))
+    return LevelMap(full.knots, (full.knots + full.levels) / 2)

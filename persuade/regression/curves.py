@@ -1,0 +1,163 @@
+"""A calibration curve for ``P(Y < threshold)`` at each of many thresholds, fitted together.
+
+Each curve adds a shift to the log odds, which is linear between knots. The shifts grow from zero
+by small Newton steps on the log loss, each smoothed over neighbouring knots and thresholds.
+Cross-validation says when to stop, so a calibrated forecast is left almost as it is.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from persuade import _checks
+from persuade._checks import Bools, Floats, Ints
+from persuade._errors import PersuadeError
+from persuade.regression._sample import Sample, below, blocks
+from persuade.regression.forecast import Forecast
+from persuade.regression.rescaled import Rescaled
+
+# These two give saved shifts their meaning, and must not change.
+_KNOTS = np.linspace(-6, 6, 25)
+_KEPT = 0.01  # of each tail's probability at least, so that a curve rules nothing out
+
+_PAD = 1 / (1 + np.exp(_KNOTS[-1]))  # moves probabilities 0 and 1 onto the outer knots
+
+_THRESHOLDS = 40
+_EVEN = 0.3  # the weight of a threshold's value in its place; the rest goes to its rank
+_ATOM_ROWS = 5
+_PLACE_BANDWIDTH = 0.04
+_KNOT_BANDWIDTH = 1.0
+_FOLDS = 5
+_MAX_STEPS = 100
+_RATE = 0.5
+_RIDGE = 5.0
+_MIN_GAIN = 0.1  # in held-out log likelihood, for each threshold
+_FOLD_SEED = 0x5DEECE66D
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """The `shifts` of the log odds, with a line for each threshold and a column for each knot.
+
+    `atoms` are repeated labels that lie alone between two thresholds, and get all the mass there.
+    """
+
+    thresholds: Floats
+    shifts: Floats
+    atoms: Floats
+
+    def __post_init__(self) -> None:
+        for name in ("thresholds", "shifts", "atoms"):
+            values = _checks.frozen(_checks.finite(name, getattr(self, name)))
+            object.__setattr__(self, name, values)
+        if self.thresholds.ndim != 1 or np.any(np.diff(self.thresholds) <= 0):
+            raise PersuadeError("the curves' thresholds must rise strictly")
+        if self.shifts.shape != (len(self.thresholds), len(_KNOTS)) or self.atoms.ndim != 1:
+            raise PersuadeError(
+                f"curves need {len(_KNOTS)} shifts for each threshold, and a list of atoms"
+            )
+
+    @classmethod
+    def fit(cls, sample: Sample, thresholds: Floats) -> Self:
+        """Fit the curves at the sorted `thresholds`."""
+        folds = np.random.default_rng(_FOLD_SEED).permutation(len(sample)) % _FOLDS
+        tallies = [_tally(sample, threshold, folds) for threshold in thresholds]
+        rows, hits = np.transpose(tallies, (1, 2, 0, 3))
+        shifts = _boost(rows, hits, _places(sample.y, thresholds))
+        labels, counts = np.unique(sample.y, return_counts=True)
+        intervals = np.searchsorted(thresholds, labels, side="right")
+        alone = np.bincount(intervals)[intervals] == 1
+        return cls(thresholds, shifts, labels[alone & (counts >= _ATOM_ROWS)])
+
+    def apply(self, forecast: Forecast) -> Forecast:
+        """Return the forecast with each probability at a threshold moved onto its curve."""
+        if not self.shifts.any() and not self.atoms.size:
+            return forecast
+        levels = np.empty((len(forecast), len(self.thresholds)))
+        for rows in blocks(len(forecast)):
+            for k, p in enumerate(below(forecast[rows], self.thresholds)):
+                log_odds = _log_odds(p)
+                shifted = _logistic(log_odds + np.interp(log_odds, _KNOTS, self.shifts[k]))
+                unpadded = (shifted - _PAD) / (1 - 2 * _PAD)
+                levels[rows, k] = unpadded.clip(_KEPT * p, 1 - _KEPT * (1 - p))
+        levels.sort(axis=1)  # curves may cross, and sorting only brings a CDF nearer the truth
+        levels.flags.writeable = False
+        return Rescaled(forecast, self.thresholds, levels, self.atoms)
+
+
+def cuts(y: Floats) -> Floats:
+    """Return about 40 thresholds, halfway between labels, and one beyond each extreme.
+
+    A label that is common enough gets one on each side, so that it can become an atom.
+    """
+    labels, counts = np.unique(y, return_counts=True)
+    padded = np.r_[2 * labels[0] - labels[1], labels, 2 * labels[-1] - labels[-2]]
+    halfway = padded[:-1] / 2 + padded[1:] / 2
+    spread = np.searchsorted(_places(y, halfway), np.linspace(0, 1, _THRESHOLDS)[1:-1])
+    common = np.flatnonzero(counts >= max(len(y) / _THRESHOLDS, _ATOM_ROWS))
+    return np.unique(halfway[np.r_[0, spread, common, common + 1, -1]])
+
+
+def _places(y: Floats, thresholds: Floats) -> Floats:
+    """Place thresholds in [0, 1], mostly by rank, but so that a long tail also has room."""
+    labels = np.sort(y)
+    by_value = np.interp(thresholds, labels[[0, -1]], [0, 1])
+    return np.asarray((1 - _EVEN) * np.searchsorted(labels, thresholds) / len(y) + _EVEN * by_value)
+
+
+def _tally(sample: Sample, threshold: float, folds: Ints) -> Floats:
+    """Count the rows, and those below the threshold, for each fold and knot.
+
+    A row is shared between the two knots around its log odds.
+    """
+    position = np.interp(_log_odds(below(sample.forecast, threshold)), _KNOTS, range(len(_KNOTS)))
+    knot = np.minimum(position.astype(np.intp), len(_KNOTS) - 2)
+    cell, upper, size = folds * len(_KNOTS) + knot, position - knot, _FOLDS * len(_KNOTS)
+    sums = [
+        np.bincount(cell, weight * (1 - upper), size) + np.bincount(cell + 1, weight * upper, size)
+        for weight in (1, _padded(sample.y < threshold))
+    ]
+    return np.reshape(sums, (2, _FOLDS, len(_KNOTS)))
+
+
+def _boost(rows: Floats, hits: Floats, places: Floats) -> Floats:
+    """Return the shifts, from tallies of shape (folds, thresholds, knots)."""
+    # One model leaves out each fold, and a last one leaves out nothing.
+    seen_rows, seen_hits = (
+        tally.sum(axis=0) - np.concatenate([tally, np.zeros_like(tally[:1])])
+        for tally in (rows, hits)
+    )
+    across = _bell(places, _PLACE_BANDWIDTH) / (_THRESHOLDS * _PLACE_BANDWIDTH * (2 * np.pi) ** 0.5)
+    along = _bell(_KNOTS, _KNOT_BANDWIDTH)
+    shifts = np.zeros_like(seen_rows)
+    path, losses = [], []
+    for _ in range(_MAX_STEPS + 1):
+        log_odds = _KNOTS + shifts
+        path.append(shifts[-1])
+        losses.append(np.sum(rows * np.logaddexp(0, log_odds[:-1]) - hits * log_odds[:-1]))
+        p = _logistic(log_odds)
+        gradient = across @ (seen_hits - seen_rows * p) @ along
+        curvature = across @ (seen_rows * p * (1 - p)) @ along
+        shifts = shifts + _RATE * np.clip(gradient / (curvature + _RIDGE), -2, 2)
+    best = int(np.argmin(losses))
+    return np.asarray(path[best if losses[0] - losses[best] > _MIN_GAIN * len(places) else 0])
+
+
+def _bell(points: Floats, bandwidth: float) -> Floats:
+    return np.exp(-(((points[:, None] - points) / bandwidth) ** 2) / 2)
+
+
+def _padded(p: Floats | Bools) -> Floats:
+    return np.asarray(_PAD + (1 - 2 * _PAD) * p)
+
+
+def _log_odds(p: Floats) -> Floats:
+    padded = _padded(p)
+    return np.asarray(np.log(padded / (1 - padded)))
+
+
+def _logistic(log_odds: Floats) -> Floats:
+    return np.asarray((1 + np.tanh(log_odds / 2)) / 2)
