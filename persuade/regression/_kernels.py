@@ -3,12 +3,37 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import ndtr
 
 from persuade._checks import Floats, Ints
 from persuade._jit import kernel
 from persuade.regression._loops import Choices
 
 _BUCKETS = 1024  # a power of two, so that scaling a probability by it is exact
+
+_NODES_PER_UNIT = 256
+_FIRST_NODE, _LAST_NODE = -39, 9  # beyond them the normal CDF rounds to 0 or 1
+_NODES = (
+    np.arange(_FIRST_NODE * _NODES_PER_UNIT, _LAST_NODE * _NODES_PER_UNIT + 1) / _NODES_PER_UNIT
+)
+_NORMAL = np.column_stack([ndtr(_NODES), np.exp(-(_NODES**2) / 2) / np.sqrt(2 * np.pi)])
+
+
+@kernel
+def normal_below(threshold: float, mean: Floats, std: Floats) -> Floats:
+    """Return the normal CDF by a Taylor series from the nearest node, which has no branches."""
+    p = np.empty(len(mean))
+    for row in range(len(mean)):
+        p[row] = min(max((threshold - mean[row]) / std[row], _FIRST_NODE), _LAST_NODE)
+    for row in range(len(mean)):
+        node = int((p[row] - _FIRST_NODE) * _NODES_PER_UNIT + 0.5)
+        z = node / _NODES_PER_UNIT + _FIRST_NODE
+        h = p[row] - z
+        a, b = z * h, h * h  # the terms are Hermite polynomials in z, times powers of h
+        series = 1 / 24 * (3 * b - a * a) * a + 1 / 120 * (a * a * (a * a - 6 * b) + 3 * b * b)
+        series += 1 - a / 2 + 1 / 6 * (a * a - b)
+        p[row] = max(_NORMAL[node, 0] + _NORMAL[node, 1] * h * series, 0)
+    return p
 
 
 @kernel

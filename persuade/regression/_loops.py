@@ -18,6 +18,14 @@ Choices: TypeAlias = NDArray[np.int32]
 _SMALL = 250_000  # evaluations of a CDF
 
 
+def normal_below(threshold: Floats | float, mean: Floats, std: Floats) -> Floats:
+    """Return the probability below `threshold` of each normal distribution."""
+    from scipy.special import ndtr
+
+    with np.errstate(over="ignore"):
+        return np.asarray(ndtr((threshold - mean) / std))
+
+
 def tally(p: Floats, y: Floats, threshold: float, alphas: Floats) -> Floats:
     """Sum 1, `p` and ``y < threshold`` over the rows between each two of the sorted `alphas`.
 
@@ -64,6 +72,7 @@ def groups(labels: Choices | Ints) -> Iterator[tuple[int, Ints]]:
 class Loops(NamedTuple):
     """One implementation of each hot loop, and a way to repeat one over many items."""
 
+    normal_below: Callable[[float, Floats, Floats], Floats]
     tally: Callable[[Floats, Floats, float, Floats], Floats]
     deviations: Callable[[Floats, Floats, Floats], tuple[Floats, Floats]]
     compose: Callable[[Floats, Choices, Ints, Floats, Floats], None]
@@ -73,8 +82,10 @@ class Loops(NamedTuple):
 def loops_for(work: int) -> Loops:
     """Return the quicker implementation for a job of `work` evaluations of a CDF."""
     if work <= _SMALL:
-        return Loops(tally, deviations, compose, map)
+        return Loops(normal_below, tally, deviations, compose, map)
     from persuade._jit import in_threads
     from persuade.regression import _kernels
 
-    return Loops(_kernels.tally, _kernels.deviations, _kernels.compose, in_threads)
+    return Loops(
+        _kernels.normal_below, _kernels.tally, _kernels.deviations, _kernels.compose, in_threads
+    )

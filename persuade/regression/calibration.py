@@ -13,7 +13,7 @@ from persuade._checks import Floats
 from persuade._errors import PersuadeError
 from persuade._text import Printable, Summary
 from persuade.regression._loops import loops_for
-from persuade.regression._sample import Sample, below
+from persuade.regression._sample import Sample
 
 TCE_ALPHAS = _checks.frozen(np.linspace(0.05, 0.95, 20))
 MIN_ROWS = 21
@@ -164,7 +164,7 @@ def tce_surface(
     loops = loops_for(len(sample) * len(grid))
 
     def line(threshold: float) -> Floats:
-        sizes, errors = loops.deviations(pit, below(ordered, threshold), splits)
+        sizes, errors = loops.deviations(pit, ordered._scan(threshold, loops), splits)
         return np.where(sizes.min(axis=0) >= min_rows, errors.sum(axis=0), np.nan)
 
     values = _checks.frozen(list(loops.map(line, grid)))

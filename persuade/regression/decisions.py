@@ -12,7 +12,7 @@ from persuade import _checks
 from persuade._checks import Floats
 from persuade._errors import PersuadeError
 from persuade.regression._loops import loops_for
-from persuade.regression._sample import Sample, below
+from persuade.regression._sample import Sample
 from persuade.regression.calibration import alphas_or
 from persuade.regression.forecast import per_row
 
@@ -193,7 +193,7 @@ def _tallies(sample: Sample, thresholds: ArrayLike | None, alphas: Floats) -> tu
     loops = loops_for(len(sample) * len(grid))
 
     def histogram(threshold: float) -> Floats:
-        return loops.tally(below(sample.forecast, threshold), sample.y, threshold, ordered)
+        return loops.tally(sample.forecast._scan(threshold, loops), sample.y, threshold, ordered)
 
     running = np.cumsum(list(loops.map(histogram, grid)), axis=1).transpose(2, 0, 1) / len(sample)
     return Tally(*running[:, :, places]), Tally(*(running[:, :, -1:] - running[:, :, places]))

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from persuade import _checks
 from persuade._checks import Floats, Ints
 from persuade._errors import PersuadeError
+from persuade.regression._loops import Loops
 
 _SMALLEST_LEVEL = 1e-300
 _LARGEST_LEVEL = 1 - 2.0**-53
@@ -79,6 +80,10 @@ class Forecast(ABC):
     def _below(self, y: Floats) -> Floats:
         """Return P(Y < y), which differs from the CDF only at a point mass."""
         return self._cdf(y)
+
+    def _scan(self, threshold: float, loops: Loops) -> Floats:
+        """Return each row's P(Y < threshold), for a metric that goes through many thresholds."""
+        return self._below(np.full((1, len(self)), threshold)).ravel()
 
     def _parameters(self) -> dict[str, Floats]:
         """Return the numbers by which distribution recalibration groups similar rows."""

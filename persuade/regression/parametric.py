@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from persuade import _checks
 from persuade._checks import Floats
 from persuade._errors import PersuadeError
+from persuade.regression._loops import Loops, normal_below
 from persuade.regression.forecast import Forecast, per_row
 
 _BISECTIONS = 64
@@ -40,7 +41,10 @@ class Gaussian(Forecast):
         _checks.require("std", self.std, self.std > 0, "positive")
 
     def _cdf(self, y: Floats) -> Floats:
-        return _normal_cdf(y, self.mean, self.std)
+        return normal_below(y, self.mean, self.std)
+
+    def _scan(self, threshold: float, loops: Loops) -> Floats:
+        return loops.normal_below(threshold, self.mean, self.std)
 
     def _quantile(self, level: Floats) -> Floats:
         return _normal_quantile(level, self.mean, self.std)
@@ -88,7 +92,7 @@ class GaussianLaplace(Forecast):
         with np.errstate(over="ignore"):
             tail = np.exp(-np.abs(y - self.loc) / self.scale) / 2
         laplace = np.where(y < self.loc, tail, 1 - tail)
-        return self.weight * _normal_cdf(y, self.mean, self.std) + (1 - self.weight) * laplace
+        return self.weight * normal_below(y, self.mean, self.std) + (1 - self.weight) * laplace
 
     def _quantile(self, level: Floats) -> Floats:
         with np.errstate(divide="ignore"):
@@ -182,13 +186,6 @@ def as_forecast(forecast: Any) -> Forecast:
             f"{wrapped._describe(row)}"
         )
     return wrapped
-
-
-def _normal_cdf(y: Floats, mean: Floats, std: Floats) -> Floats:
-    from scipy.special import ndtr
-
-    with np.errstate(over="ignore"):
-        return np.asarray(ndtr((y - mean) / std))
 
 
 def _normal_quantile(level: Floats, mean: Floats, std: Floats) -> Floats:
