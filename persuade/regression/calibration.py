@@ -85,7 +85,9 @@ def ece(y: ArrayLike, forecast: Any) -> float:
     >>> ece([0, 1], Gaussian([0, 1], std=1))  # every label is at its median
     0.25
     """
-    pit = np.sort(Sample.of(y, forecast).pit())
+    sample = Sample.of(y, forecast)
+    sample.require_varied()
+    pit = np.sort(sample.pit())
     edges, shares = np.concatenate([[0], pit, [1]]), np.linspace(0, 1, len(pit) + 1)
     start, end = edges[:-1] - shares, edges[1:] - shares
     return float(np.sum(end * np.abs(end) - start * np.abs(start)) / 2)
@@ -153,11 +155,7 @@ def tce_surface(
     grid = sample.thresholds(thresholds)
     splits = _checks.frozen(alphas_or(TCE_ALPHAS, alphas))
     min_rows = _checks.integer("min_rows", min_rows, 2)
-    if len(sample) < 2 * min_rows:
-        raise PersuadeError(
-            f"too few rows for any TCE cell: it needs {min_rows} on each side, "
-            f"and there are {len(sample)} in all"
-        )
+    require_rows(len(sample), min_rows)
     pit = sample.pit()
     order = np.argsort(pit)
     pit, ordered = pit[order], sample.forecast[order]
@@ -174,6 +172,15 @@ def tce_surface(
             "side. The forecasts are nearly all alike, or lie far from the thresholds"
         )
     return TCESurface(_checks.frozen(grid), splits, values)
+
+
+def require_rows(count: int, min_rows: int) -> None:
+    """Raise if `count` rows cannot fill both sides of a split."""
+    if count < 2 * min_rows:
+        raise PersuadeError(
+            f"too few rows for any TCE cell: it needs {min_rows} on each side, "
+            f"and there are {count} in all"
+        )
 
 
 def alphas_or(default: Floats, alphas: ArrayLike | None) -> Floats:

@@ -7,7 +7,7 @@ Cross-validation says when to stop, so a calibrated forecast is left almost as i
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -61,16 +61,19 @@ class Curves:
             )
 
     @classmethod
-    def fit(cls, sample: Sample, thresholds: Floats) -> Self:
-        """Fit the curves at the sorted `thresholds`."""
-        folds = np.random.default_rng(_FOLD_SEED).permutation(len(sample)) % _FOLDS
-        tallies = [_tally(sample, threshold, folds) for threshold in thresholds]
-        rows, hits = np.transpose(tallies, (1, 2, 0, 3))
-        shifts = _boost(rows, hits, _places(sample.y, thresholds))
-        labels, counts = np.unique(sample.y, return_counts=True)
+    def unshifted(cls, y: Floats, thresholds: Floats) -> Self:
+        """Return curves at the sorted `thresholds` that only gather mass onto the atoms of `y`."""
+        labels, counts = np.unique(y, return_counts=True)
         intervals = np.searchsorted(thresholds, labels, side="right")
-        alone = np.bincount(intervals)[intervals] == 1
-        return cls(thresholds, shifts, labels[alone & (counts >= _ATOM_ROWS)])
+        atoms = labels[(np.bincount(intervals)[intervals] == 1) & (counts >= _ATOM_ROWS)]
+        return cls(thresholds, np.zeros((len(thresholds), len(_KNOTS))), atoms)
+
+    def fit(self, sample: Sample) -> Self:
+        """Return these curves, with the shifts that the sample supports."""
+        folds = np.random.default_rng(_FOLD_SEED).permutation(len(sample)) % _FOLDS
+        tallies = [_tally(sample, threshold, folds) for threshold in self.thresholds]
+        rows, hits = np.transpose(tallies, (1, 2, 0, 3))
+        return replace(self, shifts=_boost(rows, hits, _places(sample.y, self.thresholds)))
 
     def apply(self, forecast: Forecast) -> Forecast:
         """Return the forecast with each probability at a threshold moved onto its curve."""
@@ -89,16 +92,18 @@ class Curves:
 
 
 def cuts(y: Floats) -> Floats:
-    """Return about 40 thresholds, halfway between labels, and one beyond each extreme.
+    """Return about 40 thresholds, halfway between labels, that set the common labels apart.
 
-    A label that is common enough gets one on each side, so that it can become an atom.
+    There is also one beyond each extreme, unless that label repeats: then it is taken for a bound,
+    and as an atom it gets the whole tail.
     """
     labels, counts = np.unique(y, return_counts=True)
     padded = np.r_[2 * labels[0] - labels[1], labels, 2 * labels[-1] - labels[-2]]
     halfway = padded[:-1] / 2 + padded[1:] / 2
     spread = np.searchsorted(_places(y, halfway), np.linspace(0, 1, _THRESHOLDS)[1:-1])
     common = np.flatnonzero(counts >= max(len(y) / _THRESHOLDS, _ATOM_ROWS))
-    return np.unique(halfway[np.r_[0, spread, common, common + 1, -1]])
+    first, last = int(counts[0] >= _ATOM_ROWS), len(labels) - int(counts[-1] >= _ATOM_ROWS)
+    return np.unique(halfway[np.r_[first, spread, common, common + 1, last].clip(first, last)])
 
 
 def _places(y: Floats, thresholds: Floats) -> Floats:

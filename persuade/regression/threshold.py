@@ -125,16 +125,16 @@ class ThresholdRecalibrator(Recalibrator[Layers]):
                 f"too few rows for threshold recalibration: its cross-validation needs "
                 f"{_FEWEST_ROWS}, and there are {len(sample)}"
             )
-        grid = np.union1d(cuts(sample.y), self.thresholds or ())
+        curves = Curves.unshifted(sample.y, np.union1d(cuts(sample.y), self.thresholds or ()))
         splits = fit_splits(
-            sample,
-            grid,
+            Sample(sample.y, curves.apply(sample.forecast)),  # or repeats would look like errors
+            curves.thresholds,
             rounds=self.rounds,
             min_rows=min_rows,
             merit=_beyond_noise,
             fit_map=_half_step,
         )
-        return Layers(splits, Curves.fit(Sample(sample.y, replay(splits, sample.forecast)), grid))
+        return Layers(splits, curves.fit(Sample(sample.y, replay(splits, sample.forecast))))
 
     def _transform(self, state: Layers, forecast: Forecast) -> Forecast:
         forecast = replay(state.splits, forecast)
