@@ -25,6 +25,7 @@ class Source:
     path: str
     names: Sequence[str]
     rows: int | None = None  # where it is known before a scan
+    delimiter = ","
 
     def scan(self, positions: Sequence[int] | None) -> Generator[pa.RecordBatch]:
         """Yield the columns at `positions`, or all the columns as they are stored."""

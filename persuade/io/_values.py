@@ -87,8 +87,9 @@ class Labels:
 class Parser:
     """Reads the batches of one file, and remembers how the file writes its numbers."""
 
-    def __init__(self, kinds: Sequence[Kind], labels: Sequence[Labels]) -> None:
+    def __init__(self, kinds: Sequence[Kind], labels: Sequence[Labels], delimiter: str) -> None:
         self.kinds, self.labels = kinds, labels
+        self._semicolons = delimiter == ";"
         self.rows = 0
         self.decimal_marks: set[str] = set()
         self._thousands_marks: set[str] = set()
@@ -125,9 +126,9 @@ class Parser:
         """Say what `mark` does in 1,234 or 1.234, or None if the file does not settle it."""
         if mark in self._thousands_marks:
             return None if mark in self.decimal_marks else True
-        if mark == ".":
-            return None if "," in self.decimal_marks else False
-        return False if self.decimal_marks == {","} else None
+        if not self.decimal_marks and mark == "." and not self._semicolons:
+            return False  # semicolons are a sign of places where points mark thousands
+        return False if self.decimal_marks == {mark} else None
 
     def _numbers(self, column: int, text: _Text) -> Floats:
         if text.plain is None:

@@ -207,10 +207,12 @@ class _Style:
             # A spreadsheet would run a cell that starts like a formula.
             return pc.replace_substring_regex(array, r"^(\s*[=+\-@])", r"'\1")
         text = array.cast(pa.string())  # the shortest digits that read back exactly
-        if not self.decimal_comma:
+        if not self.decimal_comma and self.delimiter != ";":
             return text
-        text = pc.replace_substring(text, ".", ",")
-        return pc.replace_substring_regex(text, f"({TWO_WAYS[',']})", r"\10")
+        mark = "," if self.decimal_comma else "."
+        text = pc.replace_substring(text, ".", mark)
+        # A final 0 tells 1,234 from a number in the thousands.
+        return pc.replace_substring_regex(text, f"({TWO_WAYS[mark]})", r"\10")
 
     def _lines(self, columns: Sequence[pa.Array]) -> bytes:
         cells = []

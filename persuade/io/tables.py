@@ -206,7 +206,7 @@ class Table:
         missing, done = _Missing(columns), 0
         for source in sources:
             positions = [source.position(column.name) for column in columns]
-            parser = Parser([column.kind for column in columns], labels)
+            parser = Parser([column.kind for column in columns], labels, source.delimiter)
             with closing(source.scan(None if whole_rows else positions)) as scan:
                 for stored in scan:
                     start = parser.rows

@@ -109,6 +109,9 @@ def test_a_column_name_stays_text(save):
         ("p,y\n" + "0.5,1\n" * 500 + "0.5\n", "row 502 has fewer cells"),
         ('n,p,y\na,0.5,1\n"b,0.5,1\nc,0.5,1\n', "row 3: a quote is not closed"),
         ('p,y,n\n0.5,1,"a\n0.5,1,b\n', "row 2: a quote is not closed"),
+        ("```\n" + CLEAN + "```\n", "row 6 has fewer cells"),
+        ("p,y\n%,-\n0.5,1\n", "row 2, column 'p'"),
+        ("Details,,Values\n" + CLEAN, "row 2, pass --skip 1"),
         ("q,y\n0.5,1\n", "no column 'p'. Its columns are 'q', 'y'.*--skip or --delimiter"),
         ("Exported,today\n\np,y\n0.5,1\n", "row 3, pass --skip 2"),
         ("p,p ,y\n0.5,0.5,1\n", r"more than one column 'p': column 1 .* column 2"),
@@ -174,7 +177,7 @@ def numbers(save, cells, kind="number"):
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        (["1.234", "-2"], [1.234, -2]),
+        (["1.234", "-2.5"], [1.234, -2.5]),
         (["1,234", "0,5"], [1.234, 0.5]),
         (["1,234", "1,200.5", "0.125"], [1234, 1200.5, 0.125]),
         (["1.234", "1.200,5", "1,234"], [1234, 1200.5, 1.234]),
@@ -190,9 +193,12 @@ def test_spellings_of_numbers(save, cells, expected):
     ("cells", "kind", "message"),
     [
         (["5", "1,234"], "weight", "row 3, column 'x': '1,234' .* two ways.* 1234 or as 1,2340"),
+        (["987", "1.234"], "number", "row 3.*two ways"),
         (["0.5", "1,234"], "number", "row 3.*two ways"),
         (["0,5", "1.234"], "number", "row 3.*two ways"),
-        (["1.234", "1", "1", "1", "0,5"], "number", "row 2.*two ways"),
+        (["2.5", "1.234", "1", "1", "0,5"], "number", "row 3.*two ways"),
+        (["\uff11\uff12"], "number", "is not a number"),
+        (["#DIV/0!"], "number", "'#DIV/0!' is not a number"),
         (["1,2,3"], "number", "is not a number"),
         (["1 2"], "number", "is not a number"),
         (["1e999"], "number", "not a finite number"),
@@ -204,6 +210,10 @@ def test_spellings_of_numbers(save, cells, expected):
 def test_numbers_that_are_refused(save, cells, kind, message):
     with pytest.raises(PersuadeError, match=message):
         numbers(save, cells, kind)
+
+
+def test_a_point_is_decimal_in_a_table_with_commas(save):
+    assert read(save("x,n\n987,a\n1.234,b\n"), [Column("x", "number")]) == [[987, 1.234]]
 
 
 def test_text_is_read_exactly_and_in_order(save):
