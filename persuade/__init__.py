@@ -1,7 +1,58 @@
 """Persuasive calibration: the best predictor within a calibration budget, and its audit."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from persuade._errors import InfeasibleError, PersuadeError, PersuadeWarning
+
+if TYPE_CHECKING:
+    from persuade import metrics, regression
+    from persuade.design.solve import solve
+    from persuade.model.indirect import IndirectUtility
+    from persuade.model.population import Population
+    from persuade.model.predictor import Predictor
+    from persuade.model.prior import Prior
+    from persuade.model.solution import Solution
+    from persuade.model.utilities import Utilities
 
 __version__ = "0.1.0"
 
-__all__ = ["InfeasibleError", "PersuadeError", "PersuadeWarning"]
+__all__ = [
+    "IndirectUtility",
+    "InfeasibleError",
+    "PersuadeError",
+    "PersuadeWarning",
+    "Population",
+    "Predictor",
+    "Prior",
+    "Solution",
+    "Utilities",
+    "metrics",
+    "regression",
+    "solve",
+]
+
+# Each name loads its module on first use, so that `persuade --help` waits for none of them.
+_HOMES = {
+    "IndirectUtility": "model.indirect",
+    "Population": "model.population",
+    "Predictor": "model.predictor",
+    "Prior": "model.prior",
+    "Solution": "model.solution",
+    "Utilities": "model.utilities",
+    "solve": "design.solve",
+}
+_MODULES = ("bridge", "metrics", "plot", "regression")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return importlib.import_module(f"persuade.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'persuade' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"persuade.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)

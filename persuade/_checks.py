@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sized
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ Seed: TypeAlias = "int | np.random.SeedSequence | np.random.Generator | None"
 def floats(name: str, values: Any) -> Floats:
     """Return `values` as a float64 array of any shape, without a copy where possible."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise PersuadeError(f"{name} has {np.ma.count_masked(values)} masked values")
+        raise PersuadeError(f"{name} has {np.count_nonzero(values.mask)} masked values")
     try:
         array = np.asarray(values)
         # NumPy would quietly parse text, count dates and drop imaginary parts.
@@ -90,8 +90,8 @@ def weights(values: Any, size: int, name: str = "weights") -> Floats:
     require(name, array, array >= 0, "non-negative")
     if not array.any():
         raise PersuadeError(f"{name} must not all be 0")
-    array = array / array.max()  # the sum of huge weights would overflow
-    return array / float(array.sum())
+    scaled: Floats = array / array.max()  # the sum of huge weights would overflow
+    return scaled / float(scaled.sum())
 
 
 def same_length(**arrays: Sized) -> None:
@@ -157,6 +157,11 @@ def generator(rng: Any) -> np.random.Generator:
         raise PersuadeError(
             f"rng must be None, a non-negative integer or a Generator, but is {rng!r}"
         ) from None
+
+
+def sums(groups: Ints, values: Floats, size: int = 0) -> Floats:
+    """Return the sum of `values` in each of at least `size` groups."""
+    return cast(Floats, np.bincount(groups, values, size))
 
 
 def frozen(values: Any, dtype: Any = np.float64) -> NDArray[Any]:

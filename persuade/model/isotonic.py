@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from persuade._checks import Floats, Ints
+from persuade._checks import Floats, Ints, sums
 
 
 def pool_ties(scores: Floats, outcomes: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
@@ -14,8 +14,8 @@ def pool_ties(scores: Floats, outcomes: Floats, weights: Floats) -> tuple[Floats
     """
     kept = weights > 0
     distinct, group = np.unique(scores[kept], return_inverse=True)
-    masses = np.bincount(group, weights[kept])
-    return distinct, masses, np.bincount(group, (weights * outcomes)[kept])
+    masses = sums(group, weights[kept])
+    return distinct, masses, sums(group, (weights * outcomes)[kept])
 
 
 def isotonic(masses: Floats, positives: Floats) -> Ints:

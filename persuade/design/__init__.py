@@ -1,0 +1,1 @@
+"""The questions that the publisher of a forecast asks."""

@@ -1,0 +1,176 @@
+"""The main job: the best predictor within a budget on calibration error."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from persuade import _checks as check
+from persuade._errors import InfeasibleError, PersuadeError, PersuadeWarning
+from persuade._tolerances import CONIC_GAP, GAP, MAX_GRID_POINTS, ROUNDING
+from persuade.model.problem import Problem, checked_problem
+from persuade.model.solution import Solution
+from persuade.model.utilities import Preferences
+from persuade.solver.attainable import obstacle
+from persuade.solver.bound import Unattainable
+from persuade.solver.highs import SolverError
+from persuade.solver.optimum import AMONG_OPTIMA, Maker, optimum
+from persuade.solver.search import GridSearch, Search
+
+
+def solve(
+    prior: Any,
+    utilities: Preferences,
+    eps: float,
+    norm: float = 1,
+    method: str = "two-step",
+    tol: float = GAP,
+    *,
+    grid: Any = None,
+    decimals: int | None = None,
+    margin: float = 0.0,
+    predictions: Any = None,
+    min_agent_value: float | None = None,
+    max_action_rates: Mapping[Any, float] | None = None,
+    among_optima: str = "least_ece",
+) -> Solution:
+    """Find the predictor that is best for the principal among those with ECE at most `eps`.
+
+    The ECE is ``(E |q - E[Y|q]| ** norm) ** (1 / norm)``, for prediction q and outcome Y.
+
+    Parameters
+    ----------
+    prior : Prior, array_like, dict or SciPy distribution
+        The distribution of the true probability over cases.
+    utilities : Utilities, Population or IndirectUtility
+    eps : float
+        The budget, at least 0.
+    norm : float, default 1
+        At least 1. ``math.inf`` bounds the largest error.
+    method : {"two-step", "direct"}
+        "direct" is an independent formulation for cross-checks. It is slow past 10,000 states,
+        and for a finite norm above 1 it reaches a gap of only 1e-6.
+    tol : float, default 1e-9
+        The gap to certify, as a share of the payoff at stake.
+    grid : int or array_like, optional
+        Solve once on this many evenly spaced probabilities, or on these, without refining.
+        The solution reports the gap that it reached.
+    decimals : int, optional
+        Publish only predictions with this many decimal places, none of them on a threshold.
+    margin : float, default 0
+        Keep every prediction at least this far from the agent's thresholds.
+    predictions : array_like, optional
+        Publish only these values. One that is on a threshold is not used.
+    min_agent_value : float, optional
+        A floor on the agent's expected utility.
+    max_action_rates : dict, optional
+        For an action's name, the largest share of cases in which it may be taken.
+    among_optima : {"least_ece", "best_for_agent", "worst_for_agent"}
+        Which optimal predictor to return.
+
+    Returns
+    -------
+    Solution
+
+    Raises
+    ------
+    InfeasibleError
+        If no predictor meets the request. The message says what is attainable.
+    PersuadeError
+        For bad input.
+
+    Warns
+    -----
+    PersuadeWarning
+        If float64 arithmetic could not reach `tol`. The solution reports its true gap.
+
+    Examples
+    --------
+    >>> from persuade import Utilities
+    >>> judge = Utilities([[1, 0], [0, 1]], principal=[0, 1], actions=["acquit", "convict"])
+    >>> solve({0: 0.7, 1: 0.3}, judge, eps=0.05)
+    Principal's value 0.7, agent's value 0.6.
+    ECE 0.05 of a budget of 0.05 (norm 1), shadow price 2.
+    Certified optimal, to 1e-09 of the payoff at stake.
+    <BLANKLINE>
+    prediction  true probability  mass   action
+             0                 0   0.3   acquit
+           0.5          0.428571   0.7  convict
+    """
+    problem = checked_problem(
+        prior,
+        utilities,
+        eps,
+        norm,
+        margin=margin,
+        decimals=decimals,
+        predictions=predictions,
+        min_agent_value=min_agent_value,
+        max_action_rates=max_action_rates,
+    )
+    return solve_problem(problem, method, tol, grid=grid, among_optima=among_optima)
+
+
+def solve_problem(
+    problem: Problem,
+    method: str = "two-step",
+    tol: float = GAP,
+    *,
+    grid: Any = None,
+    among_optima: str = "least_ece",
+) -> Solution:
+    """Solve a problem that has been checked. The other arguments are those of `solve`."""
+    tol = check.number("tol", tol, 0, strict=True)
+    check.choice("among_optima", among_optima, AMONG_OPTIMA)
+    if among_optima != "least_ece" and problem._cells.agent is None:
+        raise PersuadeError(f"among_optima={among_optima!r} needs an agent")
+    make = _maker(problem, check.choice("method", method, ("two-step", "direct")), grid)
+    if method == "direct" and 1 < problem.norm < np.inf and problem.eps > 0:
+        tol = max(tol, CONIC_GAP)
+    try:
+        solution = optimum(problem, make, tol, among_optima)
+    except Unattainable:
+        message = obstacle(problem)
+        if message is not None:
+            raise InfeasibleError(message) from None
+        if grid is not None:
+            raise InfeasibleError("the request can be met, but not on this grid") from None
+        raise SolverError("the request is too close to impossible to solve; loosen it") from None
+    gap = (solution.gap - 8 * ROUNDING * abs(solution.value)) / solution.certificate.scale
+    if gap > tol and grid is None:
+        warnings.warn(
+            f"the gap is {gap:.2g} of the payoff at stake, which misses tol = {tol:g}",
+            PersuadeWarning,
+            stacklevel=3,
+        )
+    if solution.among_optima != among_optima != "least_ece":
+        warnings.warn(
+            f"among_optima={among_optima!r} was lost to rounding, so this is another optimum",
+            PersuadeWarning,
+            stacklevel=3,
+        )
+    return solution
+
+
+def _maker(problem: Problem, method: str, grid: Any) -> Maker:
+    if method == "direct":
+        if grid is not None:
+            raise PersuadeError("grid must be None when method is 'direct'")
+        from persuade.solver.direct import Direct
+
+        return Direct
+    if grid is None:
+        return Search
+    if isinstance(grid, numbers.Real):
+        points = np.linspace(
+            *problem.prior._states.hull, check.integer("grid", grid, 2, MAX_GRID_POINTS)
+        )
+    else:
+        points = check.probabilities("grid", grid)
+        check.at_most("grid points", len(points), MAX_GRID_POINTS)
+    return partial(GridSearch, grid=points)

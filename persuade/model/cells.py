@@ -1,0 +1,118 @@
+"""Cells: the ranges of predictions over which the agent's behaviour is fixed.
+
+Every kind of utility and every limit on predictions becomes a list of cells, and the solver
+knows nothing else.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from persuade._checks import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Decimals:
+    """The predictions that have at most `places` decimal places."""
+
+    places: int
+
+    def around(self, x: Floats) -> tuple[Floats, Floats]:
+        """Return the nearest allowed prediction at or below each `x`, and at or above it."""
+        scale = 10.0**self.places
+        steps = np.rint(x * scale)
+        nearest = steps / scale
+        return (steps - (nearest > x)) / scale, (steps + (nearest < x)) / scale
+
+
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """The predictions in an increasing list."""
+
+    values: Floats
+
+    def around(self, x: Floats) -> tuple[Floats, Floats]:
+        """Return the nearest allowed prediction at or below each `x`, and at or above it."""
+        padded = np.concatenate([[-np.inf], self.values, [np.inf]])
+        return padded[padded.searchsorted(x, side="right") - 1], padded[padded.searchsorted(x)]
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Closed ranges of predictions, in order, with what each pays.
+
+    Attributes
+    ----------
+    lo, hi
+        The ends. A tie at an end goes to the principal.
+    safe_lo, safe_hi
+        The ends moved in until float64 arithmetic breaks no tie the wrong way. They cross in a
+        cell that has no such prediction.
+    principal, agent
+        Payoffs by cell and outcome. `agent` is None if only the principal is known.
+    origin
+        Which of the utilities' own cells each one comes from.
+    allowed
+        If given, only these predictions exist. Each is then a cell of width zero, made when it
+        is needed, and `lo` and `hi` are among them.
+    """
+
+    lo: Floats
+    hi: Floats
+    safe_lo: Floats
+    safe_hi: Floats
+    principal: Floats
+    agent: Floats | None
+    origin: Ints
+    allowed: Decimals | Listed | None = None
+
+    def __len__(self) -> int:
+        return len(self.lo)
+
+    def nearest(self, cell: Ints | slice, points: Floats) -> Floats:
+        """Return the prediction in each `cell` that is nearest to each of `points`."""
+        inside = np.minimum(np.maximum(points, self.lo[cell]), self.hi[cell])
+        if self.allowed is None:
+            return inside
+        below, above = self.allowed.around(inside)
+        return np.where(inside - below <= above - inside, below, above)
+
+    def select(self, kept: Bools) -> Cells:
+        """Return the cells that are `kept`."""
+        ends = (self.lo[kept], self.hi[kept], self.safe_lo[kept], self.safe_hi[kept])
+        agent = None if self.agent is None else self.agent[kept]
+        return Cells(*ends, self.principal[kept], agent, self.origin[kept], self.allowed)
+
+    def restricted(self, margin: float, allowed: Decimals | Listed | None) -> Cells:
+        """Return the `allowed` predictions that are clear of every tie, and by `margin`."""
+        # Twice the rounding of float32, so that a prediction stored as one stays clear.
+        guard = 2.0**-23
+        lo = np.maximum(self.lo + margin, self.safe_lo * (1 + guard))
+        hi = np.minimum(self.hi - margin, self.safe_hi * (1 - guard))
+        lo = np.where(self.safe_lo == self.lo, self.lo, lo)
+        hi = np.where(self.safe_hi == self.hi, self.hi, hi)
+        if allowed is not None:
+            # 0.1 + 0.2 exceeds 0.3, which is nonetheless 0.2 from 0.1.
+            lo, hi = allowed.around(lo * (1 - 1e-15))[1], allowed.around(hi * (1 + 1e-15))[0]
+        return replace(self, lo=lo, hi=hi, safe_lo=lo, safe_hi=hi, allowed=allowed).select(lo <= hi)
+
+    def within_reach(self, allowance: float) -> Cells:
+        """Shrink any cell whose safe predictions are more than `allowance` from its ends.
+
+        Leaving a tie is nearly free, unless the agent's payoffs are large beside their
+        differences. Then it has to be charged to the budget.
+        """
+        reach = allowance + 1e-13 * self.hi
+        lo, hi = self.safe_lo - reach, self.safe_hi + reach
+        if ((lo <= self.lo) & (hi >= self.hi)).all():
+            return self
+        separable = self.safe_lo <= self.safe_hi
+        lo = np.where(separable, np.maximum(lo, self.lo), self.lo)
+        return replace(self, lo=lo, hi=np.where(separable, np.minimum(hi, self.hi), self.hi))
+
+
+def expected(payoffs: Floats, probabilities: Floats | float) -> Floats:
+    """Return the expectation of payoffs whose last axis is the outcome."""
+    return payoffs[..., 0] + probabilities * (payoffs[..., 1] - payoffs[..., 0])

@@ -1,0 +1,74 @@
+"""Where each of an agent's actions is best: the upper envelope of its expected payoffs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from persuade._checks import Floats, Ints
+from persuade._tolerances import ROUNDING
+
+
+def envelope(agent: Floats) -> tuple[Ints, Floats, Floats]:
+    """Return the actions that are ever best, from low probability to high, and their ranges.
+
+    Duplicated actions share a range. An action that only ties has a range of width zero.
+    """
+    payoffs = agent.tolist()
+    leaders, starts = _leaders(payoffs)
+    ends = [*starts[1:], 1.0]
+    ranges = {tuple(payoffs[a]): pair for a, *pair in zip(leaders, starts, ends, strict=True)}
+    found = [(*ranges[tuple(row)], a) for a, row in enumerate(payoffs) if tuple(row) in ranges]
+
+    others = np.array([a for a, row in enumerate(payoffs) if tuple(row) not in ranges], np.intp)
+    if len(others):
+        # Any other action comes closest to the envelope at the corner that spans its slope.
+        slopes = agent[:, 1] - agent[:, 0]
+        corner = slopes[leaders].searchsorted(slopes[others])
+        points = np.array([*starts, 1.0])[corner]
+        leader = agent[np.array(leaders)[np.minimum(corner, len(leaders) - 1)]]
+        odds = np.column_stack([1 - points, points])
+        behind = ((leader - agent[others]) * odds).sum(axis=1)
+        ties = behind <= ROUNDING * ((np.abs(leader) + np.abs(agent[others])) * odds).sum(axis=1)
+        found += zip(points[ties], points[ties], others[ties], strict=True)
+    lo, hi, actions = np.array(sorted(found)).T
+    return actions.astype(np.intp), lo, hi
+
+
+def _leaders(payoffs: list[list[float]]) -> tuple[list[int], list[float]]:
+    """Return one action for each stretch of the envelope, and where each stretch starts."""
+    leaders: list[int] = []
+    starts: list[float] = []
+    for action in sorted(range(len(payoffs)), key=payoffs.__getitem__, reverse=True):
+        if leaders and payoffs[action][1] <= payoffs[leaders[-1]][1]:
+            continue
+        start = 0.0
+        while leaders:
+            loss = payoffs[leaders[-1]][0] - payoffs[action][0]
+            start = loss / (loss + (payoffs[action][1] - payoffs[leaders[-1]][1]))
+            if start > starts[-1] or len(leaders) == 1:
+                break
+            del leaders[-1], starts[-1]
+        leaders.append(action)
+        starts.append(start)
+    return leaders, starts
+
+
+def safe_ends(agent: Floats, lo: Floats, hi: Floats) -> tuple[Floats, Floats]:
+    """Move each end in until its action leads its neighbour by more than rounding error.
+
+    `agent` has one row for each range, in order.
+    """
+    slopes = agent[:, 1] - agent[:, 0]
+    sizes = np.abs(agent)
+    order = np.lexsort((slopes, hi, lo))
+    steps = slopes[order[1:]] - slopes[order[:-1]]
+    # Duplicates cannot be told apart, so they face their neighbours as one.
+    new = (steps != 0) | (lo[order[1:]] != lo[order[:-1]]) | (hi[order[1:]] != hi[order[:-1]])
+    below, above = order[:-1][new], order[1:][new]
+    size, corner = sizes[below] + sizes[above], hi[below]
+    error = 4 * ROUNDING * (size[:, 0] + corner * size[:, 1])
+    hairs = np.zeros(len(corner) + 2)
+    hairs[1:-1] = np.maximum(error / np.maximum(np.abs(steps[new]), error + 1e-300), 1e-100)
+    group = np.zeros(len(lo), np.intp)
+    group[order[1:]] = new.cumsum()
+    return lo + hairs[group], hi - hairs[group + 1]

@@ -1,0 +1,125 @@
+"""Many agents who see the same prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from persuade import _checks as check
+from persuade._checks import Floats, Ints
+from persuade._errors import PersuadeError
+from persuade._text import Summary
+from persuade._tolerances import MAX_ACTIONS
+from persuade.model.cells import Cells
+from persuade.model.utilities import Preferences, Utilities
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Population(Preferences):
+    """Agents with different utilities, who all act on one prediction.
+
+    Both parties' values are averages over the agents. No tie goes to the principal here: an
+    action that is best at a single point is never taken.
+
+    Parameters
+    ----------
+    members : sequence of Utilities
+        Each kind of agent, with what its actions pay the principal.
+    shares : array_like, optional
+        How common each kind is. They need not sum to 1, and are equal by default.
+
+    Attributes
+    ----------
+    members : tuple of Utilities
+    shares : ndarray
+
+    Examples
+    --------
+    >>> import persuade
+    >>> members = [Utilities.from_thresholds([c], [0, 1], ["pass", "buy"]) for c in (0.4, 0.8)]
+    >>> solution = persuade.solve([0, 1], Population(members, shares=[3, 1]), eps=0)
+    >>> round(solution.value, 9), solution.predictor.actions
+    (0.8125, ('75% buy, 25% pass', 'buy'))
+    """
+
+    members: tuple[Utilities, ...]
+    shares: Floats
+
+    def __init__(self, members: Iterable[Utilities], shares: Any = None) -> None:
+        listed = tuple(members) if isinstance(members, Iterable) else ()
+        if not listed or not all(isinstance(member, Utilities) for member in listed):
+            raise PersuadeError(f"members must be a list of Utilities, but is {members!r:.80}")
+        steps = 1 + sum(len(member.actions) - 1 for member in listed)
+        check.at_most("cells in a population", max(steps, len(listed)), MAX_ACTIONS)
+        for member in listed:
+            member._require_no_twins()
+        weights = check.frozen(check.weights(shares, len(listed), "shares"))
+        vars(self).update(members=listed, shares=weights)
+
+    @cached_property
+    def _voters(self) -> list[tuple[float, Utilities, Cells]]:
+        """Each member that has a share, with the cells that a prediction can single out."""
+        voters = []
+        for share, member in zip(self.shares.tolist(), self.members, strict=True):
+            cells = member._cells.select(member._cells.safe_lo <= member._cells.safe_hi)
+            if share > 0:
+                voters.append((share, member, cells))
+        return voters
+
+    @cached_property
+    def _cells(self) -> Cells:
+        """The common refinement of the members' cells."""
+        lo = np.unique(np.concatenate([cells.lo for _, _, cells in self._voters]))
+        safe_lo, safe_hi = np.zeros(len(lo)), np.ones(len(lo))
+        principal, agent = np.zeros((2, len(lo), 2))
+        for share, member, cells in self._voters:
+            own = _containing(cells, lo)
+            np.maximum(safe_lo, cells.safe_lo[own], out=safe_lo)
+            np.minimum(safe_hi, cells.safe_hi[own], out=safe_hi)
+            principal += share * cells.principal[own]
+            agent += share * member.agent[member._ranges[0][cells.origin[own]]]
+        # Thresholds that differ only by rounding leave a sliver that no prediction can hit.
+        kept = safe_lo <= safe_hi
+        ends = np.concatenate([[0.0], lo[kept][1:], [1.0]])
+        safe = safe_lo[kept], safe_hi[kept]
+        return Cells(
+            ends[:-1], ends[1:], *safe, principal[kept], agent[kept], np.arange(kept.sum())
+        )
+
+    @cached_property
+    def _usages(self) -> dict[str, Floats]:
+        """For each action's name, the share of agents that take it in each cell."""
+        names = (name for member in self.members for name in member.actions)
+        usages = {name: np.zeros(len(self._cells)) for name in names}
+        for share, member, cells in self._voters:
+            own = _containing(cells, self._cells.safe_lo)
+            bounds = own.searchsorted(np.arange(len(cells) + 1))
+            for origin, start, stop in zip(cells.origin, bounds, bounds[1:], strict=False):
+                usages[member._label(origin)][start:stop] += share
+        return usages
+
+    def _label(self, cell: int) -> str:
+        taken = [(usage[cell], name) for name, usage in self._usages.items() if usage[cell] > 0]
+        if len(taken) == 1:
+            return taken[0][1]
+        taken.sort(key=lambda pair: -pair[0])
+        parts = [f"{100 * share:.4g}% {name}" for share, name in taken[:3]]
+        return ", ".join(parts + ["..."] * (len(taken) > 3))
+
+    def _usage(self, action: Any) -> Floats:
+        return self._usages[check.choice("an action", str(action), tuple(self._usages))]
+
+    def _summary(self) -> Summary:
+        rows = [
+            (f"{share:.4g}", ", ".join(member.actions))
+            for share, member in zip(self.shares, self.members, strict=True)
+        ]
+        return Summary([f"A population of {len(rows)} kinds of agent."], ("share", "actions"), rows)
+
+
+def _containing(cells: Cells, points: Floats) -> Ints:
+    return np.maximum(cells.lo.searchsorted(points, side="right") - 1, 0)

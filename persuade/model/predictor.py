@@ -1,0 +1,193 @@
+"""The predictor: what gets published for each case."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from persuade import _checks as check
+from persuade._checks import Floats, Seed
+from persuade._errors import PersuadeError
+from persuade._text import Printable, Summary
+from persuade.model.prior import as_prior
+from persuade.model.rule import Rule
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictor(Printable):
+    """A possibly random map from cases to a few predictions.
+
+    Get one from a solution, from `persuade.load` or from `Predictor.from_kernel`.
+
+    Attributes
+    ----------
+    predictions : ndarray
+        The values that it publishes, in increasing order.
+    masses : ndarray
+        How often it publishes each, under the prior.
+    true_probabilities : ndarray
+        The probability of outcome 1 given each prediction.
+    actions : tuple of str
+        What the agent does at each prediction. Empty names where no agent is described.
+    takes_scores : bool
+        Whether a case is given by its score, as for `Prior.from_scores`, or by its probability.
+
+    Examples
+    --------
+    >>> Predictor.from_kernel([0, 1], predictions=[0, 1], kernel=[[0, 1], [1, 0]])
+    A predictor that takes probabilities.
+    <BLANKLINE>
+    prediction  true probability  mass
+             0                 1   0.5
+             1                 0   0.5
+    """
+
+    predictions: Floats
+    masses: Floats
+    true_probabilities: Floats
+    actions: tuple[str, ...]
+    takes_scores: bool
+    _rule: Rule
+
+    def __post_init__(self) -> None:
+        for name in ("predictions", "masses", "true_probabilities"):
+            object.__setattr__(self, name, check.frozen(getattr(self, name)))
+
+    @classmethod
+    def from_kernel(cls, prior: Any, predictions: Any, kernel: Any) -> Predictor:
+        """Build a predictor by saying what each state of a prior gets.
+
+        Parameters
+        ----------
+        prior : Prior, array_like or dict
+        predictions : array_like
+            The values to publish. Equal ones merge, and unused ones are left out.
+        kernel : array_like, shape (len(prior.states), len(predictions))
+            The probability of each prediction in each state. The rows follow ``prior.states``,
+            which are distinct and increasing.
+
+        Returns
+        -------
+        Predictor
+
+        Examples
+        --------
+        >>> Predictor.from_kernel([0, 1], [0.5], [[1], [1]]).ece()
+        0.0
+        """
+        prior = as_prior(prior)
+        given = check.probabilities("predictions", predictions)
+        kernel = check.finite("kernel", kernel)
+        shape = (len(prior.states), len(given))
+        if kernel.shape != shape:
+            raise PersuadeError(f"kernel must have shape {shape}, but has shape {kernel.shape}")
+        check.require("kernel", kernel, kernel >= 0, "non-negative")
+        totals = kernel.sum(axis=1)
+        check.require("kernel's row sums", totals, np.abs(totals - 1) <= 1e-6, "1")
+        values = np.unique(given[kernel.any(axis=0)])
+        kernel = (kernel / totals[:, None]) @ (given[:, None] == values)
+        masses = prior.weights @ kernel
+        truths = np.minimum((prior.weights * prior.states) @ kernel / masses, 1)
+        states, signals = kernel.nonzero()
+        edges = prior._edges(np.arange(1, len(kernel)))
+        rule = Rule.from_entries(edges, states, signals, kernel[states, signals])
+        names = ("",) * len(values)
+        return cls(values, masses, truths, names, prior._score_edges is not None, rule)
+
+    def ece(self, norm: float = 1) -> float:
+        """Return the expected calibration error under the prior.
+
+        Parameters
+        ----------
+        norm : float, default 1
+            At least 1. ``math.inf`` gives the largest error.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> Predictor.from_kernel([0, 1], [0, 1], [[0.5, 0.5], [0.5, 0.5]]).ece()
+        0.5
+        """
+        errors = np.abs(self.predictions - self.true_probabilities)
+        return weighted_norm(errors, self.masses, check.norm(norm))
+
+    def kernel(self, x: Any) -> Floats:
+        """Return the probability of each prediction for each case.
+
+        Parameters
+        ----------
+        x : array_like
+            Scores if `takes_scores`, else probabilities. They need not have been seen before.
+
+        Returns
+        -------
+        ndarray, shape (len(x), len(predictions))
+
+        Examples
+        --------
+        >>> Predictor.from_kernel([0, 1], [0, 0.6], [[0.5, 0.5], [0, 1]]).kernel([0.1, 0.9])
+        array([[0.5, 0.5],
+               [0. , 1. ]])
+        """
+        return self._rule.kernel(self._inputs(x), len(self.predictions))
+
+    def predict(self, x: Any, rng: Seed = None) -> Floats:
+        """Return a prediction for each case.
+
+        Parameters
+        ----------
+        x : array_like
+            Scores if `takes_scores`, else probabilities. They need not have been seen before.
+        rng : int or numpy.random.Generator, optional
+            The source of randomness, for the cases whose prediction is random.
+
+        Returns
+        -------
+        ndarray
+
+        Examples
+        --------
+        >>> Predictor.from_kernel([0, 1], [0.1, 0.8], [[1, 0], [0, 1]]).predict([1, 0], rng=0)
+        array([0.8, 0.1])
+        """
+        return self.predictions[self._rule.draw(self._inputs(x), check.generator(rng))]
+
+    def _inputs(self, x: Any) -> Floats:
+        x = check.floats("x", x)
+        if x.shape == (0,):
+            return np.empty(0)
+        return check.vector("x", x) if self.takes_scores else check.probabilities("x", x)
+
+    def _summary(self) -> Summary:
+        columns = {
+            "prediction": _distinct_text(self.predictions),
+            "true probability": [f"{truth:.6g}" for truth in self.true_probabilities],
+            "mass": [f"{mass:.6g}" for mass in self.masses],
+        }
+        if any(self.actions):
+            columns["action"] = list(self.actions)
+        title = f"A predictor that takes {'scores' if self.takes_scores else 'probabilities'}."
+        return Summary([title], tuple(columns), list(zip(*columns.values(), strict=True)))
+
+
+def weighted_norm(sizes: Floats, masses: Floats, norm: float) -> float:
+    """Return (sum of masses * sizes ** norm) ** (1 / norm), safe from underflow."""
+    largest = float(sizes.max())
+    if largest == 0 or norm == math.inf:
+        return largest
+    return float(largest * (masses @ (sizes / largest) ** norm) ** (1 / norm))
+
+
+def _distinct_text(predictions: Floats) -> list[str]:
+    """Show six digits, or all of them for predictions that would look the same."""
+    short = [f"{prediction:.6g}" for prediction in predictions]
+    alike = {text for text, following in pairwise(short) if text == following}
+    pairs = zip(short, predictions.tolist(), strict=True)
+    return [repr(prediction) if text in alike else text for text, prediction in pairs]

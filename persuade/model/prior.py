@@ -1,0 +1,236 @@
+"""The prior: how the true probability of outcome 1 is distributed over cases."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from persuade import _checks as check
+from persuade._checks import Floats, Ints
+from persuade._errors import PersuadeError
+from persuade._tolerances import MAX_STATES
+from persuade.model import distributions
+from persuade.model.isotonic import isotonic, pool_ties
+from persuade.model.states import States, halfway
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Prior:
+    """The distribution of the true probability of outcome 1.
+
+    Parameters
+    ----------
+    states : array_like, dict or SciPy distribution
+        Probabilities in any order, a dict from probability to weight, or a frozen
+        distribution on [0, 1]. A distribution is integrated, never sampled.
+    weights : array_like, optional
+        A non-negative weight for each probability. They need not sum to 1.
+
+    Examples
+    --------
+    >>> prior = Prior([0.5, 0.1, 0.1], weights=[1, 2, 1])
+    >>> prior.states, prior.weights
+    (array([0.1, 0.5]), array([0.75, 0.25]))
+    >>> from scipy.stats import beta
+    >>> round(Prior(beta(2, 6)).mean, 12)
+    0.25
+    """
+
+    _states: States
+    #: For a prior made from scores, the score at which each state after the first begins.
+    _score_edges: Floats | None
+
+    def __init__(self, states: Any, weights: Any = None) -> None:
+        self._fill(_read(states, weights), None)
+
+    def _fill(self, states: States, score_edges: Floats | None) -> None:
+        object.__setattr__(self, "_states", states)
+        object.__setattr__(self, "_score_edges", score_edges)
+
+    @classmethod
+    def _of(cls, states: States, score_edges: Floats | None = None) -> Prior:
+        prior = cls.__new__(cls)
+        prior._fill(states, score_edges)
+        return prior
+
+    @classmethod
+    def from_scores(cls, scores: Any, outcomes: Any, weights: Any = None) -> Prior:
+        """Learn the prior from a model's scores, by isotonic regression.
+
+        The prior remembers which scores have which probability, so its predictors take scores.
+
+        Parameters
+        ----------
+        scores : array_like
+            Any finite numbers, higher where outcome 1 is likelier.
+        outcomes : array_like
+            0 or 1 for each score.
+        weights : array_like, optional
+            A non-negative weight for each score.
+
+        Returns
+        -------
+        Prior
+
+        Examples
+        --------
+        >>> prior = Prior.from_scores([1, 2, 3, 4], [0, 1, 0, 1])
+        >>> prior.states, prior.probabilities([2.2, 9])
+        (array([0. , 0.5, 1. ]), array([0.5, 1. ]))
+        """
+        scores, outcomes = check.vector("scores", scores), check.outcomes("outcomes", outcomes)
+        check.same_length(scores=scores, outcomes=outcomes)
+        check.at_most("scores", len(scores), MAX_STATES)
+        # Unit weights keep the counts, and so equal frequencies, exact.
+        weights = np.ones(len(scores)) if weights is None else check.weights(weights, len(scores))
+        distinct, masses, positives = pool_ties(scores, outcomes, weights)
+        return cls._from_groups(distinct, distinct, masses, positives)
+
+    @classmethod
+    def _from_groups(cls, lows: Floats, highs: Floats, masses: Floats, positives: Floats) -> Prior:
+        """Return the isotonic prior of increasing, disjoint groups of scores."""
+        starts = isotonic(masses, positives)
+        while True:
+            weights = np.add.reduceat(masses, starts)
+            states = np.minimum(np.add.reduceat(positives, starts) / weights, 1)
+            rising = np.diff(states, prepend=-1) > 0
+            if rising.all():
+                break
+            starts = starts[rising]  # rounding left two blocks level
+        edges = check.frozen(halfway(highs[starts[1:] - 1], lows[starts[1:]]))
+        return cls._of(States.points(states, weights / weights.sum()), edges)
+
+    @classmethod
+    def mixture(cls, components: Sequence[Any], weights: Any = None) -> Prior:
+        """Mix priors, continuous or finite.
+
+        Parameters
+        ----------
+        components : sequence
+            Each is a SciPy distribution, a finite prior, or what `Prior` takes for one.
+        weights : array_like, optional
+            The share of each component. Equal by default.
+
+        Returns
+        -------
+        Prior
+
+        Examples
+        --------
+        >>> from scipy.stats import uniform
+        >>> round(Prior.mixture([uniform(), {0.0: 1}], weights=[3, 1]).mean, 12)
+        0.375
+        """
+        if not isinstance(components, Sequence) or not components:
+            raise PersuadeError(f"components must be a non-empty list, but is {components!r}")
+        shares = check.weights(weights, len(components))
+        return cls._of(_mix([pair for pair in zip(shares, components, strict=True) if pair[0]]))
+
+    @property
+    def states(self) -> Floats:
+        """The distinct probabilities, increasing. For a density, means of narrow ranges."""
+        return self._states.means
+
+    @property
+    def weights(self) -> Floats:
+        """The mass of each state. They sum to 1."""
+        return self._states.weights
+
+    @property
+    def mean(self) -> float:
+        """The probability of outcome 1 over all cases."""
+        return self._states.mean
+
+    def probabilities(self, x: Any) -> Floats:
+        """Return the true probability of each case.
+
+        Parameters
+        ----------
+        x : array_like
+            Scores if the prior was made from scores, else probabilities.
+
+        Returns
+        -------
+        ndarray
+
+        Examples
+        --------
+        >>> Prior.from_scores([0.2, 0.6], [0, 1]).probabilities([0.1, 0.9])
+        array([0., 1.])
+        """
+        if self._score_edges is None:
+            return check.probabilities("x", x).copy()
+        return self.states[self._score_edges.searchsorted(check.vector("x", x), side="right")]
+
+    def _edges(self, cuts: Ints) -> Floats:
+        """Return the input, score or probability, at each inner cut of the states."""
+        edges = self._score_edges
+        return self._states.edges(cuts) if edges is None else edges[cuts - 1]
+
+    def __repr__(self) -> str:
+        low, high = self._states.hull
+        size = f"{len(self._states):,} {'state' if self._states.exact else 'range'}"
+        size += "s" * (len(self._states) > 1)
+        origin = "" if self._score_edges is None else ", from scores"
+        return f"<Prior: {size} from {low:.4g} to {high:.4g}, mean {self.mean:.4g}{origin}>"
+
+
+def as_prior(prior: Any) -> Prior:
+    """Return `prior` as a Prior, from any form that a public function accepts."""
+    return prior if isinstance(prior, Prior) else Prior._of(_read(prior, None, "prior"))
+
+
+def _read(states: Any, weights: Any, name: str = "states") -> States:
+    if isinstance(states, Mapping) or distributions.is_distribution(states):
+        if weights is not None:
+            raise PersuadeError("weights must be None when states is a dict or a distribution")
+        if not isinstance(states, Mapping):
+            return _mix([(1.0, states)])
+        states, weights = list(states.keys()), list(states.values())
+    values = check.column(name, states)
+    check.at_most("states", len(values), MAX_STATES)
+    check.probabilities(name, values)
+    return _collect(values, None if weights is None else check.weights(weights, len(values)))
+
+
+def _collect(values: Floats, weights: Floats | None) -> States:
+    """Sort the values, merge equal ones and leave out those with no weight."""
+    if weights is None:
+        values, weights = np.sort(values), np.full(len(values), 1 / len(values))
+    else:
+        order = values.argsort()
+        order = order[weights[order] > 0]
+        values, weights = values[order], weights[order]
+    new = values[1:] > values[:-1]
+    if not new.all():
+        starts = np.flatnonzero(np.append(True, new))
+        values, weights = values[starts], np.add.reduceat(weights, starts)
+    return States.points(values, weights)
+
+
+def _mix(components: list[tuple[float, Any]]) -> States:
+    continuous: list[tuple[float, Any]] = []
+    values, masses = [np.empty(0)], [np.empty(0)]
+    for share, component in components:
+        if distributions.is_distribution(component):
+            atoms = distributions.atoms(component)
+            if atoms is None:
+                continuous.append((share, component))
+                continue
+            component = Prior(*atoms)
+        states = as_prior(component)._states
+        points = np.ones(len(states), dtype=bool)
+        if isinstance(states.source, distributions.Density):
+            continuous += [(share * weight, part) for weight, part in states.source.parts]
+            points = np.isin(states.means, states.source.points) & (states.lows == states.highs)
+        elif not states.exact:
+            raise PersuadeError("a summary of many scores cannot be a component of a mixture")
+        values.append(states.means[points])
+        masses.append(share * states.weights[points])
+    finite = _collect(np.concatenate(values), np.concatenate(masses))
+    if not continuous:
+        return finite
+    return distributions.Density(tuple(continuous), finite.means).states(finite.weights)

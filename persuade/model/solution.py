@@ -1,0 +1,167 @@
+"""The answer to a problem, with the evidence that it is optimal."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from persuade._checks import Floats, Ints
+from persuade._text import Printable, Summary
+from persuade.model.predictor import Predictor
+from persuade.model.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    """F, the calibrated predictor: a mean-preserving contraction of the prior.
+
+    Attributes
+    ----------
+    probabilities : ndarray
+        Distinct true probabilities, in increasing order.
+    masses : ndarray
+    """
+
+    probabilities: Floats
+    masses: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Miscalibration:
+    """chi: ``masses[i]`` has ``true_probabilities[i]`` and is published as ``predictions[i]``.
+
+    Attributes
+    ----------
+    true_probabilities, predictions : ndarray
+    masses : ndarray
+        Joint masses, which sum to 1.
+    """
+
+    true_probabilities: Floats
+    predictions: Floats
+    masses: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    """Prices that bound the value of every predictor within the budget.
+
+    Attributes
+    ----------
+    knots, prices : ndarray
+        The convex price Gamma over the prior's hull, linear between its knots.
+    budget_price : float
+        What one more ``unit ** norm`` of ``ece ** norm`` is worth. It is infinite where the
+        budget binds each prediction separately: under the maximum norm, or at eps 0 under a
+        norm above 1.
+    unit : float
+        A typical error. Measuring in it keeps high powers from underflowing.
+    norm : float
+    rail_prices : ndarray
+        The multipliers of the agent's floor, the caps on actions and the floor on resolution,
+        in that order, for those that were asked for.
+    scale : float
+        The payoff at stake, of which ``tol`` is a share.
+    """
+
+    knots: Floats
+    prices: Floats
+    budget_price: float
+    unit: float
+    norm: float
+    rail_prices: Floats
+    scale: float
+
+    @property
+    def alpha(self) -> float:
+        """The multiplier of the constraint ``ece ** norm <= eps ** norm``."""
+        if self.budget_price in (0, math.inf):
+            return self.budget_price
+        power = self.unit**self.norm
+        return self.budget_price / power if power else math.inf
+
+    def gamma(self, probabilities: Floats | float) -> Floats:
+        """Return the price Gamma of true probabilities in the prior's hull."""
+        return np.asarray(np.interp(probabilities, self.knots, self.prices))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution(Printable):
+    """An optimal predictor, what it is worth, and the proof.
+
+    Attributes
+    ----------
+    predictor : Predictor
+    value : float
+        The principal's expected utility.
+    agent_value : float or None
+        The agent's expected utility. None for an `IndirectUtility`.
+    ece : float
+        The predictor's calibration error, in the problem's norm.
+    upper_bound : float
+        No predictor that meets the request is worth more to the principal.
+    shadow_price : float
+        The derivative of `value` with respect to eps.
+    calibrated : Calibrated
+        F, the first step: the distribution of the true probability given the prediction.
+    miscalibration : Miscalibration
+        chi, the second step: how true probabilities are published.
+    certificate : Certificate
+        Gamma and alpha, from which `upper_bound` follows.
+    problem : Problem
+        The arguments of `solve`, once checked: ``problem.prior``, ``problem.eps`` and so on.
+    method : str
+        "two-step", "grid" or "direct".
+    tol : float
+        The gap that was asked for, as a share of ``certificate.scale``.
+    among_optima : str
+        How the choice among optimal predictors was made.
+
+    Examples
+    --------
+    >>> import persuade
+    >>> utilities = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+    >>> solution = persuade.solve({0: 0.7, 1: 0.3}, utilities, eps=0.05)
+    >>> round(solution.value, 9), round(solution.shadow_price, 9), solution.gap < 1e-9
+    (0.7, 2.0, True)
+    """
+
+    predictor: Predictor
+    value: float
+    agent_value: float | None
+    ece: float
+    upper_bound: float
+    shadow_price: float
+    calibrated: Calibrated
+    miscalibration: Miscalibration
+    certificate: Certificate
+    problem: Problem
+    method: str
+    tol: float
+    among_optima: str
+    #: Which of the problem's cells each prediction is in.
+    _cell: Ints
+
+    @property
+    def gap(self) -> float:
+        """The most that any other predictor could add to `value`."""
+        return max(self.upper_bound - self.value, 0.0)
+
+    def _summary(self) -> Summary:
+        problem, stake = self.problem, self.certificate.scale
+        values = f"Principal's value {_plain(self.value, stake)}"
+        if self.agent_value is not None:
+            values += f", agent's value {self.agent_value:.6g}"
+        budget = f"ECE {_plain(self.ece, 1e3 * problem.prior.mean)} of a budget of {problem.eps:g}"
+        budget += f" (norm {problem.norm:g}), shadow price {_plain(self.shadow_price, stake)}."
+        proof = f"Certified within {self.gap:.1e} of the optimum."
+        if self.gap <= self.tol * stake:
+            proof = f"Certified optimal, to {self.tol:g} of the payoff at stake."
+        return replace(self.predictor._summary(), lines=[f"{values}.", budget, proof])
+
+
+def _plain(number: float, scale: float) -> str:
+    """Show six digits, and 0 for what is only rounding error beside `scale`."""
+    return f"{number if abs(number) > 1e-12 * scale else 0:.6g}"

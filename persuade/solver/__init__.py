@@ -1,0 +1,1 @@
+"""The two-step linear program, its adaptive discretizer, and the direct method."""

@@ -1,0 +1,103 @@
+"""A plan as the user sees it: a solution whose figures are counted from its predictor."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from persuade._checks import Ints, frozen, sums
+from persuade._tolerances import RAIL, ece_allowance
+from persuade.model.cells import expected
+from persuade.model.predictor import Predictor, weighted_norm
+from persuade.model.prior import Prior
+from persuade.model.solution import Calibrated, Certificate, Miscalibration, Solution
+from persuade.solver.assemble import build_predictor
+from persuade.solver.bound import Bound, Plan
+from persuade.solver.highs import SolverError
+from persuade.solver.units import Units
+
+
+def solution(
+    units: Units, plan: Plan, proof: Plan, method: str, tol: float, among_optima: str
+) -> Solution:
+    """Carry out `plan`. The bound comes from `proof`, before any choice among optima."""
+    problem = units.problem
+    if plan.bins.states is not problem.prior._states:
+        problem = replace(problem, prior=Prior._of(plan.bins.states))
+    cells = problem._cells
+    predictor, cell = build_predictor(problem, plan.bins, plan.columns, plan.masses)
+    masses, truths = predictor.masses, predictor.true_probabilities
+    ece = weighted_norm(np.abs(predictor.predictions - truths), masses, problem.norm)
+    _require_feasible(units, predictor, cell, ece)
+    # Measured from the origin, a large common offset costs no digits.
+    value = units.origin + float(masses @ (expected(cells.principal[cell], truths) - units.origin))
+    agent = None if cells.agent is None else float(masses @ expected(cells.agent[cell], truths))
+    distinct = frozen(sorted(set(truths.tolist())))
+    return Solution(
+        predictor=predictor,
+        value=value,
+        agent_value=agent,
+        ece=ece,
+        upper_bound=max(units.origin + units.scale * proof.bound.value, value),
+        shadow_price=shadow_price(units, proof),
+        calibrated=Calibrated(distinct, frozen(sums(distinct.searchsorted(truths), masses))),
+        miscalibration=Miscalibration(truths, predictor.predictions, masses),
+        certificate=_certificate(units, proof.bound),
+        problem=problem,
+        method=method,
+        tol=tol,
+        among_optima=among_optima,
+        _cell=frozen(cell, np.intp),
+    )
+
+
+def shadow_price(units: Units, plan: Plan) -> float:
+    """Return the derivative of the value with respect to eps."""
+    problem, bound, error = units.problem, plan.bound, units.error
+    if not units.strict:
+        ratio = units.budget(problem.eps) ** (1 - 1 / error.power)
+        return float(units.scale * bound.multipliers[0] * error.power * ratio / error.unit)
+    # A signal at the edge of its reach would gain its own slope less the price's.
+    goal, price, points = units.goal, bound.price, plan.columns.points
+    for weight, rail in zip(bound.multipliers[1:], problem._rails, strict=False):
+        goal = goal.plus(weight, units.surplus(rail))
+    slope = goal.slope[plan.columns.cell] + 2 * goal.curvature * (points - goal.centre)
+    slopes = np.concatenate([[-math.inf], price.slopes, [math.inf]])
+    downward = slopes[price.knots.searchsorted(points)] - slope
+    upward = slope - slopes[price.knots.searchsorted(points, side="right")]
+    gains = np.maximum(np.maximum(downward, upward), 0)
+    return units.scale * weighted_norm(gains, plan.masses, 1 / (1 - 1 / problem.norm))
+
+
+def _certificate(units: Units, bound: Bound) -> Certificate:
+    scale, origin, rail_prices = units.scale, units.origin, []
+    for weight, rail in zip(bound.multipliers[1:], units.problem._rails, strict=False):
+        rail_prices.append(scale * weight / units.spread(rail.payoffs))
+        origin += rail_prices[-1] * rail.floor
+    return Certificate(
+        knots=frozen(bound.pieces),
+        prices=frozen(origin + scale * (bound.price(bound.pieces) + bound.shift)),
+        budget_price=math.inf if units.strict else scale * float(bound.multipliers[0]),
+        unit=units.error.unit,
+        norm=units.problem.norm,
+        rail_prices=frozen(rail_prices),
+        scale=scale,
+    )
+
+
+def _require_feasible(units: Units, predictor: Predictor, cell: Ints, ece: float) -> None:
+    problem, masses, truths = units.problem, predictor.masses, predictor.true_probabilities
+    mean = problem.prior.mean
+    excess = ece - problem.eps - ece_allowance(mean, problem.eps)
+    if excess > 0 and excess > 2e-13 * weighted_norm(predictor.predictions, masses, problem.norm):
+        raise SolverError(
+            f"the best predictor found has ECE {ece!r}, over eps = {problem.eps!r}; the "
+            "problem's scales are too far apart for float64"
+        )
+    for rail in problem._rails:
+        terms = expected(rail.payoffs[cell], truths) + rail.curvature * (truths - mean) ** 2
+        miss = -float(masses @ (terms - rail.floor))
+        if miss > RAIL * units.spread(rail.payoffs):
+            raise SolverError(f"the best predictor found misses {rail.name} by {miss:.3g}")

@@ -1,0 +1,56 @@
+"""When a request cannot be met, find out what can."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+
+from persuade._tolerances import GAP
+from persuade.model.problem import Problem
+from persuade.solver.bound import Unattainable
+from persuade.solver.optimum import ece, least_error
+from persuade.solver.search import Search
+from persuade.solver.units import Units
+
+
+def obstacle(problem: Problem) -> str | None:
+    """Say which part of an infeasible problem is the first that cannot be met, and what can."""
+    bare = replace(problem, min_agent_value=None, max_action_rates=(), min_resolution=0.0)
+    search = Search(Units.of(bare))
+    try:
+        search.maximise(search.nothing, GAP)
+    except Unattainable:
+        return (
+            f"no predictor with these predictions has an ECE within eps = {problem.eps:g}; "
+            f"the least eps that would do is {_rounded(least_eps(bare), ROUND_CEILING)}"
+        )
+    units, met = Units.of(problem), [f"eps = {problem.eps:g}"]
+    for rail in problem._rails:
+        surplus = units.surplus(rail)
+        shortfall = search.maximise(surplus, GAP).value * units.spread(rail.payoffs)
+        sign = -1 if rail.name.startswith("max") else 1
+        request = f"{rail.name} = {sign * rail.floor:g}"
+        if shortfall < 0:
+            best = _rounded(
+                sign * (rail.floor + shortfall), ROUND_FLOOR if sign > 0 else ROUND_CEILING
+            )
+            return (
+                f"no predictor meets {request} with {' and '.join(met)}; "
+                f"the {'most' if sign > 0 else 'least'} that is attainable is {best}"
+            )
+        search.constrain(surplus, 0.0)
+        met.append(request)
+    return None
+
+
+def least_eps(problem: Problem) -> float:
+    """Return the least budget within which some predictor makes only the allowed predictions."""
+    search = Search(Units.of(replace(problem, eps=1.0)))
+    plan = search.maximise(search.nothing, GAP)
+    return ece(search.units, least_error(search, Search, 1e-3 * GAP, [], plan))
+
+
+def _rounded(number: float, direction: str) -> str:
+    """Show six digits, rounded the way that keeps the figure attainable."""
+    exact = Context(prec=12).create_decimal_from_float(number)
+    return f"{float(Context(prec=6, rounding=direction).plus(exact)) + 0:g}"
