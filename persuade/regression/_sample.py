@@ -17,7 +17,7 @@ from persuade.regression.parametric import as_forecast
 THRESHOLD_COUNT = 50
 _BLOCK = 16_384
 _SNAP = 1e-9  # as a share of the labels' range
-_PIT_SEED = 0x9E3779B97F4A7C15  # not one that a caller would also use to simulate labels
+_SEED = 0x9E3779B97F4A7C15  # not one that a caller would also use to simulate labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,14 @@ class Sample:
     def pit(self) -> Floats:
         """Return F(y) for each row. On a point mass it is drawn across the jump, reproducibly."""
         low, high = self.forecast._below(self.y[None])[0], self.forecast._cdf(self.y[None])[0]
-        return np.asarray(low + np.random.default_rng(_PIT_SEED).random(len(self)) * (high - low))
+        return np.asarray(low + np.random.default_rng(_SEED).random(len(self)) * (high - low))
+
+    def thinned(self, size: int) -> Sample:
+        """Return at most `size` of the rows, drawn reproducibly."""
+        if len(self) <= size:
+            return self
+        rows = np.sort(np.random.default_rng(_SEED).choice(len(self), size, replace=False))
+        return Sample(self.y[rows], self.forecast[rows])
 
     def require_varied(self) -> None:
         """Raise if every label is the same."""

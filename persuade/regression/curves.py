@@ -15,6 +15,7 @@ import numpy as np
 from persuade import _checks
 from persuade._checks import Bools, Floats, Ints
 from persuade._errors import PersuadeError
+from persuade.regression._loops import loops_for
 from persuade.regression._sample import Sample, below, blocks
 from persuade.regression.forecast import Forecast
 from persuade.regression.rescaled import Rescaled
@@ -34,7 +35,8 @@ _FOLDS = 5
 _MAX_STEPS = 100
 _RATE = 0.5
 _RIDGE = 5.0
-_MIN_GAIN = 0.1  # in held-out log likelihood, for each threshold
+# The held-out log likelihood must gain this much, which a calibrated forecast seldom does by luck.
+_MIN_GAIN, _MIN_GAIN_PER_THRESHOLD = 2.0, 0.3
 _FOLD_SEED = 0x5DEECE66D
 
 
@@ -71,8 +73,9 @@ class Curves:
     def fit(self, sample: Sample) -> Self:
         """Return these curves, with the shifts that the sample supports."""
         folds = np.random.default_rng(_FOLD_SEED).permutation(len(sample)) % _FOLDS
-        tallies = [_tally(sample, threshold, folds) for threshold in self.thresholds]
-        rows, hits = np.transpose(tallies, (1, 2, 0, 3))
+        loops = loops_for(len(sample) * len(self.thresholds))
+        tallies = loops.map(lambda threshold: _tally(sample, threshold, folds), self.thresholds)
+        rows, hits = np.transpose(list(tallies), (1, 2, 0, 3))
         return replace(self, shifts=_boost(rows, hits, _places(sample.y, self.thresholds)))
 
     def apply(self, forecast: Forecast) -> Forecast:
@@ -80,12 +83,15 @@ class Curves:
         if not self.shifts.any() and not self.atoms.size:
             return forecast
         levels = np.empty((len(forecast), len(self.thresholds)))
-        for rows in blocks(len(forecast)):
+
+        def fill(rows: slice) -> None:
             for k, p in enumerate(below(forecast[rows], self.thresholds)):
                 log_odds = _log_odds(p)
                 shifted = _logistic(log_odds + np.interp(log_odds, _KNOTS, self.shifts[k]))
                 unpadded = (shifted - _PAD) / (1 - 2 * _PAD)
                 levels[rows, k] = unpadded.clip(_KEPT * p, 1 - _KEPT * (1 - p))
+
+        list(loops_for(levels.size).map(fill, blocks(len(forecast))))
         levels.sort(axis=1)  # curves may cross, and sorting only brings a CDF nearer the truth
         levels.flags.writeable = False
         return Rescaled(forecast, self.thresholds, levels, self.atoms)
@@ -148,7 +154,8 @@ def _boost(rows: Floats, hits: Floats, places: Floats) -> Floats:
         curvature = across @ (seen_rows * p * (1 - p)) @ along
         shifts = shifts + _RATE * np.clip(gradient / (curvature + _RIDGE), -2, 2)
     best = int(np.argmin(losses))
-    return np.asarray(path[best if losses[0] - losses[best] > _MIN_GAIN * len(places) else 0])
+    needed = _MIN_GAIN + _MIN_GAIN_PER_THRESHOLD * len(places)
+    return np.asarray(path[best if losses[0] - losses[best] > needed else 0])
 
 
 def _bell(points: Floats, bandwidth: float) -> Floats:

@@ -20,8 +20,9 @@ from persuade.regression.splits import Split, fit_splits, replay
 
 _MIN_ROWS = {"regularised": 30, "paper": 201}
 _FEWEST_ROWS = 20
+_SPLIT_ROWS = 50_000  # with more, noise is already far below what the curves go on to mend
 _MAX_THRESHOLDS = 200
-_NOISE = 1.0  # a calibrated forecast's worst split is beyond this in few samples
+_NOISE = 1.15  # a calibrated forecast's worst split seldom goes beyond this
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,8 +127,9 @@ class ThresholdRecalibrator(Recalibrator[Layers]):
                 f"{_FEWEST_ROWS}, and there are {len(sample)}"
             )
         curves = Curves.unshifted(sample.y, np.union1d(cuts(sample.y), self.thresholds or ()))
+        some = sample.thinned(_SPLIT_ROWS)
         splits = fit_splits(
-            Sample(sample.y, curves.apply(sample.forecast)),  # or repeats would look like errors
+            Sample(some.y, curves.apply(some.forecast)),  # or repeats would look like errors
             curves.thresholds,
             rounds=self.rounds,
             min_rows=min_rows,

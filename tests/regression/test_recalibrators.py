@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import rankdata
+from scipy.stats import poisson, rankdata
 
 from persuade import PersuadeError, PersuadeWarning
 from persuade.regression import (
@@ -155,6 +155,25 @@ def test_the_default_does_not_harm_a_calibrated_forecaster(simulate, rows):
         before.append(held_out(None, *splits))
         after.append(held_out(ThresholdRecalibrator(), *splits))
     assert np.all(np.mean(after, axis=0) - np.mean(before, axis=0) < np.std(before, axis=0))
+
+
+def test_the_default_leaves_calibrated_counts_alone():
+    """With few thresholds, cross-validation is more easily fooled."""
+    changed = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        forecast = poisson(rng.lognormal(-0.5, 0.7, 100))
+        state = ThresholdRecalibrator().fit(forecast, forecast.rvs(random_state=rng)).state_
+        changed += bool(state.splits) or state.curves.shifts.any()
+    assert changed <= 2
+
+
+def test_splits_are_sought_on_a_subsample_of_many_rows(simulate, monkeypatch):
+    monkeypatch.setattr("persuade.regression.threshold._SPLIT_ROWS", 1000)
+    y, forecast = simulate(3000, 16, spread=0.01)
+    order = np.argsort(y)  # so that the first rows would not do
+    splits = (y[order], forecast[order]), simulate(3000, 17, spread=0.01)
+    assert held_out(ThresholdRecalibrator(), *splits)[2] < 0.4 * held_out(None, *splits)[2]
 
 
 @pytest.mark.parametrize(("rows", "spread", "share"), [(100, 0.6, 0.7), (2000, 0.01, 0.3)])
