@@ -7,6 +7,7 @@ from persuade._errors import InfeasibleError, PersuadeError, PersuadeWarning
 
 if TYPE_CHECKING:
     from persuade import metrics, regression
+    from persuade.design.frontier import Frontier, frontier
     from persuade.design.solve import solve
     from persuade.model.indirect import IndirectUtility
     from persuade.model.population import Population
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Frontier",
     "IndirectUtility",
     "InfeasibleError",
     "PersuadeError",
@@ -27,6 +29,7 @@ __all__ = [
     "Prior",
     "Solution",
     "Utilities",
+    "frontier",
     "metrics",
     "regression",
     "solve",
@@ -34,12 +37,14 @@ __all__ = [
 
 # Each name loads its module on first use, so that `persuade --help` waits for none of them.
 _HOMES = {
+    "Frontier": "design.frontier",
     "IndirectUtility": "model.indirect",
     "Population": "model.population",
     "Predictor": "model.predictor",
     "Prior": "model.prior",
     "Solution": "model.solution",
     "Utilities": "model.utilities",
+    "frontier": "design.frontier",
     "solve": "design.solve",
 }
 _MODULES = ("bridge", "metrics", "plot", "regression")

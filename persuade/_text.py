@@ -59,3 +59,8 @@ class Printable:
 
     def _repr_html_(self) -> str:
         return self._summary().html()
+
+
+def number_text(number: float, scale: float) -> str:
+    """Show six digits, and 0 for what is only rounding error beside `scale`."""
+    return f"{number if abs(number) > 1e-12 * scale else 0:.6g}"

@@ -135,12 +135,7 @@ def solve_problem(
     try:
         solution = optimum(problem, make, tol, among_optima)
     except Unattainable:
-        message = obstacle(problem)
-        if message is not None:
-            raise InfeasibleError(message) from None
-        if grid is not None:
-            raise InfeasibleError("the request can be met, but not on this grid") from None
-        raise SolverError("the request is too close to impossible to solve; loosen it") from None
+        raise refusal(problem, on_grid=grid is not None) from None
     gap = (solution.gap - 8 * ROUNDING * abs(solution.value)) / solution.certificate.scale
     if gap > tol and grid is None:
         warnings.warn(
@@ -155,6 +150,16 @@ def solve_problem(
             stacklevel=3,
         )
     return solution
+
+
+def refusal(problem: Problem, *, on_grid: bool = False) -> PersuadeError:
+    """Return the error for a problem that has been found infeasible."""
+    message = obstacle(problem)
+    if message is not None:
+        return InfeasibleError(message)
+    if on_grid:
+        return InfeasibleError("the request can be met, but not on this grid")
+    return SolverError("the request is too close to impossible to solve; loosen it")
 
 
 def _maker(problem: Problem, method: str, grid: Any) -> Maker:

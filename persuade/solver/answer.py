@@ -41,7 +41,7 @@ def solution(
         agent_value=agent,
         ece=ece,
         upper_bound=max(units.origin + units.scale * proof.bound.value, value),
-        shadow_price=shadow_price(units, proof),
+        shadow_price=shadow_price(units, proof, problem.eps),
         calibrated=Calibrated(distinct, frozen(sums(distinct.searchsorted(truths), masses))),
         miscalibration=Miscalibration(truths, predictor.predictions, masses),
         certificate=_certificate(units, proof.bound),
@@ -53,11 +53,11 @@ def solution(
     )
 
 
-def shadow_price(units: Units, plan: Plan) -> float:
+def shadow_price(units: Units, plan: Plan, eps: float) -> float:
     """Return the derivative of the value with respect to eps."""
     problem, bound, error = units.problem, plan.bound, units.error
     if not units.strict:
-        ratio = units.budget(problem.eps) ** (1 - 1 / error.power)
+        ratio = units.budget(eps) ** (1 - 1 / error.power)
         return float(units.scale * bound.multipliers[0] * error.power * ratio / error.unit)
     # A signal at the edge of its reach would gain its own slope less the price's.
     goal, price, points = units.goal, bound.price, plan.columns.points

@@ -9,7 +9,8 @@ import numpy as np
 
 from persuade._checks import Floats
 from persuade.solver.bins import Bins
-from persuade.solver.price import Columns, Goal, Price, best_points
+from persuade.solver.highs import SolverError
+from persuade.solver.price import Columns, Error, Goal, Price, best_points
 from persuade.solver.units import Units
 
 
@@ -48,6 +49,20 @@ class Plan:
     def gap(self) -> float:
         """How far the value may be from the optimum."""
         return self.bound.value - self.value
+
+    def require_feasible(self, error: Error, budget: float) -> None:
+        """Raise unless F is a contraction of the pooled prior and the budget holds.
+
+        This is for a plan whose value is used without building its predictor.
+        """
+        points = np.concatenate([self.bins.atoms, self.columns.points])
+        order = points.argsort()
+        surplus = np.concatenate([self.bins.masses, -self.masses])[order].cumsum()
+        points = points[order]
+        slack = (surplus[:-1] * (points[1:] - points[:-1])).cumsum()
+        spent = self.masses @ error(self.columns.points, self.columns.predictions)
+        if max(abs(surplus[-1]), abs(slack[-1]), -slack.min(), spent - budget) > 1e-9:
+            raise SolverError("HiGHS returned an infeasible answer; the scales are too far apart")
 
 
 class Method:

@@ -30,7 +30,7 @@ def optimum(problem: Problem, make: Maker, tol: float, among_optima: str) -> Sol
     units, plan = method.units, proof
     # The choice among optima is a refinement, so if its arithmetic fails the optimum stands.
     with contextlib.suppress(SolverError, Unattainable):
-        plan = _chosen(method, proof, make, tol, among_optima)
+        plan = chosen(method, proof, make, tol, among_optima)
         return answer.solution(units, plan, proof, method.name, tol, among_optima)
     return answer.solution(units, proof, proof, method.name, tol, "any")
 
@@ -40,7 +40,7 @@ def best_plan(problem: Problem, make: Maker, tol: float) -> tuple[Method, Plan]:
     units = Units.of(problem)
     for _ in range(4):
         method = make(units)
-        plan = _maximise(method, tol)
+        plan = maximise(method, problem.eps, tol)
         payoffs = expected(method.cells.principal[plan.columns.cell], plan.columns.points)
         value, used = float(plan.masses @ payoffs), float(payoffs.max() - payoffs.min())
         short = plan.gap > tol and used > 10 * units.scale
@@ -54,18 +54,19 @@ def best_plan(problem: Problem, make: Maker, tol: float) -> tuple[Method, Plan]:
     return method, plan
 
 
-def _maximise(method: Method, tol: float) -> Plan:
+def maximise(method: Method, eps: float, tol: float) -> Plan:
+    """Maximise the principal's payoff within `eps`, which must suit the method's units."""
     units = method.units
-    goal = units.goal
-    if units.problem.eps == 0 and not units.strict:
+    if eps == 0 and not units.strict:
         # At 0 any large price of error is optimal. The least, the true slope, holds just above.
-        method.move_floor(0, -1e-7)
-        method.maximise(goal, tol / 2)
-        method.move_floor(0, 0.0)
-    return method.maximise(goal, tol / 2)
+        method.move_floor(0, -1e-9)
+        method.maximise(units.goal, tol / 2)
+    if method.floors[0] != -units.budget(eps):
+        method.move_floor(0, -units.budget(eps))
+    return method.maximise(units.goal, tol / 2)
 
 
-def _chosen(method: Method, plan: Plan, make: Maker, tol: float, among_optima: str) -> Plan:
+def chosen(method: Method, plan: Plan, make: Maker, tol: float, among_optima: str) -> Plan:
     """Return the optimum that suits the agent as asked, and then spends the least ECE."""
     units, agent = method.units, method.cells.agent
     kept = [(units.goal, plan.value)]
@@ -73,7 +74,7 @@ def _chosen(method: Method, plan: Plan, make: Maker, tol: float, among_optima: s
         1 - 1e-6
     )
     if units.strict:
-        slack = answer.shadow_price(units, plan) <= 1e-9 * units.scale
+        slack = answer.shadow_price(units, plan, units.problem.eps) <= 1e-9 * units.scale
     if among_optima != "least_ece" and agent is not None:
         sign = 1.0 if among_optima == "best_for_agent" else -1.0
         goal = Goal.of(

@@ -66,7 +66,7 @@ class Program:
         self._elastic = np.empty(0, np.intp)
         self._stretched = False
         self._waiting: list[tuple[Floats, Ints, Floats]] = []
-        self._width = 0
+        self.width = 0
 
     def rarity(self, points: Floats) -> Floats:
         """Return 1 over the most mass that a contraction can put on each point (Markov)."""
@@ -88,7 +88,7 @@ class Program:
 
     def aim(self, goal: Goal, *, stretch: bool = False) -> None:
         """Change the goal. With `stretch`, floors may be missed at a cost of 1 a unit."""
-        if not self._width:
+        if not self.width:
             self._goal = goal
             return
         if goal is self._goal and stretch == self._stretched:
@@ -96,8 +96,8 @@ class Program:
         self._flush()
         if stretch and len(self._elastic) < len(self.constraints):
             rows = np.array(self._constraint_rows[len(self._elastic) :])[:, None]
-            self._elastic = np.append(self._elastic, self._width + np.arange(len(rows)))
-            self._width += len(rows)
+            self._elastic = np.append(self._elastic, self.width + np.arange(len(rows)))
+            self.width += len(rows)
             self._lp.add_columns(np.zeros(len(rows)), rows, np.ones(rows.shape))
         self._goal, self._stretched = goal, stretch
         costs = self._costs(self._coefficients(goal))
@@ -166,7 +166,7 @@ class Program:
         rows[:, 2:] = self._constraint_rows
         for position, constraint in enumerate(self.constraints, 2):
             entries[:, position] = sizes * constraint(columns.cell, points, errors)
-        self._parts.append((self._width + np.arange(len(points)), columns, errors, sizes))
+        self._parts.append((self.width + np.arange(len(points)), columns, errors, sizes))
         self._queue(self._costs(sizes * self._goal(columns.cell, points, errors)), rows, entries)
 
     def sizes(self, points: Floats, errors: Floats) -> Floats:
@@ -206,7 +206,7 @@ class Program:
     def _queue(self, costs: Floats, rows: Ints, entries: Floats) -> None:
         if len(costs):
             self._waiting.append((costs, rows, entries))
-            self._width += len(costs)
+            self.width += len(costs)
 
     def _flush(self) -> None:
         if self._waiting:
@@ -224,7 +224,7 @@ class Program:
         return self._parts[0]
 
     def _coefficients(self, goal: Goal) -> Floats:
-        coefficients = np.zeros(self._width)
+        coefficients = np.zeros(self.width)
         if self._parts:
             positions, columns, errors, sizes = self._chi()
             coefficients[positions] = sizes * goal(columns.cell, columns.points, errors)

@@ -38,6 +38,11 @@ class Search(Method):
     def _first_bins(self, units: Units) -> Bins:
         return Bins.first(units.problem.prior._states)
 
+    @property
+    def size(self) -> int:
+        """How many columns the linear program has gathered."""
+        return self._program.width
+
     def constrain(self, constraint: Goal, floor: float) -> None:
         """Add the constraint as a row."""
         super().constrain(constraint, floor)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class Units:
             scale = float(sizes[sizes > noise].min()) if sizes.max() > noise else abs(origin) or 1.0
         return cls(problem, error, strict, origin, max(scale, 1e-100))
 
-    @property
+    @cached_property
     def goal(self) -> Goal:
         """The principal's payoff."""
         return Goal.of(self.problem._cells.principal, self.origin, self.scale)

@@ -1,0 +1,283 @@
+"""The frontier: the principal's value for every budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from persuade import _checks as check
+from persuade._checks import Floats
+from persuade._errors import InfeasibleError
+from persuade._text import Printable, Summary, number_text
+from persuade._tolerances import GAP
+from persuade.design.solve import refusal, solve_problem
+from persuade.model.baselines import truthful_values, uninformed_values
+from persuade.model.problem import Problem, checked_problem
+from persuade.model.solution import Solution
+from persuade.model.utilities import Preferences
+from persuade.solver.bound import Unattainable
+from persuade.solver.optimum import best_plan
+from persuade.solver.search import Search
+from persuade.solver.tracer import Tracer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frontier(Printable):
+    """The principal's value for every eps. Call it with an eps, or an array of them.
+
+    The arrays are a table from the least feasible eps, usually 0, to `saturation`. For a finite
+    prior under norm 1 its rows are the knots of the curve. A call is always within `tol`: it
+    interpolates where the table is certified to be that close, and solves elsewhere.
+
+    Attributes
+    ----------
+    eps, values : ndarray
+    agent_values : ndarray or None
+        What the agent gets from one optimum at each eps. Other optima may give it more or less.
+    shadow_prices : ndarray
+        The slope of the value to the right of each eps.
+    jumps : ndarray
+        Each eps at which the value jumps, which only the maximum norm allows. The table has a
+        row just before the jump and a row at it.
+    truthful_value, truthful_agent_value : float
+        What each party gets when every true probability is published.
+    no_information_value, no_information_agent_value : float
+        What each party gets when only the prior's mean is published.
+    norm, tol : float
+
+    Examples
+    --------
+    >>> import persuade
+    >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+    >>> curve = persuade.frontier({0: 0.7, 1: 0.3}, judge)
+    >>> curve([0, 0.05, 0.5]).round(9)
+    array([0.6, 0.7, 1. ])
+    """
+
+    eps: Floats
+    values: Floats
+    agent_values: Floats | None
+    shadow_prices: Floats
+    jumps: Floats
+    truthful_value: float
+    truthful_agent_value: float | None
+    no_information_value: float
+    no_information_agent_value: float | None
+    norm: float
+    tol: float
+    _problem: Problem
+    #: Whether interpolation is within `tol`, on the stretch after each row.
+    _certified: tuple[bool, ...]
+    _scale: float
+
+    @property
+    def saturation(self) -> float:
+        """The eps beyond which more budget is worth nothing."""
+        return float(self.eps[-1])
+
+    @property
+    def pooling_gain(self) -> float:
+        """What the principal gains over the truthful predictor with no budget, by pooling."""
+        return float(self.values[0]) - self.truthful_value
+
+    def __call__(self, eps: Any) -> Any:
+        """Return the principal's value: a float for a number, an array for an array."""
+        budgets = check.finite("eps", eps)
+        check.require("eps", budgets, budgets >= 0, "at least 0")
+        values = np.array([self._value(budget) for budget in budgets.ravel().tolist()])
+        return values.reshape(budgets.shape) if budgets.ndim else float(values[0])
+
+    def miscalibration_gain(self, eps: Any) -> Any:
+        """Return what a budget adds to `pooling_gain`. Together they are the whole gain.
+
+        Examples
+        --------
+        >>> import persuade
+        >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+        >>> curve = persuade.frontier({0: 0.7, 1: 0.3}, judge)
+        >>> round(curve.pooling_gain, 9), round(curve.miscalibration_gain(0.05), 9)
+        (0.3, 0.1)
+        """
+        return self(eps) - float(self.values[0])
+
+    def solution(self, eps: float, *, among_optima: str = "least_ece") -> Solution:
+        """Return the solution at one eps, as `solve` would.
+
+        Examples
+        --------
+        >>> import persuade
+        >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+        >>> round(persuade.frontier({0: 0.7, 1: 0.3}, judge).solution(0.05).shadow_price, 9)
+        2.0
+        """
+        problem = replace(self._problem, eps=check.number("eps", eps, 0))
+        return solve_problem(problem, among_optima=among_optima)
+
+    def least_eps(self, value: float) -> float:
+        """Return the least eps with which the principal reaches `value`.
+
+        Examples
+        --------
+        >>> import persuade
+        >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+        >>> round(persuade.frontier({0: 0.7, 1: 0.3}, judge).least_eps(0.9), 9)
+        0.15
+        """
+        value = check.number("value", value)
+        nearly = value - GAP * self._scale
+        if nearly > self.values[-1]:
+            raise InfeasibleError(
+                f"no eps reaches a value of {value:g}; the most is {self.values[-1]:.9g}, "
+                f"from eps = {self.saturation:.6g}"
+            )
+        row = int(np.argmax(self.values >= nearly))
+        if row == 0 or (self.values[row] <= value and self.norm < math.inf):
+            return float(self.eps[row])
+        low, high = self.eps[row - 1 : row + 1].tolist()
+        target = min(value, self.values[row]) - 1e-13 * self._scale
+        while high - low > (1e-14 if self._certified[row - 1] else 1e-9) * high:
+            middle = (low + high) / 2
+            low, high = (low, middle) if self._value(middle) >= target else (middle, high)
+        return float(high)
+
+    def to_frame(self) -> Any:
+        """Return the table as a pandas data frame.
+
+        Examples
+        --------
+        >>> import persuade
+        >>> judge = persuade.Utilities([[1, 0], [0, 1]], principal=[0, 1])
+        >>> persuade.frontier({0: 0.7, 1: 0.3}, judge).to_frame()
+           eps  value  agent_value  shadow_price  pooling_gain  miscalibration_gain
+        0  0.0    0.6          0.7           2.0           0.3                  0.0
+        1  0.2    1.0          0.3           0.0           0.3                  0.4
+        """
+        try:
+            import pandas as pd
+        except ImportError:
+            raise ImportError("to_frame needs pandas, from this package's pandas extra") from None
+        columns = {
+            "eps": self.eps,
+            "value": self.values,
+            "agent_value": np.nan if self.agent_values is None else self.agent_values,
+            "shadow_price": self.shadow_prices,
+            "pooling_gain": self.pooling_gain,
+            "miscalibration_gain": self.values - self.values[0],
+        }
+        return pd.DataFrame(columns)
+
+    def _value(self, eps: float) -> float:
+        row = int(self.eps.searchsorted(eps, side="right")) - 1
+        if row < 0:
+            raise InfeasibleError(
+                f"no predictor meets the request within eps = {eps:g}; the least eps that would "
+                f"do is {self.eps[0]:.9g}"
+            )
+        if row == len(self.eps) - 1 or eps == self.eps[row]:
+            return float(self.values[row])
+        if not self._certified[row]:
+            method, plan = best_plan(replace(self._problem, eps=eps), Search, min(self.tol, GAP))
+            return method.units.origin + method.units.scale * plan.value
+        start, here = (np.array([self.eps[row], eps]) / self.eps[row + 1]) ** self.norm
+        return float(np.interp(here, [start, 1], self.values[row : row + 2]))
+
+    def _summary(self) -> Summary:
+        lines = [
+            f"The principal gets {self.no_information_value:.6g} with no information and "
+            f"{self.truthful_value:.6g} by telling the truth.",
+            f"Pooling adds {number_text(self.pooling_gain, self._scale)}. "
+            f"Miscalibration (norm {self.norm:g}) adds up to "
+            f"{self.values[-1] - self.values[0]:.6g} more, by eps = {self.saturation:.6g}.",
+        ]
+        if len(self.jumps):
+            lines.append(f"The value jumps at eps = {', '.join(f'{x:.6g}' for x in self.jumps)}.")
+        columns = {
+            "eps": self.eps,
+            "value": self.values,
+            "agent's value": self.agent_values,
+            "shadow price": self.shadow_prices,
+        }
+        shown = {name: column for name, column in columns.items() if column is not None}
+        rows = zip(
+            *([number_text(x, abs(c).max()) for x in c] for c in shown.values()), strict=True
+        )
+        return Summary(lines, tuple(shown), list(rows))
+
+
+def frontier(
+    prior: Any,
+    utilities: Preferences,
+    norm: float = 1,
+    tol: float = 1e-7,
+    *,
+    decimals: int | None = None,
+    margin: float = 0.0,
+    predictions: Any = None,
+    min_agent_value: float | None = None,
+    max_action_rates: Mapping[Any, float] | None = None,
+) -> Frontier:
+    """Find the principal's value for every budget eps.
+
+    Parameters
+    ----------
+    prior, utilities, norm
+        As for `solve`.
+    tol : float, default 1e-7
+        How close the curve is certified to be, as a share of the payoff at stake. Many states
+        mean many knots, so a looser one is faster.
+    decimals, margin, predictions, min_agent_value, max_action_rates
+        As for `solve`. If they make eps 0 infeasible, the curve starts at the least feasible eps.
+
+    Returns
+    -------
+    Frontier
+
+    Examples
+    --------
+    >>> from persuade import Utilities
+    >>> frontier({0: 0.7, 1: 0.3}, Utilities([[1, 0], [0, 1]], principal=[0, 1]))
+    The principal gets 0 with no information and 0.3 by telling the truth.
+    Pooling adds 0.3. Miscalibration (norm 1) adds up to 0.4 more, by eps = 0.2.
+    <BLANKLINE>
+    eps  value  agent's value  shadow price
+      0    0.6            0.7             2
+    0.2      1            0.3             0
+    """
+    problem = checked_problem(
+        prior,
+        utilities,
+        1.0,
+        norm,
+        margin=margin,
+        decimals=decimals,
+        predictions=predictions,
+        min_agent_value=min_agent_value,
+        max_action_rates=max_action_rates,
+    )
+    tol = check.number("tol", tol, GAP)
+    try:
+        trace = Tracer(problem, tol).trace()
+    except Unattainable:
+        raise refusal(problem) from None
+    table = [(p.eps, p.value, p.agent_value, p.shadow_price) for p in trace.points]
+    eps, values, agent_values, prices = check.frozen(table).T
+    sudden = (np.diff(eps) <= 1e-8 * eps[1:]) & (np.diff(values) > 1e-5 * trace.scale)
+    states, cells = problem.prior._states, problem.utilities._cells
+    return Frontier(
+        eps,
+        values,
+        None if cells.agent is None else agent_values,
+        prices,
+        check.frozen(eps[1:][sudden & (problem.norm == math.inf)]),
+        *truthful_values(states, cells),
+        *uninformed_values(states, cells),
+        problem.norm,
+        tol,
+        problem,
+        tuple(gap <= tol * trace.scale for gap in trace.gaps),
+        trace.scale,
+    )
