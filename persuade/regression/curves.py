@@ -82,19 +82,20 @@ class Curves:
         """Return the forecast with each probability at a threshold moved onto its curve."""
         if not self.shifts.any() and not self.atoms.size:
             return forecast
-        levels = np.empty((len(forecast), len(self.thresholds)))
+        base_levels, levels = np.empty((2, len(forecast), len(self.thresholds)))
 
         def fill(rows: slice) -> None:
             for k, p in enumerate(below(forecast[rows], self.thresholds)):
                 log_odds = _log_odds(p)
                 shifted = _logistic(log_odds + np.interp(log_odds, _KNOTS, self.shifts[k]))
                 unpadded = (shifted - _PAD) / (1 - 2 * _PAD)
+                base_levels[rows, k] = p
                 levels[rows, k] = unpadded.clip(_KEPT * p, 1 - _KEPT * (1 - p))
 
         list(loops_for(levels.size).map(fill, blocks(len(forecast))))
         levels.sort(axis=1)  # curves may cross, and sorting only brings a CDF nearer the truth
-        levels.flags.writeable = False
-        return Rescaled(forecast, self.thresholds, levels, self.atoms)
+        base_levels.flags.writeable = levels.flags.writeable = False
+        return Rescaled(forecast, self.thresholds, base_levels, levels, self.atoms)
 
 
 def cuts(y: Floats) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import _checks
-from persuade._checks import Floats
+from persuade._checks import Bools, Floats
 from persuade._errors import PersuadeError
 from persuade.regression._loops import loops_for
 from persuade.regression._sample import Sample
@@ -79,6 +79,14 @@ class Costs:
         """The best rule for one who trusts the forecast: act if ``P(Y < threshold) <= alpha``."""
         of_acting, of_waiting = self._regrets()
         return of_waiting / (of_acting + of_waiting)
+
+    def _act_on(self, predictions: Floats) -> Bools:
+        """Say who acts on each probability q of reaching the threshold: a line for each of them.
+
+        This is the Bayes rule without alpha, whose rounding could take a small q for a tie.
+        """
+        of_acting, of_waiting = self._regrets()
+        return np.outer(of_acting, 1 - predictions) <= np.outer(of_waiting, predictions)
 
     def _regrets(self) -> tuple[Floats, Floats]:
         return self.false_positive - self.true_negative, self.false_negative - self.true_positive

@@ -1,0 +1,165 @@
+"""From a regression forecaster to a persuasive predictor at one threshold, and back to CDFs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from persuade import _checks
+from persuade._checks import Floats, Seed
+from persuade._errors import PersuadeError
+from persuade._text import Printable, Summary
+from persuade.design.solve import solve as solve_binary
+from persuade.model.prior import Prior
+from persuade.model.solution import Solution
+from persuade.model.utilities import Utilities
+from persuade.regression._sample import Sample, below
+from persuade.regression.decisions import Costs, costs_or_paper
+from persuade.regression.forecast import Forecast
+from persuade.regression.parametric import as_forecast
+from persuade.regression.rescaled import Rescaled
+
+
+def exceedance(forecast: Any, threshold: float) -> Floats:
+    """Return each row's probability that the label reaches `threshold`.
+
+    These are the scores for `Prior.from_scores`, with the outcomes ``y >= threshold``.
+
+    Examples
+    --------
+    >>> from persuade.regression import Gaussian
+    >>> exceedance(Gaussian([0, 1], std=1), threshold=1).round(3)
+    array([0.159, 0.5  ])
+    """
+    return 1 - below(as_forecast(forecast), _checks.number("threshold", threshold))
+
+
+def lift(forecast: Any, threshold: float, predictions: ArrayLike) -> Forecast:
+    """Return the forecast with a new probability of reaching `threshold` in each row.
+
+    Each side of the threshold keeps its shape. Where the forecast gives a side no more than 1e-9,
+    that side's new mass is put next to the threshold.
+
+    Parameters
+    ----------
+    forecast : Forecast or frozen SciPy distribution
+    threshold : float
+    predictions : array_like
+        One probability for each row.
+
+    Examples
+    --------
+    >>> from persuade.regression import Gaussian
+    >>> lift(Gaussian([0, 0], std=1), 0, predictions=[0.5, 0.9]).cdf([[-0.6745], [0]]).round(3)
+    array([[0.25, 0.05],
+           [0.5 , 0.1 ]])
+    """
+    base, q = as_forecast(forecast), _checks.probabilities("predictions", predictions)
+    _checks.same_length(forecast=base, predictions=q)
+    return _with_level(base, _checks.number("threshold", threshold), 1 - q)
+
+
+def _with_level(base: Forecast, threshold: float, level: Floats) -> Forecast:
+    old, new = (_checks.frozen(p[:, None]) for p in (below(base, threshold), level))
+    return Rescaled(base, _checks.frozen([threshold]), old, new, np.empty(0))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Persuasion(Printable):
+    """A persuasive predictor of whether the label reaches a threshold, from `solve`.
+
+    Attributes
+    ----------
+    solution : Solution
+        Its predictor takes the scores from `exceedance`.
+    threshold : float
+    costs : Costs
+    """
+
+    solution: Solution
+    threshold: float
+    costs: Costs
+
+    def transform(self, forecast: Any, *, rng: Seed = None) -> Forecast:
+        """Return what the principal publishes in place of new forecasts from the same forecaster.
+
+        `rng` is the source of randomness, for the rows whose prediction is random.
+        """
+        base, alpha = as_forecast(forecast), self.costs.bayes_alpha
+        q = self.solution.predictor.predict(exceedance(base, self.threshold), rng=rng)
+        # Much of the mass is a hair from the agent's threshold, and 1 - q must not round across it.
+        acting, waiting = np.minimum(1 - q, alpha), np.maximum(1 - q, np.nextafter(alpha, 1))
+        level = np.where(self.costs._act_on(q)[0], acting, waiting)
+        return _with_level(base, self.threshold, level)
+
+    def _summary(self) -> Summary:
+        summary = self.solution._summary()
+        return replace(summary, lines=[f"Outcome 1 is y >= {self.threshold:g}.", *summary.lines])
+
+
+def solve(
+    forecast: Any,
+    y: ArrayLike,
+    *,
+    threshold: float,
+    costs: Costs,
+    eps: float,
+    principal: ArrayLike = (0, 1),
+    norm: float = 1,
+) -> Persuasion:
+    """Find the best predictor for a principal who publishes forecasts to one decision maker.
+
+    The prior is the isotonic regression of ``y >= threshold`` on the forecasts' `exceedance`.
+
+    Parameters
+    ----------
+    forecast : Forecast or frozen SciPy distribution
+    y : array_like
+        Labels on which the forecaster was not trained.
+    threshold : float
+    costs : Costs
+        One decision maker.
+    eps : float
+        The budget for the ECE of the predictions of ``y >= threshold``.
+    principal : array_like of shape (2,) or (2, 2), default (0, 1)
+        The principal's payoff when the decision maker waits, and acts; or for each of those and
+        each outcome.
+    norm : float, default 1
+
+    Returns
+    -------
+    Persuasion
+
+    Examples
+    --------
+    >>> from persuade.regression import Costs, Gaussian
+    >>> rng = np.random.default_rng(0)
+    >>> forecast = Gaussian(rng.normal(size=2000), std=1)
+    >>> y, costs = rng.normal(forecast.mean), Costs(false_positive=1, false_negative=1)
+    >>> persuasion = solve(forecast, y, threshold=1, costs=costs, eps=0.05)
+    >>> published = persuasion.transform(forecast, rng=0)
+    >>> [float(np.mean(f.cdf(1) <= 0.5).round(1)) for f in (forecast, published)]  # acts
+    [0.2, 0.5]
+    """
+    sample, threshold = Sample.of(y, forecast), _checks.number("threshold", threshold)
+    outcomes = sample.y >= threshold
+    if outcomes.all() or not outcomes.any():
+        raise PersuadeError(
+            f"threshold must have labels on both sides, but is {threshold:g}, "
+            f"and y runs from {sample.y.min():g} to {sample.y.max():g}"
+        )
+    prior = Prior.from_scores(exceedance(sample.forecast, threshold), outcomes)
+    costs = costs_or_paper(costs)
+    utilities = Utilities(_payoffs(costs), principal, actions=["wait", "act"])
+    return Persuasion(solve_binary(prior, utilities, eps=eps, norm=norm), threshold, costs)
+
+
+def _payoffs(costs: Costs) -> Floats:
+    count = len(costs.false_positive)
+    if count > 1:
+        raise PersuadeError(f"costs must describe one decision maker, but describes {count}")
+    waiting = np.r_[costs.true_negative, costs.false_negative]
+    return np.negative([waiting, np.r_[costs.false_positive, costs.true_positive]])
