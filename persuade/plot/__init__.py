@@ -1,0 +1,1 @@
+"""Figures. Each draws on `ax`, or on a new pyplot figure, and returns the Axes."""
