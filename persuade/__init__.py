@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from persuade import metrics, regression
     from persuade.design.frontier import Frontier, frontier
     from persuade.design.solve import solve
+    from persuade.io.saved import load, save
     from persuade.model.indirect import IndirectUtility
     from persuade.model.population import Population
     from persuade.model.predictor import Predictor
@@ -30,8 +31,10 @@ __all__ = [
     "Solution",
     "Utilities",
     "frontier",
+    "load",
     "metrics",
     "regression",
+    "save",
     "solve",
 ]
 
@@ -45,6 +48,8 @@ _HOMES = {
     "Solution": "model.solution",
     "Utilities": "model.utilities",
     "frontier": "design.frontier",
+    "load": "io.saved",
+    "save": "io.saved",
     "solve": "design.solve",
 }
 _MODULES = ("bridge", "metrics", "plot", "regression")
