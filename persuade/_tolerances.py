@@ -13,6 +13,9 @@ CONIC_GAP = 1e-6
 #: Share of its scale by which a guard rail may be missed.
 RAIL = 1e-8
 
+#: More rows than this are summarised, or predicted, by compiled loops.
+MAX_SORTED = 2_000_000
+
 MAX_ACTIONS = 20_000
 MAX_STATES = 200_000_000
 MAX_DECIMALS = 12

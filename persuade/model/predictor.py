@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from persuade import _checks as check
 from persuade._checks import Floats, Seed
 from persuade._errors import PersuadeError
 from persuade._text import Printable, Summary
+from persuade._tolerances import MAX_SORTED
+from persuade.model import rows
 from persuade.model.prior import as_prior
 from persuade.model.rule import Rule
 
@@ -151,13 +153,25 @@ class Predictor(Printable):
         Returns
         -------
         ndarray
+            For a Dask array or column, a lazy one with the same partitions. Each partition draws
+            from its own stream, so the draws depend on `rng` and on the partitioning alone.
 
         Examples
         --------
         >>> Predictor.from_kernel([0, 1], [0.1, 0.8], [[1, 0], [0, 1]]).predict([1, 0], rng=0)
         array([0.8, 0.1])
         """
-        return self.predictions[self._rule.draw(self._inputs(x), check.generator(rng))]
+        generator = check.generator(rng)
+        if rows.is_dask(x):
+            from persuade.model.large import partitions
+
+            return cast(Floats, partitions.predict(self.predict, x, generator))
+        x = rows.column("x", x) if rows.is_large(x) else self._inputs(x)
+        if len(x) <= MAX_SORTED:
+            return self.predictions[self._rule.draw(x, generator)]
+        from persuade.model.large import lookup
+
+        return lookup.predict(self._rule, self.predictions, x, self.takes_scores, generator)
 
     def _inputs(self, x: Any) -> Floats:
         x = check.floats("x", x)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from persuade import _checks as check
 from persuade._checks import Floats, Ints
 from persuade._errors import PersuadeError
-from persuade._tolerances import MAX_STATES
-from persuade.model import distributions
+from persuade._tolerances import MAX_SORTED, MAX_STATES
+from persuade.model import distributions, rows
 from persuade.model.isotonic import isotonic, pool_ties
 from persuade.model.states import States, halfway
+
+if TYPE_CHECKING:
+    from persuade.model.large.groups import Groups
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -28,6 +32,13 @@ class Prior:
         distribution on [0, 1]. A distribution is integrated, never sampled.
     weights : array_like, optional
         A non-negative weight for each probability. They need not sum to 1.
+
+    Notes
+    -----
+    More than 2,000,000 probabilities, or a Dask array or column of them, are summarised as narrow
+    ranges with exact masses and means. Values, errors and bounds still hold for the data itself.
+    The prior keeps a reference to the data, to read it again if a gap needs finer ranges; its
+    solutions and its pickles do not.
 
     Examples
     --------
@@ -61,6 +72,7 @@ class Prior:
         """Learn the prior from a model's scores, by isotonic regression.
 
         The prior remembers which scores have which probability, so its predictors take scores.
+        Dask arrays and columns are summarised as in `from_chunks`.
 
         Parameters
         ----------
@@ -81,6 +93,10 @@ class Prior:
         >>> prior.states, prior.probabilities([2.2, 9])
         (array([0. , 0.5, 1. ]), array([0.5, 1. ]))
         """
+        if any(map(rows.is_dask, (scores, outcomes, weights))):
+            if outcomes is None:
+                raise PersuadeError("outcomes must be 0 or 1 for each score, but is None")
+            return _from_dask({"scores": scores, "outcomes": outcomes, "weights": weights})
         scores, outcomes = check.vector("scores", scores), check.outcomes("outcomes", outcomes)
         check.same_length(scores=scores, outcomes=outcomes)
         check.at_most("scores", len(scores), MAX_STATES)
@@ -88,6 +104,45 @@ class Prior:
         weights = np.ones(len(scores)) if weights is None else check.weights(weights, len(scores))
         distinct, masses, positives = pool_ties(scores, outcomes, weights)
         return cls._from_groups(distinct, distinct, masses, positives)
+
+    @classmethod
+    def from_chunks(cls, chunks: Iterable[Any] | Callable[[], Iterable[Any]]) -> Prior:
+        """Build the prior from data that need not fit in memory, in one pass.
+
+        The result does not depend on where the chunks end. It is exact for up to 1,000,000
+        distinct values. Beyond that, neighbours are pooled into at most so many narrow groups.
+
+        Parameters
+        ----------
+        chunks : iterable, or function that returns one
+            Each chunk is an array of probabilities, or a dict of arrays. The dict has
+            "probabilities", or "scores" and "outcomes" as for `from_scores`, and may have
+            "weights". Given a function, a prior of probabilities calls it again if a gap needs
+            finer groups.
+
+        Returns
+        -------
+        Prior
+
+        Examples
+        --------
+        >>> Prior.from_chunks([[0.1, 0.5], [0.1, 0.1]]).weights
+        array([0.75, 0.25])
+        >>> days = [([1, 3], [0, 0]), ([2, 4], [1, 1])]
+        >>> Prior.from_chunks({"scores": s, "outcomes": y} for s, y in days).states
+        array([0. , 0.5, 1. ])
+        """
+        blocks = rows.blocks_of(chunks() if callable(chunks) else chunks)
+        first = next(blocks, None)
+        if first is None:
+            raise PersuadeError("chunks has no rows")
+        if len(first.values) < MAX_SORTED:  # so it is the only block
+            values, outcomes, weights = first
+            return cls(values, weights) if outcomes is None else cls.from_scores(*first)
+        from persuade.model.large.groups import Groups
+
+        groups = Groups.of(chain([first], blocks))
+        return _from_summary(groups, rows.Stream(chunks) if callable(chunks) else None)
 
     @classmethod
     def _from_groups(cls, lows: Floats, highs: Floats, masses: Floats, positives: Floats) -> Prior:
@@ -131,7 +186,7 @@ class Prior:
 
     @property
     def states(self) -> Floats:
-        """The distinct probabilities, increasing. For a density, means of narrow ranges."""
+        """The distinct probabilities, increasing. For a density or a summary, means of ranges."""
         return self._states.means
 
     @property
@@ -183,6 +238,20 @@ def as_prior(prior: Any) -> Prior:
     return prior if isinstance(prior, Prior) else Prior._of(_read(prior, None, "prior"))
 
 
+def _from_summary(groups: Groups, data: rows.Rows | None) -> Prior:
+    if groups.scores:
+        return Prior._from_groups(*groups.of_scores())
+    return Prior._of(groups.states(data))
+
+
+def _from_dask(columns: dict[str, Any]) -> Prior:
+    from persuade.model.large.groups import Groups
+    from persuade.model.large.partitions import Partitions
+
+    data = Partitions.of(columns)
+    return _from_summary(data.fold(Groups.of, Groups.merged), data)
+
+
 def _read(states: Any, weights: Any, name: str = "states") -> States:
     if isinstance(states, Mapping) or distributions.is_distribution(states):
         if weights is not None:
@@ -190,8 +259,14 @@ def _read(states: Any, weights: Any, name: str = "states") -> States:
         if not isinstance(states, Mapping):
             return _mix([(1.0, states)])
         states, weights = list(states.keys()), list(states.values())
-    values = check.column(name, states)
-    check.at_most("states", len(values), MAX_STATES)
+    if rows.is_dask(states) or rows.is_dask(weights):
+        return _from_dask({name: states, "weights": weights})._states
+    values = rows.column(name, states)
+    if len(values) > MAX_SORTED:
+        check.at_most("states", len(values), MAX_STATES)
+        from persuade.model.large.histogram import summarise
+
+        return summarise(name, values, None if weights is None else rows.column("weights", weights))
     check.probabilities(name, values)
     return _collect(values, None if weights is None else check.weights(weights, len(values)))
 

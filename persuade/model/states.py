@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from persuade._checks import Floats, Ints
+
+Source: TypeAlias = Callable[["States", Ints], "States"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +29,10 @@ class States:
     weights: Floats
     lows: Floats
     highs: Floats
-    #: Given the positions of some ranges, returns states that cover just those, with weights
-    #: on the scale of the whole prior. Ranges that cannot be divided come back as they were.
-    source: Callable[[States, Ints], States] | None = field(default=None, repr=False)
+    #: Given the positions of some ranges, returns states that cover those and perhaps others,
+    #: with weights on the scale of the whole prior. Ranges that cannot be divided come back as
+    #: they were. A source that keeps the user's data alive has ``holds_data = True``.
+    source: Source | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for array in (self.means, self.weights, self.lows, self.highs):
@@ -39,8 +43,31 @@ class States:
         """Return the states for distinct, increasing `values` with positive `weights`."""
         return cls(values, weights, values, values)
 
+    @classmethod
+    def of_masses(
+        cls, means: Floats, masses: Floats, lows: Floats, highs: Floats, source: Source | None
+    ) -> States:
+        """Return the states for `masses` of any total. Points need no source."""
+        weights = masses / masses.sum()
+        if not weights.all():  # some were too light for float64
+            means, weights, lows, highs = (x[weights > 0] for x in (means, weights, lows, highs))
+        if (lows == highs).all():
+            return cls.points(means, weights)
+        return cls(means, weights, lows, highs, source)
+
     def __len__(self) -> int:
         return len(self.means)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return States, (self.means, self.weights, self.lows, self.highs, self.detached().source)
+
+    def detached(self) -> States:
+        """Return these states without their hold on the data that they summarise."""
+        if not getattr(self.source, "holds_data", False):
+            return self
+        states = object.__new__(States)
+        vars(states).update(vars(self), source=None)  # the cached sums carry over
+        return states
 
     @cached_property
     def exact(self) -> bool:
@@ -116,11 +143,12 @@ class States:
         if self.source is None or not len(positions):
             return self
         parts = self.source(self, positions)
-        order = np.concatenate([np.delete(self.lows, positions), parts.lows]).argsort(kind="stable")
+        kept = np.ones(len(self), dtype=bool)
+        kept[positions] = kept[self.lows.searchsorted(parts.lows, side="right") - 1] = False
+        order = np.concatenate([self.lows[kept], parts.lows]).argsort(kind="stable")
 
         def merged(name: str) -> Floats:
-            kept = np.delete(getattr(self, name), positions)
-            return np.concatenate([kept, getattr(parts, name)])[order]
+            return np.concatenate([getattr(self, name)[kept], getattr(parts, name)])[order]
 
         return States(
             merged("means"), merged("weights"), merged("lows"), merged("highs"), self.source

@@ -1,0 +1,127 @@
+"""Dask arrays and columns. Dask does all the scheduling, and is imported only to do it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from persuade import _checks as check
+from persuade._checks import Floats
+from persuade._errors import PersuadeError
+from persuade.model.rows import Merge, Result, Work, checked, column, is_dask, located, regrouped
+
+_FAN_IN = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Partitions:
+    """Rows in Dask. Each part is a delayed sequence of the columns called `names`."""
+
+    names: tuple[str, ...]
+    parts: Sequence[Any]
+
+    @classmethod
+    def of(cls, columns: dict[str, Any]) -> Partitions:
+        """Line up columns, of which at least one is Dask's. None stands for no column."""
+        import dask
+
+        columns = {name: _column(name, x) for name, x in columns.items() if x is not None}
+        if all(is_dask(x) and hasattr(x, "to_frame") for x in columns.values()):
+            (name, first), *others = columns.items()
+            frames = first.to_frame(name).assign(**dict(others)).to_delayed()
+            parts = [dask.delayed(_split)(frame) for frame in frames]
+        else:
+            parts = list(zip(*(array.to_delayed() for array in _aligned(columns)), strict=True))
+        return cls(tuple(columns), parts)
+
+    def fold(self, work: Work[Result], merge: Merge[Result]) -> Result:
+        """Run `work` on each partition, and merge the results in a fixed tree."""
+        import dask
+
+        task = dask.delayed(partial(_work_on, work, self.names), name="summarise")
+        join = dask.delayed(partial(reduce, merge), name="merge")
+        results = [task(part, number) for number, part in enumerate(self.parts)]
+        while len(results) > 1:
+            results = [join(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
+        result: Result = results[0].compute()
+        return result
+
+
+def predict(function: Callable[..., Floats], x: Any, rng: np.random.Generator) -> Any:
+    """Map ``function(x, rng)`` lazily over partitions, each with its own random stream."""
+    x, entropy = _column("x", x), tuple(rng.integers(2**63, size=2).tolist())
+    apply = partial(_predict_on, function, entropy)
+    if not hasattr(x, "to_frame"):
+        return x.map_blocks(partial(_predict_block, apply), meta=np.empty(0))
+    import dask
+    import dask.dataframe as dd
+
+    # Dask's optimiser would renumber partitions when some are selected, or files are fused.
+    task = dask.delayed(partial(_predict_series, apply), name="predict")
+    x = x.optimize()
+    parts = [task(part, number) for number, part in enumerate(x.to_delayed(optimize_graph=False))]
+    meta = _predict_series(apply, x._meta.astype(float), 0)
+    return dd.from_delayed(parts, meta=meta, divisions=x.divisions, verify_meta=False)
+
+
+def _column(name: str, x: Any) -> Any:
+    """Return a Dask array or table of one column as one-dimensional."""
+    if not is_dask(x):
+        return x
+    if hasattr(type(x), "columns") and x.ndim == 2 and len(x.columns) == 1:
+        return x[x.columns[0]]
+    if hasattr(type(x), "chunks") and x.shape[1:] == (1,):
+        return x[:, 0]
+    if not hasattr(type(x), "ndim") or x.ndim != 1:
+        raise PersuadeError(f"{name} must be a one-dimensional Dask array or one Dask column")
+    return x
+
+
+def _aligned(columns: dict[str, Any]) -> list[Any]:
+    """Return the columns as arrays with the same chunks, matched by position."""
+    import dask.array as da
+
+    if len(columns) == 1:
+        return list(columns.values())
+    arrays = {}
+    for name, x in columns.items():
+        if not is_dask(x):
+            arrays[name] = da.from_array(column(name, x), chunks=-1, name=False)
+        elif hasattr(x, "to_frame"):
+            arrays[name] = x.to_dask_array(lengths=True)
+        else:
+            arrays[name] = x.copy().compute_chunk_sizes() if np.isnan(x.size) else x
+    check.same_length(**arrays)
+    chunks = next(arrays[name].chunks for name, x in columns.items() if is_dask(x))
+    return [array.rechunk(chunks) for array in arrays.values()]
+
+
+def _split(frame: Any) -> list[Any]:
+    return [frame[name] for name in frame.columns]
+
+
+def _work_on(work: Work[Result], names: Sequence[str], part: Sequence[Any], number: int) -> Result:
+    with located(f"partition {number}"):
+        block = checked(dict(zip(names, part, strict=True)))
+    return work(regrouped([block]))
+
+
+def _predict_on(
+    function: Callable[..., Floats], entropy: tuple[int, ...], x: Any, number: int
+) -> Floats:
+    with located(f"partition {number}"):
+        return function(x, np.random.SeedSequence(entropy, spawn_key=(number,)))
+
+
+def _predict_block(apply: Callable[[Any, int], Floats], x: Any, block_id: Any = None) -> Floats:
+    return apply(x, block_id[0])
+
+
+def _predict_series(apply: Callable[[Any, int], Floats], x: Any, number: int) -> Any:
+    import pandas as pd
+
+    return pd.Series(apply(x, number), index=x.index, name="prediction")
