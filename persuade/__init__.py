@@ -7,6 +7,7 @@ from persuade._errors import InfeasibleError, PersuadeError, PersuadeWarning
 
 if TYPE_CHECKING:
     from persuade import metrics, regression
+    from persuade.design.fit import fit
     from persuade.design.frontier import Frontier, frontier
     from persuade.design.solve import solve
     from persuade.io.saved import load, save
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from persuade.model.prior import Prior
     from persuade.model.solution import Solution
     from persuade.model.utilities import Utilities
+    from persuade.verification import verify, verify_structure
 
 __version__ = "0.1.0"
 
@@ -30,12 +32,15 @@ __all__ = [
     "Prior",
     "Solution",
     "Utilities",
+    "fit",
     "frontier",
     "load",
     "metrics",
     "regression",
     "save",
     "solve",
+    "verify",
+    "verify_structure",
 ]
 
 # Each name loads its module on first use, so that `persuade --help` waits for none of them.
@@ -47,10 +52,13 @@ _HOMES = {
     "Prior": "model.prior",
     "Solution": "model.solution",
     "Utilities": "model.utilities",
+    "fit": "design.fit",
     "frontier": "design.frontier",
     "load": "io.saved",
     "save": "io.saved",
     "solve": "design.solve",
+    "verify": "verification",
+    "verify_structure": "verification",
 }
 _MODULES = ("bridge", "metrics", "plot", "regression")
 
