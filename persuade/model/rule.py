@@ -31,8 +31,9 @@ class Rule:
     @classmethod
     def from_entries(cls, edges: Floats, intervals: Ints, signals: Ints, shares: Floats) -> Rule:
         """Return the rule of entries sorted by interval. Neighbours with one signal merge."""
+        alone = np.bincount(intervals)[intervals] == 1  # a share can round to 1 beside another
         repeated = np.zeros(len(signals), dtype=bool)
-        repeated[1:] = (signals[1:] == signals[:-1]) & (shares[1:] == 1) & (shares[:-1] == 1)
+        repeated[1:] = (signals[1:] == signals[:-1]) & alone[1:] & alone[:-1]
         intervals = intervals[~repeated]
         opens = np.ones(len(intervals) + 1, dtype=bool)
         opens[1:-1] = intervals[1:] > intervals[:-1]
