@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from persuade import _checks as check
 from persuade._checks import Floats
@@ -27,7 +27,7 @@ from persuade.io._saved_problem import SavedProblem
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
 from persuade.model.rule import Rule
-from persuade.model.solution import Calibrated, Certificate, Miscalibration, Solution
+from persuade.model.solution import Calibrated, Certificate, Guarantee, Miscalibration, Solution
 
 
 class SavedRule(Record):
@@ -37,7 +37,8 @@ class SavedRule(Record):
 
     @classmethod
     def of(cls, rule: Rule) -> Self:
-        choices, shares = (np.split(a, rule.starts[1:-1]) for a in (rule.signals, rule.shares))
+        cuts = rule.starts[1:-1]
+        choices, shares = np.split(rule.signals, cuts), np.split(rule.shares, cuts)
         return cls(edges=rule.edges, choices=choices, shares=shares)
 
     def build(self, size: int) -> Rule:
@@ -119,9 +120,16 @@ class SavedCertificate(Record):
         knots = check.probabilities("certificate.knots", self.knots)
         require_rising("certificate.knots", knots, strictly=False)
         check.same_length(**{"certificate.knots": knots, "certificate.prices": self.prices})
-        rails = {"certificate.rail_prices": self.rail_prices, "the guard rails": problem._rails}
-        check.same_length(**rails)
+        if len(self.rail_prices) != len(problem._rails):
+            raise PersuadeError("certificate.rail_prices must be as many as the guard rails")
         return Certificate(**dict(self), norm=problem.norm)
+
+
+class SavedGuarantee(Record):
+    eps: NonNegativeFloat
+    confidence: float = Field(gt=0, lt=1)
+    fit_rows: PositiveInt
+    test_rows: NonNegativeInt
 
 
 class SavedSolution(Record):
@@ -133,6 +141,7 @@ class SavedSolution(Record):
     method: Literal["two-step", "grid", "direct"]
     tol: PositiveFloat
     among_optima: Literal["least_ece", "best_for_agent", "worst_for_agent", "any"]
+    guarantee: SavedGuarantee | None
     predictor: SavedPredictor
     cells: Positions
     calibrated: SavedCalibrated
@@ -144,6 +153,7 @@ class SavedSolution(Record):
     def of(cls, solution: Solution) -> Self:
         return cls.copied(
             solution,
+            guarantee=solution.guarantee and SavedGuarantee.copied(solution.guarantee),
             predictor=SavedPredictor.of(solution.predictor),
             cells=solution.problem._cells.origin[solution._cell],
             calibrated=SavedCalibrated.copied(solution.calibrated),
@@ -176,6 +186,7 @@ class SavedSolution(Record):
             method=self.method,
             tol=self.tol,
             among_optima=self.among_optima,
+            guarantee=None if self.guarantee is None else Guarantee(**dict(self.guarantee)),
             _cell=check.frozen(origins.searchsorted(self.cells), np.intp),
         )
 

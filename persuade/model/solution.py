@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from persuade._checks import Floats, Ints
-from persuade._text import Printable, Summary
+from persuade._text import Printable, Summary, number_text
+from persuade.model.evaluation import Evaluation, evaluate
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
 
@@ -87,6 +89,27 @@ class Certificate:
         return np.asarray(np.interp(probabilities, self.knots, self.prices))
 
 
+@dataclass(frozen=True)
+class Guarantee:
+    """What `persuade.fit` promises of the population that its rows came from.
+
+    Attributes
+    ----------
+    eps, confidence : float
+        The chance that `fit` returns a predictor whose ECE in the population is over `eps` is
+        at most ``1 - confidence``.
+    fit_rows : int
+        How many rows gave the prior, on which the solution's own figures are counted.
+    test_rows : int
+        How many other rows tested the predictor.
+    """
+
+    eps: float
+    confidence: float
+    fit_rows: int
+    test_rows: int
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution(Printable):
     """An optimal predictor, what it is worth, and the proof.
@@ -118,6 +141,9 @@ class Solution(Printable):
         The gap that was asked for, as a share of ``certificate.scale``.
     among_optima : str
         How the choice among optimal predictors was made.
+    guarantee : Guarantee or None
+        The promise about the population, for a solution from `fit` with a confidence.
+        ``problem.eps`` is then the part of ``guarantee.eps`` that it was safe to spend.
 
     Examples
     --------
@@ -143,25 +169,62 @@ class Solution(Printable):
     among_optima: str
     #: Which of the problem's cells each prediction is in.
     _cell: Ints
+    guarantee: Guarantee | None = None
 
     @property
     def gap(self) -> float:
         """The most that any other predictor could add to `value`."""
         return max(self.upper_bound - self.value, 0.0)
 
+    def evaluate(self, scores: Any, outcomes: Any, *, confidence: float = 0.95) -> Evaluation:
+        """Measure the ECE and both parties' values on held-out rows, with intervals.
+
+        The rows must be independent, and must have played no part in making the predictor or
+        the model that scores them. A random prediction is averaged over, not drawn.
+
+        Parameters
+        ----------
+        scores : array_like
+            Scores if the predictor takes scores, else probabilities.
+        outcomes : array_like
+            0 or 1 for each score.
+        confidence : float, default 0.95
+            Each interval holds the population's figure with at least this probability,
+            whatever the number of rows.
+
+        Returns
+        -------
+        Evaluation
+
+        Examples
+        --------
+        >>> import persuade
+        >>> utilities = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+        >>> solution = persuade.solve({0: 0.7, 1: 0.3}, utilities, eps=0.05)
+        >>> guilty = [0] * 800 + [1] * 200  # fewer than the prior expects
+        >>> held_out = solution.evaluate(guilty, guilty)
+        >>> round(held_out.ece, 4), round(held_out.value, 4), held_out.ece_interval[0] > 0.05
+        (0.1286, 0.6571, True)
+        """
+        return evaluate(self, scores, outcomes, confidence)
+
     def _summary(self) -> Summary:
         problem, stake = self.problem, self.certificate.scale
-        values = f"Principal's value {_plain(self.value, stake)}"
+        values = f"Principal's value {number_text(self.value, stake)}"
         if self.agent_value is not None:
             values += f", agent's value {self.agent_value:.6g}"
-        budget = f"ECE {_plain(self.ece, 1e3 * problem.prior.mean)} of a budget of {problem.eps:g}"
-        budget += f" (norm {problem.norm:g}), shadow price {_plain(self.shadow_price, stake)}."
+        budget = (
+            f"ECE {number_text(self.ece, 1e3 * problem.prior.mean)} of a budget of {problem.eps:g}"
+        )
+        budget += f" (norm {problem.norm:g}), shadow price {number_text(self.shadow_price, stake)}."
         proof = f"Certified within {self.gap:.1e} of the optimum."
         if self.gap <= self.tol * stake:
             proof = f"Certified optimal, to {self.tol:g} of the payoff at stake."
-        return replace(self.predictor._summary(), lines=[f"{values}.", budget, proof])
-
-
-def _plain(number: float, scale: float) -> str:
-    """Show six digits, and 0 for what is only rounding error beside `scale`."""
-    return f"{number if abs(number) > 1e-12 * scale else 0:.6g}"
+        lines = [f"{values}.", budget, proof]
+        if (promise := self.guarantee) is not None:
+            lines.append(
+                f"Fitted on {promise.fit_rows:,} rows and tested on {promise.test_rows:,} others: "
+                f"the population's ECE is within {promise.eps:g}, "
+                f"with {100 * promise.confidence:.12g}% confidence."
+            )
+        return replace(self.predictor._summary(), lines=lines)

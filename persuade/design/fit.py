@@ -1,0 +1,194 @@
+"""From scores and outcomes to a predictor whose ECE holds in the population."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from persuade import _checks as check
+from persuade._checks import Seed
+from persuade._errors import InfeasibleError
+from persuade._tolerances import GAP
+from persuade.design.solve import solve
+from persuade.model.confidence import Rows, Tally
+from persuade.model.prior import Prior
+from persuade.model.solution import Guarantee, Solution
+from persuade.model.utilities import Preferences
+
+_FIT_SHARE = 0.3  # the test's margin costs more of the budget than the prior's noise does
+_STEP = 0.05  # each budget takes this share of what the one before left unspent
+_BAD_LUCK = 1.5  # standard errors, in every prediction at once, when advising on rows
+_ROUND_NUMBERS = [step * 10**power for power in range(11) for step in (10, 15, 20, 30, 50, 70)]
+
+
+def fit(
+    scores: Any,
+    outcomes: Any,
+    utilities: Preferences,
+    eps: float,
+    confidence: float | None = 0.95,
+    *,
+    norm: float = 1,
+    rng: Seed = None,
+    tol: float = GAP,
+    decimals: int | None = None,
+    margin: float = 0.0,
+    predictions: Any = None,
+    min_agent_value: float | None = None,
+    max_action_rates: Mapping[Any, float] | None = None,
+    among_optima: str = "least_ece",
+) -> Solution:
+    """Learn a predictor whose ECE is within `eps` in the population, not only on these rows.
+
+    A random 30% of the rows give the prior. Its optimal predictors are tested on the rest in
+    order of growing budget, and the last before the first failure is returned.
+
+    Parameters
+    ----------
+    scores : array_like
+        Any finite numbers, higher where outcome 1 is likelier. The rows must be independent,
+        and the model that scores them must not have been trained on them.
+    outcomes : array_like
+        0 or 1 for each score.
+    utilities : Utilities, Population or IndirectUtility
+    eps : float
+        The budget for the population's ECE.
+    confidence : float or None, default 0.95
+        The chance of returning a predictor that is over `eps` is at most ``1 - confidence``,
+        at every sample size. None gives the bare optimum for all the rows, which on new rows
+        is usually over budget.
+    norm : float, default 1
+        At least 1, or ``math.inf``. Norm 1 needs the fewest rows.
+    rng : int or numpy.random.Generator, optional
+        Splits the rows. Trying seeds until one suits voids the guarantee.
+    tol, decimals, margin, predictions, min_agent_value, max_action_rates, among_optima
+        As for `solve`. The two guard rails hold on the prior, with no promise beyond it.
+
+    Returns
+    -------
+    Solution
+        The optimum for the prior at the budget that passed, with a `guarantee`.
+
+    Raises
+    ------
+    InfeasibleError
+        If the rows are too few. The message says about how many would do.
+
+    Examples
+    --------
+    >>> from persuade import Utilities
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.random(20_000)
+    >>> outcomes = rng.random(20_000) < scores
+    >>> utilities = Utilities.from_thresholds([0.75], principal=[0, 1])
+    >>> solution = fit(scores, outcomes, utilities, eps=0.04, rng=0)
+    >>> solution.guarantee
+    Guarantee(eps=0.04, confidence=0.95, fit_rows=6000, test_rows=14000)
+    >>> fit(scores[:500], outcomes[:500], utilities, eps=0.04, rng=0)
+    Traceback (most recent call last):
+    persuade._errors.InfeasibleError: 500 rows are too few to promise an ECE within 0.04 ...
+    """
+    scores, outcomes = check.vector("scores", scores), check.outcomes("outcomes", outcomes)
+    check.same_length(scores=scores, outcomes=outcomes)
+    generator = check.generator(rng)
+    optimum = partial(
+        solve,
+        utilities=utilities,
+        norm=norm,
+        tol=tol,
+        decimals=decimals,
+        margin=margin,
+        predictions=predictions,
+        min_agent_value=min_agent_value,
+        max_action_rates=max_action_rates,
+        among_optima=among_optima,
+    )
+    if confidence is None:
+        return optimum(Prior.from_scores(scores, outcomes), eps=eps)
+    fitted, tested = np.split(
+        generator.permutation(len(scores)), [max(round(_FIT_SHARE * len(scores)), 1)]
+    )
+    prior = Prior.from_scores(scores[fitted], outcomes[fitted])
+    rows = Rows.of(scores[tested], outcomes[tested])
+    return guaranteed(partial(optimum, prior), len(fitted), rows, eps, confidence)
+
+
+def guaranteed(
+    optimum: Callable[..., Solution], fit_rows: int, rows: Rows, eps: Any, confidence: Any
+) -> Solution:
+    """Test ``optimum(eps=budget)`` on `rows`, which it must not depend on, at growing budgets.
+
+    To end over `eps` the test must pass the first predictor that is, so one risk covers them all.
+    """
+    confidence = check.number("confidence", confidence, 0, 1, strict=True)
+    promise = Guarantee(check.number("eps", eps, 0), confidence, fit_rows, len(rows))
+    passed = None
+    for candidate in _candidates(optimum, promise):
+        bound = _bound(candidate, rows.tally(candidate.predictor), promise)
+        if bound <= promise.eps:
+            passed = candidate
+        elif passed is None:
+            raise InfeasibleError(_refusal(candidate, bound, promise))
+        else:
+            break
+    assert passed is not None
+    return replace(passed, guarantee=promise)
+
+
+def _bound(solution: Solution, tally: Tally, promise: Guarantee) -> float:
+    return tally.most_ece(solution.problem.norm, 1 - promise.confidence, promise.eps)
+
+
+def _candidates(optimum: Callable[..., Solution], promise: Guarantee) -> Iterator[Solution]:
+    """Yield optima in order of budget, in steps that shrink as the budget nears eps."""
+    last = optimum(eps=promise.eps)  # raises if no budget at all is feasible
+    # What is unspent shrinks to far less than the test's margin, which is about 1 / sqrt(rows).
+    unspent, least = 1.0, min(0.05, 0.1 / max(promise.eps * math.sqrt(promise.test_rows), 1))
+    while unspent > least and (budget := _short(min(promise.eps, 1) * (1 - unspent))) < last.ece:
+        with suppress(InfeasibleError):
+            yield optimum(eps=budget)
+        unspent *= 1 - _STEP
+    yield last
+
+
+def _short(budget: float) -> float:
+    return float(f"{budget:.4g}")
+
+
+def _refusal(safest: Solution, bound: float, promise: Guarantee) -> str:
+    rows = promise.fit_rows + promise.test_rows
+    request = f"an ECE within {promise.eps:g} with {100 * promise.confidence:.12g}% confidence"
+    larger = [size for size in _ROUND_NUMBERS if size >= 1.3 * rows]
+    enough = bisect.bisect_left(larger, True, key=partial(_would_do, safest, promise))
+    advice = "no number of rows within reach would do"
+    if enough < len(larger):
+        advice = f"about {larger[enough]:,} rows would do"
+    return (
+        f"{rows:,} {'rows are' if rows > 1 else 'row is'} too few to promise {request}: {advice}. "
+        f"The safest predictor's ECE could be as high as {bound:.3g}. Raise eps, or pass "
+        "confidence=None for the optimum on these rows with no promise"
+    )
+
+
+def _would_do(safest: Solution, promise: Guarantee, rows: int) -> bool:
+    """Return whether a predictor like `safest` would pass on so many rows, with some bad luck."""
+    predictor = safest.predictor
+    masses, truths = predictor.masses, predictor.true_probabilities
+    share = promise.fit_rows / (promise.fit_rows + promise.test_rows)
+    share = min(max(share, 0.1), 0.9)
+    # A frequency of 0 or 1 in a few rows says little about the variance.
+    likely = truths + (0.5 - truths) / (1 + masses * promise.fit_rows / 4)
+    noise = np.sqrt(likely * (1 - likely) / (masses * rows * share * (1 - share)))
+    errors = np.abs(predictor.predictions - truths) + _BAD_LUCK * noise
+    predictions = np.clip(likely + np.where(likely < 0.5, errors, -errors), 0, 1)
+    imagined = replace(predictor, predictions=predictions, true_probabilities=likely)
+    tested = round(rows * (1 - share))
+    counts = tested * masses[:, None] * np.column_stack([1 - likely, likely])
+    return _bound(safest, Tally(imagined, counts, tested), promise) <= promise.eps
