@@ -136,6 +136,12 @@ def solve_problem(
         solution = optimum(problem, make, tol, among_optima)
     except Unattainable:
         raise refusal(problem, on_grid=grid is not None) from None
+    except SolverError:
+        # A request that is impossible by many orders of magnitude also breaks the arithmetic.
+        error = refusal(problem)
+        if isinstance(error, InfeasibleError):
+            raise error from None
+        raise
     gap = (solution.gap - 8 * ROUNDING * abs(solution.value)) / solution.certificate.scale
     if gap > tol and grid is None:
         warnings.warn(

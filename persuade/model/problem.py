@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -122,7 +122,14 @@ def checked_problem(
         for action, rate in (max_action_rates or {}).items()
     )
     options = (margin, decimals, predictions, min_agent_value, rates, min_resolution)
-    return Problem(as_prior(prior), utilities, eps, norm, *options)
+    prior = as_prior(prior)
+    if min_resolution and prior._states.source is not None:
+        # The floor is a share of the states' variance, so the states must not change later.
+        states = prior._states
+        if len(states) < 2000:
+            states = states.refined(np.arange(len(states)))
+        prior = Prior._of(replace(states, source=None))
+    return Problem(prior, utilities, eps, norm, *options)
 
 
 def _listed(predictions: Floats, decimals: int | None) -> Floats:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from persuade._checks import Ints, frozen, sums
-from persuade._tolerances import RAIL, ece_allowance
+from persuade._tolerances import RAIL, ROUNDING, ece_allowance
 from persuade.model.cells import expected
 from persuade.model.predictor import Predictor, weighted_norm
 from persuade.model.prior import Prior
@@ -31,8 +31,7 @@ def solution(
     masses, truths = predictor.masses, predictor.true_probabilities
     ece = weighted_norm(np.abs(predictor.predictions - truths), masses, problem.norm)
     _require_feasible(units, predictor, cell, ece)
-    # Measured from the origin, a large common offset costs no digits.
-    value = units.origin + float(masses @ (expected(cells.principal[cell], truths) - units.origin))
+    value = float(masses @ expected(cells.principal[cell], truths))
     agent = None if cells.agent is None else float(masses @ expected(cells.agent[cell], truths))
     distinct = frozen(sorted(set(truths.tolist())))
     return Solution(
@@ -40,7 +39,7 @@ def solution(
         value=value,
         agent_value=agent,
         ece=ece,
-        upper_bound=max(units.origin + units.scale * proof.bound.value, value),
+        upper_bound=max(units.origin + units.scale * _ceiling(units, proof.bound), value),
         shadow_price=shadow_price(units, proof, problem.eps),
         calibrated=Calibrated(distinct, frozen(sums(distinct.searchsorted(truths), masses))),
         miscalibration=Miscalibration(truths, predictor.predictions, masses),
@@ -69,6 +68,12 @@ def shadow_price(units: Units, plan: Plan, eps: float) -> float:
     upward = slope - slopes[price.knots.searchsorted(points, side="right")]
     gains = np.maximum(np.maximum(downward, upward), 0)
     return units.scale * weighted_norm(gains, plan.masses, 1 / (1 - 1 / problem.norm))
+
+
+def _ceiling(units: Units, bound: Bound) -> float:
+    """Add to the bound what a rounding error in the probabilities could hide."""
+    steepest = max(np.abs(bound.price.slopes).max(initial=0), np.abs(bound.lagrangian.slope).max())
+    return bound.value + min(2 * ROUNDING * units.problem.prior.mean * float(steepest), 1e-10)
 
 
 def _certificate(units: Units, bound: Bound) -> Certificate:

@@ -7,7 +7,6 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from persuade._tolerances import GAP
 from persuade.model.problem import Problem
-from persuade.solver.bound import Unattainable
 from persuade.solver.optimum import ece, least_error
 from persuade.solver.search import Search
 from persuade.solver.units import Units
@@ -16,14 +15,13 @@ from persuade.solver.units import Units
 def obstacle(problem: Problem) -> str | None:
     """Say which part of an infeasible problem is the first that cannot be met, and what can."""
     bare = replace(problem, min_agent_value=None, max_action_rates=(), min_resolution=0.0)
-    search = Search(Units.of(bare))
-    try:
-        search.maximise(search.nothing, GAP)
-    except Unattainable:
+    least = least_eps(bare)
+    if least > problem.eps + 1e-15:
         return (
             f"no predictor with these predictions has an ECE within eps = {problem.eps:g}; "
-            f"the least eps that would do is {_rounded(least_eps(bare), ROUND_CEILING)}"
+            f"the least eps that would do is {_rounded(least, ROUND_CEILING)}"
         )
+    search = Search(Units.of(bare))
     units, met = Units.of(problem), [f"eps = {problem.eps:g}"]
     for rail in problem._rails:
         surplus = units.surplus(rail)
@@ -47,7 +45,7 @@ def least_eps(problem: Problem) -> float:
     """Return the least budget within which some predictor makes only the allowed predictions."""
     search = Search(Units.of(replace(problem, eps=1.0)))
     plan = search.maximise(search.nothing, GAP)
-    return ece(search.units, least_error(search, Search, 1e-3 * GAP, [], plan))
+    return ece(search.units, least_error(search, Search, plan, search.nothing, weight=100))
 
 
 def _rounded(number: float, direction: str) -> str:

@@ -24,6 +24,7 @@ _OPTIONS: dict[str, Any] = {
     "simplex_scale_strategy": 0,
 }
 _MAX_SLICES = 2000
+_SETTLED = (HighsModelStatus.kOptimal, HighsModelStatus.kInfeasible)
 _NO_ENTRIES = np.empty(0, np.int32), np.empty(0)
 
 #: What to try, from a fresh basis, when a run ends in neither an optimum nor infeasibility.
@@ -96,8 +97,8 @@ class LinearProgram:
     def solve(self) -> tuple[Floats, Floats] | None:
         """Return an optimal x and the rows' duals, or None if there is no feasible x."""
         status = self._run()
-        for remedy in _REMEDIES:
-            if status in (HighsModelStatus.kOptimal, HighsModelStatus.kInfeasible):
+        for attempt, remedy in enumerate(_REMEDIES):
+            if status in _SETTLED or self._nearly(status, 1e-8 * 10**attempt):
                 break
             self._highs.clearSolver()
             self._set(remedy)
@@ -105,7 +106,7 @@ class LinearProgram:
             self._set(_OPTIONS)
         if status == HighsModelStatus.kInfeasible:
             return None
-        if status != HighsModelStatus.kOptimal:
+        if status != HighsModelStatus.kOptimal and not self._nearly(status, 1e-5):
             raise SolverError(
                 f"HiGHS stopped with status {self._highs.modelStatusToString(status)!r}; the "
                 "problem's scales are probably too far apart for float64"
@@ -120,6 +121,14 @@ class LinearProgram:
             if status != HighsModelStatus.kIterationLimit:
                 break
         return status
+
+    def _nearly(self, status: Any, tolerance: float) -> bool:
+        """Large duals cannot meet an absolute tolerance, and the answer is checked anyway."""
+        info = self._highs.getInfo()
+        primal, dual = info.max_primal_infeasibility, info.max_dual_infeasibility
+        return bool(
+            status == HighsModelStatus.kUnknown and 0 <= max(primal, dual / 100) < tolerance
+        )
 
 
 def _check(status: Any) -> None:

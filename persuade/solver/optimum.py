@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
+
 from persuade.model.cells import expected
 from persuade.model.predictor import weighted_norm
 from persuade.model.prior import Prior
@@ -69,52 +71,62 @@ def maximise(method: Method, eps: float, tol: float) -> Plan:
 def chosen(method: Method, plan: Plan, make: Maker, tol: float, among_optima: str) -> Plan:
     """Return the optimum that suits the agent as asked, and then spends the least ECE."""
     units, agent = method.units, method.cells.agent
-    kept = [(units.goal, plan.value)]
-    slack = plan.bound.multipliers[0] <= 1e-12 or _spent(units, plan) < -method.floors[0] * (
-        1 - 1e-6
-    )
+    goal, weight, leeway = units.goal, 1.0, tol / 4
     if units.strict:
         slack = answer.shadow_price(units, plan, units.problem.eps) <= 1e-9 * units.scale
-    if among_optima != "least_ece" and agent is not None:
-        sign = 1.0 if among_optima == "best_for_agent" else -1.0
-        goal = Goal.of(
-            sign * agent, sign * float(agent[plan.columns.cell[0], 0]), units.spread(agent)
+    else:
+        slack = (
+            plan.bound.multipliers[0] <= 1e-12 or _spent(units, plan) < -0.999 * method.floors[0]
         )
-        method.constrain(*kept[0])
-        plan = method.maximise(goal, 10 * tol)
-        kept.append((goal, plan.value))
-    if not slack or units.problem.eps == 0 or ece(units, plan) == 0:
+    if among_optima != "least_ece" and agent is not None:
+        payoffs = agent if among_optima == "best_for_agent" else -agent
+        second = Goal.of(payoffs, float(payoffs[plan.columns.cell[0], 0]), units.spread(agent))
+        plan, weight = _tie_broken(method, plan, goal, second, weight, leeway)
+        goal, leeway = goal.plus(weight, second), min(leeway, 1e-8 * weight)
+    if not slack or units.problem.eps == 0:
         return plan
-    if not units.strict:
-        method.constrain(*kept[-1])
-    return least_error(method, make, tol, kept, plan)
+    return least_error(method, make, plan, goal, weight, leeway)
+
+
+def _tie_broken(
+    method: Method, plan: Plan, goal: Goal, second: Goal, weight: float, leeway: float
+) -> tuple[Plan, float]:
+    """Favour `second` as much as costs `goal` at most `leeway`. Return the weight that did it.
+
+    Holding `goal` at its optimum by a constraint would leave a feasible set with no inside,
+    where the arithmetic breaks down.
+    """
+    target = _worth(goal, plan) - leeway
+    for share in (1e-2, 1e-4, 1e-6, 1e-8):
+        trial = method.maximise(
+            goal.plus(share * weight, second), max(1e-9 * share * weight, 5e-12)
+        )
+        if _worth(goal, trial) >= target:
+            return trial, share * weight
+    return plan, 0.0
 
 
 def least_error(
-    method: Method, make: Maker, tol: float, kept: list[tuple[Goal, float]], plan: Plan
+    method: Method, make: Maker, plan: Plan, goal: Goal, weight: float = 1.0, leeway: float = 0.0
 ) -> Plan:
-    """Return the plan with the least ECE among those that, like `plan`, reach the `kept` floors.
-
-    Unless it is strict, `method` already has those floors.
-    """
+    """Return the plan with the least ECE among those that are as good as `plan` for `goal`."""
     units = method.units
+    target = _worth(goal, plan)
 
     def within(eps: float) -> Method:
         prior = Prior._of(plan.bins.states)  # a continuous prior keeps the detail it has gained
-        narrower = make(Units.of(replace(units.problem, prior=prior, eps=eps)))
-        for goal, floor in kept:
-            narrower.constrain(goal, floor)
-        return narrower
+        return make(Units.of(replace(units.problem, prior=prior, eps=eps)))
 
     if units.problem.norm < math.inf:
-        plan = method.maximise(method.nothing.charging(1.0), tol)
-        # A high power of a small error is lost in the tolerance, so measure in smaller units.
-        while units.error.power > 1 and 0 < _spent(method.units, plan) < 1e-3:
-            eps = ece(units, plan) * 2 ** (1 / units.error.power)
-            if eps < 1e-9 * units.problem.eps:
+        while ece(units, plan) > 1e-12 * units.problem.prior.mean:
+            lost = max(target - _worth(goal, plan), 0)
+            plan, _ = _tie_broken(
+                method, plan, goal, method.nothing.charging(1.0), weight, leeway - lost
+            )
+            # A high power of a small error is lost in the tolerance, so measure in smaller units.
+            if units.error.power == 1 or _spent(method.units, plan) > 1e-2 or ece(units, plan) == 0:
                 break
-            method = within(eps)
-            plan = method.maximise(method.nothing.charging(1.0), tol)
+            method = within(ece(units, plan) * 2 ** (1 / units.error.power))
         return plan
 
     # The largest error is not linear in chi, so bisect, after trying both ends.
@@ -122,13 +134,18 @@ def least_error(
     trials = [0.0, high * (1 - 1e-7)]
     while high - low > 2e-7 * high and high > 1e-12 * units.problem.eps:
         eps = trials.pop() if trials else (low + high) / 2
-        try:
-            narrower = within(eps)
-            plan = narrower.maximise(narrower.nothing, tol)
-            high = min(eps, ece(units, plan))
-        except Unattainable:
-            low = max(low, eps)
+        with contextlib.suppress(Unattainable):
+            trial = within(eps).maximise(goal, max(leeway / 4, 5e-12))
+            if trial.value >= target - min(leeway, 1e-12 + trial.gap):
+                plan, high = trial, min(eps, ece(units, trial))
+                continue
+        low = max(low, eps)
     return plan
+
+
+def _worth(goal: Goal, plan: Plan) -> float:
+    columns = plan.columns
+    return float(plan.masses @ goal(columns.cell, columns.points, np.zeros(len(columns))))
 
 
 def ece(units: Units, plan: Plan) -> float:

@@ -27,6 +27,7 @@ from persuade.solver.price import Columns, Error, Goal
 _MAGNIFY = 64.0
 _WORST_COST = 1e5
 _NOISE = 1e-13
+_LOPSIDED = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +124,7 @@ class Program:
         self.atoms, self._rows, self._rarity = atoms, rows, rarity
         inner = np.arange(1, len(atoms) - 1)
         if not len(old_rows):
-            self._pool(inner - 1, inner + 1, atoms[inner], rows[inner])
+            self._chain(inner)
             return bins.atoms
 
         wanted, touched = np.zeros(known), np.zeros(known, dtype=bool)
@@ -134,7 +135,7 @@ class Program:
         live[old_rows] = True
         arrived = ~live[rows]
         inner = inner[arrived[:-2] | arrived[1:-1] | arrived[2:]]
-        self._pool(inner - 1, inner + 1, atoms[inner], rows[inner])
+        self._chain(inner)
         # Feed each row that is left behind, so that the columns that draw on it stay useful.
         live[rows] = False
         left_behind = live[old_rows]
@@ -143,13 +144,23 @@ class Program:
         self._pool(left, left + 1, points, old_rows[left_behind])
         return np.asarray(atoms[arrived])
 
-    def link(self, left: Ints, middle: Ints, right: Ints) -> bool:
-        """Add pooling columns into the `middle` atoms. Return whether any is new."""
+    def link(self, left: Ints, middle: Ints, right: Ints) -> None:
+        """Add columns that pool the `middle` atoms from others, unless they are there."""
         triples = list(map(tuple, self._rows[np.array([left, middle, right])].T.tolist()))
         new = np.array([triple not in self._linked for triple in triples], dtype=bool)
         self._linked.update(triples)
         self._pool(left[new], right[new], self.atoms[middle[new]], self._rows[middle[new]])
-        return bool(new.any())
+
+    def _chain(self, middle: Ints) -> None:
+        """Add a column that pools each `middle` atom from its neighbours.
+
+        A neighbour far closer than the other is passed over. Pooling across such a pair would
+        take huge flows that cancel, and lose digits.
+        """
+        atoms, points = self.atoms, self.atoms[middle]
+        left = atoms.searchsorted(points - _LOPSIDED * (atoms[middle + 1] - points)) - 1
+        right = atoms[:-1].searchsorted(points + _LOPSIDED * (points - atoms[middle - 1]), "right")
+        self._pool(np.maximum(left, 0), right, points, self._rows[middle])
 
     def _pool(self, left: Ints, right: Ints, points: Floats, target: Ints) -> None:
         rows, entries = self._draw(left, right, points, 1 / self.rarity(points))
@@ -186,8 +197,9 @@ class Program:
         value = float(masses @ self._goal(columns.cell, columns.points, errors[used]))
         if self._stretched:
             value -= x[self._elastic].sum()
+        heights = (duals[self._rows] * self._rarity)[: 1 if self._low == self._high else None]
         multipliers = np.maximum(-duals[self._constraint_rows], 0)
-        return Vertex(columns, masses, value, duals[self._rows] * self._rarity, multipliers)
+        return Vertex(columns, masses, value, heights, multipliers)
 
     def _segment(self, points: Floats) -> Ints:
         return self.atoms[1:-1].searchsorted(points, side="right")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,16 @@ _MAX_STALLS = 20
 _MAX_ATOMS = 20_000
 _SMALL = 1e-12  # the least gain, in units of the goal, that the linear program can see
 _MISSED = 1e-9  # floors missed by more than this cannot be met
+
+
+class _Round(NamedTuple):
+    """One solve, its price, the bins that hold a kink and what each loses, and the bound."""
+
+    vertex: Vertex
+    price: Price
+    kinks: Ints
+    losses: Floats
+    bound: Bound
 
 
 class Search(Method):
@@ -56,16 +67,15 @@ class Search(Method):
     def maximise(self, goal: Goal, tol: float) -> Plan:
         """Return a plan within `tol` of its bound, or the nearest that float64 allows."""
         self._program.aim(goal)
-        if not len(self._program.atoms):
+        if not self._program.width:
             self._start(goal)
-        plan = self._climb(goal, tol, self.units.strict)
-        if plan is None:
+        for _ in range(3):
+            plan = self._climb(goal, tol, self.units.strict)
+            if plan is not None:
+                return plan
             self._reach_floors()
             self._program.aim(goal)
-            plan = self._climb(goal, tol, self.units.strict)
-        if plan is None:
-            raise Unattainable
-        return plan
+        raise Unattainable
 
     def _start(self, goal: Goal) -> None:
         self._program.add(self._seeds.first(self._program.place(self._bins), goal))
@@ -92,27 +102,21 @@ class Search(Method):
         for _ in range(_MAX_ROUNDS):
             vertex, bins = self._program.solve(), self._bins
             if vertex is None:
-                break
-            price = Price.under(bins.atoms, vertex.heights[: len(bins.atoms)])
+                return None
+            price = Price.under(bins.atoms, vertex.heights)
             kinks, losses = bins.losses(price)
             loss = float(losses.sum())
-            best = bound = self.bound(
-                goal, bins, price, vertex.multipliers, loss, strict, self._marks
-            )
-            if plan is not None:
-                stalled = plan.bins is bins and vertex.value <= plan.value + 1e-15
-                stalls = stalls + 1 if stalled else 0
-                if stalled and bound.value - vertex.value > tol:
-                    best = self._padded(goal, bound, loss, strict, tol)
-                if plan.bound.value < best.value - 0.1 * tol:
-                    best = plan.bound
+            bound = self.bound(goal, bins, price, vertex.multipliers, loss, strict, self._marks)
+            stalled = plan is not None and plan.bins is bins and vertex.value <= plan.value + 1e-15
+            stalls = stalls + 1 if stalled else 0
+            if stalled and bound.value - vertex.value > tol:
+                bound = self._padded(goal, bound, loss, strict, tol)
+            best = plan.bound if plan and plan.bound.value < bound.value - 0.1 * tol else bound
             plan = Plan(bins, vertex.columns, vertex.masses, vertex.value, best)
-            if (
-                min(best.value, ceiling) - plan.value <= tol
-                or best.value < ceiling - _MISSED < math.inf
-            ):
+            reached = min(best.value, ceiling) - plan.value <= tol
+            if reached or best.value < ceiling - _MISSED < math.inf or stalls > _MAX_STALLS:
                 break
-            if stalls > _MAX_STALLS or not self._refine(vertex, bound, kinks, losses, tol):
+            if not self._refine(_Round(vertex, price, kinks, losses, bound), tol):
                 break
         return plan
 
@@ -134,33 +138,27 @@ class Search(Method):
             bounds.append(self.bound(goal, bins, padded, multipliers, loss, strict, self._marks))
         return min(bounds, key=lambda candidate: candidate.value)
 
-    def _refine(
-        self, vertex: Vertex, bound: Bound, kinks: Ints, losses: Floats, tol: float
-    ) -> bool:
+    def _refine(self, last: _Round, tol: float) -> bool:
         """Add what the gap asks for. Return whether there was anything to add."""
-        atoms, price, least = self._bins.atoms, bound.price, max(0.05 * tol, _SMALL)
-        grown = False
+        vertex, price, kinks, losses, bound = last
+        program, seeds, atoms = self._program, self._seeds, self._bins.atoms
+        least, width = max(0.05 * tol, _SMALL), program.width
         # Pooling between neighbours makes the duals convex only to the solver's tolerance.
-        above = (vertex.heights[: len(atoms)] - price(atoms) > least).nonzero()[0]
+        above = (vertex.heights - price(atoms) > least).nonzero()[0]
         if len(above):
             right = price.corners.searchsorted(above)
-            grown = self._program.link(price.corners[right - 1], above, price.corners[right])
+            program.link(price.corners[right - 1], above, price.corners[right])
         if bound.shift > least:
-            grown = True
-            self._program.add(
-                self._seeds.gaining(atoms, bound, least, vertex.columns, vertex.masses)
-            )
+            program.add(seeds.gaining(atoms, bound, least, vertex.columns, vertex.masses))
             if bound.lagrangian.curvature:
                 self._marks = np.append(self._marks, bound.offers.points[bound.gains > least])
         if losses.sum() > 0.5 * tol and len(atoms) < _MAX_ATOMS:
-            bins = self._bins.refined(
-                kinks[losses > 0.25 * tol / len(kinks)], self._seeds.landmarks
-            )
+            bins = self._bins.refined(kinks[losses > 0.25 * tol / len(kinks)], seeds.landmarks)
             if bins is not self._bins:
-                grown, self._bins = True, bins
-                fresh = self._program.place(bins)
-                self._program.add(self._seeds.after_split(bins.atoms, fresh, bound.lagrangian))
-        return grown
+                self._bins = bins
+                program.add(seeds.after_split(bins.atoms, program.place(bins), bound.lagrangian))
+                return True
+        return program.width > width
 
 
 class GridSearch(Search):
@@ -181,7 +179,5 @@ class GridSearch(Search):
         self._program.place(self._bins)
         self._program.add(columns)
 
-    def _refine(
-        self, vertex: Vertex, bound: Bound, kinks: Ints, losses: Floats, tol: float
-    ) -> bool:
+    def _refine(self, last: _Round, tol: float) -> bool:
         return False

@@ -52,10 +52,12 @@ class Units:
         worth -= origin
         noise = 1e-14 * abs(origin)
         scale = float((worth * reach).max())
-        if scale <= noise:
+        if scale <= noise + 1e-100:
             sizes = np.abs(worth).max(axis=0)
-            scale = float(sizes[sizes > noise].min()) if sizes.max() > noise else abs(origin) or 1.0
-        return cls(problem, error, strict, origin, max(scale, 1e-100))
+            # Nothing can be gained, so at stake is the least that could be lost, within reason.
+            scale = float(sizes[sizes > noise].min(initial=1e3 * abs(origin) or math.inf))
+            scale = 1.0 if scale == math.inf else scale
+        return cls(problem, error, strict, origin, scale)
 
     @cached_property
     def goal(self) -> Goal:
