@@ -1,0 +1,264 @@
+"""A scikit-learn classifier that publishes the best predictions within a budget on ECE."""
+
+from __future__ import annotations
+
+import copy
+import numbers
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from persuade import _checks as check
+from persuade._checks import Floats, Ints
+from persuade._errors import PersuadeError, PersuadeWarning
+from persuade.design.fit import guaranteed
+from persuade.design.solve import solve
+from persuade.model.confidence import Rows
+from persuade.model.evaluation import Evaluation
+from persuade.model.prior import Prior
+from persuade.model.problem import checked_problem
+from persuade.model.solution import Solution
+from persuade.model.utilities import Preferences
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+    from sklearn.model_selection import check_cv
+    from sklearn.utils import _safe_indexing, get_tags, indexable
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.parallel import Parallel, delayed
+    from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+except ImportError as error:
+    raise ImportError(
+        "persuade.estimator needs scikit-learn 1.6 or later: "
+        "pip install 'persuasive-calibration[sklearn]'"
+    ) from error
+
+__all__ = ["PersuasiveClassifier"]
+
+_SMALL_BATCH = 30
+_OPTIONS = ("norm", "decimals", "margin", "predictions", "min_agent_value", "max_action_rates")
+
+
+class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+    """Wrap a binary classifier, and publish the predictions that are best for the principal.
+
+    The prior is learnt from out-of-fold scores, and the classifier is then fitted once more on
+    all of those rows. Outcome 1 is ``classes_[1]``.
+
+    Parameters
+    ----------
+    estimator : classifier
+        A case's score is its ``predict_proba`` of outcome 1, or failing that its
+        ``decision_function``, or failing that its ``predict``.
+    utilities : Utilities, Population or IndirectUtility
+    eps : float
+        The budget on ECE.
+    confidence : float, optional
+        Promise that the population's ECE is within `eps`, as `persuade.fit` does. This takes
+        thousands of rows, so by default there is no promise.
+    test_size : float, default 0.5
+        With a `confidence`, the share of rows that is kept from the classifier for the test.
+    cv : int or cross-validation splitter, default 5
+    n_jobs : int, optional
+        How many folds to fit at once.
+    random_state : int or random generator, optional
+        Splits the rows, and draws the predictions that are random. An int repeats the same
+        draws in every call, so use None or a generator to serve a few rows at a time.
+    norm, decimals, margin, predictions, min_agent_value, max_action_rates, among_optima
+        As for `persuade.solve`.
+
+    Attributes
+    ----------
+    solution_ : Solution
+        Its predictor takes the scores of `estimator_`.
+    estimator_ : classifier
+    classes_ : ndarray, shape (2,)
+    n_features_in_, feature_names_in_
+        Those of `estimator_`, if it has them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from persuade import Utilities
+    >>> X, y = make_classification(1000, random_state=0)
+    >>> buyer = Utilities.from_thresholds([0.8], principal=[0, 1], actions=["pass", "buy"])
+    >>> model = PersuasiveClassifier(LogisticRegression(), buyer, eps=0.02, decimals=2)
+    >>> float(model.fit(X, y).predict_proba(X)[:, 1].max())
+    0.81
+    >>> np.unique(model.predict_action(X)).tolist()
+    ['buy', 'pass']
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        utilities: Preferences,
+        eps: float,
+        *,
+        confidence: float | None = None,
+        test_size: float = 0.5,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        norm: float = 1,
+        decimals: int | None = None,
+        margin: float = 0.0,
+        predictions: Any = None,
+        min_agent_value: float | None = None,
+        max_action_rates: Mapping[Any, float] | None = None,
+        among_optima: str = "least_ece",
+    ) -> None:
+        self.estimator = estimator
+        self.utilities = utilities
+        self.eps = eps
+        self.confidence = confidence
+        self.test_size = test_size
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.norm = norm
+        self.decimals = decimals
+        self.margin = margin
+        self.predictions = predictions
+        self.min_agent_value = min_agent_value
+        self.max_action_rates = max_action_rates
+        self.among_optima = among_optima
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the classifier and the predictor, and return this estimator.
+
+        Raises
+        ------
+        InfeasibleError
+            If the rows are too few for `confidence`, or no predictor meets the request.
+        """
+        X, y = indexable(X, _labels(y))
+        classes = np.unique(y)
+        if len(classes) != 2:
+            found = f"{len(classes)} class{'es' * (len(classes) != 1)}"
+            raise PersuadeError(f"Only binary classification is supported, but y has {found}")
+        options = {name: getattr(self, name) for name in _OPTIONS}
+        # Utilities remember their cells, and scikit-learn wants parameters left as they came.
+        options["utilities"] = copy.deepcopy(self.utilities)
+        checked_problem([0.5], eps=self.eps, **options)  # fail before the training, not after
+        optimum: Callable[..., Solution] = partial(solve, among_optima=self.among_optima, **options)
+        if self.confidence is None:
+            estimator, prior = self._train(X, y, classes[1])
+            solution = optimum(prior, eps=self.eps)
+        else:
+            fitted, tested = self._split(len(y))
+            estimator, prior = self._train(_safe_indexing(X, fitted), y[fitted], classes[1])
+            scores = _scores(estimator, _safe_indexing(X, tested), classes[1])
+            rows = Rows.of(scores, (y[tested] == classes[1]).astype(np.float64))
+            within = partial(optimum, prior)
+            solution = guaranteed(within, len(fitted), rows, self.eps, self.confidence)
+        self.classes_, self.estimator_, self.solution_ = classes, estimator, solution
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the published predictions: a row ``[1 - q, q]`` for each case."""
+        signals = self._draw(X)
+        published = self.solution_.predictor.predictions[signals]
+        return np.column_stack([1 - published, published])
+
+    def predict(self, X: Any) -> Any:
+        """Return the class that is published as the likelier. See also `predict_action`."""
+        likelier = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likelier]
+
+    def predict_action(self, X: Any) -> Any:
+        """Return the name of the action that the agent takes in each case."""
+        signals = self._draw(X)
+        return np.array(self.solution_.predictor.actions)[signals]
+
+    def evaluate(self, X: Any, y: Any, *, confidence: float = 0.95) -> Evaluation:
+        """Return `Solution.evaluate` for held-out cases and their classes."""
+        check_is_fitted(self)
+        y = _labels(y)
+        if not (known := np.isin(y, self.classes_)).all():
+            raise PersuadeError(
+                f"y must be one of {self.classes_.tolist()}, but has {y[~known].tolist()[0]!r}"
+            )
+        scores = _scores(self.estimator_, X, self.classes_[1])
+        return self.solution_.evaluate(scores, y == self.classes_[1], confidence=confidence)
+
+    @property
+    def n_features_in_(self) -> Any:
+        """The number of features that the classifier was fitted on."""
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The names of the features that the classifier was fitted on."""
+        return self.estimator_.feature_names_in_
+
+    def __sklearn_tags__(self) -> Any:
+        tags, wrapped = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.non_deterministic = True
+        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.poor_score = True  # accuracy is not what it maximises
+        tags.input_tags = replace(wrapped.input_tags, pairwise=False)
+        return tags
+
+    def _split(self, size: int) -> list[Ints]:
+        """Return the rows to fit on and the rows to test on, which must not be stratified."""
+        check.number("confidence", self.confidence, 0, 1, strict=True)
+        share = check.number("test_size", self.test_size, 0, 1, strict=True)
+        if isinstance(self.cv, Iterable):
+            raise PersuadeError(
+                "with a confidence, cv must be a number or a splitter: "
+                "it divides only the rows that are not kept for the test"
+            )
+        order = check.generator(self.random_state).permutation(size)
+        return [np.sort(rows) for rows in np.split(order, [size - int(share * size)])]
+
+    def _train(self, X: Any, y: Any, positive: Any) -> tuple[Any, Prior]:
+        """Return the classifier fitted on all these rows, and the prior from its folds."""
+        estimator = clone(self.estimator).fit(X, y)
+        folds = list(check_cv(self.cv, y, classifier=True).split(X, y))
+        scores = Parallel(n_jobs=self.n_jobs)(
+            delayed(_fold_scores)(self.estimator, X, y, positive, *fold) for fold in folds
+        )
+        outcomes = np.concatenate([y[test] == positive for _, test in folds])
+        return estimator, Prior.from_scores(np.concatenate(scores), outcomes)
+
+    def _draw(self, X: Any) -> Ints:
+        check_is_fitted(self)
+        rule, scores = self.solution_.predictor._rule, _scores(self.estimator_, X, self.classes_[1])
+        seeded = isinstance(self.random_state, numbers.Integral) and len(scores) < _SMALL_BATCH
+        if seeded and (np.diff(rule.starts)[rule.locate(scores)] > 1).any():
+            warnings.warn(
+                "an int random_state repeats the same draws in every call, so predictions made "
+                "a few rows at a time miss their ECE. To serve, set random_state to None",
+                PersuadeWarning,
+                stacklevel=3,
+            )
+        return rule.draw(scores, check.generator(self.random_state))
+
+
+def _labels(y: Any) -> Any:
+    y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+    check_classification_targets(y)
+    return y
+
+
+def _fold_scores(estimator: Any, X: Any, y: Any, positive: Any, train: Ints, test: Ints) -> Floats:
+    if len(np.unique(y[train])) < 2:
+        raise PersuadeError("a fold has only 1 class to train on: a class has too few rows")
+    fitted = clone(estimator).fit(_safe_indexing(X, train), y[train])
+    return _scores(fitted, _safe_indexing(X, test), positive)
+
+
+def _scores(estimator: Any, X: Any, positive: Any) -> Floats:
+    if hasattr(estimator, "predict_proba"):
+        scores = estimator.predict_proba(X)[:, 1]
+    elif hasattr(estimator, "decision_function"):
+        scores = estimator.decision_function(X)
+    else:
+        scores = estimator.predict(X) == positive
+    return check.vector("the classifier's scores", scores)

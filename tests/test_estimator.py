@@ -1,0 +1,133 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.model_selection import GridSearchCV, cross_val_predict
+from sklearn.multiclass import OutputCodeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import check_estimator
+
+import persuade
+from persuade import InfeasibleError, PersuadeError, PersuadeWarning, Utilities
+from persuade.estimator import PersuasiveClassifier
+
+BUYER = Utilities.from_thresholds([0.75], [0, 1], ["pass", "buy"])
+
+
+def sample(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, 3))
+    return X, np.where(rng.logistic(size=rows) < 2 * X[:, 0], "yes", "no")
+
+
+@pytest.mark.filterwarnings("ignore:an int random_state")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_scikit_learns_own_checks():
+    results = check_estimator(PersuasiveClassifier(LogisticRegression(), BUYER, 0.02))
+    assert sum(result["status"] == "passed" for result in results) > 40
+
+
+def test_the_prior_comes_from_out_of_fold_scores():
+    X, y = sample(1000)
+    tree = DecisionTreeClassifier(random_state=0)  # perfect on the rows that it has seen
+    model = PersuasiveClassifier(tree, BUYER, 0.02).fit(X, y)
+    scores = cross_val_predict(tree, X, y, method="predict_proba")[:, 1]
+    assert model.solution_.value == persuade.fit(scores, y == "yes", BUYER, 0.02, None).value
+    assert model.solution_.problem.prior.states.max() < 0.9
+    assert model.estimator_.score(X, y) == 1
+    assert persuade.verify(model.solution_).ok
+
+
+@pytest.mark.parametrize(
+    "classifier",
+    [
+        LogisticRegression(),
+        RidgeClassifier(),
+        OutputCodeClassifier(RidgeClassifier(), random_state=1),
+    ],
+    ids=["predict_proba", "decision_function", "predict"],
+)
+def test_any_classifier_in_a_pipeline(classifier):
+    model = PersuasiveClassifier(classifier, BUYER, 0.02, random_state=0)
+    pipeline = make_pipeline(StandardScaler(), model).fit(*sample(3000))
+    X, y = sample(20_000, seed=1)
+    published = pipeline.predict_proba(X)[:, 1]
+    assert persuade.metrics.ece(y == "yes", published) < 0.04
+    assert np.array_equal(pipeline.predict(X) == "yes", published > 0.5)
+    buys = model.predict_action(pipeline[0].transform(X)) == "buy"
+    assert np.array_equal(buys, published > 0.75)
+    assert buys.mean() == pytest.approx(model.solution_.value, abs=0.03)
+    assert buys.mean() > 0.4
+
+
+def test_with_a_confidence_the_classifier_never_sees_the_rows_that_test():
+    X, y = sample(8000)
+    tree = DecisionTreeClassifier(random_state=0)
+    model = PersuasiveClassifier(tree, BUYER, 0.06, confidence=0.95, test_size=0.75, random_state=0)
+    guarantee = model.fit(X, y).solution_.guarantee
+    assert (guarantee.fit_rows, guarantee.test_rows) == (2000, 6000)
+    assert model.estimator_.tree_.n_node_samples[0] == 2000
+    assert 0.01 < model.evaluate(*sample(200_000, seed=1)).ece < 0.06
+    with pytest.raises(InfeasibleError, match="400 rows are too few"):
+        model.fit(X[:400], y[:400])
+
+
+def test_data_frames_and_a_search():
+    X, y = sample(300)
+    frame = pd.DataFrame(X, columns=list("abc"), index=np.arange(300)[::-1])
+    model = PersuasiveClassifier(LogisticRegression(), BUYER, 0.02, decimals=2, random_state=0)
+    grid = {"eps": [0.3, 0], "estimator__C": [0.5]}
+    search = GridSearchCV(model, grid, scoring="neg_log_loss", cv=2, error_score="raise")
+    search.fit(frame, pd.Series(y, index=frame.index, dtype="category"))
+    assert search.best_params_["eps"] == 0
+    assert search.best_estimator_.feature_names_in_.tolist() == list("abc")
+
+
+def test_one_row_at_a_time():
+    X, y = sample(300)
+    stump = DecisionTreeClassifier(max_depth=1, random_state=0)
+    model = PersuasiveClassifier(stump, BUYER, 0.05, random_state=0).fit(X, y)
+    predictor = model.solution_.predictor
+    kernel = predictor.kernel(model.estimator_.predict_proba(X)[:, 1])
+    row = kernel.max(axis=1).argmin()
+    with pytest.warns(PersuadeWarning, match="repeats the same draws"):
+        model.predict_proba(X[[row]])
+    model.set_params(random_state=np.random.RandomState(0))
+    published = [model.predict_proba(X[[row]])[0, 1] for _ in range(400)]
+    assert np.mean(published) == pytest.approx(kernel[row] @ predictor.predictions, abs=0.04)
+    assert len(set(published)) > 1
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"eps": -1}, "eps must be at least 0"),
+        ({"utilities": None}, "utilities must be"),
+        ({"confidence": 0.9, "test_size": 50}, "test_size must be above 0 and below 1"),
+        ({"confidence": 0.9, "cv": [([0, 1], [2, 3])]}, "cv must be a number or a splitter"),
+    ],
+)
+def test_bad_parameters(parameters, message):
+    model = PersuasiveClassifier(LogisticRegression(), BUYER, 0.02).set_params(**parameters)
+    with pytest.raises(PersuadeError, match=message):
+        model.fit(*sample(100))
+
+
+def test_bad_classes():
+    X, y = sample(100)
+    model = PersuasiveClassifier(LogisticRegression(), BUYER, 0.02)
+    with pytest.raises(PersuadeError, match="y has 3 classes"):
+        model.fit(X, np.arange(100) % 3)
+    with pytest.raises(PersuadeError, match=r"one of \['no', 'yes'\], but has 1"):
+        model.fit(X, y).evaluate(X, np.ones(100, int))
+
+
+def test_without_scikit_learn():
+    code = "import sys; sys.modules['sklearn'] = None; import persuade.estimator"
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert error.strip().endswith("pip install 'persuasive-calibration[sklearn]'")
