@@ -74,7 +74,7 @@ def round_trip(thing, folder):
 @pytest.mark.parametrize("prior", PRIORS)
 def test_every_prior_and_utilities(prior, utilities, tmp_path):
     solution = persuade.solve(PRIORS[prior], UTILITIES[utilities], 0.03)
-    round_trip(solution, tmp_path)
+    assert persuade.verify(round_trip(solution, tmp_path)).ok
     predictor = round_trip(solution.predictor, tmp_path)
     x = 1e6 * ROWS[1] if predictor.takes_scores else ROWS[1]
     assert np.array_equal(predictor.predict(x, rng=1), solution.predictor.predict(x, rng=1))
@@ -98,6 +98,11 @@ def test_every_prior_and_utilities(prior, utilities, tmp_path):
 def test_every_option(options, tmp_path):
     arguments = {"eps": 0.03, **options}
     round_trip(persuade.solve(PRIORS["scores"], UTILITIES["thresholds"], **arguments), tmp_path)
+
+
+def test_a_guarantee(tmp_path):
+    solution = persuade.fit(ROWS[0], ROWS[1] < ROWS[0], UTILITIES["thresholds"], 0.3, rng=0)
+    assert round_trip(solution, tmp_path).guarantee.test_rows == 350
 
 
 def test_random_problems(tmp_path):
