@@ -24,8 +24,9 @@ def solution(
 ) -> Solution:
     """Carry out `plan`. The bound comes from `proof`, before any choice among optima."""
     problem = units.problem
-    if plan.bins.states is not problem.prior._states:
-        problem = replace(problem, prior=Prior._of(plan.bins.states))
+    states = plan.bins.states.detached()  # a solution must not keep a large input alive
+    if states is not problem.prior._states:
+        problem = replace(problem, prior=Prior._of(states))
     cells = problem._cells
     predictor, cell = build_predictor(problem, plan.bins, plan.columns, plan.masses)
     masses, truths = predictor.masses, predictor.true_probabilities
