@@ -154,7 +154,7 @@ class Predictor(Printable):
         -------
         ndarray
             For a Dask array or column, a lazy one with the same partitions. Each partition draws
-            from its own stream, so the draws depend on `rng` and on the partitioning alone.
+            from its own stream, and computing it again gives the same draws.
 
         Examples
         --------

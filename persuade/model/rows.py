@@ -82,7 +82,7 @@ def column(name: str, values: Any) -> NDArray[Any]:
 
 def window(values: NDArray[Any], rows: slice) -> Floats:
     """Return some rows in the one form that the kernels are compiled for."""
-    part = np.require(values[rows], np.float64, "CA")
+    part = np.require(values[rows], np.float64, ["C", "A"])
     part.flags.writeable = False
     return part
 

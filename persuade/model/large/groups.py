@@ -17,6 +17,7 @@ from persuade._checks import Floats
 from persuade._errors import PersuadeError, PersuadeWarning
 from persuade.model.large import kernels
 from persuade.model.large.histogram import Rescan
+from persuade.model.large.kernels import Columns
 from persuade.model.rows import Block, Rows
 from persuade.model.states import States
 
@@ -36,27 +37,24 @@ class Groups:
     @classmethod
     def of(cls, blocks: Iterable[Block]) -> Groups:
         """Summarise checked rows, a block at a time."""
-        groups = cls(np.empty((0, 4)))
+        table, scores, checksum = np.empty((0, 4)), False, 0
         for values, outcomes, weights in blocks:
-            if outcomes is None:
-                checksum = int(kernels.checksum(values, weights))
-                groups = groups.merged(cls(_points(values, weights, None), False, checksum))
-                continue
-            tables = []
-            for outcome in (0.0, 1.0):  # sorting values alone is far quicker than sorting rows
-                rows = np.flatnonzero(outcomes == outcome)
+            scores = outcomes is not None
+            if not scores:
+                checksum += int(kernels.checksum(values, weights))
+            for outcome in (0.0, 1.0) if scores else (None,):
+                # Sorting each outcome's values alone is far quicker than sorting whole rows.
+                rows = np.flatnonzero(outcomes == outcome) if scores else slice(None)
                 masses = None if weights is None else weights[rows]
-                tables.append(_points(values[rows], masses, outcome))
-            groups = groups.merged(cls(kernels.merge_groups(*tables), True))
-        return groups
+                table = _merged(table, _sorted(values[rows], masses, outcome))
+            table = _thinned(table, scores)
+        return cls(table.copy(), scores, checksum % 2**64)
 
     def merged(self, other: Groups) -> Groups:
         """Return the summary of the rows of both."""
-        table, scores = kernels.merge_groups(self.table, other.table), self.scores or other.scores
-        if len(table) > _MOST:
-            worth = kernels.worth_of_cuts(table, not scores)
-            table = kernels.join_groups(table, worth > np.partition(worth, -_KEPT)[-_KEPT])
-        return Groups(table, scores, (self.checksum + other.checksum) % 2**64)
+        scores = self.scores or other.scores  # a summary of no rows cannot know
+        table = _thinned(_merged(self.table, _apart(other.table)), scores)
+        return Groups(table.copy(), scores, (self.checksum + other.checksum) % 2**64)
 
     def states(self, rows: Rows | None) -> States:
         """Return the states of probabilities. `rows`, if given, can be read again."""
@@ -65,7 +63,7 @@ class Groups:
         source = None if rows is None else Rescan(rows, self.checksum)
         return States.of_masses(means, masses, lows, highs, source)
 
-    def of_scores(self) -> tuple[Floats, Floats, Floats, Floats]:
+    def of_scores(self) -> Columns:
         """Return the lows, highs, masses and masses of outcome 1."""
         lows, highs, masses, positives = self._columns()
         shares = np.where(lows < highs, masses / masses.sum(), 0)
@@ -79,22 +77,39 @@ class Groups:
             )
         return lows, highs, masses, positives
 
-    def _columns(self) -> tuple[Floats, Floats, Floats, Floats]:
+    def _columns(self) -> Columns:
         if not len(self.table):
             raise PersuadeError("there is no row with a weight above 0")
-        lows, highs, masses, positives = (column.copy() for column in self.table.T)
+        lows, highs, masses, positives = _apart(self.table)
         with np.errstate(over="ignore"):
             if not np.isfinite(masses.sum()):
                 raise PersuadeError("the sum of the weights overflows; scale them down")
         return lows, highs, masses, positives
 
 
-def _points(values: Floats, weights: Floats | None, outcome: float | None) -> Floats:
-    """Return a group for each distinct value. With no `outcome`, they are probabilities."""
+def _apart(table: Floats) -> Columns:
+    lows, highs, masses, positives = (column.copy() for column in table.T)
+    return lows, highs, masses, positives
+
+
+def _sorted(values: Floats, weights: Floats | None, outcome: float | None) -> Columns:
+    """Return each row as a group, in order. With no `outcome`, the values are probabilities."""
     if weights is None:
-        values = np.sort(values)
+        values, weights = np.sort(values), np.ones(len(values))
     else:
         order = values.argsort()
         values, weights = values[order], weights[order]
-    rates = values if outcome is None else np.full(len(values), outcome)
-    return kernels.point_groups(values, weights, rates)
+    return values, values, weights, weights * (values if outcome is None else outcome)
+
+
+def _merged(table: Floats, other: Columns) -> Floats:
+    out = np.empty((len(table) + len(other[0]), 4))
+    return out[: kernels.merge_groups(table, other, out)]
+
+
+def _thinned(table: Floats, scores: bool) -> Floats:
+    """If there are too many groups, keep the cuts between them that are worth the most."""
+    if len(table) <= _MOST:
+        return table
+    worth = kernels.worth_of_cuts(table, not scores)
+    return table[: kernels.join_groups(table, worth > np.partition(worth, -_KEPT)[-_KEPT])]

@@ -16,7 +16,6 @@ from persuade._checks import Floats, Ints
 from persuade._errors import PersuadeError, PersuadeWarning
 from persuade._jit import in_threads
 from persuade.model.large import kernels
-from persuade.model.large.kernels import Slots
 from persuade.model.rows import (
     PROBABILITY,
     Block,
@@ -30,7 +29,7 @@ from persuade.model.rows import (
 )
 from persuade.model.states import States
 
-_BINS = 1 << 19
+_BINS = 350_000
 _SAMPLE = 1 << 16
 _BLOCK = 1 << 16  # rows that are converted at once, while they are in the processor's cache
 _STRIPES = 4  # fixed, so that the sums do not depend on the number of threads
@@ -66,42 +65,41 @@ class Arrays:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Bins that suit a sample. Tile t is cut evenly into ``count[t]`` bins from ``first[t]``.
+    """Bins that suit a sample, laid out in tiles that the leading bits of a float choose.
 
     A value that repeats often would widen the bound of the bin that held it, so the commonest
-    of each tile, ``atoms[t]``, has a bin to itself.
+    of each tile has a bin to itself.
     """
 
     floor: int
-    first: Slots
-    count: Slots
-    atoms: Floats
+    tiles: NDArray[Any]
 
     @classmethod
     def for_sample(cls, sample: Floats) -> Grid:
         """Give tiles bins by the root of their mass, which evens out mass times width."""
         values, repeats = np.unique(sample[(sample >= 0) & (sample <= 1)], return_counts=True)
-        floor = _floor(values[values > 0].min(initial=1.0) / 1024)
-        tile, size = kernels.tiles(values, floor), _tile_count(floor)
+        least = np.float64(values[values > 0].min(initial=1.0) / 1024)
+        floor = int(least.view(np.int64)) >> 52 << 52  # the bits of a power of 2
+        tile, size = kernels.tiles(values, floor), kernels.tiles(np.ones(1), floor)[0] + 1
         seen = np.bincount(tile, minlength=size)
         # Tiles that the sample missed by chance, or that lie just beyond it, get their share.
         shares = np.sqrt(seen + np.convolve(np.minimum(seen, 4), np.full(129, 1 / 129), "same"))
         shares += max(shares.mean(), 1e-9) / 16
         count = np.diff((shares.cumsum() * (_BINS / shares.sum())).round(), prepend=0)
-        atoms = np.full(size, np.inf)
         common = np.lexsort((repeats, tile))
         common = common[(np.diff(tile[common], append=size) > 0) & (repeats[common] > 1)]
-        atoms[tile[common]] = values[common]
-        first = np.append(0, (count + 2 * (atoms < np.inf)).cumsum())
-        return cls(floor, first.astype(np.int32), count.astype(np.int32), atoms)
+        tiles = np.zeros(size + 1, kernels.TILE)
+        tiles["count"][:-1], tiles["atom"] = count, np.nan
+        tiles["atom"][tile[common]] = values[common]
+        tiles["first"][1:] = (count + 2 * (tiles["atom"][:-1] >= 0)).cumsum()
+        return cls(floor, tiles)
 
     def __len__(self) -> int:
-        return int(self.first[-1]) + 1
+        return int(self.tiles["first"][-1]) + 1
 
-    def place(self, values: Floats, slots: Slots) -> None:
-        """Write the bin of each value."""
-        tiles = (self.floor, self.first, self.count, self.atoms)
-        if not kernels.place_in_tiles(values, *tiles, slots):
+    def tally(self, table: Floats, values: Floats, weights: Floats | None) -> None:
+        """Add each row to its bin."""
+        if not kernels.tally_grid(table, values, weights, self.floor, self.tiles):
             raise _NotProbabilities
 
 
@@ -113,21 +111,14 @@ class Zoom:
     """Many bins inside each of a few ranges, and none elsewhere."""
 
     def __init__(self, lows: Floats, highs: Floats) -> None:
-        self.lows, self.highs = lows, highs
-        self.parts = max(_FINER_BINS // len(lows), 2)
-        self.floor = _floor(highs[0] / 2)
-        size = _tile_count(self.floor)
-        opened = np.bincount(kernels.tiles(lows, self.floor), minlength=size + 1)
-        closed = np.bincount(kernels.tiles(highs, self.floor) + 1, minlength=size + 1)
-        self.near = (opened - closed).cumsum() > 0
+        self.lows, self.highs, self.near = lows, highs, kernels.sieve(lows, highs)
 
     def __len__(self) -> int:
-        return len(self.lows) * self.parts
+        return len(self.lows) * max(_FINER_BINS // len(self.lows), 4)
 
-    def place(self, values: Floats, slots: Slots) -> None:
-        """Write the bin of each value, or -1."""
-        ranges = (self.floor, self.near, self.lows, self.highs, self.parts)
-        kernels.place_in_ranges(values, *ranges, slots)
+    def tally(self, table: Floats, values: Floats, weights: Floats | None) -> None:
+        """Add each row that lies in a range to its bin."""
+        kernels.tally_ranges(table, values, weights, self.near, self.lows, self.highs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,23 +169,12 @@ def _unit(weights: NDArray[Any], size: int) -> float:
     return largest
 
 
-def _floor(probability: float) -> int:
-    """Return the bits of the power of 2 below `probability`."""
-    return int(np.float64(probability).view(np.int64)) >> 52 << 52
-
-
-def _tile_count(floor: int) -> int:
-    return int(kernels.tiles(np.ones(1), floor)[0]) + 1
-
-
 def _tally(bins: Grid | Zoom, blocks: Iterable[Block]) -> Tally:
     table, checksum = None, 0
     for values, _, weights in blocks:
         if table is None:
             table = _empty_table(len(bins), weights is not None)
-        slots = np.empty(len(values), np.int32)
-        bins.place(values, slots)
-        kernels.tally(table, slots, values, weights)
+        bins.tally(table, values, weights)
         checksum += int(kernels.checksum(values, weights))
     return _empty_table(len(bins), False) if table is None else table, checksum % 2**64
 
@@ -209,8 +189,9 @@ def _empty_table(size: int, weighted: bool) -> Floats:
 
 
 def _add(one: Tally, other: Tally) -> Tally:
-    kernels.add_table(one[0], other[0])
-    return one[0], (one[1] + other[1]) % 2**64
+    table = one[0].copy()  # Dask may run a task twice
+    kernels.add_table(table, other[0])
+    return table, (one[1] + other[1]) % 2**64
 
 
 def _columns(table: Floats) -> tuple[Floats, Floats, Floats, Floats]:

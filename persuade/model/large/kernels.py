@@ -9,18 +9,48 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import get_or_insert_function
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from persuade._checks import Bools, Floats, Ints
 from persuade._jit import kernel
 
-Slots: TypeAlias = NDArray[np.int32]
+Columns: TypeAlias = tuple[Floats, Floats, Floats, Floats]
 
-#: Floats that differ only in this many last bits share a tile: 256 tiles to a power of 2.
-TILE_BITS = 44
+#: A tile is cut evenly into `count` bins from bin `first`, and `atom`, unless NaN, has its own.
+TILE = np.dtype([("first", np.int32), ("count", np.int32), ("atom", np.float64)])
+
+_TILE_BITS = 44  # floats that differ only in so many last bits share a tile: 256 to a power of 2
+_BATCH = 512
+_SIEVE_BITS, _SIEVE_SIZE = 38, 1 << 18
 _HALF = 0x3FE0000000000000  # the bits of 0.5
 _LAST = 0x3C90000000000000  # the bits of 2 ** -54, less than any 1 - p but 0
 _WIDEST = 2.0**-18  # no group of probabilities crosses a multiple of this
+
+
+def _hint(typing_context: Any, address: Any) -> Any:
+    """Ask the processor to fetch the memory at `address`. It is a hint, and cannot fail."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        form = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(1), flag(3), flag(1)])
+
+    return types.void(types.int64), generate
+
+
+_prefetch = intrinsic(_hint)
+
+
+@kernel
+def _kahan(total: float, term: float, error: float) -> tuple[float, float]:
+    """Return a running sum and its rounding error. One value can repeat 10 ** 8 times."""
+    term -= error
+    return total + term, (total + term - total) - term
 
 
 @kernel
@@ -43,7 +73,7 @@ def tiles(values: Floats, floor: int) -> Ints:
     """Return the tile of each probability."""
     found = np.empty(len(values), np.intp)
     for i in range(len(values)):
-        found[i] = _key(values[i], floor) >> TILE_BITS
+        found[i] = _key(values[i], floor) >> _TILE_BITS
     return found
 
 
@@ -61,59 +91,74 @@ def checksum(values: Floats, weights: Floats | None) -> Any:
 
 
 @kernel
-def place_in_tiles(
-    values: Floats, floor: int, first: Slots, count: Slots, atoms: Floats, slots: Slots
+def _tally(table: Floats, bins: Ints, values: Floats, weights: Floats | None, start: int) -> None:
+    """Add rows from `start` to their `bins`. No term is negative, so nothing cancels."""
+    for i in range(len(bins)):
+        row = np.uint64(start + i)
+        weight = 1.0 if weights is None else weights[row]
+        if weight == 0:
+            continue
+        line, p = np.uint64(bins[i]), values[row]
+        low, mass = table[line, 0], table[line, 2]
+        least = min(p, low)
+        table[line, 0], table[line, 1] = least, max(p, table[line, 1])
+        table[line, 3] += mass * (low - least) + weight * (p - least)
+        if weights is None:
+            table[line, 2] = mass + 1
+        else:
+            table[line, 2], table[line, 4] = _kahan(mass, weight, table[line, 4])
+
+
+@kernel
+def tally_grid(
+    table: Floats, values: Floats, weights: Floats | None, floor: int, grid: NDArray[Any]
 ) -> bool:
-    """Write each value's bin to `slots`. Return whether all the values are probabilities."""
-    valid = True
-    for i in range(len(values)):
-        p = values[i]
-        valid &= (p >= 0) & (p <= 1)
-        key = _key(p, floor)
-        tile = np.uint64(key >> TILE_BITS)
-        along = (((key >> (TILE_BITS - 32)) & 0xFFFFFFFF) * count[tile]) >> 32
-        slots[i] = first[tile] + along + (p >= atoms[tile]) + (p > atoms[tile])
+    """Add the rows to the bins of a grid of `TILE`s. Return whether all are probabilities."""
+    valid, keys = True, np.empty(_BATCH, np.intp)
+    address, stride = np.int64(table.ctypes.data), table.strides[0]
+    for start in range(0, len(values), _BATCH):
+        batch = values[start : start + _BATCH]
+        for i in range(len(batch)):
+            valid &= (batch[i] >= 0) & (batch[i] <= 1)
+            keys[i] = _key(batch[i], floor)
+        for i in range(len(batch)):
+            p, tile = batch[i], grid[np.uint64(keys[i] >> _TILE_BITS)]
+            along = (((keys[i] >> (_TILE_BITS - 32)) & 0xFFFFFFFF) * tile["count"]) >> 32
+            keys[i] = tile["first"] + along + (p >= tile["atom"]) + (p > tile["atom"])
+            _prefetch(address + stride * keys[i])  # waiting for each bin takes three times as long
+        _tally(table, keys[: len(batch)], values, weights, start)
     return valid
 
 
 @kernel
-def place_in_ranges(
-    values: Floats, floor: int, near: Bools, lows: Floats, highs: Floats, parts: int, slots: Slots
-) -> None:
-    """Write which of `parts` parts of which range each value is in, or -1 for none.
+def sieve(lows: Floats, highs: Floats) -> Bools:
+    """Return a table that, by their middle bits, rules out most values outside the ranges."""
+    near = np.zeros(_SIEVE_SIZE, np.bool_)
+    for k in range(len(lows)):
+        first, last = _bits(lows[k]) >> _SIEVE_BITS, _bits(highs[k]) >> _SIEVE_BITS
+        for hole in range(first, min(last + 1, first + _SIEVE_SIZE)):
+            near[hole % _SIEVE_SIZE] = True
+    return near
 
-    `near` marks the tiles that hold a range, which spares most values the search.
-    """
+
+@kernel
+def tally_ranges(
+    table: Floats, values: Floats, weights: Floats | None, near: Bools, lows: Floats, highs: Floats
+) -> None:
+    """Add the rows that lie in the ranges, each of which has an equal share of the bins."""
+    parts, bins = len(table) // len(lows), np.empty(1, np.intp)
     for i in range(len(values)):
-        p, slots[i] = values[i] + 0.0, -1
-        if not near[np.uint64(_key(p, floor) >> TILE_BITS)]:
+        if not near[np.uint64(_bits(values[i]) >> _SIEVE_BITS & _SIEVE_SIZE - 1)]:
             continue
-        at, span = 0, len(lows)
+        p, at, span = values[i] + 0.0, 0, len(lows)
         while span > 1:
             half = span >> 1
             at += half * (lows[at + half] <= p)
             span -= half
         if lows[at] <= p <= highs[at]:
             step = (_bits(highs[at]) - _bits(lows[at])) // parts + 1
-            slots[i] = at * parts + (_bits(p) - _bits(lows[at])) // step
-
-
-@kernel
-def tally(table: Floats, slots: Slots, values: Floats, weights: Floats | None) -> None:
-    """Add each row to its bin. No term is negative, so the sums lose nothing by cancelling."""
-    for i in range(len(values)):
-        weight = 1.0 if weights is None else weights[i]
-        if slots[i] < 0 or weight == 0:
-            continue
-        line, p = np.uint64(slots[i]), values[i]
-        low, high, mass = table[line, 0], table[line, 1], table[line, 2]
-        least = p if p < low else low
-        table[line, 0], table[line, 1] = least, p if p > high else high
-        table[line, 3] += mass * (low - least) + weight * (p - least)
-        if weights is not None:  # Kahan's sum: a bin can have 10 ** 8 terms
-            weight -= table[line, 4]
-            table[line, 4] = (mass + weight - mass) - weight
-        table[line, 2] = mass + weight
+            bins[0] = at * parts + (_bits(p) - _bits(lows[at])) // step
+            _tally(table, bins, values, weights, i)
 
 
 @kernel
@@ -128,50 +173,31 @@ def add_table(table: Floats, other: Floats) -> None:
 
 
 @kernel
-def point_groups(values: Floats, weights: Floats | None, rates: Floats) -> Floats:
-    """Return a group for each distinct one of the sorted `values`."""
-    groups, size, error = np.empty((len(values), 4)), 0, 0.0
-    for i in range(len(values)):
-        weight = 1.0 if weights is None else weights[i]
-        if weight == 0:
-            continue
-        if size == 0 or values[i] > groups[size - 1, 0]:
-            groups[size, 0] = groups[size, 1] = values[i] + 0.0
-            groups[size, 2], size, error = 0.0, size + 1, 0.0
-        mass = groups[size - 1, 2]
-        groups[size - 1, 2] = mass + (weight - error)
-        error = (groups[size - 1, 2] - mass) - (weight - error)
-        groups[size - 1, 3] = groups[size - 1, 2] * rates[i]
-    return groups[:size]
+def merge_groups(one: Floats, other: Columns, out: Floats) -> int:
+    """Write the groups of both in order, joining those that overlap. Return their number.
 
-
-@kernel
-def _absorb(groups: Floats, line: int, source: Floats, at: int, fresh: bool) -> None:
-    if fresh:
-        for column in range(4):
-            groups[line, column] = source[at, column]
-    else:
-        groups[line, 1] = max(groups[line, 1], source[at, 1])
-        groups[line, 2] += source[at, 2]
-        groups[line, 3] += source[at, 3]
-
-
-@kernel
-def merge_groups(one: Floats, other: Floats) -> Floats:
-    """Return the groups of both in order, with those that overlap joined."""
-    groups = np.empty((len(one) + len(other), 4))
+    The groups of `other` need only be sorted, so they can be single rows.
+    """
+    lows, highs, masses, positives = other
     i = j = size = 0
-    while i < len(one) or j < len(other):
-        mine = j == len(other) or (i < len(one) and one[i, 0] <= other[j, 0])
-        fresh = size == 0 or (one[i, 0] if mine else other[j, 0]) > groups[size - 1, 1]
-        size += fresh
-        if mine:
-            _absorb(groups, size - 1, one, i, fresh)
+    top, mass_error, positive_error = -np.inf, 0.0, 0.0
+    for _ in range(len(one) + len(lows)):
+        if j == len(lows) or (i < len(one) and one[i, 0] <= lows[j]):
+            low, high, mass, positive = one[i, 0], one[i, 1], one[i, 2], one[i, 3]
             i += 1
         else:
-            _absorb(groups, size - 1, other, j, fresh)
+            low, high, mass, positive = lows[j] + 0.0, highs[j] + 0.0, masses[j], positives[j]
             j += 1
-    return groups[:size]
+        if mass == 0:
+            continue
+        if low > top:
+            out[size, 0], out[size, 2], out[size, 3] = low, mass, positive
+            size, mass_error, positive_error = size + 1, 0.0, 0.0
+        else:
+            out[size - 1, 2], mass_error = _kahan(out[size - 1, 2], mass, mass_error)
+            out[size - 1, 3], positive_error = _kahan(out[size - 1, 3], positive, positive_error)
+        out[size - 1, 1] = top = max(top, high)
+    return size
 
 
 @kernel
@@ -202,14 +228,18 @@ def worth_of_cuts(groups: Floats, probabilities: bool) -> Floats:
 
 
 @kernel
-def join_groups(groups: Floats, kept: Bools) -> Floats:
-    """Return the groups that remain when only the `kept` cuts between neighbours do."""
-    joined, size = np.empty((kept.sum() + 1, 4)), 0
-    for i in range(len(groups)):
-        fresh = i == 0 or kept[i - 1]
-        size += fresh
-        _absorb(joined, size - 1, groups, i, fresh)
-    return joined
+def join_groups(groups: Floats, kept: Bools) -> int:
+    """Keep only the `kept` cuts between neighbours, in place. Return how many groups remain."""
+    last = 0
+    for i in range(1, len(groups)):
+        low, high, mass, positive = groups[i, 0], groups[i, 1], groups[i, 2], groups[i, 3]
+        if kept[i - 1]:
+            last += 1
+            groups[last, 0], groups[last, 2], groups[last, 3] = low, 0.0, 0.0
+        groups[last, 1] = high
+        groups[last, 2] += mass
+        groups[last, 3] += positive
+    return last + 1
 
 
 @kernel

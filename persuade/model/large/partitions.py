@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from persuade import _checks as check
 from persuade._checks import Floats
 from persuade._errors import PersuadeError
 from persuade.model.rows import Merge, Result, Work, checked, column, is_dask, located, regrouped
+
+Predict: TypeAlias = Callable[[Any, np.random.SeedSequence], Floats]
 
 _FAN_IN = 4
 
@@ -42,30 +45,21 @@ class Partitions:
         """Run `work` on each partition, and merge the results in a fixed tree."""
         import dask
 
-        task = dask.delayed(partial(_work_on, work, self.names), name="summarise")
-        join = dask.delayed(partial(reduce, merge), name="merge")
-        results = [task(part, number) for number, part in enumerate(self.parts)]
+        shared = dask.delayed(partial(_work_on, work, self.names))  # once in the graph
+        run, join = dask.delayed(operator.call), dask.delayed(partial(reduce, merge))
+        results = [run(shared, part, number) for number, part in enumerate(self.parts)]
         while len(results) > 1:
             results = [join(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
         result: Result = results[0].compute()
         return result
 
 
-def predict(function: Callable[..., Floats], x: Any, rng: np.random.Generator) -> Any:
+def predict(function: Predict, x: Any, rng: np.random.Generator) -> Any:
     """Map ``function(x, rng)`` lazily over partitions, each with its own random stream."""
-    x, entropy = _column("x", x), tuple(rng.integers(2**63, size=2).tolist())
-    apply = partial(_predict_on, function, entropy)
-    if not hasattr(x, "to_frame"):
-        return x.map_blocks(partial(_predict_block, apply), meta=np.empty(0))
-    import dask
-    import dask.dataframe as dd
-
-    # Dask's optimiser would renumber partitions when some are selected, or files are fused.
-    task = dask.delayed(partial(_predict_series, apply), name="predict")
-    x = x.optimize()
-    parts = [task(part, number) for number, part in enumerate(x.to_delayed(optimize_graph=False))]
-    meta = _predict_series(apply, x._meta.astype(float), 0)
-    return dd.from_delayed(parts, meta=meta, divisions=x.divisions, verify_meta=False)
+    x, entropy = _column("x", x), int.from_bytes(rng.bytes(16))
+    if hasattr(x, "to_frame"):
+        return x.map_partitions(_on_series, function, entropy, meta=("prediction", "float64"))
+    return x.map_blocks(_on_block, function, entropy, meta=np.empty(0))
 
 
 def _column(name: str, x: Any) -> Any:
@@ -110,18 +104,19 @@ def _work_on(work: Work[Result], names: Sequence[str], part: Sequence[Any], numb
     return work(regrouped([block]))
 
 
-def _predict_on(
-    function: Callable[..., Floats], entropy: tuple[int, ...], x: Any, number: int
-) -> Floats:
-    with located(f"partition {number}"):
-        return function(x, np.random.SeedSequence(entropy, spawn_key=(number,)))
+def _on_block(x: Any, function: Predict, entropy: int, block_id: Any = None) -> Floats:
+    with located(f"partition {block_id[0]}"):
+        return function(x, np.random.SeedSequence(entropy, spawn_key=block_id))
 
 
-def _predict_block(apply: Callable[[Any, int], Floats], x: Any, block_id: Any = None) -> Floats:
-    return apply(x, block_id[0])
-
-
-def _predict_series(apply: Callable[[Any, int], Floats], x: Any, number: int) -> Any:
+def _on_series(x: Any, function: Predict, entropy: int, partition_info: Any = None) -> Any:
     import pandas as pd
 
-    return pd.Series(apply(x, number), index=x.index, name="prediction")
+    # Dask renumbers partitions when only some are selected, so their first rows name them. Only
+    # where the divisions are unknown can two begin alike, and need their numbers as well.
+    number = partition_info["number"]
+    name = int(pd.util.hash_pandas_object(x.iloc[:64]).to_numpy().sum())
+    key = (name, number) if partition_info["division"] is None else (name,)
+    with located(f"partition {number}"):
+        predictions = function(x, np.random.SeedSequence(entropy, spawn_key=key))
+    return pd.Series(predictions, index=x.index, name="prediction")
