@@ -46,15 +46,19 @@ class Column:
     kind : {"probability", "number", "positive", "weight", "outcome"}
         What it holds: numbers in [0, 1]; finite numbers, such as scores; numbers above 0;
         numbers of 0 or more; or binary outcomes, which are read as 0 and 1.
+    rising : bool, default False
+        Whether a value below that of the column read just before it is a mistake, as it is
+        among quantiles.
 
     Examples
     --------
     >>> Column("rain", "outcome")
-    Column(name='rain', kind='outcome')
+    Column(name='rain', kind='outcome', rising=False)
     """
 
     name: str
     kind: Kind
+    rising: bool = False
 
     def __post_init__(self) -> None:
         _checks.choice("kind", self.kind, get_args(Kind))
@@ -213,6 +217,7 @@ class Table:
                     arrays = (stored.select(positions) if whole_rows else stored).columns
                     try:
                         values = parser.parse(arrays)
+                        _require_rising(columns, values, start)
                     except BadValueError as bad:
                         place = _place(source, bad.index, columns[bad.column])
                         raise PersuadeError(f"{place}: {bad.complaint}") from None
@@ -273,6 +278,15 @@ class _Missing:
             f"{_place(*self._first)}: the value is missing. Values are missing in {self.rows:,}"
             f" of {total:,} rows" + f" ({counts})" * (len(self._by_column) > 1)
         )
+
+
+def _require_rising(columns: Sequence[Column], values: Sequence[Floats], start: int) -> None:
+    for i, column in enumerate(columns):
+        if column.rising and (falls := values[i] < values[i - 1]).any():
+            row = int(falls.argmax())
+            other = f"the {values[i - 1][row]:.15g} in column {columns[i - 1].name!r}"
+            complaint = f"{values[i][row]:.15g} is below {other}, so the quantiles cross"
+            raise BadValueError(i, start + row, complaint)
 
 
 def _place(source: Source, index: int, column: Column) -> str:

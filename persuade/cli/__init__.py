@@ -1,0 +1,64 @@
+"""The `persuade` command: a thin layer over the library, with one file for each command.
+
+Those files import the library inside their functions, so that ``--help`` starts at once.
+"""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from persuade import __version__
+from persuade.cli import apply, frontier, init, recalibrate, score, solve, verify
+from persuade.cli._runner import command
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for function in (
+    init.init,
+    solve.solve,
+    frontier.frontier,
+    apply.apply,
+    verify.verify,
+    score.score,
+    recalibrate.recalibrate,
+):
+    app.command()(command(function))
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"persuade {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _persuade(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Design, audit and recalibrate forecasts that people act on.
+
+    \b
+    Example:
+      persuade init judge.toml
+      persuade solve judge.toml --report judge.html
+
+    Exit status: 0 done, 1 not verified, 2 a mistake in the input, 3 no predictor meets the
+    request, 4 a fault in this program, 130 interrupted.
+    """
+
+
+def main() -> None:
+    """Run the command line."""
+    # Leaving by an exception removes the draft of any output.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    app(prog_name="persuade")

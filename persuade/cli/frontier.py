@@ -1,0 +1,80 @@
+"""`persuade frontier`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import persuade
+from persuade.cli import _problems
+from persuade.cli._flags import option
+from persuade.cli._problems import LIMITS, Files, Limits, Norm, PriorFlags
+from persuade.cli._runner import Reporting, Result
+
+if TYPE_CHECKING:
+    from persuade.report.page import Page
+
+_FIGURES = (
+    "norm",
+    "saturation",
+    "pooling_gain",
+    "truthful_value",
+    "truthful_agent_value",
+    "no_information_value",
+    "no_information_agent_value",
+    "jumps",
+)
+
+
+def frontier(
+    *,
+    files: Files,
+    eps: Annotated[float | None, option("X", "Also give the value at this budget.")] = None,
+    norm: Norm = None,
+    target: Annotated[
+        float | None, option("VALUE", "Also give the least budget that reaches this value.")
+    ] = None,
+    run: Reporting,
+    limits: Limits,
+    tol: Annotated[
+        float | None, option("X", "The curve's accuracy, as a share of the payoff at stake.")
+    ] = None,
+    prior: PriorFlags,
+) -> Result:
+    """Find what every calibration budget is worth.
+
+    Each flag but --target replaces the problem's key of the same name.
+
+    \b
+    Example:
+      persuade init judge.toml
+      persuade frontier judge.toml --target 0.9 --report frontier.html
+    """
+    flags = {"eps": eps, "norm": norm, "tol": tol, **limits.flags()}
+    problem = _problems.load(run, files, prior, flags, needs=("prior", "principal"))
+    run.claim(problem.inputs, {})
+    options = _problems.options(run, problem, *LIMITS, "tol")
+    states = _problems.prior_of(run, problem)
+    run.display.step("Tracing the frontier")
+    curve = persuade.frontier(states, problem.utilities, problem.norm, **options)
+
+    answers, value, least = [], None, None
+    if problem.eps is not None and problem.eps < curve.eps[0]:
+        answers.append(f"No predictor meets the request within eps = {problem.eps:g}.")
+    elif problem.eps is not None:
+        value = curve(problem.eps)
+        answers.append(f"At eps = {problem.eps:g} the principal gets {value:.6g}.")
+    if target is not None:
+        least = curve.least_eps(target)
+        answers.append(f"The least eps that reaches a value of {target:g} is {least:.6g}.")
+
+    def page() -> Page:
+        from persuade.report.frontiers import frontier_page
+
+        return frontier_page(curve, answers)
+
+    agent_values = [None] * len(curve.eps) if curve.agent_values is None else curve.agent_values
+    points = {"eps": curve.eps, "value": curve.values, "agent_value": agent_values}
+    data = {name: getattr(curve, name) for name in _FIGURES}
+    data |= {"eps": problem.eps, "value": value, "target": target, "least_eps": least}
+    data["points"] = _problems.records(points | {"shadow_price": curve.shadow_prices})
+    return Result("\n\n".join(filter(None, [repr(curve), "\n".join(answers)])), data, page)

@@ -1,0 +1,33 @@
+"""`persuade init`."""
+
+from __future__ import annotations
+
+import os
+from importlib.resources import files
+from typing import Annotated
+
+from persuade._errors import PersuadeError
+from persuade.cli._flags import argument
+from persuade.cli._runner import Result, Run
+from persuade.io.atomic import atomic_output
+
+
+def init(
+    *,
+    path: Annotated[str, argument("FILE", "A new file. By default, problem.toml.")] = (
+        "problem.toml"
+    ),
+    run: Run,
+) -> Result:
+    """Write a starter problem, with every key explained.
+
+    \b
+    Example:
+      persuade init judge.toml
+      persuade solve judge.toml
+    """
+    if os.path.lexists(path):
+        raise PersuadeError(f"{path} already exists. Name a new file, or delete that one")
+    with atomic_output(path) as draft:
+        draft.write_bytes(files("persuade.cli").joinpath("starter.toml").read_bytes())
+    return Result(f"Wrote {path}. Edit it, then give it to `persuade solve`.", {"output": path})

@@ -1,0 +1,1 @@
+"""Self-contained HTML reports: `page` lays one out, and each other file words one kind."""

@@ -1,0 +1,74 @@
+"""The report of a frontier."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from persuade import plot
+from persuade._text import Summary
+from persuade.design.frontier import Frontier
+from persuade.report import problems
+from persuade.report.page import Figure, Page, Section, plainly
+
+
+def frontier_page(curve: Frontier, answers: Sequence[str]) -> Page:
+    """Return the report of what each budget is worth, with `answers` to particular questions."""
+    shown = partial(plainly, scale=curve._scale)
+    first, last, error = curve.values[0], curve.values[-1], problems.error_name(curve.norm)
+    start = "calibrated predictions" if curve.eps[0] == 0 else f"an error of {curve.eps[0]:.4g}"
+    lead = (
+        f"The principal's value rises from {shown(first)} with {start} to {shown(last)}, once the"
+        f" {error} may reach {plainly(curve.saturation)}."
+    )
+    if len(curve.eps) == 1:
+        lead = f"The principal gets {shown(first)} with {start}, and no larger budget adds to it."
+    conclusion = [
+        f"The principal publishes the predictions. It gets {shown(curve.no_information_value)} by"
+        f" saying nothing, and {shown(curve.truthful_value)} by publishing the true probabilities.",
+        *answers,
+    ]
+    if curve.agent_values is not None and curve.truthful_agent_value is not None:
+        conclusion[0] += (
+            f" The agent, who acts on them, gets {plainly(curve.truthful_agent_value)} from the"
+            f" truth, and {plainly(curve.agent_values[-1])} at the end of the curve."
+        )
+    if len(curve.jumps):
+        conclusion.append(f"The value jumps at eps = {', '.join(map(plainly, curve.jumps))}.")
+    highlights = {
+        "Value of the truth": shown(curve.truthful_value),
+        "Gain from pooling cases": shown(curve.pooling_gain),
+        "Most that error adds": shown(last - first),
+        "Budget that is enough": plainly(curve.saturation),
+    }
+    figures = [
+        Figure(
+            "What the principal gets",
+            "The best value for each budget, beside those of the truth and of no information.",
+            partial(plot.frontier, curve, party="principal"),
+        )
+    ]
+    if curve.agent_values is not None:
+        caption = "The agent's value under one optimum. Others may give it more or less."
+        draw = partial(plot.frontier, curve, party="agent")
+        figures.append(Figure("What the agent gets", caption, draw))
+    price = "The shadow price is how fast the value rises with the budget, just beyond each row."
+    table = replace(curve._summary(), lines=[], footer=[price])
+    folded = f"Show the {len(table.rows):,} points" * (len(table.rows) > 20)
+    proof = (
+        "Each point is a solved problem, bounded from above by its prices. Values are certified"
+        f" to {curve.tol:g} of the payoff at stake."
+    )
+    sections = [Section("Values", table, folded), Section("Certificate", Summary([proof]))]
+    settings, payoffs = problems.settings(curve._problem), problems.payoffs(curve._problem)
+    return Page(
+        "What each budget is worth",
+        lead,
+        conclusion,
+        highlights,
+        figures,
+        sections,
+        settings,
+        [payoffs],
+    )

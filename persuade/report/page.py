@@ -1,0 +1,126 @@
+"""One HTML page that needs no network. Every string given here is shown as text."""
+
+from __future__ import annotations
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from persuade import __version__
+from persuade._text import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A drawing on one Axes, with a title and a caption that says how to read it."""
+
+    title: str
+    caption: str
+    draw: Callable[[Axes], object]
+
+    def source(self) -> str:
+        """Return the drawing as the address of an image, in which no script could run."""
+        from matplotlib import figure, style
+
+        # The reader's own fonts draw the text, so that names in any script can be read.
+        settings = {"svg.fonttype": "none", "svg.hashsalt": "persuade", "font.size": 11}
+        with style.context(["default", settings]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            canvas, image = figure.Figure((4.8, 3.8), layout="constrained"), io.BytesIO()
+            self.draw(canvas.add_subplot())
+            blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            canvas.savefig(image, format="svg", dpi=150, metadata=blank)
+        return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading over sentences and a table."""
+
+    title: str
+    content: Summary
+    #: The summary line of a table that starts folded.
+    folded: str = ""
+
+    @property
+    def rows(self) -> Sequence[Sequence[str]]:
+        """The rows to show. A long table keeps its two ends."""
+        rows, half = self.content.rows, MAX_ROWS // 2
+        if len(rows) <= MAX_ROWS:
+            return rows
+        gap = [f"{len(rows) - MAX_ROWS:,} more rows", *["…"] * (len(self.content.header) - 1)]
+        return [*rows[:half], gap, *rows[-half:]]
+
+    @property
+    def numeric(self) -> list[bool]:
+        """Whether each column holds only numbers, which align to the right."""
+        columns = zip(*self.content.rows[:MAX_ROWS], strict=True)
+        return [all(map(_is_number, column)) for column in columns]
+
+
+@dataclass(frozen=True)
+class Page:
+    """A report: the conclusion, then figures, tables, and what it was made from.
+
+    Examples
+    --------
+    >>> "a &lt;b&gt; c" in Page("Audit", "a <b> c").html(inputs={}, notes=[])
+    True
+    """
+
+    title: str
+    #: The answer in one sentence, and the sentences that support it.
+    lead: str
+    conclusion: Sequence[str] = ()
+    #: A few numbers to show large, by their labels.
+    highlights: Mapping[str, str] = field(default_factory=dict)
+    figures: Sequence[Figure] = ()
+    sections: Sequence[Section] = ()
+    #: The inputs that the result itself records, and tables of them.
+    settings: Mapping[str, str] = field(default_factory=dict)
+    appendices: Sequence[Section] = ()
+
+    def html(self, *, inputs: Mapping[str, str], notes: Sequence[str]) -> str:
+        """Return the page, with the files that were read and sentences that qualify it."""
+        import jinja2
+
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("persuade.report", "."),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+        )
+        return environment.get_template("page.html").render(
+            page=self, inputs={**inputs, **self.settings}, notes=notes, version=__version__
+        )
+
+
+def plainly(number: float, scale: float = 0.0) -> str:
+    """Show four digits, and 0 for what is only rounding error beside `scale`."""
+    if abs(number) <= 1e-8 * scale:
+        return "0"
+    return f"{number:,.0f}" if 1e4 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
+def percent(share: float) -> str:
+    """Show a share with three digits, or more if it would look like all."""
+    text = f"{100 * share:.3g}"
+    return f"{100 * share:.7g}%" if text == "100" or "e+" in text else f"{text}%"
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        float(cell.replace(",", "").removesuffix("%") or 0)
+    except ValueError:
+        return False
+    return True

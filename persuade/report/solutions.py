@@ -1,0 +1,209 @@
+"""The report of a solution, and of its verification."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+from persuade import plot
+from persuade._text import Summary
+from persuade.model.baselines import truthful_values
+from persuade.model.predictor import Predictor
+from persuade.model.solution import Solution
+from persuade.report import problems
+from persuade.report.page import Figure, Page, Section, percent, plainly
+from persuade.verification import Verification, verify
+
+
+def solution_page(solution: Solution, check: Verification | None = None) -> Page:
+    """Return the report of the best predictor for the principal."""
+    check = verify(solution) if check is None else check
+    problem, scale, promise = solution.problem, solution.certificate.scale, solution.guarantee
+    truth, agent_truth = truthful_values(problem.prior._states, problem.utilities._cells)
+    value, error = plainly(solution.value, scale), problems.error_name(problem.norm)
+    budget = problem.eps if promise is None else promise.eps
+    lead = (
+        f"With its {error} held to {budget:g}, the principal can get {value}."
+        f" Publishing the true probabilities gets {plainly(truth, scale)}."
+    )
+    conclusion = [f"The principal publishes the predictions. {behaviour(solution.predictor)}"]
+    highlights = {"Principal's value": value}
+    if solution.agent_value is not None and agent_truth is not None:
+        highlights["Agent's value"] = agent = plainly(solution.agent_value, abs(agent_truth))
+        conclusion[0] += f" It gets {agent}, and would get {plainly(agent_truth)} from the truth."
+    highlights["Calibration error (ECE)"] = plainly(solution.ece, problem.prior.mean)
+    highlights["Independent checks passed"] = _tally(check)
+    conclusion.append(f"{_optimality(solution, check)} {_worth_of_budget(solution)}")
+    if promise is not None:
+        conclusion.append(
+            f"With {percent(promise.confidence)} confidence the error is within {promise.eps:g} on"
+            f" new cases too. For that it was designed on {promise.fit_rows:,} rows with the"
+            f" smaller budget of {problem.eps:g}, and tested on {promise.test_rows:,} others."
+        )
+    elif solution.predictor.takes_scores:
+        conclusion.append(
+            "These figures hold on the rows that the prior was learnt from. On new cases the"
+            " error is usually larger: solve with a confidence to bound it there."
+        )
+    return page_of(solution, check, "The best predictor", lead, conclusion, highlights)
+
+
+def verification_page(solution: Solution, check: Verification) -> Page:
+    """Return the report of a saved solution, which repeats no claim of one that fails."""
+    if check.ok:
+        page = solution_page(solution, check)
+        lead = f"Verified: all {len(check.checks)} checks of this solution passed."
+        return replace(
+            page, title="Verification", lead=lead, conclusion=[page.lead, *page.conclusion]
+        )
+    lead = f"Not verified: {len(check.failures)} of {len(check.checks)} checks failed."
+    conclusion = ["Do not rely on this solution's figures.", *map(str, check.failures)]
+    sections = [Section("Checks", _checks(check, [], []))]
+    return Page("Verification", lead, conclusion, sections=sections, settings=_settings(solution))
+
+
+def page_of(
+    solution: Solution,
+    check: Verification,
+    title: str,
+    lead: str,
+    conclusion: Sequence[str],
+    highlights: dict[str, str],
+) -> Page:
+    """Return a conclusion followed by the solution's figures, tables, certificate and inputs."""
+    figures = [
+        Figure(
+            "Predictions against the truth",
+            "Each marker is a prediction, with an area that shows how often it is made. One on"
+            " the diagonal is calibrated. One below it overstates the chance of outcome 1.",
+            partial(plot.reliability, solution),
+        ),
+        Figure(
+            "Which cases get which prediction",
+            "The prediction for each true probability, above the prior. Where two are shown,"
+            " the choice is random.",
+            partial(plot.rule, solution),
+        ),
+        Figure(
+            "Where the budget goes",
+            "Each band is as tall as its share of cases, and as wide as its error.",
+            partial(plot.miscalibration, solution),
+        ),
+        Figure(
+            "Why no predictor does better",
+            "The principal's payoff at each prediction, and the convex price of the certificate.",
+            partial(plot.price, solution),
+        ),
+    ]
+    predictor = solution.predictor
+    sections = [_predictions(predictor), _rule(predictor), _certificate(solution, check)]
+    appendices = [problems.payoffs(solution.problem)]
+    return Page(
+        title, lead, conclusion, highlights, figures, sections, _settings(solution), appendices
+    )
+
+
+def behaviour(predictor: Predictor) -> str:
+    """Say how often the agent takes each action."""
+    count = len(predictor.predictions)
+    made = f"There {'is 1' if count == 1 else f'are {count:,}'}."
+    if not any(predictor.actions):
+        return made
+    shares: dict[str, float] = defaultdict(float)
+    for action, mass in zip(predictor.actions, predictor.masses.tolist(), strict=True):
+        shares[action] += mass
+    ranked = sorted(shares.items(), key=lambda pair: -pair[1])
+    parts = [f"“{action}” in {percent(share)}" for action, share in ranked[:4]]
+    parts[0] += " of cases"
+    parts += [f"{len(ranked) - 4:,} more in the rest"] * (len(ranked) > 4)
+    listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return f"The agent takes them at face value, and chooses {listed}."
+
+
+def _optimality(solution: Solution, check: Verification) -> str:
+    if not check.ok:
+        return "The solution failed an independent check, so do not rely on it."
+    if solution.gap <= solution.tol * solution.certificate.scale:
+        return "No predictor that meets the request does better, as the certificate proves."
+    return f"Another predictor could get at most {solution.gap:.2g} more."
+
+
+def _worth_of_budget(solution: Solution) -> str:
+    price = solution.shadow_price
+    if price == math.inf:
+        return "The first part of a larger budget would be worth the most."
+    if price <= 1e-8 * solution.certificate.scale:
+        return "A slightly larger budget would add nothing."
+    return f"A slightly larger budget would add {plainly(price)} times as much to the value."
+
+
+def _tally(check: Verification) -> str:
+    return f"{len(check.checks) - len(check.failures)} of {len(check.checks)}"
+
+
+def _predictions(predictor: Predictor) -> Section:
+    header = ["prediction", "true probability", "share of cases", "action"]
+    rows = [
+        (row[0], plainly(truth), percent(mass), *row[3:])
+        for row, truth, mass in zip(
+            predictor._summary().rows, predictor.true_probabilities, predictor.masses, strict=True
+        )
+    ]
+    footer = [
+        "Predictions are rounded here. One that looks equal to a threshold lies just on the side"
+        " of its action."
+    ]
+    exact = all(float(row[0]) == q for row, q in zip(rows, predictor.predictions, strict=True))
+    return Section("Predictions", Summary([], header[: len(rows[0])], rows, footer * (not exact)))
+
+
+def _rule(predictor: Predictor) -> Section:
+    rule, names = predictor._rule, [row[0] for row in predictor._summary().rows]
+    ends = [None, *(f"{edge:.6g}" for edge in rule.edges), None]
+    rows = []
+    for (low, high), (start, stop) in zip(pairwise(ends), pairwise(rule.starts), strict=True):
+        span = f"from {low} to below {high}" if high else f"from {low}"
+        if low is None:
+            span = f"below {high}" if high else "any"
+        options = [
+            names[rule.signals[entry]] + f" ({percent(rule.shares[entry])})" * int(stop > start + 1)
+            for entry in range(start, stop)
+        ]
+        rows.append((span, " or ".join(options)))
+    header = ("score" if predictor.takes_scores else "true probability", "prediction (chance)")
+    folded = f"Show the {len(rows):,} ranges" * (len(rows) > 12)
+    return Section("Rule", Summary([], header, rows), folded)
+
+
+def _certificate(solution: Solution, check: Verification) -> Section:
+    verdict, *others = check._summary().lines
+    lines = [
+        f"A convex price on true probabilities, and a price on error, bound the value of every"
+        f" predictor that meets the request by {solution.upper_bound:.10g}. This one has"
+        f" {solution.value:.10g}, so the gap is {solution.gap:.2g}.",
+        f"Code that shares nothing with the solver counted each figure again. {verdict}",
+    ]
+    folded = f"Show the {len(check.checks)} checks" * check.ok
+    return Section("Certificate", _checks(check, lines, others), folded)
+
+
+def _checks(check: Verification, lines: Sequence[str], footer: Sequence[str]) -> Summary:
+    rows = [
+        (each.claim, "holds" if each else "FAILS", f"{each.excess:.2g}", f"{each.allowed:.2g}")
+        for each in check.checks
+    ]
+    return Summary(lines, ("claim", "result", "missed by", "allowed"), rows, footer)
+
+
+def _settings(solution: Solution) -> dict[str, str]:
+    method = f"{solution.method}, to a gap of {solution.tol:g} of the payoff at stake"
+    return {
+        "Budget (eps)": f"{solution.problem.eps:g}",
+        **problems.settings(solution.problem),
+        "Method": method,
+        "Among optima": solution.among_optima.replace("_", " ").replace("ece", "ECE"),
+    }
