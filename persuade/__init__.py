@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from persuade._errors import InfeasibleError, PersuadeError, PersuadeWarning
 
 if TYPE_CHECKING:
-    from persuade import metrics, regression
+    from persuade import metrics, plot, regression
     from persuade.design.fit import fit
     from persuade.design.frontier import Frontier, frontier
     from persuade.design.solve import solve
@@ -36,6 +36,7 @@ __all__ = [
     "frontier",
     "load",
     "metrics",
+    "plot",
     "regression",
     "save",
     "solve",

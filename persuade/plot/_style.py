@@ -9,6 +9,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from persuade._checks import Floats
 from persuade._errors import PersuadeError
 
 if TYPE_CHECKING:
@@ -30,10 +33,8 @@ BIASES = {
 #: For a line that is there to compare with, such as the diagonal.
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": ":", "zorder": 1}
 
-_LONGEST_NAME = 20
 
-
-def axes(ax: Axes | None, *, height: float = 3.6) -> Axes:
+def axes(ax: Axes | None, *, height: float = 3.9) -> Axes:
     """Return the caller's axes, or those of a new pyplot figure, in the shared style."""
     from matplotlib.axes import Axes
 
@@ -47,13 +48,14 @@ def axes(ax: Axes | None, *, height: float = 3.6) -> Axes:
     ax.tick_params(labelsize=font_size(0.8), length=3, pad=2)
     for axis in (ax.xaxis, ax.yaxis):
         axis.label.set_fontsize(font_size(0.9))
-        axis.get_offset_text().set_fontsize(font_size(0.8))
     return ax
 
 
 def panel_below(ax: Axes, share: float) -> Axes:
     """Give the lowest `share` of the room of `ax` to new axes with the same x axis."""
-    place = ax.get_subplotspec()
+    if ax.get_axes_locator() is not None:
+        raise PersuadeError("ax must have room for two panels, but is an inset")
+    place, current = ax.get_subplotspec(), ax.figure.gca()
     if place is None:
         x, y, width, height = ax.get_position().bounds
         ax.set_position((x, y + share * height, width, (1 - share) * height))
@@ -63,8 +65,8 @@ def panel_below(ax: Axes, share: float) -> Axes:
         rows = place.subgridspec(2, 1, height_ratios=[1 - share, share], hspace=gap)
         ax.set_subplotspec(rows[0])
         panel = ax.figure.add_subplot(rows[1], sharex=ax)
+    ax.figure.sca(current)
     ax.tick_params(labelbottom=False)
-    ax.xaxis.get_offset_text().set_visible(False)
     return axes(panel)
 
 
@@ -80,15 +82,24 @@ def plain() -> dict[str, Any]:
     return {"fontsize": font_size(), "parse_math": False, "usetex": False}
 
 
-def shortened(name: str) -> str:
+def shortened(name: str, longest: int = 20) -> str:
     """Return a user's name on one line, short enough to leave room for the figure."""
     line = "".join(character if character.isprintable() else " " for character in name)
-    half = _LONGEST_NAME // 2
-    return line if len(line) <= _LONGEST_NAME else f"{line[:half]}…{line[1 - half :]}"
+    half = longest // 2
+    return line if len(line) <= longest else f"{line[:half]}…{line[1 - half :]}"
 
 
-def legend(ax: Axes, entries: Mapping[str, Any], **options: Any) -> None:
-    """Add a legend from each label, as plain text, to its artist."""
+def norm_name(norm: float) -> str:
+    """Return what a label calls a norm."""
+    return "max norm" if norm == float("inf") else f"norm {norm:g}"
+
+
+def legend(ax: Axes, entries: Mapping[str, Any], *, math: bool = False, **options: Any) -> None:
+    """Add a legend from each label to its artist, once the x axis has its label.
+
+    It goes under the axes if a layout engine will make room there, and otherwise inside them.
+    Labels are plain text unless `math`.
+    """
     settings: dict[str, Any] = {
         "fontsize": font_size(),
         "title_fontsize": font_size(),
@@ -101,10 +112,57 @@ def legend(ax: Axes, entries: Mapping[str, Any], **options: Any) -> None:
         "handletextpad": 0.5,
         "columnspacing": 1.0,
     }
+    if ax.figure.figure.get_layout_engine() is not None and "loc" not in options:
+        settings |= _underneath(ax, list(entries))
     # Labels are set afterwards, because some versions drop one that starts with an underscore.
     box = ax.legend(list(entries.values()), ["x"] * len(entries), **settings | options)
     for text, label in zip(box.get_texts(), entries, strict=True):
-        text.set(text=label, **plain())
+        text.set(text=label, **({} if math else plain()))
+
+
+def _underneath(ax: Axes, labels: list[str]) -> dict[str, Any]:
+    """Place a legend below the x label, in the fewest rows that fit."""
+    from matplotlib.transforms import offset_copy
+
+    def width(rows: int) -> float:
+        columns = (labels[start : start + rows] for start in range(0, len(labels), rows))
+        return font_size() * sum(3 + 0.53 * max(map(len, column)) for column in columns)
+
+    fitting = (rows for rows in range(1, len(labels)) if width(rows) <= 1.15 * size(ax)[0])
+    drop = 8 + font_size(0.8) + 1.25 * font_size(0.9) * (1 + ax.get_xlabel().count("\n"))
+    ticks = ax.yaxis.get_major_formatter().format_ticks(list(ax.get_yticks()))
+    indent = 8 + 0.55 * font_size(0.8) * max(map(len, ticks), default=0)
+    return {
+        "loc": "upper left",
+        "bbox_to_anchor": (0, 0),
+        "bbox_transform": offset_copy(ax.transAxes, ax.figure.figure, -indent, -drop, "points"),
+        "borderaxespad": 0.3,
+        "ncols": -(-len(labels) // next(fitting, len(labels))),
+    }
+
+
+def margin_note(ax: Axes, text: str, height: float, **options: Any) -> None:
+    """Write plain text in the right margin, level with a `height` on the y axis."""
+    look: dict[str, Any] = {"va": "center", "color": INK, **plain(), **options}
+    ax.annotate(
+        text,
+        (1, height),
+        (3, 0),
+        xycoords=ax.get_yaxis_transform(),
+        textcoords="offset points",
+        **look,
+    )
+
+
+def size(ax: Axes) -> tuple[float, float]:
+    """Return the width and the height of the axes, in points."""
+    return 72 * ax.bbox.width / ax.figure.dpi, 72 * ax.bbox.height / ax.figure.dpi
+
+
+def segments(ax: Axes, x: Floats, y: Floats, **properties: Any) -> Any:
+    """Draw each row as a separate piece of one line, which a legend knows to keep clear of."""
+    broken = [np.pad(z, ((0, 0), (0, 1)), constant_values=np.nan).ravel() for z in (x, y)]
+    return ax.plot(*broken, solid_capstyle="butt", **properties)[0]
 
 
 def key(**properties: Any) -> Any:
@@ -115,14 +173,15 @@ def key(**properties: Any) -> Any:
 
 
 def few_ticks(ax: Axes, which: str = "both") -> None:
-    """Keep ticks few and short, with one power of ten for an axis of very small numbers."""
-    from matplotlib.ticker import MaxNLocator, ScalarFormatter
+    """Keep ticks few, and each complete in itself, with no offset in a corner."""
+    from matplotlib.ticker import Formatter, MaxNLocator
 
-    for axis in {"x": [ax.xaxis], "y": [ax.yaxis], "both": [ax.xaxis, ax.yaxis]}[which]:
-        formatter = ScalarFormatter(useMathText=True)
-        formatter.set_powerlimits((-3, 5))
-        axis.set_major_formatter(formatter)
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    for name, axis in (("x", ax.xaxis), ("y", ax.yaxis)):
+        if which not in (name, "both"):
+            continue
+        long = name == "x" and np.ptp(ax.get_xlim()) < 0.01
+        axis.set_major_formatter(lambda tick, _: Formatter.fix_minus(f"{tick + 0:.12g}"))
+        axis.set_major_locator(MaxNLocator(4 if long else 5, steps=[1, 2, 2.5, 5, 10]))
 
 
 def padded(low: float, high: float, share: float = 0.05) -> tuple[float, float]:

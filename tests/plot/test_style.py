@@ -1,0 +1,108 @@
+"""What holds for every figure."""
+
+import io
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+import persuade
+from persuade import PersuadeError, plot, regression
+
+FIGURES = ["reliability", "price", "miscalibration", "rule", "frontier", "tce_surface"]
+
+
+@pytest.fixture
+def subject(case):
+    def make(figure, name="three intervals"):
+        if figure == "tce_surface":
+            mean = np.linspace(-2, 2, 100)
+            return regression.tce_surface(mean / 2, regression.Gaussian(mean, 1))
+        problem = case(name).problem
+        if figure == "frontier":
+            return persuade.frontier(problem.prior, problem.utilities, tol=1e-3)
+        return case(name)
+
+    return make
+
+
+def svg_text(ax):
+    file = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(file, format="svg")
+    return [node.text for node in ElementTree.fromstring(file.getvalue()).findall(".//{*}text")]
+
+
+@pytest.mark.parametrize(
+    ("figure", "name"),
+    [(figure, "three intervals") for figure in FIGURES]
+    + [("reliability", "tiny"), ("rule", "scores"), ("rule", "rare"), ("miscalibration", "names")],
+)
+def test_a_figure_fits_one_column_and_changes_nothing_else(figure, name, subject, ax):
+    settings, numbers = matplotlib.rcParams.copy(), pyplot.get_fignums()
+    assert getattr(plot, figure)(subject(figure, name), ax) is ax
+    ax.figure.draw_without_rendering()
+    assert dict.__eq__(settings, matplotlib.rcParams)
+    assert pyplot.get_fignums() == numbers
+
+    x0, y0, x1, y1 = ax.figure.get_tightbbox().extents
+    assert min(x0, y0, 3.3 - x1, 2.7 - y1) > -0.01
+    assert ax.get_position().width > 0.4
+    assert min(text.get_fontsize() for text in ax.figure.findobj(Text) if text.get_text()) >= 7
+    (panel,) = (panel for panel in ax.figure.axes if panel.get_legend())
+    assert panel.get_legend().get_window_extent().y1 <= panel.xaxis.label.get_window_extent().y0
+
+
+def test_without_a_layout_engine_the_legend_is_inside(case):
+    ax = plot.price(case("three intervals"), Figure().add_subplot())
+    ax.figure.draw_without_rendering()
+    assert ax.bbox.count_contains(ax.get_legend().get_window_extent().corners()) == 4
+
+
+def test_without_axes_there_is_a_new_figure(case):
+    pyplot.switch_backend("agg")
+    ax = plot.rule(case("judge"))
+    assert ax.figure is pyplot.gcf()
+    pyplot.close(ax.figure)
+
+
+@pytest.mark.parametrize("figure", [plot.rule, plot.miscalibration])
+def test_names_of_actions_stay_text(figure, case, ax):
+    shown = svg_text(figure(case("names"), ax))
+    assert {"_$5 to $10", r"<b>$\oops{$", "50% & a ve…ong name "} <= set(shown)
+
+
+def test_names_of_curves_stay_text(subject, ax):
+    names = ["_base", r"$\oops$ <b>"]
+    assert set(names) <= set(svg_text(plot.frontier(dict.fromkeys(names, subject("frontier")), ax)))
+
+
+@pytest.mark.parametrize("figure", FIGURES)
+def test_bad_input_is_refused_before_a_figure_opens(figure, subject):
+    numbers = pyplot.get_fignums()
+    with pytest.raises(PersuadeError, match="is of type float"):
+        getattr(plot, figure)(0.5)
+    with pytest.raises(PersuadeError, match="one matplotlib Axes, but is of type ndarray"):
+        getattr(plot, figure)(subject(figure), Figure().subplots(2))
+    assert pyplot.get_fignums() == numbers
+
+
+def test_matplotlib_loads_on_first_use_and_pyplot_only_without_axes():
+    script = """
+import sys
+from persuade import *
+assert "matplotlib" not in sys.modules
+from matplotlib.figure import Figure
+curve = frontier([0, 1], Utilities.from_thresholds([0.7], [0, 1]))
+plot.frontier(curve, Figure().add_subplot())
+for figure in (plot.reliability, plot.price, plot.miscalibration, plot.rule):
+    figure(curve.solution(0.1), Figure().add_subplot())
+assert "matplotlib.pyplot" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
