@@ -7,6 +7,9 @@ ROUNDING = sys.float_info.epsilon
 #: Default certified gap, as a share of the payoff at stake.
 GAP = 1e-9
 
+#: A cell that few cases can reach still puts this share of its payoff at stake.
+LEAST_REACH = 1e-4
+
 #: The least gap that the direct method's cones can certify.
 CONIC_GAP = 1e-6
 

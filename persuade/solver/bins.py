@@ -10,7 +10,8 @@ from persuade._checks import Floats, Ints
 from persuade.model.states import States
 from persuade.solver.price import Price
 
-_FIRST_BINS = 24
+_FIRST_BINS = 32
+_FEW_STATES = 128  # one round on all of these is quicker than several on bins
 _PARTS = 8
 
 
@@ -49,8 +50,14 @@ class Bins:
     @classmethod
     def first(cls, states: States) -> Bins:
         """Return a few bins with equally many states."""
-        count = len(states) if len(states) <= 2 * _FIRST_BINS else _FIRST_BINS
-        return cls.at(states, np.arange(count) * len(states) // count)
+        count = len(states) if len(states) <= _FEW_STATES else _FIRST_BINS
+        cuts = np.arange(1, count) * len(states) // count
+        # Atoms that all but coincide cost digits, so such states part only if the gap asks.
+        above = states.means[cuts]
+        close = 1e-6 * np.minimum(above, states.hull[1] - states.hull[0])
+        return cls.at(
+            states, cuts[above - states.means[cuts - 1] > close] if count == len(states) else cuts
+        )
 
     def losses(self, price: Price) -> tuple[Ints, Floats]:
         """Return the bins that hold a kink, and how much pooling each lowers the expected price."""

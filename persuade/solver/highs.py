@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from highspy import HighsModelStatus, HighsStatus, ObjSense
+from highspy import HighsBasis, HighsBasisStatus, HighsModelStatus, HighsStatus, ObjSense
 from highspy._core import _Highs
 
 from persuade._checks import Floats, Ints
@@ -20,8 +20,8 @@ _OPTIONS: dict[str, Any] = {
     "small_matrix_value": 1e-12,
     # HiGHS holds back Ctrl-C while it runs, so it runs in slices.
     "simplex_iteration_limit": 2000,
-    "simplex_strategy": 4,
-    "simplex_scale_strategy": 0,
+    "simplex_strategy": 4,  # primal
+    "simplex_scale_strategy": 0,  # the program comes scaled
 }
 _MAX_SLICES = 2000
 _SETTLED = (HighsModelStatus.kOptimal, HighsModelStatus.kInfeasible)
@@ -32,6 +32,7 @@ _REMEDIES: tuple[dict[str, Any], ...] = (
     {"simplex_strategy": 1},
     {"simplex_strategy": 4, "simplex_scale_strategy": 2},
     {"simplex_strategy": 1, "presolve": "on"},
+    {"solver": "ipm", "ipm_iteration_limit": 300},
 )
 
 
@@ -94,11 +95,20 @@ class LinearProgram:
         columns = np.arange(self.columns, dtype=np.int32)
         _check(self._highs.changeColsCost(self.columns, columns, costs))
 
+    def start_from(self, columns: int, rows: list[bool]) -> None:
+        """Make the first `columns` columns, and the slacks of the marked `rows`, the basis."""
+        basic, other = HighsBasisStatus.kBasic, HighsBasisStatus.kLower
+        basis = HighsBasis()
+        basis.col_status = [basic] * columns + [other] * (self.columns - columns)
+        basis.row_status = [basic if marked else other for marked in rows]
+        basis.alien = False
+        _check(self._highs.setBasis(basis))
+
     def solve(self) -> tuple[Floats, Floats] | None:
         """Return an optimal x and the rows' duals, or None if there is no feasible x."""
         status = self._run()
         for attempt, remedy in enumerate(_REMEDIES):
-            if status in _SETTLED or self._nearly(status, 1e-8 * 10**attempt):
+            if status in _SETTLED or self._nearly(status, 1e-8 * 5**attempt):
                 break
             self._highs.clearSolver()
             self._set(remedy)

@@ -68,6 +68,7 @@ class Program:
         self._stretched = False
         self._waiting: list[tuple[Floats, Ints, Floats]] = []
         self.width = 0
+        self._solved = False
 
     def rarity(self, points: Floats) -> Floats:
         """Return 1 over the most mass that a contraction can put on each point (Markov)."""
@@ -187,6 +188,13 @@ class Program:
     def solve(self) -> Vertex | None:
         """Return the optimum, or None if the constraints cannot be met with these columns."""
         self._flush()
+        if not self._solved:
+            # An optimum pools almost everywhere, so it is few pivots from pooling everything.
+            inner = len(self.atoms) - 2
+            self._lp.start_from(
+                inner, [True] * (len(self.constraints) + 1) + [False] * inner + [True]
+            )
+            self._solved = True
         result = self._lp.solve()
         if result is None:
             return None

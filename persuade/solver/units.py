@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from persuade._checks import Floats
+from persuade._tolerances import LEAST_REACH
 from persuade.model.cells import expected
 from persuade.model.problem import Problem, Rail
 from persuade.solver.price import Error, Goal
@@ -48,7 +49,7 @@ class Units:
         if strict or eps == 0:
             reach = 1.0 * (outside <= eps)
         else:
-            reach = (eps / np.maximum(outside, eps)) ** problem.norm
+            reach = np.maximum((eps / np.maximum(outside, eps)) ** problem.norm, LEAST_REACH)
         worth -= origin
         noise = 1e-14 * abs(origin)
         scale = float((worth * reach).max())

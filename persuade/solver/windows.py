@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ import numpy as np
 from persuade._checks import Floats, Ints, sums
 from persuade.solver.bins import Bins
 
-_NOISE = 1e-11  # a share of an atom, or of a signal, this small is the solver's rounding
+_NOISE = 1e-12  # a share of a signal this small is the solver's rounding
 _SHARED = 1e-5  # a bin heavier than this is split, if it can be, rather than shared by lot
 
 
@@ -42,54 +43,63 @@ def cut_windows(bins: Bins, masses: Floats, means: Floats) -> Windows:
 
 
 def _cut(bins: Bins, masses: list[float], means: list[float]) -> Windows:
-    """Grow each window outward from its mean, through what earlier windows have left.
+    """Cut one window for each signal from what earlier windows have left.
 
-    That is the least spread way to serve a signal, so the rest can always be served. Light
-    signals go first, which leaves the solver's rounding to the heavy ones.
+    Light signals go first. The heaviest takes the rest, and with it the solver's rounding.
     """
-    whole, atoms = bins.masses.tolist(), bins.atoms.tolist()
-    left = list(whole)
-    open_atoms = [k for k, mass in enumerate(whole) if mass > 0]
-    open_points = [atoms[k] for k in open_atoms]
-    taken: list[dict[int, float]] = [{} for _ in whole]
-    order = sorted(range(len(masses)), key=masses.__getitem__)
-    for signal in order:
-        need, mean = masses[signal], means[signal]
-        enough = 0.1 * _NOISE * need
-        upper = bisect_left(open_points, mean)
-        while need > enough and open_atoms:
-            if upper in (0, len(open_atoms)) or open_points[upper] == mean:
-                position = min(upper, len(open_atoms) - 1)
-                parts = [(position, 1.0)]
-                amount = min(need, left[open_atoms[position]])
-            else:
-                below, above = open_points[upper - 1], open_points[upper]
-                down, up = (above - mean) / (above - below), (mean - below) / (above - below)
-                parts = [(upper, up), (upper - 1, down)]
-                amount = min(need, left[open_atoms[upper - 1]] / down, left[open_atoms[upper]] / up)
-            need -= amount
-            for position, part in parts:
-                k = open_atoms[position]
-                taken[k][signal] = taken[k].get(signal, 0.0) + amount * part
-                left[k] -= amount * part
-                if left[k] <= 0.01 * _NOISE * whole[k]:
-                    del open_atoms[position], open_points[position]
-                    upper -= position < upper
+    filled = bins.masses.nonzero()[0]
+    atoms, points, left = filled.tolist(), bins.atoms[filled].tolist(), bins.masses[filled].tolist()
+    entry_atoms: list[int] = []
+    entry_signals: list[int] = []
+    entry_masses: list[float] = []
+    *lighter, heaviest = sorted(range(len(masses)), key=masses.__getitem__)
+    for signal in lighter:
+        mass, mean = masses[signal], means[signal]
+        ends = _window(points, left, mass, mean)
+        window = slice(min(ends), max(ends) + 1)
+        taken, stay = left[window], []
+        for end, amount in ends.items():
+            # A crumb of an atom, taken or left behind, would be a needless lottery.
+            crumb = _NOISE * mass * min(1, mean / (abs(points[end] - mean) or 1))
+            if left[end] - amount > crumb:
+                amount = taken[end - window.start] = amount if amount > crumb else 0.0
+                stay.append((atoms[end], points[end], left[end] - amount))
+        entry_atoms += atoms[window]
+        entry_signals += [signal] * len(taken)
+        entry_masses += taken
+        atoms[window], points[window], left[window] = zip(*stay, strict=True) if stay else ((),) * 3
+    atom, amounts = np.array(entry_atoms + atoms), np.array(entry_masses + left)
+    order = atom.argsort(kind="stable")
+    order = order[amounts[order] > 0]
+    atom, amounts = atom[order], amounts[order]
+    signals = np.array(entry_signals + [heaviest] * len(atoms))[order]
+    return Windows(bins, atom, signals, amounts / sums(atom, amounts)[atom])
 
-    entries = []
-    heaviest = last = order[-1]
-    for k, shares in enumerate(taken):
-        if not whole[k]:
-            continue
-        if len(shares) > 1:
-            shares = {s: x for s, x in shares.items() if x > _NOISE * min(whole[k], masses[s])}
-        rest = whole[k] - sum(shares.values())
-        last = max(shares, key=masses.__getitem__) if shares else last
-        if rest > _NOISE * masses[last] and rest > _NOISE * whole[k]:
-            last = heaviest
-        if rest > _NOISE * whole[k] or not shares:
-            shares[last] = shares.get(last, 0.0) + rest
-        total = sum(shares.values())
-        entries += [(k, signal, mass / total) for signal, mass in shares.items()]
-    atom, signal_of, share_of = zip(*entries, strict=True)
-    return Windows(bins, np.array(atom), np.array(signal_of), np.array(share_of))
+
+def _window(points: list[float], masses: list[float], need: float, mean: float) -> dict[int, float]:
+    """Grow a window outward from `mean`, in balance, until it holds `need`.
+
+    That is the least spread way to serve a signal, so the others can still be served. Return
+    how much it takes of its first and last atoms. It takes all of those in between.
+    """
+    last = bisect_left(points, mean)
+    first, size = last - 1, len(points)
+    below = above = 0.0
+    while need > 0 and (first >= 0 or last < size):
+        if first < 0 or last == size:  # one side is spent, by rounding
+            down, up = float(first >= 0), float(last < size)
+        else:
+            width = points[last] - points[first]
+            down, up = (points[last] - mean) / width, (mean - points[first]) / width
+        room_below = (masses[first] - below) / down if down else math.inf
+        room_above = (masses[last] - above) / up if up else math.inf
+        amount = min(need, room_below, room_above)
+        need, below, above = need - amount, below + amount * down, above + amount * up
+        if amount == room_below:
+            first, below = first - 1, 0.0
+        elif amount == room_above:
+            last, above = last + 1, 0.0
+    ends = {0: masses[0]} if first < 0 else {}
+    ends |= {size - 1: masses[-1]} if last == size else {}
+    ends |= {end: got for end, got in ((first, below), (last, above)) if 0 <= end < size}
+    return dict(sorted(ends.items()))
