@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from persuade._checks import Floats, Ints
-from persuade._tolerances import ROUNDING
+from persuade._tolerances import LEAST_REACH, ROUNDING
 from persuade.model.problem import Problem
 from persuade.model.solution import Certificate, Solution
 from persuade.verification._convex import Polyline
@@ -190,6 +190,7 @@ def scale_check(solution: Solution) -> Check:
     ends = (cells.principal - solution.value) @ np.array([[1 - low, 1 - high], [low, high]])
     outside = np.maximum(cells.lo - high, low - cells.hi)
     reach = np.where(outside <= problem.eps, 1, (problem.eps / np.abs(outside)) ** problem.norm)
+    reach = np.maximum(reach, LEAST_REACH * (problem.eps > 0 and problem.norm < math.inf))
     silence = np.maximum(np.maximum(cells.lo - mean, mean - cells.hi), 0)
     nearest = np.flatnonzero(silence == silence.min())
     used = np.append(solution._cell, nearest[(ends[nearest] @ [high - mean, mean - low]).argmax()])
