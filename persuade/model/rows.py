@@ -76,7 +76,7 @@ def column(name: str, values: Any) -> NDArray[Any]:
     if is_large(values) and not np.ma.is_masked(values):
         values = np.asarray(values)
         if values.dtype.kind in "biuf":
-            return np.asarray(values if values.ndim == 1 else values[:, 0])
+            return np.asarray(values[:] if values.ndim == 1 else values[:, 0])
     return check.column(name, values)
 
 

@@ -24,7 +24,7 @@ Columns: TypeAlias = tuple[Floats, Floats, Floats, Floats]
 TILE = np.dtype([("first", np.int32), ("count", np.int32), ("atom", np.float64)])
 
 _TILE_BITS = 44  # floats that differ only in so many last bits share a tile: 256 to a power of 2
-_BATCH = 512
+_BATCH = 128  # rows whose steps overlap in the processor
 _SIEVE_BITS, _SIEVE_SIZE = 38, 1 << 18
 _HALF = 0x3FE0000000000000  # the bits of 0.5
 _LAST = 0x3C90000000000000  # the bits of 2 ** -54, less than any 1 - p but 0
@@ -249,9 +249,9 @@ def look_up(x: Floats, low: float, high: float, edges: Floats, answers: Floats, 
     Return how many answers are negative, or -1 unless all inputs are from `low` to `high`.
     """
     valid, negative = True, 0
-    at = np.empty(256, np.uint64)
-    for start in range(0, len(x), 256):
-        batch, written = x[start : start + 256], out[start : start + 256]
+    at = np.empty(_BATCH, np.uint64)
+    for start in range(0, len(x), _BATCH):
+        batch, written = x[start : start + _BATCH], out[start : start + _BATCH]
         at[:] = 0
         # One step of the search for the whole batch, so that no comparison waits for another.
         step = np.uint64((len(edges) + 1) >> 1)
@@ -269,13 +269,17 @@ def look_up(x: Floats, low: float, high: float, edges: Floats, answers: Floats, 
 @kernel
 def draw_lots(out: Floats, luck: Floats, starts: Ints, shares: Floats, prizes: Floats) -> None:
     """Replace each ``-1 - interval`` in `out` with that interval's prize for the next `luck`."""
-    used = 0
-    for i in range(len(out)):
-        if out[i] < 0:
-            interval = int(-1 - out[i])
-            entry, left = starts[interval], luck[used]
-            used += 1
-            for candidate in range(starts[interval], starts[interval + 1] - 1):
-                left -= shares[candidate]
-                entry += left >= 0
-            out[i] = prizes[entry]
+    used, waiting = 0, np.empty(_BATCH, np.uint64)
+    for start in range(0, len(out), _BATCH):
+        batch, count = out[start : start + _BATCH], 0
+        for i in range(len(batch)):  # a branch here could not be predicted
+            waiting[np.uint64(count)] = i
+            count += batch[i] < 0
+        for k in range(count):
+            interval, left = int(-1 - batch[waiting[k]]), luck[np.uint64(used + k)]
+            entry = first = starts[np.uint64(interval)]
+            while first + 1 < starts[np.uint64(interval + 1)]:
+                left -= shares[np.uint64(first)]
+                entry, first = entry + (left >= 0), first + 1
+            batch[waiting[k]] = prizes[np.uint64(entry)]
+        used += count

@@ -37,10 +37,7 @@ def predict(
     counts = in_threads(look_up, blocks)
     if min(counts) < 0:
         refuse("x", x, allowed)
-    if any(counts):
-        lots = np.split(rng.random(sum(counts)), np.cumsum(counts[:-1], dtype=np.intp))
-        in_threads(
-            lambda job: kernels.draw_lots(out[job[0]], job[1], rule.starts, rule.shares, prizes),
-            [job for job in zip(blocks, lots, strict=True) if len(job[1])],
-        )
+    # This thread draws in order, while the others use what it has drawn.
+    lots = ((out[rows], rng.random(n)) for rows, n in zip(blocks, counts, strict=True) if n)
+    in_threads(lambda lot: kernels.draw_lots(*lot, rule.starts, rule.shares, prizes), lots)
     return out

@@ -1,0 +1,154 @@
+"""Time large inputs beside NumPy, and the `persuade` command on more rows than memory holds.
+
+Usage: python benchmarks/scale.py [arrays] [built] [predict] [files]
+
+With no argument, all four run. They need 4 GB of memory and 1 GB in the temporary folder, and
+measure memory through Linux's /proc. `files` writes 10^8 rows of Parquet once; its 10^9 rows are
+ten links to that file, each of which is read in full.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from timing import best_time
+
+import persuade
+
+EPS = 0.01
+THRESHOLDS = np.arange(1, 10) / 10
+PAYOFFS = (np.arange(10) / 9) ** 2  # convex, so that the optimum depends on the prior's detail
+UTILITIES = persuade.Utilities.from_thresholds(THRESHOLDS, PAYOFFS)
+
+# A child's own peak memory. The count that its parent is given can include the parent's.
+COMMAND = """
+import atexit, runpy, sys
+atexit.register(lambda: print(open("/proc/self/status").read(), file=sys.stderr))
+runpy.run_module("persuade", run_name="__main__")
+"""
+
+
+def megabytes(field, status=None):
+    status = status or Path("/proc/self/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+
+
+def added_memory(function):
+    """Return how far a call raises resident memory at its peak, in MB."""
+    Path("/proc/self/clear_refs").write_text("5")  # forget this process's earlier peak
+    before = megabytes("VmRSS")
+    function()
+    return megabytes("VmHWM") - before
+
+
+def arrays(rng):
+    print("solve on 10^8 probabilities, 10 actions (target: 10 sums, 100 MB, gap under 1e-8)")
+    x = rng.beta(2, 5, 10**8)
+    first = added_memory(partial(persuade.solve, x, UTILITIES, EPS))
+    print(f"  the first call, which also loads numba and HiGHS, adds {first:.0f} MB")
+    rare = persuade.Utilities.from_thresholds(THRESHOLDS * 1e-6, PAYOFFS)
+    cases = {
+        "beta(2, 5)": lambda: (x, UTILITIES, EPS),
+        "norm 2": lambda: (x, UTILITIES, EPS, 2),
+        "uniform": lambda: (rng.random(len(x)), UTILITIES, EPS),
+        "rare events": lambda: (x * 1e-6, rare, EPS * 1e-6),
+        "100 distinct": lambda: (x.round(2), UTILITIES, EPS),
+        "all equal": lambda: (np.full(len(x), 0.5), UTILITIES, EPS),
+        "float32": lambda: (x.astype(np.float32), UTILITIES, EPS),
+        "strided": lambda: (x.repeat(2)[::2], UTILITIES, EPS),
+    }
+    for name, make in cases.items():
+        arguments = make()
+        report(name, partial(persuade.solve, *arguments), arguments[0].sum)
+        del arguments
+    weights = rng.random(len(x))
+    report(
+        "weighted",
+        lambda: persuade.solve(persuade.Prior(x, weights), UTILITIES, EPS),
+        lambda: (x.sum(), weights.sum()),
+    )
+
+
+def report(name, solve, peer):
+    ours, theirs = best_time(solve), best_time(peer)
+    print(
+        f"  {name:13} {ours * 1e3:5.0f} ms = {ours / theirs:4.1f} sums,"
+        f" {added_memory(solve):3.0f} MB, gap {solve().gap:.0e}"
+    )
+
+
+def built(rng):
+    print("solve on a built prior, 10^7 states against 10^4 (target: 2 times)")
+    priors = [persuade.Prior(rng.beta(2, 5, size)) for size in (10**4, 10**7)]
+    for norm in (1, 2, np.inf):
+        small, large = (
+            best_time(partial(persuade.solve, prior, UTILITIES, EPS, norm), 20) for prior in priors
+        )
+        print(f"  norm {norm:<3} {large * 1e3:5.1f} ms = {large / small:.2f} times")
+
+
+def predict(rng):
+    print("predict on 10^7 cases against numpy.searchsorted in the rule's edges (target: under 1)")
+    x = rng.beta(2, 5, 10**7)
+    many = np.arange(1, 300) / 300
+    judge = persuade.Utilities.from_thresholds([0.5], [0, 1])
+    for name, prior, utilities in [
+        ("2 actions", x, judge),
+        ("10 actions", x, UTILITIES),
+        ("300 actions", x, persuade.Utilities.from_thresholds(many, np.append(0, many) ** 2)),
+        ("most by lot", {0: 0.7, 1: 0.3}, judge),
+    ]:
+        predictor = persuade.solve(prior, utilities, EPS).predictor
+        edges = predictor._rule.edges
+        ours = best_time(partial(predictor.predict, x, rng=0))
+        theirs = best_time(partial(np.searchsorted, edges, x))
+        print(f"  {name:11} {len(edges):4} edges {ours * 1e3:4.0f} ms = {ours / theirs:.2f} times")
+
+
+def files(rng):
+    print("persuade solve on Parquet (target: 10^9 rows in 1 GB, and 10 times the time of 10^8)")
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [f"{folder}/{k}.parquet" for k in range(10)]
+        schema = pa.schema([("p", pa.float64()), ("y", pa.bool_())])
+        with pq.ParquetWriter(paths[0], schema, use_dictionary=False) as writer:
+            for _ in range(100):
+                p = rng.beta(2, 5, 10**6)
+                writer.write_table(pa.table([p, rng.random(len(p)) < p], schema=schema))
+        for path in paths[1:]:
+            os.link(paths[0], path)
+        problem = Path(folder, "problem.toml")
+        problem.write_text(
+            f"eps = {EPS}\n[utilities]\n"
+            f"thresholds = {THRESHOLDS.tolist()}\nprincipal = {PAYOFFS.tolist()}\n"
+        )
+        persuade.Prior.from_chunks([rng.random(3 * 10**6)])  # so that no run has to compile
+        for flags in (["--probability", "p"], ["--score", "p", "--outcome", "y"]):
+            tenth = command(problem, paths[:1], flags)
+            print(f"    ratio of times {command(problem, paths, flags) / tenth:.1f}")
+
+
+def command(problem, paths, flags):
+    arguments = [sys.executable, "-c", COMMAND, "solve", problem, *paths, *flags, "--json"]
+    start = time.perf_counter()
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    seconds, result = time.perf_counter() - start, json.loads(done.stdout)
+    print(
+        f"  {flags[0]:13} {len(paths):2} x 10^8 rows {seconds:5.1f} s,"
+        f" {megabytes('VmHWM', done.stderr):4.0f} MB, value {result['value']:.9f},"
+        f" gap {result['gap']:.0e}"
+    )
+    return seconds
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (arrays, built, predict, files)}
+    for name in sys.argv[1:] or parts:
+        parts[name](np.random.default_rng(0))
