@@ -33,6 +33,7 @@ _BINS = 350_000
 _SAMPLE = 1 << 16
 _BLOCK = 1 << 16  # rows that are converted at once, while they are in the processor's cache
 _STRIPES = 4  # fixed, so that the sums do not depend on the number of threads
+_CROWDED = 1e-3  # a range this heavy, as in a very narrow band, is divided at once
 _FINER_BINS = 1 << 17
 _NEIGHBOURS = np.arange(-8, 9)  # a kink moves as it is refined, and each pass is costly
 
@@ -158,7 +159,8 @@ def summarise(name: str, values: NDArray[Any], weights: NDArray[Any] | None) -> 
     except _NotProbabilities:
         refuse(name, values, PROBABILITY)
     means, masses, lows, highs = _columns(table)
-    return States.of_masses(means, masses, lows, highs, Rescan(rows, checksum))
+    states = States.of_masses(means, masses, lows, highs, Rescan(rows, checksum))
+    return states.refined(np.flatnonzero(states.weights > _CROWDED))
 
 
 def _unit(weights: NDArray[Any], size: int) -> float:

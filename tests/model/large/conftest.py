@@ -69,5 +69,6 @@ def assert_describes():
 def coarse(monkeypatch):
     """Make summaries so coarse that any solve must go back to the rows."""
     monkeypatch.setattr("persuade.model.large.histogram._BINS", 300)
+    monkeypatch.setattr("persuade.model.large.histogram._CROWDED", 1)
     monkeypatch.setattr("persuade.model.large.groups._MOST", 1000)
     monkeypatch.setattr("persuade.model.large.groups._KEPT", 300)

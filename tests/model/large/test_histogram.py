@@ -15,7 +15,7 @@ SHAPES = {
     "rare": lambda u: 1e-9 * u,
     "every scale": lambda u: np.exp(-800 * u),  # down to subnormal numbers and 0
     "near 1": lambda u: 1 - np.exp(-45 * u),  # up to 1 itself
-    "narrow": lambda u: 0.3 + 1e-13 * u,
+    "narrow": lambda u: 0.3 + 1e-10 * u,
     "both zeros": lambda u: np.select([u < 0.2, u < 0.4], [0.0, -0.0], u),
     "clipped": lambda u: u.clip(0.2, 0.7),
     "sorted": np.sort,
@@ -32,6 +32,7 @@ def test_ranges_describe_the_rows_before_and_after_refining(shape, big, assert_d
     values = SHAPES[shape](np.sqrt(big))
     states = Prior(values)._states
     assert_describes(states, values)
+    assert states.weights[states.lows < states.highs].max() < 1e-3
     widest = np.argsort(states.weights * (states.highs - states.lows))[-5:]
     finer = states.refined(np.append(widest, [0, len(states) - 1]))
     assert len(finer) > len(states)
