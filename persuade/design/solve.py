@@ -165,7 +165,7 @@ def refusal(problem: Problem, *, on_grid: bool = False) -> PersuadeError:
         return InfeasibleError(message)
     if on_grid:
         return InfeasibleError("the request can be met, but not on this grid")
-    return SolverError("the request is too close to impossible to solve; loosen it")
+    return Unattainable()
 
 
 def _maker(problem: Problem, method: str, grid: Any) -> Maker:

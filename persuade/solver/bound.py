@@ -14,8 +14,11 @@ from persuade.solver.price import Columns, Error, Goal, Price, best_points
 from persuade.solver.units import Units
 
 
-class Unattainable(Exception):
-    """No predictor meets every constraint."""
+class Unattainable(SolverError):
+    """No predictor meets every constraint. Callers replace this by what can be attained."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__("the request is too close to impossible to solve; loosen it")
 
 
 @dataclass(frozen=True, eq=False)

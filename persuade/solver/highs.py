@@ -18,12 +18,9 @@ _OPTIONS: dict[str, Any] = {
     "primal_feasibility_tolerance": 1e-10,
     "dual_feasibility_tolerance": 1e-10,
     "small_matrix_value": 1e-12,
-    # HiGHS holds back Ctrl-C while it runs, so it runs in slices.
-    "simplex_iteration_limit": 2000,
     "simplex_strategy": 4,  # primal
     "simplex_scale_strategy": 0,  # the program comes scaled
 }
-_MAX_SLICES = 2000
 _SETTLED = (HighsModelStatus.kOptimal, HighsModelStatus.kInfeasible)
 _NO_ENTRIES = np.empty(0, np.int32), np.empty(0)
 
@@ -125,7 +122,10 @@ class LinearProgram:
         return np.array(solution.col_value), np.array(solution.row_dual)
 
     def _run(self) -> Any:
-        for _ in range(_MAX_SLICES):
+        # HiGHS holds back Ctrl-C while it runs, so it runs in slices of a fraction of a second.
+        pivots = 100 + 10**7 // (self.rows + self.columns)
+        self._set({"simplex_iteration_limit": pivots})
+        for _ in range(1 + 100 * self.rows // pivots):
             self._highs.run()
             status = self._highs.getModelStatus()
             if status != HighsModelStatus.kIterationLimit:

@@ -31,7 +31,7 @@ def optimum(problem: Problem, make: Maker, tol: float, among_optima: str) -> Sol
     method, proof = best_plan(problem, make, tol)
     units, plan = method.units, proof
     # The choice among optima is a refinement, so if its arithmetic fails the optimum stands.
-    with contextlib.suppress(SolverError, Unattainable):
+    with contextlib.suppress(SolverError):
         plan = chosen(method, proof, make, tol, among_optima)
         return answer.solution(units, plan, proof, method.name, tol, among_optima)
     return answer.solution(units, proof, proof, method.name, tol, "any")
