@@ -83,7 +83,7 @@ def test_the_options_of_solve():
 
 def test_budgets_too_small_for_the_allowed_predictions_are_passed_over():
     solution = fit(SCORES, OUTCOMES, BUYER, 0.15, rng=0, predictions=[0.6, 0.8])
-    assert 0.09 < solution.ece < 0.15
+    assert 0.1 < UNIFORM.figures(solution.predictor, 1)[0] <= 0.15  # the least eps is 0.1
     with pytest.raises(InfeasibleError, match="least eps"):
         fit(SCORES, OUTCOMES, BUYER, 0.05, rng=0, predictions=[0.6, 0.8])
 
