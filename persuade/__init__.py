@@ -7,6 +7,7 @@ from persuade._errors import InfeasibleError, PersuadeError, PersuadeWarning
 
 if TYPE_CHECKING:
     from persuade import metrics, plot, regression
+    from persuade.auditing import audit, contract, worst_case
     from persuade.design.fit import fit
     from persuade.design.frontier import Frontier, frontier
     from persuade.design.solve import solve
@@ -32,6 +33,8 @@ __all__ = [
     "Prior",
     "Solution",
     "Utilities",
+    "audit",
+    "contract",
     "fit",
     "frontier",
     "load",
@@ -42,6 +45,7 @@ __all__ = [
     "solve",
     "verify",
     "verify_structure",
+    "worst_case",
 ]
 
 # Each name loads its module on first use, so that `persuade --help` waits for none of them.
@@ -53,6 +57,8 @@ _HOMES = {
     "Prior": "model.prior",
     "Solution": "model.solution",
     "Utilities": "model.utilities",
+    "audit": "auditing",
+    "contract": "auditing",
     "fit": "design.fit",
     "frontier": "design.frontier",
     "load": "io.saved",
@@ -60,6 +66,7 @@ _HOMES = {
     "solve": "design.solve",
     "verify": "verification",
     "verify_structure": "verification",
+    "worst_case": "auditing",
 }
 _MODULES = ("bridge", "metrics", "plot", "regression")
 

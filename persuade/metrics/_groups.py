@@ -125,12 +125,14 @@ class Groups:
 
     def regret(self) -> RegretCurve:
         """Return the regret of acting on the forecasts and not on their isotonic fit."""
-        return RegretCurve(self._cuts(), self.recalibrated()._cuts())
+        return RegretCurve(self.cuts(), self.recalibrated().cuts())
 
     def _pooled(self, starts: Ints) -> tuple[Floats, Floats]:
         return np.add.reduceat(self.masses, starts), np.add.reduceat(self.positives, starts)
 
-    def _cuts(self) -> Cuts:
+    def cuts(self) -> Cuts:
+        """Return the share of cases, and of outcome 1, from each forecast up."""
+
         def from_each_up(values: Floats) -> Floats:
             return np.cumsum(np.append(values, 0.0)[::-1], dtype=np.float64)[::-1] / self.total
 

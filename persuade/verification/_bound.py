@@ -155,7 +155,7 @@ class _Market:
             beyond = np.where(np.abs(slope) * unit > price, math.inf, 0)
         else:
             beyond = unit * (np.abs(slope) * unit / (price * norm)) ** (1 / (norm - 1))
-        return np.where(slope > 0, hi + beyond, lo - beyond)
+        return np.asarray(np.where(slope > 0, hi + beyond, lo - beyond))
 
     def _search(self, slope: Floats, lo: Floats, hi: Floats) -> Floats:
         """Maximise that less Gamma. It is concave, so bisect for the piece where it turns down."""
