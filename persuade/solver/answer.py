@@ -40,7 +40,7 @@ def solution(
         value=value,
         agent_value=agent,
         ece=ece,
-        upper_bound=max(units.origin + units.scale * _ceiling(units, proof.bound), value),
+        upper_bound=max(units.origin + units.scale * _ceiling(proof), value),
         shadow_price=shadow_price(units, proof, problem.eps),
         calibrated=Calibrated(distinct, frozen(sums(distinct.searchsorted(truths), masses))),
         miscalibration=Miscalibration(truths, predictor.predictions, masses),
@@ -71,10 +71,14 @@ def shadow_price(units: Units, plan: Plan, eps: float) -> float:
     return units.scale * weighted_norm(gains, plan.masses, 1 / (1 - 1 / problem.norm))
 
 
-def _ceiling(units: Units, bound: Bound) -> float:
-    """Add to the bound what a rounding error in the probabilities could hide."""
-    steepest = max(np.abs(bound.price.slopes).max(initial=0), np.abs(bound.lagrangian.slope).max())
-    return bound.value + min(2 * ROUNDING * units.problem.prior.mean * float(steepest), 1e-10)
+def _ceiling(plan: Plan) -> float:
+    """Return the bound, and what rounding the probabilities could hide from it."""
+    price, columns, atoms = plan.bound.price, plan.columns, plan.bins.atoms
+    hidden = plan.masses @ np.abs(columns.points * plan.bound.lagrangian.slope[columns.cell])
+    if len(price.slopes):
+        slopes = price.slopes[price.knots[1:-1].searchsorted(atoms)]
+        hidden += plan.bins.masses @ np.abs(atoms * slopes)
+    return plan.bound.value + ROUNDING * float(hidden)
 
 
 def _certificate(units: Units, bound: Bound) -> Certificate:

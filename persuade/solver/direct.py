@@ -56,6 +56,10 @@ class Direct(Method):
         states = units.problem.prior._states
         self._cell, self._lo, self._hi = _spelt_out(self.cells, len(states))
         self._bins = Bins.at(states, np.arange(len(states)))
+        # A cell far from the prior can hold little mass, and its shares are measured in that.
+        ends = np.array(states.hull)
+        nearest = np.maximum(self._lo, ends[0]).clip(max=self._hi)
+        self._size = 1 / np.maximum(self.error(nearest.clip(*ends), nearest), 1)
 
     def maximise(self, goal: Goal, tol: float) -> Plan:
         """Solve, and tighten the budget if the solver's tolerance let it slip."""
@@ -66,9 +70,9 @@ class Direct(Method):
             columns, masses = self._signals(shares)
             errors = self.error(columns.points, columns.predictions)
             excess = float(masses @ errors) - budget
-            if excess <= 1e-10 * budget or budget == 0:
+            if excess <= 1e-10 or budget == 0:
                 break
-            tightened -= 2 * excess
+            tightened = max(tightened - 2 * excess, tightened / 2)
         bins, states = self._bins, self._bins.states
         heights = np.interp(bins.atoms, states.means, duals / states.weights)
         price = Price.under(bins.atoms, heights)
@@ -88,18 +92,19 @@ class Direct(Method):
             return cp.sum(cp.multiply(w * values, shares), axis=0)
 
         errors = spent = cp.Variable(len(self._cell), nonneg=True)
+        per_distance = self._size ** (1 / error.power) / error.unit
         rows = [
-            cp.sum(shares, axis=1) == 1,
-            total((self._lo - error.radius - p) / error.unit) <= errors,
-            total((p - self._hi - error.radius) / error.unit) <= errors,
+            shares @ self._size == 1,
+            total((self._lo - error.radius - p) * per_distance) <= errors,
+            total((p - self._hi - error.radius) * per_distance) <= errors,
         ]
         if error.power > 1:
             spent = cp.Variable(len(self._cell), nonneg=True)
             rows.append(cp.PowCone3D(spent, total(np.ones(shares.shape)), errors, 1 / error.power))
 
         def worth(of: Goal) -> Any:
-            payoffs = np.maximum(of.base[self._cell] + of.slope[self._cell] * p, -1e5 / w)
-            return cp.sum(total(payoffs)) - of.error_weight * cp.sum(spent)
+            payoffs = self._size * (of.base[self._cell] + of.slope[self._cell] * p)
+            return cp.sum(total(np.maximum(payoffs, -1e5 / w))) - of.error_weight * cp.sum(spent)
 
         floors = [-budget, *self.floors[1:]]
         limits = [worth(c) >= floor for c, floor in zip(self.constraints, floors, strict=True)]
@@ -115,6 +120,7 @@ class Direct(Method):
         shares = np.where(
             shares.max(axis=0) > (1e-7 if self.error.power > 1 else 0), shares, 0
         ).clip(0)
+        shares *= self._size
         joint = states.weights[:, None] * shares / shares.sum(axis=1, keepdims=True)
         masses = joint.sum(axis=0)
         used = (masses > 0).nonzero()[0]

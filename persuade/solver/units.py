@@ -33,7 +33,7 @@ class Units:
         (low, high), mean = states.hull, states.mean
         strict = problem.norm == math.inf or (eps == 0 and problem.norm > 1)
         if strict or eps == 0:
-            spread = min(mean - low, high - mean) or mean
+            spread = min(mean - low, high - mean) or mean or 1.0
             error = Error(1e-3 * max(spread, 1e-50), 1.0, eps)
         else:
             farthest = max(float(cells.lo[-1]) - low, high - float(cells.hi[0]))
