@@ -168,6 +168,8 @@ class SavedSolution(Record):
             raise PersuadeError("the predictor takes scores if and only if prior has score_edges")
         if (self.agent_value is None) != (problem._cells.agent is None):
             raise PersuadeError("agent_value is null if and only if the utilities are indirect")
+        if self.guarantee is not None and self.guarantee.eps < problem.eps:
+            raise PersuadeError("guarantee.eps must be at least problem.eps")
         check.same_length(cells=self.cells, predictions=predictor.predictions)
         origins = problem._cells.origin
         if not np.isin(self.cells, origins).all():

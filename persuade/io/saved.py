@@ -46,7 +46,7 @@ def save(obj: Any, path: PathLike) -> None:
     >>> load(path).predict([1, 0])
     array([0.8, 0.1])
     """
-    found = next(((kind, record) for kind, cls, record in _kinds() if isinstance(obj, cls)), None)
+    found = next(((kind, record) for kind, cls, record in _kinds() if type(obj) is cls), None)
     if found is None:
         raise PersuadeError(
             "save takes a Solution, a Predictor or a recalibrator, then a path, "
@@ -99,13 +99,14 @@ def load(path: PathLike) -> Any:
     name = _name(path)
     try:
         document = _read(name)
-        record_type = _record_type(document)
+        cls, record_type = _kind(document)
     except PersuadeError as error:
         raise PersuadeError(f"cannot load {name}: {error}") from None
     try:
-        return record_type.model_validate(document).build()
+        obj = record_type.model_validate(document).build()
     except (ValidationError, PersuadeError) as error:
         raise PersuadeError(f"cannot load {name}: it is damaged: {_cause(error)}") from None
+    return obj if type(obj) is cls else cls(**vars(obj))  # a worst case has a solution's fields
 
 
 def _kinds() -> Iterator[tuple[str, type, Any]]:
@@ -115,6 +116,9 @@ def _kinds() -> Iterator[tuple[str, type, Any]]:
     from persuade.io._saved_recalibrators import KINDS
 
     yield from KINDS
+    from persuade.auditing._worst_case import WorstCase
+
+    yield "worst-case", WorstCase, SavedSolution
 
 
 def _name(path: Any) -> str:
@@ -156,21 +160,23 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _record_type(document: Any) -> Any:
-    """Take the header out of a document, and return the record that the rest must be."""
+def _kind(document: Any) -> tuple[type, Any]:
+    """Take the header out of a document, and return the class and the record that it names."""
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise PersuadeError(f'persuade.save did not write it: it lacks "format": "{FORMAT}"')
     version, kind = document.pop("version", None), document.pop("kind", None)
     if type(version) is not int or version < 1:
-        raise PersuadeError(f"it is damaged: its version is {version!r:.40}")
+        raise PersuadeError(
+            f"it is damaged: its version must be written 1, 2, ..., not {version!r:.40}"
+        )
     if version > VERSION:
         raise PersuadeError(
             f"it has version {version} of the format, and this release reads up to {VERSION}. "
             f"Upgrade {FORMAT}"
         )
-    for known, _, record_type in _kinds():
+    for known, cls, record_type in _kinds():
         if kind == known:
-            return record_type
+            return cls, record_type
     raise PersuadeError(f"it is damaged, or from a newer release: its kind is {kind!r:.40}")
 
 

@@ -105,6 +105,11 @@ def test_a_guarantee(tmp_path):
     assert round_trip(solution, tmp_path).guarantee.test_rows == 350
 
 
+def test_a_worst_case(tmp_path):
+    worst = persuade.worst_case(PRIORS["scores"], 0.4, 0.02, min_resolution=0.8)
+    assert round_trip(worst, tmp_path).loss_share == worst.loss_share
+
+
 def test_random_problems(tmp_path):
     rng = np.random.default_rng(5)
     for _ in range(30):

@@ -105,7 +105,7 @@ def test_a_file_cut_short(opened):
     ("name", "place", "value", "message"),
     [
         ("predictor", "version", 2, "version 2 .* reads up to 1. Upgrade"),
-        ("predictor", "version", True, "its version is True"),
+        ("predictor", "version", True, "its version must be .* not True"),
         ("predictor", "kind", "oracle", "its kind is 'oracle'"),
         ("predictor", "masses", MISSING, "masses: it is missing"),
         ("predictor", "note", "hello", "note: there is no such field"),
@@ -120,6 +120,8 @@ def test_a_file_cut_short(opened):
         ("predictor", "rule.choices.0.0", -1, r"choices\[0\] must be from 0"),
         ("predictor", "rule.choices.0.0", 0.5, "whole numbers"),
         ("predictor", "rule.shares.0.0", 0.001, r"shares\[0\] must sum to 1"),
+        ("solution", "guarantee.confidence", 1, "confidence: .* less than 1"),
+        ("solution", "guarantee.eps", 0.001, "at least problem.eps"),
         ("solution", "cells.0", 7, "allows no prediction"),
         ("solution", "agent_value", None, "agent_value is null"),
         ("solution", "ece", -0.1, "ece: .* greater than or equal to 0"),

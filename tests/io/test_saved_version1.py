@@ -29,6 +29,12 @@ def test_solutions(name, utilities, norm, value):
     assert persuade.verify(solution).ok
 
 
+def test_the_worst_case():
+    worst = persuade.load(FOLDER / "worst-case.json")
+    assert worst.loss_share == pytest.approx(0.1)
+    assert persuade.verify(worst).ok
+
+
 def test_the_guarantee():
     guarantee = persuade.load(FOLDER / "solution.json").guarantee
     assert dataclasses.astuple(guarantee) == (0.05, 0.95, 6000, 14000)
