@@ -160,7 +160,9 @@ def summarise(name: str, values: NDArray[Any], weights: NDArray[Any] | None) -> 
         refuse(name, values, PROBABILITY)
     means, masses, lows, highs = _columns(table)
     states = States.of_masses(means, masses, lows, highs, Rescan(rows, checksum))
-    return states.refined(np.flatnonzero(states.weights > _CROWDED))
+    for _ in range(3):  # no pass is made once every heavy state is a point
+        states = states.refined(np.flatnonzero(states.weights > _CROWDED))
+    return states
 
 
 def _unit(weights: NDArray[Any], size: int) -> float:
