@@ -10,7 +10,18 @@ from typing import Annotated
 import typer
 
 from persuade import __version__
-from persuade.cli import apply, frontier, init, recalibrate, score, solve, verify
+from persuade.cli import (
+    apply,
+    audit,
+    contract,
+    frontier,
+    init,
+    recalibrate,
+    score,
+    solve,
+    verify,
+    worst_case,
+)
 from persuade.cli._runner import command
 
 app = typer.Typer(
@@ -26,6 +37,9 @@ for function in (
     frontier.frontier,
     apply.apply,
     verify.verify,
+    audit.audit,
+    worst_case.worst_case,
+    contract.contract,
     score.score,
     recalibrate.recalibrate,
 ):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Eps = Annotated[float | None, option("X", "The budget: the most calibration error (ECE) allowed.")]
 Norm = Annotated[float | None, option("T", "The ECE's exponent: 1 or more, or inf.")]
+Tol = Annotated[float | None, option("X", "The gap to certify, as a share of the payoff at stake.")]
 Save = Annotated[str | None, option("FILE", "Save the solution, for `persuade verify`.")]
 SavePredictor = Annotated[
     str | None, option("FILE", "Save only the predictor, which is small, for `persuade apply`.")

@@ -104,7 +104,7 @@ def recalibrate(
         _write(run, table, layout, learner, added, output)
     if len(y) > before.rows:
         run.notes.append(
-            f"The scores are from {before.rows:,} rows that a trial was not shown. The"
+            f"The scores are from {before.rows:,} rows that were held out of a trial. The"
             f" recalibrator was then learnt from all {len(y):,}."
         )
 

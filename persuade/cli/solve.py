@@ -9,7 +9,17 @@ import persuade
 from persuade._errors import InfeasibleError, PersuadeError
 from persuade.cli import _problems
 from persuade.cli._flags import option, read
-from persuade.cli._problems import LIMITS, Eps, Files, Limits, Norm, PriorFlags, Save, SavePredictor
+from persuade.cli._problems import (
+    LIMITS,
+    Eps,
+    Files,
+    Limits,
+    Norm,
+    PriorFlags,
+    Save,
+    SavePredictor,
+    Tol,
+)
 from persuade.cli._runner import Reporting, Result
 
 if TYPE_CHECKING:
@@ -38,9 +48,7 @@ def solve(
     method: Annotated[
         str | None, option("NAME", "two-step (the default), or direct for a cross-check.")
     ] = None,
-    tol: Annotated[
-        float | None, option("X", "The gap to certify, as a share of the payoff at stake.")
-    ] = None,
+    tol: Tol = None,
     grid: Annotated[int | None, option("N", "Solve once on N points, without refining.")] = None,
     prior: PriorFlags,
 ) -> Result:
@@ -53,7 +61,8 @@ def solve(
       persuade init judge.toml
       persuade solve judge.toml --eps 0.1 --decimals 2 --report judge.html
       persuade solve judge.toml forecasts.csv --score forecast --outcome outcome
-      persuade solve judge.toml forecasts.csv --score forecast --outcome outcome --confidence 0.9
+      persuade solve judge.toml forecasts.csv --score forecast --outcome outcome \\
+          --confidence 0.9
     """
     flags = {"eps": eps, "norm": norm, "among_optima": among_optima, "method": method}
     flags |= {"tol": tol, "grid": grid, "confidence": confidence, "seed": seed, **limits.flags()}
@@ -70,7 +79,9 @@ def solve(
 
     saves = {"--save-predictor": solution.predictor, "--save": solution}
     data = _problems.solution_data(solution)
-    data["guarantee"] = solution.guarantee and asdict(solution.guarantee)
+    data |= {"eps": problem.eps, "guarantee": None}
+    if solution.guarantee is not None:
+        data["guarantee"] = asdict(solution.guarantee) | {"design_eps": solution.problem.eps}
     return Result(repr(solution), data, page, saves)
 
 

@@ -41,9 +41,15 @@ def verify(
     check = persuade.verify(solution)
 
     def page() -> Page:
-        from persuade.report.solutions import verification_page
+        from persuade.auditing import WorstCase
+        from persuade.report.audits import worst_case_page
+        from persuade.report.solutions import failed_page, solution_page, verified_page
 
-        return verification_page(solution, check)
+        if not check:
+            return failed_page(solution, check)
+        if isinstance(solution, WorstCase):
+            return verified_page(worst_case_page(solution, check), check)
+        return verified_page(solution_page(solution, check), check)
 
     problem, shape = solution.problem, ("applies", "holds", "reason", "q_low", "q_high", "alpha")
     run.notes += check.notes

@@ -135,7 +135,7 @@ def _schema(sources: Sequence[Source], added: Mapping[str, type]) -> pa.Schema:
             if loosely(other) == loosely(name):
                 raise PersuadeError(
                     f"{first.path} already has a column {shown(other)}, so {name!r} cannot be"
-                    " added. Give one of them another name"
+                    " added. Give the new one another name, with --name"
                 )
         schema = schema.append(pa.field(name, _TYPES[kind]))
     return schema

@@ -57,7 +57,7 @@ def read_problem(
     ----------
     path : str
         Tables that the file names are relative to its folder.
-    needs : collection of {"eps", "prior", "principal", "max_loss"}
+    needs : collection of {"eps", "prior", "principal", "agent", "max_loss"}
         What the job cannot do without. Payoffs of the principal that are not needed may be
         absent, and are then 0.
     flags : mapping, optional
@@ -95,6 +95,8 @@ def read_problem(
     options = validated(OptionKeys, top.options or {}, ("options",), mistakes)
     if "max_loss" in needs and "max_loss" not in (top.options or {}):
         mistakes.append((("options", "max_loss"), "it is missing. Add it, or pass --max-loss"))
+    if "agent" in needs and "predictions" in (top.utilities or {}):
+        mistakes.append((("utilities",), "this command needs an agent: give agent or thresholds"))
     builder.check_caps(options, utilities)
     if mistakes or utilities is None:
         raise PersuadeError(_listed(path, mistakes, flagged))

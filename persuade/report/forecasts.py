@@ -104,14 +104,7 @@ def scores_page(before: Scores, after: Scores | None) -> Page:
     """Return the report of a forecast's scores, and of what recalibration does to them."""
     summary = scores_summary(before, after)
     stages = {"Forecast": before} if after is None else {"Before": before, "After": after}
-    figures = [
-        Figure(
-            "Coverage of the quantiles",
-            "A calibrated forecast has no excess: 10% of outcomes fall below its 10% quantile,"
-            " and so on.",
-            partial(_coverage, stages),
-        )
-    ]
+    figures = []
     surfaces = {name: each.surface for name, each in stages.items() if each.surface is not None}
     top = max((surface.worst.value for surface in surfaces.values()), default=0) or None
     for name, surface in surfaces.items():
@@ -121,8 +114,10 @@ def scores_page(before: Scores, after: Scores | None) -> Page:
             " alpha. Blank cells have too few rows."
         )
         figures.append(Figure(title, caption, partial(plot.tce_surface, surface, vmax=top)))
+    caption = "With no excess, 10% of outcomes fall below the 10% quantile, and so on."
+    figures.append(Figure("Coverage of the quantiles", caption, partial(_coverage, stages)))
     highlights = {
-        name[0].upper() + name[1:]: " → ".join(values)
+        name[0].upper() + name[1:] + f" (was {values[0]})" * (after is not None): values[-1]
         for name, *values in summary.rows
         if all(values)
     }

@@ -31,8 +31,8 @@ def frontier_page(curve: Frontier, answers: Sequence[str]) -> Page:
     ]
     if curve.agent_values is not None and curve.truthful_agent_value is not None:
         conclusion[0] += (
-            f" The agent, who acts on them, gets {plainly(curve.truthful_agent_value)} from the"
-            f" truth, and {plainly(curve.agent_values[-1])} at the end of the curve."
+            f" The agent, who acts on predictions, gets {plainly(curve.truthful_agent_value)}"
+            f" from the truth, and {plainly(curve.agent_values[-1])} at the end of the curve."
         )
     if len(curve.jumps):
         conclusion.append(f"The value jumps at eps = {', '.join(map(plainly, curve.jumps))}.")
@@ -61,7 +61,10 @@ def frontier_page(curve: Frontier, answers: Sequence[str]) -> Page:
         f" to {curve.tol:g} of the payoff at stake."
     )
     sections = [Section("Values", table, folded), Section("Certificate", Summary([proof]))]
-    settings, payoffs = problems.settings(curve._problem), problems.payoffs(curve._problem)
+    settings, payoffs = (
+        problems.settings(curve._problem),
+        problems.payoffs(curve._problem.utilities),
+    )
     return Page(
         "What each budget is worth",
         lead,

@@ -31,10 +31,10 @@ class Figure:
         from matplotlib import figure, style
 
         # The reader's own fonts draw the text, so that names in any script can be read.
-        settings = {"svg.fonttype": "none", "svg.hashsalt": "persuade", "font.size": 11}
+        settings = {"svg.fonttype": "none", "svg.hashsalt": "persuade", "font.size": 12.5}
         with style.context(["default", settings]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-            canvas, image = figure.Figure((4.8, 3.8), layout="constrained"), io.BytesIO()
+            canvas, image = figure.Figure((4.8, 4), layout="constrained"), io.BytesIO()
             self.draw(canvas.add_subplot())
             blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
             canvas.savefig(image, format="svg", dpi=150, metadata=blank)

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 from persuade.model.problem import Problem
+from persuade.model.utilities import Preferences
 from persuade.report.page import Section, percent, plainly
 
 
@@ -36,9 +37,9 @@ def settings(problem: Problem) -> dict[str, str]:
     }
 
 
-def payoffs(problem: Problem) -> Section:
+def payoffs(utilities: Preferences) -> Section:
     """Return the table of both parties' utilities."""
-    summary = problem.utilities._summary()
+    summary = utilities._summary()
     if "principal" in summary.header:
         pair = "Of two payoffs, the first is under outcome 0 and the second under outcome 1."
         summary = replace(summary, footer=[pair])

@@ -30,13 +30,13 @@ def solution_page(solution: Solution, check: Verification | None = None) -> Page
         f"With its {error} held to {budget:g}, the principal can get {value}."
         f" Publishing the true probabilities gets {plainly(truth, scale)}."
     )
-    conclusion = [f"The principal publishes the predictions. {behaviour(solution.predictor)}"]
+    conclusion = [f"The principal publishes the forecast. {behaviour(solution.predictor)}"]
     highlights = {"Principal's value": value}
     if solution.agent_value is not None and agent_truth is not None:
         highlights["Agent's value"] = agent = plainly(solution.agent_value, abs(agent_truth))
         conclusion[0] += f" It gets {agent}, and would get {plainly(agent_truth)} from the truth."
     highlights["Calibration error (ECE)"] = plainly(solution.ece, problem.prior.mean)
-    highlights["Independent checks passed"] = _tally(check)
+    highlights["Checks passed"] = _tally(check)
     conclusion.append(f"{_optimality(solution, check)} {_worth_of_budget(solution)}")
     if promise is not None:
         conclusion.append(
@@ -52,14 +52,14 @@ def solution_page(solution: Solution, check: Verification | None = None) -> Page
     return page_of(solution, check, "The best predictor", lead, conclusion, highlights)
 
 
-def verification_page(solution: Solution, check: Verification) -> Page:
-    """Return the report of a saved solution, which repeats no claim of one that fails."""
-    if check.ok:
-        page = solution_page(solution, check)
-        lead = f"Verified: all {len(check.checks)} checks of this solution passed."
-        return replace(
-            page, title="Verification", lead=lead, conclusion=[page.lead, *page.conclusion]
-        )
+def verified_page(page: Page, check: Verification) -> Page:
+    """Return the `page` of a saved solution that has passed its `check`."""
+    lead = f"Verified: all {len(check.checks)} checks of this solution passed."
+    return replace(page, title="Verification", lead=lead, conclusion=[page.lead, *page.conclusion])
+
+
+def failed_page(solution: Solution, check: Verification) -> Page:
+    """Return the report of a saved solution that fails, which repeats none of its claims."""
     lead = f"Not verified: {len(check.failures)} of {len(check.checks)} checks failed."
     conclusion = ["Do not rely on this solution's figures.", *map(str, check.failures)]
     sections = [Section("Checks", _checks(check, [], []))]
@@ -101,7 +101,7 @@ def page_of(
     ]
     predictor = solution.predictor
     sections = [_predictions(predictor), _rule(predictor), _certificate(solution, check)]
-    appendices = [problems.payoffs(solution.problem)]
+    appendices = [problems.payoffs(solution.problem.utilities)]
     return Page(
         title, lead, conclusion, highlights, figures, sections, _settings(solution), appendices
     )
@@ -110,7 +110,7 @@ def page_of(
 def behaviour(predictor: Predictor) -> str:
     """Say how often the agent takes each action."""
     count = len(predictor.predictions)
-    made = f"There {'is 1' if count == 1 else f'are {count:,}'}."
+    made = f"It has {count:,} distinct value{'s' * (count > 1)}."
     if not any(predictor.actions):
         return made
     shares: dict[str, float] = defaultdict(float)
@@ -121,7 +121,7 @@ def behaviour(predictor: Predictor) -> str:
     parts[0] += " of cases"
     parts += [f"{len(ranked) - 4:,} more in the rest"] * (len(ranked) > 4)
     listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-    return f"The agent takes them at face value, and chooses {listed}."
+    return f"The agent takes each prediction at face value, and chooses {listed}."
 
 
 def _optimality(solution: Solution, check: Verification) -> str:
@@ -135,10 +135,10 @@ def _optimality(solution: Solution, check: Verification) -> str:
 def _worth_of_budget(solution: Solution) -> str:
     price = solution.shadow_price
     if price == math.inf:
-        return "The first part of a larger budget would be worth the most."
+        return "The value rises steeply with the first bit of budget."
     if price <= 1e-8 * solution.certificate.scale:
         return "A slightly larger budget would add nothing."
-    return f"A slightly larger budget would add {plainly(price)} times as much to the value."
+    return f"At the margin, the value rises {plainly(price)} times as fast as the budget."
 
 
 def _tally(check: Verification) -> str:

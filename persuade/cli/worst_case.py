@@ -1,0 +1,61 @@
+"""`persuade worst-case`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from persuade.cli import _problems
+from persuade.cli._flags import option
+from persuade.cli._problems import Eps, Files, Norm, PriorFlags, Save, SavePredictor, Tol
+from persuade.cli._runner import Reporting, Result
+
+if TYPE_CHECKING:
+    from persuade.report.page import Page
+
+_FIGURES = ("truthful_value", "uninformed_value", "worth", "loss", "loss_share")
+
+
+def worst_case(
+    *,
+    files: Files,
+    eps: Eps = None,
+    norm: Norm = None,
+    min_resolution: Annotated[
+        float | None, option("X", "The share of the prior's variance that predictions must keep.")
+    ] = None,
+    save: Save = None,
+    save_predictor: SavePredictor = None,
+    run: Reporting,
+    tol: Tol = None,
+    prior: PriorFlags,
+) -> Result:
+    """Find the least that the agent can get within a budget.
+
+    A constant forecast is perfectly calibrated, so a budget alone promises little: also ask for
+    --min-resolution. The principal's payoffs are not needed. Each flag replaces the problem's
+    key of the same name.
+
+    \b
+    Example:
+      persuade init judge.toml
+      persuade worst-case judge.toml --eps 0.02 --min-resolution 0.9 --report worst.html
+    """
+    from persuade import auditing
+
+    flags = {"eps": eps, "norm": norm, "min_resolution": min_resolution, "tol": tol}
+    problem = _problems.load(run, files, prior, flags, needs=("eps", "prior", "agent"))
+    run.claim(problem.inputs, {"--save": save, "--save-predictor": save_predictor})
+    options = _problems.options(run, problem, "min_resolution", "tol")
+    states = _problems.prior_of(run, problem)
+    run.display.step("Solving")
+    assert problem.eps is not None
+    worst = auditing.worst_case(states, problem.utilities, problem.eps, problem.norm, **options)
+
+    def page() -> Page:
+        from persuade.report.audits import worst_case_page
+
+        return worst_case_page(worst)
+
+    data = {name: getattr(worst, name) for name in _FIGURES} | _problems.solution_data(worst)
+    data["min_resolution"] = worst.problem.min_resolution
+    return Result(repr(worst), data, page, {"--save-predictor": worst.predictor, "--save": worst})

@@ -1,0 +1,135 @@
+"""The reports for one who receives a forecast: its audit, its worst case, and a contract."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from persuade import plot
+from persuade._text import Summary
+from persuade.auditing import Audit, Contract, WorstCase
+from persuade.model.utilities import Preferences
+from persuade.plot import _style as style
+from persuade.report import problems
+from persuade.report.page import Figure, Page, Section, percent, plainly
+from persuade.report.solutions import behaviour, page_of
+from persuade.verification import Verification, verify
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_RESOLUTION = "Resolution is the share of the prior's variance that the predictions keep."
+
+
+def audit_page(audit: Audit, contract: str = "") -> Page:
+    """Return the report of an audit, with any verdict on a `contract`."""
+    summary = audit._summary()
+    lead, *conclusion = summary.lines
+    highlights = {"Rows": f"{audit.rows:,}", "Brier score": plainly(audit.brier)}
+    for name in ("binned_ece", "cutoff_error"):
+        figure = audit.comparisons[name]
+        label = f"{figure.label[0].upper()}{figure.label[1:]} ({figure.typical:.2g} if calibrated)"
+        highlights[label] = f"{figure.observed:.3g}"
+    figures = [
+        Figure(
+            "Forecasts against outcomes",
+            "How often outcome 1 followed each forecast. A calibrated forecaster's curve would"
+            " stay mostly inside the band.",
+            partial(plot.audit, audit),
+        ),
+        Figure(
+            "What the errors cost",
+            "What an agent with each threshold loses by taking the forecasts at face value.",
+            partial(plot.regret, audit),
+        ),
+    ]
+    reading = (
+        "On a finite sample every forecaster shows some error. So each measure stands beside what"
+        " it would be if outcomes were drawn from the forecasts themselves: its mean, the limit"
+        f" that it stays under {percent(audit.confidence)} of the time, and the chance p of a"
+        " value as large as the one observed."
+    )
+    sections = [Section("Measures", replace(summary, lines=[reading]))]
+    if audit.ranges:
+        header = ("forecasts from", "to", "share of rows", "mean forecast", "frequency")
+        rows = [
+            (
+                plainly(r.low),
+                plainly(r.high),
+                percent(r.mass),
+                *map(plainly, (r.forecast, r.frequency)),
+            )
+            for r in audit.ranges
+        ]
+        sections.insert(0, Section("Where the forecasts err", Summary([], header, rows)))
+    conclusion += [contract] * bool(contract)
+    return Page("Audit of forecasts", lead, conclusion, highlights, figures, sections)
+
+
+def worst_case_page(worst: WorstCase, check: Verification | None = None) -> Page:
+    """Return the report of the predictor that is worst for the agent."""
+    problem, check = worst.problem, verify(worst) if check is None else check
+    value, truth = plainly(-worst.value, worst.certificate.scale), plainly(worst.truthful_value)
+    terms = f"{problems.error_name(problem.norm)} is within {problem.eps:g}"
+    if problem.min_resolution:
+        terms += f", and whose resolution is at least {problem.min_resolution:g},"
+    lead = f"A forecast whose {terms} can leave the agent with {value}. The truth gives it {truth}."
+    share = percent(worst.loss_share) if worst.worth else "nothing to lose"
+    loss = (
+        f"The agent acts on the forecast, and gets {plainly(worst.uninformed_value)} without one."
+    )
+    if worst.worth:
+        loss += f" So it can lose {share} of what the truthful forecast is worth to it."
+    advice = "A constant forecast is perfectly calibrated, so also demand some resolution. "
+    conclusion = [
+        loss,
+        f"This page shows the predictor that does it. {behaviour(worst.predictor)} The principal's"
+        " payoff here is the agent's loss.",
+        advice * (not problem.min_resolution) + _RESOLUTION,
+    ]
+    if not check:
+        conclusion.append("The solution failed an independent check, so do not rely on it.")
+    highlights = {
+        "Agent's value at worst": value,
+        "With the truth": truth,
+        "With no forecast": plainly(worst.uninformed_value),
+    }
+    if worst.worth:
+        highlights["Share of the worth lost"] = share
+    return page_of(worst, check, "The agent's worst case", lead, conclusion, highlights)
+
+
+def contract_page(contract: Contract, utilities: Preferences) -> Page:
+    """Return the report of the terms to demand."""
+    summary = contract._summary()
+    demand, loss, *checking = summary.lines
+    highlights = {
+        "Largest ECE": f"{contract.eps:g}",
+        "Least resolution": f"{contract.min_resolution:g}",
+        "Most of the worth lost": percent(contract.max_loss),
+        "Rows to audit": f"{contract.rows:,}",
+    }
+    figure = Figure(
+        "Terms that cap the loss",
+        "More resolution allows more error. The ring marks the terms that need the fewest rows.",
+        partial(_terms, contract),
+    )
+    edges = ", ".join(map(plainly, contract.edges))
+    sections = [
+        Section("Terms", replace(summary, lines=["Each pair of terms caps the loss."])),
+        Section("Bands", Summary([f"The audit groups forecasts between {edges}."])),
+    ]
+    conclusion = [loss, " ".join(checking), _RESOLUTION]
+    appendices = [problems.payoffs(utilities)]
+    return Page("A contract", demand, conclusion, highlights, [figure], sections, {}, appendices)
+
+
+def _terms(contract: Contract, ax: Axes) -> None:
+    points = [(terms.min_resolution, terms.eps) for terms in contract.options]
+    style.axes(ax).plot(*zip(*points, strict=True), marker="o", markersize=4, color=style.BLUE)
+    chosen = contract.min_resolution, contract.eps
+    ax.plot(*chosen, "o", markersize=13, markerfacecolor="none", color=style.VERMILION)
+    ax.set(xlabel="Least resolution", ylabel="Largest ECE")
+    ax.margins(0.08)
+    style.few_ticks(ax)

@@ -1,0 +1,86 @@
+import json
+import shlex
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from persuade.cli import app
+
+JUDGE = """\
+eps = 0.05
+
+[prior]
+states = [0, 1]
+weights = [0.7, 0.3]
+
+[utilities]
+actions = ["acquit", "convict"]
+agent = [[1, 0], [0, 1]]
+principal = [0, 1]
+"""
+
+
+def refuse(token):
+    raise AssertionError(f"{token} is not JSON")
+
+
+@dataclass
+class Command:
+    """Runs a command line in this process."""
+
+    def __call__(self, line, *more, status=0):
+        result = CliRunner().invoke(app, [*shlex.split(line), *more], catch_exceptions=False)
+        assert result.exit_code == status, result.stdout + result.stderr
+        return result
+
+    def json(self, line, *more, status=0):
+        result = self(line, *more, "--json", status=status)
+        assert not result.stderr
+        return json.loads(result.stdout, parse_constant=refuse)
+
+    def error(self, line, *more, status=2):
+        result = self(line, *more, status=status)
+        assert not result.stdout
+        assert "Traceback" not in result.stderr
+        return result.stderr
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Command()
+
+
+@pytest.fixture
+def judge(tmp_path):
+    """The problem whose value is min(0.6 + 2 eps, 1), in judge.toml."""
+    (path := tmp_path / "judge.toml").write_text(JUDGE)
+    return path
+
+
+def write_csv(path, **columns):
+    rows = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
+    path.write_text("\n".join(",".join(map(str, row)) for row in [columns, *rows]) + "\n")
+
+
+@pytest.fixture
+def forecasts(tmp_path):
+    """Calibrated forecasts and their outcomes, in forecasts.csv."""
+    rng = np.random.default_rng(0)
+    p = rng.beta(2, 5, 5000).round(2)
+    y = (rng.random(len(p)) < p).astype(int)
+    write_csv(tmp_path / "forecasts.csv", id=np.arange(len(p)), forecast=p, outcome=y)
+    return p, y
+
+
+@pytest.fixture
+def demand(tmp_path):
+    """Forecasts that move twice as far as their outcomes, in demand.csv."""
+    rng = np.random.default_rng(0)
+    mean, std = rng.normal(100, 20, 600), rng.uniform(8, 12, 600)
+    sold = rng.normal(50 + mean / 2, std)
+    low, high = mean - 1.28 * std, mean + 1.28 * std
+    write_csv(tmp_path / "demand.csv", mean=mean, std=std, p10=low, p90=high, sold=sold)
+    return mean, std, sold

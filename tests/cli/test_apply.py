@@ -1,0 +1,87 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import persuade
+from persuade.io import _source
+
+
+@pytest.fixture
+def cases(run, judge):
+    run("solve judge.toml --save-predictor p.json --save s.json")
+    guilt = (np.random.default_rng(0).random(3000) < 0.3).astype(float)
+    Path("cases.csv").write_text("id,p\n" + "".join(f"{i:05},{p}\n" for i, p in enumerate(guilt)))
+    return guilt
+
+
+def columns(path):
+    with open(path, newline="") as file:
+        return {name: cells for name, *cells in zip(*csv.reader(file), strict=True)}
+
+
+def test_predictions_read_back_exactly_beside_the_other_columns(run, cases):
+    answer = run.json("apply p.json cases.csv --column p --output o.csv --seed 4 --action-name do")
+    written = columns("o.csv")
+    predictions = np.array([float(cell) for cell in written.pop("prediction")])
+    assert np.array_equal(predictions, persuade.load("p.json").predict(cases, rng=4))
+    assert written.pop("do") == np.where(predictions > 0.5, "convict", "acquit").tolist()
+    assert written == columns("cases.csv")
+    assert np.mean(predictions > 0.5) == pytest.approx(0.7, abs=0.03)
+    assert "--decimals" in answer["notes"][0]
+
+
+def test_rounded_predictions_need_no_warning(run, cases):
+    run("solve judge.toml --decimals 2 --save-predictor p.json")
+    assert run.json("apply p.json cases.csv --column p --output o.csv")["notes"] == []
+    assert set(columns("o.csv")["prediction"]) == {"0", "0.51"}
+
+
+def test_draws_do_not_depend_on_chunks_files_or_format(run, cases, monkeypatch):
+    run("apply p.json cases.csv --column p --output whole.csv --seed 1")
+    expected = columns("whole.csv")["prediction"]
+    for name, part in zip("abc", np.split(cases, [1, 1700]), strict=True):
+        pq.write_table(pa.table({"p": part}), f"{name}.parquet", row_group_size=97)
+    monkeypatch.setattr(_source, "_BATCH_CELLS", 122)
+    run("apply s.json cases.csv --column p --output small.csv --seed 1")
+    run("apply p.json a.parquet b.parquet c.parquet --column p --output o.parquet --seed 1")
+    assert columns("small.csv")["prediction"] == expected
+    assert pq.read_table("o.parquet")["prediction"].to_pylist() == list(map(float, expected))
+
+
+def test_without_a_seed_a_new_one_is_shown(run, cases):
+    line = "apply p.json cases.csv --column p --output"
+    seed = run.json(f"{line} a.csv")["seed"]
+    run(f"{line} b.csv")
+    run(f"{line} c.csv --seed {seed}")
+    assert columns("a.csv") == columns("c.csv") != columns("b.csv")
+
+
+def test_scores_need_not_be_probabilities(run, judge):
+    Path("t.csv").write_text("s,y\n-3,0\n-1,0\n2,0\n7,1\n")
+    run("solve judge.toml t.csv --score s --outcome y --save-predictor scores.json")
+    run("apply scores.json t.csv --column s --output o.csv")
+    assert float(columns("o.csv")["prediction"][-1]) > 0.5
+    run("solve judge.toml --save-predictor p.json")
+    assert "row 2, column 's'" in run.error("apply p.json t.csv --column s --output o.csv")
+
+
+def test_a_taken_name_needs_another(run, cases):
+    run("apply p.json cases.csv --column p --output o.csv")
+    assert "--name" in run.error("apply p.json o.csv --column p --output again.csv")
+    run("apply p.json o.csv --column p --output again.csv --name second")
+    assert list(columns("again.csv")) == ["id", "p", "prediction", "second"]
+
+
+def test_a_failed_run_leaves_the_earlier_file(run, cases):
+    Path("o.csv").write_text("earlier")
+    Path("gaps.csv").write_text(Path("cases.csv").read_text() + "last,\n")
+    before = set(Path().iterdir())
+    assert "--drop-missing" in run.error("apply p.json gaps.csv --column p --output o.csv")
+    assert (Path("o.csv").read_text(), set(Path().iterdir())) == ("earlier", before)
+    answer = run.json("apply p.json gaps.csv --column p --output o.csv --drop-missing")
+    assert (answer["rows"], answer["dropped"]) == (3000, 1)
+    assert Path("o.csv").read_text().endswith("last,,\n")

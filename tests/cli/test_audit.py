@@ -1,0 +1,85 @@
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import persuade
+
+AUDIT = "audit --forecast forecast --outcome outcome --simulations 19"
+CLEAN = "forecast,outcome\n0.35,0\n0.8,1\n0.1,1\n"
+BRIER = (0.35**2 + 0.2**2 + 0.9**2) / 3
+
+
+def test_the_audit_is_the_librarys(run, forecasts):
+    p, y = forecasts
+    answer = run.json(f"{AUDIT} forecasts.csv --threshold 0.305 --seed 2 --bins 5")
+    assert answer["brier"] == pytest.approx(np.mean((p - y) ** 2))
+    expected = persuade.audit(y, p, 0.305, bins=5, simulations=19, rng=2).to_dict()
+    assert answer == expected | {"dropped": 0, "contract": None}
+
+
+def test_the_agent_may_come_from_a_problem_with_nothing_else(run, forecasts):
+    Path("agent.toml").write_text("[utilities]\nthresholds = [0.305]\n")
+    line = f"{AUDIT} forecasts.csv"
+    assert run.json(f"{line} --problem agent.toml") == run.json(f"{line} --threshold 0.305")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags"),
+    [
+        ("t.csv", b"Forecast ;OUTCOME\r\n0,35;no\r\n;\r\n0,8;yes\r\n0,1;yes\r\n", ""),
+        ("t.tsv", b"\xef\xbb\xbfRain\n\nforecast\toutcome\n35%\tFALSE\n80%\tTRUE\n10%\tTRUE\n", ""),
+        ("t.csv.gz", gzip.compress(CLEAN.encode()), ""),
+        ("t.csv", CLEAN.encode("utf-16"), "--encoding utf-16"),
+        ("t.csv", b"by,me\n" + CLEAN.replace(",", ":").encode(), "--skip 1 --delimiter :"),
+        ("t.csv", b"forecast,outcome\n0.35,dry\n0.8,wet\n0.1,wet\n", "--positive wet"),
+        ("t.csv", CLEAN.encode() + b"NA,1\n", "--drop-missing"),
+        ("it's [a] $1 *.csv", CLEAN.encode(), ""),
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_a_clean_one(run, name, content, flags):
+    Path(name).write_bytes(content)
+    assert run.json(f"{AUDIT} {flags}", name)["brier"] == pytest.approx(BRIER)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("1.7,1", "t.csv, row 5, column 'forecast': '1.7'"),
+        ("0.5,maybe", "t.csv, row 5, column 'outcome': 'maybe'"),
+        ("0.5,1,2", "t.csv, row 5 has more cells"),
+    ],
+)
+def test_a_bad_row_is_named(run, row, message):
+    Path("t.csv").write_text(f"{CLEAN}{row}\n")
+    assert message in run.error(f"{AUDIT} t.csv")
+
+
+@pytest.fixture
+def agent(tmp_path):
+    text = "eps = 0.05\n[prior]\nstates = [0.2, 0.8]\n[utilities]\nagent = [[1, 0], [0, 1]]\n"
+    (tmp_path / "agent.toml").write_text(text)
+
+
+def test_the_worst_case_has_its_closed_form_and_verifies(run, agent):
+    # A constant 0.5 leaves the agent 0.5, and each unit of error on it costs 1 more.
+    answer = run.json("worst-case agent.toml --save w.json")
+    assert (answer["agent_value"], answer["loss_share"]) == pytest.approx((0.45, 0.35 / 0.3))
+    assert run.json("verify w.json")["ok"]
+    answer = run.json("worst-case agent.toml --eps 0 --min-resolution 0.9")
+    assert answer["loss_share"] == pytest.approx(0.1, abs=1e-6)
+
+
+def test_a_contract_passes_the_truth_and_fails_a_constant(run, agent):
+    terms = run.json("contract agent.toml --max-loss 0.5")
+    flags = f"--eps {terms['eps']} --min-resolution {terms['min_resolution']}"
+    assert run.json(f"worst-case agent.toml {flags}")["loss_share"] <= 0.5
+    block = "0.2,1\n" + "0.2,0\n" * 4 + "0.8,0\n" + "0.8,1\n" * 4
+    truth = "forecast,outcome\n" + block * (terms["audit_rows"] // 10 + 1)
+    Path("truth.csv").write_text(truth)
+    Path("constant.csv").write_text(truth.replace("0.2", "0.5").replace("0.8", "0.5"))
+    line = f"{AUDIT} --problem agent.toml --max-loss 0.5"
+    assert run.json(f"{line} truth.csv")["contract"]["ok"]
+    assert "resolution must" in run(f"{line} constant.csv", status=1).stdout
+    assert "--max-loss" in run.error("contract agent.toml")
