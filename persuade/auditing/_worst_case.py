@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from persuade._errors import InfeasibleError, PersuadeError
+from persuade._errors import PersuadeError
 from persuade._text import Summary
 from persuade._tolerances import GAP, ROUNDING
 from persuade.auditing._agent import opposed
@@ -19,6 +19,9 @@ from persuade.model.solution import Solution
 # A floor on resolution curves the price, and then a gap of t needs about 1 / sqrt(t) signals.
 _CURVED_GAP = 1e-4
 _FEW_STATES = 200
+# Nearer 1 than this, almost every state needs a signal of its own.
+_MAX_RESOLUTION = 0.99999
+_MAX_DISTINGUISHED = 2_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +107,8 @@ def worst_case(
     eps, norm : float
         The budget on the ECE, as for `solve`.
     min_resolution : float, default 0
-        The least variance of E[Y|q], as a share of the prior's variance.
+        The least variance of E[Y|q], as a share of the prior's variance. At most 0.99999 for a
+        continuous prior, or one of more than 2,000 states.
     tol : float, optional
         The gap to certify, as a share of the payoff at stake. By default 1e-9, or 1e-4 with a
         floor on resolution and a prior of more than 200 states.
@@ -129,11 +133,9 @@ def worst_case(
     if tol is None:
         few = states.exact and len(states) <= _FEW_STATES
         tol = GAP if few or not problem.min_resolution else _CURVED_GAP
-    try:
-        return WorstCase(**vars(solve_problem(problem, tol=tol)))
-    except InfeasibleError:
-        # The truthful predictor meets every such request, so only its size can be the obstacle.
+    if problem.min_resolution > _MAX_RESOLUTION and len(states) > _MAX_DISTINGUISHED:
         raise PersuadeError(
-            f"min_resolution = {problem.min_resolution!r} needs more predictions than the solver "
-            "can hold for this prior; lower it"
-        ) from None
+            f"min_resolution must be at most {_MAX_RESOLUTION} for a continuous prior or one of "
+            f"more than {_MAX_DISTINGUISHED:,} states, but is {problem.min_resolution!r}"
+        )
+    return WorstCase(**vars(solve_problem(problem, tol=tol)))
