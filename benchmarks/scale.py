@@ -78,7 +78,7 @@ def arrays(rng):
 
 
 def report(name, solve, peer):
-    ours, theirs = best_time(solve), best_time(peer)
+    ours, theirs = best_time(solve, 10), best_time(peer, 10)
     print(
         f"  {name:13} {ours * 1e3:5.0f} ms = {ours / theirs:4.1f} sums,"
         f" {added_memory(solve):3.0f} MB, gap {solve().gap:.0e}"
