@@ -27,6 +27,7 @@ def frontier(
     ax: Axes | None = None,
     *,
     party: str = "both",
+    max_eps: float | None = None,
 ) -> Axes:
     """Draw the value against eps, beside that of the truth and that of no information.
 
@@ -42,6 +43,8 @@ def frontier(
     party : {"both", "principal", "agent"}
         The two have different units, so "both" takes room from `ax` for a second panel, as a
         colour bar does. It draws only the principal if no curve has an agent.
+    max_eps : float, optional
+        The largest budget to show. By default, a little past the last saturation.
 
     Returns
     -------
@@ -63,13 +66,16 @@ def frontier(
     has_agent = any(curve.agent_values is not None for _, curve in named)
     if party == "agent" and not has_agent:
         raise PersuadeError("party='agent' needs an agent; an IndirectUtility has none")
+    end = 1.12 * max(curve.saturation for _, curve in named) or 1.0
+    if max_eps is not None:
+        least = min(float(curve.eps[0]) for _, curve in named)
+        end = check.number("max_eps", max_eps, least, strict=True)
     both = party == "both" and has_agent
     ax = style.axes(ax, height=4.6 if both else 3.9)
     panels = {"agent" if party == "agent" else "principal": ax}
     if both:
         panels["agent"] = style.panel_below(ax, 0.42)
 
-    end = 1.12 * max(curve.saturation for _, curve in named) or 1.0
     looks: list[dict[str, Any]] = [
         {"color": colour, "linestyle": dash, "linewidth": 1.5}
         for _, colour, dash in zip(named, cycle(style.SERIES), cycle(_DASHES))
@@ -78,7 +84,7 @@ def frontier(
         baselines = []
         for (label, curve), look in zip(named, looks, strict=True):
             values, truthful, uninformed = _figures(curve, who)
-            if values is not None:
+            if values is not None and curve.eps[0] <= end:
                 _draw_curve(panel, curve, values, end, look | {"label": label})
                 baselines.append((truthful, uninformed, look["color"]))
         _draw_baselines(panel, baselines)
@@ -119,10 +125,11 @@ def _draw_curve(
 ) -> None:
     eps, heights = curve.eps, values
     if 1 < curve.norm < math.inf:
-        eps, heights = _filled_in(curve, values)
-    at = eps.searchsorted(curve.jumps)
-    x, y = np.insert(eps, at, np.nan), np.insert(heights, at, np.nan)
-    ax.plot(np.append(x, end), np.append(y, y[-1]), **look)
+        eps, heights = _filled_in(curve, values, end)
+    shown, last = eps <= end, np.interp(end, eps, heights)
+    eps, heights = np.append(eps[shown], end), np.append(heights[shown], last)
+    at = eps.searchsorted(curve.jumps[curve.jumps <= end])
+    ax.plot(np.insert(eps, at, np.nan), np.insert(heights, at, np.nan), **look)
     dot: dict[str, Any] = {"edgecolors": look["color"], "linewidths": 1, "zorder": 3, "s": 14}
     if len(at):
         ax.vlines(eps[at], heights[at - 1], heights[at], look["color"], linewidth=0.5, alpha=0.4)
@@ -132,9 +139,9 @@ def _draw_curve(
         ax.scatter(eps[0], heights[0], facecolors=look["color"], **dot)
 
 
-def _filled_in(curve: Frontier, values: Floats) -> tuple[Floats, Floats]:
+def _filled_in(curve: Frontier, values: Floats, end: float) -> tuple[Floats, Floats]:
     """Add points between the rows, which are joined by lines in eps ** norm and not in eps."""
-    eps = np.union1d(curve.eps, np.linspace(curve.eps[0], curve.eps[-1], 200))
+    eps = np.union1d(curve.eps, np.linspace(curve.eps[0], min(curve.saturation, end), 200))
     if len(eps) == 1:
         return eps, values
     right = np.maximum(curve.eps.searchsorted(eps), 1)
@@ -144,6 +151,8 @@ def _filled_in(curve: Frontier, values: Floats) -> tuple[Floats, Floats]:
 
 def _draw_baselines(ax: Axes, baselines: list[tuple[float, float, str]]) -> None:
     """Draw each baseline once, or in each curve's colour where the curves disagree on it."""
+    if not baselines:
+        return
     notes = []
     for column, (name, dash) in enumerate((("truth", "-"), ("no info", (0, (5, 2))))):
         levels = np.array([baseline[column] for baseline in baselines], dtype=float)

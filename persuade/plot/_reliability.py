@@ -45,7 +45,7 @@ def reliability(solution: Solution | Predictor, ax: Axes | None = None) -> Axes:
     view.apply(ax, "Prediction $q$")
     ax.set(ylim=view.limits, ylabel=r"True probability $\mathrm{E}[Y \mid q]$")
     style.few_ticks(ax, "y")
-    ax.plot([view.low, view.high], [view.low, view.high], **style.GUIDE)
+    ax.axline((view.low, view.low), slope=1, **style.GUIDE)
 
     norm, notes, tails = 1.0, [], {}
     if isinstance(solution, Solution):

@@ -129,7 +129,9 @@ def shade_intervals(ax: Axes, structure: Structure, view: View) -> dict[int, Any
         name, colour, _ = style.BIASES[sign]
         if sign * (outer - end) <= 0:
             continue
-        start, stop = sorted((outer, min(max(end, left), right)))
+        # Far past the view, for a user who zooms out, but not so far that renderers overflow.
+        reach = 1000 * (right - left)
+        start, stop = np.clip(sorted((end, float(sign > 0))), left - reach, right + reach)
         tails[sign] = ax.axvspan(start, stop, color=colour, alpha=0.11, lw=0, zorder=0, label=name)
         if left < end < right:
             ax.axvline(end, color=colour, linewidth=0.6, zorder=1)

@@ -38,6 +38,18 @@ def test_two_rows_under_norm_2_are_joined_by_a_parabola(ax, drawn):
     assert ax.figure.axes == [ax]
 
 
+def test_max_eps_fits_both_axes_to_small_budgets(ax, drawn):
+    curves = [frontier([0.3], JUDGE, t) for t in (1, 2, math.inf)]
+    plot.frontier(curves, ax, max_eps=0.02)
+    ends = [drawn(label)[-1] for label in ("norm 1", "norm 2", "max norm")]
+    assert_allclose(ends, [[0.02, 0.1], [0.02, 0.01], [0.02, 0]], atol=1e-8)
+    assert ax.get_xlim()[1] == 0.02
+    assert 0.1 < ax.get_ylim()[1] < 0.12
+    assert not ax.collections
+    with pytest.raises(PersuadeError, match="max_eps must be above 0"):
+        plot.frontier(curves, ax, max_eps=0)
+
+
 def test_a_jump_is_a_break_between_a_hollow_and_a_filled_point(ax):
     plot.frontier(frontier([0.3], JUDGE, math.inf), ax)
     eps, values = ax.lines[0].get_data()

@@ -56,6 +56,12 @@ def test_an_empty_interval_has_no_band_and_no_name(case, ax):
     assert "Under-predicts" not in [text.get_text() for text in ax.get_legend().get_texts()]
 
 
+def test_a_tail_goes_on_past_the_view(case, ax):
+    plot.reliability(case("one state"), ax)
+    assert np.ptp(ax.get_xlim()) < 0.3
+    assert_allclose(list(tails(ax).values()), [(0, 0.3), (0.3, 1)])
+
+
 def test_marker_areas_follow_the_masses(case, ax):
     plot.reliability(case("judge"), ax)
     areas = {c.get_label(): c.get_sizes()[0] for c in ax.collections if c.get_label() in KINDS}
