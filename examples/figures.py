@@ -1,0 +1,62 @@
+"""Draw the images of docs/figures.md, each one column of a paper wide.
+
+python examples/figures.py [FOLDER]
+"""
+
+import argparse
+import math
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import stats
+
+import persuade
+from persuade import plot, regression
+
+COLUMN = 3.3  # inches
+
+
+def figures():
+    """Yield each image's name and figure."""
+    client = persuade.Utilities.from_thresholds(
+        [0.15, 0.4, 0.6, 0.85],
+        principal=[0.8, 0, 0.4, 0, 1],
+        actions=["sell", "trim", "hold", "add", "buy"],
+    )
+    solution = persuade.solve(stats.beta(3, 3), client, eps=0.06)
+    curves = [persuade.frontier([0.25, 0.5, 0.7], client, norm) for norm in (1, 2, math.inf)]
+    rng = np.random.default_rng(0)
+    signal = rng.normal(size=5000)
+    surface = regression.tce_surface(rng.normal(signal), regression.Gaussian(1.3 * signal, std=1))
+
+    for draw, subject, height in (
+        (plot.reliability, solution, 3),
+        (plot.price, solution, 3),
+        (plot.miscalibration, solution, 3),
+        (plot.rule, solution, 3),
+        (plot.frontier, curves, 3.6),
+        (plot.tce_surface, surface, 3),
+    ):
+        figure = Figure(figsize=(COLUMN, height), layout="constrained")
+        yield draw.__name__, draw(subject, figure.add_subplot()).figure
+
+    figure = Figure(figsize=(2.2 * COLUMN, 3.1), layout="constrained")
+    axes = figure.subplots(1, 2, gridspec_kw={"wspace": 0.08})
+    for draw, ax in zip((plot.rule, plot.reliability), axes, strict=True):
+        draw(solution, ax)
+    yield "optimum", figure
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    images = Path(__file__).resolve().parents[1] / "docs" / "images"
+    parser.add_argument("folder", nargs="?", type=Path, default=images)
+    folder = parser.parse_args(arguments).folder
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, figure in figures():
+        figure.savefig(folder / f"{name}.png", dpi=140, metadata={"Software": None})
+
+
+if __name__ == "__main__":
+    main()
