@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from persuade._errors import InfeasibleError, PersuadeError, PersuadeWarning
 
 if TYPE_CHECKING:
-    from persuade import metrics, plot, regression
+    from persuade import bridge, metrics, plot, regression
     from persuade.auditing import audit, contract, worst_case
     from persuade.design.fit import fit
     from persuade.design.frontier import Frontier, frontier
@@ -34,6 +34,7 @@ __all__ = [
     "Solution",
     "Utilities",
     "audit",
+    "bridge",
     "contract",
     "fit",
     "frontier",
@@ -68,7 +69,7 @@ _HOMES = {
     "verify_structure": "verification",
     "worst_case": "auditing",
 }
-_MODULES = ("bridge", "metrics", "plot", "regression")
+_MODULES = ("bridge", "estimator", "metrics", "plot", "regression")
 
 if not TYPE_CHECKING:
 
