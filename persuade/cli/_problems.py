@@ -93,6 +93,8 @@ def load(
     flags = {**flags, **asdict(prior), "drop_missing": prior.drop_missing or None}
     problem = read_problem(files.problem, needs=needs, flags=flags, tables=files.tables or ())
     run.sources |= {"Problem file": files.problem, "Prior from": problem.origin}
+    if problem.eps is not None and problem.eps >= 1:
+        run.notes.append(f"eps = {problem.eps:g} allows any predictor. For 1%, write 0.01.")
     return problem
 
 

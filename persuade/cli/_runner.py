@@ -67,7 +67,7 @@ class Run:
         self.sources["Rows used"] = f"{rows:,}"
         if dropped:
             self.notes.append(
-                f"{dropped:,} of {rows + dropped:,} rows miss a value, and were left out."
+                f"{dropped:,} of {rows + dropped:,} rows miss a value, and were not used."
             )
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from persuade._errors import PersuadeError
 from persuade.cli import _problems
 from persuade.cli._flags import Positive, Reading, Tables, option, read
-from persuade.cli._runner import NOT_VERIFIED, Reporting, Result, Run
+from persuade.cli._runner import NOT_VERIFIED, Reporting, Result
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
@@ -63,6 +63,10 @@ def audit(
         given = read_problem(problem, needs=needs, flags={"max_loss": max_loss})
         run.sources["Agent"] = f"as in {problem}"
     run.claim([*tables, *(given.inputs if given else ())], {})
+    if given is not None and max_loss is not None:
+        prior = _problems.prior_of(run, given)
+        run.display.step("Trying terms")
+        terms = auditing.contract(prior, given.utilities, max_loss, confidence=confidence)
     columns = [Column(forecast, "probability"), Column(outcome, "outcome")]
     forecasts, outcomes = read(run, table, columns)
     run.sources |= {"Forecast": forecast, "Outcome": outcome}
@@ -79,10 +83,6 @@ def audit(
         simulations=simulations,
         rng=seed,
     )
-    if given is not None and max_loss is not None:
-        run.display.step("Trying terms")
-        prior = _problems.prior_of(Run(), given)  # its rows are not those that are audited
-        terms = auditing.contract(prior, given.utilities, max_loss, confidence=confidence)
     run.notes += found.notes
     found, data, verdict, status = replace(found, notes=()), found.to_dict(), [], 0
     data["contract"] = None

@@ -95,7 +95,12 @@ class Builder:
     def _table(self, content: dict[str, Any], keys: PriorKeys) -> TablePrior | None:
         place = ("prior",)
         columns = {"probability": (), "score": ("outcome",)}
-        if self._form(place, content, columns, "name a column with one of") == "score":
+        if (
+            self._form(
+                place, content, columns, "name the table's column with one of the keys or flags"
+            )
+            == "score"
+        ):
             self._require(place, content, "outcome", "Scores need a column of outcomes")
         if keys.table is None:
             return None

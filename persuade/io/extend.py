@@ -131,6 +131,8 @@ def _schema(sources: Sequence[Source], added: Mapping[str, type]) -> pa.Schema:
                 f" and {listed(first.names)}"
             )
     for name, kind in added.items():
+        if not loosely(name):
+            raise PersuadeError(f"a new column needs a name, and {name!r} is blank")
         for other in schema.names:
             if loosely(other) == loosely(name):
                 raise PersuadeError(

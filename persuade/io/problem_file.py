@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import io
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from persuade._errors import PersuadeError
 from persuade.io._problem_keys import Key, Mistakes, OptionKeys, PriorKeys, TopKeys, validated
 from persuade.io._problem_parts import SPREAD_KEYS, Builder
 from persuade.io.table_prior import TablePrior
+from persuade.io.tables import PARQUET_SUFFIXES
 from persuade.model.prior import Prior
 from persuade.model.utilities import Preferences
 
@@ -105,6 +107,10 @@ def read_problem(
 
 
 def _document(path: str) -> dict[str, Any]:
+    if path.lower().endswith((".csv", ".tsv", ".gz", ".xlsx", *PARQUET_SUFFIXES)):
+        raise PersuadeError(
+            f"{path} is a table, and a problem in TOML comes first. `persuade init` writes one"
+        )
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -113,7 +119,7 @@ def _document(path: str) -> dict[str, Any]:
                 f"{path} is larger than a problem file's limit of {MAX_BYTES // 10**6} MB."
                 " Put a large prior in a table, and name that in the problem"
             )
-        text = content.decode("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()  # any line ends
         return tomllib.loads(text)
     except OSError as error:
         raise PersuadeError(f"cannot read {path}: {error.strerror}") from None
@@ -129,11 +135,14 @@ def _line(text: str, error: Exception) -> str:
     """Show the line that tomllib could not read, with the usual cause."""
     found = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(found[1]) - 1] if found else text.rstrip().rpartition("\n")[2]
-    if "\\" in line:
+    code = line.partition(" #")[0]
+    if re.search(r"[^\S \t]|[\u200b\ufeff]", code):
+        advice = "It has a special space, as pasted text may. Type the line again"
+    elif "\\" in code:
         advice = "Write a Windows path with / or in 'single quotes'"
-    elif re.search("[\u2018\u2019\u201c\u201d\u201e]", line):
+    elif re.search("[\u2018\u2019\u201c\u201d\u201e]", code):
         advice = 'Use straight quotes, as in "text"'
-    elif re.search(r"=\s*[-+]?\d*,\d|\d\s*%|[=\[,]\s*-?\.\d", line):
+    elif re.search(r"=\s*[-+]?\d*,\d|\d\s*%|[=\[,]\s*-?\.\d", code):
         advice = "Write numbers as in 0.05"
     else:
         advice = 'Each line is key = value, with text in "quotes". `persuade init` writes a sample'
@@ -194,7 +203,8 @@ def _listed(path: str, mistakes: Mistakes, flagged: set[Key]) -> str:
     if len(mistakes) == 1:
         return lines[0] if mistakes[0][0][:2] in flagged else f"{path}: {lines[0]}"
     lines += [f"and {len(mistakes) - _MAX_LISTED:,} more"] * (len(mistakes) > _MAX_LISTED)
-    return "\n  ".join([f"{path} has {len(mistakes):,} mistakes:", *lines])
+    subject = path + " with its flags" * any(key[:2] in flagged for key, _ in mistakes)
+    return "\n  ".join([f"{subject} has {len(mistakes):,} mistakes:", *lines])
 
 
 def _bare(key: str) -> str:

@@ -31,19 +31,12 @@ def audit_page(audit: Audit, contract: str = "") -> Page:
         figure = audit.comparisons[name]
         label = f"{figure.label[0].upper()}{figure.label[1:]} ({figure.typical:.2g} if calibrated)"
         highlights[label] = f"{figure.observed:.3g}"
-    figures = [
-        Figure(
-            "Forecasts against outcomes",
-            "How often outcome 1 followed each forecast. A calibrated forecaster's curve would"
-            " stay mostly inside the band.",
-            partial(plot.audit, audit),
-        ),
-        Figure(
-            "What the errors cost",
-            "What an agent with each threshold loses by taking the forecasts at face value.",
-            partial(plot.regret, audit),
-        ),
-    ]
+    caption = (
+        "Above: how often outcome 1 followed each forecast. Below: what an agent with each"
+        " threshold loses by taking the forecasts at face value. A calibrated forecaster's curves"
+        " would stay mostly within the grey."
+    )
+    figures = [Figure("Forecasts against outcomes", caption, partial(plot.audit, audit), 5.2)]
     reading = (
         "On a finite sample every forecaster shows some error. So each measure stands beside what"
         " it would be if outcomes were drawn from the forecasts themselves: its mean, the limit"
@@ -51,18 +44,6 @@ def audit_page(audit: Audit, contract: str = "") -> Page:
         " value as large as the one observed."
     )
     sections = [Section("Measures", replace(summary, lines=[reading]))]
-    if audit.ranges:
-        header = ("forecasts from", "to", "share of rows", "mean forecast", "frequency")
-        rows = [
-            (
-                plainly(r.low),
-                plainly(r.high),
-                percent(r.mass),
-                *map(plainly, (r.forecast, r.frequency)),
-            )
-            for r in audit.ranges
-        ]
-        sections.insert(0, Section("Where the forecasts err", Summary([], header, rows)))
     conclusion += [contract] * bool(contract)
     return Page("Audit of forecasts", lead, conclusion, highlights, figures, sections)
 

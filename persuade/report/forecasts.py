@@ -78,9 +78,9 @@ def scores_summary(before: Scores, after: Scores | None) -> Summary:
     covered = f"The 90% intervals hold {percent(before.coverage_90)} of {before.rows:,} outcomes"
     if after is None:
         lines = [
-            f"{covered}.",
             f"Those who act on the forecast lose {plainly(before.decision_loss)} a case, and it"
             f" misstates their loss by {plainly(before.reliability_gap)}.",
+            f"{covered}.",
         ]
         if before.surface is not None:
             threshold, alpha, value = before.surface.worst

@@ -25,6 +25,8 @@ class Figure:
     title: str
     caption: str
     draw: Callable[[Axes], object]
+    #: In inches, for a width of 4.8.
+    height: float = 4.0
 
     def source(self) -> str:
         """Return the drawing as the address of an image, in which no script could run."""
@@ -34,7 +36,7 @@ class Figure:
         settings = {"svg.fonttype": "none", "svg.hashsalt": "persuade", "font.size": 12.5}
         with style.context(["default", settings]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-            canvas, image = figure.Figure((4.8, 4), layout="constrained"), io.BytesIO()
+            canvas, image = figure.Figure((4.8, self.height), layout="constrained"), io.BytesIO()
             self.draw(canvas.add_subplot())
             blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
             canvas.savefig(image, format="svg", dpi=150, metadata=blank)

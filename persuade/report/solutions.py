@@ -194,7 +194,7 @@ def _certificate(solution: Solution, check: Verification) -> Section:
 def _checks(check: Verification, lines: Sequence[str], footer: Sequence[str]) -> Summary:
     rows = [
         (each.claim, "holds" if each else "FAILS", f"{each.excess:.2g}", f"{each.allowed:.2g}")
-        for each in check.checks
+        for each in sorted(check.checks, key=bool)
     ]
     return Summary(lines, ("claim", "result", "missed by", "allowed"), rows, footer)
 

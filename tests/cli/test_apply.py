@@ -72,6 +72,7 @@ def test_scores_need_not_be_probabilities(run, judge):
 def test_a_taken_name_needs_another(run, cases):
     run("apply p.json cases.csv --column p --output o.csv")
     assert "--name" in run.error("apply p.json o.csv --column p --output again.csv")
+    assert "blank" in run.error("apply p.json o.csv --column p --output again.csv --name ' '")
     run("apply p.json o.csv --column p --output again.csv --name second")
     assert list(columns("again.csv")) == ["id", "p", "prediction", "second"]
 

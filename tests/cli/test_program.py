@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import select
 import signal
 import subprocess
@@ -18,7 +19,8 @@ from persuade.report.page import Figure
 
 COMMANDS = typer.main.get_command(app).commands
 PROGRAM = [sys.executable, "-m", "persuade"]
-MANUAL = (Path(__file__).parents[2] / "docs" / "commands.md").read_text(encoding="utf-8")
+ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs terminals and signals")
 
 
@@ -45,6 +47,14 @@ def test_each_example_in_the_manual_runs(run, forecasts, demand, no_drawing):
     assert {line.split()[0] for line in lines} == set(COMMANDS)
     for line in lines:
         run(line)
+
+
+def test_the_demo_runs(run, no_drawing, monkeypatch):
+    demo = runpy.run_path(str(ROOT / "examples" / "breast_cancer.py"))
+    monkeypatch.setattr(subprocess, "run", lambda line, **_: run("", *line[len(PROGRAM) :]))
+    demo["main"](Path())
+    assert run.json("verify solution.json")["ece"] == pytest.approx(0.02)
+    assert len(Path("published.csv").read_text().splitlines()) == 1 + 569
 
 
 def test_the_manual_has_every_flag():

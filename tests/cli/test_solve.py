@@ -95,6 +95,11 @@ def test_missing_values_are_refused_then_counted(run, data_folder):
     assert "1,632 of 9,104 rows" in run(line, table, "--drop-missing").stdout
 
 
+def test_likely_slips_are_pointed_out(run, forecasts):
+    assert "allows any predictor" in run.json("solve judge.toml --eps 5")["notes"][0]
+    assert "is a table" in run.error("solve forecasts.csv")
+
+
 def test_an_option_that_is_not_used_is_named(run, judge):
     judge.write_text(judge.read_text() + "[options]\nmin_resolution = 0.9\n")
     assert "min_resolution" in run.json("solve judge.toml")["notes"][0]

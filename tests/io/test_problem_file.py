@@ -152,8 +152,9 @@ def test_one_mistake_is_reported_once(read, parts, key, words):
     assert words in found[key]
 
 
-def test_a_file_from_windows_reads_the_same(tmp_path):
-    text = f"eps = 0.05\n{PRIOR}{AGENT}".replace("\n", "\r\n")
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_file_from_another_system_reads_the_same(tmp_path, line_end):
+    text = f"eps = 0.05\n{PRIOR}{AGENT}".replace("\n", line_end)
     (path := tmp_path / "p.toml").write_bytes(text.encode("utf-8-sig"))
     assert read_problem(str(path)).eps == 0.05
     path.write_bytes(text.encode("utf-16"))
@@ -165,13 +166,14 @@ def test_a_file_from_windows_reads_the_same(tmp_path):
     ("line", "advice"),
     [
         ("eps = 0,05", "as in 0.05"),
+        ("eps\u00a0= 0.05", "special space"),
         ("eps = 5%", "as in 0.05"),
         ("eps = .05", "as in 0.05"),
         ('table = "C:\\Users\\me.csv"', "Windows path"),
         ("table = \u201cme.csv\u201d", "straight quotes"),
         ("eps = " + "[" * 5000, "not valid TOML"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_toml_gets_advice(read, line, advice):
     with pytest.raises(PersuadeError, match=advice):

@@ -1,0 +1,133 @@
+import base64
+import json
+import re
+from html import unescape
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import persuade
+from persuade._text import Summary
+from persuade.cli import app
+from persuade.report.frontiers import frontier_page
+from persuade.report.page import Page, Section, percent, plainly
+from persuade.report.solutions import solution_page
+
+MARKUP = "<img src=x onerror=alert(1)></table><script>document.title='run'</script>{{7*7}}"
+MATHS, LONG = "$5 <b>& $\\x 買", "w" * 150
+TABLE, COLUMN = "&lt;it's $x$.csv", "<u>p'; DROP"
+LINES = {
+    "solve": ["solve", "p.toml"],
+    "verify": ["verify", "s.json"],
+    "frontier": ["frontier", "p.toml", "--tol", "1e-3"],
+    "worst-case": ["worst-case", "p.toml"],
+    "contract": ["contract", "p.toml", "--max-loss", "2"],
+    "audit": ["audit", TABLE, "--forecast", COLUMN, "--outcome", "y", "--simulations", "19"],
+    "recalibrate": ["recalibrate", TABLE, "--mean", COLUMN, "--outcome", "z"],
+}
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Return each command's report, on input whose names look like code."""
+    folder, rng = tmp_path_factory.mktemp("reports"), np.random.default_rng(0)
+    p = rng.choice([0.05, 0.3, 0.5, 0.9], 600)
+    rows = np.column_stack([p, rng.random(600) < p**2, np.full(600, 0.3), rng.normal(p / 2, 0.3)])
+    np.savetxt(folder / TABLE, rows, "%.6f", "\t", header=f"{COLUMN}\ty\tstd\tz", comments="")
+    (folder / "p.toml").write_text(
+        f"eps = 0.01\n[prior]\ntable = {json.dumps(TABLE)}\nprobability = {json.dumps(COLUMN)}\n"
+        f"[utilities]\nactions = {json.dumps([MARKUP, MATHS, LONG])}\n"
+        "thresholds = [0.4, 0.8]\nprincipal = [0, 2, 3.5]\n"
+    )
+
+    def invoke(*line):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(folder)
+            result = CliRunner().invoke(app, line)
+        assert result.exit_code == 0, result.output
+
+    def report(name):
+        if not (path := folder / f"{name}.html").exists():
+            invoke(*LINES[name], "--report", path.name)
+        return path
+
+    invoke("solve", "p.toml", "--save", "s.json")
+    return report
+
+
+def drawings(html):
+    found = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', html)
+    return [ElementTree.fromstring(base64.b64decode(each)) for each in found]
+
+
+@pytest.mark.parametrize("name", LINES)
+def test_a_page_loads_nothing_and_fits_a_desk_and_a_phone(browser, report, name):
+    for width in (1200, 360):
+        browser.open(report(name), width)
+        browser.value("document.querySelectorAll('details').forEach(each => each.open = true)")
+        assert browser.value("document.documentElement.scrollWidth") <= width
+        sizes = browser.value(
+            "[...document.images].map(image => [image.naturalWidth, image.width])"
+        )
+        assert sizes
+        assert np.min(sizes) > 300
+    assert browser.value("performance.getEntriesByType('resource').length") == 0
+    assert browser.value("document.querySelectorAll('script, u, td *, dd *, p *').length") == 0
+    assert browser.complaints() == []
+
+
+def test_the_browser_would_notice_a_load(browser, report, tmp_path):
+    html = report("audit").read_text(encoding="utf-8").replace("<main>", "<main><img src=x.png>")
+    (path := tmp_path / "leaky.html").write_text(html, encoding="utf-8")
+    browser.open(path, 1200)
+    assert "x.png" in browser.complaints()[0]["message"]
+
+
+def test_names_are_shown_as_they_are_written(browser, report):
+    browser.open(report("solve"), 1200)
+    text = browser.value("document.body.innerText")
+    assert all(name in text for name in (MARKUP, MATHS, LONG, TABLE, COLUMN))
+    assert browser.value("document.title") == "The best predictor"
+
+
+def test_a_solution_reads_in_order_and_keeps_names_as_text(report):
+    html = report("solve").read_text(encoding="utf-8")
+    headings = ["Figures", "Predictions", "Rule", "Certificate", "Inputs"]
+    assert re.findall("<h2>(.*)</h2>", html) == headings
+    assert html.index('class="lead"') < html.index("<h2>")
+    assert "<script" not in html
+    assert MARKUP in unescape(html)
+    assert MATHS in [text for drawing in drawings(html) for text in drawing.itertext()]
+
+
+def test_the_conclusion_has_the_closed_form():
+    judge = persuade.Utilities([[1, 0], [0, 1]], [0, 1], ["acquit", "convict"])
+    page = solution_page(persuade.solve({0: 0.7, 1: 0.3}, judge, 0.05))
+    assert "can get 0.7. Publishing the true probabilities gets 0.3." in page.lead
+    assert "“convict” in 70% of cases and “acquit” in 30%" in page.conclusion[0]
+    assert "It gets 0.6, and would get 1 from the truth" in page.conclusion[0]
+    rule = [("below 0.5", "0 (42.9%) or 0.5 (57.1%)"), ("from 0.5", "0.5")]
+    assert page.sections[1].rows == rule
+    lead = frontier_page(persuade.frontier({0: 0.7, 1: 0.3}, judge), []).lead
+    assert re.findall(r"\d[\d.]*\d|\d", lead) == ["0.6", "1", "0.2"]
+
+
+def test_a_problem_with_no_agent_names_none():
+    utility = persuade.IndirectUtility([0, 1], [0.2, 0.8])
+    solved = solution_page(persuade.solve([0.2, 0.8], utility, 0.1))
+    for page in (solved, frontier_page(persuade.frontier([0.2, 0.8], utility), [])):
+        assert "agent" not in " ".join([*page.conclusion, *page.highlights]).lower()
+
+
+def test_a_long_table_keeps_its_ends():
+    section = Section("Long", Summary([], ["n"], [[str(n)] for n in range(1000)]))
+    html = Page("Title", "Lead.", sections=[section]).html(inputs={}, notes=[])
+    cells = re.findall("<td.*?>(.*?)</td>", html)
+    assert (cells[0], cells[100], cells[-1], len(cells)) == ("0", "800 more rows", "999", 201)
+
+
+def test_numbers_are_plain():
+    assert [plainly(x, 1) for x in (1e-15, 0.123456, 123456.7)] == ["0", "0.1235", "123,457"]
+    assert [percent(x) for x in (1, 0.9999, 0.12345, 25)] == ["100%", "99.99%", "12.3%", "2500%"]
