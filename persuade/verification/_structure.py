@@ -60,7 +60,7 @@ def structure(solution: Solution, replayed: Replay, proof: Proof) -> Structure:
     left, right = star.values + alpha * star.knots, star.values - alpha * star.knots
     level = GAP * certificate.scale + 16 * ROUNDING * (np.abs(star.values) + alpha * star.knots)
     q_low = float(star.knots[left <= left[0] + level].max(initial=0))
-    q_high = float(star.knots[right <= right.min() + level].min(initial=1))
+    q_high = float(star.knots[right <= (right + level).min() + level].min(initial=1))
     if q_low > q_high:  # Gamma* is flat, so only the predictor can tell the intervals apart
         q_low, q_high = _intervals(q, sorted_bias * (np.abs(sorted_bias) > allowance))
     values = frozen(star.values + solution.value)

@@ -62,6 +62,12 @@ def test_a_tail_goes_on_past_the_view(case, ax):
     assert_allclose(list(tails(ax).values()), [(0, 0.3), (0.3, 1)])
 
 
+def test_a_steep_price_keeps_its_tail(case, ax):
+    assert tails(plot.reliability(case("tiny"), ax))["Over-predicts"][0] == pytest.approx(
+        1e-9, abs=1e-15
+    )
+
+
 def test_marker_areas_follow_the_masses(case, ax):
     plot.reliability(case("judge"), ax)
     areas = {c.get_label(): c.get_sizes()[0] for c in ax.collections if c.get_label() in KINDS}
