@@ -142,13 +142,24 @@ def needless_error(recount, norm):
 
 def examine(problem):
     """Return a complaint, or "", for each claim that covers the problem, and what was seen."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", persuade.PersuadeWarning)
-            solution, direct = problem.solve("two-step"), problem.solve("direct")
-    except (persuade.PersuadeError, persuade.PersuadeWarning) as error:
-        return {"solved": str(error)}, []
-    check, recount = persuade.verify(solution), Recount(problem, solution.predictor)
+    answers, errors = {}, []
+    for method in ("two-step", "direct"):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", persuade.PersuadeWarning)
+                answers[method] = problem.solve(method)
+        except (persuade.PersuadeError, persuade.PersuadeWarning) as error:
+            errors.append(f"[{method}] {error}")
+    complaints = {"solved": " ".join(errors)}
+    if "two-step" not in answers:
+        return complaints, []
+    checks = {method: persuade.verify(answer) for method, answer in answers.items()}
+    complaints["verified"] = " ".join(
+        f"[{method}] {failure}" for method, check in checks.items() for failure in check.failures
+    )
+
+    solution, structure = answers["two-step"], checks["two-step"].structure
+    recount = Recount(problem, solution.predictor)
     conic = 1 < problem.norm < math.inf and problem.eps > 0
     misses = {
         "feasible": np.max(
@@ -158,19 +169,18 @@ def examine(problem):
                 recount.disobedience,
             ]
         ),
-        "agreement": abs(solution.value - direct.value),
         "regret": recount.regret - 2 * recount.ece(),
     }
+    if "direct" in answers:
+        misses["agreement"] = abs(solution.value - answers["direct"].value)
     if problem.norm == 1 and not problem.depends_on_outcome:
         misses["intervals"] = misses["payoff"] = math.inf
-        if check.structure.applies:
-            misses["intervals"] = misplaced_error(recount, check.structure)
-            misses["payoff"] = price_defect(problem, recount, check.structure)
+        if structure.applies:
+            misses["intervals"] = misplaced_error(recount, structure)
+            misses["payoff"] = price_defect(problem, recount, structure)
     if conic and not problem.depends_on_outcome and solution.shadow_price > EXACT:
         misses["bias"] = solution.certificate.alpha * needless_error(recount, problem.norm)
 
-    failures = (*check.failures, *persuade.verify(direct).failures)
-    complaints = {"solved": "", "verified": " ".join(map(str, failures))}
     for claim, miss in misses.items():
         allowed = CONIC if conic and claim == "agreement" else EXACT
         complaints[claim] = "" if miss <= allowed else f"missed by {miss:.3g}"
