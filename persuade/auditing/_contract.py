@@ -17,6 +17,7 @@ from persuade.auditing._bands import Design, Planner
 from persuade.auditing._worst_case import worst_case
 from persuade.metrics._groups import Groups
 from persuade.model.prior import Prior, as_prior
+from persuade.model.problem import checked_problem
 
 _RESOLUTIONS = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99]
 _RESOLUTIONS += [0.995, 0.998, 0.999, 0.9995, 0.9999]
@@ -186,6 +187,8 @@ def contract(prior: Any, agent: Any, max_loss: float, *, confidence: float = 0.9
         raise PersuadeError(
             "no forecast is worth anything to this agent: one action is best in every state"
         )
+    # A floor on resolution makes a continuous prior finer, which is slow, so do it once.
+    prior = checked_problem(prior, agent, 0, min_resolution=1).prior
     planner = Planner(prior._states, Steps.of(agent).thresholds, confidence)
     found: list[tuple[Terms, Design]] = []
     for resolution in _RESOLUTIONS:

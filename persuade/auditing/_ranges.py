@@ -13,6 +13,7 @@ from persuade.metrics._groups import Groups
 
 _ENDS = 64  # of each kind
 _MAX_RANGES = 8
+_ABOUT = 6.0  # the 95% point of chi-squared with a degree of freedom for each end
 
 
 def scan_edges(groups: Groups, thresholds: Floats) -> Floats:
@@ -43,10 +44,14 @@ def biased_ranges(groups: Groups, edges: Floats, limit: float) -> tuple[Cutoff, 
     The limit is one for the highest score of any interval, so searching does not inflate it.
     """
     cuts, scores = scan(groups, edges)
-    scores = np.triu(scores)
+    scores, q = np.triu(scores), groups.forecasts
+    widths = q[cuts - 1] - q[np.minimum(cuts, len(q) - 1), None]
     found: list[Cutoff] = []
     while len(found) < _MAX_RANGES and scores.max() > limit * (1 + 1e-9):
-        start, stop = np.unravel_index(scores.argmax(), scores.shape)
+        # Chance stretches the best interval over calibrated neighbours, so take the narrowest
+        # that is about as clear.
+        clear = (scores**2 >= scores.max() ** 2 - _ABOUT) & (scores > limit * (1 + 1e-9))
+        start, stop = np.unravel_index(np.where(clear, widths, np.inf).argmin(), scores.shape)
         found.append(groups.interval(cuts[start], cuts[stop]))
         scores[:stop, start + 1 :] = 0
     return tuple(sorted(found, key=lambda interval: interval.low))

@@ -13,8 +13,10 @@ from persuade._tolerances import GAP, ROUNDING
 from persuade.auditing._agent import opposed
 from persuade.design.solve import solve_problem
 from persuade.model.baselines import truthful_values, uninformed_values
+from persuade.model.population import Population
 from persuade.model.problem import checked_problem
 from persuade.model.solution import Solution
+from persuade.model.utilities import Utilities
 
 # A floor on resolution curves the price, and then a gap of t needs about 1 / sqrt(t) signals.
 _CURVED_GAP = 1e-4
@@ -108,7 +110,8 @@ def worst_case(
         The budget on the ECE, as for `solve`.
     min_resolution : float, default 0
         The least variance of E[Y|q], as a share of the prior's variance. At most 0.99999 for a
-        continuous prior, or one of more than 2,000 states.
+        continuous prior, or one of more than 2,000 states. With a floor, the agent never takes
+        an action that is best only at a single point.
     tol : float, optional
         The gap to certify, as a share of the payoff at stake. By default 1e-9, or 1e-4 with a
         floor on resolution and a prior of more than 200 states.
@@ -129,7 +132,12 @@ def worst_case(
     0.1
     """
     problem = checked_problem(prior, opposed(agent), eps, norm, min_resolution=min_resolution)
-    states = problem.prior._states
+    states, cells = problem.prior._states, problem._cells
+    if problem.min_resolution and (cells.safe_lo > cells.safe_hi).any():
+        # An action that is best at a single point has room for only one signal. A population
+        # leaves such actions out, and a neighbouring action does as much harm.
+        assert isinstance(problem.utilities, Utilities)
+        problem = replace(problem, utilities=Population([problem.utilities]))
     if tol is None:
         few = states.exact and len(states) <= _FEW_STATES
         tol = GAP if few or not problem.min_resolution else _CURVED_GAP

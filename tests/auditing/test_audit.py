@@ -1,0 +1,188 @@
+import json
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from scipy.stats import binom
+
+from persuade import PersuadeError, Population, Utilities, audit, metrics, plot
+from persuade.auditing import _baseline
+from persuade.metrics._groups import Groups
+
+
+def calibrated(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    truths = rng.random(rows)
+    return rng.random(rows) < truths, truths
+
+
+def test_the_figures_are_those_of_the_metrics():
+    outcomes, truths = calibrated(300)
+    forecasts = (truths**2).round(2)
+    result = audit(outcomes, forecasts, bins=7, simulations=19)
+    assert result.brier == pytest.approx(np.mean((forecasts - outcomes) ** 2))
+    assert result.decomposition == metrics.corp(outcomes, forecasts)
+    assert result.ece == metrics.ece(outcomes, forecasts)
+    assert result.binned_ece == metrics.ece(outcomes, forecasts, bins=7)
+    assert result.cutoff == metrics.cutoff_error(outcomes, forecasts)
+    assert result.regret.worst == result.curves.regret.max() > 0
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["brier"] == result.brier
+
+
+def test_baselines_match_the_binomial():
+    result = audit([1] * 40 + [0] * 60, [0.3] * 100, simulations=1999)
+    ece, counts = result.comparisons["ece"], np.arange(101)
+    chances = binom.pmf(counts, 100, 0.3)
+    assert ece.typical == pytest.approx(chances @ np.abs(counts - 30) / 100, rel=0.05)
+    assert ece.p_value == pytest.approx(chances[np.abs(counts - 30) >= 10].sum(), abs=0.012)
+    assert ece.limit == pytest.approx(0.09)
+    assert result.comparisons["brier"].typical == pytest.approx(0.21, rel=0.01)
+
+
+def test_a_perfect_forecaster_fails_a_binned_002_but_not_the_audit():
+    result = audit(*calibrated(1000))
+    assert result.comparisons["binned_ece"].typical > 0.03
+    assert not result.miscalibrated
+    assert not result.ranges
+    assert "no larger than a calibrated forecaster's" in str(result)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_false_alarms_are_as_rare_as_promised(pooled, monkeypatch):
+    if pooled:
+        monkeypatch.setattr(_baseline, "MAX_GROUPS", 16)
+    alarms = [
+        audit(*calibrated(200, seed), 0.4, confidence=0.8, simulations=4, rng=1000 + seed)
+        for seed in range(300)
+    ]
+    assert 0.13 < np.mean([result.miscalibrated for result in alarms]) < 0.27
+
+
+def test_pooling_many_forecasts_keeps_the_baselines(monkeypatch):
+    outcomes, forecasts = calibrated(6000)
+    exact = audit(outcomes, forecasts, 0.4, simulations=199).comparisons
+    monkeypatch.setattr(_baseline, "MAX_GROUPS", 2000)
+    for name, pooled in audit(outcomes, forecasts, 0.4, simulations=199).comparisons.items():
+        assert pooled.observed == exact[name].observed
+        assert pooled.typical == pytest.approx(exact[name].typical, rel=0.15), name
+
+
+@pytest.mark.parametrize("size", [1, 1e-3])
+def test_the_ece_of_many_groups_has_the_right_spread(size):
+    rng = np.random.default_rng(0)
+    q, rows = np.append(np.linspace(0, size, 500)[:-1], 1), rng.integers(1, 20, 500)
+    real = np.abs(rng.binomial(rows, q, (4000, 500)) - rows * q).sum(axis=1) / rows.sum()
+    drawn = _baseline._distinct_eces(Groups(q, 1.0 * rows, 0 * q), 4000, rng)
+    levels = [0.05, 0.5, 0.95]
+    assert np.quantile(drawn, levels) == pytest.approx(
+        np.quantile(real, levels), abs=real.std() / 2
+    )
+
+
+@pytest.mark.parametrize("agent", [None, 0.45])
+def test_error_hidden_in_one_bin_is_exposed(agent):
+    outcomes, forecasts = calibrated(2000)
+    outcomes = np.append(outcomes, np.repeat([1, 0, 1, 0], [45, 5, 2, 48]))
+    forecasts = np.append(forecasts, np.repeat([0.44, 0.49], 50))
+    result = audit(outcomes, forecasts, agent, simulations=99)
+    assert result.comparisons["binned_ece"].p_value > 0.05
+    assert result.miscalibrated
+    under, over = result.ranges
+    assert 0.4 < under.low <= 0.44 <= under.high < over.low <= 0.49 <= over.high < 0.55
+    assert under.forecast < under.frequency
+    assert over.forecast > over.frequency
+    assert "The ECE in 10 bins does not show this." in str(result)
+
+
+def test_a_range_is_not_stretched_over_a_lucky_neighbour():
+    forecasts = np.repeat([0.1, 0.4, 0.9], [10, 1000, 1000])
+    outcomes = np.repeat([1, 0, 1, 0, 1, 0], [2, 8, 600, 400, 900, 100])
+    (found,) = audit(outcomes, forecasts, simulations=99).ranges
+    assert (found.low, found.high, found.frequency) == (0.4, 0.4, 0.6)
+
+
+def test_the_agents_figures_match_a_replay():
+    outcomes, truths = calibrated(400)
+    forecasts, y = truths**3, outcomes.astype(int)
+    payoffs = np.array([[3, -4], [-6, 5], [1, 1], [0, 0], [1, 1]])
+
+    def value(beliefs, payoffs=payoffs):
+        return payoffs[(np.column_stack([1 - beliefs, beliefs]) @ payoffs.T).argmax(1), y].mean()
+
+    from sklearn.isotonic import IsotonicRegression
+
+    agent = audit(outcomes, forecasts, payoffs, simulations=19).agent
+    assert agent.value == pytest.approx(value(forecasts))
+    assert agent.uninformed_value == pytest.approx(value(np.full(400, y.mean())))
+    fitted = IsotonicRegression().fit_transform(forecasts, y)
+    assert agent.regret == pytest.approx(value(fitted) - value(forecasts))
+    assert agent.ece == pytest.approx(metrics.ece(y, forecasts, [0, 2 / 7, 7 / 11, 1]))
+    crowd = Population([Utilities(payoffs, [0] * 5), Utilities(np.eye(2), [0, 0])], [1, 3])
+    expected = (value(forecasts) + 3 * value(forecasts, np.eye(2))) / 4
+    assert audit(y, forecasts, crowd, simulations=19).agent.value == pytest.approx(expected)
+
+
+def test_a_report_is_reproducible_unless_asked():
+    def report(**options):
+        return audit(*calibrated(100), simulations=19, **options).to_dict()
+
+    assert report() == report() != report(rng=1)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "forecasts", "miscalibrated", "words"),
+    [
+        ([1], [0.3], False, "on 1 row"),
+        ([0, 1], [0, 1], False, "no larger"),
+        ([0] * 9 + [1], [0] * 10, True, "exactly 0 or 1 was wrong in 1 of"),
+        ([1] * 30, [0.5] * 30, True, "equals one of the agent's thresholds in 30"),
+    ],
+)
+def test_degenerate_samples(outcomes, forecasts, miscalibrated, words):
+    result = audit(outcomes, forecasts, 0.5, simulations=39)
+    assert result.miscalibrated == miscalibrated
+    assert words in str(result)
+    assert plot.audit(result, Figure().add_subplot()).get_legend()
+
+
+def test_real_forecasts(binary_data):
+    rain = binary_data("niamey")
+    result = audit(rain.outcome, rain.EMOS, simulations=99)
+    assert (round(result.brier, 3), round(result.decomposition.miscalibration, 4)) == (
+        0.232,
+        0.0183,
+    )
+    assert not result.miscalibrated
+    games = binary_data("nba")
+    ranges = audit(games.outcome, games.forecast, simulations=99).ranges
+    assert sum(found.mass for found in ranges if found.forecast > found.frequency) > 0.6
+
+
+def test_the_figure_shows_the_audits_numbers():
+    outcomes, truths = calibrated(20_000)
+    result = audit(outcomes & (np.arange(20_000) % 50 == 0), truths / 100, 0.004, simulations=19)
+    ax = plot.audit(result, Figure().add_subplot())
+    panel = ax.figure.axes[1]
+    assert np.array_equal(ax.lines[0].get_ydata(), result.curves.frequency)
+    assert panel.lines[0].get_ydata().max() == result.regret.worst
+    assert panel.lines[1].get_xdata()[0] == 0.004
+    assert ax.get_ylim()[1] < 0.2
+    with pytest.raises(PersuadeError, match="result must come from"):
+        plot.audit(outcomes)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"forecasts": [0.2, 1.3]}, r"forecasts\[1\] is 1.3"),
+        ({"outcomes": [0.2, 0.7], "forecasts": [0, 1]}, r"outcomes\[0\] is 0.2"),
+        ({"agent": "treat"}, "agent must be"),
+        ({"bins": 0}, "bins must be"),
+        ({"confidence": 95}, "confidence must be"),
+        ({"confidence": 0.999}, "simulations must be at least 999"),
+        ({"simulations": 10**9}, "simulations must be"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(PersuadeError, match=message):
+        audit(**{"outcomes": [0, 1], "forecasts": [0.2, 0.7], **arguments})
