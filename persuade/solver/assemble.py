@@ -41,7 +41,7 @@ def build_predictor(
     cell = columns.cell[first]
     predictions = columns.predictions[first]
     if cells.allowed is None:
-        cell = _mended(problem, cell, truths)
+        cell = _mended(problem, cell, truths, totals)
         predictions = _clear_of_ties(cells, cell, truths)
 
     order = predictions.argsort(kind="stable")
@@ -92,15 +92,15 @@ def _fewest_predictions(cells: Cells, columns: Columns, masses: Floats) -> tuple
     return Columns.joined(parts)[kept], masses[kept]
 
 
-def _mended(problem: Problem, cell: Ints, truths: Floats) -> Ints:
-    """Where each prediction has its own budget, move a signal that rounding left outside it."""
-    if problem.norm == 1 or (problem.norm < math.inf and problem.eps > 0):
-        return cell
+def _mended(problem: Problem, cell: Ints, truths: Floats, masses: Floats) -> Ints:
+    """Move any signal that breaks the budget by itself into the cell of its true probability.
+
+    Rounding can misplace a signal of next to no mass, and a high norm would count it in full.
+    """
     cells = problem._cells
+    errors = np.abs(cells.nearest(cell, truths) - truths) - 1e-13 * truths
     limit = problem.eps + ece_allowance(problem.prior.mean, problem.eps) / 2
-    for signal in (np.abs(cells.nearest(cell, truths) - truths) > limit + 1e-13 * truths).nonzero()[
-        0
-    ]:
+    for signal in (errors * masses ** (1 / problem.norm) > limit).nonzero()[0]:
         truth = truths[signal : signal + 1]
         cell[signal] = np.abs(cells.nearest(slice(None), truth) - truth).argmin()
     return cell

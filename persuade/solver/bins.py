@@ -50,22 +50,23 @@ class Bins:
     @classmethod
     def first(cls, states: States) -> Bins:
         """Return a few bins with equally many states."""
-        count = len(states) if len(states) <= _FEW_STATES else _FIRST_BINS
-        cuts = np.arange(1, count) * len(states) // count
+        size, means = len(states), states.means
+        if size > _FEW_STATES:
+            return cls.at(states, np.arange(_FIRST_BINS) * size // _FIRST_BINS)
         # Atoms that all but coincide cost digits, so such states part only if the gap asks.
-        above = states.means[cuts]
-        close = 1e-6 * np.minimum(above, states.hull[1] - states.hull[0])
-        return cls.at(
-            states, cuts[above - states.means[cuts - 1] > close] if count == len(states) else cuts
-        )
+        apart = means[1:] - means[:-1] > 1e-6 * np.minimum(means[1:], means[-1] - means[0])
+        if states.exact and apart.all():
+            return cls(states, np.arange(size + 1), states.weights, means)
+        return cls.at(states, apart.nonzero()[0] + 1)
 
     def losses(self, price: Price) -> tuple[Ints, Floats]:
         """Return the bins that hold a kink, and how much pooling each lowers the expected price."""
         kinks = price.corners[1:-1]
         stops = self.cuts[kinks + 1]
-        excess = self.states.excess(self.atoms[kinks], stops)
-        if self.states.exact:
-            excess[stops - self.cuts[kinks] == 1] = 0
+        pooled = stops - self.cuts[kinks] > (1 if self.states.exact else 0)
+        if not pooled.any():
+            return kinks, np.zeros(len(kinks))
+        excess = self.states.excess(self.atoms[kinks], stops) * pooled
         return kinks, excess * (price.slopes[1:] - price.slopes[:-1])
 
     def split(self, chosen: Ints, landmarks: Floats) -> Bins:

@@ -77,7 +77,13 @@ class Direct(Method):
         heights = np.interp(bins.atoms, states.means, duals / states.weights)
         price = Price.under(bins.atoms, heights)
         loss = float(bins.losses(price)[1].sum())
-        bound = self.bound(goal, bins, price, multipliers, loss, self.units.strict, bins.atoms)
+        # Any multiplier gives a bound, and a cone solver's can be a hair too low for a tight one.
+        pads = (0, 1e-9, 1e-8, 1e-7) if self.error.power > 1 else (0,)
+        raised = [np.append(multipliers[0] + pad, multipliers[1:]) for pad in pads]
+        bounds = [
+            self.bound(goal, bins, price, m, loss, self.units.strict, bins.atoms) for m in raised
+        ]
+        bound = min(bounds, key=lambda candidate: candidate.value)
         return Plan(
             bins, columns, masses, float(masses @ goal(columns.cell, columns.points, errors)), bound
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from highspy import HighsBasis, HighsBasisStatus, HighsModelStatus, HighsStatus, ObjSense
@@ -40,11 +40,24 @@ class SolverError(PersuadeError):
 class LinearProgram:
     """Maximise ``costs @ x`` over ``0 <= x <= upper``, with bounds on each row of ``A @ x``."""
 
+    #: Solvers that are free for reuse. Making one takes a tenth of the time of a small solve.
+    _idle: ClassVar[list[Any]] = []
+    _reusable = False
+
     def __init__(self) -> None:
-        self._highs: Any = _Highs()  # its type stubs lag behind it
-        self._set(_OPTIONS)
+        try:
+            self._highs = self._idle.pop()
+        except IndexError:
+            self._highs = _Highs()
+            self._set(_OPTIONS)
         self._highs.changeObjectiveSense(ObjSense.kMaximize)
         self.rows = self.columns = 0
+        self._reusable = True
+
+    def __del__(self) -> None:
+        if self._reusable and self.rows < 500:  # a large one would hold on to its memory
+            self._highs.clearModel()
+            self._idle.append(self._highs)
 
     def _set(self, options: dict[str, Any]) -> None:
         for name, value in options.items():
@@ -107,6 +120,7 @@ class LinearProgram:
         for attempt, remedy in enumerate(_REMEDIES):
             if status in _SETTLED or self._nearly(status, 1e-8 * 5**attempt):
                 break
+            self._reusable = False
             self._highs.clearSolver()
             self._set(remedy)
             status = self._run()

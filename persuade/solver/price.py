@@ -25,7 +25,11 @@ class Price:
     @classmethod
     def under(cls, points: Floats, heights: Floats) -> Price:
         """Return the greatest convex function under `heights`, ignoring kinks of rounding size."""
-        x, y = points.tolist(), heights.tolist()
+        slopes = (heights[1:] - heights[:-1]) / (points[1:] - points[:-1])
+        bends = np.ones(len(points), dtype=bool)
+        bends[1:-1] = slopes[1:] - slopes[:-1] > 1e-13 * np.abs(slopes[1:])
+        candidates = bends.nonzero()[0]
+        x, y = points[candidates].tolist(), heights[candidates].tolist()
         hull = [0]
         for k in range(1, len(x)):
             while len(hull) > 1:
@@ -35,7 +39,7 @@ class Price:
                     break
                 hull.pop()
             hull.append(k)
-        corners = np.array(hull)
+        corners = candidates[hull]
         knots, values = points[corners], heights[corners]
         return cls(corners, knots, values, (values[1:] - values[:-1]) / (knots[1:] - knots[:-1]))
 
@@ -145,13 +149,12 @@ def best_cells(
 ) -> Columns:
     """For each point, return its best cell under each of several weights on error."""
     best = np.empty((len(points), len(weights)), np.intp)
-    step = max(_BLOCK // len(cells), 1)
+    charges = np.minimum(weights, 1e100)[:, None]
+    step = max(_BLOCK // (len(cells) * len(weights)), 1)
     for start in range(0, len(points), step):
-        block = points[start : start + step, None]
+        block = points[start : start + step, None, None]
         errors = error(block, cells.nearest(slice(None), block))
-        worth = goal.base + goal.slope * block
-        for position, weight in enumerate(weights):
-            best[start : start + step, position] = (worth - min(weight, 1e100) * errors).argmax(1)
+        best[start : start + step] = (goal.base + goal.slope * block - charges * errors).argmax(2)
     fresh = np.ones(best.shape, dtype=bool)
     fresh[:, 1:] = best[:, 1:] != best[:, :-1]
     return Columns.nearest(cells, points[fresh.nonzero()[0]], best[fresh])

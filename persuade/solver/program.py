@@ -60,7 +60,7 @@ class Program:
         self._constraint_rows: list[int] = []
         self.atoms = np.empty(0)
         self._rows = np.empty(0, np.intp)
-        # Every row ever made: a bin that splits leaves its row behind, with no mass.
+        # The rows of earlier rounds: a bin that splits leaves its row behind, with no mass.
         self._row_of: dict[float, int] = {}
         self._linked: set[tuple[int, int, int]] = set()
         self._parts: list[tuple[Ints, Columns, Floats, Floats]] = []
@@ -117,17 +117,16 @@ class Program:
         if len(atoms) == 1:
             # Columns draw on two atoms, so a single state gets an empty partner.
             atoms, rarity, targets = np.append(atoms, 2), np.ones(2), np.append(targets, 0)
-        rows = np.array([self._row_of.get(atom, -1) for atom in atoms.tolist()])
-        new = rows < 0
-        known = self._lp.rows
-        rows[new] = self._lp.add_rows(targets[new], targets[new])
-        self._row_of.update(zip(atoms[new].tolist(), rows[new].tolist(), strict=True))
-        self.atoms, self._rows, self._rarity = atoms, rows, rarity
-        inner = np.arange(1, len(atoms) - 1)
+        self.atoms, self._rarity, inner = atoms, rarity, np.arange(1, len(atoms) - 1)
         if not len(old_rows):
+            self._rows = self._lp.add_rows(targets, targets)
             self._chain(inner)
             return bins.atoms
 
+        self._row_of.update(zip(old_atoms.tolist(), old_rows.tolist(), strict=True))
+        rows = self._rows = np.array([self._row_of.get(atom, -1) for atom in atoms.tolist()])
+        new, known = rows < 0, self._lp.rows
+        rows[new] = self._lp.add_rows(targets[new], targets[new])
         wanted, touched = np.zeros(known), np.zeros(known, dtype=bool)
         wanted[rows[~new]] = targets[~new]
         touched[old_rows] = touched[rows[~new]] = True
@@ -142,7 +141,7 @@ class Program:
         left_behind = live[old_rows]
         points = old_atoms[left_behind]
         left = self._segment(points)
-        self._pool(left, left + 1, points, old_rows[left_behind])
+        self._pool(left, left + 1, points, old_rows[left_behind], self.rarity(points))
         return np.asarray(atoms[arrived])
 
     def link(self, left: Ints, middle: Ints, right: Ints) -> None:
@@ -150,7 +149,8 @@ class Program:
         triples = list(map(tuple, self._rows[np.array([left, middle, right])].T.tolist()))
         new = np.array([triple not in self._linked for triple in triples], dtype=bool)
         self._linked.update(triples)
-        self._pool(left[new], right[new], self.atoms[middle[new]], self._rows[middle[new]])
+        into = middle[new]
+        self._pool(left[new], right[new], self.atoms[into], self._rows[into], self._rarity[into])
 
     def _chain(self, middle: Ints) -> None:
         """Add a column that pools each `middle` atom from its neighbours.
@@ -161,10 +161,10 @@ class Program:
         atoms, points = self.atoms, self.atoms[middle]
         left = atoms.searchsorted(points - _LOPSIDED * (atoms[middle + 1] - points)) - 1
         right = atoms[:-1].searchsorted(points + _LOPSIDED * (points - atoms[middle - 1]), "right")
-        self._pool(np.maximum(left, 0), right, points, self._rows[middle])
+        self._pool(np.maximum(left, 0), right, points, self._rows[middle], self._rarity[middle])
 
-    def _pool(self, left: Ints, right: Ints, points: Floats, target: Ints) -> None:
-        rows, entries = self._draw(left, right, points, 1 / self.rarity(points))
+    def _pool(self, left: Ints, right: Ints, points: Floats, target: Ints, rarity: Floats) -> None:
+        rows, entries = self._draw(left, right, points, 1 / rarity)
         rows[:, 2], entries[:, 2] = target, -1
         self._queue(np.zeros(len(points)), rows, entries)
 
@@ -172,7 +172,7 @@ class Program:
         """Add chi columns."""
         points = columns.points
         errors = self._error(points, columns.predictions)
-        sizes = self.sizes(points, errors)
+        sizes = 1 / np.maximum(self.rarity(points), errors)  # about the most mass each can hold
         left = self._segment(points)
         rows, entries = self._draw(left, left + 1, points, sizes)
         rows[:, 2:] = self._constraint_rows
@@ -181,20 +181,11 @@ class Program:
         self._parts.append((self.width + np.arange(len(points)), columns, errors, sizes))
         self._queue(self._costs(sizes * self._goal(columns.cell, points, errors)), rows, entries)
 
-    def sizes(self, points: Floats, errors: Floats) -> Floats:
-        """Return about the most mass that columns can hold."""
-        return 1 / np.maximum(self.rarity(points), errors)
-
     def solve(self) -> Vertex | None:
         """Return the optimum, or None if the constraints cannot be met with these columns."""
         self._flush()
         if not self._solved:
-            # An optimum pools almost everywhere, so it is few pivots from pooling everything.
-            inner = len(self.atoms) - 2
-            self._lp.start_from(
-                inner, [True] * (len(self.constraints) + 1) + [False] * inner + [True]
-            )
-            self._solved = True
+            self._pool_everything()
         result = self._lp.solve()
         if result is None:
             return None
@@ -208,6 +199,16 @@ class Program:
         heights = (duals[self._rows] * self._rarity)[: 1 if self._low == self._high else None]
         multipliers = np.maximum(-duals[self._constraint_rows], 0)
         return Vertex(columns, masses, value, heights, multipliers)
+
+    def _pool_everything(self) -> None:
+        """Start from the basis that pools all the mass into the first chi column.
+
+        An optimum pools almost everywhere, so it is few pivots from there.
+        """
+        self._solved = True
+        slack = [False] * len(self.atoms)
+        slack[-1 if self._chi()[1].points[0] == self._low else 0] = True
+        self._lp.start_from(len(self.atoms) - 1, [True] * len(self.constraints) + slack)
 
     def _segment(self, points: Floats) -> Ints:
         return self.atoms[1:-1].searchsorted(points, side="right")

@@ -83,6 +83,7 @@ class Search(Method):
     def _reach_floors(self) -> None:
         """Refine until the pooled problem is feasible, or prove that the true one is not."""
         self._program.aim(self.nothing, stretch=True)
+        self._program.add(self._seeds.best(self._bins.atoms, self.nothing, [1.0]))
         plan = self._climb(self.nothing, _SMALL, False, ceiling=0.0)
         if plan is None or plan.value < -_MISSED:
             raise Unattainable

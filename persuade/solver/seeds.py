@@ -31,8 +31,10 @@ class Seeds:
         """Return columns for a start, when the price of error is not yet known."""
         unit, power = self._error.unit, self._error.power
         guess = (unit / max(self._high - self._low, unit)) ** min(power, 2)
-        weights = [math.inf] if self._strict else [0.0, guess, 4 * guess, 16 * guess, math.inf]
-        parts = [self.best(np.append(atoms, self._mean), goal, weights), self.ends]
+        weights = [math.inf] if self._strict else [math.inf, 16 * guess, 4 * guess, guess, 0.0]
+        # Pooling columns can carry mass to any atom, so a start needs columns only at some.
+        points = np.concatenate([(self._mean, atoms[-1]), atoms[: -1 : 1 + len(atoms) // 33]])
+        parts = [self.best(points, goal, weights), self.ends]
         if power > 1:
             sizes = [0.25, 0.5, 1, 4 ** (1 / power), 16 ** (1 / power), 256 ** (1 / power)]
             parts.append(self._outside(unit * np.array(sizes)[:, None]))
