@@ -187,7 +187,8 @@ def scale_check(solution: Solution) -> Check:
     """
     problem, cells = solution.problem, solution.problem._cells
     (low, high), mean = problem.prior._states.hull, problem.prior.mean
-    ends = (cells.principal - solution.value) @ np.array([[1 - low, 1 - high], [low, high]])
+    odds = np.array([[1 - low, 1 - high], [low, high]])
+    ends = (cells.principal - solution.value) @ odds
     outside = np.maximum(cells.lo - high, low - cells.hi)
     reach = np.where(outside <= problem.eps, 1, (problem.eps / np.abs(outside)) ** problem.norm)
     reach = np.maximum(reach, LEAST_REACH * (problem.eps > 0 and problem.norm < math.inf))
@@ -197,6 +198,7 @@ def scale_check(solution: Solution) -> Check:
     best = ends.max(axis=1)
     span = max((best * reach).max(), best[used].max()) - ends[used].min()
     # With nothing left to gain the gap is 0, whatever the unit.
-    gain = (best * reach).max() > 1e-13 * abs(solution.value)
+    noise = _ULPS * (np.abs(cells.principal) @ odds).max(axis=1)  # payoffs may cancel to 0
+    gain = ((best - noise) * reach).max() > 1e-13 * abs(solution.value)
     excess = solution.certificate.scale - span if gain else 0.0
     return Check("scale", "the payoff at stake is no more than is in play", excess, span)

@@ -96,6 +96,12 @@ def test_a_huge_loss_and_a_rare_state_pass():
     assert verify(solve({0: 1 - 1e-12, 1: 1e-12}, rare, 0))
 
 
+@pytest.mark.parametrize("options", [{}, {"decimals": 1, "margin": 0.1}])
+def test_payoffs_that_cancel_to_zero_pass(options):
+    utilities = Utilities([[0.5, 0], [0.8, 0.6], [0.1, 0.7]], [[-3, 3], [3, -2], [1, -2]])
+    assert verify(solve([0.6], utilities, 0, **options))
+
+
 def test_a_grid_claims_only_its_gap():
     solution = solve(np.linspace(0, 0.8, 50), THREE, 0.01, norm=2, grid=3)
     check = verify(solution)
