@@ -157,7 +157,8 @@ def as_forecast(forecast: Any) -> Forecast:
     Parameters
     ----------
     forecast : Forecast or frozen SciPy distribution
-        A distribution's parameters have one value for each row, or one number for all.
+        A distribution's parameters have one value for each row, or one number for all. Of
+        SciPy's newer interface, only ``scipy.stats.Normal`` is taken.
 
     Examples
     --------
@@ -168,6 +169,11 @@ def as_forecast(forecast: Any) -> Forecast:
     if isinstance(forecast, Forecast):
         return forecast
     if not all(hasattr(forecast, name) for name in ("dist", "args", "kwds")):
+        from scipy.stats import Normal
+
+        # The rest of SciPy's newer interface has no public way to select rows.
+        if isinstance(forecast, Normal):
+            return Gaussian(forecast.mean(), forecast.standard_deviation())
         raise PersuadeError(
             "forecast must be a Gaussian, GaussianLaplace, Quantiles, Ensemble or recalibrated "
             "forecast, or a frozen SciPy distribution such as scipy.stats.norm(mean, std), "
@@ -176,9 +182,11 @@ def as_forecast(forecast: Any) -> Forecast:
     family = forecast.dist
     shapes = (family.shapes or "").replace(",", " ").split()
     given = dict(zip([*shapes, "loc", "scale"], forecast.args, strict=False))
-    columns = per_row(**dict(sorted({"loc": 0, **given, **forecast.kwds}.items())))
+    defaults = {"loc": 0} if hasattr(family, "pmf") else {"loc": 0, "scale": 1}
+    columns = per_row(**dict(sorted({**defaults, **given, **forecast.kwds}.items())))
     wrapped = SciPy(family, tuple(columns), _checks.frozen(np.column_stack([*columns.values()])))
-    invalid = np.isnan(family.support(**columns)[0])
+    with np.errstate(invalid="ignore"):  # a scale of 0 times an infinite end
+        invalid = np.isnan(family.support(**columns)[0])
     if invalid.any():
         row = int(np.argmax(invalid))
         raise PersuadeError(

@@ -38,6 +38,11 @@ def test_parametric_families_match_scipy():
     assert_allclose(mixture.cdf(mixture.quantile(1e-9)), 1e-9)
 
 
+def test_scipys_newer_normal_is_a_gaussian():
+    forecast = as_forecast(stats.Normal(mu=MEAN, sigma=STD))
+    assert_allclose(forecast[1:].cdf(0.3), stats.norm(MEAN, STD).cdf(0.3)[1:])
+
+
 def test_scipy_arguments_may_be_named_or_positional():
     for frozen in stats.gamma(STD, MEAN, 2), stats.gamma(scale=2, a=STD, loc=MEAN):
         assert_allclose(as_forecast(frozen)[1:].cdf(2.5), frozen.cdf(2.5)[1:])
@@ -84,6 +89,7 @@ def test_a_forecast_keeps_its_own_copy():
         (lambda: Ensemble([1, 2, 3]), "two or more columns"),
         (lambda: Ensemble([[1, np.nan]]), r"members\[0, 1\] is nan"),
         (lambda: as_forecast(stats.norm([0, 0], [1, -1])), r"forecast\[1\] has a scale"),
+        (lambda: as_forecast(stats.norm([0, 0], [1, 0])), r"forecast\[1\] has a scale"),
         (lambda: as_forecast(stats.norm([0, np.nan])), r"loc\[1\] is nan"),
         (lambda: as_forecast(MEAN), "but is of type ndarray"),
         (lambda: Gaussian(MEAN, STD).cdf([1, 2]), "the forecast has 4 rows"),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import poisson, rankdata
+from scipy.stats import norm, poisson, rankdata
 
 from persuade import PersuadeError, PersuadeWarning
 from persuade.regression import (
@@ -90,6 +90,13 @@ def test_the_average_map_of_many_rows_is_small_and_still_calibrates(simulate):
     recalibrator = AverageRecalibrator().fit(forecast, y)
     assert len(recalibrator.state_.knots) < 5000
     assert ece(y, recalibrator.transform(forecast)) < 1e-4
+
+
+def test_distribution_does_not_mind_whether_a_default_scale_is_written():
+    mean, noise = np.random.default_rng(0).normal(size=(2, 200))
+    recalibrator = DistributionRecalibrator(bins=3).fit(norm(mean, 1), mean + 2 * noise)
+    short, full = (recalibrator.transform(f).cdf(0.4) for f in (norm(mean), norm(mean, 1)))
+    assert_array_equal(short, full)
 
 
 def test_distribution_stores_only_occupied_cells_and_leaves_the_others():
