@@ -181,3 +181,9 @@ def test_bad_input_names_its_cause():
     ]:
         with pytest.raises(PersuadeError, match=cause):
             call()
+
+
+def test_the_result_of_solve_can_be_scored():
+    mean, noise = np.random.default_rng(0).normal(size=(2, 500))
+    persuasion = bridge.solve(Gaussian(mean, 1), mean + noise, threshold=1, costs=EVEN, eps=0.03)
+    assert bridge.score(persuasion).ece == pytest.approx(0.03)

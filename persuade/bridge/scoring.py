@@ -18,6 +18,7 @@ from persuade import _checks
 from persuade._checks import Bools, Floats
 from persuade._errors import PersuadeError
 from persuade._text import Printable, Summary
+from persuade.bridge.lifting import Persuasion
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
 from persuade.regression._sample import blocks
@@ -75,7 +76,7 @@ class _Signals(NamedTuple):
 
 
 def score(
-    solution: Solution | Predictor,
+    solution: Solution | Predictor | Persuasion,
     scores: ArrayLike | None = None,
     outcomes: ArrayLike | None = None,
     *,
@@ -86,7 +87,7 @@ def score(
 
     Parameters
     ----------
-    solution : Solution or Predictor
+    solution : Solution, Predictor or Persuasion
     scores, outcomes : array_like, optional
         Held-out inputs of the predictor, and their outcomes, 0 or 1. Each row counts towards
         every prediction that it might get. Without them, the predictor is scored under its prior.
@@ -107,6 +108,8 @@ def score(
     >>> round(result.ece, 6), round(result.regression_ece, 6)
     (0.05, 0.025)
     """
+    if isinstance(solution, Persuasion):
+        solution = solution.solution
     predictor = solution.predictor if isinstance(solution, Solution) else solution
     if not isinstance(predictor, Predictor):
         raise PersuadeError(
