@@ -36,7 +36,8 @@ _MIXED = (
 )
 _QUOTED = re.compile(r'(?<![^,;|\s])(?:"[^"]*")+')
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|average|mean)\s*:?\s*", re.IGNORECASE)
+_TOTAL = re.compile(r"(?i)\s*((grand |sub)?totals?|sum|average|mean)\s*(\(.*\))?\s*:?\s*")
+_FOOTER_ROWS = 5
 
 
 class Delimited(Source):
@@ -81,7 +82,8 @@ class Delimited(Source):
 
     def scan(self, positions: Sequence[int] | None) -> Generator[pa.RecordBatch]:
         """Yield the columns at `positions`, or all of them, as text and without empty rows."""
-        width, last, count = len(self.names), None, 0
+        width, count = len(self.names), 0
+        last: list[pa.RecordBatch] = []
         with self._explained(), self._in_utf8() as (path, gzipped), connection() as database:
             # An empty cell must not be NULL, or DuckDB forgives a row with one too many. And
             # null_padding must stay off: it drops the rest of a file after an unclosed quote.
@@ -97,12 +99,13 @@ class Delimited(Source):
             batches = database.sql(query).to_arrow_reader(_source.batch_rows(width, 1 << 16))
             for batch in self._after_header(iter(batches)):
                 if (batch := _without_empty_rows(batch)).num_rows:
-                    last, count = batch, count + batch.num_rows
+                    earlier = [each[-_FOOTER_ROWS:] for each in last[-_FOOTER_ROWS:]]
+                    last, count = [*earlier, batch], count + batch.num_rows
                     yield batch if positions is None else batch.select(list(positions))
             rejects = "SELECT line, error_type, csv_line FROM reject_errors ORDER BY line"
             self._refuse_rejects(database.sql(rejects).fetchall())
-        if last is not None:
-            self._refuse_total(last, count)
+        if last:
+            self._refuse_total(pa.Table.from_batches(last), count)
 
     def row(self, index: int) -> int:
         """Return the spreadsheet's row number, reading the file again to count its empty rows."""
@@ -218,15 +221,16 @@ class Delimited(Source):
         if len(rejects) >= _MAX_REJECTS:  # a bad row may be among those not kept
             raise PersuadeError(f"{self.path} has too many rows of only spaces. Delete them")
 
-    def _refuse_total(self, batch: pa.RecordBatch, count: int) -> None:
-        for column in batch.columns:
-            if (label := column[-1].as_py() or "").strip():
-                if _TOTAL.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
-                    raise PersuadeError(
-                        f"{self.path}, row {self.row(count - 1)}: the last row, {label!r}, looks"
-                        " like a summary of the others. Delete it or, if it is a case, rename it"
-                    )
-                return
+    def _refuse_total(self, end: pa.Table, count: int) -> None:
+        """Refuse a labelled summary near the `end` of `count` rows. Notes may come after it."""
+        for back in range(min(_FOOTER_ROWS, end.num_rows), 0, -1):
+            cells = ((column, column[-back].as_py() or "") for column in end.columns)
+            column, label = next((pair for pair in cells if pair[1].strip()), (None, ""))
+            if _TOTAL.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
+                raise PersuadeError(
+                    f"{self.path}, row {self.row(count - back)}: {shown(label)} looks like a"
+                    " summary of the rows above. Delete its row or, if it is a case, rename it"
+                )
 
     def _not_text(self, where: str = "") -> PersuadeError:
         return PersuadeError(

@@ -7,6 +7,7 @@ deals with it. `persuade.io.extend` writes a table back with more columns.
 from __future__ import annotations
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -19,7 +20,7 @@ import pyarrow as pa
 
 from persuade import _checks
 from persuade._checks import Bools, Floats
-from persuade._errors import PersuadeError
+from persuade._errors import PersuadeError, PersuadeWarning
 from persuade.io._delimited import Delimited
 from persuade.io._parquet import Parquet
 from persuade.io._source import Source, shown
@@ -32,6 +33,7 @@ Progress: TypeAlias = Callable[[int, int | None], object]
 MAX_VALUES = 250_000_000
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 _FOREIGN_SUFFIXES = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers", ".json", ".jsonl", ".zip")
+_FEWEST_TO_SUM = 10
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";"}
 
 
@@ -114,8 +116,6 @@ class Table:
     >>> path = getfixture("tmp_path") / "weather.csv"
     >>> _ = path.write_text("Chance;Rain\n35%;no\n0,8;yes\n;no\n")
     >>> table = Table(path, drop_missing=True)
-    >>> table.names()
-    ['Chance', 'Rain']
     >>> columns = [Column("chance", "probability"), Column("rain", "outcome")]
     >>> table.read(columns)
     Chunk(values=(array([0.35, 0.8 ]), array([0., 1.])), dropped=1)
@@ -146,10 +146,6 @@ class Table:
     def __str__(self) -> str:
         others = len(self.paths) - 1
         return self.paths[0] + f" (and {others:,} more)" * bool(others)
-
-    def names(self) -> list[str]:
-        """Return the names of the first file's columns, as it spells them."""
-        return list(self._source(self.paths[0], ()).names)
 
     def read(self, columns: Sequence[Column], *, progress: Progress | None = None) -> Chunk:
         """Return `columns` whole: all their `chunks`, joined. There is at least one row."""
@@ -211,6 +207,7 @@ class Table:
         for source in sources:
             positions = [source.position(column.name) for column in columns]
             parser = Parser([column.kind for column in columns], labels, source.delimiter)
+            sums = _Sums(columns if isinstance(source, Delimited) else ())
             with closing(source.scan(None if whole_rows else positions)) as scan:
                 for stored in scan:
                     start = parser.rows
@@ -223,12 +220,14 @@ class Table:
                         raise PersuadeError(f"{place}: {bad.complaint}") from None
                     if (kept := missing.count(values, source, start)) is not None:
                         values = [column[kept] for column in values]
+                    sums.add(values, kept, start)
                     if self.drop_missing or not missing.rows:
                         chunk = Chunk(tuple(values), stored.num_rows - len(values[0]))
                         yield Batch(chunk, stored, kept, parser.decimal_marks)
                     done += stored.num_rows
                     if progress is not None:
                         progress(done, total)
+            sums.warn_of_total(source)
         if not done:
             raise PersuadeError(f"{self} has a header but no rows")
         if missing.rows == done:
@@ -278,6 +277,35 @@ class _Missing:
             f"{_place(*self._first)}: the value is missing. Values are missing in {self.rows:,}"
             f" of {total:,} rows" + f" ({counts})" * (len(self._by_column) > 1)
         )
+
+
+class _Sums:
+    """Finds a spreadsheet's row of totals by its numbers, whatever its label or language."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        kinds = ("number", "weight")  # the ranges of most others refuse a total
+        self._columns = {i: column for i, column in enumerate(columns) if column.kind in kinds}
+        self._sums = self._last = np.zeros(len(self._columns))
+        self._rows = self._index = 0
+
+    def add(self, values: Sequence[Floats], kept: Bools | None, start: int) -> None:
+        if self._columns and (rows := len(values[0])):
+            with np.errstate(all="ignore"):
+                self._sums = self._sums + [values[i].sum() for i in self._columns]
+            self._last = np.array([values[i][-1] for i in self._columns])
+            self._rows += rows
+            self._index = start + (rows - 1 if kept is None else int(np.flatnonzero(kept)[-1]))
+
+    def warn_of_total(self, source: Source) -> None:
+        # Cells are saved as they are shown, so their rounding blurs a total.
+        totals = (self._last != 0) & np.isclose(self._sums / 2, self._last, rtol=5e-4, atol=0)
+        if self._rows > _FEWEST_TO_SUM and totals.all():
+            warnings.warn(
+                f"{_place(source, self._index, next(iter(self._columns.values())))} is the sum of"
+                " the rows above, and was read as a case. If it is a total, delete its row",
+                PersuadeWarning,
+                stacklevel=2,
+            )
 
 
 def _require_rising(columns: Sequence[Column], values: Sequence[Floats], start: int) -> None:

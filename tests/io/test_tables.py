@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from persuade import PersuadeError
+from persuade import PersuadeError, PersuadeWarning
 from persuade.io.tables import Column, Table
 
 P, Y = Column("p", "probability"), Column("y", "outcome")
@@ -116,7 +116,7 @@ def test_a_column_name_stays_text(save):
         ("Exported,today\n\np,y\n0.5,1\n", "row 3, pass --skip 2"),
         ("p,p ,y\n0.5,0.5,1\n", r"more than one column 'p': column 1 .* column 2"),
         ("P,_p,y\n0.5,0.5,1\n", "more than one column 'p'"),
-        ("n,p,y\na,0.25,1\nb,0.5,0\nTotal,0.75,1\n", "row 4: the last row, 'Total'"),
+        ("n,p,y\na,0.25,1\nb,0.5,0\nTotal,0.75,1\n", "row 4: 'Total' looks like a summary"),
         (CLEAN.replace("\n", "\r\n", 2), "mixes kinds of line end"),
         (CLEAN.replace("a", "é").encode("cp1252"), "not UTF-8.*--encoding"),
         ((CLEAN + "a,0,0\n" * 5000 + "é,0,0\n").encode("cp1252"), "row 5005.*--encoding"),
@@ -149,6 +149,39 @@ def test_mistakes_are_named(save, content, message):
 def test_bad_options(save, options, message):
     with pytest.raises(PersuadeError, match=message):
         read(save("p,y\n0,alive\n1,dead\n1,died\n"), **options)
+
+
+CASES = "store,x,n\n" + "".join(f"s{i},{i}.5,{2 * i}\n" for i in range(12))
+AMOUNTS = Column("x", "number"), Column("n", "weight")
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Total (12 stores),1,1",
+        "Total,1,1\nCount,12,12",
+        "Mean:,1,1\n,,\nSource: us,,\nMay,,\nDraft,,",
+    ],
+)
+@pytest.mark.parametrize("cells", [4, 1000])
+def test_a_summary_row_is_refused_above_notes(save, monkeypatch, footer, cells):
+    monkeypatch.setattr("persuade.io._source._BATCH_CELLS", cells)
+    with pytest.raises(PersuadeError, match=r"row 14: .* looks like a summary"):
+        read(save(CASES + footer), AMOUNTS, drop_missing=True)
+
+
+@pytest.mark.parametrize("footer", [",72,132", "Gesamt,72.01,132\nQuelle,,"])
+@pytest.mark.usefixtures("small_batches")
+def test_a_total_is_known_by_its_numbers(save, footer):
+    with pytest.warns(PersuadeWarning, match="row 14, column 'x' is the sum of the rows above"):
+        read(save(CASES + footer), AMOUNTS, drop_missing=True)
+
+
+@pytest.mark.parametrize(
+    "ending", ["Total Foods,72,3", "Average,1,1\nAverage,2,2", "a,1e308,1\n" * 2]
+)
+def test_a_case_is_not_taken_for_a_total(save, ending):
+    assert len(read(save(CASES + ending), AMOUNTS)[0]) > 12
 
 
 def test_a_positive_label_that_never_occurs(save):
