@@ -49,10 +49,15 @@ def verify(
             return failed_page(solution, check)
         if isinstance(solution, WorstCase):
             return verified_page(worst_case_page(solution, check), check)
-        return verified_page(solution_page(solution, check), check)
+        return verified_page(solution_page(solution, check, checked_only=True), check)
 
     problem, shape = solution.problem, ("applies", "holds", "reason", "q_low", "q_high", "alpha")
     run.notes += check.notes
+    if (promise := solution.guarantee) is not None:
+        run.notes.append(
+            f"The file also promises an ECE within {promise.eps:g} on new cases. That was not"
+            " checked, because it rests on rows that the file does not hold."
+        )
     data = {
         "ok": check.ok,
         "eps": problem.eps,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,10 +19,16 @@ from persuade.report.page import Figure, Page, Section, percent, plainly
 from persuade.verification import Verification, verify
 
 
-def solution_page(solution: Solution, check: Verification | None = None) -> Page:
-    """Return the report of the best predictor for the principal."""
+def solution_page(
+    solution: Solution, check: Verification | None = None, *, checked_only: bool = False
+) -> Page:
+    """Return the report of the best predictor for the principal.
+
+    `checked_only` leaves out what `verify` does not check: the guarantee and the shadow price.
+    """
     check = verify(solution) if check is None else check
-    problem, scale, promise = solution.problem, solution.certificate.scale, solution.guarantee
+    problem, scale = solution.problem, solution.certificate.scale
+    promise = None if checked_only else solution.guarantee
     truth, agent_truth = truthful_values(problem.prior._states, problem.utilities._cells)
     value, error = plainly(solution.value, scale), problems.error_name(problem.norm)
     budget = problem.eps if promise is None else promise.eps
@@ -37,14 +43,16 @@ def solution_page(solution: Solution, check: Verification | None = None) -> Page
         conclusion[0] += f" It gets {agent}, and would get {plainly(agent_truth)} from the truth."
     highlights["Calibration error (ECE)"] = plainly(solution.ece, problem.prior.mean)
     highlights["Checks passed"] = _tally(check)
-    conclusion.append(f"{_optimality(solution, check)} {_worth_of_budget(solution)}")
     if promise is not None:
         conclusion.append(
             f"With {percent(promise.confidence)} confidence the error is within {promise.eps:g} on"
             f" new cases too. For that it was designed on {promise.fit_rows:,} rows with the"
             f" smaller budget of {problem.eps:g}, and tested on {promise.test_rows:,} others."
         )
-    elif solution.predictor.takes_scores:
+    conclusion.append(_optimality(solution, check))
+    if not checked_only:
+        conclusion[-1] += f" {_worth_of_budget(solution)}"
+    if solution.guarantee is None and solution.predictor.takes_scores:
         conclusion.append(
             "These figures hold on the rows that the prior was learnt from. On new cases the"
             " error is usually larger: solve with a confidence to bound it there."
@@ -127,9 +135,12 @@ def behaviour(predictor: Predictor) -> str:
 def _optimality(solution: Solution, check: Verification) -> str:
     if not check.ok:
         return "The solution failed an independent check, so do not rely on it."
+    rival = "predictor that meets the request"
+    if solution.guarantee is not None:  # it is optimal only for the budget of its design
+        rival = f"predictor with an error within {solution.problem.eps:g} on the design's rows"
     if solution.gap <= solution.tol * solution.certificate.scale:
-        return "No predictor that meets the request does better, as the certificate proves."
-    return f"Another predictor could get at most {solution.gap:.2g} more."
+        return f"No {rival} does better, as the certificate proves."
+    return f"Another {rival} could get at most {solution.gap:.2g} more."
 
 
 def _worth_of_budget(solution: Solution) -> str:
@@ -145,24 +156,38 @@ def _tally(check: Verification) -> str:
     return f"{len(check.checks) - len(check.failures)} of {len(check.checks)}"
 
 
+def _names(predictor: Predictor) -> list[str]:
+    """Show each prediction briefly, with words for two that lie on either side of a threshold."""
+    texts = [row[0] for row in predictor._summary().rows]
+    worded = []
+    for text, q in zip(texts, predictor.predictions.tolist(), strict=True):
+        short = f"{q:.6g}"
+        side = "below" if q < float(short) else "above"
+        near = text != short and 0 < abs(q - float(short)) < 1e-9 * q
+        worded.append(f"just {side} {short}" if near else text)
+    uses = Counter(worded)
+    return [name if uses[name] == 1 else text for name, text in zip(worded, texts, strict=True)]
+
+
 def _predictions(predictor: Predictor) -> Section:
     header = ["prediction", "true probability", "share of cases", "action"]
+    full = predictor._summary().rows
     rows = [
-        (row[0], plainly(truth), percent(mass), *row[3:])
-        for row, truth, mass in zip(
-            predictor._summary().rows, predictor.true_probabilities, predictor.masses, strict=True
+        (name, plainly(truth), percent(mass), *row[3:])
+        for name, row, truth, mass in zip(
+            _names(predictor), full, predictor.true_probabilities, predictor.masses, strict=True
         )
     ]
     footer = [
         "Predictions are rounded here. One that looks equal to a threshold lies just on the side"
         " of its action."
     ]
-    exact = all(float(row[0]) == q for row, q in zip(rows, predictor.predictions, strict=True))
+    exact = all(float(row[0]) == q for row, q in zip(full, predictor.predictions, strict=True))
     return Section("Predictions", Summary([], header[: len(rows[0])], rows, footer * (not exact)))
 
 
 def _rule(predictor: Predictor) -> Section:
-    rule, names = predictor._rule, [row[0] for row in predictor._summary().rows]
+    rule, names = predictor._rule, _names(predictor)
     ends = [None, *(f"{edge:.6g}" for edge in rule.edges), None]
     rows = []
     for (low, high), (start, stop) in zip(pairwise(ends), pairwise(rule.starts), strict=True):

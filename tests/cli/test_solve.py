@@ -119,6 +119,19 @@ def test_a_frontier_may_start_above_the_problems_eps(run):
     assert answer["points"][0]["eps"] == pytest.approx(0.6)
 
 
+def test_verify_vouches_for_nothing_that_it_did_not_check(run, forecasts, monkeypatch):
+    monkeypatch.setattr("persuade.report.page.Figure.source", lambda figure: "")
+    answer = run.json(f"solve {SCORES} --confidence 0.9 --save s.json --report solved.html")
+    design = f"No predictor with an error within {answer['guarantee']['design_eps']:g} on"
+    assert "not checked" in run.json("verify s.json --report verified.html")["notes"][-1]
+    solved, verified = (Path(f"{name}.html").read_text("utf-8") for name in ("solved", "verified"))
+    assert design in solved
+    assert design in verified
+    for claim in ("90% confidence", "held to 0.05,", "as fast as the budget"):
+        assert claim in solved
+        assert claim not in verified
+
+
 def test_the_status_of_verify_is_its_result(run):
     run("solve judge.toml --save s.json --save-predictor p.json")
     assert run.json("verify s.json")["ok"]

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import persuade
 from persuade._text import Summary
 from persuade.cli import app
+from persuade.report.audits import worst_case_page
 from persuade.report.frontiers import frontier_page
 from persuade.report.page import Page, Section, percent, plainly
 from persuade.report.solutions import solution_page
@@ -112,6 +113,15 @@ def test_the_conclusion_has_the_closed_form():
     assert page.sections[1].rows == rule
     lead = frontier_page(persuade.frontier({0: 0.7, 1: 0.3}, judge), []).lead
     assert re.findall(r"\d[\d.]*\d|\d", lead) == ["0.6", "1", "0.2"]
+
+
+def test_predictions_on_both_sides_of_a_threshold_are_named_in_words():
+    agent = persuade.Utilities.from_thresholds([0.35, 0.6], [0, 1, 2])
+    worst = persuade.worst_case(np.linspace(0.2, 0.8, 10), agent, 0.03, min_resolution=0.8)
+    predictions, rule, _ = worst_case_page(worst).sections
+    actions = {row[0]: row[-1] for row in predictions.rows}
+    assert (actions["just below 0.35"], actions["just above 0.35"]) == ("0", "1")
+    assert not re.search(r"\d{8}", str([predictions.rows, rule.rows]))
 
 
 def test_a_problem_with_no_agent_names_none():
