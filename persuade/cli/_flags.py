@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +13,7 @@ from persuade.cli._runner import Run
 
 if TYPE_CHECKING:
     from persuade._checks import Floats
+    from persuade.io.extend import Written
     from persuade.io.tables import Column, Table
 
 
@@ -59,6 +60,18 @@ def read(run: Run, table: Table, columns: Sequence[Column]) -> tuple[Floats, ...
     chunk = table.read(columns, progress=run.display.step("Reading"))
     run.count(len(chunk.values[0]), chunk.dropped)
     return chunk.values
+
+
+def added_to(run: Run, written: Written, names: Iterable[str]) -> str:
+    """Count the rows of a table that was streamed to an output, and say what they gained."""
+    rows = written.rows - written.missing
+    run.counts = {"rows": rows, "dropped": written.missing}
+    if written.missing:
+        run.notes.append(
+            f"{written.missing:,} of {written.rows:,} rows miss a value."
+            " They stay, and their new cells are empty."
+        )
+    return f"Added {', '.join(map(repr, names))} to {rows:,} row{'s' * (rows != 1)}"
 
 
 def number(flag: str, text: str) -> float:

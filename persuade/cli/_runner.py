@@ -8,7 +8,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
@@ -125,6 +125,7 @@ def _status(work: Callable[[], Result], run: Run) -> int:
         with closing(run.display):
             result = _noting_warnings(work, run)
             _write(result, run)
+        _print(result, run)
     except PersuadeError as error:
         say(f"Error: {error}", sys.stderr)
         return INFEASIBLE if isinstance(error, InfeasibleError) else MISTAKE
@@ -134,12 +135,22 @@ def _status(work: Callable[[], Result], run: Run) -> int:
     except Exception:  # Python's own status would be 1, which means "not verified"
         say(f"{traceback.format_exc()}This is a fault in persuade. Please report it.", sys.stderr)
         return FAULT
+    return result.status
+
+
+def _print(result: Result, run: Run) -> None:
     if run.json:
-        say(as_json({**result.data, **run.counts, "notes": run.notes}), sys.stdout)
+        text = as_json({**result.data, **run.counts, "notes": run.notes})
     else:
         ending = [*run.notes, *(f"Wrote {path}" for path in run.outputs.values())]
-        say("\n\n".join(filter(None, [result.text, "\n".join(ending)])), sys.stdout)
-    return result.status
+        text = "\n\n".join(filter(None, [result.text, "\n".join(ending)]))
+    try:
+        say(text, sys.stdout)
+    except OSError as error:
+        with suppress(OSError):  # or Python would try again as it exits
+            sys.stdout.close()
+        if not isinstance(error, BrokenPipeError):  # a reader such as head has had enough
+            raise PersuadeError(f"cannot write to standard output: {error.strerror}") from None
 
 
 def _noting_warnings(work: Callable[[], Result], run: Run) -> Result:

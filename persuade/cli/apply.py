@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import persuade
 from persuade._errors import PersuadeError
 from persuade._tolerances import MAX_DECIMALS
-from persuade.cli._flags import Reading, Tables, argument, option
+from persuade.cli._flags import Reading, Tables, added_to, argument, option
 from persuade.cli._runner import Result, Run
 
 if TYPE_CHECKING:
@@ -75,13 +75,10 @@ def apply(
     source = Column(column, "number" if predictor.takes_scores else "probability")
     progress = run.display.step("Predicting")
     written = add_columns(table, [source], compute, added, output, progress=progress)
-    run.counts = {"rows": written.rows - written.missing, "dropped": written.missing}
-    if written.missing:
-        run.notes.append(f"{written.missing:,} more rows miss a value, and have no prediction.")
+    text = f"{added_to(run, written, added)}, with seed {seed}."
     in_text = not output.lower().endswith(PARQUET_SUFFIXES)
     if in_text and any(round(q, MAX_DECIMALS) != q for q in predictor.predictions.tolist()):
         run.notes.append(_FRAGILE)
-    text = f"Added {name!r} to {run.counts['rows']:,} rows, with seed {seed}."
     return Result(text, {"output": output, "columns": list(added), "seed": seed})
 
 

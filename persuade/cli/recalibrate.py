@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import persuade
 from persuade._errors import PersuadeError
-from persuade.cli._flags import Reading, Tables, option, read
+from persuade.cli._flags import Reading, Tables, added_to, option, read
 from persuade.cli._forecasts import Deciders, ForecastFlags, Layout, saved_recalibrator, scores_data
 from persuade.cli._runner import Reporting, Result
 
@@ -66,6 +66,7 @@ def recalibrate(
       persuade recalibrate demand.csv --recalibrator mend.json --output mended.csv --threshold 120
     """
     from persuade import _checks
+    from persuade.io.extend import check_addition
     from persuade.io.tables import Column
     from persuade.report.forecasts import scores_page, scores_summary
 
@@ -86,13 +87,14 @@ def recalibrate(
             raise PersuadeError("--recalibrator needs --output, the table to write")
         saved = saved_recalibrator(run, recalibrator)
         written = _write(run, table, layout, saved, added, output)
-        run.count(written.rows - written.missing, written.missing)
-        text = f"Added {', '.join(added)} to {run.counts['rows']:,} rows."
+        text = f"{added_to(run, written, added)}."
         return Result(text, {"output": output, "columns": list(added)})
     if outcome is None:
         raise PersuadeError("give --outcome to learn a recalibrator, or --recalibrator to use one")
     method = _checks.choice("--method", method or "threshold", _METHODS)
     deciders.checked_costs()
+    if output is not None:
+        check_addition(table, layout.columns, dict.fromkeys(added, float), output)
     *values, y = read(run, table, [*layout.columns, Column(outcome, "number")])
     run.sources |= {"Forecast": str(layout), "Outcome": outcome, "Method": method}
     run.sources["Seed"] = str(seed)

@@ -43,7 +43,6 @@ def add_columns(
     added: Mapping[str, type],
     output: PathLike,
     *,
-    inputs: Iterable[PathLike] = (),
     progress: Progress | None = None,
 ) -> Written:
     r"""Write `table` to `output` atomically, with computed columns after its own.
@@ -64,8 +63,6 @@ def add_columns(
         The name of each new column, which the table must not have, and float, int or str.
     output : path
         Ends in ``.csv`` or ``.tsv``, with or without ``.gz``, or in ``.parquet``.
-    inputs : iterable of paths
-        Files besides the table's own that must not be written over.
     progress : callable, optional
         As for `Table.chunks`.
 
@@ -83,14 +80,8 @@ def add_columns(
     008;;
     """
     name = os.fspath(output).lower()
-    with atomic_output(output, inputs=[*table.paths, *inputs]) as draft, draft.open("wb") as file:
-        if not name.endswith(_TEXT_SUFFIXES + PARQUET_SUFFIXES):
-            raise PersuadeError(
-                f"cannot write {os.fspath(output)}: its name must end in"
-                f" {', '.join(_TEXT_SUFFIXES)} or .parquet"
-            )
-        sources = table.sources(columns)
-        schema = _schema(sources, added)
+    with atomic_output(output, inputs=table.paths) as draft, draft.open("wb") as file:
+        sources, schema = check_addition(table, columns, added, output)
         rows = missing = 0
 
         def extended(batches: Iterable[Batch]) -> Iterator[pa.RecordBatch]:
@@ -114,6 +105,19 @@ def add_columns(
                 else:
                     file.writelines(style.text(schema, content, len(added)))
     return Written(rows, missing)
+
+
+def check_addition(
+    table: Table, columns: Sequence[Column], added: Mapping[str, type], output: PathLike
+) -> tuple[list[Source], pa.Schema]:
+    """Refuse the names that `add_columns` would, with no scan. Return its files and its schema."""
+    if not os.fspath(output).lower().endswith(_TEXT_SUFFIXES + PARQUET_SUFFIXES):
+        raise PersuadeError(
+            f"cannot write {os.fspath(output)}: its name must end in"
+            f" {', '.join(_TEXT_SUFFIXES)} or .parquet"
+        )
+    sources = table.sources(columns)
+    return sources, _schema(sources, added)
 
 
 def _schema(sources: Sequence[Source], added: Mapping[str, type]) -> pa.Schema:

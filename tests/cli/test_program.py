@@ -110,6 +110,20 @@ def test_a_fault_is_not_taken_for_a_failed_check(run, judge, monkeypatch):
     assert Path("s.json").read_text() == "earlier"
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs a device that is always full")
+def test_lost_output_is_not_taken_for_a_failed_check(run, judge):
+    run("solve judge.toml --save s.json")
+    line = [*PROGRAM, "verify", "s.json"]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "cannot write to standard output" in done.stderr
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        child.stdout.close()
+        assert child.stderr.read() == b""
+    assert child.returncode == 0
+
+
 def test_names_stay_text_in_a_terminal(run, judge):
     name = r"[bold]\u001b[2J\r\u202e:smile:"
     judge.write_text(judge.read_text().replace("convict", name))

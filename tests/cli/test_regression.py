@@ -113,3 +113,10 @@ def test_few_rows_claim_no_gain_and_warnings_are_kept(run, demand):
 def test_flags_that_cannot_work_are_refused(run, demand, line, message):
     persuade.save(persuade.Predictor.from_kernel([0.5], [0.5], [[1]]), "p.json")
     assert message in run.error(line)
+
+
+def test_an_output_is_refused_before_any_learning(run, demand, monkeypatch):
+    run(f"{LEARN} --method average --output first.csv")
+    monkeypatch.setattr(regression.ThresholdRecalibrator, "fit", lambda *_: 1 / 0)
+    assert "must end in" in run.error(f"{LEARN} --output mended.xlsx")
+    assert "--name" in run.error("recalibrate first.csv --outcome sold --output again.csv")
