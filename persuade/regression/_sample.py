@@ -22,19 +22,22 @@ _SEED = 0x9E3779B97F4A7C15  # not one that a caller would also use to simulate l
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Checked labels, with a forecast for each."""
+    """Checked labels, with a forecast for each. `single` labels came as float32."""
 
     y: Floats
     forecast: Forecast
+    single: bool = False
 
     @classmethod
     def of(cls, y: ArrayLike, forecast: Any) -> Self:
         """Check a caller's arguments."""
-        if hasattr(y, "cdf"):
+        if callable(getattr(y, "cdf", None)):
             raise PersuadeError(
                 "y is a forecast: metrics take (y, forecast), and fit takes (forecast, y)"
             )
-        sample = cls(_checks.vector("y", y), as_forecast(forecast))
+        sample = cls(
+            _checks.vector("y", y), as_forecast(forecast), np.asarray(y).dtype == np.float32
+        )
         _checks.same_length(y=sample.y, forecast=sample.forecast)
         return sample
 
@@ -51,7 +54,7 @@ class Sample:
         if len(self) <= size:
             return self
         rows = np.sort(np.random.default_rng(_SEED).choice(len(self), size, replace=False))
-        return Sample(self.y[rows], self.forecast[rows])
+        return Sample(self.y[rows], self.forecast[rows], self.single)
 
     def require_varied(self) -> None:
         """Raise if every label is the same."""
@@ -72,6 +75,8 @@ class Sample:
         """
         labels = np.sort(self.y)
         reach = _SNAP * (labels[-1] - labels[0]) + 4 * np.spacing(np.abs(thresholds))
+        if self.single:
+            reach += np.spacing(np.float32(max(-labels[0], labels[-1])))
         nearest = labels[np.minimum(np.searchsorted(labels, thresholds - reach), len(labels) - 1)]
         return np.where(np.abs(nearest - thresholds) <= reach, nearest, thresholds)
 

@@ -37,6 +37,14 @@ class TCESurface(Printable):
         The two axes, as they were given.
     values : ndarray of shape (len(thresholds), len(alphas))
         NaN marks a cell with too few rows on one side. At least one cell is a number.
+
+    Examples
+    --------
+    >>> from persuade.regression import Gaussian
+    >>> mean = np.linspace(-2, 2, 100)
+    >>> surface = tce_surface(mean / 2, Gaussian(mean, std=1), thresholds=[0, 5], alphas=[0.5])
+    >>> surface.worst.threshold, np.isnan(surface.values).ravel().tolist()
+    (0.0, [False, True])
     """
 
     thresholds: Floats
@@ -79,6 +87,10 @@ def ece(y: ArrayLike, forecast: Any) -> float:
     forecast : Forecast or frozen SciPy distribution
         One forecast for each label.
 
+    Returns
+    -------
+    float
+
     Examples
     --------
     >>> from persuade.regression import Gaussian
@@ -101,7 +113,16 @@ def tce(
     alphas: ArrayLike | None = None,
     min_rows: int = MIN_ROWS,
 ) -> float:
-    """Return the threshold calibration error: the mean of `tce_surface`, with its arguments.
+    """Return the threshold calibration error: the mean of `tce_surface`.
+
+    Parameters
+    ----------
+    y, forecast, thresholds, alphas, min_rows
+        As for `tce_surface`.
+
+    Returns
+    -------
+    float
 
     Examples
     --------
@@ -143,6 +164,10 @@ def tce_surface(
         By default 20, evenly spaced from 0.05 to 0.95.
     min_rows : int, default 21
         A cell counts only if both sides have at least this many rows.
+
+    Returns
+    -------
+    TCESurface
 
     Examples
     --------

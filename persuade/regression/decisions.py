@@ -71,7 +71,17 @@ class Costs:
 
     @classmethod
     def paper(cls) -> Self:
-        """Return the paper's 50: mistakes cost ``10 (1 - c)`` and ``10 c``, c from 0.05 to 0.95."""
+        """Return the paper's 50: mistakes cost ``10 (1 - c)`` and ``10 c``, c from 0.05 to 0.95.
+
+        Returns
+        -------
+        Costs
+
+        Examples
+        --------
+        >>> Costs.paper().bayes_alpha[[0, -1]]
+        array([0.05, 0.95])
+        """
         return cls(false_positive=10 * (1 - GAP_ALPHAS), false_negative=10 * GAP_ALPHAS)
 
     @property
@@ -118,6 +128,10 @@ def decision_loss(
     costs : Costs, optional
         By default `Costs.paper`.
 
+    Returns
+    -------
+    float
+
     Examples
     --------
     >>> from persuade.regression import Gaussian
@@ -148,6 +162,10 @@ def reliability_gap(
         As for `decision_loss`.
     alphas : array_like, optional
         The rules. By default 50, evenly spaced from 0.05 to 0.95.
+
+    Returns
+    -------
+    float
 
     Examples
     --------

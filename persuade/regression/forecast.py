@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,13 +42,45 @@ class Forecast(ABC):
     _by_row: ClassVar[tuple[str, ...]]
 
     def cdf(self, y: ArrayLike) -> Floats:
-        """Return the probability that each row's label is at most `y`."""
+        """Return the probability that each row's label is at most `y`.
+
+        Parameters
+        ----------
+        y : array_like
+            One number, one for each row, or a column of shape (k, 1).
+
+        Returns
+        -------
+        ndarray
+
+        Examples
+        --------
+        >>> from persuade.regression import Gaussian
+        >>> Gaussian([0, 1], std=1).cdf(1).round(3)
+        array([0.841, 0.5  ])
+        """
         points = _checks.floats("y", y)
         _checks.require("y", points, ~np.isnan(points), "a number")
         return self._broadcast(self._cdf, "y", points)
 
     def quantile(self, level: ArrayLike) -> Floats:
-        """Return the least label at which each row's CDF reaches `level`, from 0 to 1."""
+        """Return the least label at which each row's CDF reaches `level`, from 0 to 1.
+
+        Parameters
+        ----------
+        level : array_like
+            One number, one for each row, or a column of shape (k, 1).
+
+        Returns
+        -------
+        ndarray
+
+        Examples
+        --------
+        >>> from persuade.regression import Gaussian
+        >>> Gaussian([0, 1], std=1).quantile(0.975).round(2)
+        array([1.96, 2.96])
+        """
         levels = _checks.floats("level", level)
         _checks.require("level", levels, (levels >= 0) & (levels <= 1), "in [0, 1]")
         return self._broadcast(self._quantile, "level", levels)
@@ -64,6 +96,10 @@ class Forecast(ABC):
         if chosen.ndim != 1 or chosen.size == 0:
             raise PersuadeError(f"select one or more rows, not an array of shape {chosen.shape}")
         return self._select(chosen)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        # Each row is a forecast again, so NumPy would index every row 64 times before giving up.
+        raise TypeError("got a forecast, whose cdf and quantile methods give numbers")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} forecast of {len(self):,} rows>"
@@ -154,8 +190,11 @@ def count_preceding(table: Floats, values: Floats, precedes: np.ufunc) -> Ints:
     return count
 
 
-def per_row(**parameters: ArrayLike) -> dict[str, Floats]:
-    """Return finite vectors of one length. A single number stands for every row."""
-    vectors = {name: _checks.vector(name, values) for name, values in parameters.items()}
+def per_row(unbounded: Container[str] = (), /, **parameters: ArrayLike) -> dict[str, Floats]:
+    """Return vectors of one length, finite unless `unbounded`. A number stands for every row."""
+    vectors = {
+        name: (_checks.column if name in unbounded else _checks.vector)(name, values)
+        for name, values in parameters.items()
+    }
     _checks.same_length(**{name: v for name, v in vectors.items() if np.ndim(parameters[name])})
     return dict(zip(vectors, np.broadcast_arrays(*vectors.values()), strict=True))

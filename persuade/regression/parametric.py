@@ -15,6 +15,8 @@ from persuade.regression._loops import Loops, normal_below
 from persuade.regression.forecast import Forecast, per_row
 
 _BISECTIONS = 64
+_FAR = 1e300
+_SLACK = 1e-6  # how far SciPy's numerical integration may carry a CDF outside [0, 1]
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -122,30 +124,50 @@ class SciPy(Forecast):
     _by_row = ("arguments",)
 
     def _cdf(self, y: Floats) -> Floats:
-        return self._call("cdf", y)
+        return self._level(y, np.greater)
 
     def _below(self, y: Floats) -> Floats:
+        return self._level(y, np.greater_equal)
+
+    def _level(self, y: Floats, left_out: np.ufunc) -> Floats:
         if not hasattr(self.family, "pmf"):
-            return self._cdf(y)
-        return np.maximum(self._cdf(y) - self._call("pmf", y), 0)
+            return self._call("cdf", y)
+        # Between the points of their support, some of SciPy's discrete CDFs are NaN or slope.
+        loc = self._keywords()["loc"]
+        if hasattr(self.family, "xk"):  # the caller listed the support
+            support = self.family.xk
+            nearest = np.searchsorted(support[:-1] / 2 + support[1:] / 2, y - loc)
+            last = np.append(support, -np.inf)[nearest - left_out(support[nearest] + loc, y)]
+        else:
+            whole = np.round(y - loc)
+            last = whole - left_out(whole + loc, y)
+        return self._call("cdf", last, loc=0)
 
     def _quantile(self, level: Floats) -> Floats:
         # SciPy puts a discrete family's quantile at level 0 one below its support.
-        lowest, _ = self.family.support(**self._parameters())
+        lowest, _ = self.family.support(**self._keywords())
         return np.asarray(np.maximum(self._call("ppf", level), lowest))
 
     def _parameters(self) -> dict[str, Floats]:
+        return {name: column.clip(-_FAR, _FAR) for name, column in self._keywords().items()}
+
+    def _keywords(self) -> dict[str, Floats]:
         return dict(zip(self.names, self.arguments.T, strict=True))
 
-    def _call(self, method: str, values: Floats) -> Floats:
-        result = np.asarray(getattr(self.family, method)(values, **self._parameters()), np.float64)
-        if np.isnan(result).any():
-            row = np.argwhere(np.isnan(result))[0, 1]
-            raise PersuadeError(f"SciPy's {method} is NaN for row {row}: {self._describe(row)}")
-        return result
+    def _call(self, method: str, values: Floats, **replaced: float) -> Floats:
+        keywords = {**self._keywords(), **replaced}
+        result = np.asarray(getattr(self.family, method)(values, **keywords), np.float64)
+        low, high = (0, 1) if method == "cdf" else (-np.inf, np.inf)
+        valid = (result >= low - _SLACK) & (result <= high + _SLACK)
+        if not valid.all():
+            line, row = np.argwhere(~valid)[0]
+            raise PersuadeError(
+                f"SciPy's {method} is {result[line, row]:g} for row {row}: {self._describe(row)}"
+            )
+        return result.clip(low, high)
 
     def _describe(self, row: int) -> str:
-        values = ", ".join(f"{name}={column[row]:g}" for name, column in self._parameters().items())
+        values = ", ".join(f"{name}={column[row]:g}" for name, column in self._keywords().items())
         return f"{self.family.name}({values})"
 
 
@@ -160,6 +182,10 @@ def as_forecast(forecast: Any) -> Forecast:
         A distribution's parameters have one value for each row, or one number for all. Of
         SciPy's newer interface, only ``scipy.stats.Normal`` is taken.
 
+    Returns
+    -------
+    Forecast
+
     Examples
     --------
     >>> from scipy import stats
@@ -173,6 +199,9 @@ def as_forecast(forecast: Any) -> Forecast:
 
         # The rest of SciPy's newer interface has no public way to select rows.
         if isinstance(forecast, Normal):
+            std = np.atleast_1d(forecast.standard_deviation())
+            rule = "positive, with a finite mu (SciPy makes both NaN otherwise)"
+            _checks.require("sigma", std, std > 0, rule)
             return Gaussian(forecast.mean(), forecast.standard_deviation())
         raise PersuadeError(
             "forecast must be a Gaussian, GaussianLaplace, Quantiles, Ensemble or recalibrated "
@@ -183,7 +212,8 @@ def as_forecast(forecast: Any) -> Forecast:
     shapes = (family.shapes or "").replace(",", " ").split()
     given = dict(zip([*shapes, "loc", "scale"], forecast.args, strict=False))
     defaults = {"loc": 0} if hasattr(family, "pmf") else {"loc": 0, "scale": 1}
-    columns = per_row(**dict(sorted({**defaults, **given, **forecast.kwds}.items())))
+    bounds = shapes if family.name.startswith("trunc") else []  # one side may be left open
+    columns = per_row(bounds, **dict(sorted({**defaults, **given, **forecast.kwds}.items())))
     wrapped = SciPy(family, tuple(columns), _checks.frozen(np.column_stack([*columns.values()])))
     with np.errstate(invalid="ignore"):  # a scale of 0 times an infinite end
         invalid = np.isnan(family.support(**columns)[0])

@@ -31,6 +31,22 @@ class Recalibrator(ABC, Generic[State]):
         """Learn from forecasts and their labels, and return this recalibrator.
 
         Use rows on which the forecaster was not trained.
+
+        Parameters
+        ----------
+        forecast : Forecast or frozen SciPy distribution
+        y : array_like
+            One label for each row.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from persuade.regression import Gaussian
+        >>> AverageRecalibrator().fit(Gaussian([0, 0], std=1), y=[1, 2])
+        AverageRecalibrator()
         """
         sample = Sample.of(y, forecast)
         sample.require_varied()
@@ -38,7 +54,23 @@ class Recalibrator(ABC, Generic[State]):
         return self
 
     def transform(self, forecast: Any) -> Forecast:
-        """Return new forecasts from the same forecaster, recalibrated."""
+        """Return new forecasts from the same forecaster, recalibrated.
+
+        Parameters
+        ----------
+        forecast : Forecast or frozen SciPy distribution
+
+        Returns
+        -------
+        Forecast
+
+        Examples
+        --------
+        >>> from persuade.regression import Gaussian
+        >>> recalibrator = AverageRecalibrator().fit(Gaussian([0, 0], std=1), y=[1, 2])
+        >>> recalibrator.transform(Gaussian(10, std=1)).quantile(0.5).round(6)
+        array([12.])
+        """
         if self.state_ is None:
             raise PersuadeError(f"this {type(self).__name__} is not fitted: call fit first")
         return self._transform(self.state_, as_forecast(forecast))

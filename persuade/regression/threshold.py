@@ -89,6 +89,10 @@ class ThresholdRecalibrator(Recalibrator[Layers]):
 
         With 401 rows or fewer no split has enough on each side, and `fit` warns.
 
+        Returns
+        -------
+        ThresholdRecalibrator
+
         Examples
         --------
         >>> ThresholdRecalibrator.paper()

@@ -48,6 +48,7 @@ FAMILIES = {
     "tied ensemble": lambda mean, std: regression.Ensemble(_members(mean, std).round()),
     "student": lambda mean, std: regression.as_forecast(stats.t(5, mean, scale=std)),
     "bounded": lambda mean, std: regression.as_forecast(stats.uniform(mean - std, 2 * std)),
+    "truncated": lambda mean, std: regression.as_forecast(stats.truncnorm(-1, np.inf, mean, std)),
     "counts": lambda mean, std: regression.as_forecast(stats.poisson(np.exp(mean), loc=-1)),
 }
 

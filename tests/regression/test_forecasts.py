@@ -48,6 +48,26 @@ def test_scipy_arguments_may_be_named_or_positional():
         assert_allclose(as_forecast(frozen)[1:].cdf(2.5), frozen.cdf(2.5)[1:])
 
 
+@pytest.mark.parametrize("loc", [0, 0.1, -2.3])
+@pytest.mark.parametrize(
+    ("family", "shapes", "support"),
+    [
+        (stats.hypergeom, (20, 7, 12), np.arange(8)),  # SciPy's CDF is NaN between whole numbers
+        (stats.yulesimon, (3,), np.arange(1, 9)),  # and this one slopes
+        (stats.poisson, (2,), np.arange(8)),
+        (stats.rv_discrete(values=([-0.1, 0, 0.2], [0.2, 0.3, 0.5])), (), [-0.1, 0, 0.2]),
+    ],
+)
+def test_a_discrete_family_steps_at_its_support(family, shapes, support, loc):
+    forecast, points = as_forecast(family(*shapes, loc=loc)), np.add(support, loc)
+    masses = family.pmf(support, *shapes)
+    for y in points, points + 0.05:
+        assert_allclose(forecast.cdf(y), masses.cumsum())
+    assert_allclose(forecast.cdf(points - 0.05), masses.cumsum() - masses, atol=1e-15)
+    assert_allclose(forecast._below(points[:, None])[:, 0], masses.cumsum() - masses, atol=1e-15)
+    assert_array_equal(forecast.cdf([-np.inf, np.inf]), [0, 1])
+
+
 def test_quantiles_come_back_and_tails_continue_the_density():
     forecast = Quantiles([[3, 0, 1]], levels=[0.9, 0.1, 0.5])
     assert_allclose(forecast.quantile([0.1, 0.5, 0.9]), [0, 1, 3])
@@ -91,6 +111,10 @@ def test_a_forecast_keeps_its_own_copy():
         (lambda: as_forecast(stats.norm([0, 0], [1, -1])), r"forecast\[1\] has a scale"),
         (lambda: as_forecast(stats.norm([0, 0], [1, 0])), r"forecast\[1\] has a scale"),
         (lambda: as_forecast(stats.norm([0, np.nan])), r"loc\[1\] is nan"),
+        (lambda: as_forecast(stats.Normal(mu=0, sigma=[1, 0])), r"positive, .* sigma\[1\]"),
+        (lambda: as_forecast(stats.gamma([1, np.inf])), r"a\[1\] is inf"),
+        (lambda: as_forecast(stats.truncnorm(0, [1, np.nan])), r"forecast\[1\] .* b=nan"),
+        (lambda: as_forecast(stats.vonmises(1)).cdf(7), r"cdf is 1\.7\d* for row 0"),
         (lambda: as_forecast(MEAN), "but is of type ndarray"),
         (lambda: Gaussian(MEAN, STD).cdf([1, 2]), "the forecast has 4 rows"),
         (lambda: Gaussian(MEAN, STD).cdf(np.nan), "y must be a number"),

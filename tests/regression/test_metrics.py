@@ -151,3 +151,16 @@ def test_bad_decision_makers(simulate):
         decision_loss(*simulate(50, 8), costs=(1, 2))
     with pytest.raises(PersuadeError, match=r"alphas must be in \[0, 1\]"):
         reliability_gap(*simulate(50, 8), alphas=[50])
+
+
+def test_units_do_not_matter_to_float32_labels_on_the_default_thresholds(simulate):
+    y, forecast = simulate(1000, 0)
+    whole, mean, std = np.round(10 * y + 25).clip(0, 49), 10 * forecast.mean + 25, 10 * forecast.std
+    tenths = scores(np.float32(whole / 10), Gaussian(mean / 10, std / 10))
+    assert_allclose(tenths, scores(whole, Gaussian(mean, std)), atol=1e-5)
+
+
+def test_a_forecast_is_not_an_array():
+    forecast = Gaussian(np.zeros(100), 1)
+    with pytest.raises(PersuadeError, match=r"thresholds must be .* got a forecast"):
+        tce(np.arange(100), forecast, thresholds=forecast)
