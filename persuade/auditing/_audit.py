@@ -157,7 +157,7 @@ def _notes(groups: Groups, steps: Steps | None) -> tuple[str, ...]:
             f"A forecast of exactly 0 or 1 was wrong in {wrong:,.0f} of the rows, which a"
             " calibrated one never is."
         )
-    tied = 0 if steps is None else rows[np.isin(q, steps.thresholds)].sum()
+    tied = 0 if steps is None else rows[np.isin(q, groups.stored(steps.thresholds))].sum()
     if tied:
         notes.append(
             f"The forecast equals one of the agent's thresholds in {tied:,.0f} of the rows, where"

@@ -91,7 +91,10 @@ def _finer_bands(states: States, thresholds: Floats) -> Iterator[Floats]:
         mean = float(states.pool(np.array([start]), np.array([stop]))[1][0])
         low, high = states.means[start], states.means[stop - 1]
         edge = round(mean, 1 - math.floor(math.log10(high - low)))  # an edge that people can read
-        edge = edge if low < edge <= high else float(max(mean, states.means[start + 1]))
+        if not low < edge < high:  # an edge at 1 would have no band above it
+            above = min(max(int(states.means.searchsorted(mean)), start + 1), stop - 1)
+            left, right = states.means[above - 1 : above + 1].tolist()
+            edge = max((left + right) / 2, math.nextafter(left, 1))
         cut = int(states.means.searchsorted(edge))
         masses, means = states.pool(np.array([start, cut]), np.array([cut, stop]))
         heapq.heappush(splits, (-float(masses @ (means - mean) ** 2), edge, start, cut, stop))

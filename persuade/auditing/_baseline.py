@@ -82,9 +82,9 @@ def _pooled(groups: Groups, scorer: Scorer) -> Groups:
     edges = [q[size.searchsorted(np.linspace(0, size[-1], MAX_GROUPS, endpoint=False))]]
     edges += [scorer.bin_edges, scorer.scan_edges]
     if scorer.agent is not None:
-        edges += [scorer.agent.thresholds, np.nextafter(scorer.agent.thresholds, 2)]
-    runs = groups.binned(np.concatenate(edges))
-    return replace(runs, forecasts=np.minimum(runs.forecasts, 1))
+        thresholds = scorer.agent.thresholds.astype(groups.precision)
+        edges += [thresholds, np.nextafter(thresholds, 2)]
+    return groups.binned(np.concatenate(edges))
 
 
 def _distinct_eces(groups: Groups, count: int, rng: np.random.Generator) -> Floats:

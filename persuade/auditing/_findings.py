@@ -153,6 +153,10 @@ class Audit(Printable):
     def to_dict(self) -> dict[str, Any]:
         """Return the figures and the conclusion as values that `json.dumps` accepts.
 
+        Returns
+        -------
+        dict
+
         Examples
         --------
         >>> import persuade

@@ -23,7 +23,8 @@ def scan_edges(groups: Groups, thresholds: Floats) -> Floats:
         return q
     quantiles = q[groups.masses.cumsum().searchsorted(np.arange(_ENDS) / _ENDS * groups.total)]
     steps = np.linspace(q[0], q[-1], _ENDS + 1)
-    return np.concatenate([quantiles, steps, thresholds[:: len(thresholds) // _ENDS + 1]])
+    some = groups.stored(thresholds[:: len(thresholds) // _ENDS + 1])
+    return np.concatenate([quantiles, steps, some])
 
 
 def scan(groups: Groups, edges: Floats) -> tuple[Ints, Floats]:

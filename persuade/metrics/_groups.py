@@ -6,8 +6,9 @@ use ``dataclasses.replace(groups, positives=...)``.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,7 @@ from persuade import _checks
 from persuade._checks import Floats, Ints
 from persuade.metrics._results import Cutoff, Cuts, Decomposition, RegretCurve
 from persuade.model.isotonic import isotonic, pool_ties
+from persuade.model.predictor import weighted_norm
 
 
 def checked_cases(
@@ -33,11 +35,15 @@ class Groups:
     """Increasing forecasts, the mass of cases at each, and its mass of outcome 1.
 
     Masses are positive and need not sum to 1: for unweighted cases they are counts.
+
+    Edges and thresholds are compared with the forecasts in the `precision` that those came in, as
+    NumPy does. Otherwise a float32 0.7 would be below an edge at 0.7, and share a bin with 0.6.
     """
 
     forecasts: Floats
     masses: Floats
     positives: Floats
+    precision: type[np.floating[Any]] = np.float64
 
     @classmethod
     def of(
@@ -45,7 +51,12 @@ class Groups:
     ) -> Groups:
         """Check the cases and group them by distinct forecast."""
         y, q, w = checked_cases(outcomes, forecasts, weights)
-        return cls(*pool_ties(q, y, w))
+        single = np.asarray(forecasts).dtype == np.float32
+        return cls(*pool_ties(q, y, w), np.float32 if single else np.float64)
+
+    def stored(self, cuts: Floats) -> Floats:
+        """Return edges or thresholds, rounded as the forecasts were."""
+        return cuts.astype(self.precision).astype(np.float64)
 
     @cached_property
     def total(self) -> float:
@@ -64,11 +75,13 @@ class Groups:
 
     def binned(self, edges: Floats) -> Groups:
         """Pool the groups between inner `edges`; one on an edge goes to the bin above."""
-        starts = np.unique(np.append(0, np.searchsorted(self.forecasts, edges)))
+        starts = np.unique(np.append(0, np.searchsorted(self.forecasts, self.stored(edges))))
         starts = starts[starts < len(self.forecasts)]
         masses, positives = self._pooled(starts)
         means = np.add.reduceat(self.masses * self.forecasts, starts) / masses
-        return Groups(means, masses, positives)
+        # Rounding must not carry a mean across an edge, nor off a threshold that it was on.
+        means = means.clip(self.forecasts[starts], self.forecasts[np.append(starts[1:], 0) - 1])
+        return replace(self, forecasts=means, masses=masses, positives=positives)
 
     def recalibrated(self) -> Groups:
         """Return the blocks of the isotonic fit, each forecasting its own mean outcome."""
@@ -78,12 +91,7 @@ class Groups:
     def ece(self, norm: float = 1) -> float:
         """Return the mean of order `norm` of the groups' absolute errors."""
         errors = np.abs(self.forecasts - self.frequencies)
-        largest = float(errors.max())
-        if largest == 0 or norm == np.inf:
-            return largest
-        # Powers of the raw errors would underflow for a high norm.
-        mean_power = self.masses @ (errors / largest) ** norm / self.total
-        return largest * float(mean_power ** (1 / norm))
+        return weighted_norm(errors, self.masses / self.total, norm)
 
     def brier(self) -> float:
         """Return the mean squared error of the forecasts."""
@@ -136,4 +144,5 @@ class Groups:
         def from_each_up(values: Floats) -> Floats:
             return np.cumsum(np.append(values, 0.0)[::-1], dtype=np.float64)[::-1] / self.total
 
-        return Cuts(self.forecasts, from_each_up(self.masses), from_each_up(self.positives))
+        masses, positives = from_each_up(self.masses), from_each_up(self.positives)
+        return Cuts(self.forecasts, masses, positives, self.precision)

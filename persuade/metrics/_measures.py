@@ -37,6 +37,10 @@ def ece(
     weights : array_like, optional
         Non-negative weights of the cases, on any scale.
 
+    Returns
+    -------
+    float
+
     Notes
     -----
     Without bins, forecasts that rarely repeat score badly however well they are calibrated.
@@ -52,7 +56,7 @@ def ece(
     exponent = _checks.norm(norm)
     groups = Groups.of(outcomes, forecasts, weights)
     if bins is not None:
-        groups = groups.binned(_inner_edges(bins, groups.forecasts))
+        groups = groups.binned(_inner_edges(bins, groups))
     return groups.ece(exponent)
 
 
@@ -63,6 +67,10 @@ def brier(outcomes: ArrayLike, forecasts: ArrayLike, *, weights: ArrayLike | Non
     ----------
     outcomes, forecasts, weights : array_like
         As for `ece`.
+
+    Returns
+    -------
+    float
 
     Examples
     --------
@@ -86,6 +94,10 @@ def corp(
     outcomes, forecasts, weights : array_like
         As for `ece`.
 
+    Returns
+    -------
+    Decomposition
+
     Examples
     --------
     >>> parts = corp([0, 1, 0, 1], [0, 0, 0.5, 0.5])
@@ -107,6 +119,10 @@ def cutoff_error(
     ----------
     outcomes, forecasts, weights : array_like
         As for `ece`.
+
+    Returns
+    -------
+    Cutoff
 
     Examples
     --------
@@ -137,6 +153,10 @@ def regret(
     outcomes, forecasts, weights : array_like
         As for `ece`.
 
+    Returns
+    -------
+    RegretCurve
+
     Examples
     --------
     >>> curve = regret([0, 0, 1, 1], [0.25, 0.25, 0.5, 0.5])
@@ -146,14 +166,15 @@ def regret(
     return Groups.of(outcomes, forecasts, weights).regret()
 
 
-def _inner_edges(bins: int | ArrayLike, forecasts: Floats) -> Floats:
+def _inner_edges(bins: int | ArrayLike, groups: Groups) -> Floats:
     if np.isscalar(bins):
         count = _checks.integer("bins", bins, 1, _MAX_BINS)
         # Division puts an edge exactly on 0.3; linspace gives 0.30000000000000004.
         return np.arange(1.0, count) / count
     edges = _checks.vector("bins", bins)
     _checks.require("bins", edges, np.append(True, np.diff(edges) > 0), "increasing")
-    if len(edges) < 2 or edges[0] > forecasts[0] or edges[-1] < forecasts[-1]:
+    forecasts, (low, high) = groups.forecasts, groups.stored(edges[[0, -1]].clip(-1, 2))
+    if len(edges) < 2 or low > forecasts[0] or high < forecasts[-1]:
         raise PersuadeError(
             f"bins must be two or more edges that span the forecasts, {forecasts[0]} to"
             f" {forecasts[-1]}, but they run from {edges[0]} to {edges[-1]}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -92,20 +93,22 @@ class Cutoff(Printable):
 class Cuts:
     """Increasing levels, and the mass of cases and of outcome 1 from each level up.
 
-    The masses have one more entry than the levels, a final 0.
+    The masses have one more entry than the levels, a final 0. `precision` is as for `Groups`.
     """
 
     levels: Floats
     masses: Floats
     positives: Floats
+    precision: type[np.floating[Any]]
 
     def gains(self, thresholds: Floats) -> Floats:
         """Return E[(Y - c) 1(act)] for each threshold c, acting on the levels above it.
 
         A level equal to the threshold counts whichever way gains less.
         """
-        first = np.searchsorted(self.levels, thresholds, side="left")
-        above = np.searchsorted(self.levels, thresholds, side="right")
+        stored = thresholds.astype(self.precision)
+        first = np.searchsorted(self.levels, stored, side="left")
+        above = np.searchsorted(self.levels, stored, side="right")
         return np.minimum(
             self.positives[first] - thresholds * self.masses[first],
             self.positives[above] - thresholds * self.masses[above],

@@ -186,3 +186,21 @@ def test_the_figure_shows_the_audits_numbers():
 def test_bad_input(arguments, message):
     with pytest.raises(PersuadeError, match=message):
         audit(**{"outcomes": [0, 1], "forecasts": [0.2, 0.7], **arguments})
+
+
+@pytest.mark.parametrize("threshold", [0.3, 0.7])  # float32 rounds one up and one down
+@pytest.mark.parametrize("pooled", [False, True])
+def test_float32_forecasts_on_a_threshold_are_ties(threshold, pooled, monkeypatch):
+    if pooled:
+        monkeypatch.setattr(_baseline, "MAX_GROUPS", 4)
+    rng = np.random.default_rng(0)
+    forecasts = rng.integers(1, 10, 2000) / 10
+    outcomes = rng.random(2000) < np.where(forecasts == threshold, 0.5, forecasts)
+    double, single = (
+        audit(outcomes, q, threshold, simulations=199) for q in (forecasts, np.float32(forecasts))
+    )
+    assert single.notes == double.notes != ()
+    assert single.agent.value == pytest.approx(double.agent.value)
+    for name, figure in double.comparisons.items():
+        assert single.comparisons[name].observed == pytest.approx(figure.observed, rel=1e-5)
+        assert single.comparisons[name].typical == pytest.approx(figure.typical, rel=0.2)

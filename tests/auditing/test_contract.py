@@ -79,3 +79,18 @@ def test_refusals():
         contract([0.1, 0.2], 0.5, 0.5)
     with pytest.raises(PersuadeError, match="max_loss must be above 0"):
         contract(PRIOR, 0.5, 0)
+
+
+@pytest.mark.parametrize(
+    ("states", "counts", "threshold", "dtype"),
+    [
+        ([0.45, 0.55, 1], [500_000, 500_000, 2000], 0.5, np.float64),
+        ([0.3, 0.7, 0.9], [10_000] * 3, 0.7, np.float32),
+    ],
+)
+def test_the_truth_passes_with_a_state_at_1_or_on_an_edge(states, counts, threshold, dtype):
+    terms = contract(Prior(states, counts), threshold, 0.5 if dtype is np.float32 else 0.3)
+    outcomes = np.concatenate([np.arange(n) < p * n for p, n in zip(states, counts, strict=True)])
+    result = terms.check(outcomes, np.repeat(states, counts).astype(dtype))
+    assert result.ok
+    assert result.resolution == pytest.approx(1, abs=1e-3)

@@ -218,3 +218,23 @@ def test_bad_threshold():
 def test_importing_does_not_load_scipy():
     code = "import sys, persuade.metrics; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_float32_forecast_on_an_edge_or_a_threshold_stays_on_it():
+    rng = np.random.default_rng(0)
+    forecasts = rng.integers(1, 10, 500) / 10
+    outcomes, single, tenths = (
+        rng.random(500) < 0.7,
+        forecasts.astype(np.float32),
+        np.arange(11) / 10,
+    )
+    for bins in 10, [0.1, 0.3, 0.7, 0.9], np.float32([0, 0.1, 0.7, 1]).tolist():
+        expected = ece(outcomes, forecasts, np.round(bins, 1) if np.ndim(bins) else bins)
+        assert ece(outcomes, single, bins) == pytest.approx(expected, abs=1e-7)
+    assert ece([0], np.float32([0.1]), bins=[0, 0.1]) == pytest.approx(0.1)
+    assert regret(outcomes, single)(tenths) == pytest.approx(regret(outcomes, forecasts)(tenths))
+
+
+def test_pooling_leaves_a_lone_forecast_exactly_where_it_was():
+    groups = Groups.of([0, 1, 1], [0.7] * 3)  # 3 * 0.7 / 3 is below 0.7
+    assert groups.binned(np.array([0.7])).forecasts.tolist() == [0.7]
