@@ -25,7 +25,7 @@ from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
 
 try:
-    from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+    from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone, is_regressor
     from sklearn.model_selection import check_cv
     from sklearn.utils import _safe_indexing, get_tags, indexable
     from sklearn.utils.multiclass import check_classification_targets
@@ -132,16 +132,39 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the classifier and the predictor, and return this estimator.
 
+        Parameters
+        ----------
+        X : array_like
+            The cases, in any form that the classifier takes.
+        y : array_like
+            Their classes, of which there are two.
+
+        Returns
+        -------
+        self
+
         Raises
         ------
         InfeasibleError
             If the rows are too few for `confidence`, or no predictor meets the request.
+
+        Examples
+        --------
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> from persuade import Utilities
+        >>> X, y = [[0], [1]] * 50, ["no", "yes"] * 50
+        >>> buyer = Utilities.from_thresholds([0.8], principal=[0, 1], actions=["pass", "buy"])
+        >>> model = PersuasiveClassifier(GaussianNB(), buyer, eps=0).fit(X, y)
+        >>> round(model.solution_.value, 6)
+        0.625
         """
         X, y = indexable(X, _labels(y))
         classes = np.unique(y)
         if len(classes) != 2:
             found = f"{len(classes)} class{'es' * (len(classes) != 1)}"
             raise PersuadeError(f"Only binary classification is supported, but y has {found}")
+        if is_regressor(self.estimator):
+            raise PersuadeError(f"estimator must be a classifier, but is {self.estimator!r:.80}")
         options = {name: getattr(self, name) for name in _OPTIONS}
         # Utilities remember their cells, and scikit-learn wants parameters left as they came.
         options["utilities"] = copy.deepcopy(self.utilities)
@@ -161,23 +184,107 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """Return the published predictions: a row ``[1 - q, q]`` for each case."""
+        """Return the published predictions: a row ``[1 - q, q]`` for each case.
+
+        Parameters
+        ----------
+        X : array_like
+            The cases, in any form that the classifier takes.
+
+        Returns
+        -------
+        ndarray, shape (cases, 2)
+
+        Examples
+        --------
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> from persuade import Utilities
+        >>> X, y = [[0], [1]] * 50, ["no", "yes"] * 50
+        >>> buyer = Utilities.from_thresholds([0.8], principal=[0, 1], actions=["pass", "buy"])
+        >>> model = PersuasiveClassifier(GaussianNB(), buyer, eps=0).fit(X, y)
+        >>> model.predict_proba([[1]]).round(6)
+        array([[0.2, 0.8]])
+        """
         signals = self._draw(X)
         published = self.solution_.predictor.predictions[signals]
         return np.column_stack([1 - published, published])
 
     def predict(self, X: Any) -> Any:
-        """Return the class that is published as the likelier. See also `predict_action`."""
+        """Return the class that is published as the likelier. See also `predict_action`.
+
+        Parameters
+        ----------
+        X : array_like
+            The cases, in any form that the classifier takes.
+
+        Returns
+        -------
+        ndarray
+
+        Examples
+        --------
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> from persuade import Utilities
+        >>> X, y = [[0], [1]] * 50, ["no", "yes"] * 50
+        >>> buyer = Utilities.from_thresholds([0.8], principal=[0, 1], actions=["pass", "buy"])
+        >>> model = PersuasiveClassifier(GaussianNB(), buyer, eps=0).fit(X, y)
+        >>> model.predict([[1]]).tolist()
+        ['yes']
+        """
         likelier = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likelier]
 
     def predict_action(self, X: Any) -> Any:
-        """Return the name of the action that the agent takes in each case."""
+        """Return the name of the action that the agent takes in each case.
+
+        Each call draws afresh, so the actions match an earlier `predict_proba` only if
+        `random_state` is an int.
+
+        Parameters
+        ----------
+        X : array_like
+            The cases, in any form that the classifier takes.
+
+        Returns
+        -------
+        ndarray of str
+
+        Examples
+        --------
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> from persuade import Utilities
+        >>> X, y = [[0], [1]] * 50, ["no", "yes"] * 50
+        >>> buyer = Utilities.from_thresholds([0.8], principal=[0, 1], actions=["pass", "buy"])
+        >>> model = PersuasiveClassifier(GaussianNB(), buyer, eps=0).fit(X, y)
+        >>> model.predict_action([[1]]).tolist()
+        ['buy']
+        """
         signals = self._draw(X)
         return np.array(self.solution_.predictor.actions)[signals]
 
     def evaluate(self, X: Any, y: Any, *, confidence: float = 0.95) -> Evaluation:
-        """Return `Solution.evaluate` for held-out cases and their classes."""
+        """Return `Solution.evaluate` for held-out cases and their classes.
+
+        Parameters
+        ----------
+        X, y : array_like
+            As for `fit`, but rows that it has not seen.
+        confidence : float, default 0.95
+
+        Returns
+        -------
+        Evaluation
+
+        Examples
+        --------
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> from persuade import Utilities
+        >>> X, y = [[0], [1]] * 50, ["no", "yes"] * 50
+        >>> buyer = Utilities.from_thresholds([0.8], principal=[0, 1], actions=["pass", "buy"])
+        >>> model = PersuasiveClassifier(GaussianNB(), buyer, eps=0).fit(X, y)
+        >>> round(model.evaluate([[0], [0], [0], [1]], ["no", "no", "no", "yes"]).value, 6)
+        0.4375
+        """
         check_is_fitted(self)
         y = _labels(y)
         if not (known := np.isin(y, self.classes_)).all():
@@ -220,6 +327,10 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def _train(self, X: Any, y: Any, positive: Any) -> tuple[Any, Prior]:
         """Return the classifier fitted on all these rows, and the prior from its folds."""
         estimator = clone(self.estimator).fit(X, y)
+        # A frozen classifier keeps the classes that it was trained on.
+        known, classes = getattr(estimator, "classes_", None), np.unique(y).tolist()
+        if known is not None and (known := np.asarray(known).tolist()) != classes:
+            raise PersuadeError(f"the classifier has classes {known}, but y has {classes}")
         folds = list(check_cv(self.cv, y, classifier=True).split(X, y))
         scores = Parallel(n_jobs=self.n_jobs)(
             delayed(_fold_scores)(self.estimator, X, y, positive, *fold) for fold in folds

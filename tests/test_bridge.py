@@ -166,7 +166,7 @@ def test_published_forecasts_are_scored_and_recalibrated_like_any_other():
 def test_bad_input_names_its_cause():
     forecast, y = simulate(60, 5)
     predictor = Predictor.from_kernel([0, 1], [0.5], [[1], [1]])
-    x = np.ones(60)
+    x, free = np.ones(60), Costs(false_positive=0, false_negative=1)
     for call, cause in [
         (lambda: bridge.score(forecast), "Solution or a Predictor"),
         (lambda: bridge.score(predictor, x), "both scores and outcomes"),
@@ -178,6 +178,8 @@ def test_bad_input_names_its_cause():
         (lambda: bridge.lift(forecast, np.nan, x), "threshold must be finite"),
         (lambda: bridge.solve(forecast, y, threshold=9, costs=EVEN, eps=0), "on both sides"),
         (lambda: bridge.solve(forecast, y, threshold=0, costs=Costs.paper(), eps=0), "one decis"),
+        (lambda: bridge.solve(forecast, y, threshold=0, costs=free, eps=0), "acts whatever"),
+        (lambda: bridge.score(predictor, forecast, x), "got a forecast"),
     ]:
         with pytest.raises(PersuadeError, match=cause):
             call()

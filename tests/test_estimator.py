@@ -4,7 +4,8 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.pipeline import make_pipeline
@@ -107,6 +108,7 @@ def test_one_row_at_a_time():
     ("parameters", "message"),
     [
         ({"eps": -1}, "eps must be at least 0"),
+        ({"estimator": LinearRegression()}, "estimator must be a classifier"),
         ({"utilities": None}, "utilities must be"),
         ({"confidence": 0.9, "test_size": 50}, "test_size must be above 0 and below 1"),
         ({"confidence": 0.9, "cv": [([0, 1], [2, 3])]}, "cv must be a number or a splitter"),
@@ -125,6 +127,16 @@ def test_bad_classes():
         model.fit(X, np.arange(100) % 3)
     with pytest.raises(PersuadeError, match=r"one of \['no', 'yes'\], but has 1"):
         model.fit(X, y).evaluate(X, np.ones(100, int))
+
+
+def test_a_frozen_classifier_must_have_the_same_classes():
+    X, y = sample(300)
+    model = PersuasiveClassifier(FrozenEstimator(LogisticRegression().fit(X, y)), BUYER, 0.02)
+    assert model.fit(X, y).solution_.value > 0.5
+    with pytest.raises(
+        PersuadeError, match=r"classes \['no', 'yes'\], but y has \['hit', 'miss'\]"
+    ):
+        model.fit(X, np.where(y == "yes", "hit", "miss"))
 
 
 def test_without_scikit_learn():

@@ -28,6 +28,15 @@ def exceedance(forecast: Any, threshold: float) -> Floats:
 
     These are the scores for `Prior.from_scores`, with the outcomes ``y >= threshold``.
 
+    Parameters
+    ----------
+    forecast : Forecast or frozen SciPy distribution
+    threshold : float
+
+    Returns
+    -------
+    ndarray
+
     Examples
     --------
     >>> from persuade.regression import Gaussian
@@ -49,6 +58,10 @@ def lift(forecast: Any, threshold: float, predictions: ArrayLike) -> Forecast:
     threshold : float
     predictions : array_like
         One probability for each row.
+
+    Returns
+    -------
+    Forecast
 
     Examples
     --------
@@ -77,6 +90,15 @@ class Persuasion(Printable):
         Its predictor takes the scores from `exceedance`.
     threshold : float
     costs : Costs
+
+    Examples
+    --------
+    >>> from persuade.regression import Costs, Gaussian
+    >>> forecast = Gaussian([-1, 1], std=1)
+    >>> costs = Costs(false_positive=3, false_negative=1)
+    >>> persuasion = solve(forecast, [-1, 1], threshold=0, costs=costs, eps=0)
+    >>> persuasion.solution.predictor.predictions.round(6)
+    array([0.  , 0.75])
     """
 
     solution: Solution
@@ -86,7 +108,24 @@ class Persuasion(Printable):
     def transform(self, forecast: Any, *, rng: Seed = None) -> Forecast:
         """Return what the principal publishes in place of new forecasts from the same forecaster.
 
-        `rng` is the source of randomness, for the rows whose prediction is random.
+        Parameters
+        ----------
+        forecast : Forecast or frozen SciPy distribution
+        rng : int or numpy.random.Generator, optional
+            The source of randomness, for the rows whose prediction is random.
+
+        Returns
+        -------
+        Forecast
+
+        Examples
+        --------
+        >>> from persuade.regression import Costs, Gaussian
+        >>> forecast = Gaussian([-1, 1], std=1)
+        >>> costs = Costs(false_positive=3, false_negative=1)
+        >>> persuasion = solve(forecast, [-1, 1], threshold=0, costs=costs, eps=0)
+        >>> exceedance(persuasion.transform(Gaussian(2, std=1)), 0).round(6)
+        array([0.75])
         """
         base, alpha = as_forecast(forecast), self.costs.bayes_alpha
         q = self.solution.predictor.predict(exceedance(base, self.threshold), rng=rng)
@@ -161,5 +200,10 @@ def _payoffs(costs: Costs) -> Floats:
     count = len(costs.false_positive)
     if count > 1:
         raise PersuadeError(f"costs must describe one decision maker, but describes {count}")
+    if costs.bayes_alpha[0] == 1:  # it acts at a tie, so not even a prediction of 0 would stop it
+        raise PersuadeError(
+            "the decision maker acts whatever is published: false_positive costs next to nothing "
+            "more than true_negative"
+        )
     waiting = np.r_[costs.true_negative, costs.false_negative]
     return np.negative([waiting, np.r_[costs.false_positive, costs.true_positive]])

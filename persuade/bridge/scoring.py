@@ -14,14 +14,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from persuade import _checks
 from persuade._checks import Bools, Floats
 from persuade._errors import PersuadeError
 from persuade._text import Printable, Summary
 from persuade.bridge.lifting import Persuasion
+from persuade.model import confidence
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
-from persuade.regression._sample import blocks
 from persuade.regression.calibration import MIN_ROWS, TCE_ALPHAS, alphas_or, require_rows
 from persuade.regression.decisions import (
     GAP_ALPHAS,
@@ -47,6 +46,11 @@ class Score(Printable):
         The mean over the alphas that split the predictions. If none does, `regression_ece`.
     reliability_gap, decision_loss : float
         Means over the decision makers.
+
+    Examples
+    --------
+    >>> score(Predictor.from_kernel([0, 1], predictions=[0, 1], kernel=[[0, 1], [1, 0]])).ece
+    1.0
     """
 
     ece: float
@@ -149,14 +153,10 @@ def _held_out(
     """Return each signal's mass, its mass of outcome 1, and the mass too small for a TCE cell."""
     if scores is None or outcomes is None:
         raise PersuadeError("give both scores and outcomes, or neither")
-    x = (_checks.vector if predictor.takes_scores else _checks.probabilities)("scores", scores)
-    y = _checks.outcomes("outcomes", outcomes)
-    _checks.same_length(scores=x, outcomes=y)
-    require_rows(len(y), MIN_ROWS)
-    weights = np.stack([np.ones(len(y)), y]) / len(y)
-    parts = [weights[:, rows] @ predictor.kernel(x[rows]) for rows in blocks(len(y))]
-    masses, positives = np.sum(parts, axis=0)
-    return masses, positives, (MIN_ROWS - 0.5) / len(y)
+    tally = confidence.Tally.of(predictor, scores, outcomes)
+    require_rows(tally.rows, MIN_ROWS)
+    shares = tally.counts / tally.rows
+    return shares.sum(axis=1), shares[:, 1], (MIN_ROWS - 0.5) / tally.rows
 
 
 def _distance(signals: _Signals, chosen: Bools) -> float:

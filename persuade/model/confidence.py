@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from persuade import _checks as check
 from persuade._checks import Floats, sums
 from persuade.model.predictor import Predictor, weighted_norm
 
@@ -54,6 +55,14 @@ class Tally:
     predictor: Predictor
     counts: Floats
     rows: int
+
+    @classmethod
+    def of(cls, predictor: Predictor, scores: Any, outcomes: Any) -> Tally:
+        """Check a caller's held-out rows, and count them."""
+        scores = (check.vector if predictor.takes_scores else check.probabilities)("scores", scores)
+        outcomes = check.outcomes("outcomes", outcomes)
+        check.same_length(scores=scores, outcomes=outcomes)
+        return Rows.of(scores, outcomes).tally(predictor)
 
     def ece(self, norm: float) -> float:
         """Return the ECE of the rows themselves."""

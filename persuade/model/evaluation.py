@@ -11,7 +11,7 @@ import numpy as np
 from persuade import _checks as check
 from persuade._checks import Floats
 from persuade._text import Printable, Summary, number_text
-from persuade.model.confidence import Rows
+from persuade.model.confidence import Tally
 
 if TYPE_CHECKING:
     from persuade.model.solution import Solution
@@ -79,10 +79,7 @@ def evaluate(solution: Solution, scores: Any, outcomes: Any, confidence: Any) ->
     """Do the work of `Solution.evaluate`."""
     predictor, problem = solution.predictor, solution.problem
     confidence = check.number("confidence", confidence, 0, 1, strict=True)
-    scores = (check.vector if predictor.takes_scores else check.probabilities)("scores", scores)
-    outcomes = check.outcomes("outcomes", outcomes)
-    check.same_length(scores=scores, outcomes=outcomes)
-    tally, risk = Rows.of(scores, outcomes).tally(predictor), 1 - confidence
+    tally, risk = Tally.of(predictor, scores, outcomes), 1 - confidence
 
     # An ECE below the noise of the rows cannot be seen, so the bounds do not aim at one.
     size = max(solution.ece, math.sqrt(len(predictor.predictions) / tally.rows))
