@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from persuade import _checks
 from persuade._checks import Floats
 from persuade._errors import PersuadeError
-from persuade.regression.forecast import Forecast
+from persuade.regression.forecast import Forecast, require_moderate
 from persuade.regression.parametric import as_forecast
 
 THRESHOLD_COUNT = 50
@@ -38,6 +38,7 @@ class Sample:
         sample = cls(
             _checks.vector("y", y), as_forecast(forecast), np.asarray(y).dtype == np.float32
         )
+        require_moderate("y", sample.y)
         _checks.same_length(y=sample.y, forecast=sample.forecast)
         return sample
 

@@ -196,5 +196,13 @@ def per_row(unbounded: Container[str] = (), /, **parameters: ArrayLike) -> dict[
         name: (_checks.column if name in unbounded else _checks.vector)(name, values)
         for name, values in parameters.items()
     }
+    for name, values in vectors.items():
+        if name not in unbounded:
+            require_moderate(name, values)
     _checks.same_length(**{name: v for name, v in vectors.items() if np.ndim(parameters[name])})
     return dict(zip(vectors, np.broadcast_arrays(*vectors.values()), strict=True))
+
+
+def require_moderate(name: str, values: Floats) -> None:
+    """Raise for numbers so large that their differences or squares would overflow."""
+    _checks.require(name, values, np.abs(values) <= 1e150, "at most 1e150 in size")

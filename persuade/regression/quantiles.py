@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from persuade import _checks
 from persuade._checks import Floats, Ints
 from persuade._errors import PersuadeError
-from persuade.regression.forecast import Forecast, count_preceding
+from persuade.regression.forecast import Forecast, count_preceding, require_moderate
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -129,6 +129,7 @@ class Ensemble(Quantiles):
 
 def _table(name: str, values: ArrayLike) -> Floats:
     table = _checks.finite(name, values)
+    require_moderate(name, table)
     if table.ndim != 2 or table.shape[0] < 1 or table.shape[1] < 2:
         raise PersuadeError(
             f"{name} must be a table with a row for each forecast and two or more columns, "

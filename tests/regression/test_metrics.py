@@ -6,6 +6,7 @@ from scipy import stats
 from persuade import PersuadeError
 from persuade.regression import (
     Costs,
+    Ensemble,
     Gaussian,
     _loops,
     decision_loss,
@@ -164,3 +165,14 @@ def test_a_forecast_is_not_an_array():
     forecast = Gaussian(np.zeros(100), 1)
     with pytest.raises(PersuadeError, match=r"thresholds must be .* got a forecast"):
         tce(np.arange(100), forecast, thresholds=forecast)
+
+
+def test_numbers_that_would_overflow_are_refused():
+    with pytest.raises(PersuadeError, match=r"y must be at most 1e150"):
+        reliability_gap([1e308, -1e308], Gaussian([0, 0], 1))
+    for make, arguments in [
+        (Gaussian, ([0, 1], 1e308)),
+        (Ensemble, ([[-1e308, 1e308]],)),
+    ]:
+        with pytest.raises(PersuadeError, match="at most 1e150"):
+            make(*arguments)
