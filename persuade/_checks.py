@@ -133,7 +133,8 @@ def norm(value: Any) -> float:
     """Return the exponent of an ECE: at least 1, with infinity also spelt "inf"."""
     if isinstance(value, str | numbers.Real) and value in ("inf", math.inf):
         return math.inf
-    return number("norm", value, 1)
+    exponent = number("norm", value, 1)
+    return exponent if exponent <= 1e12 else math.inf  # float64 cannot tell the two apart
 
 
 def choice(name: str, value: Any, allowed: tuple[str, ...]) -> str:

@@ -29,4 +29,4 @@ MAX_DIRECT_VARIABLES = 2_000_000
 
 def ece_allowance(mean: float, eps: float) -> float:
     """Return how far an ECE may pass `eps`: the room that predictions have to leave a tie."""
-    return 1e-9 * (mean + eps)
+    return 1e-9 * (mean + eps) or 1e-12

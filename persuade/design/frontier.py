@@ -37,7 +37,8 @@ class Frontier(Printable):
     ----------
     eps, values : ndarray
     agent_values : ndarray or None
-        What the agent gets from one optimum at each eps. Other optima may give it more or less.
+        What the agent gets from one optimum at each eps. Other optima may give it more or less,
+        and `solution` finds the extremes.
     shadow_prices : ndarray
         The slope of the value to the right of each eps.
     jumps : ndarray
@@ -46,7 +47,8 @@ class Frontier(Printable):
     truthful_value, truthful_agent_value : float
         What each party gets when every true probability is published.
     no_information_value, no_information_agent_value : float
-        What each party gets when only the prior's mean is published.
+        What each party gets when only the prior's mean is published. Neither baseline is held to
+        guard rails or to limits on predictions.
     norm, tol : float
 
     Examples
@@ -186,10 +188,14 @@ class Frontier(Printable):
         return float(np.interp(here, [start, 1], self.values[row : row + 2]))
 
     def _summary(self) -> Summary:
+        start = f"Pooling adds {number_text(self.pooling_gain, self._scale)}."
+        if self._problem._restricted or self._problem._rails or self.eps[0]:
+            # The truth may break the limits, so the difference from it is not pooling's alone.
+            start = f"Within the limits it gets {self.values[0]:.6g} at eps = {self.eps[0]:.6g}."
         lines = [
             f"The principal gets {self.no_information_value:.6g} with no information and "
             f"{self.truthful_value:.6g} by telling the truth.",
-            f"Pooling adds {number_text(self.pooling_gain, self._scale)}. "
+            f"{start} "
             f"Miscalibration (norm {self.norm:g}) adds up to "
             f"{self.values[-1] - self.values[0]:.6g} more, by eps = {self.saturation:.6g}.",
         ]

@@ -104,8 +104,7 @@ class Cells:
         Leaving a tie is nearly free, unless the agent's payoffs are large beside their
         differences. Then it has to be charged to the budget.
         """
-        reach = allowance + 1e-13 * self.hi
-        lo, hi = self.safe_lo - reach, self.safe_hi + reach
+        lo, hi = self.safe_lo * (1 - 1e-13) - allowance, self.safe_hi * (1 + 1e-13) + allowance
         if ((lo <= self.lo) & (hi >= self.hi)).all():
             return self
         separable = self.safe_lo <= self.safe_hi

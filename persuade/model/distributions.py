@@ -39,16 +39,14 @@ def support(distribution: Any) -> tuple[float, float]:
 
 def atoms(distribution: Any) -> tuple[Floats, Floats] | None:
     """Return the values and masses of a discrete distribution, or None for a continuous one."""
-    from scipy.stats import rv_discrete
-
     family = getattr(distribution, "dist", distribution)
-    if not isinstance(family, rv_discrete):
-        return None
     low, high = support(distribution)
     if hasattr(family, "xk"):
         return family.xk - family.xk[0] + low, family.pk
+    # Any other discrete one moves in whole steps. In SciPy's newer interface all have a `pmf`.
     values = np.unique([low, high])
-    return values, distribution.pmf(values)
+    masses = distribution.pmf(values) if hasattr(distribution, "pmf") else np.zeros(1)
+    return (values, masses) if masses.any() else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +67,9 @@ class Density:
         columns = ((means, points), (weights, masses), (lows, points), (highs, points))
         means, weights, lows, highs = (np.concatenate(pair)[order] for pair in columns)
         states = States(means, weights, lows, highs, self)
-        if not abs(states.weights.sum() - 1) < 1e-9:
-            raise PersuadeError(
-                f"a distribution must be continuous with mass 1, but has {states.weights.sum()!r}"
-            )
+        total = float(states.weights.sum())
+        if not abs(total - 1) < 1e-9:
+            raise PersuadeError(f"a distribution must be continuous with mass 1, but has {total!r}")
         return states
 
     def __call__(self, states: States, positions: Ints) -> States:

@@ -34,6 +34,21 @@ def envelope(agent: Floats) -> tuple[Ints, Floats, Floats]:
     return actions.astype(np.intp), lo, hi
 
 
+def snapped(agent: Floats) -> Floats:
+    """Make duplicates of actions whose payoffs differ by rounding, as 0.1 + 0.2 does from 0.3.
+
+    No prediction can part such actions, so left as they are neither would have a safe one.
+    """
+    sizes = np.abs(agent)
+    noise = 32 * ROUNDING * np.minimum(sizes.max(axis=0), sizes.max(axis=1, keepdims=True))
+    group = np.zeros(len(agent), np.intp)
+    for payoffs, room in zip(agent.T, noise.T, strict=True):
+        order = np.lexsort((payoffs, group))
+        apart = np.diff(payoffs[order]) > np.minimum(room[order[1:]], room[order[:-1]])
+        group[order] = np.append(0, apart | (np.diff(group[order]) > 0)).cumsum()
+    return agent[np.unique(group, return_index=True)[1][group]]
+
+
 def _leaders(payoffs: list[list[float]]) -> tuple[list[int], list[float]]:
     """Return one action for each stretch of the envelope, and where each stretch starts."""
     leaders: list[int] = []

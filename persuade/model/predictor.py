@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, cast
@@ -15,7 +16,7 @@ from persuade._errors import PersuadeError
 from persuade._text import Printable, Summary
 from persuade._tolerances import MAX_SORTED
 from persuade.model import rows
-from persuade.model.prior import as_prior
+from persuade.model.prior import Prior, as_prior
 from persuade.model.rule import Rule
 
 
@@ -81,7 +82,15 @@ class Predictor(Printable):
         >>> Predictor.from_kernel([0, 1], [0.5], [[1], [1]]).ece()
         0.0
         """
-        prior = as_prior(prior)
+        if not isinstance(prior, Prior):
+            # A prior sorts its states, and the kernel's rows would quietly go to the wrong ones.
+            listed = check.floats("prior", list(prior) if isinstance(prior, Mapping) else prior)
+            prior = as_prior(prior)
+            if not np.array_equal(listed.ravel(), prior.states):
+                raise PersuadeError(
+                    "the kernel's rows follow the prior's states, so these must be distinct, "
+                    f"increasing and of positive weight, but are {listed.ravel().tolist()!r:.80}"
+                )
         given = check.probabilities("predictions", predictions)
         kernel = check.finite("kernel", kernel)
         shape = (len(prior.states), len(given))
@@ -148,7 +157,8 @@ class Predictor(Printable):
         x : array_like
             Scores if `takes_scores`, else probabilities. They need not have been seen before.
         rng : int or numpy.random.Generator, optional
-            The source of randomness, for the cases whose prediction is random.
+            The source of randomness, for the cases whose prediction is random. One integer gives
+            the same draws at every call, so pass one Generator to a series of small batches.
 
         Returns
         -------

@@ -55,7 +55,10 @@ class Prior:
     _score_edges: Floats | None
 
     def __init__(self, states: Any, weights: Any = None) -> None:
-        self._fill(_read(states, weights), None)
+        if isinstance(states, Prior) and weights is None:
+            self._fill(states._states, states._score_edges)
+        else:
+            self._fill(_read(states, weights), None)
 
     def _fill(self, states: States, score_edges: Floats | None) -> None:
         object.__setattr__(self, "_states", states)
@@ -253,9 +256,11 @@ def _from_dask(columns: dict[str, Any]) -> Prior:
 
 
 def _read(states: Any, weights: Any, name: str = "states") -> States:
-    if isinstance(states, Mapping) or distributions.is_distribution(states):
+    if isinstance(states, Prior | Mapping) or distributions.is_distribution(states):
         if weights is not None:
-            raise PersuadeError("weights must be None when states is a dict or a distribution")
+            raise PersuadeError(
+                "weights must be None when states is a dict, a distribution or a Prior"
+            )
         if not isinstance(states, Mapping):
             return _mix([(1.0, states)])
         states, weights = list(states.keys()), list(states.values())

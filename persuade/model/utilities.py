@@ -15,7 +15,7 @@ from persuade._errors import PersuadeError
 from persuade._text import Printable, Summary
 from persuade._tolerances import MAX_ACTIONS
 from persuade.model.cells import Cells
-from persuade.model.envelope import envelope, safe_ends
+from persuade.model.envelope import envelope, safe_ends, snapped
 
 _LARGEST_PAYOFF = 1e100
 
@@ -127,19 +127,28 @@ class Utilities(Preferences):
         return utilities
 
     @cached_property
+    def _meant(self) -> Floats:
+        """The agent's payoffs, without differences between actions that are only rounding."""
+        return snapped(self.agent) if self._thresholds is None else self.agent
+
+    @cached_property
     def _ranges(self) -> tuple[Ints, Floats, Floats]:
         """The action of each cell, and the cell's ends."""
         if self._thresholds is None:
-            return envelope(self.agent)
+            # Of actions that are alike to both parties, an argmax takes the first.
+            both = np.hstack([self._meant, self.principal]) + 0.0
+            distinct = np.sort(np.unique(both, axis=0, return_index=True)[1])
+            actions, lo, hi = envelope(self._meant[distinct])
+            return distinct[actions], lo, hi
         ends = np.concatenate([[0.0], self._thresholds, [1.0]])
         return np.arange(len(self.agent)), ends[:-1], ends[1:]
 
     @cached_property
     def _cells(self) -> Cells:
         actions, lo, hi = self._ranges
-        agent = self.agent[actions]
-        safe = safe_ends(agent, lo, hi)
-        return Cells(lo, hi, *safe, self.principal[actions], agent, np.arange(len(actions)))
+        safe = safe_ends(self._meant[actions], lo, hi)
+        payoffs = self.principal[actions], self.agent[actions]
+        return Cells(lo, hi, *safe, *payoffs, np.arange(len(actions)))
 
     def _label(self, cell: int) -> str:
         return self.actions[int(self._ranges[0][cell])]
@@ -152,7 +161,6 @@ class Utilities(Preferences):
         cells = self._cells
         twins = (cells.lo[1:] == cells.lo[:-1]) & (cells.safe_lo <= cells.safe_hi)[1:]
         twins &= cells.hi[1:] == cells.hi[:-1]
-        twins &= (cells.principal[1:] != cells.principal[:-1]).any(axis=1)
         if twins.any():
             first = int(twins.argmax())
             raise PersuadeError(

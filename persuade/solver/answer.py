@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from persuade._checks import Ints, frozen, sums
+from persuade._checks import Floats, Ints, frozen, sums
 from persuade._tolerances import RAIL, ROUNDING, ece_allowance
 from persuade.model.cells import expected
 from persuade.model.predictor import Predictor, weighted_norm
@@ -16,6 +16,7 @@ from persuade.model.solution import Calibrated, Certificate, Miscalibration, Sol
 from persuade.solver.assemble import build_predictor
 from persuade.solver.bound import Bound, Plan
 from persuade.solver.highs import SolverError
+from persuade.solver.price import Columns
 from persuade.solver.units import Units
 
 
@@ -28,7 +29,7 @@ def solution(
     if states is not problem.prior._states:
         problem = replace(problem, prior=Prior._of(states))
     cells = problem._cells
-    predictor, cell = build_predictor(problem, plan.bins, plan.columns, plan.masses)
+    predictor, cell = build_predictor(problem, plan.bins, *_without_dust(units, plan))
     masses, truths = predictor.masses, predictor.true_probabilities
     ece = weighted_norm(np.abs(predictor.predictions - truths), masses, problem.norm)
     _require_feasible(units, predictor, cell, ece)
@@ -69,6 +70,15 @@ def shadow_price(units: Units, plan: Plan, eps: float) -> float:
     upward = slope - slopes[price.knots.searchsorted(points, side="right")]
     gains = np.maximum(np.maximum(downward, upward), 0)
     return units.scale * weighted_norm(gains, plan.masses, 1 / (1 - 1 / problem.norm))
+
+
+def _without_dust(units: Units, plan: Plan) -> tuple[Columns, Floats]:
+    """Leave out signals from so far along a thin tail that they move neither value nor mean."""
+    columns = plan.columns
+    worth = np.abs(units.goal(columns.cell, columns.points, plan.masses))
+    reach = np.maximum(worth, 1 / max(units.problem.prior.mean, 1e-100))
+    kept = (plan.masses * reach > 1e-15).nonzero()[0]
+    return columns[kept], plan.masses[kept]
 
 
 def _ceiling(plan: Plan) -> float:

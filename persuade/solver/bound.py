@@ -81,6 +81,8 @@ class Method:
         self.nothing = Goal(np.zeros(len(self.cells)), np.zeros(len(self.cells)))
         self.constraints: list[Goal] = []
         self.floors: list[float] = []
+        #: Columns known to be feasible, for a start. Under a high norm they are hard to find.
+        self.hints: list[Columns] = []
         self.constrain(self.nothing.charging(1.0), -units.budget(units.problem.eps))
         for rail in units.problem._rails:
             self.constrain(units.surplus(rail), 0.0)

@@ -75,9 +75,8 @@ def chosen(method: Method, plan: Plan, make: Maker, tol: float, among_optima: st
     if units.strict:
         slack = answer.shadow_price(units, plan, units.problem.eps) <= 1e-9 * units.scale
     else:
-        slack = (
-            plan.bound.multipliers[0] <= 1e-12 or _spent(units, plan) < -0.999 * method.floors[0]
-        )
+        free = plan.bound.multipliers[0] <= tol / 8
+        slack = free or _spent(units, plan) < -0.999 * method.floors[0]
     if among_optima != "least_ece" and agent is not None:
         payoffs = agent if among_optima == "best_for_agent" else -agent
         second = Goal.of(payoffs, float(payoffs[plan.columns.cell[0], 0]), units.spread(agent))
@@ -124,9 +123,12 @@ def least_error(
                 method, plan, goal, method.nothing.charging(1.0), weight, leeway - lost
             )
             # A high power of a small error is lost in the tolerance, so measure in smaller units.
-            if units.error.power == 1 or _spent(method.units, plan) > 1e-2 or ece(units, plan) == 0:
+            spent, power = _spent(method.units, plan), units.error.power
+            if power == 1 or spent > 1e-2 or ece(units, plan) == 0:
                 break
-            method = within(ece(units, plan) * 2 ** (1 / units.error.power))
+            # In one long step, the error that has to be made could dwarf the new unit.
+            method = within(method.error.unit * (2 * max(spent, 1e-8)) ** (1 / power))
+            method.hints.append(plan.columns)
         return plan
 
     # The largest error is not linear in chi, so bisect, after trying both ends.

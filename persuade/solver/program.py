@@ -20,7 +20,7 @@ import numpy as np
 from persuade._checks import Floats, Ints
 from persuade.model.states import States
 from persuade.solver.bins import Bins
-from persuade.solver.highs import LinearProgram
+from persuade.solver.highs import LinearProgram, SolverError
 from persuade.solver.price import Columns, Error, Goal
 
 # HiGHS allows no tolerance under 1e-10, so masses and costs are magnified instead.
@@ -193,6 +193,8 @@ class Program:
         positions, columns, errors, sizes = self._chi()
         used = (x[positions] > _NOISE).nonzero()[0]
         masses, columns = x[positions[used]] * sizes[used], columns[used]
+        if abs(masses.sum() - 1) > 1e-7:
+            raise SolverError("HiGHS lost some of the prior's mass; the scales are too far apart")
         value = float(masses @ self._goal(columns.cell, columns.points, errors[used]))
         if self._stretched:
             value -= x[self._elastic].sum()

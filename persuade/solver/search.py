@@ -11,6 +11,7 @@ import numpy as np
 from persuade._checks import Floats, Ints
 from persuade.solver.bins import Bins
 from persuade.solver.bound import Bound, Method, Plan, Unattainable
+from persuade.solver.highs import SolverError
 from persuade.solver.price import Goal, Price
 from persuade.solver.program import Program, Vertex
 from persuade.solver.seeds import Seeds
@@ -79,6 +80,8 @@ class Search(Method):
 
     def _start(self, goal: Goal) -> None:
         self._program.add(self._seeds.first(self._program.place(self._bins), goal))
+        for columns in self.hints:
+            self._program.add(columns)
 
     def _reach_floors(self) -> None:
         """Refine until the pooled problem is feasible, or prove that the true one is not."""
@@ -101,7 +104,12 @@ class Search(Method):
         """
         plan, stalls = None, 0
         for _ in range(_MAX_ROUNDS):
-            vertex, bins = self._program.solve(), self._bins
+            try:
+                vertex, bins = self._program.solve(), self._bins
+            except SolverError:
+                if plan is None:
+                    raise
+                break  # the last round's plan and bound still hold
             if vertex is None:
                 return None
             price = Price.under(bins.atoms, vertex.heights)
@@ -110,7 +118,9 @@ class Search(Method):
             bound = self.bound(goal, bins, price, vertex.multipliers, loss, strict, self._marks)
             stalled = plan is not None and plan.bins is bins and vertex.value <= plan.value + 1e-15
             stalls = stalls + 1 if stalled else 0
-            if stalled and bound.value - vertex.value > tol:
+            # Error that looks free draws offers far out in a thin tail, one small step a round.
+            free = self.error.power > 1 and vertex.multipliers[0] < _SMALL and bound.shift > tol
+            if (stalled or free) and bound.value - vertex.value > tol:
                 bound = self._padded(goal, bound, loss, strict, tol)
             best = plan.bound if plan and plan.bound.value < bound.value - 0.1 * tol else bound
             plan = Plan(bins, vertex.columns, vertex.masses, vertex.value, best)

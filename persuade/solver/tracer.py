@@ -12,7 +12,8 @@ from persuade.model.cells import expected
 from persuade.model.problem import Problem
 from persuade.solver import answer
 from persuade.solver.attainable import least_eps
-from persuade.solver.bound import Plan, Unattainable
+from persuade.solver.bound import Method, Plan, Unattainable
+from persuade.solver.highs import SolverError
 from persuade.solver.optimum import best_plan, chosen, ece, maximise
 from persuade.solver.search import Search
 from persuade.solver.units import Units
@@ -115,10 +116,15 @@ class Tracer:
 
     def _at(self, eps: float) -> Point:
         search = self._search_for(eps)
-        plan = maximise(search, eps, self._inner_tol)
-        self._limit = self._limit or 3 * search.size + 500
-        plan.require_feasible(search.error, search.units.budget(eps))
-        return _point(search.units, plan, eps)
+        try:
+            plan = maximise(search, eps, self._inner_tol)
+            self._limit = self._limit or 3 * search.size + 500
+            return _checked_point(search, plan, eps)
+        except SolverError:
+            # A program that has served many budgets can be ill-conditioned for the next.
+            self._search = None
+            problem = replace(self._problem, eps=eps)
+            return _checked_point(*best_plan(problem, Search, self._inner_tol), eps)
 
     def _search_for(self, eps: float) -> Search:
         """Keep the last program, unless its units do not suit `eps` or it has grown stale."""
@@ -136,6 +142,11 @@ class Tracer:
         )
         self._limit = 0
         return search
+
+
+def _checked_point(method: Method, plan: Plan, eps: float) -> Point:
+    plan.require_feasible(method.error, method.units.budget(eps))
+    return _point(method.units, plan, eps)
 
 
 def _point(units: Units, plan: Plan, eps: float) -> Point:

@@ -76,17 +76,20 @@ def _cut(bins: Bins, masses: list[float], means: list[float]) -> Windows:
     return Windows(bins, atom, signals, amounts / sums(atom, amounts)[atom])
 
 
-def _window(points: list[float], masses: list[float], need: float, mean: float) -> dict[int, float]:
-    """Grow a window outward from `mean`, in balance, until it holds `need`.
+def _window(points: list[float], masses: list[float], mass: float, mean: float) -> dict[int, float]:
+    """Grow a window outward from `mean`, in balance, until it holds `mass`.
 
     That is the least spread way to serve a signal, so the others can still be served. Return
     how much it takes of its first and last atoms. It takes all of those in between.
     """
     last = bisect_left(points, mean)
     first, size = last - 1, len(points)
-    below = above = 0.0
+    need, below, above = mass, 0.0, 0.0
     while need > 0 and (first >= 0 or last < size):
         if first < 0 or last == size:  # one side is spent, by rounding
+            nearest = points[max(first, 0) if last == size else last]
+            if need < 10 * _NOISE * mass and nearest != mean:
+                break  # a crumb from afar would spoil the mean for nothing
             down, up = float(first >= 0), float(last < size)
         else:
             width = points[last] - points[first]

@@ -82,7 +82,7 @@ def prediction_checks(solution: Solution) -> Iterator[Check]:
     wrong[1:] |= (q[1:] < q[:-1]) | ((q[1:] == q[:-1]) & separable[1:] & separable[:-1])
     if isinstance(problem.utilities, Utilities):
         action = problem.utilities._ranges[0][origin]
-        wrong |= _disobeyed(problem.utilities.agent, action, q, separable)
+        wrong |= _disobeyed(problem.utilities._meant, action, q, separable)
     else:
         wrong |= separable & ((q < cells.safe_lo[cell]) | (q > cells.safe_hi[cell]))
     claim = "predictions are distinct, and the agent takes the stated action at each"

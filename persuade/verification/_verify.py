@@ -18,7 +18,7 @@ from persuade.verification._structure import bias_checks, structure
 def verify(solution: Solution) -> Verification:
     """Check that a solution is feasible, worth what it says, and optimal.
 
-    Every figure is counted again from the problem, the predictor's rule and the certificate.
+    The values, ECE and bound are counted again from the problem, the rule and the certificate.
 
     Parameters
     ----------

@@ -159,12 +159,16 @@ def test_an_impossible_rail_says_what_is_attainable():
     with pytest.raises(InfeasibleError, match="min_agent_value") as error:
         solve(stats.uniform(), JUDGE, 0.05, min_agent_value=0.8)
     assert last_number(error) == pytest.approx(0.75, abs=2e-6)
-    assert solve(stats.uniform(), JUDGE, 0.05, min_agent_value=0.75).value == pytest.approx(
-        0.5, abs=1e-4
-    )
     with pytest.raises(InfeasibleError, match="convict") as error:
         solve([0.9], JUDGE, 0.1, max_action_rates={"convict": 0.5})
     assert last_number(error) == pytest.approx(0.75, abs=2e-6)
+
+
+@pytest.mark.parametrize(("room", "tol"), [(1e-2, 1e-9), (1e-6, 1e-9), (0, 1e-7)])
+def test_a_floor_near_the_agents_best(room, tol):
+    # The value grows as the root of the room, so at 0 a rounding of 1e-16 is worth 1e-8.
+    solution = solve(stats.uniform(), JUDGE, 0.05, min_agent_value=0.75 - room, tol=tol)
+    assert solution.value == pytest.approx(0.5 + math.sqrt(room), abs=tol)
 
 
 @pytest.mark.parametrize("method", ["two-step", "direct"])
