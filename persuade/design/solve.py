@@ -16,7 +16,7 @@ from persuade._tolerances import CONIC_GAP, GAP, MAX_GRID_POINTS, ROUNDING
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
-from persuade.solver.attainable import obstacle
+from persuade.solver.attainable import from_least_error, obstacle
 from persuade.solver.bound import Unattainable
 from persuade.solver.highs import SolverError
 from persuade.solver.optimum import AMONG_OPTIMA, Maker, optimum
@@ -134,14 +134,13 @@ def solve_problem(
         tol = max(tol, CONIC_GAP)
     try:
         solution = optimum(problem, make, tol, among_optima)
-    except Unattainable:
-        raise refusal(problem, on_grid=grid is not None) from None
-    except SolverError:
+    except SolverError as failure:
         # A request that is impossible by many orders of magnitude also breaks the arithmetic.
-        error = refusal(problem)
+        error = refusal(problem, on_grid=grid is not None and isinstance(failure, Unattainable))
         if isinstance(error, InfeasibleError):
             raise error from None
-        raise
+        # It can be met, but under a high norm the few predictors that do are hard to find.
+        solution = optimum(problem, from_least_error(make, problem), tol, among_optima)
     gap = (solution.gap - 8 * ROUNDING * abs(solution.value)) / solution.certificate.scale
     if gap > tol and grid is None:
         warnings.warn(

@@ -7,14 +7,15 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from persuade._tolerances import GAP
 from persuade.model.problem import Problem
-from persuade.solver.optimum import ece, least_error
+from persuade.solver.bound import Method, Plan
+from persuade.solver.optimum import Maker, ece, least_error
 from persuade.solver.search import Search
 from persuade.solver.units import Units
 
 
 def obstacle(problem: Problem) -> str | None:
     """Say which part of an infeasible problem is the first that cannot be met, and what can."""
-    bare = replace(problem, min_agent_value=None, max_action_rates=(), min_resolution=0.0)
+    bare = _bare(problem)
     least = least_eps(bare)
     if least > problem.eps + 1e-15:
         return (
@@ -43,9 +44,29 @@ def obstacle(problem: Problem) -> str | None:
 
 def least_eps(problem: Problem) -> float:
     """Return the least budget within which some predictor makes only the allowed predictions."""
+    return ece(*_most_calibrated(problem))
+
+
+def from_least_error(make: Maker, problem: Problem) -> Maker:
+    """Return a maker like `make` whose methods start from the predictor with the least ECE."""
+    _, plan = _most_calibrated(_bare(problem))
+
+    def started(units: Units) -> Method:
+        method = make(units)
+        method.hints.append(plan.columns)
+        return method
+
+    return started
+
+
+def _most_calibrated(problem: Problem) -> tuple[Units, Plan]:
     search = Search(Units.of(replace(problem, eps=1.0)))
     plan = search.maximise(search.nothing, GAP)
-    return ece(search.units, least_error(search, Search, plan, search.nothing, weight=100))
+    return search.units, least_error(search, Search, plan, search.nothing, weight=100)
+
+
+def _bare(problem: Problem) -> Problem:
+    return replace(problem, min_agent_value=None, max_action_rates=(), min_resolution=0.0)
 
 
 def _rounded(number: float, direction: str) -> str:
