@@ -43,8 +43,11 @@ class Arrays:
     def solve(self, eps: float = EPS) -> float:
         return persuade.solve(self.states, self.utilities, eps).value
 
-    def direct(self, algorithm: str) -> float:
-        """Solve the direct program, with HiGHS's default tolerances and no modelling layer."""
+    def direct(self, algorithm: str, seconds: float) -> float | None:
+        """Solve the direct program, with HiGHS's default tolerances and no modelling layer.
+
+        Return None if that takes longer than `seconds`.
+        """
         p, n, m = self.states[:, None], len(self.states), len(self.payoffs)
         lo, hi = np.append(0, self.thresholds), np.append(self.thresholds, 1)
         state, cell = np.divmod(np.arange(n * m), m)
@@ -65,10 +68,13 @@ class Arrays:
         highs = highspy.Highs()
         highs.setOptionValue("output_flag", False)
         highs.setOptionValue("solver", algorithm)
+        highs.setOptionValue("time_limit", seconds)
         highs.addRows(len(lower), lower, upper, 0, np.zeros(len(lower), np.int32), none, none)
         matrix = np.arange(size, dtype=np.int32) * 3, rows.astype(np.int32).ravel(), entries.ravel()
         highs.addCols(size, costs, np.zeros(size), np.full(size, np.inf), 3 * size, *matrix)
         highs.run()
+        if highs.getModelStatus() == highspy.HighsModelStatus.kTimeLimit:
+            return None
         return -float(costs @ highs.getSolution().col_value) / n
 
 
@@ -86,11 +92,14 @@ def against_direct(states: int, actions: int, seed: int) -> tuple[float, float]:
     problem = Arrays.random(states, actions, seed)
     values = []
 
-    def direct(algorithm: str) -> None:
-        values.append(problem.direct(algorithm))
+    def direct(algorithm: str, seconds: float) -> None:
+        if (value := problem.direct(algorithm, seconds)) is not None:
+            values.append(value)
 
     repeats = 30 if states < 1000 else 1
-    peer = min(best_time(partial(direct, name), repeats) for name in ("simplex", "ipm"))
+    peer = best_time(partial(direct, "ipm", np.inf), repeats)
+    # Only the faster algorithm counts, so simplex is stopped once it has lost.
+    peer = min(peer, best_time(partial(direct, "simplex", peer), repeats))
     assert np.allclose(values, problem.solve(), rtol=0, atol=1e-6)
     return peer, best_time(problem.solve, 30)
 
