@@ -75,7 +75,7 @@ def shadow_price(units: Units, plan: Plan, eps: float) -> float:
 def _without_dust(units: Units, plan: Plan) -> tuple[Columns, Floats]:
     """Leave out signals from so far along a thin tail that they move neither value nor mean."""
     columns = plan.columns
-    worth = np.abs(units.goal(columns.cell, columns.points, plan.masses))
+    worth = np.abs(units.goal(columns.cell, columns.points, np.zeros(len(columns))))
     reach = np.maximum(worth, 1 / max(units.problem.prior.mean, 1e-100))
     kept = (plan.masses * reach > 1e-15).nonzero()[0]
     return columns[kept], plan.masses[kept]
