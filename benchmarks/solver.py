@@ -1,8 +1,8 @@
 """Time the solver beside the direct linear program in HiGHS.
 
 Run ``python benchmarks/solver.py``. Every time runs from raw arrays to a certified solution,
-unless the line says otherwise, and is the least of several runs. Each ratio is the median over
-several seeded problems.
+unless the line says otherwise, and is the least of several runs, but for the slow direct program on
+10^4 states. Each ratio is the median over several seeded problems.
 """
 
 import statistics
