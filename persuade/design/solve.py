@@ -139,8 +139,9 @@ def solve_problem(
         error = refusal(problem, on_grid=grid is not None and isinstance(failure, Unattainable))
         if isinstance(error, InfeasibleError):
             raise error from None
-        # It can be met, but under a high norm the few predictors that do are hard to find.
-        solution = optimum(problem, from_least_error(make, problem), tol, among_optima)
+        if make is not Search:
+            raise
+        solution = optimum(problem, from_least_error(problem), tol, among_optima)
     gap = (solution.gap - 8 * ROUNDING * abs(solution.value)) / solution.certificate.scale
     if gap > tol and grid is None:
         warnings.warn(

@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from persuade._tolerances import GAP
 from persuade.model.problem import Problem
-from persuade.solver.bound import Method, Plan
+from persuade.solver.bound import Plan
 from persuade.solver.optimum import Maker, ece, least_error
 from persuade.solver.search import Search
 from persuade.solver.units import Units
@@ -47,14 +47,19 @@ def least_eps(problem: Problem) -> float:
     return ece(*_most_calibrated(problem))
 
 
-def from_least_error(make: Maker, problem: Problem) -> Maker:
-    """Return a maker like `make` whose methods start from the predictor with the least ECE."""
-    _, plan = _most_calibrated(_bare(problem))
+def from_least_error(problem: Problem) -> Maker:
+    """Return a maker of searches that start from the least ECE, if that is within the budget.
 
-    def started(units: Units) -> Method:
-        method = make(units)
-        method.hints.append(plan.columns)
-        return method
+    Under a high norm, the few predictors within a tight budget are otherwise hard to find.
+    """
+    measured_in, plan = _most_calibrated(_bare(problem))
+    if ece(measured_in, plan) > problem.eps:
+        return Search
+
+    def started(units: Units) -> Search:
+        search = Search(units)
+        search.hints.append(plan.columns)
+        return search
 
     return started
 

@@ -11,7 +11,7 @@ import numpy as np
 from persuade.model.cells import expected
 from persuade.model.problem import Problem
 from persuade.solver import answer
-from persuade.solver.attainable import least_eps
+from persuade.solver.attainable import from_least_error, least_eps
 from persuade.solver.bound import Method, Plan, Unattainable
 from persuade.solver.highs import SolverError
 from persuade.solver.optimum import best_plan, chosen, ece, maximise
@@ -124,7 +124,8 @@ class Tracer:
             # A program that has served many budgets can be ill-conditioned for the next.
             self._search = None
             problem = replace(self._problem, eps=eps)
-            return _checked_point(*best_plan(problem, Search, self._inner_tol), eps)
+            method, plan = best_plan(problem, from_least_error(problem), self._inner_tol)
+            return _checked_point(method, plan, eps)
 
     def _search_for(self, eps: float) -> Search:
         """Keep the last program, unless its units do not suit `eps` or it has grown stale."""

@@ -71,6 +71,8 @@ def test_the_least_eps_is_found_when_it_takes_several_signals():
     with pytest.raises(InfeasibleError, match=r"would do is 0\.015186"):
         solve(states, JUDGE, 1e-4, 30, predictions=predictions)
     assert verify(solve(states, JUDGE, 0.0152, 30, predictions=predictions)).ok
+    curve = frontier(states, JUDGE, norm=30, predictions=predictions)
+    assert curve.eps[0] == pytest.approx(0.015186, abs=1e-6)
 
 
 def test_a_curved_frontier_with_a_margin():
