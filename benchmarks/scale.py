@@ -107,7 +107,7 @@ def predict(rng):
         ("most by lot", {0: 0.7, 1: 0.3}, judge),
     ]:
         predictor = persuade.solve(prior, utilities, EPS).predictor
-        edges = predictor._rule.edges
+        edges = predictor.rule.edges
         ours = best_time(partial(predictor.predict, x, rng=0))
         theirs = best_time(partial(np.searchsorted, edges, x))
         print(f"  {name:11} {len(edges):4} edges {ours * 1e3:4.0f} ms = {ours / theirs:.2f} times")

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from persuade._errors import InfeasibleError, PersuadeError, PersuadeWarning
+from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning
 
 if TYPE_CHECKING:
     from persuade import bridge, metrics, plot, regression
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from persuade.design.fit import fit
     from persuade.design.frontier import Frontier, frontier
     from persuade.design.solve import solve
-    from persuade.io.saved import load, save
+    from persuade.io.saved.files import load, save
     from persuade.model.indirect import IndirectUtility
     from persuade.model.population import Population
     from persuade.model.predictor import Predictor
@@ -62,8 +62,8 @@ _HOMES = {
     "contract": "auditing",
     "fit": "design.fit",
     "frontier": "design.frontier",
-    "load": "io.saved",
-    "save": "io.saved",
+    "load": "io.saved.files",
+    "save": "io.saved.files",
     "solve": "design.solve",
     "verify": "verification",
     "verify_structure": "verification",

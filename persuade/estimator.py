@@ -12,11 +12,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats, Ints
-from persuade._errors import PersuadeError, PersuadeWarning
+from persuade import checks as check
+from persuade.checks import Floats, Ints
 from persuade.design.fit import guaranteed
 from persuade.design.solve import solve
+from persuade.errors import PersuadeError, PersuadeWarning
 from persuade.model.confidence import Rows
 from persuade.model.evaluation import Evaluation
 from persuade.model.prior import Prior
@@ -340,7 +340,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
 
     def _draw(self, X: Any) -> Ints:
         check_is_fitted(self)
-        rule, scores = self.solution_.predictor._rule, _scores(self.estimator_, X, self.classes_[1])
+        rule, scores = self.solution_.predictor.rule, _scores(self.estimator_, X, self.classes_[1])
         seeded = isinstance(self.random_state, numbers.Integral) and len(scores) < _SMALL_BATCH
         if seeded and (np.diff(rule.starts)[rule.locate(scores)] > 1).any():
             warnings.warn(

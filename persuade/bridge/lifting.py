@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from persuade import _checks
-from persuade._checks import Floats, Seed
-from persuade._errors import PersuadeError
-from persuade._text import Printable, Summary
+from persuade import checks as check
+from persuade.checks import Floats, Seed
 from persuade.design.solve import solve as solve_binary
+from persuade.errors import PersuadeError
 from persuade.model.prior import Prior
 from persuade.model.solution import Solution
 from persuade.model.utilities import Utilities
-from persuade.regression._sample import Sample, below
 from persuade.regression.decisions import Costs, costs_or_paper
 from persuade.regression.forecast import Forecast
 from persuade.regression.parametric import as_forecast
 from persuade.regression.rescaled import Rescaled
+from persuade.regression.sample import Sample, below
+from persuade.text import Printable, Summary
 
 
 def exceedance(forecast: Any, threshold: float) -> Floats:
@@ -43,7 +43,7 @@ def exceedance(forecast: Any, threshold: float) -> Floats:
     >>> exceedance(Gaussian([0, 1], std=1), threshold=1).round(3)
     array([0.159, 0.5  ])
     """
-    return 1 - below(as_forecast(forecast), _checks.number("threshold", threshold))
+    return 1 - below(as_forecast(forecast), check.number("threshold", threshold))
 
 
 def lift(forecast: Any, threshold: float, predictions: ArrayLike) -> Forecast:
@@ -70,14 +70,14 @@ def lift(forecast: Any, threshold: float, predictions: ArrayLike) -> Forecast:
     array([[0.25, 0.05],
            [0.5 , 0.1 ]])
     """
-    base, q = as_forecast(forecast), _checks.probabilities("predictions", predictions)
-    _checks.same_length(forecast=base, predictions=q)
-    return _with_level(base, _checks.number("threshold", threshold), 1 - q)
+    base, q = as_forecast(forecast), check.probabilities("predictions", predictions)
+    check.same_length(forecast=base, predictions=q)
+    return _with_level(base, check.number("threshold", threshold), 1 - q)
 
 
 def _with_level(base: Forecast, threshold: float, level: Floats) -> Forecast:
-    old, new = (_checks.frozen(p[:, None]) for p in (below(base, threshold), level))
-    return Rescaled(base, _checks.frozen([threshold]), old, new, np.empty(0))
+    old, new = (check.frozen(p[:, None]) for p in (below(base, threshold), level))
+    return Rescaled(base, check.frozen([threshold]), old, new, np.empty(0))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,11 +131,12 @@ class Persuasion(Printable):
         q = self.solution.predictor.predict(exceedance(base, self.threshold), rng=rng)
         # Much of the mass is a hair from the agent's threshold, and 1 - q must not round across it.
         acting, waiting = np.minimum(1 - q, alpha), np.maximum(1 - q, np.nextafter(alpha, 1))
-        level = np.where(self.costs._act_on(q)[0], acting, waiting)
+        level = np.where(self.costs.act_on(q)[0], acting, waiting)
         return _with_level(base, self.threshold, level)
 
-    def _summary(self) -> Summary:
-        summary = self.solution._summary()
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        summary = self.solution.summary()
         return replace(summary, lines=[f"Outcome 1 is y >= {self.threshold:g}.", *summary.lines])
 
 
@@ -183,7 +184,7 @@ def solve(
     >>> [float(np.mean(f.cdf(1) <= 0.5).round(1)) for f in (forecast, published)]  # acts
     [0.2, 0.5]
     """
-    sample, threshold = Sample.of(y, forecast), _checks.number("threshold", threshold)
+    sample, threshold = Sample.of(y, forecast), check.number("threshold", threshold)
     outcomes = sample.y >= threshold
     if outcomes.all() or not outcomes.any():
         raise PersuadeError(

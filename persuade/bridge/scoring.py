@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from persuade._checks import Bools, Floats
-from persuade._errors import PersuadeError
-from persuade._text import Printable, Summary
 from persuade.bridge.lifting import Persuasion
+from persuade.checks import Bools, Floats
+from persuade.errors import PersuadeError
 from persuade.model import confidence
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
@@ -30,6 +29,7 @@ from persuade.regression.decisions import (
     mean_gap,
     mean_loss,
 )
+from persuade.text import Printable, Summary
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +59,8 @@ class Score(Printable):
     reliability_gap: float
     decision_loss: float
 
-    def _summary(self) -> Summary:
+    def summary(self) -> Summary:
+        """Return what it prints as."""
         header = ("ECE", "regression ECE", "TCE", "reliability gap", "decision loss")
         return Summary([], header, [[f"{value:.4g}" for value in vars(self).values()]])
 
@@ -143,7 +144,7 @@ def score(
         reliability_gap=mean_gap(
             *_tallies(signals, signals.acts(alphas_or(GAP_ALPHAS, alphas))), costs
         ),
-        decision_loss=mean_loss(*_tallies(signals, costs._act_on(signals.predictions)), costs),
+        decision_loss=mean_loss(*_tallies(signals, costs.act_on(signals.predictions)), costs),
     )
 
 

@@ -22,7 +22,7 @@ from persuade.cli import (
     verify,
     worst_case,
 )
-from persuade.cli._runner import command
+from persuade.cli.runner import command
 
 app = typer.Typer(
     add_completion=False,

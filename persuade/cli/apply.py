@@ -6,13 +6,13 @@ import secrets
 from typing import TYPE_CHECKING, Annotated, Any
 
 import persuade
-from persuade._errors import PersuadeError
-from persuade._tolerances import MAX_DECIMALS
-from persuade.cli._flags import Reading, Tables, added_to, argument, option
-from persuade.cli._runner import Result, Run
+from persuade.cli.flags import Reading, Tables, added_to, argument, option
+from persuade.cli.runner import Result, Run
+from persuade.errors import PersuadeError
+from persuade.tolerances import MAX_DECIMALS
 
 if TYPE_CHECKING:
-    from persuade._checks import Floats
+    from persuade.checks import Floats
 
 _FRAGILE = (
     "Predictions are written in full, because one may lie a hair inside a threshold. A spreadsheet"
@@ -51,8 +51,8 @@ def apply(
     """
     import numpy as np
 
-    from persuade.io.extend import add_columns
-    from persuade.io.tables import PARQUET_SUFFIXES, Column
+    from persuade.io.tables.extend import add_columns
+    from persuade.io.tables.table import PARQUET_SUFFIXES, Column
 
     table, predictor = reading.table(tables), _predictor(path)
     run.claim([path, *tables], {"--output": output})
@@ -69,7 +69,7 @@ def apply(
 
     def compute(x: Floats) -> list[Any]:
         # One random number for each lottery, in row order: where chunks end cannot matter.
-        signals = predictor._rule.draw(x, rng)
+        signals = predictor.rule.draw(x, rng)
         return [values[signals] for values in (predictor.predictions, actions)[: len(added)]]
 
     source = Column(column, "number" if predictor.takes_scores else "probability")

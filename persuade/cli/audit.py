@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated
 
-from persuade._errors import PersuadeError
-from persuade.cli import _problems
-from persuade.cli._flags import Positive, Reading, Tables, option, read
-from persuade.cli._runner import NOT_VERIFIED, Reporting, Result
+from persuade.cli import problems
+from persuade.cli.flags import Positive, Reading, Tables, option, read
+from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
+from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
@@ -47,9 +47,9 @@ def audit(
       persuade audit forecasts.csv --forecast forecast --outcome outcome \\
           --threshold 0.3 --report audit.html
     """
-    from persuade import _checks, auditing
-    from persuade.io.problem_file import read_problem
-    from persuade.io.tables import Column
+    from persuade import auditing, checks
+    from persuade.io.problems.file import read_problem
+    from persuade.io.tables.table import Column
 
     if threshold is not None and problem is not None:
         raise PersuadeError("--threshold and --problem both describe the agent. Give one of them")
@@ -57,14 +57,14 @@ def audit(
         raise PersuadeError("--max-loss needs --problem, whose prior and agent make the contract")
     table, given, terms = reading.table(tables, positive), None, None
     if threshold is not None:
-        run.sources["Agent"] = f"acts above {_checks.number('--threshold', threshold, 0, 1):g}"
+        run.sources["Agent"] = f"acts above {checks.number('--threshold', threshold, 0, 1):g}"
     if problem is not None:
         needs = ("agent",) if max_loss is None else ("agent", "prior")
         given = read_problem(problem, needs=needs, flags={"max_loss": max_loss})
         run.sources["Agent"] = f"as in {problem}"
     run.claim([*tables, *(given.inputs if given else ())], {})
     if given is not None and max_loss is not None:
-        prior = _problems.prior_of(run, given)
+        prior = problems.prior_of(run, given)
         run.display.step("Trying terms")
         terms = auditing.contract(prior, given.utilities, max_loss, confidence=confidence)
     columns = [Column(forecast, "probability"), Column(outcome, "outcome")]

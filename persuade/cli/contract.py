@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
-from persuade.cli import _problems
-from persuade.cli._flags import option
-from persuade.cli._problems import Files, PriorFlags
-from persuade.cli._runner import Reporting, Result
+from persuade.cli import problems
+from persuade.cli.flags import option
+from persuade.cli.problems import Files, PriorFlags
+from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
@@ -39,12 +39,12 @@ def contract(
     from persuade import auditing
 
     flags = {"max_loss": max_loss, "confidence": confidence}
-    problem = _problems.load(run, files, prior, flags, needs=("prior", "agent", "max_loss"))
+    problem = problems.load(run, files, prior, flags, needs=("prior", "agent", "max_loss"))
     run.claim(problem.inputs, {})
-    options = _problems.options(run, problem, *flags)
+    options = problems.options(run, problem, *flags)
     if problem.norm != 1:
         run.notes.append(f"A contract's ECE has norm 1, so norm = {problem.norm:g} was not used.")
-    states = _problems.prior_of(run, problem)
+    states = problems.prior_of(run, problem)
     run.display.step("Trying terms")
     terms = auditing.contract(states, problem.utilities, **options)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated
 
 import persuade
-from persuade.cli import _problems
-from persuade.cli._flags import option
-from persuade.cli._problems import LIMITS, Files, Limits, Norm, PriorFlags
-from persuade.cli._runner import Reporting, Result
+from persuade.cli import problems
+from persuade.cli.flags import option
+from persuade.cli.problems import LIMITS, Files, Limits, Norm, PriorFlags
+from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
@@ -50,10 +50,10 @@ def frontier(
       persuade frontier judge.toml --target 0.9 --report frontier.html
     """
     flags = {"eps": eps, "norm": norm, "tol": tol, **limits.flags()}
-    problem = _problems.load(run, files, prior, flags, needs=("prior", "principal"))
+    problem = problems.load(run, files, prior, flags, needs=("prior", "principal"))
     run.claim(problem.inputs, {})
-    options = _problems.options(run, problem, *LIMITS, "tol")
-    states = _problems.prior_of(run, problem)
+    options = problems.options(run, problem, *LIMITS, "tol")
+    states = problems.prior_of(run, problem)
     run.display.step("Tracing the frontier")
     curve = persuade.frontier(states, problem.utilities, problem.norm, **options)
 
@@ -76,5 +76,5 @@ def frontier(
     points = {"eps": curve.eps, "value": curve.values, "agent_value": agent_values}
     data = {name: getattr(curve, name) for name in _FIGURES}
     data |= {"eps": problem.eps, "value": value, "target": target, "least_eps": least}
-    data["points"] = _problems.records(points | {"shadow_price": curve.shadow_prices})
+    data["points"] = problems.records(points | {"shadow_price": curve.shadow_prices})
     return Result("\n\n".join(filter(None, [repr(curve), "\n".join(answers)])), data, page)

@@ -6,9 +6,9 @@ import os
 from importlib.resources import files
 from typing import Annotated
 
-from persuade._errors import PersuadeError
-from persuade.cli._flags import argument
-from persuade.cli._runner import Result, Run
+from persuade.cli.flags import argument
+from persuade.cli.runner import Result, Run
+from persuade.errors import PersuadeError
 from persuade.io.atomic import atomic_output
 
 

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import persuade
-from persuade._errors import PersuadeError
-from persuade.cli._flags import Reading, Tables, added_to, option, read
-from persuade.cli._forecasts import Deciders, ForecastFlags, Layout, saved_recalibrator, scores_data
-from persuade.cli._runner import Reporting, Result
+from persuade.cli.flags import Reading, Tables, added_to, option, read
+from persuade.cli.forecasts import Deciders, ForecastFlags, Layout, saved_recalibrator, scores_data
+from persuade.cli.runner import Reporting, Result
+from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
-    from persuade._checks import Floats
-    from persuade.io.extend import Written
-    from persuade.io.tables import Table
+    from persuade.checks import Floats
+    from persuade.io.tables.extend import Written
+    from persuade.io.tables.table import Table
     from persuade.regression import Forecast
     from persuade.regression.recalibrators import Recalibrator
     from persuade.report.forecasts import Scores
@@ -65,9 +65,9 @@ def recalibrate(
       persuade recalibrate demand.csv --outcome sold --save mend.json --report mend.html
       persuade recalibrate demand.csv --recalibrator mend.json --output mended.csv --threshold 120
     """
-    from persuade import _checks
-    from persuade.io.extend import check_addition
-    from persuade.io.tables import Column
+    from persuade import checks as check
+    from persuade.io.tables.extend import check_addition
+    from persuade.io.tables.table import Column
     from persuade.report.forecasts import scores_page, scores_summary
 
     table, layout = reading.table(tables), forecasts.layout()
@@ -91,7 +91,7 @@ def recalibrate(
         return Result(text, {"output": output, "columns": list(added)})
     if outcome is None:
         raise PersuadeError("give --outcome to learn a recalibrator, or --recalibrator to use one")
-    method = _checks.choice("--method", method or "threshold", _METHODS)
+    method = check.choice("--method", method or "threshold", _METHODS)
     deciders.checked_costs()
     if output is not None:
         check_addition(table, layout.columns, dict.fromkeys(added, float), output)
@@ -155,13 +155,13 @@ def _new_columns(
     name: str, levels: Sequence[float], thresholds: Sequence[float]
 ) -> dict[str, tuple[bool, float]]:
     """Return, for each column's name, whether it is a quantile, and its level or threshold."""
-    from persuade import _checks
+    from persuade import checks as check
 
     def spelt(number: float) -> str:
         return repr(number).removesuffix(".0")
 
-    levels = [_checks.number("--level", level, 0, 1, strict=True) for level in levels]
-    thresholds = [_checks.number("--threshold", threshold) for threshold in thresholds]
+    levels = [check.number("--level", level, 0, 1, strict=True) for level in levels]
+    thresholds = [check.number("--threshold", threshold) for threshold in thresholds]
     quantiles = {f"{name}_q{spelt(level)}": (True, level) for level in levels}
     return quantiles | {f"{name}_reaches_{spelt(y)}": (False, y) for y in thresholds}
 
@@ -175,7 +175,7 @@ def _write(
     output: str,
 ) -> Written:
     from persuade.bridge import exceedance
-    from persuade.io.extend import add_columns
+    from persuade.io.tables.extend import add_columns
 
     def compute(*values: Floats) -> list[Floats]:
         forecast = recalibrator.transform(layout.make(*values))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from persuade.cli._flags import Reading, Tables, option, read
-from persuade.cli._forecasts import Deciders, ForecastFlags, saved_recalibrator, scores_data
-from persuade.cli._runner import Reporting, Result
+from persuade.cli.flags import Reading, Tables, option, read
+from persuade.cli.forecasts import Deciders, ForecastFlags, saved_recalibrator, scores_data
+from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
@@ -35,7 +35,7 @@ def score(
       persuade score demand.csv --outcome sold --quantile 0.1=p10 --quantile 0.9=p90
       persuade score demand.csv --outcome sold --threshold 120 --costs 1 4
     """
-    from persuade.io.tables import Column
+    from persuade.io.tables.table import Column
     from persuade.report.forecasts import scores_page, scores_summary
 
     table, layout = reading.table(tables), forecasts.layout()

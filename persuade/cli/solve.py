@@ -6,10 +6,9 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import persuade
-from persuade._errors import InfeasibleError, PersuadeError
-from persuade.cli import _problems
-from persuade.cli._flags import option, read
-from persuade.cli._problems import (
+from persuade.cli import problems
+from persuade.cli.flags import option, read
+from persuade.cli.problems import (
     LIMITS,
     Eps,
     Files,
@@ -20,10 +19,11 @@ from persuade.cli._problems import (
     SavePredictor,
     Tol,
 )
-from persuade.cli._runner import Reporting, Result
+from persuade.cli.runner import Reporting, Result
+from persuade.errors import InfeasibleError, PersuadeError
 
 if TYPE_CHECKING:
-    from persuade.io.problem_file import ProblemFile
+    from persuade.io.problems.file import ProblemFile
     from persuade.report.page import Page
 
 _OPTIONS = (*LIMITS, "among_optima", "tol")
@@ -66,7 +66,7 @@ def solve(
     """
     flags = {"eps": eps, "norm": norm, "among_optima": among_optima, "method": method}
     flags |= {"tol": tol, "grid": grid, "confidence": confidence, "seed": seed, **limits.flags()}
-    problem = _problems.load(run, files, prior, flags, needs=("eps", "prior", "principal"))
+    problem = problems.load(run, files, prior, flags, needs=("eps", "prior", "principal"))
     run.claim(problem.inputs, {"--save": save, "--save-predictor": save_predictor})
     assert problem.eps is not None
     route = _solved if problem.options.confidence is None else _fitted
@@ -78,7 +78,7 @@ def solve(
         return solution_page(solution)
 
     saves = {"--save-predictor": solution.predictor, "--save": solution}
-    data = _problems.solution_data(solution)
+    data = problems.solution_data(solution)
     data |= {"eps": problem.eps, "guarantee": None}
     if solution.guarantee is not None:
         data["guarantee"] = asdict(solution.guarantee) | {"design_eps": solution.problem.eps}
@@ -86,21 +86,21 @@ def solve(
 
 
 def _solved(run: Reporting, problem: ProblemFile, eps: float) -> persuade.Solution:
-    options = _problems.options(run, problem, *_OPTIONS, "method", "grid")
-    prior = _problems.prior_of(run, problem)
+    options = problems.options(run, problem, *_OPTIONS, "method", "grid")
+    prior = problems.prior_of(run, problem)
     run.display.step("Solving")
     return persuade.solve(prior, problem.utilities, eps, problem.norm, **options)
 
 
 def _fitted(run: Reporting, problem: ProblemFile, eps: float) -> persuade.Solution:
-    from persuade.io.table_prior import TablePrior
+    from persuade.io.problems.table_prior import TablePrior
 
     prior = problem.prior
     if not isinstance(prior, TablePrior) or list(prior.columns) != ["scores", "outcomes"]:
         raise PersuadeError(
             "confidence needs a prior that is a table's score and outcome, with no weight"
         )
-    options = _problems.options(run, problem, *_OPTIONS, "confidence", "seed")
+    options = problems.options(run, problem, *_OPTIONS, "confidence", "seed")
     seed = options.pop("seed", 0)
     scores, outcomes = read(run, prior.table, list(prior.columns.values()))
     run.sources["Seed"] = str(seed)

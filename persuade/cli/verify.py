@@ -6,9 +6,9 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import persuade
-from persuade._errors import PersuadeError
-from persuade.cli._flags import argument
-from persuade.cli._runner import NOT_VERIFIED, Reporting, Result
+from persuade.cli.flags import argument
+from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
+from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
     from persuade.report.page import Page

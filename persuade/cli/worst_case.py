@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from persuade.cli import _problems
-from persuade.cli._flags import option
-from persuade.cli._problems import Eps, Files, Norm, PriorFlags, Save, SavePredictor, Tol
-from persuade.cli._runner import Reporting, Result
+from persuade.cli import problems
+from persuade.cli.flags import option
+from persuade.cli.problems import Eps, Files, Norm, PriorFlags, Save, SavePredictor, Tol
+from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
@@ -43,10 +43,10 @@ def worst_case(
     from persuade import auditing
 
     flags = {"eps": eps, "norm": norm, "min_resolution": min_resolution, "tol": tol}
-    problem = _problems.load(run, files, prior, flags, needs=("eps", "prior", "agent"))
+    problem = problems.load(run, files, prior, flags, needs=("eps", "prior", "agent"))
     run.claim(problem.inputs, {"--save": save, "--save-predictor": save_predictor})
-    options = _problems.options(run, problem, "min_resolution", "tol")
-    states = _problems.prior_of(run, problem)
+    options = problems.options(run, problem, "min_resolution", "tol")
+    states = problems.prior_of(run, problem)
     run.display.step("Solving")
     assert problem.eps is not None
     worst = auditing.worst_case(states, problem.utilities, problem.eps, problem.norm, **options)
@@ -56,6 +56,6 @@ def worst_case(
 
         return worst_case_page(worst)
 
-    data = {name: getattr(worst, name) for name in _FIGURES} | _problems.solution_data(worst)
+    data = {name: getattr(worst, name) for name in _FIGURES} | problems.solution_data(worst)
     data["min_resolution"] = worst.problem.min_resolution
     return Result(repr(worst), data, page, {"--save-predictor": worst.predictor, "--save": worst})

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Seed
-from persuade._errors import InfeasibleError
-from persuade._tolerances import GAP
+from persuade import checks as check
+from persuade.checks import Seed
 from persuade.design.solve import solve
+from persuade.errors import InfeasibleError
 from persuade.model.confidence import Rows, Tally
 from persuade.model.prior import Prior
 from persuade.model.solution import Guarantee, Solution
 from persuade.model.utilities import Preferences
+from persuade.tolerances import GAP
 
 _FIT_SHARE = 0.3  # the test's margin costs more of the budget than the prior's noise does
 _STEP = 0.05  # each budget takes this share of what the one before left unspent
@@ -93,7 +93,7 @@ def fit(
     Guarantee(eps=0.04, confidence=0.95, fit_rows=6000, test_rows=14000)
     >>> fit(scores[:500], outcomes[:500], utilities, eps=0.04, rng=0)
     Traceback (most recent call last):
-    persuade._errors.InfeasibleError: 500 rows are too few to promise an ECE within 0.04 ...
+    persuade.errors.InfeasibleError: 500 rows are too few to promise an ECE within 0.04 ...
     """
     scores, outcomes = check.vector("scores", scores), check.outcomes("outcomes", outcomes)
     check.same_length(scores=scores, outcomes=outcomes)

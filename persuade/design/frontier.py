@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats
-from persuade._errors import InfeasibleError
-from persuade._text import Printable, Summary, number_text
-from persuade._tolerances import GAP
+from persuade import checks as check
+from persuade.checks import Floats
 from persuade.design.solve import refusal, solve_problem
+from persuade.errors import InfeasibleError
 from persuade.model.baselines import truthful_values, uninformed_values
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
@@ -23,6 +21,8 @@ from persuade.solver.bound import Unattainable
 from persuade.solver.optimum import best_plan
 from persuade.solver.search import Search
 from persuade.solver.tracer import Tracer
+from persuade.text import Printable, Summary, number_text
+from persuade.tolerances import GAP
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,10 +71,10 @@ class Frontier(Printable):
     no_information_agent_value: float | None
     norm: float
     tol: float
-    _problem: Problem
+    problem: Problem
     #: Whether interpolation is within `tol`, on the stretch after each row.
     _certified: tuple[bool, ...]
-    _scale: float
+    scale: float
 
     @property
     def saturation(self) -> float:
@@ -116,7 +116,7 @@ class Frontier(Printable):
         >>> round(persuade.frontier({0: 0.7, 1: 0.3}, judge).solution(0.05).shadow_price, 9)
         2.0
         """
-        problem = replace(self._problem, eps=check.number("eps", eps, 0))
+        problem = replace(self.problem, eps=check.number("eps", eps, 0))
         return solve_problem(problem, among_optima=among_optima)
 
     def least_eps(self, value: float) -> float:
@@ -130,7 +130,7 @@ class Frontier(Printable):
         0.15
         """
         value = check.number("value", value)
-        nearly = value - GAP * self._scale
+        nearly = value - GAP * self.scale
         if nearly > self.values[-1]:
             raise InfeasibleError(
                 f"no eps reaches a value of {value:g}; the most is {self.values[-1]:.9g}, "
@@ -140,7 +140,7 @@ class Frontier(Printable):
         if row == 0 or (self.values[row] <= value and self.norm < math.inf):
             return float(self.eps[row])
         low, high = self.eps[row - 1 : row + 1].tolist()
-        target = min(value, self.values[row]) - 1e-13 * self._scale
+        target = min(value, self.values[row]) - 1e-13 * self.scale
         while high - low > (1e-14 if self._certified[row - 1] else 1e-9) * high:
             middle = (low + high) / 2
             low, high = (low, middle) if self._value(middle) >= target else (middle, high)
@@ -182,14 +182,15 @@ class Frontier(Printable):
         if row == len(self.eps) - 1 or eps == self.eps[row]:
             return float(self.values[row])
         if not self._certified[row]:
-            method, plan = best_plan(replace(self._problem, eps=eps), Search, min(self.tol, GAP))
+            method, plan = best_plan(replace(self.problem, eps=eps), Search, min(self.tol, GAP))
             return method.units.origin + method.units.scale * plan.value
         start, here = (np.array([self.eps[row], eps]) / self.eps[row + 1]) ** self.norm
         return float(np.interp(here, [start, 1], self.values[row : row + 2]))
 
-    def _summary(self) -> Summary:
-        start = f"Pooling adds {number_text(self.pooling_gain, self._scale)}."
-        if self._problem._restricted or self._problem._rails or self.eps[0]:
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        start = f"Pooling adds {number_text(self.pooling_gain, self.scale)}."
+        if self.problem.restricted or self.problem.rails or self.eps[0]:
             # The truth may break the limits, so the difference from it is not pooling's alone.
             start = f"Within the limits it gets {self.values[0]:.6g} at eps = {self.eps[0]:.6g}."
         lines = [
@@ -272,7 +273,7 @@ def frontier(
     table = [(p.eps, p.value, p.agent_value, p.shadow_price) for p in trace.points]
     eps, values, agent_values, prices = check.frozen(table).T
     sudden = (np.diff(eps) <= 1e-8 * eps[1:]) & (np.diff(values) > 1e-5 * trace.scale)
-    states, cells = problem.prior._states, problem.utilities._cells
+    states, cells = problem.prior.support, problem.utilities.cells
     return Frontier(
         eps,
         values,

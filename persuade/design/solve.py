@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._errors import InfeasibleError, PersuadeError, PersuadeWarning
-from persuade._tolerances import CONIC_GAP, GAP, MAX_GRID_POINTS, ROUNDING
+from persuade import checks as check
+from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
@@ -21,6 +20,7 @@ from persuade.solver.bound import Unattainable
 from persuade.solver.highs import SolverError
 from persuade.solver.optimum import AMONG_OPTIMA, Maker, optimum
 from persuade.solver.search import GridSearch, Search
+from persuade.tolerances import CONIC_GAP, GAP, MAX_GRID_POINTS, ROUNDING
 
 
 def solve(
@@ -127,7 +127,7 @@ def solve_problem(
     """Solve a problem that has been checked. The other arguments are those of `solve`."""
     tol = check.number("tol", tol, 0, strict=True)
     check.choice("among_optima", among_optima, AMONG_OPTIMA)
-    if among_optima != "least_ece" and problem._cells.agent is None:
+    if among_optima != "least_ece" and problem.cells.agent is None:
         raise PersuadeError(f"among_optima={among_optima!r} needs an agent")
     make = _maker(problem, check.choice("method", method, ("two-step", "direct")), grid)
     if method == "direct" and 1 < problem.norm < np.inf and problem.eps > 0:
@@ -179,7 +179,7 @@ def _maker(problem: Problem, method: str, grid: Any) -> Maker:
         return Search
     if isinstance(grid, numbers.Real):
         points = np.linspace(
-            *problem.prior._states.hull, check.integer("grid", grid, 2, MAX_GRID_POINTS)
+            *problem.prior.support.hull, check.integer("grid", grid, 2, MAX_GRID_POINTS)
         )
     else:
         points = check.probabilities("grid", grid)

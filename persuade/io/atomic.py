@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
-from persuade._errors import PersuadeError
+from persuade.errors import PersuadeError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -34,7 +34,7 @@ def check_output(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Path:
     --------
     >>> check_output(__file__, inputs=[__file__])
     Traceback (most recent call last):
-    persuade._errors.PersuadeError: cannot write ...: it is the input ...
+    persuade.errors.PersuadeError: cannot write ...: it is the input ...
     """
     name = os.fspath(path)
     target = Path(os.path.realpath(name))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from persuade._checks import Floats
+from persuade.checks import Floats
+from persuade.data.states import States
 from persuade.model.cells import Cells, expected
-from persuade.model.states import States
 
 
 def truthful_values(states: States, cells: Cells) -> tuple[float, float | None]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from persuade._checks import Bools, Floats, Ints
+from persuade.checks import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)

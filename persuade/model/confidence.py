@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats, sums
+from persuade import checks as check
+from persuade.checks import Floats, sums
 from persuade.model.predictor import Predictor, weighted_norm
 
 _RESERVE = 0.05  # of the risk, for a second stake in case the plan is far off
@@ -40,7 +40,7 @@ class Rows:
 
     def tally(self, predictor: Predictor) -> Tally:
         """Count the rows by prediction and outcome, sharing out those that get a lottery."""
-        rule, columns = predictor._rule, []
+        rule, columns = predictor.rule, []
         for scores in self.scores:
             rows = np.diff(scores.searchsorted(rule.edges), prepend=0, append=len(scores))
             shared = rows[rule.intervals] * rule.shares

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from persuade._checks import Floats, Ints
-from persuade._tolerances import ROUNDING
+from persuade.checks import Floats, Ints
+from persuade.tolerances import ROUNDING
 
 
 def envelope(agent: Floats) -> tuple[Ints, Floats, Floats]:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats
-from persuade._text import Printable, Summary, number_text
+from persuade import checks as check
+from persuade.checks import Floats
 from persuade.model.confidence import Tally
+from persuade.text import Printable, Summary, number_text
 
 if TYPE_CHECKING:
     from persuade.model.solution import Solution
@@ -50,7 +50,8 @@ class Evaluation(Printable):
     confidence: float
     _solution: Solution
 
-    def _summary(self) -> Summary:
+    def summary(self) -> Summary:
+        """Return what it prints as."""
         solution = self._solution
         problem = solution.problem
         figures: dict[str, tuple[float, ...]] = {
@@ -83,8 +84,8 @@ def evaluate(solution: Solution, scores: Any, outcomes: Any, confidence: Any) ->
 
     # An ECE below the noise of the rows cannot be seen, so the bounds do not aim at one.
     size = max(solution.ece, math.sqrt(len(predictor.predictions) / tally.rows))
-    principal = problem._cells.principal[solution._cell]
-    agent = None if problem._cells.agent is None else problem._cells.agent[solution._cell]
+    principal = problem.cells.principal[solution.cell_indices]
+    agent = None if problem.cells.agent is None else problem.cells.agent[solution.cell_indices]
     seen = tally.counts.sum(axis=1)
     return Evaluation(
         ece=tally.ece(problem.norm),

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats
-from persuade._errors import PersuadeError
-from persuade._text import Summary
-from persuade._tolerances import MAX_ACTIONS
+from persuade import checks as check
+from persuade.checks import Floats
+from persuade.errors import PersuadeError
 from persuade.model.cells import Cells
 from persuade.model.utilities import Preferences, payoff_table, payoff_text
+from persuade.text import Summary
+from persuade.tolerances import MAX_ACTIONS
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -62,17 +62,21 @@ class IndirectUtility(Preferences):
         )
 
     @cached_property
-    def _cells(self) -> Cells:
+    def cells(self) -> Cells:
+        """The ranges of predictions over which the payoffs are fixed."""
         grid = self.predictions
         return Cells(grid, grid, grid, grid, self.principal, None, np.arange(len(grid)))
 
-    def _label(self, cell: int) -> str:
+    def action_in(self, cell: int) -> str:
+        """Say what is done in one of the cells."""
         return ""
 
-    def _usage(self, action: Any) -> Floats:
+    def action_shares(self, action: Any) -> Floats:
+        """Return the share of agents that take `action` in each cell."""
         raise PersuadeError("an IndirectUtility has no actions to cap")
 
-    def _summary(self) -> Summary:
+    def summary(self) -> Summary:
+        """Return what it prints as."""
         pairs = zip(self.predictions, self.principal, strict=True)
         rows = [(f"{prediction:.6g}", payoff_text(payoffs)) for prediction, payoffs in pairs]
         title = f"The principal's utility at {len(rows)} predictions."

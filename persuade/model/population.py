@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats, Ints
-from persuade._errors import PersuadeError
-from persuade._text import Summary
-from persuade._tolerances import MAX_ACTIONS
+from persuade import checks as check
+from persuade.checks import Floats, Ints
+from persuade.errors import PersuadeError
 from persuade.model.cells import Cells
 from persuade.model.utilities import Preferences, Utilities
+from persuade.text import Summary
+from persuade.tolerances import MAX_ACTIONS
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -65,13 +65,13 @@ class Population(Preferences):
         """Each member that has a share, with the cells that a prediction can single out."""
         voters = []
         for share, member in zip(self.shares.tolist(), self.members, strict=True):
-            cells = member._cells.select(member._cells.safe_lo <= member._cells.safe_hi)
+            cells = member.cells.select(member.cells.safe_lo <= member.cells.safe_hi)
             if share > 0:
                 voters.append((share, member, cells))
         return voters
 
     @cached_property
-    def _cells(self) -> Cells:
+    def cells(self) -> Cells:
         """The common refinement of the members' cells."""
         lo = np.unique(np.concatenate([cells.lo for _, _, cells in self._voters]))
         safe_lo, safe_hi = np.zeros(len(lo)), np.ones(len(lo))
@@ -94,15 +94,16 @@ class Population(Preferences):
     def _usages(self) -> dict[str, Floats]:
         """For each action's name, the share of agents that take it in each cell."""
         names = (name for member in self.members for name in member.actions)
-        usages = {name: np.zeros(len(self._cells)) for name in names}
+        usages = {name: np.zeros(len(self.cells)) for name in names}
         for share, member, cells in self._voters:
-            own = _containing(cells, self._cells.safe_lo)
+            own = _containing(cells, self.cells.safe_lo)
             bounds = own.searchsorted(np.arange(len(cells) + 1))
             for origin, start, stop in zip(cells.origin, bounds, bounds[1:], strict=False):
-                usages[member._label(origin)][start:stop] += share
+                usages[member.action_in(origin)][start:stop] += share
         return usages
 
-    def _label(self, cell: int) -> str:
+    def action_in(self, cell: int) -> str:
+        """Say what is done in one of the cells."""
         taken = [(usage[cell], name) for name, usage in self._usages.items() if usage[cell] > 0]
         if len(taken) == 1:
             return taken[0][1]
@@ -110,10 +111,12 @@ class Population(Preferences):
         parts = [f"{100 * share:.4g}% {name}" for share, name in taken[:3]]
         return ", ".join(parts + ["..."] * (len(taken) > 3))
 
-    def _usage(self, action: Any) -> Floats:
+    def action_shares(self, action: Any) -> Floats:
+        """Return the share of agents that take `action` in each cell."""
         return self._usages[check.choice("an action", str(action), tuple(self._usages))]
 
-    def _summary(self) -> Summary:
+    def summary(self) -> Summary:
+        """Return what it prints as."""
         rows = [
             (f"{share:.4g}", ", ".join(member.actions))
             for share, member in zip(self.shares, self.members, strict=True)

@@ -10,18 +10,19 @@ from typing import Any, cast
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats, Seed
-from persuade._errors import PersuadeError
-from persuade._text import Printable, Summary
-from persuade._tolerances import MAX_SORTED
-from persuade.model import rows
+from persuade import checks as check
+from persuade.checks import Floats, Seed
+from persuade.data import columns
+from persuade.errors import PersuadeError
+from persuade.model.pickles import Unpickles
 from persuade.model.prior import Prior, as_prior
 from persuade.model.rule import Rule
+from persuade.text import Printable, Summary
+from persuade.tolerances import MAX_SORTED
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Predictor(Printable):
+class Predictor(Printable, Unpickles):
     """A possibly random map from cases to a few predictions.
 
     Get one from a solution, from `persuade.load` or from `Predictor.from_kernel`.
@@ -54,7 +55,7 @@ class Predictor(Printable):
     true_probabilities: Floats
     actions: tuple[str, ...]
     takes_scores: bool
-    _rule: Rule
+    rule: Rule
 
     def __post_init__(self) -> None:
         for name in ("predictions", "masses", "true_probabilities"):
@@ -104,10 +105,10 @@ class Predictor(Printable):
         masses = prior.weights @ kernel
         truths = np.minimum((prior.weights * prior.states) @ kernel / masses, 1)
         states, signals = kernel.nonzero()
-        edges = prior._edges(np.arange(1, len(kernel)))
+        edges = prior.input_edges(np.arange(1, len(kernel)))
         rule = Rule.from_entries(edges, states, signals, kernel[states, signals])
         names = ("",) * len(values)
-        return cls(values, masses, truths, names, prior._score_edges is not None, rule)
+        return cls(values, masses, truths, names, prior.score_edges is not None, rule)
 
     def ece(self, norm: float = 1) -> float:
         """Return the expected calibration error under the prior.
@@ -147,7 +148,7 @@ class Predictor(Printable):
         array([[0.5, 0.5],
                [0. , 1. ]])
         """
-        return self._rule.kernel(self._inputs(x), len(self.predictions))
+        return self.rule.kernel(self._inputs(x), len(self.predictions))
 
     def predict(self, x: Any, rng: Seed = None) -> Floats:
         """Return a prediction for each case.
@@ -172,16 +173,16 @@ class Predictor(Printable):
         array([0.8, 0.1])
         """
         generator = check.generator(rng)
-        if rows.is_dask(x):
-            from persuade.model.large import partitions
+        if columns.is_dask(x):
+            from persuade.data.large import partitions
 
             return cast(Floats, partitions.predict(self.predict, x, generator))
-        x = rows.column("x", x) if rows.is_large(x) else self._inputs(x)
+        x = columns.column("x", x) if columns.is_large(x) else self._inputs(x)
         if len(x) <= MAX_SORTED:
-            return self.predictions[self._rule.draw(x, generator)]
-        from persuade.model.large import lookup
+            return self.predictions[self.rule.draw(x, generator)]
+        from persuade.model import lookup
 
-        return lookup.predict(self._rule, self.predictions, x, self.takes_scores, generator)
+        return lookup.predict(self.rule, self.predictions, x, self.takes_scores, generator)
 
     def _inputs(self, x: Any) -> Floats:
         x = check.floats("x", x)
@@ -189,16 +190,17 @@ class Predictor(Printable):
             return np.empty(0)
         return check.vector("x", x) if self.takes_scores else check.probabilities("x", x)
 
-    def _summary(self) -> Summary:
-        columns = {
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        table = {
             "prediction": _distinct_text(self.predictions),
             "true probability": [f"{truth:.6g}" for truth in self.true_probabilities],
             "mass": [f"{mass:.6g}" for mass in self.masses],
         }
         if any(self.actions):
-            columns["action"] = list(self.actions)
+            table["action"] = list(self.actions)
         title = f"A predictor that takes {'scores' if self.takes_scores else 'probabilities'}."
-        return Summary([title], tuple(columns), list(zip(*columns.values(), strict=True)))
+        return Summary([title], tuple(table), list(zip(*table.values(), strict=True)))
 
 
 def weighted_norm(sizes: Floats, masses: Floats, norm: float) -> float:

@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats, Ints
-from persuade._errors import PersuadeError
-from persuade._tolerances import MAX_SORTED, MAX_STATES
-from persuade.model import distributions, rows
-from persuade.model.isotonic import isotonic, pool_ties
-from persuade.model.states import States, halfway
+from persuade import checks as check
+from persuade.checks import Floats, Ints
+from persuade.data import columns, distributions
+from persuade.data.isotonic import isotonic, pool_ties
+from persuade.data.states import States, halfway
+from persuade.errors import PersuadeError
+from persuade.model.pickles import Unpickles
+from persuade.tolerances import MAX_SORTED, MAX_STATES
 
 if TYPE_CHECKING:
-    from persuade.model.large.groups import Groups
+    from persuade.data.large.groups import Groups
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Prior:
+class Prior(Unpickles):
     """The distribution of the true probability of outcome 1.
 
     Parameters
@@ -50,22 +51,23 @@ class Prior:
     0.25
     """
 
-    _states: States
+    support: States
     #: For a prior made from scores, the score at which each state after the first begins.
-    _score_edges: Floats | None
+    score_edges: Floats | None
 
     def __init__(self, states: Any, weights: Any = None) -> None:
         if isinstance(states, Prior) and weights is None:
-            self._fill(states._states, states._score_edges)
+            self._fill(states.support, states.score_edges)
         else:
             self._fill(_read(states, weights), None)
 
     def _fill(self, states: States, score_edges: Floats | None) -> None:
-        object.__setattr__(self, "_states", states)
-        object.__setattr__(self, "_score_edges", score_edges)
+        object.__setattr__(self, "support", states)
+        object.__setattr__(self, "score_edges", score_edges)
 
     @classmethod
-    def _of(cls, states: States, score_edges: Floats | None = None) -> Prior:
+    def of_support(cls, states: States, score_edges: Floats | None = None) -> Prior:
+        """Return the prior of states that need no checking."""
         prior = cls.__new__(cls)
         prior._fill(states, score_edges)
         return prior
@@ -96,7 +98,7 @@ class Prior:
         >>> prior.states, prior.probabilities([2.2, 9])
         (array([0. , 0.5, 1. ]), array([0.5, 1. ]))
         """
-        if any(map(rows.is_dask, (scores, outcomes, weights))):
+        if any(map(columns.is_dask, (scores, outcomes, weights))):
             if outcomes is None:
                 raise PersuadeError("outcomes must be 0 or 1 for each score, but is None")
             return _from_dask({"scores": scores, "outcomes": outcomes, "weights": weights})
@@ -135,17 +137,17 @@ class Prior:
         >>> Prior.from_chunks({"scores": s, "outcomes": y} for s, y in days).states
         array([0. , 0.5, 1. ])
         """
-        blocks = rows.blocks_of(chunks() if callable(chunks) else chunks)
+        blocks = columns.blocks_of(chunks() if callable(chunks) else chunks)
         first = next(blocks, None)
         if first is None:
             raise PersuadeError("chunks has no rows")
         if len(first.values) < MAX_SORTED:  # so it is the only block
             values, outcomes, weights = first
             return cls(values, weights) if outcomes is None else cls.from_scores(*first)
-        from persuade.model.large.groups import Groups
+        from persuade.data.large.groups import Groups
 
         groups = Groups.of(chain([first], blocks))
-        return _from_summary(groups, rows.Stream(chunks) if callable(chunks) else None)
+        return _from_summary(groups, columns.Stream(chunks) if callable(chunks) else None)
 
     @classmethod
     def _from_groups(cls, lows: Floats, highs: Floats, masses: Floats, positives: Floats) -> Prior:
@@ -159,7 +161,7 @@ class Prior:
                 break
             starts = starts[rising]  # rounding left two blocks level
         edges = check.frozen(halfway(highs[starts[1:] - 1], lows[starts[1:]]))
-        return cls._of(States.points(states, weights / weights.sum()), edges)
+        return cls.of_support(States.points(states, weights / weights.sum()), edges)
 
     @classmethod
     def mixture(cls, components: Sequence[Any], weights: Any = None) -> Prior:
@@ -185,22 +187,24 @@ class Prior:
         if not isinstance(components, Sequence) or not components:
             raise PersuadeError(f"components must be a non-empty list, but is {components!r}")
         shares = check.weights(weights, len(components))
-        return cls._of(_mix([pair for pair in zip(shares, components, strict=True) if pair[0]]))
+        return cls.of_support(
+            _mix([pair for pair in zip(shares, components, strict=True) if pair[0]])
+        )
 
     @property
     def states(self) -> Floats:
         """The distinct probabilities, increasing. For a density or a summary, means of ranges."""
-        return self._states.means
+        return self.support.means
 
     @property
     def weights(self) -> Floats:
         """The mass of each state. They sum to 1."""
-        return self._states.weights
+        return self.support.weights
 
     @property
     def mean(self) -> float:
         """The probability of outcome 1 over all cases."""
-        return self._states.mean
+        return self.support.mean
 
     def probabilities(self, x: Any) -> Floats:
         """Return the true probability of each case.
@@ -219,39 +223,39 @@ class Prior:
         >>> Prior.from_scores([0.2, 0.6], [0, 1]).probabilities([0.1, 0.9])
         array([0., 1.])
         """
-        if self._score_edges is None:
+        if self.score_edges is None:
             return check.probabilities("x", x).copy()
-        return self.states[self._score_edges.searchsorted(check.vector("x", x), side="right")]
+        return self.states[self.score_edges.searchsorted(check.vector("x", x), side="right")]
 
-    def _edges(self, cuts: Ints) -> Floats:
+    def input_edges(self, cuts: Ints) -> Floats:
         """Return the input, score or probability, at each inner cut of the states."""
-        edges = self._score_edges
-        return self._states.edges(cuts) if edges is None else edges[cuts - 1]
+        edges = self.score_edges
+        return self.support.edges(cuts) if edges is None else edges[cuts - 1]
 
     def __repr__(self) -> str:
-        low, high = self._states.hull
-        size = f"{len(self._states):,} {'state' if self._states.exact else 'range'}"
-        size += "s" * (len(self._states) > 1)
-        origin = "" if self._score_edges is None else ", from scores"
+        low, high = self.support.hull
+        size = f"{len(self.support):,} {'state' if self.support.exact else 'range'}"
+        size += "s" * (len(self.support) > 1)
+        origin = "" if self.score_edges is None else ", from scores"
         return f"<Prior: {size} from {low:.4g} to {high:.4g}, mean {self.mean:.4g}{origin}>"
 
 
 def as_prior(prior: Any) -> Prior:
     """Return `prior` as a Prior, from any form that a public function accepts."""
-    return prior if isinstance(prior, Prior) else Prior._of(_read(prior, None, "prior"))
+    return prior if isinstance(prior, Prior) else Prior.of_support(_read(prior, None, "prior"))
 
 
-def _from_summary(groups: Groups, data: rows.Rows | None) -> Prior:
+def _from_summary(groups: Groups, data: columns.Rows | None) -> Prior:
     if groups.scores:
         return Prior._from_groups(*groups.of_scores())
-    return Prior._of(groups.states(data))
+    return Prior.of_support(groups.states(data))
 
 
-def _from_dask(columns: dict[str, Any]) -> Prior:
-    from persuade.model.large.groups import Groups
-    from persuade.model.large.partitions import Partitions
+def _from_dask(named: dict[str, Any]) -> Prior:
+    from persuade.data.large.groups import Groups
+    from persuade.data.large.partitions import Partitions
 
-    data = Partitions.of(columns)
+    data = Partitions.of(named)
     return _from_summary(data.fold(Groups.of, Groups.merged), data)
 
 
@@ -264,14 +268,16 @@ def _read(states: Any, weights: Any, name: str = "states") -> States:
         if not isinstance(states, Mapping):
             return _mix([(1.0, states)])
         states, weights = list(states.keys()), list(states.values())
-    if rows.is_dask(states) or rows.is_dask(weights):
-        return _from_dask({name: states, "weights": weights})._states
-    values = rows.column(name, states)
+    if columns.is_dask(states) or columns.is_dask(weights):
+        return _from_dask({name: states, "weights": weights}).support
+    values = columns.column(name, states)
     if len(values) > MAX_SORTED:
         check.at_most("states", len(values), MAX_STATES)
-        from persuade.model.large.histogram import summarise
+        from persuade.data.large.histogram import summarise
 
-        return summarise(name, values, None if weights is None else rows.column("weights", weights))
+        return summarise(
+            name, values, None if weights is None else columns.column("weights", weights)
+        )
     check.probabilities(name, values)
     return _collect(values, None if weights is None else check.weights(weights, len(values)))
 
@@ -301,7 +307,7 @@ def _mix(components: list[tuple[float, Any]]) -> States:
                 continuous.append((share, component))
                 continue
             component = Prior(*atoms)
-        states = as_prior(component)._states
+        states = as_prior(component).support
         points = np.ones(len(states), dtype=bool)
         if isinstance(states.source, distributions.Density):
             continuous += [(share * weight, part) for weight, part in states.source.parts]

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats
-from persuade._errors import InfeasibleError, PersuadeError
-from persuade._tolerances import MAX_DECIMALS, ece_allowance
+from persuade import checks as check
+from persuade.checks import Floats
+from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.cells import Cells, Decimals, Listed
+from persuade.model.pickles import Unpickles
 from persuade.model.prior import Prior, as_prior
 from persuade.model.utilities import Preferences
+from persuade.tolerances import MAX_DECIMALS, ece_allowance
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Rail:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(Unpickles):
     """What was asked for. The fields are the arguments of `persuade.solve`, once checked."""
 
     prior: Prior
@@ -44,9 +45,10 @@ class Problem:
     min_resolution: float = 0.0
 
     @cached_property
-    def _cells(self) -> Cells:
-        cells = self.utilities._cells
-        if not self._restricted:
+    def cells(self) -> Cells:
+        """The ranges of predictions over which the payoffs are fixed."""
+        cells = self.utilities.cells
+        if not self.restricted:
             return cells.within_reach(ece_allowance(self.prior.mean, self.eps) / 2)
         self.utilities._require_no_twins()
         allowed: Decimals | Listed | None = None
@@ -63,23 +65,24 @@ class Problem:
         return cells
 
     @property
-    def _restricted(self) -> bool:
+    def restricted(self) -> bool:
+        """Whether some predictions may not be published."""
         return self.margin > 0 or self.decimals is not None or self.predictions is not None
 
     @cached_property
-    def _rails(self) -> tuple[Rail, ...]:
+    def rails(self) -> tuple[Rail, ...]:
         """The agent's floor, the caps on actions, then the floor on resolution."""
-        cells, rails = self._cells, []
+        cells, rails = self.cells, []
         if self.min_agent_value is not None:
             if cells.agent is None:
                 raise PersuadeError("min_agent_value needs an agent; an IndirectUtility has none")
             rails.append(Rail("min_agent_value", cells.agent, self.min_agent_value))
         for action, rate in self.max_action_rates:
-            usage = self.utilities._usage(action)[cells.origin]
+            usage = self.utilities.action_shares(action)[cells.origin]
             payoffs = -np.column_stack([usage, usage])
             rails.append(Rail(f"max_action_rates[{action!r}]", payoffs, -rate))
-        if self.min_resolution > 0 and self.prior._states.variance > 0:
-            curvature = 1 / self.prior._states.variance
+        if self.min_resolution > 0 and self.prior.support.variance > 0:
+            curvature = 1 / self.prior.support.variance
             nothing = np.zeros((len(cells), 2))
             rails.append(Rail("min_resolution", nothing, self.min_resolution, curvature))
         return tuple(rails)
@@ -123,12 +126,12 @@ def checked_problem(
     )
     options = (margin, decimals, predictions, min_agent_value, rates, min_resolution)
     prior = as_prior(prior)
-    if min_resolution and prior._states.source is not None:
+    if min_resolution and prior.support.source is not None:
         # The floor is a share of the states' variance, so the states must not change later.
-        states = prior._states
+        states = prior.support
         if len(states) < 2000:
             states = states.refined(np.arange(len(states)))
-        prior = Prior._of(replace(states, source=None))
+        prior = Prior.of_support(replace(states, source=None))
     return Problem(prior, utilities, eps, norm, *options)
 
 

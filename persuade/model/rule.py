@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from persuade._checks import Floats, Ints
+from persuade.checks import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

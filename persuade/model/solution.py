@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from persuade._checks import Floats, Ints
-from persuade._text import Printable, Summary, number_text
+from persuade.checks import Floats, Ints
 from persuade.model.evaluation import Evaluation, evaluate
+from persuade.model.pickles import Unpickles
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
+from persuade.text import Printable, Summary, number_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +112,7 @@ class Guarantee:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution(Printable):
+class Solution(Printable, Unpickles):
     """An optimal predictor, what it is worth, and the proof.
 
     Attributes
@@ -168,7 +169,7 @@ class Solution(Printable):
     tol: float
     among_optima: str
     #: Which of the problem's cells each prediction is in.
-    _cell: Ints
+    cell_indices: Ints
     guarantee: Guarantee | None = None
 
     @property
@@ -208,7 +209,8 @@ class Solution(Printable):
         """
         return evaluate(self, scores, outcomes, confidence)
 
-    def _summary(self) -> Summary:
+    def summary(self) -> Summary:
+        """Return what it prints as."""
         problem, stake = self.problem, self.certificate.scale
         values = f"Principal's value {number_text(self.value, stake)}"
         if self.agent_value is not None:
@@ -227,4 +229,4 @@ class Solution(Printable):
                 f"the population's ECE is within {promise.eps:g}, "
                 f"with {100 * promise.confidence:.12g}% confidence."
             )
-        return replace(self.predictor._summary(), lines=lines)
+        return replace(self.predictor.summary(), lines=lines)

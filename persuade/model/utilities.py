@@ -9,29 +9,31 @@ from typing import Any
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats, Ints
-from persuade._errors import PersuadeError
-from persuade._text import Printable, Summary
-from persuade._tolerances import MAX_ACTIONS
+from persuade import checks as check
+from persuade.checks import Floats, Ints
+from persuade.errors import PersuadeError
 from persuade.model.cells import Cells
 from persuade.model.envelope import envelope, safe_ends, snapped
+from persuade.model.pickles import Unpickles
+from persuade.text import Printable, Summary
+from persuade.tolerances import MAX_ACTIONS
 
 _LARGEST_PAYOFF = 1e100
 
 
-class Preferences(Printable):
+class Preferences(Printable, Unpickles):
     """Anything that reduces to cells: one agent, a population, or an indirect utility."""
 
     @property
-    def _cells(self) -> Cells:
+    def cells(self) -> Cells:
+        """The ranges of predictions over which the payoffs are fixed."""
         raise NotImplementedError
 
-    def _label(self, cell: int) -> str:
+    def action_in(self, cell: int) -> str:
         """Say what is done in one of the cells."""
         raise NotImplementedError
 
-    def _usage(self, action: Any) -> Floats:
+    def action_shares(self, action: Any) -> Floats:
         """Return the share of agents that take `action` in each cell."""
         raise NotImplementedError
 
@@ -72,7 +74,7 @@ class Utilities(Preferences):
     principal: Floats
     actions: tuple[str, ...]
     #: The thresholds as the user gave them, which the agent's payoffs give only to rounding.
-    _thresholds: Floats | None
+    given_thresholds: Floats | None
 
     def __init__(self, agent: Any, principal: Any, actions: Iterable[Any] | None = None) -> None:
         agent = payoff_table("agent", agent)
@@ -83,7 +85,7 @@ class Utilities(Preferences):
                 f"but has {len(principal)}"
             )
         names = _names(actions, len(agent))
-        vars(self).update(agent=agent, principal=principal, actions=names, _thresholds=None)
+        vars(self).update(agent=agent, principal=principal, actions=names, given_thresholds=None)
 
     @classmethod
     def from_thresholds(
@@ -123,53 +125,57 @@ class Utilities(Preferences):
         agent = np.zeros((len(cuts) + 1, 2))
         agent[1:, 0], agent[1:, 1] = -cuts.cumsum(), (1 - cuts).cumsum()
         utilities = cls(agent, principal, actions)
-        vars(utilities)["_thresholds"] = check.frozen(cuts)
+        vars(utilities)["given_thresholds"] = check.frozen(cuts)
         return utilities
 
     @cached_property
     def _meant(self) -> Floats:
         """The agent's payoffs, without differences between actions that are only rounding."""
-        return snapped(self.agent) if self._thresholds is None else self.agent
+        return snapped(self.agent) if self.given_thresholds is None else self.agent
 
     @cached_property
     def _ranges(self) -> tuple[Ints, Floats, Floats]:
         """The action of each cell, and the cell's ends."""
-        if self._thresholds is None:
+        if self.given_thresholds is None:
             # Of actions that are alike to both parties, an argmax takes the first.
             both = np.hstack([self._meant, self.principal]) + 0.0
             distinct = np.sort(np.unique(both, axis=0, return_index=True)[1])
             actions, lo, hi = envelope(self._meant[distinct])
             return distinct[actions], lo, hi
-        ends = np.concatenate([[0.0], self._thresholds, [1.0]])
+        ends = np.concatenate([[0.0], self.given_thresholds, [1.0]])
         return np.arange(len(self.agent)), ends[:-1], ends[1:]
 
     @cached_property
-    def _cells(self) -> Cells:
+    def cells(self) -> Cells:
+        """The ranges of predictions over which the payoffs are fixed."""
         actions, lo, hi = self._ranges
         safe = safe_ends(self._meant[actions], lo, hi)
         payoffs = self.principal[actions], self.agent[actions]
         return Cells(lo, hi, *safe, *payoffs, np.arange(len(actions)))
 
-    def _label(self, cell: int) -> str:
+    def action_in(self, cell: int) -> str:
+        """Say what is done in one of the cells."""
         return self.actions[int(self._ranges[0][cell])]
 
-    def _usage(self, action: Any) -> Floats:
+    def action_shares(self, action: Any) -> Floats:
+        """Return the share of agents that take `action` in each cell."""
         position = self.actions.index(check.choice("an action", str(action), self.actions))
         return np.asarray(self._ranges[0] == position, dtype=np.float64)
 
     def _require_no_twins(self) -> None:
-        cells = self._cells
+        cells = self.cells
         twins = (cells.lo[1:] == cells.lo[:-1]) & (cells.safe_lo <= cells.safe_hi)[1:]
         twins &= cells.hi[1:] == cells.hi[:-1]
         if twins.any():
             first = int(twins.argmax())
             raise PersuadeError(
-                f"the agent is indifferent between actions {self._label(first)!r} and "
-                f"{self._label(first + 1)!r} at every prediction, and the principal is not; "
+                f"the agent is indifferent between actions {self.action_in(first)!r} and "
+                f"{self.action_in(first + 1)!r} at every prediction, and the principal is not; "
                 "leave out the one that the agent would not take"
             )
 
-    def _summary(self) -> Summary:
+    def summary(self) -> Summary:
+        """Return what it prints as."""
         best = {a: f"{lo:.4g} to {hi:.4g}" for a, lo, hi in zip(*self._ranges, strict=True)}
         rows = [
             (name, best.get(a, "never"), payoff_text(self.agent[a]), payoff_text(self.principal[a]))

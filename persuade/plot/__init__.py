@@ -1,11 +1,11 @@
 """Figures. Each draws on `ax`, or on a new pyplot figure, and returns the Axes."""
 
-from persuade.plot._audit import audit
-from persuade.plot._frontier import frontier
-from persuade.plot._miscalibration import miscalibration
-from persuade.plot._price import price
-from persuade.plot._reliability import reliability
-from persuade.plot._rule import rule
-from persuade.plot._tce import tce_surface
+from persuade.plot.audit_figure import audit
+from persuade.plot.frontier_figure import frontier
+from persuade.plot.miscalibration_figure import miscalibration
+from persuade.plot.price_figure import price
+from persuade.plot.reliability_figure import reliability
+from persuade.plot.rule_figure import rule
+from persuade.plot.tce_figure import tce_surface
 
 __all__ = ["audit", "frontier", "miscalibration", "price", "reliability", "rule", "tce_surface"]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from persuade import _checks
-from persuade._checks import Floats
-from persuade._errors import PersuadeError
-from persuade._text import Printable, Summary
-from persuade.regression._loops import loops_for
-from persuade.regression._sample import Sample
+from persuade import checks as check
+from persuade.checks import Floats
+from persuade.errors import PersuadeError
+from persuade.regression.loops import loops_for
+from persuade.regression.sample import Sample
+from persuade.text import Printable, Summary
 
-TCE_ALPHAS = _checks.frozen(np.linspace(0.05, 0.95, 20))
+TCE_ALPHAS = check.frozen(np.linspace(0.05, 0.95, 20))
 MIN_ROWS = 21
 
 
@@ -62,7 +62,8 @@ class TCESurface(Printable):
         i, j = np.unravel_index(np.nanargmax(self.values), self.values.shape)
         return WorstCell(*map(float, (self.thresholds[i], self.alphas[j], self.values[i, j])))
 
-    def _summary(self) -> Summary:
+    def summary(self) -> Summary:
+        """Return what it prints as."""
         threshold, alpha, value = self.worst
         cells = np.count_nonzero(~np.isnan(self.values))
         return Summary(
@@ -178,8 +179,8 @@ def tce_surface(
     """
     sample = Sample.of(y, forecast)
     grid = sample.thresholds(thresholds)
-    splits = _checks.frozen(alphas_or(TCE_ALPHAS, alphas))
-    min_rows = _checks.integer("min_rows", min_rows, 2)
+    splits = check.frozen(alphas_or(TCE_ALPHAS, alphas))
+    min_rows = check.integer("min_rows", min_rows, 2)
     require_rows(len(sample), min_rows)
     pit = sample.pit()
     order = np.argsort(pit)
@@ -190,13 +191,13 @@ def tce_surface(
         sizes, errors = loops.deviations(pit, ordered._scan(threshold, loops), splits)
         return np.where(sizes.min(axis=0) >= min_rows, errors.sum(axis=0), np.nan)
 
-    values = _checks.frozen(list(loops.map(line, grid)))
+    values = check.frozen(list(loops.map(line, grid)))
     if np.isnan(values).all():
         raise PersuadeError(
             f"too few rows for any TCE cell: no threshold and alpha leave {min_rows} rows on each "
             "side. The forecasts are nearly all alike, or lie far from the thresholds"
         )
-    return TCESurface(_checks.frozen(grid), splits, values)
+    return TCESurface(check.frozen(grid), splits, values)
 
 
 def require_rows(count: int, min_rows: int) -> None:
@@ -210,4 +211,4 @@ def require_rows(count: int, min_rows: int) -> None:
 
 def alphas_or(default: Floats, alphas: ArrayLike | None) -> Floats:
     """Return the caller's alphas, checked, or the `default`."""
-    return default if alphas is None else _checks.probabilities("alphas", alphas)
+    return default if alphas is None else check.probabilities("alphas", alphas)

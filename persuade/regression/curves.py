@@ -12,13 +12,13 @@ from typing import Self
 
 import numpy as np
 
-from persuade import _checks
-from persuade._checks import Bools, Floats, Ints
-from persuade._errors import PersuadeError
-from persuade.regression._loops import loops_for
-from persuade.regression._sample import Sample, below, blocks
+from persuade import checks as check
+from persuade.checks import Bools, Floats, Ints
+from persuade.errors import PersuadeError
 from persuade.regression.forecast import Forecast
+from persuade.regression.loops import loops_for
 from persuade.regression.rescaled import Rescaled
+from persuade.regression.sample import Sample, below, blocks
 
 # These two give saved shifts their meaning, and must not change.
 _KNOTS = np.linspace(-6, 6, 25)
@@ -53,7 +53,7 @@ class Curves:
 
     def __post_init__(self) -> None:
         for name in ("thresholds", "shifts", "atoms"):
-            values = _checks.frozen(_checks.finite(name, getattr(self, name)))
+            values = check.frozen(check.finite(name, getattr(self, name)))
             object.__setattr__(self, name, values)
         if self.thresholds.ndim != 1 or np.any(np.diff(self.thresholds) <= 0):
             raise PersuadeError("the curves' thresholds must rise strictly")

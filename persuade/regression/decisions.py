@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from persuade import _checks
-from persuade._checks import Bools, Floats
-from persuade._errors import PersuadeError
-from persuade.regression._loops import loops_for
-from persuade.regression._sample import Sample
+from persuade import checks as check
+from persuade.checks import Bools, Floats
+from persuade.errors import PersuadeError
 from persuade.regression.calibration import alphas_or
 from persuade.regression.forecast import per_row
+from persuade.regression.loops import loops_for
+from persuade.regression.sample import Sample
 
-GAP_ALPHAS = _checks.frozen(np.linspace(0.05, 0.95, 50))
+GAP_ALPHAS = check.frozen(np.linspace(0.05, 0.95, 50))
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -60,12 +60,12 @@ class Costs:
             true_negative=true_negative,
         )
         for name, values in costs.items():
-            object.__setattr__(self, name, _checks.frozen(values))
+            object.__setattr__(self, name, check.frozen(values))
         for wrong, right in (
             ("false_positive", "true_negative"),
             ("false_negative", "true_positive"),
         ):
-            _checks.require(wrong, costs[wrong], costs[wrong] >= costs[right], f"at least {right}")
+            check.require(wrong, costs[wrong], costs[wrong] >= costs[right], f"at least {right}")
         if not np.all(sum(self._regrets()) > 0):
             raise PersuadeError("a decision maker has nothing at stake: no mistake costs extra")
 
@@ -90,7 +90,7 @@ class Costs:
         of_acting, of_waiting = self._regrets()
         return of_waiting / (of_acting + of_waiting)
 
-    def _act_on(self, predictions: Floats) -> Bools:
+    def act_on(self, predictions: Floats) -> Bools:
         """Say who acts on each probability q of reaching the threshold: a line for each of them.
 
         This is the Bayes rule without alpha, whose rounding could take a small q for a tie.

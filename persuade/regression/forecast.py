@@ -11,10 +11,10 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from persuade import _checks
-from persuade._checks import Floats, Ints
-from persuade._errors import PersuadeError
-from persuade.regression._loops import Loops
+from persuade import checks as check
+from persuade.checks import Floats, Ints
+from persuade.errors import PersuadeError
+from persuade.regression.loops import Loops
 
 _SMALLEST_LEVEL = 1e-300
 _LARGEST_LEVEL = 1 - 2.0**-53
@@ -59,8 +59,8 @@ class Forecast(ABC):
         >>> Gaussian([0, 1], std=1).cdf(1).round(3)
         array([0.841, 0.5  ])
         """
-        points = _checks.floats("y", y)
-        _checks.require("y", points, ~np.isnan(points), "a number")
+        points = check.floats("y", y)
+        check.require("y", points, ~np.isnan(points), "a number")
         return self._broadcast(self._cdf, "y", points)
 
     def quantile(self, level: ArrayLike) -> Floats:
@@ -81,8 +81,8 @@ class Forecast(ABC):
         >>> Gaussian([0, 1], std=1).quantile(0.975).round(2)
         array([1.96, 2.96])
         """
-        levels = _checks.floats("level", level)
-        _checks.require("level", levels, (levels >= 0) & (levels <= 1), "in [0, 1]")
+        levels = check.floats("level", level)
+        check.require("level", levels, (levels >= 0) & (levels <= 1), "in [0, 1]")
         return self._broadcast(self._quantile, "level", levels)
 
     def __len__(self) -> int:
@@ -137,7 +137,7 @@ class Forecast(ABC):
 
     def _store(self, **arrays: Floats) -> None:
         for name, array in arrays.items():
-            object.__setattr__(self, name, _checks.frozen(array))
+            object.__setattr__(self, name, check.frozen(array))
 
     def _broadcast(self, method: Callable[[Floats], Floats], name: str, values: Floats) -> Floats:
         try:
@@ -193,16 +193,16 @@ def count_preceding(table: Floats, values: Floats, precedes: np.ufunc) -> Ints:
 def per_row(unbounded: Container[str] = (), /, **parameters: ArrayLike) -> dict[str, Floats]:
     """Return vectors of one length, finite unless `unbounded`. A number stands for every row."""
     vectors = {
-        name: (_checks.column if name in unbounded else _checks.vector)(name, values)
+        name: (check.column if name in unbounded else check.vector)(name, values)
         for name, values in parameters.items()
     }
     for name, values in vectors.items():
         if name not in unbounded:
             require_moderate(name, values)
-    _checks.same_length(**{name: v for name, v in vectors.items() if np.ndim(parameters[name])})
+    check.same_length(**{name: v for name, v in vectors.items() if np.ndim(parameters[name])})
     return dict(zip(vectors, np.broadcast_arrays(*vectors.values()), strict=True))
 
 
 def require_moderate(name: str, values: Floats) -> None:
     """Raise for numbers so large that their differences or squares would overflow."""
-    _checks.require(name, values, np.abs(values) <= 1e150, "at most 1e150 in size")
+    check.require(name, values, np.abs(values) <= 1e150, "at most 1e150 in size")

@@ -8,11 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from persuade import _checks
-from persuade._checks import Floats, Ints
-from persuade._errors import PersuadeError
-from persuade.regression._loops import Choices, Loops, loops_for
+from persuade import checks as check
+from persuade.checks import Floats, Ints
+from persuade.errors import PersuadeError
 from persuade.regression.forecast import Warped
+from persuade.regression.loops import Choices, Loops, loops_for
 
 MAX_KNOTS = 4096
 _TYPICAL_CALLS = 10
@@ -28,11 +28,11 @@ class LevelMap:
 
     def __post_init__(self) -> None:
         for name in ("knots", "levels"):
-            values = _checks.frozen(_checks.vector(name, getattr(self, name)))
+            values = check.frozen(check.vector(name, getattr(self, name)))
             if values[0] != 0 or values[-1] != 1 or np.any(np.diff(values) <= 0):
                 raise PersuadeError(f"a map's {name} must rise strictly from 0 to 1")
             object.__setattr__(self, name, values)
-        _checks.same_length(knots=self.knots, levels=self.levels)
+        check.same_length(knots=self.knots, levels=self.levels)
 
     @classmethod
     def fit(cls, pit: Floats, max_knots: int = MAX_KNOTS) -> Self:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from persuade import _checks
-from persuade._checks import Floats
-from persuade._errors import PersuadeError
-from persuade.regression._loops import Loops, normal_below
+from persuade import checks as check
+from persuade.checks import Floats
+from persuade.errors import PersuadeError
 from persuade.regression.forecast import Forecast, per_row
+from persuade.regression.loops import Loops, normal_below
 
 _BISECTIONS = 64
 _FAR = 1e300
@@ -40,7 +40,7 @@ class Gaussian(Forecast):
 
     def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
         self._store(**per_row(mean=mean, std=std))
-        _checks.require("std", self.std, self.std > 0, "positive")
+        check.require("std", self.std, self.std > 0, "positive")
 
     def _cdf(self, y: Floats) -> Floats:
         return normal_below(y, self.mean, self.std)
@@ -86,9 +86,9 @@ class GaussianLaplace(Forecast):
         self, weight: ArrayLike, mean: ArrayLike, std: ArrayLike, loc: ArrayLike, scale: ArrayLike
     ) -> None:
         self._store(**per_row(weight=weight, mean=mean, std=std, loc=loc, scale=scale))
-        _checks.probabilities("weight", self.weight)
-        _checks.require("std", self.std, self.std > 0, "positive")
-        _checks.require("scale", self.scale, self.scale > 0, "positive")
+        check.probabilities("weight", self.weight)
+        check.require("std", self.std, self.std > 0, "positive")
+        check.require("scale", self.scale, self.scale > 0, "positive")
 
     def _cdf(self, y: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -201,7 +201,7 @@ def as_forecast(forecast: Any) -> Forecast:
         if isinstance(forecast, Normal):
             std = np.atleast_1d(forecast.standard_deviation())
             rule = "positive, with a finite mu (SciPy makes both NaN otherwise)"
-            _checks.require("sigma", std, std > 0, rule)
+            check.require("sigma", std, std > 0, rule)
             return Gaussian(forecast.mean(), forecast.standard_deviation())
         raise PersuadeError(
             "forecast must be a Gaussian, GaussianLaplace, Quantiles, Ensemble or recalibrated "
@@ -214,7 +214,7 @@ def as_forecast(forecast: Any) -> Forecast:
     defaults = {"loc": 0} if hasattr(family, "pmf") else {"loc": 0, "scale": 1}
     bounds = shapes if family.name.startswith("trunc") else []  # one side may be left open
     columns = per_row(bounds, **dict(sorted({**defaults, **given, **forecast.kwds}.items())))
-    wrapped = SciPy(family, tuple(columns), _checks.frozen(np.column_stack([*columns.values()])))
+    wrapped = SciPy(family, tuple(columns), check.frozen(np.column_stack([*columns.values()])))
     with np.errstate(invalid="ignore"):  # a scale of 0 times an infinite end
         invalid = np.isnan(family.support(**columns)[0])
     if invalid.any():

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from persuade import _checks
-from persuade._checks import Floats, Ints
-from persuade._errors import PersuadeError
+from persuade import checks as check
+from persuade.checks import Floats, Ints
+from persuade.errors import PersuadeError
 from persuade.regression.forecast import Forecast, count_preceding, require_moderate
 
 
@@ -39,7 +39,7 @@ class Quantiles(Forecast):
     _by_row = ("values",)
 
     def __init__(self, values: ArrayLike, levels: ArrayLike) -> None:
-        table, given = _table("values", values), _checks.probabilities("levels", levels)
+        table, given = _table("values", values), check.probabilities("levels", levels)
         if table.shape[1] != len(given):
             raise PersuadeError(
                 f"values must have a column for each of the {len(given)} levels, "
@@ -128,7 +128,7 @@ class Ensemble(Quantiles):
 
 
 def _table(name: str, values: ArrayLike) -> Floats:
-    table = _checks.finite(name, values)
+    table = check.finite(name, values)
     require_moderate(name, table)
     if table.ndim != 2 or table.shape[0] < 1 or table.shape[1] < 2:
         raise PersuadeError(

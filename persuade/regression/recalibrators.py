@@ -9,14 +9,14 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from persuade import _checks
-from persuade._checks import Floats, Ints
-from persuade._errors import PersuadeError
-from persuade.regression._loops import groups
-from persuade.regression._sample import Sample
+from persuade import checks as check
+from persuade.checks import Floats, Ints
+from persuade.errors import PersuadeError
 from persuade.regression.forecast import Forecast
+from persuade.regression.loops import groups
 from persuade.regression.maps import LevelMap, Recalibrated
 from persuade.regression.parametric import as_forecast
+from persuade.regression.sample import Sample
 
 State = TypeVar("State")
 
@@ -118,7 +118,7 @@ class CellMaps:
     maps: tuple[LevelMap, ...]
 
     def __post_init__(self) -> None:
-        _checks.same_length(parameters=self.parameters, low=self.low, high=self.high)
+        check.same_length(parameters=self.parameters, low=self.low, high=self.high)
         if self.cells.shape != (len(self.maps), len(self.parameters)):
             raise PersuadeError("cells must have a line for each map and a column per parameter")
 
@@ -148,18 +148,16 @@ class DistributionRecalibrator(Recalibrator[CellMaps]):
     bins: int = 20
 
     def __post_init__(self) -> None:
-        self.bins = _checks.integer("bins", self.bins, 1, 10**6)
+        self.bins = check.integer("bins", self.bins, 1, 10**6)
 
     def _fit(self, sample: Sample) -> CellMaps:
         parameters = sample.forecast._parameters()
         table = np.column_stack([*parameters.values()])
-        low, high = _checks.frozen(table.min(axis=0)), _checks.frozen(table.max(axis=0))
+        low, high = check.frozen(table.min(axis=0)), check.frozen(table.max(axis=0))
         cells, places = np.unique(_bin(table, low, high, self.bins), axis=0, return_inverse=True)
         pit = sample.pit()
         maps = tuple(LevelMap.fit(pit[rows]) for _, rows in groups(places.ravel()))
-        return CellMaps(
-            tuple(parameters), self.bins, low, high, _checks.frozen(cells, np.intp), maps
-        )
+        return CellMaps(tuple(parameters), self.bins, low, high, check.frozen(cells, np.intp), maps)
 
     def _transform(self, state: CellMaps, forecast: Forecast) -> Forecast:
         parameters = forecast._parameters()

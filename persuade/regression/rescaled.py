@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from persuade._checks import Bools, Floats, Ints
+from persuade.checks import Bools, Floats, Ints
 from persuade.regression.forecast import Forecast, count_preceding, keep_inside
 
 _NEGLIGIBLE = 1e-9  # a difference of two CDF values this small has too few digits to rescale

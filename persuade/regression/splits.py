@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from persuade import _checks
-from persuade._checks import Floats
-from persuade.regression._loops import Loops, loops_for
-from persuade.regression._sample import Sample, below, blocks
+from persuade import checks as check
+from persuade.checks import Floats
 from persuade.regression.calibration import TCE_ALPHAS
 from persuade.regression.forecast import Forecast
+from persuade.regression.loops import Loops, loops_for
 from persuade.regression.maps import LevelMap, Recalibrated, pack
+from persuade.regression.sample import Sample, below, blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +26,8 @@ class Split:
     high: LevelMap
 
     def __post_init__(self) -> None:
-        _checks.number("a split's threshold", self.threshold)
-        _checks.number("a split's alpha", self.alpha, 0, 1)
+        check.number("a split's threshold", self.threshold)
+        check.number("a split's alpha", self.alpha, 0, 1)
 
     def apply(self, table: Floats, probabilities: Floats, loops: Loops) -> None:
         """Recalibrate a table of levels in place, given each row's ``P(Y < threshold)``."""

@@ -8,14 +8,14 @@ from typing import Self
 
 import numpy as np
 
-from persuade import _checks
-from persuade._checks import Floats
-from persuade._errors import PersuadeError, PersuadeWarning
-from persuade.regression._sample import THRESHOLD_COUNT, Sample
+from persuade import checks as check
+from persuade.checks import Floats
+from persuade.errors import PersuadeError, PersuadeWarning
 from persuade.regression.curves import Curves, cuts
 from persuade.regression.forecast import Forecast
 from persuade.regression.maps import LevelMap
 from persuade.regression.recalibrators import Recalibrator
+from persuade.regression.sample import THRESHOLD_COUNT, Sample
 from persuade.regression.splits import Split, fit_splits, replay
 
 _MIN_ROWS = {"regularised": 30, "paper": 201}
@@ -74,13 +74,13 @@ class ThresholdRecalibrator(Recalibrator[Layers]):
     thresholds: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
-        self.method = _checks.choice("method", self.method, tuple(_MIN_ROWS))
-        self.rounds = _checks.integer("rounds", self.rounds, 1, 1000)
+        self.method = check.choice("method", self.method, tuple(_MIN_ROWS))
+        self.rounds = check.integer("rounds", self.rounds, 1, 1000)
         if self.min_rows is not None:
-            self.min_rows = _checks.integer("min_rows", self.min_rows, 2)
+            self.min_rows = check.integer("min_rows", self.min_rows, 2)
         if self.thresholds is not None:
-            given = _checks.vector("thresholds", self.thresholds)
-            _checks.at_most("thresholds", len(given), _MAX_THRESHOLDS)
+            given = check.vector("thresholds", self.thresholds)
+            check.at_most("thresholds", len(given), _MAX_THRESHOLDS)
             self.thresholds = tuple(given.tolist())
 
     @classmethod

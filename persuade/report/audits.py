@@ -7,13 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from persuade import plot
-from persuade._text import Summary
 from persuade.auditing import Audit, Contract, WorstCase
 from persuade.model.utilities import Preferences
-from persuade.plot import _style as style
+from persuade.plot import style
 from persuade.report import problems
 from persuade.report.page import Figure, Page, Section, percent, plainly
 from persuade.report.solutions import behaviour, page_of
+from persuade.text import Summary
 from persuade.verification import Verification, verify
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _RESOLUTION = "Resolution is the share of the prior's variance that the predicti
 
 def audit_page(audit: Audit, contract: str = "") -> Page:
     """Return the report of an audit, with any verdict on a `contract`."""
-    summary = audit._summary()
+    summary = audit.summary()
     lead, *conclusion = summary.lines
     highlights = {"Rows": f"{audit.rows:,}", "Brier score": plainly(audit.brier)}
     for name in ("binned_ece", "cutoff_error"):
@@ -83,7 +83,7 @@ def worst_case_page(worst: WorstCase, check: Verification | None = None) -> Page
 
 def contract_page(contract: Contract, utilities: Preferences) -> Page:
     """Return the report of the terms to demand."""
-    summary = contract._summary()
+    summary = contract.summary()
     demand, loss, *checking = summary.lines
     highlights = {
         "Largest ECE": f"{contract.eps:g}",

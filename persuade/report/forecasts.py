@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from persuade import plot
-from persuade._checks import Floats
-from persuade._text import Summary
-from persuade.plot import _style as style
+from persuade.checks import Floats
+from persuade.plot import style
 from persuade.regression import Forecast, TCESurface
-from persuade.regression._sample import Sample
+from persuade.regression.sample import Sample
 from persuade.report.page import Figure, Page, Section, percent, plainly
+from persuade.text import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

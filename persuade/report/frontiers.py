@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import partial
 
 from persuade import plot
-from persuade._text import Summary
 from persuade.design.frontier import Frontier
 from persuade.report import problems
 from persuade.report.page import Figure, Page, Section, plainly
+from persuade.text import Summary
 
 
 def frontier_page(curve: Frontier, answers: Sequence[str]) -> Page:
     """Return the report of what each budget is worth, with `answers` to particular questions."""
-    shown = partial(plainly, scale=curve._scale)
+    shown = partial(plainly, scale=curve.scale)
     first, last, error = curve.values[0], curve.values[-1], problems.error_name(curve.norm)
     start = "calibrated predictions" if curve.eps[0] == 0 else f"an error of {curve.eps[0]:.4g}"
     lead = (
@@ -54,7 +54,7 @@ def frontier_page(curve: Frontier, answers: Sequence[str]) -> Page:
         draw = partial(plot.frontier, curve, party="agent")
         figures.append(Figure("What the agent gets", caption, draw))
     price = "The shadow price is how fast the value rises with the budget, just beyond each row."
-    table = replace(curve._summary(), lines=[], footer=[price])
+    table = replace(curve.summary(), lines=[], footer=[price])
     folded = f"Show the {len(table.rows):,} points" * (len(table.rows) > 20)
     proof = (
         "Each point is a solved problem, bounded from above by its prices. Values are certified"
@@ -62,8 +62,8 @@ def frontier_page(curve: Frontier, answers: Sequence[str]) -> Page:
     )
     sections = [Section("Values", table, folded), Section("Certificate", Summary([proof]))]
     settings, payoffs = (
-        problems.settings(curve._problem),
-        problems.payoffs(curve._problem.utilities),
+        problems.settings(curve.problem),
+        problems.payoffs(curve.problem.utilities),
     )
     return Page(
         "What each budget is worth",

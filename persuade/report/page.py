@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from persuade import __version__
-from persuade._text import Summary
+from persuade.text import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -19,7 +19,7 @@ def error_name(norm: float) -> str:
 def settings(problem: Problem) -> dict[str, str]:
     """Return the prior, the norm, and each limit that was set."""
     prior, listed = problem.prior, problem.predictions
-    low, high = prior._states.hull
+    low, high = prior.support.hull
     limits = {
         "Decimals": problem.decimals,
         "Margin": problem.margin or None,
@@ -39,7 +39,7 @@ def settings(problem: Problem) -> dict[str, str]:
 
 def payoffs(utilities: Preferences) -> Section:
     """Return the table of both parties' utilities."""
-    summary = utilities._summary()
+    summary = utilities.summary()
     if "principal" in summary.header:
         pair = "Of two payoffs, the first is under outcome 0 and the second under outcome 1."
         summary = replace(summary, footer=[pair])

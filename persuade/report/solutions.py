@@ -10,12 +10,12 @@ from functools import partial
 from itertools import pairwise
 
 from persuade import plot
-from persuade._text import Summary
 from persuade.model.baselines import truthful_values
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
 from persuade.report import problems
 from persuade.report.page import Figure, Page, Section, percent, plainly
+from persuade.text import Summary
 from persuade.verification import Verification, verify
 
 
@@ -29,7 +29,7 @@ def solution_page(
     check = verify(solution) if check is None else check
     problem, scale = solution.problem, solution.certificate.scale
     promise = None if checked_only else solution.guarantee
-    truth, agent_truth = truthful_values(problem.prior._states, problem.utilities._cells)
+    truth, agent_truth = truthful_values(problem.prior.support, problem.utilities.cells)
     value, error = plainly(solution.value, scale), problems.error_name(problem.norm)
     budget = problem.eps if promise is None else promise.eps
     lead = (
@@ -158,7 +158,7 @@ def _tally(check: Verification) -> str:
 
 def _names(predictor: Predictor) -> list[str]:
     """Show each prediction briefly, with words for two that lie on either side of a threshold."""
-    texts = [row[0] for row in predictor._summary().rows]
+    texts = [row[0] for row in predictor.summary().rows]
     worded = []
     for text, q in zip(texts, predictor.predictions.tolist(), strict=True):
         short = f"{q:.6g}"
@@ -171,7 +171,7 @@ def _names(predictor: Predictor) -> list[str]:
 
 def _predictions(predictor: Predictor) -> Section:
     header = ["prediction", "true probability", "share of cases", "action"]
-    full = predictor._summary().rows
+    full = predictor.summary().rows
     rows = [
         (name, plainly(truth), percent(mass), *row[3:])
         for name, row, truth, mass in zip(
@@ -187,7 +187,7 @@ def _predictions(predictor: Predictor) -> Section:
 
 
 def _rule(predictor: Predictor) -> Section:
-    rule, names = predictor._rule, _names(predictor)
+    rule, names = predictor.rule, _names(predictor)
     ends = [None, *(f"{edge:.6g}" for edge in rule.edges), None]
     rows = []
     for (low, high), (start, stop) in zip(pairwise(ends), pairwise(rule.starts), strict=True):
@@ -205,7 +205,7 @@ def _rule(predictor: Predictor) -> Section:
 
 
 def _certificate(solution: Solution, check: Verification) -> Section:
-    verdict, *others = check._summary().lines
+    verdict, *others = check.summary().lines
     lines = [
         f"A convex price on true probabilities, and a price on error, bound the value of every"
         f" predictor that meets the request by {solution.upper_bound:.10g}. This one has"

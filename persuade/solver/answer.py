@@ -7,8 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from persuade._checks import Floats, Ints, frozen, sums
-from persuade._tolerances import RAIL, ROUNDING, ece_allowance
+from persuade.checks import Floats, Ints, frozen, sums
 from persuade.model.cells import expected
 from persuade.model.predictor import Predictor, weighted_norm
 from persuade.model.prior import Prior
@@ -18,6 +17,7 @@ from persuade.solver.bound import Bound, Plan
 from persuade.solver.highs import SolverError
 from persuade.solver.price import Columns
 from persuade.solver.units import Units
+from persuade.tolerances import RAIL, ROUNDING, ece_allowance
 
 
 def solution(
@@ -26,9 +26,9 @@ def solution(
     """Carry out `plan`. The bound comes from `proof`, before any choice among optima."""
     problem = units.problem
     states = plan.bins.states.detached()  # a solution must not keep a large input alive
-    if states is not problem.prior._states:
-        problem = replace(problem, prior=Prior._of(states))
-    cells = problem._cells
+    if states is not problem.prior.support:
+        problem = replace(problem, prior=Prior.of_support(states))
+    cells = problem.cells
     predictor, cell = build_predictor(problem, plan.bins, *_without_dust(units, plan))
     masses, truths = predictor.masses, predictor.true_probabilities
     ece = weighted_norm(np.abs(predictor.predictions - truths), masses, problem.norm)
@@ -50,7 +50,7 @@ def solution(
         method=method,
         tol=tol,
         among_optima=among_optima,
-        _cell=frozen(cell, np.intp),
+        cell_indices=frozen(cell, np.intp),
     )
 
 
@@ -62,7 +62,7 @@ def shadow_price(units: Units, plan: Plan, eps: float) -> float:
         return float(units.scale * bound.multipliers[0] * error.power * ratio / error.unit)
     # A signal at the edge of its reach would gain its own slope less the price's.
     goal, price, points = units.goal, bound.price, plan.columns.points
-    for weight, rail in zip(bound.multipliers[1:], problem._rails, strict=False):
+    for weight, rail in zip(bound.multipliers[1:], problem.rails, strict=False):
         goal = goal.plus(weight, units.surplus(rail))
     slope = goal.slope[plan.columns.cell] + 2 * goal.curvature * (points - goal.centre)
     slopes = np.concatenate([[-math.inf], price.slopes, [math.inf]])
@@ -93,7 +93,7 @@ def _ceiling(plan: Plan) -> float:
 
 def _certificate(units: Units, bound: Bound) -> Certificate:
     scale, origin, rail_prices = units.scale, units.origin, []
-    for weight, rail in zip(bound.multipliers[1:], units.problem._rails, strict=False):
+    for weight, rail in zip(bound.multipliers[1:], units.problem.rails, strict=False):
         rail_prices.append(scale * weight / units.spread(rail.payoffs))
         origin += rail_prices[-1] * rail.floor
     return Certificate(
@@ -116,7 +116,7 @@ def _require_feasible(units: Units, predictor: Predictor, cell: Ints, ece: float
             f"the best predictor found has ECE {ece!r}, over eps = {problem.eps!r}; the "
             "problem's scales are too far apart for float64"
         )
-    for rail in problem._rails:
+    for rail in problem.rails:
         terms = expected(rail.payoffs[cell], truths) + rail.curvature * (truths - mean) ** 2
         miss = -float(masses @ (terms - rail.floor))
         if miss > RAIL * units.spread(rail.payoffs):

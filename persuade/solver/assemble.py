@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from persuade._checks import Floats, Ints, sums
-from persuade._tolerances import ece_allowance
+from persuade.checks import Floats, Ints, sums
 from persuade.model.cells import Cells
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
@@ -15,13 +14,14 @@ from persuade.model.rule import Rule
 from persuade.solver.bins import Bins
 from persuade.solver.price import Columns
 from persuade.solver.windows import cut_windows
+from persuade.tolerances import ece_allowance
 
 
 def build_predictor(
     problem: Problem, bins: Bins, columns: Columns, masses: Floats
 ) -> tuple[Predictor, Ints]:
     """Return the predictor that carries out chi, and the cell of each of its predictions."""
-    cells = problem._cells
+    cells = problem.cells
     if problem.min_resolution:
         keys = columns.points  # merging signals would lower the resolution
     elif cells.allowed is not None:
@@ -49,12 +49,12 @@ def build_predictor(
     rank[used[order]] = np.arange(len(order))
     cuts = windows.bins.cuts
     filled = cuts[1:] > cuts[:-1]
-    edges = problem.prior._edges(cuts[:-1][filled][1:])
+    edges = problem.prior.input_edges(cuts[:-1][filled][1:])
     intervals = windows.atom - (not filled[0])
     rule = Rule.from_entries(edges, intervals, rank[windows.signal], windows.shares)
     cell = cell[order]
-    actions = tuple(map(problem.utilities._label, cells.origin[cell].tolist()))
-    takes_scores = problem.prior._score_edges is not None
+    actions = tuple(map(problem.utilities.action_in, cells.origin[cell].tolist()))
+    takes_scores = problem.prior.score_edges is not None
     return Predictor(
         predictions[order], totals[order], truths[order], actions, takes_scores, rule
     ), cell
@@ -97,7 +97,7 @@ def _mended(problem: Problem, cell: Ints, truths: Floats, masses: Floats) -> Int
 
     Rounding can misplace a signal of next to no mass, and a high norm would count it in full.
     """
-    cells = problem._cells
+    cells = problem.cells
     errors = np.abs(cells.nearest(cell, truths) - truths) - 1e-13 * truths
     limit = problem.eps + ece_allowance(problem.prior.mean, problem.eps) / 2
     for signal in (errors * masses ** (1 / problem.norm) > limit).nonzero()[0]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
-from persuade._tolerances import GAP
 from persuade.model.problem import Problem
 from persuade.solver.bound import Plan
 from persuade.solver.optimum import Maker, ece, least_error
 from persuade.solver.search import Search
 from persuade.solver.units import Units
+from persuade.tolerances import GAP
 
 
 def obstacle(problem: Problem) -> str | None:
@@ -24,7 +24,7 @@ def obstacle(problem: Problem) -> str | None:
         )
     search = Search(Units.of(bare))
     units, met = Units.of(problem), [f"eps = {problem.eps:g}"]
-    for rail in problem._rails:
+    for rail in problem.rails:
         surplus = units.surplus(rail)
         shortfall = search.maximise(surplus, GAP).value * units.spread(rail.payoffs)
         sign = -1 if rail.name.startswith("max") else 1

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from persuade._checks import Floats, Ints
-from persuade.model.states import States
+from persuade.checks import Floats, Ints
+from persuade.data.states import States
 from persuade.solver.price import Price
 
 _FIRST_BINS = 32

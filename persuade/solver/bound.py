@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from persuade._checks import Floats
+from persuade.checks import Floats
 from persuade.solver.bins import Bins
 from persuade.solver.highs import SolverError
 from persuade.solver.price import Columns, Error, Goal, Price, best_points
@@ -77,14 +77,14 @@ class Method:
     name: str
 
     def __init__(self, units: Units) -> None:
-        self.units, self.cells, self.error = units, units.problem._cells, units.error
+        self.units, self.cells, self.error = units, units.problem.cells, units.error
         self.nothing = Goal(np.zeros(len(self.cells)), np.zeros(len(self.cells)))
         self.constraints: list[Goal] = []
         self.floors: list[float] = []
         #: Columns known to be feasible, for a start. Under a high norm they are hard to find.
         self.hints: list[Columns] = []
         self.constrain(self.nothing.charging(1.0), -units.budget(units.problem.eps))
-        for rail in units.problem._rails:
+        for rail in units.problem.rails:
             self.constrain(units.surplus(rail), 0.0)
 
     def constrain(self, constraint: Goal, floor: float) -> None:

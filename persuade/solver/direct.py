@@ -10,16 +10,16 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats, Ints
-from persuade._errors import PersuadeError
-from persuade._tolerances import MAX_DIRECT_VARIABLES
+from persuade import checks as check
+from persuade.checks import Floats, Ints
+from persuade.errors import PersuadeError
 from persuade.model.cells import Cells, Listed
 from persuade.solver.bins import Bins
 from persuade.solver.bound import Method, Plan, Unattainable
 from persuade.solver.highs import SolverError
 from persuade.solver.price import Columns, Goal, Price
 from persuade.solver.units import Units
+from persuade.tolerances import MAX_DIRECT_VARIABLES
 
 _LINEAR: tuple[dict[str, Any], ...] = tuple(
     {
@@ -53,7 +53,7 @@ class Direct(Method):
         super().__init__(units)
         if units.problem.min_resolution:
             raise PersuadeError("method='direct' merges signals, so it cannot keep a resolution")
-        states = units.problem.prior._states
+        states = units.problem.prior.support
         self._cell, self._lo, self._hi = _spelt_out(self.cells, len(states))
         self._bins = Bins.at(states, np.arange(len(states)))
         # A cell far from the prior can hold little mass, and its shares are measured in that.

@@ -8,8 +8,8 @@ import numpy as np
 from highspy import HighsBasis, HighsBasisStatus, HighsModelStatus, HighsStatus, ObjSense
 from highspy._core import _Highs
 
-from persuade._checks import Floats, Ints
-from persuade._errors import PersuadeError
+from persuade.checks import Floats, Ints
+from persuade.errors import PersuadeError
 
 _OPTIONS: dict[str, Any] = {
     "output_flag": False,  # first, or the other options print

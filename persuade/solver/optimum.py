@@ -113,7 +113,9 @@ def least_error(
     target = _worth(goal, plan)
 
     def within(eps: float) -> Method:
-        prior = Prior._of(plan.bins.states)  # a continuous prior keeps the detail it has gained
+        prior = Prior.of_support(
+            plan.bins.states
+        )  # a continuous prior keeps the detail it has gained
         return make(Units.of(replace(units.problem, prior=prior, eps=eps)))
 
     if units.problem.norm < math.inf:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from persuade._checks import Floats, Ints
+from persuade.checks import Floats, Ints
 from persuade.model.cells import Cells
 
 _BLOCK = 2**16  # entries of a table of points by cells that are held at once

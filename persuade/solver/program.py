@@ -17,8 +17,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from persuade._checks import Floats, Ints
-from persuade.model.states import States
+from persuade.checks import Floats, Ints
+from persuade.data.states import States
 from persuade.solver.bins import Bins
 from persuade.solver.highs import LinearProgram, SolverError
 from persuade.solver.price import Columns, Error, Goal

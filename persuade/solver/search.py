@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from persuade._checks import Floats, Ints
+from persuade.checks import Floats, Ints
 from persuade.solver.bins import Bins
 from persuade.solver.bound import Bound, Method, Plan, Unattainable
 from persuade.solver.highs import SolverError
@@ -40,7 +40,7 @@ class Search(Method):
     name = "two-step"
 
     def __init__(self, units: Units) -> None:
-        states = units.problem.prior._states
+        states = units.problem.prior.support
         self._program = Program(states, units.error)
         self._seeds = Seeds(units)
         self._marks = self._seeds.landmarks
@@ -48,7 +48,7 @@ class Search(Method):
         super().__init__(units)
 
     def _first_bins(self, units: Units) -> Bins:
-        return Bins.first(units.problem.prior._states)
+        return Bins.first(units.problem.prior.support)
 
     @property
     def size(self) -> int:
@@ -182,7 +182,7 @@ class GridSearch(Search):
         super().__init__(units)
 
     def _first_bins(self, units: Units) -> Bins:
-        states = units.problem.prior._states
+        states = units.problem.prior.support
         return Bins.at(states, states.means.searchsorted(np.append(self._grid, self._marks)))
 
     def _start(self, goal: Goal) -> None:

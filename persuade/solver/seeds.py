@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from persuade import _checks as check
-from persuade._checks import Floats, sums
-from persuade._tolerances import MAX_GRID_COLUMNS
+from persuade import checks as check
+from persuade.checks import Floats, sums
 from persuade.solver.bound import Bound
 from persuade.solver.price import Columns, Goal, best_cells
 from persuade.solver.units import Units
+from persuade.tolerances import MAX_GRID_COLUMNS
 
 _FAN = np.array([-1, -0.5, -0.25, -0.1, 0, 0.1, 0.25, 0.5, 0.75])
 
@@ -21,7 +21,7 @@ class Seeds:
 
     def __init__(self, units: Units) -> None:
         self._strict, self._error = units.strict, units.error
-        self._cells, states = units.problem._cells, units.problem.prior._states
+        self._cells, states = units.problem.cells, units.problem.prior.support
         (self._low, self._high), self._mean = states.hull, states.mean
         #: The cells' ends, where pooled mass gathers unless the error is curved.
         self.ends = self._outside(np.zeros((1, 1)))

@@ -71,7 +71,7 @@ class Tracer:
             return Trace([replace(first, shadow_price=0.0)], [], scale)
         if problem.norm == math.inf:
             return self._steps(first, scale)
-        exact = problem.norm == 1 and problem.prior._states.exact
+        exact = problem.norm == 1 and problem.prior.support.exact
         tol = scale * (self._tol if exact else max(self._tol, _TABLE_GAP))
         points, gaps, ahead = [first], [], [top]
         while ahead:
@@ -89,8 +89,8 @@ class Tracer:
 
     def _steps(self, first: Point, scale: float) -> Trace:
         """Trace the maximum norm, whose value is known only never to fall."""
-        top, cells = self._top, self._problem._cells
-        low, high = self._problem.prior._states.hull
+        top, cells = self._top, self._problem.cells
+        low, high = self._problem.prior.support.hull
         # The value can jump where a cell first comes within reach of the prior.
         reaches = np.unique(np.maximum(cells.lo - high, low - cells.hi))
         points, ahead = [first], [top]
@@ -151,7 +151,7 @@ def _checked_point(method: Method, plan: Plan, eps: float) -> Point:
 
 
 def _point(units: Units, plan: Plan, eps: float) -> Point:
-    agent, columns = units.problem._cells.agent, plan.columns
+    agent, columns = units.problem.cells.agent, plan.columns
     payoffs = (
         math.nan * plan.masses if agent is None else expected(agent[columns.cell], columns.points)
     )

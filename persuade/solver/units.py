@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from persuade._checks import Floats
-from persuade._tolerances import LEAST_REACH
+from persuade.checks import Floats
 from persuade.model.cells import expected
 from persuade.model.problem import Problem, Rail
 from persuade.solver.price import Error, Goal
+from persuade.tolerances import LEAST_REACH
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Units:
     @classmethod
     def of(cls, problem: Problem, origin: float | None = None) -> Units:
         """Choose units. At stake is what a cell could add to `origin`, or to saying nothing."""
-        cells, states, eps = problem._cells, problem.prior._states, problem.eps
+        cells, states, eps = problem.cells, problem.prior.support, problem.eps
         (low, high), mean = states.hull, states.mean
         strict = problem.norm == math.inf or (eps == 0 and problem.norm > 1)
         if strict or eps == 0:
@@ -63,7 +63,7 @@ class Units:
     @cached_property
     def goal(self) -> Goal:
         """The principal's payoff."""
-        return Goal.of(self.problem._cells.principal, self.origin, self.scale)
+        return Goal.of(self.problem.cells.principal, self.origin, self.scale)
 
     def budget(self, eps: float) -> float:
         """Return the expected error that `eps` allows."""
@@ -74,7 +74,7 @@ class Units:
 
     def spread(self, payoffs: Floats) -> float:
         """Return the range of expected payoffs over cells and the prior's hull, or 1 for 0."""
-        ends = np.array(self.problem.prior._states.hull)[:, None]
+        ends = np.array(self.problem.prior.support.hull)[:, None]
         return float(np.ptp(expected(payoffs, ends))) or 1.0
 
     def surplus(self, rail: Rail) -> Goal:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from persuade._checks import Floats, Ints, sums
+from persuade.checks import Floats, Ints, sums
 from persuade.solver.bins import Bins
 
 _NOISE = 1e-12  # a share of a signal this small is the solver's rounding

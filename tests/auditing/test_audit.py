@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from scipy.stats import binom
 
 from persuade import PersuadeError, Population, Utilities, audit, metrics, plot
-from persuade.auditing import _baseline
-from persuade.metrics._groups import Groups
+from persuade.auditing import baseline
+from persuade.metrics.groups import Groups
 
 
 def calibrated(rows, seed=0):
@@ -50,7 +50,7 @@ def test_a_perfect_forecaster_fails_a_binned_002_but_not_the_audit():
 @pytest.mark.parametrize("pooled", [False, True])
 def test_false_alarms_are_as_rare_as_promised(pooled, monkeypatch):
     if pooled:
-        monkeypatch.setattr(_baseline, "MAX_GROUPS", 16)
+        monkeypatch.setattr(baseline, "MAX_GROUPS", 16)
     alarms = [
         audit(*calibrated(200, seed), 0.4, confidence=0.8, simulations=4, rng=1000 + seed)
         for seed in range(300)
@@ -61,7 +61,7 @@ def test_false_alarms_are_as_rare_as_promised(pooled, monkeypatch):
 def test_pooling_many_forecasts_keeps_the_baselines(monkeypatch):
     outcomes, forecasts = calibrated(6000)
     exact = audit(outcomes, forecasts, 0.4, simulations=199).comparisons
-    monkeypatch.setattr(_baseline, "MAX_GROUPS", 2000)
+    monkeypatch.setattr(baseline, "MAX_GROUPS", 2000)
     for name, pooled in audit(outcomes, forecasts, 0.4, simulations=199).comparisons.items():
         assert pooled.observed == exact[name].observed
         assert pooled.typical == pytest.approx(exact[name].typical, rel=0.15), name
@@ -72,7 +72,7 @@ def test_the_ece_of_many_groups_has_the_right_spread(size):
     rng = np.random.default_rng(0)
     q, rows = np.append(np.linspace(0, size, 500)[:-1], 1), rng.integers(1, 20, 500)
     real = np.abs(rng.binomial(rows, q, (4000, 500)) - rows * q).sum(axis=1) / rows.sum()
-    drawn = _baseline._distinct_eces(Groups(q, 1.0 * rows, 0 * q), 4000, rng)
+    drawn = baseline._distinct_eces(Groups(q, 1.0 * rows, 0 * q), 4000, rng)
     levels = [0.05, 0.5, 0.95]
     assert np.quantile(drawn, levels) == pytest.approx(
         np.quantile(real, levels), abs=real.std() / 2
@@ -192,7 +192,7 @@ def test_bad_input(arguments, message):
 @pytest.mark.parametrize("pooled", [False, True])
 def test_float32_forecasts_on_a_threshold_are_ties(threshold, pooled, monkeypatch):
     if pooled:
-        monkeypatch.setattr(_baseline, "MAX_GROUPS", 4)
+        monkeypatch.setattr(baseline, "MAX_GROUPS", 4)
     rng = np.random.default_rng(0)
     forecasts = rng.integers(1, 10, 2000) / 10
     outcomes = rng.random(2000) < np.where(forecasts == threshold, 0.5, forecasts)

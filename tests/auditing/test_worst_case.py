@@ -22,7 +22,7 @@ MATCH = [[1, 0], [0, 1]]
 def by_brute_force(states, weights, agent, eps, resolution):
     """The least value with one signal for each action and each true probability on a grid."""
     grid = np.unique(np.append(np.linspace(0, 1, 201), states))
-    cells = Utilities(agent, np.zeros(len(agent)))._cells
+    cells = Utilities(agent, np.zeros(len(agent))).cells
     g, cell = grid.repeat(len(cells)), np.tile(np.arange(len(cells)), len(grid))
     values = cells.agent[cell, 0] * (1 - g) + cells.agent[cell, 1] * g
     errors = np.abs(g - g.clip(cells.lo[cell], cells.hi[cell]))

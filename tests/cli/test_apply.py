@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import persuade
-from persuade.io import _source
+from persuade.io.tables import source
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_draws_do_not_depend_on_chunks_files_or_format(run, cases, monkeypatch):
     expected = columns("whole.csv")["prediction"]
     for name, part in zip("abc", np.split(cases, [1, 1700]), strict=True):
         pq.write_table(pa.table({"p": part}), f"{name}.parquet", row_group_size=97)
-    monkeypatch.setattr(_source, "_BATCH_CELLS", 122)
+    monkeypatch.setattr(source, "_BATCH_CELLS", 122)
     run("apply s.json cases.csv --column p --output small.csv --seed 1")
     run("apply p.json a.parquet b.parquet c.parquet --column p --output o.parquet --seed 1")
     assert columns("small.csv")["prediction"] == expected

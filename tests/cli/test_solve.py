@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import persuade
-from persuade.io.tables import Table
+from persuade.io.tables.table import Table
 
 JUDGE = persuade.Utilities([[1, 0], [0, 1]], [0, 1], ["acquit", "convict"])
 SCORES = "judge.toml forecasts.csv --score forecast --outcome outcome"

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from persuade import PersuadeError
-from persuade.io.extend import Written, add_columns
-from persuade.io.tables import Column, Table
+from persuade.io.tables.extend import Written, add_columns
+from persuade.io.tables.table import Column, Table
 
 P = Column("p", "probability")
 

@@ -8,8 +8,8 @@ import pytest
 
 import persuade
 from persuade import PersuadeError
-from persuade.io import problem_file
-from persuade.io.problem_file import read_problem
+from persuade.io.problems import file
+from persuade.io.problems.file import read_problem
 
 PRIOR = "[prior]\nstates = [0, 1]\nweights = [7, 3]\n"
 AGENT = '[utilities]\nactions = ["a", "b"]\nthresholds = [0.5]\nprincipal = [0, 1]\n'
@@ -181,7 +181,7 @@ def test_bad_toml_gets_advice(read, line, advice):
 
 
 def test_a_huge_file_is_refused(read, monkeypatch):
-    monkeypatch.setattr(problem_file, "MAX_BYTES", 20)
+    monkeypatch.setattr(file, "MAX_BYTES", 20)
     with pytest.raises(PersuadeError, match="limit"):
         read()
 

@@ -11,7 +11,7 @@ from scipy import stats
 
 import persuade
 from persuade import IndirectUtility, PersuadeError, Population, Prior, Utilities, load, save
-from persuade.io import saved
+from persuade.io.saved import files
 from persuade.regression import (
     AverageRecalibrator,
     DistributionRecalibrator,
@@ -169,10 +169,10 @@ def test_what_cannot_be_saved_leaves_the_earlier_file(tmp_path, monkeypatch):
         save(solution, 1)
     with pytest.raises(PersuadeError, match="no folder"):
         save(solution, tmp_path / "missing" / "a.json")
-    monkeypatch.setattr(saved, "MAX_BYTES", 100)
+    monkeypatch.setattr(files, "MAX_BYTES", 100)
     with pytest.raises(PersuadeError, match="larger than the limit"):
         save(solution, path)
-    monkeypatch.setattr(saved, "MAX_SAVED_STATES", 3)
+    monkeypatch.setattr(files, "MAX_SAVED_STATES", 3)
     with pytest.raises(PersuadeError, match=r"4 states.*solution\.predictor"):
         save(solution, path)
     assert path.read_text() == "earlier"

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from persuade import PersuadeError, Predictor, Solution, load, save
-from persuade.io import saved
+from persuade.io.saved import files
 from persuade.regression import Gaussian
 
 FILES = sorted((Path(__file__).parent / "version1").glob("*.json"))
@@ -65,7 +65,7 @@ def test_a_file_that_an_editor_saved_again(name, resave, opened, tmp_path):
     [
         (b"", "empty"),
         (b"score,outcome\n0.5,1\n", "not JSON.*line 1"),
-        (pickle.dumps({"format": saved.FORMAT}), "not JSON"),
+        (pickle.dumps({"format": files.FORMAT}), "not JSON"),
         (b"[" * 200_000, "not JSON"),
         (b"[1, 2]", "did not write it"),
         (b'{"cells": [], "nbformat": 4}', "did not write it"),
@@ -89,7 +89,7 @@ def test_paths_that_cannot_be_read(tmp_path):
 
 
 def test_a_file_past_the_limit(opened, monkeypatch):
-    monkeypatch.setattr(saved, "MAX_BYTES", 100)
+    monkeypatch.setattr(files, "MAX_BYTES", 100)
     with pytest.raises(PersuadeError, match="larger than the limit"):
         opened(TEXTS["predictor"].encode())
 

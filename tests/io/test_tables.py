@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from persuade import PersuadeError, PersuadeWarning
-from persuade.io.tables import Column, Table
+from persuade.io.tables.table import Column, Table
 
 P, Y = Column("p", "probability"), Column("y", "outcome")
 CLEAN = "id,p,y\na,0.35,1\nb,0.056,0\nc,1,1\n"
@@ -165,7 +165,7 @@ AMOUNTS = Column("x", "number"), Column("n", "weight")
 )
 @pytest.mark.parametrize("cells", [4, 1000])
 def test_a_summary_row_is_refused_above_notes(save, monkeypatch, footer, cells):
-    monkeypatch.setattr("persuade.io._source._BATCH_CELLS", cells)
+    monkeypatch.setattr("persuade.io.tables.source._BATCH_CELLS", cells)
     with pytest.raises(PersuadeError, match=r"row 14: .* looks like a summary"):
         read(save(CASES + footer), AMOUNTS, drop_missing=True)
 
@@ -306,7 +306,7 @@ def test_mistakes_in_parquet(tmp_path, p, message):
 def test_streaming_and_the_limit_on_whole_columns(tmp_path, monkeypatch):
     values, path, calls = np.linspace(0, 1, 600_000), tmp_path / "t.parquet", []
     pq.write_table(pa.table({"p": values}), path, row_group_size=50_000)
-    monkeypatch.setattr("persuade.io.tables.MAX_VALUES", 1_000_000)
+    monkeypatch.setattr("persuade.io.tables.table.MAX_VALUES", 1_000_000)
     table = Table([path, path])
     with pytest.raises(PersuadeError, match="too many values"):
         table.read([P], progress=lambda *call: calls.append(call))

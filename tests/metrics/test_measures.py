@@ -9,7 +9,7 @@ import pytest
 
 from persuade import PersuadeError
 from persuade.metrics import brier, corp, cutoff_error, ece, regret
-from persuade.metrics._groups import Groups
+from persuade.metrics.groups import Groups
 
 MEASURES = [ece, brier, corp, cutoff_error, regret]
 

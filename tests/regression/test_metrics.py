@@ -8,9 +8,9 @@ from persuade.regression import (
     Costs,
     Ensemble,
     Gaussian,
-    _loops,
     decision_loss,
     ece,
+    loops,
     reliability_gap,
     tce,
     tce_surface,
@@ -25,7 +25,7 @@ def scores(y, forecast):
 
 @pytest.fixture(params=["numpy", "numba"])
 def either_loops(request, monkeypatch):
-    monkeypatch.setattr(_loops, "_SMALL", np.inf if request.param == "numpy" else 0)
+    monkeypatch.setattr(loops, "_SMALL", np.inf if request.param == "numpy" else 0)
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,12 @@ import pytest
 from typer.testing import CliRunner
 
 import persuade
-from persuade._text import Summary
 from persuade.cli import app
 from persuade.report.audits import worst_case_page
 from persuade.report.frontiers import frontier_page
 from persuade.report.page import Page, Section, percent, plainly
 from persuade.report.solutions import solution_page
+from persuade.text import Summary
 
 MARKUP = "<img src=x onerror=alert(1)></table><script>document.title='run'</script>{{7*7}}"
 MATHS, LONG = "$5 <b>& $\\x 買", "w" * 150

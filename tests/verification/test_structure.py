@@ -84,7 +84,7 @@ def crossed(norm, eps, masses):
     prior = Prior([0.05, 0.5, 0.95], masses)
     solution = solve(prior, Utilities.from_thresholds([0.2, 0.8], [1, 0, 1]), eps, norm)
     predictor = Predictor.from_kernel(prior, [0.15, 0.5, 0.85], np.eye(3))
-    return verify(replace(solution, predictor=predictor, _cell=np.arange(3)))
+    return verify(replace(solution, predictor=predictor, cell_indices=np.arange(3)))
 
 
 def test_a_crossed_solution_fails_both_halves():

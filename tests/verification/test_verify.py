@@ -10,7 +10,7 @@ from scipy.stats import beta
 import persuade
 from persuade import IndirectUtility, Population, Prior, Utilities, solve, verify
 from persuade.model.solution import Calibrated
-from persuade.verification._bound import prove
+from persuade.verification.bound import prove
 
 THREE = Utilities.from_thresholds([0.3, 0.6], principal=[0, 0.4, 1])
 
@@ -137,18 +137,18 @@ def test_chi_with_other_predictions(sound):
 
 
 def test_a_rule_that_sends_cases_elsewhere(sound):
-    rule = sound.predictor._rule
+    rule = sound.predictor.rule
     shares = rule.shares + np.array([1e-8, -1e-8, 0])
-    assert "replay" in failed(spoil(sound, "predictor", _rule=replace(rule, shares=shares)))
+    assert "replay" in failed(spoil(sound, "predictor", rule=replace(rule, shares=shares)))
     assert failed(spoil(sound, "predictor", takes_scores=True)) == {"replay"}
 
 
 @pytest.mark.parametrize("prior", [beta(2, 3), Prior.from_scores(range(6), [0, 0, 1, 0, 0, 1])])
 def test_a_rule_that_divides_a_state(prior):
     solution = solve(prior, THREE, 0.01)
-    rule = solution.predictor._rule
+    rule = solution.predictor.rule
     moved = replace(rule, edges=rule.edges - 1e-4)
-    assert "replay" in failed(spoil(solution, "predictor", _rule=moved))
+    assert "replay" in failed(spoil(solution, "predictor", rule=moved))
 
 
 def republished(solution, predictions):
@@ -169,7 +169,7 @@ def test_a_prediction_on_a_tie():
 
 def test_thresholds_that_are_not_the_agents():
     utilities = Utilities.from_thresholds([0.5], [0, 1])
-    vars(utilities)["_thresholds"] = np.array([0.4])
+    vars(utilities)["given_thresholds"] = np.array([0.4])
     assert failed(solve({0: 0.7, 1: 0.3}, utilities, 0.05)) == {"actions"}
 
 
@@ -270,7 +270,7 @@ def test_the_bound_of_any_prices_matches_brute_force(norm, decimals, resolution)
     utilities = Utilities.from_thresholds([0.25, 0.45, 0.75], rng.random((4, 2)))
     solution = solve(np.linspace(0.1, 0.9, 9), utilities, 0.07, norm, decimals=decimals)
     solution = spoil(solution, "problem", min_resolution=resolution)
-    prior, cells = solution.problem.prior, solution.problem._cells
+    prior, cells = solution.problem.prior, solution.problem.cells
     g, knots = np.linspace(0.1, 0.9, 8001), np.linspace(0.1, 0.9, 9)
     for _ in range(5):
         prices = np.append(0, np.sort(rng.normal(size=8)).cumsum() * 0.1)

@@ -1,0 +1,150 @@
+"""The least that an agent can get from any predictor within a budget."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from persuade.auditing.agent import opposed
+from persuade.design.solve import solve_problem
+from persuade.errors import PersuadeError
+from persuade.model.baselines import truthful_values, uninformed_values
+from persuade.model.population import Population
+from persuade.model.problem import checked_problem
+from persuade.model.solution import Solution
+from persuade.model.utilities import Utilities
+from persuade.text import Summary
+from persuade.tolerances import GAP, ROUNDING
+
+# A floor on resolution curves the price, and then a gap of t needs about 1 / sqrt(t) signals.
+_CURVED_GAP = 1e-4
+_FEW_STATES = 200
+# Nearer 1 than this, almost every state needs a signal of its own.
+_MAX_RESOLUTION = 0.99999
+_MAX_DISTINGUISHED = 2_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WorstCase(Solution):
+    """A `Solution` whose principal gains what the agent loses, so `value` is ``-agent_value``.
+
+    No predictor that meets the request gives the agent less than ``agent_value - gap``.
+    """
+
+    @property
+    def truthful_value(self) -> float:
+        """The agent's value when every true probability is published as it is."""
+        return self._baselines[0]
+
+    @property
+    def uninformed_value(self) -> float:
+        """The agent's value with no forecast, when it acts on the prior's mean."""
+        return self._baselines[1]
+
+    @property
+    def worth(self) -> float:
+        """What the truthful forecast is worth to the agent, over no forecast."""
+        worth = self.truthful_value - self.uninformed_value
+        return worth if worth > 64 * ROUNDING * abs(self.truthful_value) else 0.0
+
+    @property
+    def loss(self) -> float:
+        """What the agent loses, against the truthful forecast."""
+        loss = self.truthful_value + self.value
+        return loss if loss > 64 * ROUNDING * abs(self.value) else 0.0
+
+    @property
+    def loss_share(self) -> float:
+        """The loss as a share of `worth`. Above 1, the agent would do better with no forecast."""
+        return self.loss / self.worth if self.worth else math.inf if self.loss else 0.0
+
+    @cached_property
+    def _baselines(self) -> tuple[float, float]:
+        given = self.problem.prior.support, self.problem.cells
+        return -truthful_values(*given)[0] + 0.0, -uninformed_values(*given)[0] + 0.0
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        problem = self.problem
+        terms = f"ECE at most {problem.eps:g} (norm {problem.norm:g})"
+        if problem.min_resolution:
+            terms += f" and resolution at least {problem.min_resolution:g}"
+        loss = f"It loses {self.loss:.4g}"
+        if self.worth:
+            loss += f", or {self.loss_share:.0%} of what the truthful forecast is worth to it."
+        else:
+            loss += ", and even the truthful forecast is worth nothing to it."
+        summary = super().summary()
+        lines = [
+            f"With {terms}, the agent's value can fall to {self.agent_value:.6g}.",
+            f"It gets {self.truthful_value:.6g} from the truth, and {self.uninformed_value:.6g}"
+            " with no forecast.",
+            loss,
+            summary.lines[-1],
+        ]
+        return replace(summary, lines=lines)
+
+
+def worst_case(
+    prior: Any,
+    agent: Any,
+    eps: float,
+    norm: float = 1,
+    min_resolution: float = 0,
+    *,
+    tol: float | None = None,
+) -> WorstCase:
+    """Find the predictor within a budget that is worst for the agent.
+
+    A constant forecast is perfectly calibrated, so a budget alone never promises the agent more
+    than it has with no forecast. A floor on resolution does.
+
+    Parameters
+    ----------
+    prior : Prior, array_like, dict or SciPy distribution
+    agent : float, array_like, Utilities or Population
+        A threshold above which the agent acts, or its payoffs by action and outcome. The
+        principal's payoffs in a `Utilities` are ignored.
+    eps, norm : float
+        The budget on the ECE, as for `solve`.
+    min_resolution : float, default 0
+        The least variance of E[Y|q], as a share of the prior's variance. At most 0.99999 for a
+        continuous prior, or one of more than 2,000 states. With a floor, the agent never takes
+        an action that is best only at a single point.
+    tol : float, optional
+        The gap to certify, as a share of the payoff at stake. By default 1e-9, or 1e-4 with a
+        floor on resolution and a prior of more than 200 states.
+
+    Returns
+    -------
+    WorstCase
+        A `Solution` that also has `loss` and `loss_share`.
+
+    Examples
+    --------
+    >>> worst_case([0.2, 0.8], agent=[[1, 0], [0, 1]], eps=0.05)
+    With ECE at most 0.05 (norm 1), the agent's value can fall to 0.45.
+    It gets 0.8 from the truth, and 0.5 with no forecast.
+    It loses 0.35, or 117% of what the truthful forecast is worth to it.
+    ...
+    >>> round(worst_case([0.2, 0.8], [[1, 0], [0, 1]], 0, min_resolution=0.9).loss_share, 6)
+    0.1
+    """
+    problem = checked_problem(prior, opposed(agent), eps, norm, min_resolution=min_resolution)
+    states, cells = problem.prior.support, problem.cells
+    if problem.min_resolution and (cells.safe_lo > cells.safe_hi).any():
+        # An action that is best at a single point has room for only one signal. A population
+        # leaves such actions out, and a neighbouring action does as much harm.
+        assert isinstance(problem.utilities, Utilities)
+        problem = replace(problem, utilities=Population([problem.utilities]))
+    if tol is None:
+        few = states.exact and len(states) <= _FEW_STATES
+        tol = GAP if few or not problem.min_resolution else _CURVED_GAP
+    if problem.min_resolution > _MAX_RESOLUTION and len(states) > _MAX_DISTINGUISHED:
+        raise PersuadeError(
+            f"min_resolution must be at most {_MAX_RESOLUTION} for a continuous prior or one of "
+            f"more than {_MAX_DISTINGUISHED:,} states, but is {problem.min_resolution!r}"
+        )
+    return WorstCase(**vars(solve_problem(problem, tol=tol)))

@@ -1,0 +1,82 @@
+"""Flags that several commands share, and how a table is read by them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from persuade.cli.runner import Run
+from persuade.errors import PersuadeError
+
+if TYPE_CHECKING:
+    from persuade.checks import Floats
+    from persuade.io.tables.extend import Written
+    from persuade.io.tables.table import Column, Table
+
+
+def option(metavar: str, text: str, *names: str, **settings: Any) -> Any:
+    """Return a flag that takes a value."""
+    return typer.Option(*names, metavar=metavar, help=text, **settings)
+
+
+def argument(metavar: str, text: str) -> Any:
+    """Return a positional argument."""
+    return typer.Argument(metavar=metavar, help=text, show_default=False)
+
+
+Tables = Annotated[list[str], argument("TABLE", "CSV, TSV or Parquet files, read as one.")]
+Positive = Annotated[
+    str | None, option("LABEL", "The label of outcome 1, if it is not 1, true or yes.")
+]
+Weight = Annotated[str | None, option("COLUMN", "How much each row counts.")]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a table."""
+
+    skip: Annotated[int | None, option("N", "The number of rows above the table's header.")] = None
+    encoding: Annotated[
+        str | None, option("NAME", "The table's encoding if not UTF-8, such as cp1252 or utf-16.")
+    ] = None
+    delimiter: Annotated[str | None, option("C", "The character between cells, or tab.")] = None
+    drop_missing: Annotated[
+        bool, typer.Option("--drop-missing", help="Leave out and count rows that miss a value.")
+    ] = False
+
+    def table(self, paths: Sequence[str], positive: str | None = None) -> Table:
+        """Return the files as one table."""
+        from persuade.io.tables.table import Table
+
+        return Table(paths, positive=positive, **asdict(self))
+
+
+def read(run: Run, table: Table, columns: Sequence[Column]) -> tuple[Floats, ...]:
+    """Read columns whole, with progress, and count their rows."""
+    run.sources["Table"] = str(table)
+    chunk = table.read(columns, progress=run.display.step("Reading"))
+    run.count(len(chunk.values[0]), chunk.dropped)
+    return chunk.values
+
+
+def added_to(run: Run, written: Written, names: Iterable[str]) -> str:
+    """Count the rows of a table that was streamed to an output, and say what they gained."""
+    rows = written.rows - written.missing
+    run.counts = {"rows": rows, "dropped": written.missing}
+    if written.missing:
+        run.notes.append(
+            f"{written.missing:,} of {written.rows:,} rows miss a value."
+            " They stay, and their new cells are empty."
+        )
+    return f"Added {', '.join(map(repr, names))} to {rows:,} row{'s' * (rows != 1)}"
+
+
+def number(flag: str, text: str) -> float:
+    """Return a number that is part of a flag's value."""
+    try:
+        return float(text)
+    except ValueError:
+        raise PersuadeError(f"{flag} takes numbers such as 0.25, but was given {text!r}") from None

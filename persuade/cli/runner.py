@@ -1,0 +1,179 @@
+"""What every command shares: groups of flags, outputs, messages and the exit status."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+
+import typer
+
+from persuade.cli.terminal import Display, as_json, say
+from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning
+from persuade.io.atomic import atomic_output, check_output
+
+if TYPE_CHECKING:
+    from persuade.report.page import Page
+
+NOT_VERIFIED, MISTAKE, INFEASIBLE, FAULT = 1, 2, 3, 4
+
+
+@dataclass(frozen=True)
+class Result:
+    """A command's answer, in each form that can be asked for."""
+
+    text: str
+    data: dict[str, Any]
+    page: Callable[[], Page] | None = None
+    #: What to save, by the flag that names its file.
+    saves: Mapping[str, object] = field(default_factory=dict)
+    status: int = 0
+
+
+@dataclass
+class Run:
+    """One run of a command: how it reports, and what it has read and will write."""
+
+    json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False
+
+    def __post_init__(self) -> None:
+        self.display = Display()
+        #: Sentences that qualify the answer.
+        self.notes: list[str] = []
+        #: What the answer was made from, for the report.
+        self.sources: dict[str, str] = {}
+        #: Members that reading adds to the JSON.
+        self.counts: dict[str, int] = {}
+        self.outputs: dict[str, str] = {}
+
+    def claim(self, inputs: Iterable[str], outputs: Mapping[str, str | None]) -> None:
+        """Check the files that flags name for writing, before any long work."""
+        self.outputs = {flag: path for flag, path in outputs.items() if path is not None}
+        inputs, flags = list(inputs), dict[object, str]()
+        for flag, path in self.outputs.items():
+            first = flags.setdefault(check_output(path, inputs=inputs), flag)
+            if first != flag:
+                raise PersuadeError(f"{first} and {flag} both name {path}. Give each its own file")
+
+    def count(self, rows: int, dropped: int) -> None:
+        """Record how many rows of a table were used, and how many missed a value."""
+        self.counts = {"rows": rows, "dropped": dropped}
+        self.sources["Rows used"] = f"{rows:,}"
+        if dropped:
+            self.notes.append(
+                f"{dropped:,} of {rows + dropped:,} rows miss a value, and were not used."
+            )
+
+
+@dataclass
+class Reporting(Run):
+    """A run of a command that can write a report."""
+
+    report: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Write one HTML page that needs no network."),
+    ] = None
+
+    def claim(self, inputs: Iterable[str], outputs: Mapping[str, str | None]) -> None:
+        """Check the report's file too."""
+        super().claim(inputs, {**outputs, "--report": self.report})
+
+
+def command(function: Callable[..., Result]) -> Callable[..., None]:
+    """Return `function` as Typer wants it. A parameter that is a dataclass is a group of flags."""
+    declared = inspect.signature(function, eval_str=True).parameters
+    groups: dict[str, Any] = {
+        name: parameter.annotation
+        for name, parameter in declared.items()
+        if dataclasses.is_dataclass(parameter.annotation)
+    }
+    members = {
+        name: _fields(groups[name]) if name in groups else {name: parameter}
+        for name, parameter in declared.items()
+    }
+
+    def invoke(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{key: values.pop(key) for key in members[name]})
+        raise typer.Exit(_status(lambda: function(**values), values["run"]))
+
+    flat = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for group in members.values()
+        for parameter in group.values()
+    ]
+    vars(invoke)["__signature__"] = inspect.Signature(flat)
+    invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    invoke.__name__, invoke.__doc__ = function.__name__, function.__doc__
+    return invoke
+
+
+def _fields(group: type) -> dict[str, inspect.Parameter]:
+    hints = get_type_hints(group, include_extras=True)
+    parameters = inspect.signature(group).parameters
+    return {name: each.replace(annotation=hints[name]) for name, each in parameters.items()}
+
+
+def _status(work: Callable[[], Result], run: Run) -> int:
+    try:
+        with closing(run.display):
+            result = _noting_warnings(work, run)
+            _write(result, run)
+        _print(result, run)
+    except PersuadeError as error:
+        say(f"Error: {error}", sys.stderr)
+        return INFEASIBLE if isinstance(error, InfeasibleError) else MISTAKE
+    except MemoryError:
+        say("Error: there is not enough memory for this input", sys.stderr)
+        return MISTAKE
+    except Exception:  # Python's own status would be 1, which means "not verified"
+        say(f"{traceback.format_exc()}This is a fault in persuade. Please report it.", sys.stderr)
+        return FAULT
+    return result.status
+
+
+def _print(result: Result, run: Run) -> None:
+    if run.json:
+        text = as_json({**result.data, **run.counts, "notes": run.notes})
+    else:
+        ending = [*run.notes, *(f"Wrote {path}" for path in run.outputs.values())]
+        text = "\n\n".join(filter(None, [result.text, "\n".join(ending)]))
+    try:
+        say(text, sys.stdout)
+    except OSError as error:
+        with suppress(OSError):  # or Python would try again as it exits
+            sys.stdout.close()
+        if not isinstance(error, BrokenPipeError):  # a reader such as head has had enough
+            raise PersuadeError(f"cannot write to standard output: {error.strerror}") from None
+
+
+def _noting_warnings(work: Callable[[], Result], run: Run) -> Result:
+    """Make the library's warnings part of the answer, so that a report carries them too."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", PersuadeWarning)
+        result = work()
+    ours = (each.message for each in caught if each.category is PersuadeWarning)
+    run.notes += dict.fromkeys(f"Warning: {message}." for message in ours)
+    return result
+
+
+def _write(result: Result, run: Run) -> None:
+    html = None
+    if result.page is not None and "--report" in run.outputs:
+        run.display.step("Drawing the report")
+        html = result.page().html(inputs=run.sources, notes=run.notes)
+    for flag, thing in result.saves.items():
+        if flag in run.outputs:
+            from persuade.io.saved.files import save
+
+            run.display.step("Saving")
+            save(thing, run.outputs[flag])
+    if html is not None:
+        with atomic_output(run.outputs["--report"]) as draft:
+            draft.write_text(html, encoding="utf-8", errors="backslashreplace")

@@ -1,0 +1,136 @@
+"""Turn SciPy distributions, and mixtures of them, into states by integration."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from persuade.checks import Floats, Ints
+from persuade.data.states import States
+from persuade.errors import PersuadeError
+
+_PARTS = 16  # how many ranges one is divided into, when the solver asks for detail
+_MAX_RANGES = 200_000
+
+
+def is_distribution(value: Any) -> bool:
+    """Return whether `value` is a SciPy distribution, of either of its two interfaces."""
+    return hasattr(value, "cdf") and hasattr(value, "support")
+
+
+def support(distribution: Any) -> tuple[float, float]:
+    """Return the ends of the support, which must lie in [0, 1]."""
+    try:
+        low, high = map(float, distribution.support())
+    except TypeError:
+        raise PersuadeError(
+            "a distribution must be frozen with scalar parameters, as in scipy.stats.beta(2, 5)"
+        ) from None
+    if np.isnan(low):
+        raise PersuadeError("the distribution's parameters are not valid: its support is NaN")
+    if not -1e-15 <= low <= high <= 1 + 1e-15:  # loc + scale may round past 1
+        raise PersuadeError(
+            f"a distribution must lie in [0, 1], but its support is [{low!r}, {high!r}]"
+        )
+    return max(low, 0.0), min(high, 1.0)
+
+
+def atoms(distribution: Any) -> tuple[Floats, Floats] | None:
+    """Return the values and masses of a discrete distribution, or None for a continuous one."""
+    family = getattr(distribution, "dist", distribution)
+    low, high = support(distribution)
+    if hasattr(family, "xk"):
+        return family.xk - family.xk[0] + low, family.pk
+    # Any other discrete one moves in whole steps. In SciPy's newer interface all have a `pmf`.
+    values = np.unique([low, high])
+    masses = distribution.pmf(values) if hasattr(distribution, "pmf") else np.zeros(1)
+    return (values, masses) if masses.any() else None
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """A weighted sum of continuous distributions. It is the source of their states."""
+
+    parts: tuple[tuple[float, Any], ...]
+    #: Where the rest of the mixture has its atoms.
+    points: Floats
+
+    def states(self, masses: Floats) -> States:
+        """Return the states of this density together with `masses` at its points."""
+        points = self.points
+        meshes = [np.linspace(*support(distribution), 513) for _, distribution in self.parts]
+        mesh = np.unique(np.concatenate([points, *meshes]))
+        lows, highs, weights, means = self._integrate(mesh[:-1], mesh[1:])
+        order = np.concatenate([lows, points]).argsort(kind="stable")
+        columns = ((means, points), (weights, masses), (lows, points), (highs, points))
+        means, weights, lows, highs = (np.concatenate(pair)[order] for pair in columns)
+        states = States(means, weights, lows, highs, self)
+        total = float(states.weights.sum())
+        if not abs(total - 1) < 1e-9:
+            raise PersuadeError(f"a distribution must be continuous with mass 1, but has {total!r}")
+        return states
+
+    def __call__(self, states: States, positions: Ints) -> States:
+        """Divide the ranges at `positions` evenly."""
+        lows, highs = states.lows[positions], states.highs[positions]
+        wide = highs - lows > 1e-12 * highs + 1e-290
+        mesh = np.linspace(lows[wide], highs[wide], _PARTS + 1, axis=1)
+        left, right, weights, means = self._integrate(mesh[:, :-1].ravel(), mesh[:, 1:].ravel())
+        # A parent's last float belongs to no part, and beside a pole it can hold real mass.
+        parents = lows.searchsorted(left, side="right") - 1
+        totals = np.bincount(parents, weights, len(positions))
+        weights *= states.weights[positions][parents] / totals[parents]
+        whole = positions[totals == 0]
+        return States(
+            np.concatenate([means, states.means[whole]]),
+            np.concatenate([weights, states.weights[whole]]),
+            np.concatenate([left, states.lows[whole]]),
+            np.concatenate([right, states.highs[whole]]),
+        )
+
+    def _integrate(self, left: Floats, right: Floats) -> Floats:
+        """Return lows, highs, masses and means, halving each interval until its mean is sure."""
+        done = [np.empty((4, 0))]
+        while len(left):
+            if len(left) > _MAX_RANGES:
+                raise PersuadeError("the distribution's CDF is too rough to integrate")
+            width = right - left
+            masses, rough, fine = np.sum(
+                [w * _areas(d, left, right) for w, d in self.parts], axis=0
+            )
+            if not np.isfinite(masses + fine).all():
+                raise PersuadeError("the distribution's CDF returned NaN")
+            sure = (np.abs(rough - fine) * width < 1e-14 * right) & (masses < 1 / 64)
+            sure |= (width <= 4 * np.spacing(right)) | (masses * width < 1e-24)
+            kept = sure & (masses > 1e-300)
+            means = left[kept] + width[kept] * fine[kept] / masses[kept]
+            done.append(np.array([left[kept], right[kept], masses[kept], means]))
+            middle = (left + width / 2)[~sure]
+            left, right = np.append(left[~sure], middle), np.append(middle, right[~sure])
+        table = np.concatenate(done, axis=1)
+        lows, highs, _, means = table
+        # Ranges must be disjoint, so each gives up an end that a neighbour or an atom holds.
+        held = np.append(lows, self.points)
+        highs[:] = np.where(np.isin(highs, held), np.nextafter(highs, 0), highs)
+        lows[:] = np.where(np.isin(lows, self.points), np.nextafter(lows, 1), lows)
+        means[:] = np.clip(means, lows, highs)
+        return table[:, lows <= highs]
+
+
+def _areas(distribution: Any, left: Floats, right: Floats) -> Floats:
+    """Return each interval's mass, and two estimates of the mean of P(x < p <= right) over x.
+
+    That mean is mass times (mean of p - left) / width. It needs only the CDF, which stays
+    bounded where the density does not.
+    """
+    (rough_nodes, rough), (fine_nodes, fine) = map(np.polynomial.legendre.leggauss, (3, 5))
+    nodes = (np.concatenate([rough_nodes, fine_nodes]) + 1) / 2
+    x = np.column_stack([left, left[:, None] + np.outer(right - left, nodes), right])
+    upper = distribution.cdf(left) > 0.5  # there the CDF has lost the digits that its tail keeps
+    survival = getattr(distribution, "sf", None) or distribution.ccdf
+    cdf = np.empty_like(x)
+    cdf[upper], cdf[~upper] = -survival(x[upper]), distribution.cdf(x[~upper])
+    beyond = cdf[:, -1:] - cdf[:, :-1]
+    return np.array([beyond[:, 0], beyond[:, 1:4] @ rough / 2, beyond[:, 4:] @ fine / 2])

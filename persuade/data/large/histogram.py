@@ -1,0 +1,208 @@
+"""Summarise an array of probabilities in one pass, and go back to the rows for more detail."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from persuade import checks as check
+from persuade.checks import Floats, Ints
+from persuade.data.columns import (
+    PROBABILITY,
+    Block,
+    Merge,
+    Result,
+    Rows,
+    Work,
+    largest_weight,
+    refuse,
+    window,
+)
+from persuade.data.large import kernels
+from persuade.data.states import States
+from persuade.errors import PersuadeError, PersuadeWarning
+from persuade.jit import in_threads
+
+_BINS = 350_000
+_SAMPLE = 1 << 16
+_BLOCK = 1 << 16  # rows that are converted at once, while they are in the processor's cache
+_STRIPES = 4  # fixed, so that the sums do not depend on the number of threads
+_CROWDED = 1e-3  # a range this heavy, as in a very narrow band, is divided at once
+_FINER_BINS = 1 << 17
+_NEIGHBOURS = np.arange(-8, 9)  # a kink moves as it is refined, and each pass is costly
+
+#: A table of bins, and the checksum of the rows behind it.
+Tally: TypeAlias = tuple[Floats, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Arrays:
+    """Rows in memory, in the user's own arrays."""
+
+    values: NDArray[Any]
+    weights: NDArray[Any] | None
+    #: The largest weight. Dividing by it keeps the sums from overflowing.
+    unit: float
+
+    def fold(self, work: Work[Result], merge: Merge[Result]) -> Result:
+        """Run `work` on a few stripes in threads, and merge the results in order."""
+        size = len(self.values)
+        step = max(-(-size // _STRIPES), 64 * _BLOCK)
+        stripes = [self._blocks(start, min(start + step, size)) for start in range(0, size, step)]
+        return reduce(merge, in_threads(work, stripes))
+
+    def _blocks(self, start: int, stop: int) -> Iterator[Block]:
+        for first in range(start, stop, _BLOCK):
+            rows = slice(first, min(first + _BLOCK, stop))
+            weights = None if self.weights is None else window(self.weights, rows) / self.unit
+            yield Block(window(self.values, rows), None, weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Bins that suit a sample, laid out in tiles that the leading bits of a float choose.
+
+    A value that repeats often would widen the bound of the bin that held it, so the commonest
+    of each tile has a bin to itself.
+    """
+
+    floor: int
+    tiles: NDArray[Any]
+
+    @classmethod
+    def for_sample(cls, sample: Floats) -> Grid:
+        """Give tiles bins by the root of their mass, which evens out mass times width."""
+        values, repeats = np.unique(sample[(sample >= 0) & (sample <= 1)], return_counts=True)
+        least = np.float64(values[values > 0].min(initial=1.0) / 1024)
+        floor = int(least.view(np.int64)) >> 52 << 52  # the bits of a power of 2
+        tile, size = kernels.tiles(values, floor), kernels.tiles(np.ones(1), floor)[0] + 1
+        seen = np.bincount(tile, minlength=size)
+        # Tiles that the sample missed by chance, or that lie just beyond it, get their share.
+        shares = np.sqrt(seen + np.convolve(np.minimum(seen, 4), np.full(129, 1 / 129), "same"))
+        shares += max(shares.mean(), 1e-9) / 16
+        count = np.diff((shares.cumsum() * (_BINS / shares.sum())).round(), prepend=0)
+        common = np.lexsort((repeats, tile))
+        common = common[(np.diff(tile[common], append=size) > 0) & (repeats[common] > 1)]
+        tiles = np.zeros(size + 1, kernels.TILE)
+        tiles["count"][:-1], tiles["atom"] = count, np.nan
+        tiles["atom"][tile[common]] = values[common]
+        tiles["first"][1:] = (count + 2 * (tiles["atom"][:-1] >= 0)).cumsum()
+        return cls(floor, tiles)
+
+    def __len__(self) -> int:
+        return int(self.tiles["first"][-1]) + 1
+
+    def tally(self, table: Floats, values: Floats, weights: Floats | None) -> None:
+        """Add each row to its bin."""
+        if not kernels.tally_grid(table, values, weights, self.floor, self.tiles):
+            raise _NotProbabilities
+
+
+class _NotProbabilities(Exception):
+    """Some value is outside [0, 1]."""
+
+
+class Zoom:
+    """Many bins inside each of a few ranges, and none elsewhere."""
+
+    def __init__(self, lows: Floats, highs: Floats) -> None:
+        self.lows, self.highs, self.near = lows, highs, kernels.sieve(lows, highs)
+
+    def __len__(self) -> int:
+        return len(self.lows) * max(_FINER_BINS // len(self.lows), 4)
+
+    def tally(self, table: Floats, values: Floats, weights: Floats | None) -> None:
+        """Add each row that lies in a range to its bin."""
+        kernels.tally_ranges(table, values, weights, self.near, self.lows, self.highs)
+
+
+@dataclass(frozen=True, eq=False)
+class Rescan:
+    """The source of a summary's states: another pass over the rows, if they are unchanged."""
+
+    rows: Rows
+    checksum: int
+    holds_data = True
+
+    def __call__(self, states: States, positions: Ints) -> States:
+        """Divide the ranges at `positions`, and those beside them."""
+        positions = np.unique((positions[:, None] + _NEIGHBOURS).clip(0, len(states) - 1))
+        lows, highs = states.lows[positions], states.highs[positions]
+        table, checksum = self.rows.fold(partial(_tally, Zoom(lows, highs)), _add)
+        if checksum != self.checksum:
+            warnings.warn(
+                "the data has changed since the prior was built from it. The result holds for "
+                "the data as it was, but the prior can no longer be refined",
+                PersuadeWarning,
+                stacklevel=2,
+            )
+            return States(states.means[positions], states.weights[positions], lows, highs)
+        means, masses, starts, ends = _columns(table)
+        parents = lows.searchsorted(starts, side="right") - 1
+        shares = masses / check.sums(parents, masses)[parents]
+        return States(means, shares * states.weights[positions][parents], starts, ends)
+
+
+def summarise(name: str, values: NDArray[Any], weights: NDArray[Any] | None) -> States:
+    """Return the states of one-dimensional arrays of any real type, without copying them."""
+    rows = Arrays(values, weights, 1.0 if weights is None else _unit(weights, len(values)))
+    chosen = np.random.default_rng(0).integers(len(values), size=_SAMPLE)
+    grid = Grid.for_sample(values[chosen].astype(np.float64))
+    try:
+        table, checksum = rows.fold(partial(_tally, grid), _add)
+    except _NotProbabilities:
+        refuse(name, values, PROBABILITY)
+    means, masses, lows, highs = _columns(table)
+    states = States.of_masses(means, masses, lows, highs, Rescan(rows, checksum))
+    for _ in range(3):  # no pass is made once every heavy state is a point
+        states = states.refined(np.flatnonzero(states.weights > _CROWDED))
+    return states
+
+
+def _unit(weights: NDArray[Any], size: int) -> float:
+    if len(weights) != size:
+        raise PersuadeError(f"weights must have length {size}, but has length {len(weights)}")
+    if not (largest := largest_weight(weights)):
+        raise PersuadeError("weights must not all be 0")
+    return largest
+
+
+def _tally(bins: Grid | Zoom, blocks: Iterable[Block]) -> Tally:
+    table, checksum = None, 0
+    for values, _, weights in blocks:
+        if table is None:
+            table = _empty_table(len(bins), weights is not None)
+        bins.tally(table, values, weights)
+        checksum += int(kernels.checksum(values, weights))
+    return _empty_table(len(bins), False) if table is None else table, checksum % 2**64
+
+
+def _empty_table(size: int, weighted: bool) -> Floats:
+    width = 4 + weighted
+    memory = np.zeros(size * width + 8)
+    start = -memory.ctypes.data % 64 // 8  # then no bin of 32 bytes spans two cache lines
+    table = memory[start : start + size * width].reshape(size, width)
+    table[:, 0] = 1
+    return table
+
+
+def _add(one: Tally, other: Tally) -> Tally:
+    table = one[0].copy()  # Dask may run a task twice
+    kernels.add_table(table, other[0])
+    return table, (one[1] + other[1]) % 2**64
+
+
+def _columns(table: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return the means, masses, lows and highs of the bins that hold mass."""
+    held = table[:, 2] > 0
+    lows, highs, masses, means = (table[:, column][held] for column in range(4))
+    lows += 0.0  # -0.0 becomes 0.0
+    means /= masses
+    means += lows
+    return np.minimum(means, highs, out=means), masses, lows, highs

@@ -1,0 +1,161 @@
+"""The states of a prior, and the questions that the solver may ask about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from persuade.checks import Floats, Ints
+
+Source: TypeAlias = Callable[["States", Ints], "States"]
+
+
+@dataclass(frozen=True, eq=False)
+class States:
+    """A distribution on [0, 1], as masses in disjoint, increasing ranges.
+
+    State i has mass ``weights[i]`` and mean ``means[i]``, and lies somewhere from ``lows[i]``
+    to ``highs[i]``. A finite prior's ranges are points. A continuous prior, or a summary of
+    many scores, has true ranges, and `source` describes chosen ones again in finer detail.
+
+    A run of states is given by two cuts, as a slice is.
+    """
+
+    means: Floats
+    weights: Floats
+    lows: Floats
+    highs: Floats
+    #: Given the positions of some ranges, returns states that cover those and perhaps others,
+    #: with weights on the scale of the whole prior. Ranges that cannot be divided come back as
+    #: they were. A source that keeps the user's data alive has ``holds_data = True``.
+    source: Source | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for array in (self.means, self.weights, self.lows, self.highs):
+            array.flags.writeable = False
+
+    @classmethod
+    def points(cls, values: Floats, weights: Floats) -> States:
+        """Return the states for distinct, increasing `values` with positive `weights`."""
+        return cls(values, weights, values, values)
+
+    @classmethod
+    def of_masses(
+        cls, means: Floats, masses: Floats, lows: Floats, highs: Floats, source: Source | None
+    ) -> States:
+        """Return the states for `masses` of any total. Points need no source."""
+        weights = masses / masses.sum()
+        if not weights.all():  # some were too light for float64
+            means, weights, lows, highs = (x[weights > 0] for x in (means, weights, lows, highs))
+        if (lows == highs).all():
+            return cls.points(means, weights)
+        return cls(means, weights, lows, highs, source)
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return States, (self.means, self.weights, self.lows, self.highs, self.detached().source)
+
+    def detached(self) -> States:
+        """Return these states without their hold on the data that they summarise."""
+        if not getattr(self.source, "holds_data", False):
+            return self
+        states = object.__new__(States)
+        vars(states).update(vars(self), source=None)  # the cached sums carry over
+        return states
+
+    @cached_property
+    def exact(self) -> bool:
+        """Whether every state is a single probability."""
+        return self.lows is self.highs or bool((self.lows == self.highs).all())
+
+    @cached_property
+    def hull(self) -> tuple[float, float]:
+        """The least and the greatest probability."""
+        return float(self.lows[0]), float(self.highs[-1])
+
+    @cached_property
+    def mean(self) -> float:
+        """The probability of outcome 1."""
+        mass, moment = self._running[-1, :2] + self._running[-1, 2:]
+        return min(max(float(moment / mass), self.hull[0]), self.hull[1])
+
+    @cached_property
+    def variance(self) -> float:
+        """The variance of the states' means."""
+        return float(self.weights @ (self.means - self.mean) ** 2)
+
+    @cached_property
+    def _running(self) -> Floats:
+        """Running sums of mass and moment, then the rounding error that each has gathered.
+
+        Without the errors, a mass of 1e-12 that follows a mass of 1 would keep four digits.
+        """
+        table = np.zeros((4, len(self) + 1))
+        terms = np.array([self.weights, self.weights * self.means])
+        before, after = table[:2, :-1], table[:2, 1:]
+        terms.cumsum(axis=1, out=after)
+        added = after - before
+        terms -= added
+        np.subtract(after, added, out=added)
+        terms += np.subtract(before, added, out=added)
+        terms.cumsum(axis=1, out=table[2:, 1:])
+        return table.T
+
+    def _sums(self, starts: Ints, stops: Ints) -> tuple[Floats, Floats]:
+        change = self._running[stops] - self._running[starts]
+        return change[:, 0] + change[:, 2], change[:, 1] + change[:, 3]
+
+    def pool(self, starts: Ints, stops: Ints) -> tuple[Floats, Floats]:
+        """Return the mass and the mean of each non-empty run."""
+        masses, moments = self._sums(starts, stops)
+        masses = np.maximum(masses, self.weights[starts])
+        means = np.maximum(moments / masses, self.means[starts])
+        return masses, np.minimum(means, self.means[stops - 1])
+
+    def excess(self, points: Floats, stops: Ints) -> Floats:
+        """Bound E[max(p - point, 0)] over the states before each stop, from above.
+
+        The bound is exact unless the point is inside a range. That range's mass is then taken
+        to lie at its two ends, the widest spread that has its mean.
+        """
+        first = np.minimum(self.highs.searchsorted(points), stops - 1)
+        masses, moments = self._sums(first + 1, stops)
+        above = self.means[first] - points
+        if not self.exact:
+            low, high = self.lows[first], self.highs[first]
+            at_low = (high - self.means[first]) / np.maximum(high - low, 1e-300)
+            above += at_low * np.maximum(points - low, 0)
+        return np.maximum(moments - points * masses + self.weights[first] * above, 0)
+
+    def edges(self, cuts: Ints) -> Floats:
+        """Return the probability at each inner cut: halfway between its two states."""
+        return halfway(self.highs[cuts - 1], self.lows[cuts])
+
+    def refined(self, positions: Ints) -> States:
+        """Return the same distribution with the ranges at `positions` in finer detail."""
+        positions = np.unique(positions[self.lows[positions] < self.highs[positions]])
+        if self.source is None or not len(positions):
+            return self
+        parts = self.source(self, positions)
+        kept = np.ones(len(self), dtype=bool)
+        kept[positions] = kept[self.lows.searchsorted(parts.lows, side="right") - 1] = False
+        order = np.concatenate([self.lows[kept], parts.lows]).argsort(kind="stable")
+
+        def merged(name: str) -> Floats:
+            return np.concatenate([getattr(self, name)[kept], getattr(parts, name)])[order]
+
+        return States(
+            merged("means"), merged("weights"), merged("lows"), merged("highs"), self.source
+        )
+
+
+def halfway(below: Floats, above: Floats) -> Floats:
+    """Return edges that exceed `below` and do not exceed `above`, even for adjacent floats."""
+    middle = below / 2 + above / 2
+    return np.where(middle > below, middle, above)

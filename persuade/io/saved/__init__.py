@@ -1,0 +1,1 @@
+"""Saved solutions, predictors and recalibrators."""

@@ -1,0 +1,205 @@
+"""Solutions, predictors and recalibrators as versioned JSON."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from pydantic import ValidationError
+
+from persuade.errors import PersuadeError
+from persuade.io.atomic import PathLike, atomic_output
+from persuade.io.saved.solutions import SavedPredictor, SavedSolution
+from persuade.model.predictor import Predictor
+from persuade.model.solution import Solution
+
+FORMAT = "persuasive-calibration"
+VERSION = 1
+MAX_BYTES = 250_000_000
+MAX_SAVED_STATES = 4_000_000
+
+
+def save(obj: Any, path: PathLike) -> None:
+    """Write a solution, a predictor or a fitted recalibrator to a JSON file.
+
+    The file appears whole or not at all, and `load` gives back every number exactly. A solution
+    holds its whole prior. To ship only the predictor, save ``solution.predictor``.
+
+    Parameters
+    ----------
+    obj : Solution, Predictor or recalibrator
+    path : str or path-like
+        A file that is there already is replaced.
+
+    Raises
+    ------
+    PersuadeError
+        If `obj` cannot be saved or the file cannot be written. An earlier file stays whole.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "predictor.json"
+    >>> save(Predictor.from_kernel([0, 1], [0.1, 0.8], [[1, 0], [0, 1]]), path)
+    >>> load(path).predict([1, 0])
+    array([0.8, 0.1])
+    """
+    found = next(((kind, record) for kind, cls, record in _kinds() if type(obj) is cls), None)
+    if found is None:
+        raise PersuadeError(
+            "save takes a Solution, a Predictor or a recalibrator, then a path, "
+            f"but was given a {type(obj).__name__} first"
+        )
+    kind, record_type = found
+    name = _name(path)
+    try:
+        if isinstance(obj, Solution) and len(obj.problem.prior.states) > MAX_SAVED_STATES:
+            raise PersuadeError(
+                f"its prior has {len(obj.problem.prior.states):,} states, and the limit is "
+                f"{MAX_SAVED_STATES:,}. Save solution.predictor, which is small"
+            )
+        record = record_type.of(obj)
+        record.build()  # never write what load would refuse
+        text = _text({"format": FORMAT, "version": VERSION, "kind": kind, **record.model_dump()})
+        _require_size(len(text) + 1)
+    except (ValidationError, PersuadeError) as error:
+        raise PersuadeError(f"cannot save {name}: {_cause(error)}") from None
+    with atomic_output(name) as draft:
+        draft.write_bytes(f"{text}\n".encode())
+
+
+def load(path: PathLike) -> Any:
+    """Read a file that `save` wrote. Nothing in it is run.
+
+    A solution's figures come back as the file states them. Check them with `persuade.verify`.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    Solution, Predictor or recalibrator
+
+    Raises
+    ------
+    PersuadeError
+        If the file is unreadable, damaged, of another kind or from a newer release.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "next.json"
+    >>> _ = path.write_text('{"format": "persuasive-calibration", "version": 99}')
+    >>> load(path)
+    Traceback (most recent call last):
+    persuade.errors.PersuadeError: cannot load ...: it has version 99 of the format, ...
+    """
+    name = _name(path)
+    try:
+        document = _read(name)
+        cls, record_type = _kind(document)
+    except PersuadeError as error:
+        raise PersuadeError(f"cannot load {name}: {error}") from None
+    try:
+        obj = record_type.model_validate(document).build()
+    except (ValidationError, PersuadeError) as error:
+        raise PersuadeError(f"cannot load {name}: it is damaged: {_cause(error)}") from None
+    return obj if type(obj) is cls else cls(**vars(obj))  # a worst case has a solution's fields
+
+
+def _kinds() -> Iterator[tuple[str, type, Any]]:
+    """Yield each kind's name, class and record. A predictor does not wait for the last ones."""
+    yield "predictor", Predictor, SavedPredictor
+    yield "solution", Solution, SavedSolution
+    from persuade.io.saved.recalibrators import KINDS
+
+    yield from KINDS
+    from persuade.auditing.worst_cases import WorstCase
+
+    yield "worst-case", WorstCase, SavedSolution
+
+
+def _name(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise PersuadeError(f"path must be the name of a file, but is {path!r:.80}")
+    return os.fsdecode(path)
+
+
+def _require_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise PersuadeError(f"it is larger than the limit of {MAX_BYTES // 10**6} MB")
+
+
+def _read(name: str) -> Any:
+    try:
+        with open(name, "rb") as file:
+            _require_size(os.fstat(file.fileno()).st_size)
+            content = file.read(MAX_BYTES + 1)  # a pipe does not know its size
+    except OSError as error:
+        raise PersuadeError(error.strerror or str(error)) from None
+    _require_size(len(content))
+    if not content.strip():
+        raise PersuadeError("it is empty")
+    try:
+        return json.loads(content, parse_constant=_not_json, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise PersuadeError(f"it is damaged, or is not JSON: {error}") from None
+
+
+def _not_json(token: str) -> NoReturn:
+    raise ValueError(f"it holds {token}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"an object has the key {key!r:.40} twice")
+    return members
+
+
+def _kind(document: Any) -> tuple[type, Any]:
+    """Take the header out of a document, and return the class and the record that it names."""
+    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
+        raise PersuadeError(f'persuade.save did not write it: it lacks "format": "{FORMAT}"')
+    version, kind = document.pop("version", None), document.pop("kind", None)
+    if type(version) is not int or version < 1:
+        raise PersuadeError(
+            f"it is damaged: its version must be written 1, 2, ..., not {version!r:.40}"
+        )
+    if version > VERSION:
+        raise PersuadeError(
+            f"it has version {version} of the format, and this release reads up to {VERSION}. "
+            f"Upgrade {FORMAT}"
+        )
+    for known, cls, record_type in _kinds():
+        if kind == known:
+            return cls, record_type
+    raise PersuadeError(f"it is damaged, or from a newer release: its kind is {kind!r:.40}")
+
+
+def _cause(error: ValidationError | PersuadeError) -> str:
+    """Say what is wrong, and where."""
+    if isinstance(error, PersuadeError):
+        return str(error)
+    first = error.errors()[0]
+    place = "".join(f"[{key}]" if isinstance(key, int) else f".{key:.40}" for key in first["loc"])
+    fault = {
+        "missing": "it is missing",
+        "extra_forbidden": "there is no such field",
+        "model_type": "it must be an object",
+    }.get(first["type"], first["msg"].removeprefix("Value error, "))
+    return f"{place[1:]}: {fault[0].lower()}{fault[1:]:.200}"
+
+
+def _text(value: Any, indent: str = "") -> str:
+    """Return JSON with a line for each member, and each list of numbers on one line."""
+    inner = indent + "  "
+    if isinstance(value, dict):
+        lines = [f"{inner}{json.dumps(key)}: {_text(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(inner + _text(item, inner) for item in value) + f"\n{indent}]"
+    return json.dumps(value, allow_nan=False)

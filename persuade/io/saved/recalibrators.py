@@ -1,0 +1,154 @@
+"""The records of the three fitted recalibrators."""
+
+from __future__ import annotations
+
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from persuade import checks as check
+from persuade.errors import PersuadeError
+from persuade.io.saved.records import Numbers, Positions, Record, require_within
+from persuade.regression.curves import Curves
+from persuade.regression.maps import LevelMap
+from persuade.regression.recalibrators import (
+    AverageRecalibrator,
+    CellMaps,
+    DistributionRecalibrator,
+    Recalibrator,
+)
+from persuade.regression.splits import Split
+from persuade.regression.threshold import Layers, ThresholdRecalibrator
+
+State = TypeVar("State")
+Fitted = TypeVar("Fitted", bound=Recalibrator[Any])
+
+
+def _state(recalibrator: Recalibrator[State]) -> State:
+    if recalibrator.state_ is None:
+        raise PersuadeError(f"this {type(recalibrator).__name__} is not fitted: call fit first")
+    return recalibrator.state_
+
+
+def _fitted(recalibrator: Fitted, state: Any) -> Fitted:
+    recalibrator.state_ = state
+    return recalibrator
+
+
+class SavedMap(Record):
+    knots: Numbers
+    levels: Numbers
+
+    def build(self) -> LevelMap:
+        return LevelMap(self.knots, self.levels)
+
+
+class SavedAverage(Record):
+    map: SavedMap
+
+    @classmethod
+    def of(cls, recalibrator: AverageRecalibrator) -> Self:
+        return cls(map=SavedMap.copied(_state(recalibrator)))
+
+    def build(self) -> AverageRecalibrator:
+        return _fitted(AverageRecalibrator(), self.map.build())
+
+
+class SavedCell(Record):
+    bins: Positions
+    map: SavedMap
+
+
+class SavedDistribution(Record):
+    bins: int
+    parameters: list[str]
+    low: Numbers
+    high: Numbers
+    cells: list[SavedCell]
+
+    @classmethod
+    def of(cls, recalibrator: DistributionRecalibrator) -> Self:
+        state = _state(recalibrator)
+        pairs = zip(state.cells, state.maps, strict=True)
+        cells = [SavedCell(bins=bins, map=SavedMap.copied(levels)) for bins, levels in pairs]
+        return cls.copied(state, parameters=list(state.parameters), cells=cells)
+
+    def build(self) -> DistributionRecalibrator:
+        recalibrator = DistributionRecalibrator(bins=self.bins)
+        if not self.cells or not self.parameters:
+            raise PersuadeError("cells and parameters must not be empty")
+        for i, cell in enumerate(self.cells):
+            check.same_length(**{f"cells[{i}].bins": cell.bins}, parameters=self.parameters)
+            require_within(f"cells[{i}].bins", cell.bins, self.bins)
+        cells = check.frozen([cell.bins for cell in self.cells], np.intp)
+        if len(np.unique(cells, axis=0)) < len(cells):
+            raise PersuadeError("two cells have the same bins")
+        maps = tuple(cell.map.build() for cell in self.cells)
+        state = CellMaps(tuple(self.parameters), self.bins, self.low, self.high, cells, maps)
+        check.require("high", self.high, self.high >= self.low, "at least low")
+        return _fitted(recalibrator, state)
+
+
+class SavedSplit(Record):
+    threshold: float
+    alpha: float
+    low: SavedMap
+    high: SavedMap
+
+    @classmethod
+    def of(cls, split: Split) -> Self:
+        return cls.copied(split, low=SavedMap.copied(split.low), high=SavedMap.copied(split.high))
+
+    def build(self) -> Split:
+        return Split(self.threshold, self.alpha, self.low.build(), self.high.build())
+
+
+class SavedCurves(Record):
+    thresholds: Numbers
+    shifts: list[Numbers]
+    atoms: Numbers
+
+    @classmethod
+    def of(cls, curves: Curves) -> Self:
+        return cls.copied(curves, shifts=list(curves.shifts))
+
+    def build(self) -> Curves:
+        return Curves(self.thresholds, check.floats("curves.shifts", self.shifts), self.atoms)
+
+
+class SavedThreshold(Record):
+    method: str
+    rounds: int
+    min_rows: int | None
+    thresholds: list[float] | None
+    splits: list[SavedSplit]
+    curves: SavedCurves | None
+
+    @classmethod
+    def of(cls, recalibrator: ThresholdRecalibrator) -> Self:
+        state, given = _state(recalibrator), recalibrator.thresholds
+        return cls.copied(
+            recalibrator,
+            thresholds=None if given is None else list(given),
+            splits=list(map(SavedSplit.of, state.splits)),
+            curves=None if state.curves is None else SavedCurves.of(state.curves),
+        )
+
+    def build(self) -> ThresholdRecalibrator:
+        recalibrator = ThresholdRecalibrator(
+            method=self.method,
+            rounds=self.rounds,
+            min_rows=self.min_rows,
+            thresholds=None if self.thresholds is None else tuple(self.thresholds),
+        )
+        check.at_most("splits", len(self.splits), self.rounds)
+        splits = tuple(split.build() for split in self.splits)
+        curves = None if self.curves is None else self.curves.build()
+        return _fitted(recalibrator, Layers(splits, curves))
+
+
+KINDS = (
+    ("average-recalibrator", AverageRecalibrator, SavedAverage),
+    ("distribution-recalibrator", DistributionRecalibrator, SavedDistribution),
+    ("threshold-recalibrator", ThresholdRecalibrator, SavedThreshold),
+)

@@ -1,0 +1,99 @@
+"""The kinds of value in a saved file, and the checks that its records share."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+
+from persuade import checks as check
+from persuade.checks import Floats, Ints
+from persuade.errors import PersuadeError
+
+
+class Record(BaseModel):
+    """A JSON object. Its fields are the file format, so changing one needs a new version.
+
+    ``Record.of(thing)`` describes a thing, and ``record.build()`` checks it and makes it again.
+    """
+
+    model_config = ConfigDict(
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        arbitrary_types_allowed=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def copied(cls, thing: Any, **given: Any) -> Self:
+        """Return the record with the `given` fields, and the rest from attributes of `thing`."""
+        rest = {name: getattr(thing, name) for name in cls.model_fields if name not in given}
+        rest |= {name: "inf" for name, value in rest.items() if _is_infinity(value)}
+        return cls(**rest, **given)
+
+
+def _is_infinity(value: Any) -> bool:
+    return isinstance(value, float) and value == math.inf
+
+
+def _array(values: Any, types: set[type], dtype: Any, what: str) -> Any:
+    if not isinstance(values, np.ndarray):
+        if not isinstance(values, list):
+            raise ValueError(f"it must be a list of {what}, but is {values!r:.40}")
+        if not set(map(type, values)) <= types:
+            at = next(i for i, value in enumerate(values) if type(value) not in types)
+            raise ValueError(f"it must hold {what}, but entry {at} is {values[at]!r:.40}")
+    try:
+        array = check.frozen(values, dtype)
+    except OverflowError:
+        raise ValueError("it holds a number that is too large") from None
+    if not np.isfinite(array).all():
+        raise ValueError(f"entry {np.isfinite(array).argmin()} is not finite")
+    return array
+
+
+def _numbers(values: Any) -> Any:
+    return _array(values, {int, float}, np.float64, "numbers")
+
+
+def _positions(values: Any) -> Any:
+    return _array(values, {int}, np.intp, "whole numbers")
+
+
+def _unbounded(value: Any) -> float:
+    return math.inf if value == "inf" else check.number("it", value)
+
+
+_AS_LIST = PlainSerializer(np.ndarray.tolist, return_type=Any)
+Numbers = Annotated[Floats, PlainValidator(_numbers), _AS_LIST]
+Positions = Annotated[Ints, PlainValidator(_positions), _AS_LIST]
+#: JSON has no infinity, so it is written "inf".
+Unbounded = Annotated[
+    float,
+    PlainValidator(_unbounded),
+    PlainSerializer(lambda value: "inf" if value == math.inf else value, return_type=Any),
+]
+
+
+def require_rising(name: str, values: Floats, *, strictly: bool = True) -> None:
+    """Raise unless the values increase."""
+    valid = np.ones(len(values), dtype=bool)
+    valid[1:] = values[1:] > values[:-1] if strictly else values[1:] >= values[:-1]
+    check.require(name, values, valid, "in increasing order")
+
+
+def require_masses(name: str, masses: Floats) -> None:
+    """Raise unless the masses are a distribution. How exact one is, `verify` judges."""
+    check.require(name, masses, (masses >= 0) & (masses < 2), "in [0, 1]")
+    if abs(masses.sum() - 1) > 1e-6:
+        raise PersuadeError(f"{name} must sum to 1, but sum to {float(masses.sum())!r}")
+
+
+def require_within(name: str, positions: Ints, size: int) -> None:
+    """Raise unless the positions are those of a list of `size` things."""
+    outside = positions[(positions < 0) | (positions >= size)]
+    if len(outside):
+        raise PersuadeError(f"{name} must be from 0 to {size - 1}, but one is {outside[0]}")

@@ -1,0 +1,201 @@
+"""The records of a predictor and of a solution.
+
+Building one refuses what no solution could hold. It leaves the stated figures as they are, true
+or not, for `verify` to judge.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from persuade import checks as check
+from persuade.checks import Floats
+from persuade.errors import PersuadeError
+from persuade.io.saved.problems import SavedProblem
+from persuade.io.saved.records import (
+    Numbers,
+    Positions,
+    Record,
+    Unbounded,
+    require_masses,
+    require_rising,
+    require_within,
+)
+from persuade.model.predictor import Predictor
+from persuade.model.problem import Problem
+from persuade.model.rule import Rule
+from persuade.model.solution import Calibrated, Certificate, Guarantee, Miscalibration, Solution
+
+
+class SavedRule(Record):
+    edges: Numbers
+    choices: list[Positions]
+    shares: list[Numbers]
+
+    @classmethod
+    def of(cls, rule: Rule) -> Self:
+        cuts = rule.starts[1:-1]
+        choices, shares = np.split(rule.signals, cuts), np.split(rule.shares, cuts)
+        return cls(edges=rule.edges, choices=choices, shares=shares)
+
+    def build(self, size: int) -> Rule:
+        require_rising("rule.edges", self.edges)
+        if not len(self.choices) == len(self.shares) == len(self.edges) + 1:
+            raise PersuadeError("rule.choices and rule.shares must be one longer than rule.edges")
+        for i, (choices, shares) in enumerate(zip(self.choices, self.shares, strict=True)):
+            check.same_length(**{f"rule.choices[{i}]": choices, f"rule.shares[{i}]": shares})
+            require_masses(f"rule.shares[{i}]", shares)
+            require_within(f"rule.choices[{i}]", choices, size)
+            if len(set(choices.tolist())) < len(choices):
+                raise PersuadeError(f"rule.choices[{i}] names a prediction twice")
+        starts = np.cumsum([0, *map(len, self.choices)], dtype=np.intp)
+        return Rule(self.edges, starts, np.concatenate(self.choices), np.concatenate(self.shares))
+
+
+class SavedPredictor(Record):
+    takes: Literal["scores", "probabilities"]
+    predictions: Numbers
+    true_probabilities: Numbers
+    masses: Numbers
+    actions: list[str]
+    rule: SavedRule
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> Self:
+        return cls(
+            takes="scores" if predictor.takes_scores else "probabilities",
+            predictions=predictor.predictions,
+            true_probabilities=predictor.true_probabilities,
+            masses=predictor.masses,
+            actions=list(predictor.actions),
+            rule=SavedRule.of(predictor.rule),
+        )
+
+    def build(self) -> Predictor:
+        predictions, truths = self.predictions, self.true_probabilities
+        _require_table("predictor", self.masses, predictions=predictions, true_probabilities=truths)
+        require_rising("predictor.predictions", predictions, strictly=False)
+        check.same_length(predictions=predictions, actions=self.actions)
+        takes_scores, rule = self.takes == "scores", self.rule.build(len(predictions))
+        if not takes_scores and len(rule.edges):
+            check.probabilities("rule.edges", rule.edges)
+        return Predictor(predictions, self.masses, truths, tuple(self.actions), takes_scores, rule)
+
+
+class SavedCalibrated(Record):
+    probabilities: Numbers
+    masses: Numbers
+
+    def build(self) -> Calibrated:
+        _require_table("calibrated", self.masses, probabilities=self.probabilities)
+        require_rising("calibrated.probabilities", self.probabilities)
+        return Calibrated(self.probabilities, self.masses)
+
+
+class SavedMiscalibration(Record):
+    true_probabilities: Numbers
+    predictions: Numbers
+    masses: Numbers
+
+    def build(self) -> Miscalibration:
+        truths, predictions = self.true_probabilities, self.predictions
+        _require_table(
+            "miscalibration", self.masses, true_probabilities=truths, predictions=predictions
+        )
+        return Miscalibration(truths, predictions, self.masses)
+
+
+class SavedCertificate(Record):
+    knots: Numbers
+    prices: Numbers
+    budget_price: Unbounded
+    unit: PositiveFloat
+    rail_prices: Numbers
+    scale: PositiveFloat
+
+    def build(self, problem: Problem) -> Certificate:
+        knots = check.probabilities("certificate.knots", self.knots)
+        require_rising("certificate.knots", knots, strictly=False)
+        check.same_length(**{"certificate.knots": knots, "certificate.prices": self.prices})
+        if len(self.rail_prices) != len(problem.rails):
+            raise PersuadeError("certificate.rail_prices must be as many as the guard rails")
+        return Certificate(**dict(self), norm=problem.norm)
+
+
+class SavedGuarantee(Record):
+    eps: NonNegativeFloat
+    confidence: float = Field(gt=0, lt=1)
+    fit_rows: PositiveInt
+    test_rows: NonNegativeInt
+
+
+class SavedSolution(Record):
+    value: float
+    agent_value: float | None
+    ece: NonNegativeFloat
+    upper_bound: Unbounded
+    shadow_price: Unbounded
+    method: Literal["two-step", "grid", "direct"]
+    tol: PositiveFloat
+    among_optima: Literal["least_ece", "best_for_agent", "worst_for_agent", "any"]
+    guarantee: SavedGuarantee | None
+    predictor: SavedPredictor
+    cells: Positions
+    calibrated: SavedCalibrated
+    miscalibration: SavedMiscalibration
+    certificate: SavedCertificate
+    problem: SavedProblem
+
+    @classmethod
+    def of(cls, solution: Solution) -> Self:
+        return cls.copied(
+            solution,
+            guarantee=solution.guarantee and SavedGuarantee.copied(solution.guarantee),
+            predictor=SavedPredictor.of(solution.predictor),
+            cells=solution.problem.cells.origin[solution.cell_indices],
+            calibrated=SavedCalibrated.copied(solution.calibrated),
+            miscalibration=SavedMiscalibration.copied(solution.miscalibration),
+            certificate=SavedCertificate.copied(solution.certificate),
+            problem=SavedProblem.of(solution.problem),
+        )
+
+    def build(self) -> Solution:
+        predictor, problem = self.predictor.build(), self.problem.build()
+        if predictor.takes_scores != (problem.prior.score_edges is not None):
+            raise PersuadeError("the predictor takes scores if and only if prior has score_edges")
+        if (self.agent_value is None) != (problem.cells.agent is None):
+            raise PersuadeError("agent_value is null if and only if the utilities are indirect")
+        if self.guarantee is not None and self.guarantee.eps < problem.eps:
+            raise PersuadeError("guarantee.eps must be at least problem.eps")
+        check.same_length(cells=self.cells, predictions=predictor.predictions)
+        origins = problem.cells.origin
+        if not np.isin(self.cells, origins).all():
+            raise PersuadeError("cells names a cell in which the problem allows no prediction")
+        return Solution(
+            predictor=predictor,
+            value=self.value,
+            agent_value=self.agent_value,
+            ece=self.ece,
+            upper_bound=self.upper_bound,
+            shadow_price=self.shadow_price,
+            calibrated=self.calibrated.build(),
+            miscalibration=self.miscalibration.build(),
+            certificate=self.certificate.build(problem),
+            problem=problem,
+            method=self.method,
+            tol=self.tol,
+            among_optima=self.among_optima,
+            guarantee=None if self.guarantee is None else Guarantee(**dict(self.guarantee)),
+            cell_indices=check.frozen(origins.searchsorted(self.cells), np.intp),
+        )
+
+
+def _require_table(name: str, masses: Floats, **probabilities: Floats) -> None:
+    """Raise unless these are columns of probabilities, with a mass for each line."""
+    for column, values in probabilities.items():
+        check.probabilities(f"{name}.{column}", values)
+        check.same_length(**{f"{name}.{column}": values, f"{name}.masses": masses})
+    require_masses(f"{name}.masses", masses)

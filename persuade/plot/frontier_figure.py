@@ -1,0 +1,180 @@
+"""What each party gets at every budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from persuade import checks as check
+from persuade.checks import Floats
+from persuade.design.frontier import Frontier
+from persuade.errors import PersuadeError
+from persuade.plot import style
+from persuade.plot.signals import required
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2, 2)))
+
+
+def frontier(
+    curves: Frontier | Sequence[Frontier] | Mapping[Any, Frontier],
+    ax: Axes | None = None,
+    *,
+    party: str = "both",
+    max_eps: float | None = None,
+) -> Axes:
+    """Draw the value against eps, beside that of the truth and that of no information.
+
+    At a jump the curve breaks, from a hollow point to a filled one. The agent's curve is what
+    one optimum gives it: other optima may give it more or less.
+
+    Parameters
+    ----------
+    curves : Frontier, sequence of Frontier or dict
+        A dict's keys label its curves. Otherwise their norms do.
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+    party : {"both", "principal", "agent"}
+        The two have different units, so "both" takes room from `ax` for a second panel, as a
+        colour bar does. It draws only the principal if no curve has an agent.
+    max_eps : float, optional
+        The largest budget to show. By default, a little past the last saturation.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        With two panels, the principal's.
+
+    Examples
+    --------
+    >>> import persuade
+    >>> from matplotlib.figure import Figure
+    >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+    >>> curves = [persuade.frontier({0: 0.7, 1: 0.3}, judge, norm) for norm in (1, 2)]
+    >>> ax = frontier(curves, Figure().add_subplot())
+    >>> [panel.get_ylabel() for panel in ax.figure.axes]
+    ["Principal's value", "Agent's value"]
+    """
+    named = _named(curves)
+    check.choice("party", party, ("both", "principal", "agent"))
+    has_agent = any(curve.agent_values is not None for _, curve in named)
+    if party == "agent" and not has_agent:
+        raise PersuadeError("party='agent' needs an agent; an IndirectUtility has none")
+    end = 1.12 * max(curve.saturation for _, curve in named) or 1.0
+    if max_eps is not None:
+        least = min(float(curve.eps[0]) for _, curve in named)
+        end = check.number("max_eps", max_eps, least, strict=True)
+    both = party == "both" and has_agent
+    ax = style.axes(ax, height=4.6 if both else 3.9)
+    panels = {"agent" if party == "agent" else "principal": ax}
+    if both:
+        panels["agent"] = style.panel_below(ax, 0.42)
+
+    looks: list[dict[str, Any]] = [
+        {"color": colour, "linestyle": dash, "linewidth": 1.5}
+        for _, colour, dash in zip(named, cycle(style.SERIES), cycle(_DASHES))
+    ]
+    for who, panel in panels.items():
+        baselines = []
+        for (label, curve), look in zip(named, looks, strict=True):
+            values, truthful, uninformed = _figures(curve, who)
+            if values is not None and curve.eps[0] <= end:
+                _draw_curve(panel, curve, values, end, look | {"label": label})
+                baselines.append((truthful, uninformed, look["color"]))
+        _draw_baselines(panel, baselines)
+        panel.set(xlim=(-0.02 * end, end), ylabel=f"{who.capitalize()}'s value")
+        style.few_ticks(panel)
+    panel.set_xlabel(r"Budget $\varepsilon$")
+    entries = {label: style.key(**look) for (label, _), look in zip(named, looks, strict=True)}
+    style.legend(panel, entries, handlelength=2.4)
+    return ax
+
+
+def _named(curves: Any) -> list[tuple[str, Frontier]]:
+    """Return each curve with a label of its own."""
+    given = curves if isinstance(curves, Mapping | list | tuple) else [curves]
+    listed = list(given.values() if isinstance(given, Mapping) else given)
+    if not listed:
+        raise PersuadeError("curves is empty")
+    listed = [required("each curve", curve, Frontier) for curve in listed]
+    if isinstance(given, Mapping):
+        labels = [style.shortened(str(name), 32) for name in given]
+    else:
+        labels = [style.norm_name(curve.norm) for curve in listed]
+    return [
+        (f"{label} ({i + 1})" if labels.count(label) > 1 else label, curve)
+        for i, (label, curve) in enumerate(zip(labels, listed, strict=True))
+    ]
+
+
+def _figures(curve: Frontier, party: str) -> tuple[Floats | None, Any, Any]:
+    """Return a party's values, then what it gets from the truth and from no information."""
+    if party == "agent":
+        return curve.agent_values, curve.truthful_agent_value, curve.no_information_agent_value
+    return curve.values, curve.truthful_value, curve.no_information_value
+
+
+def _draw_curve(
+    ax: Axes, curve: Frontier, values: Floats, end: float, look: dict[str, Any]
+) -> None:
+    eps, heights = curve.eps, values
+    if 1 < curve.norm < math.inf:
+        eps, heights = _filled_in(curve, values, end)
+    shown, last = eps <= end, np.interp(end, eps, heights)
+    eps, heights = np.append(eps[shown], end), np.append(heights[shown], last)
+    at = eps.searchsorted(curve.jumps[curve.jumps <= end])
+    ax.plot(np.insert(eps, at, np.nan), np.insert(heights, at, np.nan), **look)
+    dot: dict[str, Any] = {"edgecolors": look["color"], "linewidths": 1, "zorder": 3, "s": 14}
+    if len(at):
+        ax.vlines(eps[at], heights[at - 1], heights[at], look["color"], linewidth=0.5, alpha=0.4)
+        ax.scatter(eps[at], heights[at - 1], facecolors="white", **dot)
+        ax.scatter(eps[at], heights[at], facecolors=look["color"], **dot)
+    if eps[0] > 0:  # no smaller budget is feasible
+        ax.scatter(eps[0], heights[0], facecolors=look["color"], **dot)
+
+
+def _filled_in(curve: Frontier, values: Floats, end: float) -> tuple[Floats, Floats]:
+    """Add points between the rows, which are joined by lines in eps ** norm and not in eps."""
+    eps = np.union1d(curve.eps, np.linspace(curve.eps[0], min(curve.saturation, end), 200))
+    if len(eps) == 1:
+        return eps, values
+    right = np.maximum(curve.eps.searchsorted(eps), 1)
+    start, here = (np.array([curve.eps[right - 1], eps]) / curve.eps[right]) ** curve.norm
+    return eps, values[right - 1] + (here - start) / (1 - start) * np.diff(values)[right - 1]
+
+
+def _draw_baselines(ax: Axes, baselines: list[tuple[float, float, str]]) -> None:
+    """Draw each baseline once, or in each curve's colour where the curves disagree on it."""
+    if not baselines:
+        return
+    notes = []
+    for column, (name, dash) in enumerate((("truth", "-"), ("no info", (0, (5, 2))))):
+        levels = np.array([baseline[column] for baseline in baselines], dtype=float)
+        low, high = ax.get_ylim()
+        shared = np.ptp(levels) <= 1e-6 * (high - low)
+        colours = [style.GREY] if shared else [baseline[2] for baseline in baselines]
+        for level, colour in zip(levels.tolist(), colours, strict=False):
+            ax.axhline(level, color=colour, linewidth=0.6, linestyle=dash, zorder=1, label=name)
+            notes.append((level, name))
+    # A flat curve must not be magnified until its rounding errors show.
+    low, high = map(float, ax.dataLim.intervaly)
+    if high - low <= 1e-12 * max(abs(low), abs(high)):
+        low = high
+    low, high = ax.set_ylim(style.padded(low, high, 0.08))
+    gap = 1.3 * style.font_size() / style.size(ax)[1] * (high - low)
+    notes.sort()
+    groups: list[list[tuple[float, str]]] = []
+    for note in notes:
+        if groups and note[0] - groups[-1][-1][0] < gap:
+            groups[-1].append(note)
+        else:
+            groups.append([note])
+    for group in groups:
+        text = "\n".join(dict.fromkeys(name for _, name in reversed(group)))
+        style.margin_note(ax, text, (group[0][0] + group[-1][0]) / 2, color=style.GREY)

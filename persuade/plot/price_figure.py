@@ -1,0 +1,161 @@
+"""The principal's payoff under the convex price that certifies the optimum."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from persuade.checks import Floats, Ints
+from persuade.model.cells import Cells, Decimals, expected
+from persuade.model.solution import Solution
+from persuade.plot import style
+from persuade.plot.signals import View, areas, biases, required, shade_intervals
+from persuade.verification import verify
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MAX_DOTS = 1000  # more allowed predictions than this look like a line
+
+
+def price(solution: Solution, ax: Axes | None = None) -> Axes:
+    """Draw the principal's payoff U, the convex price above it, and the predictions on it.
+
+    Where the three-interval theorem applies, the price is Gamma*, which passes through every
+    prediction. A line leads to each from its true probability. Elsewhere it is the
+    certificate's Gamma, which passes through the foot of each line: the rise along the line
+    pays for the error. U then includes each guard rail at its price.
+
+    Parameters
+    ----------
+    solution : Solution
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import persuade
+    >>> from matplotlib.figure import Figure
+    >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+    >>> ax = price(persuade.solve({0: 0.7, 1: 0.3}, judge, eps=0.05), Figure().add_subplot())
+    >>> (gamma,) = (line for line in ax.lines if line.get_label() == "Price")
+    >>> float(np.interp(0.5, *gamma.get_data()).round(6))
+    1.0
+    """
+    predictor = required("solution", solution, Solution).predictor
+    structure, certificate = verify(solution).structure, solution.certificate
+    ax, view = style.axes(ax), View.around(predictor, solution.problem.prior)
+    view.apply(ax, "Prediction $q$")
+    shade_intervals(ax, structure, view)
+
+    knots, prices, name = certificate.knots, certificate.prices, r"Price $\Gamma$"
+    if structure.applies:
+        knots, prices, name = structure.knots, structure.values, r"Price $\Gamma^*$"
+    payoffs, handle = _draw_payoff(ax, solution, view)
+    priced = certificate.rail_prices.any()
+    look: dict[str, Any] = {"color": style.GREEN, "linewidth": 1.3, "linestyle": (0, (4, 1.5))}
+    # The price of a one-state prior is a single point.
+    ax.plot(knots, prices, marker="s" if knots[0] == knots[-1] else "", label="Price", **look)
+    entries = {
+        "Payoff, rails priced in" if priced else "Payoff $U$": handle,
+        name: style.key(**look),
+    }
+
+    predictions, truths = predictor.predictions, predictor.true_probabilities
+    heights, feet = (
+        _payoff(solution, solution.cell_indices, truths),
+        np.interp(truths, knots, prices),
+    )
+    signs, sizes = biases(predictor), areas(predictor.masses)
+    for sign, (label, colour, marker) in style.BIASES.items():
+        mine = signs == sign
+        if mine.any():
+            x, y = predictions[mine], heights[mine]
+            ax.scatter(x, y, sizes[mine], colour, marker=marker, lw=0, zorder=4, label=label)
+            entries[label] = style.key(color=colour, marker=marker, markersize=5, linestyle="")
+        if sign and mine.any():
+            x, y = np.column_stack([truths[mine], x]), np.column_stack([feet[mine], y])
+            style.segments(ax, x, y, color=colour, linewidth=1 if len(signs) <= 30 else 0.3)
+    if signs.any():
+        moved, area = signs != 0, min(14, sizes.max() / 3)
+        label = "True probability"
+        hollow: dict[str, Any] = {
+            "facecolors": "w",
+            "edgecolors": style.INK,
+            "lw": 0.7,
+            "zorder": 3,
+        }
+        entries[label] = ax.scatter(truths[moved], feet[moved], area, label=label, **hollow)
+
+    seen = (predictions >= view.low) & (predictions <= view.high)
+    ends = np.interp([view.low, view.high], knots, prices)
+    ax.set_ylim(_limits(np.append(heights[seen], feet[seen]), payoffs, ends, certificate.scale))
+    ax.set_ylabel("Principal's payoff")
+    style.few_ticks(ax, "y")
+    style.legend(ax, entries, math=True)
+    return ax
+
+
+def _payoff(solution: Solution, cell: Ints, truths: Floats) -> Floats:
+    """Return what each cell pays at a true probability, with the guard rails at their prices."""
+    problem = solution.problem
+    total = expected(problem.cells.principal[cell], truths)
+    for rail, weight in zip(problem.rails, solution.certificate.rail_prices, strict=True):
+        spread = rail.curvature * (truths - problem.prior.mean) ** 2
+        total = total + weight * (expected(rail.payoffs[cell], truths) + spread)
+    return total
+
+
+def _draw_payoff(ax: Axes, solution: Solution, view: View) -> tuple[Floats, Any]:
+    """Draw U as lines over cells, and dots for single predictions. Return its heights and key."""
+    cells = solution.problem.cells
+    low, high = view.limits
+    cell = np.flatnonzero((cells.hi >= low) & (cells.lo <= high))
+    lo, hi = np.maximum(cells.lo[cell], low), np.minimum(cells.hi[cell], high)
+    dots = _allowed(cells, low, high)
+    if dots is not None:
+        holder = lo.searchsorted(dots, side="right") - 1
+        held = (holder >= 0) & (dots <= hi[holder])
+        cell, lo, hi = cell[holder[held]], dots[held], dots[held]
+
+    wide = lo < hi
+    curved = any(rail.curvature for rail in solution.problem.rails)
+    x = np.linspace(lo[wide], hi[wide], 33 if curved else 2, axis=1)
+    y = _payoff(solution, cell[wide, None], x)
+    line: dict[str, Any] = {"color": style.INK, "linewidth": 1.6}
+    style.segments(ax, x, y, label="Payoff", **line)
+    single = _payoff(solution, cell[~wide], lo[~wide])
+    dot: dict[str, Any] = line | {"marker": "o", "markersize": 2.5, "linestyle": ""}
+    (dots_drawn,) = ax.plot(lo[~wide], single, label="Payoff at a point", **dot)
+    if len(single) > 60:
+        dots_drawn.set_markersize(1.2)
+    return np.append(y, single), style.key(**line if wide.any() else dot)
+
+
+def _allowed(cells: Cells, low: float, high: float) -> Floats | None:
+    """List the allowed predictions in a range, unless they are all, or too many to tell apart."""
+    if cells.allowed is None:
+        return None
+    if not isinstance(cells.allowed, Decimals):
+        values = cells.allowed.values
+        return values[(values >= low) & (values <= high)]
+    steps = 10.0**cells.allowed.places
+    if (high - low) * steps > _MAX_DOTS:
+        return None
+    return np.asarray(np.arange(np.ceil(low * steps), np.floor(high * steps) + 1) / steps)
+
+
+def _limits(support: Floats, payoffs: Floats, ends: Floats, scale: float) -> tuple[float, float]:
+    """Show the support and U, but not a ruinous action, nor all of a steep tail of the price."""
+    reach = 5 * max(np.ptp(support), scale)
+    near = payoffs[(payoffs >= support.min() - reach) & (payoffs <= support.max() + reach)]
+    shown = np.append(support, near)
+    low, high = float(shown.min()), float(shown.max())
+    if high - low <= 1e-12 * abs(high):
+        return style.padded(high, high, 0.5)
+    return style.padded(low, float(np.clip(ends.max(), high, high + 0.3 * (high - low))), 0.08)

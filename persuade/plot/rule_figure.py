@@ -1,0 +1,218 @@
+"""The predictor's rule, over the prior."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from persuade.checks import Bools, Floats, Ints
+from persuade.data.states import States
+from persuade.model.predictor import Predictor
+from persuade.model.prior import Prior
+from persuade.model.rule import Rule
+from persuade.model.solution import Solution
+from persuade.plot import style
+from persuade.plot.signals import View, biases, name_actions, required
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_FEW_STATES = 60  # up to here each state is drawn, and beyond it a histogram
+_BINS = 60
+_STRIP = 0.2  # the share of the height that the prior takes
+
+
+def rule(solution: Solution, ax: Axes | None = None) -> Axes:
+    """Draw the prediction that each true probability gets, above the prior.
+
+    Where the prediction is random, its options are hollow or thin and show their chances. For a
+    prior from scores, the top axis gives the score at which the rule changes.
+
+    Parameters
+    ----------
+    solution : Solution
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import persuade
+    >>> from matplotlib.figure import Figure
+    >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1], actions=["no", "yes"])
+    >>> ax = rule(persuade.solve({0: 0.7, 1: 0.3}, judge, eps=0.05), Figure().add_subplot())
+    >>> [text.get_text() for text in ax.texts]
+    ['prior', 'no', 'yes', '43%', '57%']
+    """
+    predictor = required("solution", solution, Solution).predictor
+    prior = solution.problem.prior
+    ax, view = style.axes(ax), View.around(predictor, prior)
+    view.apply(ax, "True probability")
+    _prediction_axis(ax, view)
+    _draw_prior(ax, prior.support, view)
+    name_actions(ax, predictor, predictor.predictions)
+    ax.plot([view.low, view.high], [view.low, view.high], **style.GUIDE)
+
+    entries = _Entries.of(predictor, prior, view)
+    keys = _draw_entries(ax, entries, prior.support)
+    _draw_lotteries(ax, entries, view)
+    if prior.score_edges is not None:
+        _score_axis(ax, predictor.rule, prior, view)
+    style.legend(ax, keys)
+    return ax
+
+
+@dataclass(frozen=True)
+class _Entries:
+    """The rule's entries in view: `shares` of the cases from `starts` to `stops` get `heights`."""
+
+    intervals: Ints
+    starts: Floats
+    stops: Floats
+    heights: Floats
+    shares: Floats
+    signs: Ints
+    #: Which deserve a marker. A lottery over a sliver of a dense prior does not.
+    notable: Bools
+
+    @classmethod
+    def of(cls, predictor: Predictor, prior: Prior, view: View) -> _Entries:
+        table, states = predictor.rule, prior.support
+        starts, stops = (ends[table.intervals] for ends in _extents(table, prior))
+        masses = _below(states, stops, closed=states.exact) - _below(states, starts)
+        notable = _few(states) | (masses > np.where(table.shares == 1, 1e-4, 5e-3))
+        starts, stops = np.maximum(starts, view.limits[0]), np.minimum(stops, view.limits[1])
+        heights, signs = predictor.predictions[table.signals], biases(predictor)[table.signals]
+        columns: list[Any] = [table.intervals, starts, stops, heights, table.shares, signs, notable]
+        return cls(*(column[starts <= stops] for column in columns))
+
+    @property
+    def middles(self) -> Floats:
+        return (self.starts + self.stops) / 2
+
+
+def _few(states: States) -> bool:
+    return states.exact and len(states) <= _FEW_STATES
+
+
+def _draw_entries(ax: Axes, entries: _Entries, states: States) -> dict[str, Any]:
+    """Draw a line for each entry, marked at its states or its middle. Return the legend's keys."""
+    spans, sure = np.column_stack([entries.starts, entries.stops]), entries.shares == 1
+    levels = np.column_stack([entries.heights, entries.heights])
+    if _few(states):
+        marked, state = ((spans[:, :1] <= states.means) & (states.means <= spans[:, 1:])).nonzero()
+        places = states.means[state]
+    else:
+        marked, places = np.flatnonzero(entries.notable), entries.middles[entries.notable]
+    area, keys = 30 if len(marked) <= 20 else 9, {}
+    for sign, (name, colour, marker) in style.BIASES.items():
+        mine = entries.signs == sign
+        if not mine.any():
+            continue
+        for part, weight, face in ((mine & sure, 2.2, colour), (mine & ~sure, 0.9, "white")):
+            style.segments(ax, spans[part], levels[part], color=colour, lw=weight, label=name)
+            x, y = places[part[marked]], entries.heights[marked[part[marked]]]
+            look: dict[str, Any] = {"facecolors": face, "edgecolors": colour, "marker": marker}
+            ax.scatter(x, y, area, zorder=3, label=name, **look)
+        keys[name] = style.key(color=colour, marker=marker, markersize=5)
+    return keys
+
+
+def _extents(table: Rule, prior: Prior) -> tuple[Floats, Floats]:
+    """Return the least and the greatest true probability in each of the rule's intervals."""
+    if not prior.support.exact:
+        low, high = prior.support.hull
+        return np.append(low, table.edges), np.append(table.edges, high)
+    edges = prior.score_edges
+    inputs = prior.states if edges is None else np.append(-np.inf, edges)
+    cuts = inputs.searchsorted(table.edges)
+    return np.append(prior.states, np.inf)[np.append(0, cuts)], prior.states[np.append(cuts, 0) - 1]
+
+
+def _prediction_axis(ax: Axes, view: View) -> None:
+    """Leave a strip for the prior, below the last tick."""
+    low, high = style.padded(view.low, view.high, 0.1)
+    ax.set(ylim=(low, high), ylabel="Prediction")
+    style.few_ticks(ax, "y")
+    ax.set_yticks([tick for tick in ax.get_yticks() if max(low, 0) <= tick <= min(high, 1)])
+    ax.set_ylim(low - (high - low) * _STRIP / (1 - _STRIP), high)
+    ax.spines["left"].set_bounds(low, high)
+
+
+def _draw_prior(ax: Axes, states: States, view: View) -> None:
+    """Draw stems for a few states, and otherwise a histogram."""
+    look: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "label": "Prior"}
+    if _few(states):
+        heights = 0.85 * _STRIP * states.weights / states.weights.max()
+        ax.vlines(states.means, 0, heights, style.GREY, linewidth=2.5, **look)
+    else:
+        edges = np.linspace(view.low, view.high, _BINS + 1)
+        total = _below(states, edges[-1:], closed=True)
+        masses = np.diff(_below(states, edges[:-1]), append=total)
+        heights = 0.85 * _STRIP * masses / masses.max()
+        ax.stairs(heights, edges, fill=True, color=style.PALE, **look)
+    bottom, top = ax.get_ylim()
+    style.margin_note(ax, "prior", bottom + 0.35 * _STRIP * (top - bottom), color=style.GREY)
+
+
+def _below(states: States, points: Floats, *, closed: bool = False) -> Floats:
+    """Return the mass below each point, with a range's mass spread evenly over it."""
+    whole = states.highs.searchsorted(points, side="right" if closed else "left")
+    cut = np.minimum(whole, len(states) - 1)
+    width = states.highs[cut] - states.lows[cut]
+    inside = (whole < len(states)) & (states.lows[cut] < points)
+    share = np.divide(points - states.lows[cut], width, out=np.zeros(len(points)), where=inside)
+    return np.asarray(np.append(0, states.weights.cumsum())[whole] + share * states.weights[cut])
+
+
+def _draw_lotteries(ax: Axes, entries: _Entries, view: View) -> None:
+    """Join the options of each lottery, and give their chances if there are few."""
+    span, middles, heights = view.high - view.low, entries.middles, entries.heights
+    options = np.flatnonzero((entries.shares < 1) & entries.notable)
+    joined = options[:-1][np.diff(entries.intervals[options]) == 0]
+    ax.vlines(middles[joined], heights[joined], heights[joined + 1], style.PALE, linewidth=0.7)
+    if len(options) > 12:
+        return
+    written: list[tuple[float, float]] = []
+    for entry in options:
+        x, y, percent = middles[entry], heights[entry], 100 * entries.shares[entry]
+        if any(abs(x - u) < 0.12 * span and abs(y - v) < 0.07 * span for u, v in written):
+            continue
+        written.append((x, y))
+        text = "<1%" if percent < 1 else ">99%" if percent > 99 else f"{percent:.0f}%"
+        # The lowest option's chance goes below it, clear of the line that joins them.
+        above = y > heights[entries.intervals == entries.intervals[entry]].min()
+        ax.annotate(
+            text,
+            (x, y),
+            (2 * (x < view.low + 0.02 * span), 4 if above else -4.5),
+            textcoords="offset points",
+            ha="center",
+            va="bottom" if above else "top",
+            color=style.INK,
+            **style.plain(),
+        )
+
+
+def _score_axis(ax: Axes, table: Rule, prior: Prior, view: View) -> None:
+    """Mark each change of the rule with its score, between the two states that it parts."""
+    starts, stops = _extents(table, prior)
+    places = (stops[:-1] + starts[1:]) / 2
+    digits = next(n for n in range(3, 18) if _distinct(table.edges, n))
+    labels = [f"{edge:.{digits}g}" for edge in table.edges]
+    room = 0.75 * style.font_size() * max(map(len, labels), default=0) / style.size(ax)[0]
+    shown = style.spaced(places.tolist(), [0] * len(places), room * (view.high - view.low))
+    if shown:
+        top = ax.secondary_xaxis("top")
+        top.set_ticks(places[shown], [labels[i] for i in shown])
+        top.tick_params(labelsize=style.font_size(), length=3, pad=1)
+        top.set_xlabel("Score at which the rule changes", fontsize=style.font_size(0.8))
+
+
+def _distinct(values: Floats, digits: int) -> bool:
+    return len({f"{value:.{digits}g}" for value in values}) == len(set(values.tolist()))

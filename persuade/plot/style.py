@@ -1,0 +1,199 @@
+"""The look that every figure shares.
+
+Style is set on the artists, never in rcParams. Matplotlib is imported inside functions, here and
+in the figures, so that ``from persuade import *`` does not load it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from persuade.checks import Floats
+from persuade.errors import PersuadeError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's palette. Colour never works alone: a shape, a dash or a position says the same.
+BLUE, VERMILION, GREEN = "#0072B2", "#D55E00", "#009E73"
+ORANGE, PURPLE, SKY = "#E69F00", "#CC79A7", "#56B4E9"
+INK, GREY, PALE = "#222222", "#707070", "#C8C8C8"
+SERIES = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY)
+
+#: Name, colour and marker for each sign of prediction minus true probability.
+BIASES = {
+    -1: ("Under-predicts", BLUE, "^"),
+    0: ("Calibrated", GREY, "o"),
+    1: ("Over-predicts", VERMILION, "v"),
+}
+
+#: For a line that is there to compare with, such as the diagonal.
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": ":", "zorder": 1}
+
+
+def axes(ax: Axes | None, *, height: float = 3.9) -> Axes:
+    """Return the caller's axes, or those of a new pyplot figure, in the shared style."""
+    from matplotlib.axes import Axes
+
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(figsize=(4.8, height), layout="constrained").add_subplot()
+    if not isinstance(ax, Axes):
+        raise PersuadeError(f"ax must be one matplotlib Axes, but is of type {type(ax).__name__}")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.tick_params(labelsize=font_size(0.8), length=3, pad=2)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.label.set_fontsize(font_size(0.9))
+    return ax
+
+
+def panel_below(ax: Axes, share: float) -> Axes:
+    """Give the lowest `share` of the room of `ax` to new axes with the same x axis."""
+    if ax.get_axes_locator() is not None:
+        raise PersuadeError("ax must have room for two panels, but is an inset")
+    place, current = ax.get_subplotspec(), ax.figure.gca()
+    if place is None:
+        x, y, width, height = ax.get_position().bounds
+        ax.set_position((x, y + share * height, width, (1 - share) * height))
+        panel = ax.figure.add_axes((x, y, width, 0.9 * share * height), sharex=ax)
+    else:
+        gap = None if ax.figure.get_constrained_layout() else 0.12
+        rows = place.subgridspec(2, 1, height_ratios=[1 - share, share], hspace=gap)
+        ax.set_subplotspec(rows[0])
+        panel = ax.figure.add_subplot(rows[1], sharex=ax)
+    ax.figure.sca(current)
+    ax.tick_params(labelbottom=False)
+    return axes(panel)
+
+
+def font_size(share: float = 0.72) -> float:
+    """Return a share of the user's font size, but no less than print can show."""
+    from matplotlib import rcParams
+
+    return max(share * float(rcParams["font.size"]), 7.0)
+
+
+def plain() -> dict[str, Any]:
+    """Return the properties of small text in which ``$`` and ``_`` mean themselves."""
+    return {"fontsize": font_size(), "parse_math": False, "usetex": False}
+
+
+def shortened(name: str, longest: int = 20) -> str:
+    """Return a user's name on one line, short enough to leave room for the figure."""
+    line = "".join(character if character.isprintable() else " " for character in name)
+    half = longest // 2
+    return line if len(line) <= longest else f"{line[:half]}…{line[1 - half :]}"
+
+
+def norm_name(norm: float) -> str:
+    """Return what a label calls a norm."""
+    return "max norm" if norm == float("inf") else f"norm {norm:g}"
+
+
+def legend(ax: Axes, entries: Mapping[str, Any], *, math: bool = False, **options: Any) -> None:
+    """Add a legend from each label to its artist, once the x axis has its label.
+
+    It goes under the axes if a layout engine will make room there, and otherwise inside them.
+    Labels are plain text unless `math`.
+    """
+    settings: dict[str, Any] = {
+        "fontsize": font_size(),
+        "title_fontsize": font_size(),
+        "alignment": "left",
+        "edgecolor": "none",
+        "framealpha": 0.75,
+        "borderpad": 0.3,
+        "labelspacing": 0.3,
+        "handlelength": 1.8,
+        "handletextpad": 0.5,
+        "columnspacing": 1.0,
+    }
+    if ax.figure.figure.get_layout_engine() is not None and "loc" not in options:
+        settings |= _underneath(ax, list(entries))
+    # Labels are set afterwards, because some versions drop one that starts with an underscore.
+    box = ax.legend(list(entries.values()), ["x"] * len(entries), **settings | options)
+    for text, label in zip(box.get_texts(), entries, strict=True):
+        text.set(text=label, **({} if math else plain()))
+
+
+def _underneath(ax: Axes, labels: list[str]) -> dict[str, Any]:
+    """Place a legend below the x label, in the fewest rows that fit."""
+    from matplotlib.transforms import offset_copy
+
+    def width(rows: int) -> float:
+        columns = (labels[start : start + rows] for start in range(0, len(labels), rows))
+        return font_size() * sum(3 + 0.53 * max(map(len, column)) for column in columns)
+
+    fitting = (rows for rows in range(1, len(labels)) if width(rows) <= 1.15 * size(ax)[0])
+    drop = 8 + font_size(0.8) + 1.25 * font_size(0.9) * (1 + ax.get_xlabel().count("\n"))
+    ticks = ax.yaxis.get_major_formatter().format_ticks(list(ax.get_yticks()))
+    indent = 8 + 0.55 * font_size(0.8) * max(map(len, ticks), default=0)
+    return {
+        "loc": "upper left",
+        "bbox_to_anchor": (0, 0),
+        "bbox_transform": offset_copy(ax.transAxes, ax.figure.figure, -indent, -drop, "points"),
+        "borderaxespad": 0.3,
+        "ncols": -(-len(labels) // next(fitting, len(labels))),
+    }
+
+
+def margin_note(ax: Axes, text: str, height: float, **options: Any) -> None:
+    """Write plain text in the right margin, level with a `height` on the y axis."""
+    look: dict[str, Any] = {"va": "center", "color": INK, **plain(), **options}
+    ax.annotate(
+        text,
+        (1, height),
+        (3, 0),
+        xycoords=ax.get_yaxis_transform(),
+        textcoords="offset points",
+        **look,
+    )
+
+
+def size(ax: Axes) -> tuple[float, float]:
+    """Return the width and the height of the axes, in points."""
+    return 72 * ax.bbox.width / ax.figure.dpi, 72 * ax.bbox.height / ax.figure.dpi
+
+
+def segments(ax: Axes, x: Floats, y: Floats, **properties: Any) -> Any:
+    """Draw each row as a separate piece of one line, which a legend knows to keep clear of."""
+    broken = [np.pad(z, ((0, 0), (0, 1)), constant_values=np.nan).ravel() for z in (x, y)]
+    return ax.plot(*broken, solid_capstyle="butt", **properties)[0]
+
+
+def key(**properties: Any) -> Any:
+    """Return a line or marker that stands only in a legend."""
+    from matplotlib.lines import Line2D
+
+    return Line2D([], [], **properties)
+
+
+def few_ticks(ax: Axes, which: str = "both") -> None:
+    """Keep ticks few, and each complete in itself, with no offset in a corner."""
+    from matplotlib.ticker import Formatter, MaxNLocator
+
+    for name, axis in (("x", ax.xaxis), ("y", ax.yaxis)):
+        if which not in (name, "both"):
+            continue
+        long = name == "x" and np.ptp(ax.get_xlim()) < 0.01
+        axis.set_major_formatter(lambda tick, _: Formatter.fix_minus(f"{tick + 0:.12g}"))
+        axis.set_major_locator(MaxNLocator(4 if long else 5, steps=[1, 2, 2.5, 5, 10]))
+
+
+def padded(low: float, high: float, share: float = 0.05) -> tuple[float, float]:
+    """Return limits that leave room for a marker at either end."""
+    room = share * ((high - low) or abs(high) or 1.0)
+    return low - room, high + room
+
+
+def spaced(positions: Sequence[float], priorities: Sequence[float], gap: float) -> list[int]:
+    """Choose which labels to show: by priority, each at least `gap` from those already chosen."""
+    chosen: list[int] = []
+    for index in sorted(range(len(positions)), key=lambda i: -priorities[i]):
+        if all(abs(positions[index] - positions[other]) >= gap for other in chosen):
+            chosen.append(index)
+    return sorted(chosen)

@@ -1,0 +1,67 @@
+"""How results print, in a terminal and in a notebook."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_MAX_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Sentences, then an optional table, then more sentences. Every cell is plain text."""
+
+    lines: Sequence[str]
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    footer: Sequence[str] = ()
+
+    def text(self) -> str:
+        """Return the summary with its table in aligned columns."""
+        table = [self.header, *self._shown_rows()] if self.header else []
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        aligned = ["  ".join(map(str.rjust, row, widths)) for row in table]
+        parts = (self.lines, aligned, self.footer)
+        return "\n\n".join("\n".join(part) for part in parts if part)
+
+    def html(self) -> str:
+        """Return the summary as escaped HTML."""
+
+        def paragraph(lines: Sequence[str]) -> str:
+            return f"<p>{'<br>'.join(map(html.escape, lines))}</p>" if lines else ""
+
+        def row(tag: str, cells: Sequence[str]) -> str:
+            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        body = "".join(row("td", cells) for cells in self._shown_rows())
+        table = f"<table>{row('th', self.header)}{body}</table>" if self.header else ""
+        # The classes stop a notebook from reading "$5 to $10" as mathematics.
+        content = paragraph(self.lines) + table + paragraph(self.footer)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
+
+    def _shown_rows(self) -> Sequence[Sequence[str]]:
+        if len(self.rows) <= _MAX_ROWS:
+            return self.rows
+        half = _MAX_ROWS // 2
+        return [*self.rows[:half], ["..."] * len(self.header), *self.rows[-half:]]
+
+
+class Printable:
+    """A result that prints as its summary. Declare dataclasses with ``repr=False``."""
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().html()
+
+
+def number_text(number: float, scale: float) -> str:
+    """Show six digits, and 0 for what is only rounding error beside `scale`."""
+    return f"{number if abs(number) > 1e-12 * scale else 0:.6g}"

@@ -1,0 +1,148 @@
+"""What the verifier reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from persuade.checks import Floats, frozen
+from persuade.text import Printable, Summary
+
+#: Relative error allowed in a figure that is a sum over the prior's states.
+SUMMED = 1e-11
+
+
+@dataclass(frozen=True)
+class Check:
+    """One claim, and how far it is from true.
+
+    Attributes
+    ----------
+    name, claim : str
+    excess : float
+        By how much the claim is missed: 0 if it holds exactly, NaN if it cannot be measured.
+    allowed : float
+        The excess that rounding, or the solution's ``tol``, accounts for.
+    """
+
+    name: str
+    claim: str
+    excess: float
+    allowed: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "excess", float(np.maximum(self.excess, 0)) + 0.0)
+        object.__setattr__(self, "allowed", float(self.allowed))
+
+    @property
+    def ok(self) -> bool:
+        """Whether the claim holds."""
+        return self.excess <= self.allowed < np.inf
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        if self.ok:
+            return f"{self.name} holds: {self.claim}."
+        size = f" by {self.excess:.3g} ({self.allowed:.2g} is allowed)"
+        return f"{self.name} fails{size * (self.excess < np.inf)}. The claim was that {self.claim}."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Structure(Printable):
+    """Whether a predictor has the shape that the three-interval theorem gives an optimum.
+
+    Attributes
+    ----------
+    applies : bool
+    reason : str
+        Why the theorem does not apply. Empty if it does.
+    checks : tuple of Check
+        The theorem's two halves, "three intervals" and "convex payoff".
+    q_low, q_high : float or None
+        Predictions up to `q_low` are at most their true probability, those from `q_high` are at
+        least it, and those between are calibrated.
+    alpha : float or None
+        The size of the slope of Gamma* in both tails.
+    knots, values : ndarray
+        Gamma* on [0, 1], linear between its knots. Empty if the theorem does not apply.
+    """
+
+    applies: bool
+    reason: str = ""
+    checks: tuple[Check, ...] = ()
+    q_low: float | None = None
+    q_high: float | None = None
+    alpha: float | None = None
+    knots: Floats = field(default_factory=lambda: frozen([]))
+    values: Floats = field(default_factory=lambda: frozen([]))
+
+    @property
+    def holds(self) -> bool | None:
+        """Whether both halves hold. None if the theorem does not apply."""
+        return all(self.checks) if self.applies else None
+
+    def __bool__(self) -> bool:
+        return bool(self.holds)
+
+    def _verdict(self) -> str:
+        if not self.applies:
+            return f"The three-interval theorem does not apply: {self.reason}."
+        if not self.holds:
+            return "The three-interval structure does not hold."
+        figures = f"q_low {self.q_low:.6g}, q_high {self.q_high:.6g}, alpha {self.alpha:.6g}"
+        return f"The three-interval structure holds: {figures}."
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        return Summary([self._verdict(), *(str(check) for check in self.checks if not check)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verification(Printable):
+    """The outcome of `verify`. It is true if every check passed, and ``result[name]`` is one.
+
+    Attributes
+    ----------
+    checks : tuple of Check
+        They include the two halves of the theorem, where it applies.
+    structure : Structure
+    notes : tuple of str
+        Limits on what the solution claims.
+    """
+
+    checks: tuple[Check, ...]
+    structure: Structure
+    notes: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        """Whether every check passed."""
+        return all(self.checks)
+
+    @property
+    def failures(self) -> tuple[Check, ...]:
+        """The checks that failed."""
+        return tuple(check for check in self.checks if not check)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __getitem__(self, name: str) -> Check:
+        return {check.name: check for check in self.checks}[name]
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        title = f"Verified: all {len(self.checks)} checks passed."
+        if not self.ok:
+            title = f"Not verified: {len(self.failures)} of {len(self.checks)} checks failed."
+        return Summary([title, *map(str, self.failures), self.structure._verdict(), *self.notes])
+
+
+def relative(a: Floats, b: Floats) -> float:
+    """Return the largest difference of two arrays, as a share of the larger entry."""
+    if a.shape != b.shape:
+        return np.inf
+    return float(np.max(np.abs(a - b) / np.maximum(np.maximum(np.abs(a), np.abs(b)), 1e-300)))
