@@ -1,0 +1,53 @@
+"""What every result shares: it cannot be changed, and it converts to plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class AsDict:
+    """A dataclass whose public fields are its data. Override `to_dict` to add derived figures."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures as dicts, lists, strings and numbers, which `json.dumps` accepts."""
+        return _public_fields(self)
+
+
+class FrozenDict(dict[Key, Value]):
+    """A dict that cannot be changed. Unlike a `types.MappingProxyType`, it can be pickled."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a result cannot be changed; copy it with dict() first")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+
+def plain(value: Any) -> Any:
+    """Return a copy of `value` made only of dicts, lists, strings, numbers and None."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    if is_dataclass(value):
+        return _public_fields(value)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
+
+
+def _public_fields(result: Any) -> dict[str, Any]:
+    names = (field.name for field in fields(result) if not field.name.startswith("_"))
+    return {name: plain(getattr(result, name)) for name in names}
