@@ -1,16 +1,39 @@
-"""When two numbers count as equal, at a threshold, a margin or a bin edge."""
+"""When two numbers count as equal, at a threshold, a margin or a bin edge.
+
+There are two rules, and everything that compares numbers takes them from here.
+
+1. A float32 or a float16 stands for the shortest decimal that rounds to it, which is how it
+   prints and what a CSV file of it holds. `widen` applies this once, where data comes in, so the
+   rest of the package sees only float64, and gives the same answer however the data was stored.
+2. Two float64 are `equal` if they differ by a few roundings. `span` gives all the numbers that
+   are on an edge, for counting the data on each side of it.
+"""
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from persuade.tolerances import ROUNDING
 
 #: Typing a decimal, and each sum or product of it, moves a float64 by up to half of `ROUNDING`
 #: times its size. This allows for a few such steps, as in 0.1 + 0.2 or ``np.linspace``.
 SLACK = 4 * ROUNDING
+
+#: Edges such as 1/3 and 5/6 come from this many equal bins, or ensemble members, at most.
+_MAX_DENOMINATOR = 100
+
+#: Below this, float32 holds every whole number, so the decimal of a whole number is itself.
+_WHOLE_FLOAT32 = 2.0**24
+
+#: The greatest power of ten that float64 holds exactly.
+_MAX_EXACT_POWER = 22
+
+#: Values widened at a time, so that the temporary arrays stay in the processor's cache.
+_BLOCK = 1 << 14
 
 
 def equal(a: Any, b: Any, size: Any = 0.0) -> Any:
@@ -19,3 +42,111 @@ def equal(a: Any, b: Any, size: Any = 0.0) -> Any:
     A difference keeps the rounding of its terms, so give their `size` if it is larger than both.
     """
     return np.abs(a - b) <= SLACK * np.maximum(np.maximum(np.abs(a), np.abs(b)), size)
+
+
+def span(edges: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return the least and the greatest number that count as on each edge or threshold.
+
+    So ``x < low`` is below an edge, and ``x > high`` is above it. The span holds what is `equal`
+    to the edge. It also reaches to the edge's float32 decimal in two cases: a fraction such as
+    5/6, which float32 data holds as 0.8333333, and an edge that was itself once a float32, as
+    ``float(np.float32(0.1))`` is.
+    """
+    edges = widen(edges)
+    modest = np.where(np.abs(edges) < _WHOLE_FLOAT32, edges, 0.0)
+    single = modest.astype(np.float32)
+    reaches = (single == edges) | _is_simple_fraction(modest) & (modest == edges)
+    decimal = np.where(reaches, widen(single), edges)
+    low, high = np.minimum(edges, decimal), np.maximum(edges, decimal)
+    slack = SLACK * np.where(np.isfinite(edges), np.abs(edges), 0.0)
+    return low - slack, high + slack
+
+
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    """Return whether `dtype` is float32 or float16."""
+    return dtype.kind == "f" and dtype.itemsize < 8
+
+
+def widen(values: ArrayLike) -> NDArray[np.float64]:
+    """Return an array as float64. A narrow float becomes the shortest decimal that rounds to it.
+
+    Order is kept, and distinct values stay distinct. A float64 array is not copied.
+    """
+    array = np.asarray(values)
+    if not is_narrow(array.dtype):
+        return array.astype(np.float64, copy=False)
+    flat = np.ravel(array.astype(array.dtype.newbyteorder("="), copy=False))
+    if flat.dtype == np.float16:
+        return _float16_decimals()[flat.view(np.uint16)].reshape(array.shape)
+    wide = np.empty(len(flat))
+    for start in range(0, len(flat), _BLOCK):
+        wide[start : start + _BLOCK] = _float32_decimals(flat[start : start + _BLOCK])
+    return wide.reshape(array.shape)
+
+
+def narrow_edges(edges: NDArray[np.float64], dtype: np.dtype[Any]) -> NDArray[np.float64]:
+    """Return edges for data that is not widened: ``x >= result`` just if ``widen(x) >= edges``.
+
+    Moving a few edges is much quicker than widening many rows.
+    """
+    if not is_narrow(dtype):
+        return edges
+    with np.errstate(over="ignore"):  # an edge beyond the type's range becomes infinite
+        nearest = edges.astype(dtype)
+        following = np.nextafter(nearest, dtype.type(np.inf))
+    return np.where(widen(nearest) >= edges, nearest, following).astype(np.float64)
+
+
+def _is_simple_fraction(values: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Return whether each value is k / n for some 0 <= k <= n <= `_MAX_DENOMINATOR`."""
+    fractions = _simple_fractions()
+    at = fractions.searchsorted(values * (1 - SLACK)).clip(max=len(fractions) - 1)
+    return np.asarray(equal(fractions[at], values))
+
+
+@cache
+def _simple_fractions() -> NDArray[np.float64]:
+    return np.unique(np.concatenate([np.arange(n + 1) / n for n in range(1, _MAX_DENOMINATOR + 1)]))
+
+
+def _printed(values: NDArray[Any]) -> NDArray[np.float64]:
+    """Return the shortest decimals by printing them, which is slow but right for every value."""
+    distinct, position = np.unique(values, return_inverse=True)
+    return np.array([float(np.format_float_scientific(value)) for value in distinct])[position]
+
+
+@cache
+def _float16_decimals() -> NDArray[np.float64]:
+    """Return the decimal of every float16, indexed by its bits."""
+    with np.errstate(invalid="ignore"):  # some of the bit patterns are signalling NaNs
+        return _printed(np.arange(1 << 16, dtype=np.uint16).view(np.float16))
+
+
+@cache
+def _float32_scales() -> NDArray[np.float64]:
+    """Return 10 ** places for each float32 sign and exponent, or NaN if that is not exact.
+
+    `places` is the most decimal places whose step is no finer than the spacing of those floats.
+    """
+    places = np.floor(-np.log10(np.ldexp(1.0, np.arange(256) - 150))).astype(int).tolist()
+    scales = [float(10**n) if 0 <= n < _MAX_EXACT_POWER else np.nan for n in places]
+    scales[0] = 1.0  # zero is common, and needs no places
+    return np.tile(scales, 2)
+
+
+def _float32_decimals(values: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return the shortest decimals of a 1-D array, by arithmetic wherever that is exact.
+
+    At most one decimal with `places` places rounds to a given float, and if there is one it is the
+    shortest. Otherwise the nearest decimal with one more place is.
+    """
+    scale = _float32_scales().take(values.view(np.uint32) >> 23)
+    with np.errstate(invalid="ignore"):
+        scaled = values * scale
+        short = np.rint(scaled) / scale
+        longer = np.rint(scaled * 10) / (scale * 10)
+        decimals = np.where(short.astype(np.float32) == values, short, longer)
+        missed = decimals.astype(np.float32) != values  # the tiny, the huge and the missing
+        if missed.any():
+            decimals[missed] = _printed(values[missed])
+    return decimals
