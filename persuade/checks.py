@@ -4,32 +4,125 @@ from __future__ import annotations
 
 import math
 import numbers
+import sys
+import warnings
 from collections.abc import Sized
+from itertools import combinations
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, PersuadeWarning
+from persuade.rounding import is_narrow
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.intp]
 Bools: TypeAlias = NDArray[np.bool_]
 Seed: TypeAlias = "int | np.random.SeedSequence | np.random.Generator | None"
 
+_NARROW = (np.float32, np.float16)
+
+#: The entries of a list that may hold a mask or a narrow float.
+_MISREAD_PARTS = (np.ndarray, list, tuple, *_NARROW)
+
 
 def floats(name: str, values: Any) -> Floats:
-    """Return `values` as a float64 array of any shape, without a copy where possible."""
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise PersuadeError(f"{name} has {np.count_nonzero(values.mask)} masked values")
+    """Return `values` as a float64 array of any shape, without a copy where possible.
+
+    A float32 or a float16 becomes the decimal that it prints as; see `persuade.rounding`.
+    """
     try:
-        array = np.asarray(values)
+        array = np.asarray(_with_parts_converted(name, values))
         # NumPy would quietly parse text, count dates and drop imaginary parts.
         if array.dtype.kind not in "biufO":
             raise TypeError(f"got values of type {array.dtype}")
+        if array.dtype.kind == "O" and not set(map(type, array.flat)).isdisjoint(_NARROW):
+            return floats(name, array.tolist())
         return array.astype(np.float64, copy=False)
-    except (TypeError, ValueError, OverflowError) as error:
+    except PersuadeError:
+        raise
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise PersuadeError(f"{name} must be a regular array of real numbers: {error}") from None
+
+
+def _with_parts_converted(name: str, values: Any) -> Any:
+    """Convert the entries of a list, or the columns of a table, where NumPy would misread them.
+
+    In joining parts into one array, NumPy drops their masks, and turns a float32 beside a float64
+    into its binary value.
+    """
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise PersuadeError(f"{name} has {np.count_nonzero(values.mask)} masked values")
+    if isinstance(values, list | tuple):
+        types = set(map(type, values))
+        if types == {np.ndarray}:
+            types = {part.dtype.type for part in values}
+        if types <= {float, int, bool, np.float64} or types in ({np.float32}, {np.float16}):
+            return values
+        return [
+            floats(f"{name}[{i}]", part) if isinstance(part, _MISREAD_PARTS) else part
+            for i, part in enumerate(values)
+        ]
+    columns = [np.asarray(column) for column in _table_columns(values)]
+    if any(is_narrow(column.dtype) for column in columns):
+        return np.column_stack([floats(name, column) for column in columns])
+    return values
+
+
+def _table_columns(values: Any) -> list[Any]:
+    """Return the columns of a pandas, polars or Arrow table, and none for anything else."""
+    if _is_pandas(values, "DataFrame"):
+        return [column for _, column in values.items()]
+    if hasattr(type(values), "get_columns"):
+        return list(values.get_columns())
+    return list(values.columns) if hasattr(type(values), "column_names") else []
+
+
+def _is_pandas(value: Any, *classes: str) -> bool:
+    """Return whether `value` is of one of pandas' classes, without importing pandas."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and any(isinstance(value, getattr(pandas, name)) for name in classes)
+
+
+def same_order(**columns: Any) -> None:
+    """Warn if pandas columns, as the caller gave them, have the same labels in different orders.
+
+    pandas would pair their rows by label, and this package pairs them by position.
+    """
+    indexes = {
+        name: column.index
+        for name, column in columns.items()
+        if _is_pandas(column, "Series", "DataFrame")
+    }
+    for (first, one), (second, other) in combinations(indexes.items(), 2):
+        if len(one) == len(other) and not one.equals(other) and one.isin(other).all():
+            warn(
+                f"{first} and {second} have the same index labels in different orders, and were "
+                "paired by position. To pair them by label, call .sort_index() on each; to keep "
+                "this pairing, pass .to_numpy()"
+            )
+            return
+
+
+def not_counts(name: str, values: Any) -> None:
+    """Warn if `values` came from pandas' ``value_counts``, whose values are in its index."""
+    if not _is_pandas(values, "Series") or not isinstance(values.name, str):
+        return
+    if values.name in ("count", "proportion") and not _is_pandas(values.index, "RangeIndex"):
+        warn(
+            f"{name} looks like the result of value_counts(), but its values were read as "
+            "probabilities and its index was ignored. If they are the weights of the index, "
+            "add .to_dict()"
+        )
+
+
+def warn(message: str) -> None:
+    """Give a `PersuadeWarning` at the line of the caller's own code that led to it."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("persuade."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PersuadeWarning, stacklevel=level)
 
 
 def require(name: str, values: Floats, valid: Bools, rule: str) -> None:
@@ -106,7 +199,7 @@ def number(
 ) -> float:
     """Return a finite number from `low` to `high`; `strict` excludes both ends."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value.item()
+        value = value[()]
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise PersuadeError(f"{name} must be a number, but is {value!r}")
     result = float(value)
