@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning
+from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, SolverError
 
 if TYPE_CHECKING:
     from persuade import bridge, metrics, plot, regression
@@ -32,6 +32,7 @@ __all__ = [
     "Predictor",
     "Prior",
     "Solution",
+    "SolverError",
     "Utilities",
     "audit",
     "bridge",

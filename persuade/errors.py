@@ -55,5 +55,9 @@ class InfeasibleError(PersuadeError):
     """No predictor meets the request. The message says what is attainable."""
 
 
+class SolverError(PersuadeError):
+    """The arithmetic broke down on a valid request, so there is no answer to trust."""
+
+
 class PersuadeWarning(UserWarning):
     """A result is valid but weaker than was asked for, such as a gap above ``tol``."""

@@ -24,6 +24,16 @@ from persuade.solver.tracer import Tracer
 from persuade.text import Printable, Summary, number_text
 from persuade.tolerances import GAP
 
+_FIGURES = (
+    "norm",
+    "saturation",
+    "pooling_gain",
+    "truthful_value",
+    "truthful_agent_value",
+    "no_information_value",
+    "no_information_agent_value",
+)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Frontier(Printable):
@@ -171,6 +181,26 @@ class Frontier(Printable):
             "miscalibration_gain": self.values - self.values[0],
         }
         return pd.DataFrame(columns)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the baselines and the table, as plain data.
+
+        Examples
+        --------
+        >>> import persuade
+        >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+        >>> data = persuade.frontier({0: 0.7, 1: 0.3}, judge).to_dict()
+        >>> [round(point["value"], 9) for point in data["points"]]
+        [0.6, 1.0]
+        """
+        agent = [None] * len(self.eps) if self.agent_values is None else self.agent_values.tolist()
+        table = np.column_stack([self.eps, self.values, self.shadow_prices]).tolist()
+        points = [
+            {"eps": eps, "value": value, "agent_value": agent_value, "shadow_price": price}
+            for (eps, value, price), agent_value in zip(table, agent, strict=True)
+        ]
+        figures = {name: getattr(self, name) for name in _FIGURES}
+        return {**figures, "jumps": self.jumps.tolist(), "points": points}
 
     def _value(self, eps: float) -> float:
         row = int(self.eps.searchsorted(eps, side="right")) - 1

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from persuade import checks as check
-from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning
+from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, SolverError
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
 from persuade.solver.attainable import from_least_error, obstacle
 from persuade.solver.bound import Unattainable
-from persuade.solver.highs import SolverError
 from persuade.solver.optimum import AMONG_OPTIMA, Maker, optimum
 from persuade.solver.search import GridSearch, Search
 from persuade.tolerances import CONIC_GAP, GAP, MAX_GRID_POINTS, ROUNDING

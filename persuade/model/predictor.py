@@ -184,6 +184,21 @@ class Predictor(Printable, Unpickles):
 
         return lookup.predict(self.rule, self.predictions, x, self.takes_scores, generator)
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return what it publishes, as plain data. `persuade.save` keeps the rule too.
+
+        Examples
+        --------
+        >>> Predictor.from_kernel([0, 1], [0.5], [[1], [1]]).to_dict()["predictions"]
+        [{'prediction': 0.5, 'true_probability': 0.5, 'mass': 1.0, 'action': None}]
+        """
+        figures = np.column_stack([self.predictions, self.true_probabilities, self.masses])
+        rows = [
+            {"prediction": q, "true_probability": truth, "mass": mass, "action": action or None}
+            for (q, truth, mass), action in zip(figures.tolist(), self.actions, strict=True)
+        ]
+        return {"takes_scores": self.takes_scores, "predictions": rows}
+
     def _inputs(self, x: Any) -> Floats:
         x = check.floats("x", x)
         if x.shape == (0,):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -208,6 +208,29 @@ class Solution(Printable, Unpickles):
         (0.1286, 0.6571, True)
         """
         return evaluate(self, scores, outcomes, confidence)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures and the predictions, as plain data.
+
+        For a solution from `fit`, "eps" is the promised budget, and the guarantee's
+        "design_eps" is the part of it that was spent.
+
+        Examples
+        --------
+        >>> import persuade
+        >>> utilities = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+        >>> round(persuade.solve({0: 0.7, 1: 0.3}, utilities, eps=0.05).to_dict()["value"], 9)
+        0.7
+        """
+        problem, promise = self.problem, self.guarantee
+        figures = ("value", "agent_value", "ece", "upper_bound", "gap", "shadow_price", "method")
+        return {
+            "eps": (promise or problem).eps,
+            "norm": problem.norm,
+            **{name: getattr(self, name) for name in figures},
+            **self.predictor.to_dict(),
+            "guarantee": promise and asdict(promise) | {"design_eps": problem.eps},
+        }
 
     def summary(self) -> Summary:
         """Return what it prints as."""

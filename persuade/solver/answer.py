@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from persuade.checks import Floats, Ints, frozen, sums
+from persuade.errors import SolverError
 from persuade.model.cells import expected
 from persuade.model.predictor import Predictor, weighted_norm
 from persuade.model.prior import Prior
 from persuade.model.solution import Calibrated, Certificate, Miscalibration, Solution
 from persuade.solver.assemble import build_predictor
 from persuade.solver.bound import Bound, Plan
-from persuade.solver.highs import SolverError
 from persuade.solver.price import Columns
 from persuade.solver.units import Units
 from persuade.tolerances import RAIL, ROUNDING, ece_allowance

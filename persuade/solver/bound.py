@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from persuade.checks import Floats
+from persuade.errors import SolverError
 from persuade.solver.bins import Bins
-from persuade.solver.highs import SolverError
 from persuade.solver.price import Columns, Error, Goal, Price, best_points
 from persuade.solver.units import Units
 

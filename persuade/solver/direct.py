@@ -12,11 +12,10 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, SolverError
 from persuade.model.cells import Cells, Listed
 from persuade.solver.bins import Bins
 from persuade.solver.bound import Method, Plan, Unattainable
-from persuade.solver.highs import SolverError
 from persuade.solver.price import Columns, Goal, Price
 from persuade.solver.units import Units
 from persuade.tolerances import MAX_DIRECT_VARIABLES

@@ -9,7 +9,7 @@ from highspy import HighsBasis, HighsBasisStatus, HighsModelStatus, HighsStatus,
 from highspy._core import _Highs
 
 from persuade.checks import Floats, Ints
-from persuade.errors import PersuadeError
+from persuade.errors import SolverError
 
 _OPTIONS: dict[str, Any] = {
     "output_flag": False,  # first, or the other options print
@@ -31,10 +31,6 @@ _REMEDIES: tuple[dict[str, Any], ...] = (
     {"simplex_strategy": 1, "presolve": "on"},
     {"solver": "ipm", "ipm_iteration_limit": 300},
 )
-
-
-class SolverError(PersuadeError):
-    """The arithmetic broke down, so there is no answer to trust."""
 
 
 class LinearProgram:

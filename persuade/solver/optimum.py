@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from persuade.errors import SolverError
 from persuade.model.cells import expected
 from persuade.model.predictor import weighted_norm
 from persuade.model.prior import Prior
@@ -17,7 +18,6 @@ from persuade.model.problem import Problem
 from persuade.model.solution import Solution
 from persuade.solver import answer
 from persuade.solver.bound import Method, Plan, Unattainable
-from persuade.solver.highs import SolverError
 from persuade.solver.price import Goal
 from persuade.solver.units import Units
 

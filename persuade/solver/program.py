@@ -19,8 +19,9 @@ import numpy as np
 
 from persuade.checks import Floats, Ints
 from persuade.data.states import States
+from persuade.errors import SolverError
 from persuade.solver.bins import Bins
-from persuade.solver.highs import LinearProgram, SolverError
+from persuade.solver.highs import LinearProgram
 from persuade.solver.price import Columns, Error, Goal
 
 # HiGHS allows no tolerance under 1e-10, so masses and costs are magnified instead.

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from persuade.checks import Floats, Ints
+from persuade.errors import SolverError
 from persuade.solver.bins import Bins
 from persuade.solver.bound import Bound, Method, Plan, Unattainable
-from persuade.solver.highs import SolverError
 from persuade.solver.price import Goal, Price
 from persuade.solver.program import Program, Vertex
 from persuade.solver.seeds import Seeds

@@ -8,12 +8,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from persuade.errors import SolverError
 from persuade.model.cells import expected
 from persuade.model.problem import Problem
 from persuade.solver import answer
 from persuade.solver.attainable import from_least_error, least_eps
 from persuade.solver.bound import Method, Plan, Unattainable
-from persuade.solver.highs import SolverError
 from persuade.solver.optimum import best_plan, chosen, ece, maximise
 from persuade.solver.search import Search
 from persuade.solver.units import Units
