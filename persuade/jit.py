@@ -9,27 +9,48 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+
+_MAX_THREADS = 8  # the kernels wait on memory, so more would only crowd the user's other work
 
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    """numba's cache on disk, but a failure to read or write it only costs a compilation."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(sig, target_context)
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except OSError:
+            # numba writes its index first, which could now name an older version's code.
+            with suppress(OSError):
+                self.flush()
+
+
 def kernel(function: _Kernel) -> _Kernel:
     """Compile `function` on first use. It releases the GIL, and is cached where possible."""
-    try:
-        return cast(_Kernel, numba.njit(function, nogil=True, cache=True))
-    except RuntimeError:  # a read-only installation has nowhere to keep the cache
-        return cast(_Kernel, numba.njit(function, nogil=True))
+    compiled = numba.njit(function, nogil=True)
+    with suppress(RuntimeError):  # a read-only installation has nowhere to keep the cache
+        compiled._cache = _OptionalCache(function)  # what ``cache=True`` does, with its own class
+    return cast(_Kernel, compiled)
 
 
 def thread_count() -> int:
-    """Return how many threads to use: the cores this process may run on, up to 8."""
+    """Return how many threads to use: the cores this process may run on, up to a limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 8)
+    return min(cores or 1, _MAX_THREADS)
 
 
 def in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:

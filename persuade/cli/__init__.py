@@ -3,8 +3,10 @@
 Those files import the library inside their functions, so that ``--help`` starts at once.
 """
 
+import os
 import signal
 import sys
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -22,7 +24,7 @@ from persuade.cli import (
     verify,
     worst_case,
 )
-from persuade.cli.runner import command
+from persuade.cli.runner import Command, command
 
 app = typer.Typer(
     add_completion=False,
@@ -43,7 +45,7 @@ for function in (
     score.score,
     recalibrate.recalibrate,
 ):
-    app.command()(command(function))
+    app.command(cls=Command)(command(function))
 
 
 def _version(asked: bool) -> None:
@@ -67,12 +69,22 @@ def _persuade(
       persuade solve judge.toml --report judge.html
 
     Exit status: 0 done, 1 not verified, 2 a mistake in the input, 3 no predictor meets the
-    request, 4 a fault in this program, 130 interrupted.
+    request, 4 a numerical breakdown or a fault in this program, 130 interrupted.
     """
 
 
 def main() -> None:
-    """Run the command line."""
-    # Leaving by an exception removes the draft of any output.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    app(prog_name="persuade")
+    """Run the command line, and put back the settings of the process that it changes."""
+    with ExitStack() as undo:
+        # These signals would end the process at once. An exception removes drafts on its way out.
+        for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+            number = getattr(signal, name, None)
+            if number and signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP
+                signal.signal(number, lambda number, _: sys.exit(128 + number))
+                undo.callback(signal.signal, number, signal.SIG_DFL)
+        # Reports need no back end, and matplotlib fails to import if this names a missing one.
+        if "MPLBACKEND" in os.environ:
+            undo.callback(os.environ.update, MPLBACKEND=os.environ.pop("MPLBACKEND"))
+        undo.callback(setattr, sys, "excepthook", sys.excepthook)  # Typer installs its own
+        # Typer would expand every argument on Windows. The runner expands only tables.
+        app(prog_name="persuade", windows_expand_args=False)

@@ -7,21 +7,26 @@ import inspect
 import sys
 import traceback
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
+from typer.core import TyperCommand
 
 from persuade.cli.terminal import Display, as_json, say
-from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning
+from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, Setting, SolverError
 from persuade.io.atomic import atomic_output, check_output
+from persuade.io.patterns import matching_paths
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
 
 NOT_VERIFIED, MISTAKE, INFEASIBLE, FAULT = 1, 2, 3, 4
+
+_REPEATED_FLAGS = "persuade.repeated_flags"  # a key of the context's `meta`
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,23 @@ class Reporting(Run):
         super().claim(inputs, {**outputs, "--report": self.report})
 
 
+class Command(TyperCommand):
+    """A command that notices a flag for one value being given twice. The last value wins."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Leave a note on each such flag in the context, then parse as usual."""
+        values, _, occurrences = self.make_parser(ctx).parse_args(list(args))
+        notes = ctx.meta[_REPEATED_FLAGS] = []
+        for flag, times in Counter(occurrences).items():
+            if times > 1 and not flag.multiple and not getattr(flag, "is_flag", False):
+                last = values[str(flag.name)]
+                used = " ".join(last) if flag.nargs > 1 else last
+                notes.append(
+                    f"{flag.opts[0]} was given {times} times. Only the last, {used!r}, was used."
+                )
+        return super().parse_args(ctx, args)
+
+
 def command(function: Callable[..., Result]) -> Callable[..., None]:
     """Return `function` as Typer wants it. A parameter that is a dataclass is a group of flags."""
     declared = inspect.signature(function, eval_str=True).parameters
@@ -98,12 +120,16 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
         for name, parameter in declared.items()
     }
 
-    def invoke(**values: Any) -> None:
+    def invoke(context: typer.Context, **values: Any) -> None:
+        if values.get("tables"):  # the shells of Windows leave patterns to the program
+            values["tables"] = [path for name in values["tables"] for path in matching_paths(name)]
         for name, group in groups.items():
             values[name] = group(**{key: values.pop(key) for key in members[name]})
+        values["run"].notes += context.meta[_REPEATED_FLAGS]
         raise typer.Exit(_status(lambda: function(**values), values["run"]))
 
-    flat = [
+    flat = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
+    flat += [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
         for group in members.values()
         for parameter in group.values()
@@ -127,7 +153,9 @@ def _status(work: Callable[[], Result], run: Run) -> int:
             _write(result, run)
         _print(result, run)
     except PersuadeError as error:
-        say(f"Error: {error}", sys.stderr)
+        say(f"Error: {error.worded(Setting.as_flag)}", sys.stderr)
+        if isinstance(error, SolverError):
+            return FAULT
         return INFEASIBLE if isinstance(error, InfeasibleError) else MISTAKE
     except MemoryError:
         say("Error: there is not enough memory for this input", sys.stderr)

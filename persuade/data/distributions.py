@@ -43,10 +43,18 @@ def atoms(distribution: Any) -> tuple[Floats, Floats] | None:
     low, high = support(distribution)
     if hasattr(family, "xk"):
         return family.xk - family.xk[0] + low, family.pk
-    # Any other discrete one moves in whole steps. In SciPy's newer interface all have a `pmf`.
-    values = np.unique([low, high])
-    masses = distribution.pmf(values) if hasattr(distribution, "pmf") else np.zeros(1)
-    return (values, masses) if masses.any() else None
+    if not _is_discrete(distribution):
+        return None
+    values = np.unique([low, high])  # it moves in whole steps, so only the ends fit in [0, 1]
+    return values, distribution.pmf(values)
+
+
+def _is_discrete(distribution: Any) -> bool:
+    if hasattr(distribution, "ccdf"):
+        # In SciPy's newer interface every distribution has a `pmf`, and that of a truncated or
+        # scaled one recurses without end. SciPy does not export the base class that tells.
+        return any(kind.__name__ == "DiscreteDistribution" for kind in type(distribution).__mro__)
+    return hasattr(distribution, "pmf")
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,9 +136,11 @@ def _areas(distribution: Any, left: Floats, right: Floats) -> Floats:
     (rough_nodes, rough), (fine_nodes, fine) = map(np.polynomial.legendre.leggauss, (3, 5))
     nodes = (np.concatenate([rough_nodes, fine_nodes]) + 1) / 2
     x = np.column_stack([left, left[:, None] + np.outer(right - left, nodes), right])
-    upper = distribution.cdf(left) > 0.5  # there the CDF has lost the digits that its tail keeps
     survival = getattr(distribution, "sf", None) or distribution.ccdf
     cdf = np.empty_like(x)
-    cdf[upper], cdf[~upper] = -survival(x[upper]), distribution.cdf(x[~upper])
+    with np.errstate(invalid="ignore"):  # SciPy may warn of a NaN that it then discards
+        # Near 1 the CDF has lost digits that the survival function keeps.
+        upper = distribution.cdf(left) > 0.5
+        cdf[upper], cdf[~upper] = -survival(x[upper]), distribution.cdf(x[~upper])
     beyond = cdf[:, -1:] - cdf[:, :-1]
     return np.array([beyond[:, 0], beyond[:, 1:4] @ rough / 2, beyond[:, 4:] @ fine / 2])

@@ -18,6 +18,15 @@ def pool_ties(scores: Floats, outcomes: Floats, weights: Floats) -> tuple[Floats
     return distinct, masses, sums(group, (weights * outcomes)[kept])
 
 
+def area_under_roc(masses: Floats, positives: Floats) -> float:
+    """Return the chance that a case with outcome 1 outscores one with outcome 0; ties count half.
+
+    The groups are in order of score, and both outcomes must occur.
+    """
+    ones, zeros = positives / positives.sum(), (masses - positives) / (masses - positives).sum()
+    return float(ones @ (zeros.cumsum() - zeros / 2))
+
+
 def isotonic(masses: Floats, positives: Floats) -> Ints:
     """Return where each block of the non-decreasing fit to ``positives / masses`` starts."""
     from scipy.optimize import isotonic_regression

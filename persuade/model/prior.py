@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.data import columns, distributions
-from persuade.data.isotonic import isotonic, pool_ties
+from persuade.data.isotonic import area_under_roc, isotonic, pool_ties
 from persuade.data.states import States, halfway
 from persuade.errors import PersuadeError
 from persuade.model.pickles import Unpickles
@@ -20,6 +21,10 @@ from persuade.tolerances import MAX_SORTED, MAX_STATES
 
 if TYPE_CHECKING:
     from persuade.data.large.groups import Groups
+
+#: Scores are called reversed when their AUC is this many standard errors below 1/2. Scores that
+#: are pure noise get there about once in 700 samples.
+_REVERSED_SCORES = 3.0
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -92,6 +97,11 @@ class Prior(Unpickles):
         -------
         Prior
 
+        Warns
+        -----
+        PersuadeWarning
+            If higher scores clearly go with outcome 0, which a rising fit cannot use.
+
         Examples
         --------
         >>> prior = Prior.from_scores([1, 2, 3, 4], [0, 1, 0, 1])
@@ -102,12 +112,15 @@ class Prior(Unpickles):
             if outcomes is None:
                 raise PersuadeError("outcomes must be 0 or 1 for each score, but is None")
             return _from_dask({"scores": scores, "outcomes": outcomes, "weights": weights})
+        _check_lengths(scores=scores, outcomes=outcomes, weights=weights)
+        check.same_order(scores=scores, outcomes=outcomes, weights=weights)
         scores, outcomes = check.vector("scores", scores), check.outcomes("outcomes", outcomes)
         check.same_length(scores=scores, outcomes=outcomes)
-        check.at_most("scores", len(scores), MAX_STATES)
         # Unit weights keep the counts, and so equal frequencies, exact.
-        weights = np.ones(len(scores)) if weights is None else check.weights(weights, len(scores))
-        distinct, masses, positives = pool_ties(scores, outcomes, weights)
+        shares = np.ones(len(scores)) if weights is None else check.weights(weights, len(scores))
+        distinct, masses, positives = pool_ties(scores, outcomes, shares)
+        rows = len(scores) if weights is None else _effective_rows(check.vector("weights", weights))
+        _warn_if_reversed(masses, positives, rows)
         return cls._from_groups(distinct, distinct, masses, positives)
 
     @classmethod
@@ -245,9 +258,40 @@ def as_prior(prior: Any) -> Prior:
     return prior if isinstance(prior, Prior) else Prior.of_support(_read(prior, None, "prior"))
 
 
+def _check_lengths(**given: Any) -> None:
+    """Refuse a column that is too long, before any time or memory goes into converting it."""
+    for name, values in given.items():
+        if isinstance(values, Sized) and getattr(values, "shape", None) != ():
+            check.at_most(name, len(values), MAX_STATES)
+
+
+def _effective_rows(weights: Floats) -> float:
+    """Return how many rows the weights are worth: their sum if they are counts, else Kish's."""
+    if weights.max() <= 2**53 and (weights == weights.round()).all():
+        return float(weights.sum())
+    weights = weights / weights.max()
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _warn_if_reversed(masses: Floats, positives: Floats, rows: float) -> None:
+    """Warn if groups in order of score fail a one-sided Mann-Whitney test."""
+    rate = float(positives.sum() / masses.sum())
+    if not 0 < rate < 1 or (masses - positives).sum() <= 0:
+        return
+    auc = area_under_roc(masses, positives)
+    if (0.5 - auc) * math.sqrt(12 * rows * rate * (1 - rate)) > _REVERSED_SCORES:
+        check.warn(
+            f"higher scores go with outcome 0 on these rows (AUC {auc:.2f}), and the fit can only "
+            "rise, so it ignores most or all of what they say. The scores are probably those of "
+            "the other class, or the outcomes are swapped: negate the scores, or swap the outcomes"
+        )
+
+
 def _from_summary(groups: Groups, data: columns.Rows | None) -> Prior:
     if groups.scores:
-        return Prior._from_groups(*groups.of_scores())
+        lows, highs, masses, positives = groups.of_scores()
+        _warn_if_reversed(masses, positives, _effective_rows(masses))
+        return Prior._from_groups(lows, highs, masses, positives)
     return Prior.of_support(groups.states(data))
 
 
@@ -270,9 +314,12 @@ def _read(states: Any, weights: Any, name: str = "states") -> States:
         states, weights = list(states.keys()), list(states.values())
     if columns.is_dask(states) or columns.is_dask(weights):
         return _from_dask({name: states, "weights": weights}).support
+    _check_lengths(states=states, weights=weights)
+    check.same_order(**{name: states, "weights": weights})
+    if weights is None:
+        check.not_counts(name, states)
     values = columns.column(name, states)
     if len(values) > MAX_SORTED:
-        check.at_most("states", len(values), MAX_STATES)
         from persuade.data.large.histogram import summarise
 
         return summarise(

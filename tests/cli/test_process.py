@@ -1,0 +1,93 @@
+"""The command leaves its process as it found it, and takes its arguments as they were typed."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import persuade
+from persuade import cli
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs signals")
+
+#: Runs the command, and sends itself a signal while a draft is open.
+SIGNALLED = """
+import os, signal, sys
+from persuade.cli import main
+number, disposition = getattr(signal, sys.argv.pop()), getattr(signal, sys.argv.pop())
+signal.signal(number, disposition)
+os.fsync = lambda _: signal.raise_signal(number)
+main()
+"""
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("disposition", "name", "status", "files"),
+    [
+        ("SIG_DFL", "SIGHUP", 129, []),
+        ("SIG_DFL", "SIGTERM", 143, []),
+        ("SIG_IGN", "SIGHUP", 0, ["problem.toml"]),  # as under nohup
+    ],
+)
+def test_a_signal_leaves_no_draft(run, disposition, name, status, files):
+    done = subprocess.run([sys.executable, "-c", SIGNALLED, "init", disposition, name])
+    assert (done.returncode, os.listdir()) == (status, files)
+
+
+def test_a_report_needs_no_back_end(run, judge):
+    line = [sys.executable, "-m", "persuade", "solve", "judge.toml", "--report", "r.html"]
+    subprocess.run(line, env=os.environ | {"MPLBACKEND": "not-installed"}, check=True)
+    assert "data:image/svg+xml" in Path("r.html").read_text(encoding="utf-8")
+
+
+def test_no_setting_or_thread_outlives_the_command(run, judge, monkeypatch):
+    def state():
+        handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+        return handlers, dict(os.environ), threading.enumerate()
+
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setattr(sys, "argv", ["persuade", "solve", "judge.toml"])
+    monkeypatch.setattr(sys, "excepthook", hook := lambda *error: None)
+    before = state()
+    with pytest.raises(SystemExit, match="0"):
+        cli.main()
+    assert (state(), sys.excepthook) == (before, hook)
+
+
+def test_typer_is_told_not_to_expand_arguments_on_windows(monkeypatch):
+    settings = {}
+    monkeypatch.setattr(cli, "app", lambda **given: settings.update(given))
+    cli.main()
+    assert settings["windows_expand_args"] is False
+
+
+def test_a_table_is_a_pattern_only_if_no_file_has_its_name(run, judge):
+    for name, rows in (("data[1].csv", 1), ("data1.csv", 2), ("data2.csv", 4)):
+        Path(name).write_text("p\n" + "0.5\n" * rows)
+    assert run.json("solve judge.toml 'data[1].csv' --probability p")["rows"] == 1
+    assert run.json("solve judge.toml 'data?.csv' --probability p")["rows"] == 6
+    run("solve judge.toml --save 'data[2].csv'")
+    assert Path("data2.csv").read_text().startswith("p\n")
+
+
+def test_a_numerical_breakdown_is_not_the_users_mistake(run, judge, monkeypatch):
+    def break_down(*args, **options):
+        raise persuade.SolverError("the basis is singular")
+
+    monkeypatch.setattr(persuade, "solve", break_down)
+    assert "the basis is singular" in run.error("solve judge.toml", status=4)
+
+
+def test_a_flag_given_twice_gets_a_note(run, judge, demand):
+    data = run.json("solve judge.toml --eps 0.1 --eps=0 --predictions 0 --predictions 1 --json")
+    assert data["eps"] == 0
+    assert data["notes"] == ["--eps was given 2 times. Only the last, '0', was used."]
+    line = "score demand.csv --outcome mean --outcome sold --costs 1 2 --costs 1 4 --threshold 99"
+    text = run(line).stdout
+    assert "--outcome was given 2 times. Only the last, 'sold'" in text
+    assert "--costs was given 2 times. Only the last, '1 4'" in text
