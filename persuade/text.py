@@ -17,6 +17,8 @@ class Summary:
     header: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     footer: Sequence[str] = ()
+    #: The headings of the columns that hold words. A page aligns the others as numbers.
+    text_columns: Sequence[str] = ()
 
     def text(self) -> str:
         """Return the summary with its table in aligned columns."""

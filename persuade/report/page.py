@@ -63,9 +63,8 @@ class Section:
 
     @property
     def numeric(self) -> list[bool]:
-        """Whether each column holds only numbers, which align to the right."""
-        columns = zip(*self.content.rows[:MAX_ROWS], strict=True)
-        return [all(map(_is_number, column)) for column in columns]
+        """Whether each column holds numbers, which align to the right."""
+        return [name not in self.content.text_columns for name in self.content.header]
 
 
 @dataclass(frozen=True)
@@ -118,11 +117,3 @@ def percent(share: float) -> str:
     """Show a share with three digits, or more if it would look like all."""
     text = f"{100 * share:.3g}"
     return f"{100 * share:.7g}%" if text == "100" or "e+" in text else f"{text}%"
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        float(cell.replace(",", "").removesuffix("%") or 0)
-    except ValueError:
-        return False
-    return True
