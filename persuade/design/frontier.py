@@ -14,6 +14,7 @@ from persuade.checks import Floats
 from persuade.design.solve import refusal, solve_problem
 from persuade.errors import InfeasibleError
 from persuade.model.baselines import truthful_values, uninformed_values
+from persuade.model.options import limits_among
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
@@ -284,17 +285,7 @@ def frontier(
       0    0.6            0.7             2
     0.2      1            0.3             0
     """
-    problem = checked_problem(
-        prior,
-        utilities,
-        1.0,
-        norm,
-        margin=margin,
-        decimals=decimals,
-        predictions=predictions,
-        min_agent_value=min_agent_value,
-        max_action_rates=max_action_rates,
-    )
+    problem = checked_problem(prior, utilities, 1.0, norm, **limits_among(locals()))
     tol = check.number("tol", tol, GAP)
     try:
         trace = Tracer(problem, tol).trace()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import warnings
 from collections.abc import Mapping
 from functools import partial
@@ -10,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from persuade import checks as check
 from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, SolverError
+from persuade.model.options import OPTIONS, limits_among
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
 from persuade.solver.attainable import from_least_error, obstacle
 from persuade.solver.bound import Unattainable
-from persuade.solver.optimum import AMONG_OPTIMA, Maker, optimum
+from persuade.solver.optimum import Maker, optimum
 from persuade.solver.search import GridSearch, Search
-from persuade.tolerances import CONIC_GAP, GAP, MAX_GRID_POINTS, ROUNDING
+from persuade.tolerances import CONIC_GAP, GAP, ROUNDING
 
 
 def solve(
@@ -101,17 +100,7 @@ def solve(
              0                 0   0.3   acquit
            0.5          0.428571   0.7  convict
     """
-    problem = checked_problem(
-        prior,
-        utilities,
-        eps,
-        norm,
-        margin=margin,
-        decimals=decimals,
-        predictions=predictions,
-        min_agent_value=min_agent_value,
-        max_action_rates=max_action_rates,
-    )
+    problem = checked_problem(prior, utilities, eps, norm, **limits_among(locals()))
     return solve_problem(problem, method, tol, grid=grid, among_optima=among_optima)
 
 
@@ -124,11 +113,11 @@ def solve_problem(
     among_optima: str = "least_ece",
 ) -> Solution:
     """Solve a problem that has been checked. The other arguments are those of `solve`."""
-    tol = check.number("tol", tol, 0, strict=True)
-    check.choice("among_optima", among_optima, AMONG_OPTIMA)
+    tol = OPTIONS["tol"].checked(tol)
+    OPTIONS["among_optima"].checked(among_optima)
     if among_optima != "least_ece" and problem.cells.agent is None:
         raise PersuadeError(f"among_optima={among_optima!r} needs an agent")
-    make = _maker(problem, check.choice("method", method, ("two-step", "direct")), grid)
+    make = _maker(problem, OPTIONS["method"].checked(method), grid)
     if method == "direct" and 1 < problem.norm < np.inf and problem.eps > 0:
         tol = max(tol, CONIC_GAP)
     try:
@@ -176,11 +165,7 @@ def _maker(problem: Problem, method: str, grid: Any) -> Maker:
         return Direct
     if grid is None:
         return Search
-    if isinstance(grid, numbers.Real):
-        points = np.linspace(
-            *problem.prior.support.hull, check.integer("grid", grid, 2, MAX_GRID_POINTS)
-        )
-    else:
-        points = check.probabilities("grid", grid)
-        check.at_most("grid points", len(points), MAX_GRID_POINTS)
+    points = OPTIONS["grid"].checked(grid)
+    if isinstance(points, int):
+        points = np.linspace(*problem.prior.support.hull, points)
     return partial(GridSearch, grid=points)

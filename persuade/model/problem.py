@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,10 +12,17 @@ from persuade import checks as check
 from persuade.checks import Floats
 from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.cells import Cells, Decimals, Listed
+from persuade.model.options import LIMITS
 from persuade.model.pickles import Unpickles
 from persuade.model.prior import Prior, as_prior
 from persuade.model.utilities import Preferences
-from persuade.tolerances import MAX_DECIMALS, ece_allowance
+from persuade.tolerances import ece_allowance
+
+#: A prior with fewer ranges is divided once more before it is fixed, so that their means keep
+#: nearly all of its variance.
+_FINE_ENOUGH = 2000
+#: How far arithmetic may leave a probability from the decimal that was meant, as in 0.1 + 0.2.
+_DECIMAL_ROUNDING = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +49,12 @@ class Problem(Unpickles):
     min_agent_value: float | None = None
     max_action_rates: tuple[tuple[str, float], ...] = ()
     min_resolution: float = 0.0
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """The limits that are set, by their names in the table of options."""
+        values = {name: getattr(self, name) for name in LIMITS}
+        return {name: value for name, value in values.items() if LIMITS[name].is_set(value)}
 
     @cached_property
     def cells(self) -> Cells:
@@ -88,19 +100,7 @@ class Problem(Unpickles):
         return tuple(rails)
 
 
-def checked_problem(
-    prior: Any,
-    utilities: Any,
-    eps: Any,
-    norm: Any = 1,
-    *,
-    margin: Any = 0.0,
-    decimals: Any = None,
-    predictions: Any = None,
-    min_agent_value: Any = None,
-    max_action_rates: Any = None,
-    min_resolution: Any = 0.0,
-) -> Problem:
+def checked_problem(prior: Any, utilities: Any, eps: Any, norm: Any = 1, **limits: Any) -> Problem:
     """Return the problem for a user's arguments, or raise an error that names the bad one."""
     if not isinstance(utilities, Preferences):
         raise PersuadeError(
@@ -108,37 +108,21 @@ def checked_problem(
             f"but is {utilities!r:.80}"
         )
     eps, norm = check.number("eps", eps, 0), check.norm(norm)
-    margin = check.number("margin", margin, 0, 1)
-    min_resolution = check.number("min_resolution", min_resolution, 0, 1)
-    if decimals is not None:
-        decimals = check.integer("decimals", decimals, 0, MAX_DECIMALS)
-    if predictions is not None:
-        predictions = _listed(check.probabilities("predictions", predictions), decimals)
-    if min_agent_value is not None:
-        min_agent_value = check.number("min_agent_value", min_agent_value)
-    if not isinstance(max_action_rates, Mapping | None):
-        raise PersuadeError(
-            f"max_action_rates must be a dict from action to rate, but is {max_action_rates!r}"
-        )
-    rates = tuple(
-        (str(action), check.number(f"max_action_rates[{action!r}]", rate, 0, 1))
-        for action, rate in (max_action_rates or {}).items()
-    )
-    options = (margin, decimals, predictions, min_agent_value, rates, min_resolution)
+    limits = {name: LIMITS[name].checked(value) for name, value in limits.items()}
+    if limits.get("predictions") is not None and limits.get("decimals") is not None:
+        limits["predictions"] = _rounded(limits["predictions"], limits["decimals"])
     prior = as_prior(prior)
-    if min_resolution and prior.support.source is not None:
+    if limits.get("min_resolution") and prior.support.source is not None:
         # The floor is a share of the states' variance, so the states must not change later.
         states = prior.support
-        if len(states) < 2000:
+        if len(states) < _FINE_ENOUGH:
             states = states.refined(np.arange(len(states)))
         prior = Prior.of_support(replace(states, source=None))
-    return Problem(prior, utilities, eps, norm, *options)
+    return Problem(prior, utilities, eps, norm, **limits)
 
 
-def _listed(predictions: Floats, decimals: int | None) -> Floats:
-    if decimals is not None:
-        rounded = predictions.round(decimals)
-        short = np.abs(rounded - predictions) <= 1e-15
-        check.require("predictions", predictions, short, f"written with {decimals} decimals")
-        predictions = rounded
-    return check.frozen(np.unique(predictions))
+def _rounded(predictions: Floats, decimals: int) -> Floats:
+    rounded = predictions.round(decimals)
+    short = np.abs(rounded - predictions) <= _DECIMAL_ROUNDING
+    check.require("predictions", predictions, short, f"written with {decimals} decimals")
+    return check.frozen(np.unique(rounded))

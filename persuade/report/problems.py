@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
+from persuade.model.options import LIMITS, ActionRates, Domain, ProbabilitySet
 from persuade.model.problem import Problem
 from persuade.model.utilities import Preferences
 from persuade.report.page import Section, percent, plainly
@@ -18,23 +20,25 @@ def error_name(norm: float) -> str:
 
 def settings(problem: Problem) -> dict[str, str]:
     """Return the prior, the norm, and each limit that was set."""
-    prior, listed = problem.prior, problem.predictions
+    prior = problem.prior
     low, high = prior.support.hull
-    limits = {
-        "Decimals": problem.decimals,
-        "Margin": problem.margin or None,
-        "Allowed predictions": None if listed is None else ", ".join(f"{q:g}" for q in listed),
-        "Least value for the agent": problem.min_agent_value,
-        "Largest shares": ", ".join(f"{a} {percent(r)}" for a, r in problem.max_action_rates)
-        or None,
-        "Least resolution": problem.min_resolution or None,
-    }
     return {
         "Prior": f"true probabilities from {plainly(low)} to {plainly(high)},"
         f" with mean {plainly(prior.mean)}",
         "Norm": f"{problem.norm:g}, the {error_name(problem.norm)}",
-        **{name: str(value) for name, value in limits.items() if value is not None},
+        **{
+            str(LIMITS[name].label): _shown(LIMITS[name].domain, value)
+            for name, value in problem.limits.items()
+        },
     }
+
+
+def _shown(domain: Domain, value: Any) -> str:
+    if isinstance(domain, ProbabilitySet):
+        return ", ".join(f"{q:.15g}" for q in value)
+    if isinstance(domain, ActionRates):
+        return ", ".join(f"{action} {percent(rate)}" for action, rate in value)
+    return "yes" if value is True else str(value)
 
 
 def payoffs(utilities: Preferences) -> Section:
