@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from persuade.errors import PersuadeError, PersuadeWarning
-from persuade.rounding import is_narrow
+from persuade.rounding import is_narrow, widen
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.intp]
@@ -39,7 +39,7 @@ def floats(name: str, values: Any) -> Floats:
             raise TypeError(f"got values of type {array.dtype}")
         if array.dtype.kind == "O" and not set(map(type, array.flat)).isdisjoint(_NARROW):
             return floats(name, array.tolist())
-        return array.astype(np.float64, copy=False)
+        return widen(array)
     except PersuadeError:
         raise
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
@@ -202,7 +202,7 @@ def number(
         value = value[()]
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise PersuadeError(f"{name} must be a number, but is {value!r}")
-    result = float(value)
+    result = float(widen(value) if isinstance(value, np.floating) else value)
     if not math.isfinite(result):
         raise PersuadeError(f"{name} must be finite, but is {result!r}")
     if not (low < result < high if strict else low <= result <= high):
