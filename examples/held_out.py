@@ -40,16 +40,16 @@ def line(scores, outcomes, eps, confidence, splits):
         found.append((held_out.ece, held_out.ece_interval[0], solution.value, held_out.value))
     if not found:
         return [splits, *[""] * 5]
-    ece, least, promised, realised = np.transpose(found)
+    ece, least, on_prior, realised = np.transpose(found)
     over = [np.sum(ece > eps), np.sum(least > eps)]
-    values = [f"{value.mean():.3f}" for value in (promised, realised)]
+    values = [f"{value.mean():.3f}" for value in (on_prior, realised)]
     return [splits - len(found), f"{ece.mean():.4f}", *over, *values]
 
 
 def main(folder, splits):
     print(
         "| data | eps | confidence | refused | held-out ECE | over eps | surely over "
-        "| promised value | realised value |\n| --- |" + " ---: |" * 8
+        "| value on the prior | realised value |\n| --- |" + " ---: |" * 8
     )
     for name, (file, column) in DATA.items():
         scores, outcomes = read(folder / file, column)

@@ -6,24 +6,27 @@ from typing import TYPE_CHECKING, Any
 from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, SolverError
 
 if TYPE_CHECKING:
-    from persuade import bridge, metrics, plot, regression
+    from persuade import auditing, bridge, metrics, plot, regression
     from persuade.auditing import audit, contract, worst_case
     from persuade.design.fit import fit
     from persuade.design.frontier import Frontier, frontier
     from persuade.design.solve import solve
     from persuade.io.saved.files import load, save
+    from persuade.model.evaluation import Evaluation
     from persuade.model.indirect import IndirectUtility
     from persuade.model.population import Population
     from persuade.model.predictor import Predictor
     from persuade.model.prior import Prior
-    from persuade.model.solution import Solution
+    from persuade.model.solution import Guarantee, Solution
     from persuade.model.utilities import Utilities
     from persuade.verification import verify, verify_structure
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Evaluation",
     "Frontier",
+    "Guarantee",
     "IndirectUtility",
     "InfeasibleError",
     "PersuadeError",
@@ -35,6 +38,7 @@ __all__ = [
     "SolverError",
     "Utilities",
     "audit",
+    "auditing",
     "bridge",
     "contract",
     "fit",
@@ -52,7 +56,9 @@ __all__ = [
 
 # Each name loads its module on first use, so that `persuade --help` waits for none of them.
 _HOMES = {
+    "Evaluation": "model.evaluation",
     "Frontier": "design.frontier",
+    "Guarantee": "model.solution",
     "IndirectUtility": "model.indirect",
     "Population": "model.population",
     "Predictor": "model.predictor",
@@ -70,7 +76,7 @@ _HOMES = {
     "verify_structure": "verification",
     "worst_case": "auditing",
 }
-_MODULES = ("bridge", "estimator", "metrics", "plot", "regression")
+_MODULES = ("auditing", "bridge", "estimator", "metrics", "plot", "regression")
 
 if not TYPE_CHECKING:
 

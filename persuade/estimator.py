@@ -13,16 +13,17 @@ from typing import Any, Self
 import numpy as np
 
 from persuade import checks as check
-from persuade.checks import Floats, Ints
+from persuade.checks import Floats, Ints, same_order
 from persuade.design.fit import guaranteed
 from persuade.design.solve import solve
 from persuade.errors import PersuadeError, PersuadeWarning
-from persuade.model.confidence import Rows
 from persuade.model.evaluation import Evaluation
+from persuade.model.options import limits_among
 from persuade.model.prior import Prior
 from persuade.model.problem import checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
+from persuade.stats.sample import SortedScores
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone, is_regressor
@@ -40,7 +41,6 @@ except ImportError as error:
 __all__ = ["PersuasiveClassifier"]
 
 _SMALL_BATCH = 30
-_OPTIONS = ("norm", "decimals", "margin", "predictions", "min_agent_value", "max_action_rates")
 
 
 class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
@@ -165,7 +165,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             raise PersuadeError(f"Only binary classification is supported, but y has {found}")
         if is_regressor(self.estimator):
             raise PersuadeError(f"estimator must be a classifier, but is {self.estimator!r:.80}")
-        options = {name: getattr(self, name) for name in _OPTIONS}
+        options = {"norm": self.norm, **limits_among(vars(self))}
         # Utilities remember their cells, and scikit-learn wants parameters left as they came.
         options["utilities"] = copy.deepcopy(self.utilities)
         checked_problem([0.5], eps=self.eps, **options)  # fail before the training, not after
@@ -177,7 +177,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             fitted, tested = self._split(len(y))
             estimator, prior = self._train(_safe_indexing(X, fitted), y[fitted], classes[1])
             scores = _scores(estimator, _safe_indexing(X, tested), classes[1])
-            rows = Rows.of(scores, (y[tested] == classes[1]).astype(np.float64))
+            rows = SortedScores.of(scores, (y[tested] == classes[1]).astype(np.float64))
             within = partial(optimum, prior)
             solution = guaranteed(within, len(fitted), rows, self.eps, self.confidence)
         self.classes_, self.estimator_, self.solution_ = classes, estimator, solution
@@ -262,7 +262,9 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         signals = self._draw(X)
         return np.array(self.solution_.predictor.actions)[signals]
 
-    def evaluate(self, X: Any, y: Any, *, confidence: float = 0.95) -> Evaluation:
+    def evaluate(
+        self, X: Any, y: Any, *, confidence: float = 0.95, weights: Any = None
+    ) -> Evaluation:
         """Return `Solution.evaluate` for held-out cases and their classes.
 
         Parameters
@@ -270,6 +272,8 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         X, y : array_like
             As for `fit`, but rows that it has not seen.
         confidence : float, default 0.95
+        weights : array_like, optional
+            How much of the population each case stands for.
 
         Returns
         -------
@@ -286,13 +290,16 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         0.4375
         """
         check_is_fitted(self)
+        same_order(X=X, y=y, weights=weights)
         y = _labels(y)
         if not (known := np.isin(y, self.classes_)).all():
             raise PersuadeError(
                 f"y must be one of {self.classes_.tolist()}, but has {y[~known].tolist()[0]!r}"
             )
         scores = _scores(self.estimator_, X, self.classes_[1])
-        return self.solution_.evaluate(scores, y == self.classes_[1], confidence=confidence)
+        return self.solution_.evaluate(
+            scores, y == self.classes_[1], confidence=confidence, weights=weights
+        )
 
     @property
     def n_features_in_(self) -> Any:

@@ -42,10 +42,10 @@ def _opposed(utilities: Utilities) -> Utilities:
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
+class ThresholdSteps:
     """An agent as a sum of two-action agents.
 
-    It starts from the payoffs `first`, and passing threshold c adds ``stake * (outcome - c)``.
+    It starts from the payoffs `first`, and crossing threshold c adds ``stake * (outcome - c)``.
     """
 
     first: Floats
@@ -53,7 +53,7 @@ class Steps:
     stakes: Floats
 
     @classmethod
-    def of(cls, utilities: Utilities | Population) -> Steps:
+    def of(cls, utilities: Utilities | Population) -> ThresholdSteps:
         """Return the steps between the agent's cells."""
         cells = utilities.cells.select(utilities.cells.lo < utilities.cells.hi)
         assert cells.agent is not None

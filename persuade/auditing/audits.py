@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
-from persuade.auditing.agent import Steps, opposed
-from persuade.auditing.baseline import Scorer, Scores, limit, p_values, simulate
-from persuade.auditing.findings import AgentAudit, Audit, Comparison, Curves, beyond_chance, label
-from persuade.auditing.ranges import biased_ranges, scan_edges
+from persuade.auditing.agent import ThresholdSteps, opposed
+from persuade.auditing.findings import AgentAudit, Audit, AuditCurves, Measure, label
+from persuade.auditing.scoring import Scorecard, Scorer, simulate
 from persuade.checks import Floats, Seed, frozen
 from persuade.errors import PersuadeError
-from persuade.metrics.groups import Groups
 from persuade.model.cells import expected
+from persuade.results import FrozenDict
+from persuade.stats import null, statistics
+from persuade.stats.ranges import biased_ranges
+from persuade.stats.sample import Sample
+from persuade.stats.table import TIE_RULES, Edges, FrequencyTable
 
 _MAX_BINS = 10_000
 _MAX_SIMULATIONS = 20_000
+
+#: A forecast with fewer rows than this has a frequency that is mostly noise.
+_FEW_ROWS = 10
+
+#: With no more distinct forecasts than this, it is the sample that is small, and no note is due.
+_FEW_FORECASTS = 10
 
 
 def audit(
@@ -31,6 +39,7 @@ def audit(
     confidence: float = 0.95,
     simulations: int = 499,
     rng: Seed = 0,
+    ties: str = "worse",
 ) -> Audit:
     """Measure the errors of probability forecasts, beside those of a calibrated forecaster.
 
@@ -53,6 +62,9 @@ def audit(
         The least p-value is ``1 / (simulations + 1)``.
     rng : int or numpy.random.Generator, default 0
         The default makes a report reproducible. None draws afresh.
+    ties : {"worse", "act", "pass"}, default "worse"
+        What an agent does on a forecast that equals its threshold: whichever turned out worse,
+        the action for higher forecasts, or the action for lower ones.
 
     Returns
     -------
@@ -71,96 +83,101 @@ def audit(
     bins = check.integer("bins", bins, 1, _MAX_BINS)
     confidence = check.number("confidence", confidence, 0.5, 1, strict=True)
     simulations = check.integer("simulations", simulations, 1, _MAX_SIMULATIONS)
-    if not beyond_chance(1 / (simulations + 1), confidence):
+    if simulations < null.least_draws(confidence):
         raise PersuadeError(
-            f"simulations must be at least {math.ceil(1 / (1 - confidence) - 1 - 1e-6):,} for "
+            f"simulations must be at least {null.least_draws(confidence):,} for "
             f"confidence {confidence!r}, but is {simulations}"
         )
-    generator = check.generator(rng)
-    steps = None if agent is None else Steps.of(opposed(agent))
-    groups = Groups.of(outcomes, forecasts)
+    generator, ties = check.generator(rng), check.choice("ties", ties, TIE_RULES)
+    steps = None if agent is None else ThresholdSteps.of(opposed(agent))
+    table = Sample.of(outcomes, forecasts).table
 
-    regret = groups.regret()
-    ends = scan_edges(groups, np.empty(0) if steps is None else steps.thresholds)
-    scorer = Scorer(np.arange(1.0, bins) / bins, ends, _grid(groups, regret.worst_threshold), steps)
-    observed = scorer(groups)
-    comparable, draws = simulate(groups, scorer, observed, simulations, generator)
+    regret = statistics.regret(table, ties)
+    scorer = Scorer.of(table, bins, steps, ties, regret.worst_threshold)
+    observed = scorer(table)
+    comparable, draws = simulate(table, scorer, observed, simulations, generator)
+
     simulated = np.array([list(draw.figures.values()) for draw in draws])
-    each, p_value = p_values(comparable, simulated)
-    baselines = np.column_stack([simulated.mean(axis=0), limit(simulated, confidence), each])
-    comparisons = {
-        name: Comparison(label(name, bins), figure, *baseline)
+    each, p_value = null.p_values(comparable, simulated)
+    baselines = np.column_stack([simulated.mean(axis=0), null.limit(simulated, confidence), each])
+    measures = FrozenDict(
+        (name, Measure(label(name, bins), figure, *baseline))
         for (name, figure), baseline in zip(
             observed.figures.items(), baselines.tolist(), strict=True
         )
-    }
-    flagged = beyond_chance(p_value, confidence)
+    )
+    miscalibrated = null.is_significant(p_value, confidence)
+    range_limit = measures["range_score"].limit
+    for_agent = None if steps is None else _agent_audit(table, steps, ties, observed)
     return Audit(
-        rows=round(groups.total),
-        decomposition=groups.corp(),
-        cutoff=groups.cutoff(),
+        rows=table.rows,
+        decomposition=statistics.corp(table),
+        cutoff=statistics.cutoff(table),
         regret=regret,
-        ranges=biased_ranges(groups, ends, comparisons["range_score"].limit) if flagged else (),
-        agent=None if steps is None else _agent_audit(groups, steps, observed),
-        comparisons=comparisons,
+        ranges=biased_ranges(table, scorer.scan_edges, range_limit) if miscalibrated else (),
+        agent=for_agent,
+        comparisons=measures,
         p_value=p_value,
         confidence=confidence,
-        curves=_curves(groups, scorer.grid, observed, draws, confidence),
-        notes=_notes(groups, steps),
+        curves=_curves(table, scorer.grid.values, observed, draws, confidence),
+        notes=_notes(table, for_agent),
     )
 
 
-def _grid(groups: Groups, peak: float) -> Floats:
-    """Return points spread over the forecasts' range, and more where the forecasts are dense."""
-    q = groups.forecasts
-    ranks = np.linspace(0, len(q) - 1, 101).round().astype(np.intp)
-    return frozen(np.unique(np.concatenate([np.linspace(q[0], q[-1], 201), q[ranks], [peak]])))
-
-
-def _agent_audit(groups: Groups, steps: Steps, observed: Scores) -> AgentAudit:
-    rate = float(groups.positives.sum()) / groups.total
+def _agent_audit(
+    table: FrequencyTable, steps: ThresholdSteps, ties: str, observed: Scorecard
+) -> AgentAudit:
+    rate, thresholds = table.base_rate, Edges.of(steps.thresholds)
     start = float(expected(steps.first, rate))
+    values = {
+        rule: start + float(steps.stakes @ table.tail_sums.gains(thresholds, rule))
+        for rule in TIE_RULES
+    }
     return AgentAudit(
-        value=start + float(steps.stakes @ groups.cuts().gains(steps.thresholds)),
+        value=values[ties],
         uninformed_value=start + float(steps.stakes @ np.maximum(rate - steps.thresholds, 0)),
         regret=observed.figures["agent_regret"],
         ece=observed.figures["agent_ece"],
         thresholds=frozen(steps.thresholds),
+        ties=ties,
+        tied_rows=table.count_on(thresholds),
+        value_by_ties=FrozenDict(values),
     )
 
 
 def _curves(
-    groups: Groups, grid: Floats, observed: Scores, draws: list[Scores], confidence: float
-) -> Curves:
-    fits, both_sides = np.array([draw.frequency for draw in draws]), (1 + confidence) / 2
-    below = groups.masses.cumsum()[groups.forecasts.searchsorted(grid, "right") - 1]
-    return Curves(
-        grid=grid,
+    table: FrequencyTable,
+    grid: Floats,
+    observed: Scorecard,
+    draws: list[Scorecard],
+    confidence: float,
+) -> AuditCurves:
+    fits, each_side = np.array([draw.frequency for draw in draws]), (1 + confidence) / 2
+    at_or_below = table.masses.cumsum()[table.forecasts.searchsorted(grid, "right") - 1]
+    return AuditCurves(
+        grid=frozen(grid),
         frequency=frozen(observed.frequency),
-        frequency_low=frozen(-limit(-fits, both_sides)),
-        frequency_high=frozen(limit(fits, both_sides)),
+        frequency_low=frozen(-null.limit(-fits, each_side)),
+        frequency_high=frozen(null.limit(fits, each_side)),
         regret=frozen(observed.regret),
-        regret_limit=frozen(limit(np.array([draw.regret for draw in draws]), confidence)),
-        share=frozen(below / groups.total),
+        regret_limit=frozen(null.limit(np.array([draw.regret for draw in draws]), confidence)),
+        share=frozen(at_or_below / table.total),
     )
 
 
-def _notes(groups: Groups, steps: Steps | None) -> tuple[str, ...]:
-    q, rows, notes = groups.forecasts, groups.masses, []
-    if len(q) > 10 and rows[rows < 10].sum() > groups.total / 2:
+def _notes(table: FrequencyTable, agent: AgentAudit | None) -> tuple[str, ...]:
+    q, rows, notes = table.forecasts, table.counts, []
+    if len(q) > _FEW_FORECASTS and rows[rows < _FEW_ROWS].sum() > table.rows / 2:
         notes.append(
             "Most forecasts rarely repeat, so the ECE by distinct forecast is mostly noise."
         )
-    wrong = groups.positives[q == 0].sum() + (rows - groups.positives)[q == 1].sum()
+    wrong = table.positives[q == 0].sum() + (rows - table.positives)[q == 1].sum()
     if wrong:
         notes.append(
             f"A forecast of exactly 0 or 1 was wrong in {wrong:,.0f} of the rows, which a"
-            " calibrated one never is."
+            " calibrated one never is. The test gives these rows no extra weight, since rounding"
+            " can cause them."
         )
-    tied = 0 if steps is None else rows[np.isin(q, groups.stored(steps.thresholds))].sum()
-    if tied:
-        notes.append(
-            f"The forecast equals one of the agent's thresholds in {tied:,.0f} of the rows, where"
-            " the action that turned out worse is counted."
-        )
+    if agent is not None and agent.tied_rows:
+        notes.append(agent.ties_note())
     return tuple(notes)

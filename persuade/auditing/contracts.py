@@ -3,28 +3,53 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
-from persuade.auditing.agent import Steps, opposed
-from persuade.auditing.bands import Design, Planner
+from persuade.auditing.agent import ThresholdSteps, opposed
+from persuade.auditing.bands import (
+    AuditPlan,
+    Planner,
+    band_edges,
+    resolution_second_moment,
+    z_score,
+)
+from persuade.auditing.compliance import Compliance, ece_interval, resolution_interval, terms_text
+from persuade.auditing.prior_checks import BandedPrior
 from persuade.auditing.worst_cases import worst_case
 from persuade.checks import Floats
 from persuade.errors import InfeasibleError, PersuadeError
-from persuade.metrics.groups import Groups
 from persuade.model.prior import Prior, as_prior
 from persuade.model.problem import checked_problem
+from persuade.results import AsDict
+from persuade.stats import statistics
+from persuade.stats.sample import Sample
+from persuade.stats.table import Edges
 from persuade.text import Printable, Summary
 
+#: The floors on resolution that are tried: round numbers, closer together where eps grows fastest.
 _RESOLUTIONS = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99]
 _RESOLUTIONS += [0.995, 0.998, 0.999, 0.9995, 0.9999]
 
+#: The search ends at a floor that needs this many times the rows of terms already found.
+_MAX_ROWS_RATIO = 4
+
+#: A right prior is rejected with at most this share of 1 - confidence. The marks leave room for
+#: it, since they are set from upper bounds on the variances.
+_PRIOR_RISK = 0.2
+
+# Newton's method for eps ends when the loss is within the solver's accuracy of the cap, or when a
+# step is too small to change the three digits that are kept.
+_MAX_NEWTON_STEPS = 30
+_LOSS_TOLERANCE = 1e-9
+_STEP_TOLERANCE = 1e-4
+
 
 @dataclass(frozen=True)
-class Terms:
+class Terms(AsDict):
     """A budget and a floor on resolution that together cap the loss, and the rows to check them."""
 
     eps: float
@@ -32,40 +57,8 @@ class Terms:
     rows: int
 
 
-@dataclass(frozen=True, repr=False)
-class Compliance(Printable):
-    """A sample held against a contract. It is true if there are enough rows and both marks are met.
-
-    Attributes
-    ----------
-    rows : int
-    ece, resolution : float
-        Measured in the contract's bands. Resolution is a share of the prior's variance.
-    reasons : tuple of str
-        Why the sample does not pass. Empty if it does.
-    """
-
-    rows: int
-    ece: float
-    resolution: float
-    reasons: tuple[str, ...]
-
-    @property
-    def ok(self) -> bool:
-        """Whether the sample shows that the terms are met."""
-        return not self.reasons
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def summary(self) -> Summary:
-        """Return what it prints as."""
-        figures = f"ECE {self.ece:.3g} and resolution {self.resolution:.3g} on {self.rows:,} rows"
-        return Summary([f"{'Passed' if self.ok else 'Not passed'}: {figures}.", *self.reasons])
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Contract(Printable):
+class Contract(Printable, AsDict):
     """What to demand of a forecaster, and how to check it.
 
     Attributes
@@ -74,7 +67,7 @@ class Contract(Printable):
         The terms: an ECE (norm 1) of at most `eps`, and at least this share of the prior's
         variance.
     max_loss : float
-        The most that the agent can then lose, as a share of `worth`.
+        The most that the agent can then lose, as a share of `worth`, if the prior is right.
     worth : float
         What the truthful forecast adds to the agent's value, over no forecast.
     rows : int
@@ -87,6 +80,8 @@ class Contract(Printable):
         The chance that the truthful forecaster passes, and that one who breaks the terms fails.
     options : tuple of Terms
         Every pair of terms that was found to cap the loss, by increasing resolution.
+    ties : str
+        Whether the agent is taken to "act" or to "pass" on a forecast that equals a threshold.
     """
 
     eps: float
@@ -99,15 +94,22 @@ class Contract(Printable):
     pass_resolution: float
     confidence: float
     options: tuple[Terms, ...]
-    _variance: float
+    ties: str
+    _agent: ThresholdSteps
+    _prior: BandedPrior
+    _second_moment: float
 
     def check(self, outcomes: ArrayLike, forecasts: ArrayLike) -> Compliance:
         """Hold a sample of forecasts against the contract.
 
+        The rows are first held against the prior. If they contradict it, the terms say nothing
+        about them, and the forecaster is neither passed nor blamed.
+
         Parameters
         ----------
         outcomes, forecasts : array_like
-            Independent rows. A forecast on an edge belongs to the band above it.
+            Independent rows. A forecast on an edge belongs to the band above it, unless the edge is
+            a threshold and `ties` is "pass".
 
         Returns
         -------
@@ -116,39 +118,62 @@ class Contract(Printable):
         Examples
         --------
         >>> terms = contract([0.2, 0.8], agent=0.5, max_loss=0.5)
-        >>> terms.check([0, 1] * 5000, [0.5] * 10_000).ok  # calibrated, and useless
-        False
+        >>> terms.check([0, 1] * 5000, [0.5] * 10_000).verdict  # calibrated, and useless
+        'failed'
+        >>> terms.check([0, 1, 1] * 5000, [0.2, 0.8, 0.8] * 5000).verdict  # too many positives
+        'prior contradicted'
         """
-        bands = Groups.of(outcomes, forecasts).binned(self.edges[1:-1])
-        rows, ece, rate = round(bands.total), bands.ece(), bands.positives.sum() / bands.total
-        resolution = float(bands.masses @ (bands.frequencies - rate) ** 2) / rows / self._variance
-        failures = {
-            f"The audit needs {self.rows:,} rows.": rows < self.rows,
-            f"The ECE must measure at most {self.pass_ece:.3g}.": ece > self.pass_ece,
-            f"The resolution must measure at least {self.pass_resolution:.4g}.": resolution
-            < self.pass_resolution,
-        }
-        return Compliance(rows, ece, resolution, tuple(filter(failures.get, failures)))
+        table, prior = Sample.of(outcomes, forecasts).table, self._prior
+        bands, counts = table.binned(prior.edges), prior.count(table)
+        z, prior_risk = z_score(self.confidence), _PRIOR_RISK * (1 - self.confidence)
+        found = Compliance(
+            rows=table.rows,
+            rows_needed=self.rows,
+            ece=statistics.ece(bands),
+            resolution=statistics.resolution(bands) / prior.variance,
+            ece_interval=ece_interval(bands, z),
+            resolution_interval=resolution_interval(bands, z, self._second_moment, prior.variance),
+            contradiction=prior.contradiction(counts, prior_risk),
+            tied_rows=table.count_on(Edges.of(self._agent.thresholds)),
+            eps=self.eps,
+            min_resolution=self.min_resolution,
+            pass_ece=self.pass_ece,
+            pass_resolution=self.pass_resolution,
+            confidence=self.confidence,
+            ties=self.ties,
+        )
+        if not found.ok:
+            return found
+        least_gain = (1 - self.max_loss) * self.worth
+        shortfall = prior.shortfall(counts, self._agent, least_gain, prior_risk)
+        return replace(found, contradiction=shortfall)
+
+    def headline(self) -> str:
+        """Return the terms in one sentence."""
+        return f"Demand {terms_text(self.eps, self.min_resolution)}."
+
+    def explanation(self) -> list[str]:
+        """Return what the terms ensure, and how to check them."""
+        marks = f"ECE at most {self.pass_ece:.3g}"
+        if self.min_resolution:
+            marks += f" and resolution at least {self.pass_resolution:.4g}"
+        return [
+            f"If the prior is right, the agent then loses at most {100 * self.max_loss:g}% of what"
+            f" the truthful forecast is worth to it ({self.worth:.4g}).",
+            f"To check that with {100 * self.confidence:.12g}% confidence, measure about"
+            f" {self.rows:,} independent rows in {len(self.edges) - 1} bands.",
+            f"They pass with {marks}, unless they contradict the prior.",
+        ]
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        terms, marks = f"ECE at most {self.eps:g}", f"ECE at most {self.pass_ece:.3g}"
-        if self.min_resolution:
-            terms += f" and resolution at least {self.min_resolution:g}"
-            marks += f" and resolution at least {self.pass_resolution:.4g}"
-        lines = [
-            f"Demand {terms}.",
-            f"The agent then loses at most {100 * self.max_loss:g}% of what the truthful"
-            f" forecast is worth to it ({self.worth:.4g}).",
-            f"To check that with {100 * self.confidence:g}% confidence, measure about"
-            f" {self.rows:,} rows in {len(self.edges) - 1} bands.",
-            f"They pass with {marks}.",
-        ]
         rows = [(f"{t.min_resolution:g}", f"{t.eps:g}", f"{t.rows:,}") for t in self.options]
-        return Summary(lines, ("resolution", "eps", "rows"), rows)
+        return Summary([self.headline(), *self.explanation()], ("resolution", "eps", "rows"), rows)
 
 
-def contract(prior: Any, agent: Any, max_loss: float, *, confidence: float = 0.95) -> Contract:
+def contract(
+    prior: Any, agent: Any, max_loss: float, *, confidence: float = 0.95, ties: str = "act"
+) -> Contract:
     """Choose the eps and the resolution to demand, so that the agent's loss is capped.
 
     More resolution allows a larger eps. Of the pairs that cap the loss, this picks the one that
@@ -164,6 +189,9 @@ def contract(prior: Any, agent: Any, max_loss: float, *, confidence: float = 0.9
         forecast is worth to it. At 1, it does no worse than with no forecast.
     confidence : float, default 0.95
         How sure the audit must be, either way.
+    ties : {"act", "pass"}, default "act"
+        What the agent does on a forecast that equals a threshold: the action for higher
+        forecasts, or the action for lower ones. The audit's bands follow it.
 
     Returns
     -------
@@ -183,6 +211,7 @@ def contract(prior: Any, agent: Any, max_loss: float, *, confidence: float = 0.9
     """
     max_loss = check.number("max_loss", max_loss, 0, strict=True)
     confidence = check.number("confidence", confidence, 0.5, 1, strict=True)
+    ties = check.choice("ties", ties, ("act", "pass"))
     prior, agent = as_prior(prior), opposed(agent)
     worth = worst_case(prior, agent, 0).worth
     if not worth:
@@ -191,36 +220,40 @@ def contract(prior: Any, agent: Any, max_loss: float, *, confidence: float = 0.9
         )
     # A floor on resolution makes a continuous prior finer, which is slow, so do it once.
     prior = checked_problem(prior, agent, 0, min_resolution=1).prior
-    planner = Planner(prior.support, Steps.of(agent).thresholds, confidence)
-    found: list[tuple[Terms, Design]] = []
+    states, steps = prior.support, ThresholdSteps.of(agent)
+    planner = Planner(states, steps.thresholds, confidence, ties)
+    found: list[tuple[Terms, AuditPlan]] = []
     for resolution in _RESOLUTIONS:
-        # The rows for resolution alone only grow from here.
-        least = planner.design(1.0, resolution)
-        if least is None or any(least.rows > 4 * terms.rows for terms, _ in found):
+        # At eps 1 only the resolution needs rows, and each higher floor needs more.
+        least = planner.plan(1.0, resolution)
+        if least is None or any(least.rows > _MAX_ROWS_RATIO * terms.rows for terms, _ in found):
             break
         eps = _largest_eps(prior, agent, resolution, max_loss * worth)
-        design = planner.design(eps, resolution) if eps else None
-        if design is not None and not (found and eps <= found[-1][0].eps):
-            found.append((Terms(eps, float(resolution), _rounded_up(design.rows)), design))
+        plan = planner.plan(eps, resolution) if eps else None
+        if plan is not None and not (found and eps <= found[-1][0].eps):
+            found.append((Terms(eps, float(resolution), _rounded_up(plan.rows)), plan))
     if not found:
         share = worst_case(prior, agent, 0, min_resolution=resolution).loss_share
         raise InfeasibleError(
             f"no terms that an audit could check cap the loss at max_loss = {max_loss!r}: with "
             f"eps 0 and resolution {resolution:g} it can still be {share:.3g} of the worth"
         )
-    terms, design = min(found, key=lambda pair: pair[1].rows)
+    terms, plan = min(found, key=lambda pair: pair[1].rows)
     return Contract(
         eps=terms.eps,
         min_resolution=terms.min_resolution,
         max_loss=max_loss,
         worth=worth,
         rows=terms.rows,
-        edges=design.edges,
-        pass_ece=design.max_ece,
-        pass_resolution=design.min_resolution,
+        edges=plan.edges,
+        pass_ece=plan.pass_ece,
+        pass_resolution=plan.pass_resolution,
         confidence=confidence,
         options=tuple(terms for terms, _ in found),
-        _variance=prior.support.variance,
+        ties=ties,
+        _agent=steps,
+        _prior=BandedPrior.of(states, band_edges(plan.edges[1:-1], steps.thresholds, ties)),
+        _second_moment=resolution_second_moment(states),
     )
 
 
@@ -231,15 +264,15 @@ def _largest_eps(prior: Prior, agent: Any, resolution: float, loss: float) -> fl
     from 0 never pass the answer.
     """
     eps = 0.0
-    for _ in range(30):
+    for _ in range(_MAX_NEWTON_STEPS):
         worst = worst_case(prior, agent, eps, min_resolution=resolution)
         room, slope = loss - worst.loss - worst.gap, worst.certificate.alpha
-        if room <= 1e-9 * loss:
+        if room <= _LOSS_TOLERANCE * loss:
             break
         if room >= slope * (1 - eps):
             return 1.0
         eps += room / slope
-        if room / slope < 1e-4 * eps:
+        if room / slope < _STEP_TOLERANCE * eps:
             break
     if not eps:
         return 0.0

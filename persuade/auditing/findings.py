@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
+from persuade.auditing.wording import contrasted, rows_text, without_residue
 from persuade.checks import Floats
-from persuade.metrics import Cutoff, Decomposition, RegretCurve
+from persuade.results import AsDict, plain
+from persuade.stats.null import is_significant
+from persuade.stats.results import Cutoff, Decomposition, RegretCurve
 from persuade.text import Printable, Summary
 
 _LABELS = {
@@ -22,9 +25,15 @@ _LABELS = {
     "agent_regret": "the agent's regret",
 }
 
+_TIE_WORDS = {
+    "worse": "the action that turned out worse is counted",
+    "act": "it is taken to act as on a higher forecast",
+    "pass": "it is taken to pass as on a lower forecast",
+}
+
 
 @dataclass(frozen=True)
-class Comparison:
+class Measure(AsDict):
     """One figure, beside what a calibrated forecaster would score with the same forecasts.
 
     Attributes
@@ -45,7 +54,7 @@ class Comparison:
 
 
 @dataclass(frozen=True, eq=False)
-class AgentAudit:
+class AgentAudit(AsDict):
     """What the forecasts did for one agent, per row and in its own payoffs.
 
     Attributes
@@ -53,10 +62,17 @@ class AgentAudit:
     value, uninformed_value : float
         What it got by taking the forecasts at face value, and from the best single action.
     regret : float
-        What the best cutoffs on the same forecasts, chosen in hindsight, would have added.
+        What the best cutoffs on the same forecasts, chosen in hindsight, would have added. This is
+        in sample, so it is a ceiling on what recalibration can be expected to add on new rows.
     ece : float
         The ECE with one bin for each action, in which no error that matters can cancel.
     thresholds : ndarray
+    ties : str
+        What it is taken to do on a forecast that equals a threshold: "worse", "act" or "pass".
+    tied_rows : int
+        How many such forecasts there are.
+    value_by_ties : mapping of str to float
+        What `value` is under each of the three rules.
     """
 
     value: float
@@ -64,10 +80,34 @@ class AgentAudit:
     regret: float
     ece: float
     thresholds: Floats
+    ties: str
+    tied_rows: int
+    value_by_ties: Mapping[str, float]
+
+    def conclusion(self) -> list[str]:
+        """Return what it got, in words."""
+        figures = self.value, self.uninformed_value, self.value + self.regret
+        scale = max(map(abs, figures))
+        value, uninformed, ceiling = (f"{without_residue(x, scale):.4g}" for x in figures)
+        return [
+            f"On these rows the agent gets {value} a row, against {uninformed} from the best single"
+            " action.",
+            f"The best cutoffs in hindsight give {ceiling}. That is an in-sample ceiling: expect"
+            " less from recalibration on new rows.",
+        ]
+
+    def ties_note(self) -> str:
+        """Return how the tied rows were counted, and what the rule changes."""
+        acts, passes = contrasted(self.value_by_ties["act"], self.value_by_ties["pass"], 4)
+        return (
+            f"The forecast equals one of the agent's thresholds in {self.tied_rows:,} of the rows,"
+            f" where {_TIE_WORDS[self.ties]}. The agent gets {acts} a row with ties set to 'act',"
+            f" and {passes} with 'pass'."
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Curves:
+class AuditCurves(AsDict):
     """An audit's curves on one `grid` of probabilities. Limits hold at each point separately.
 
     Attributes
@@ -106,14 +146,14 @@ class Audit(Printable):
     ranges : tuple of Cutoff
         Intervals that over-predict or under-predict by more than chance, from low to high.
     agent : AgentAudit or None
-    comparisons : dict of str to Comparison
+    comparisons : dict of str to Measure
         Each error figure with its baseline: "brier", "miscalibration", "ece", "binned_ece",
         "cutoff_error", "range_score", "worst_regret" and, with an agent, "agent_ece" and
         "agent_regret".
     p_value : float
         The chance that a calibrated forecaster would look as bad, over all the figures at once.
     confidence : float
-    curves : Curves
+    curves : AuditCurves
     notes : tuple of str
         Cautions on reading the figures.
     """
@@ -124,10 +164,10 @@ class Audit(Printable):
     regret: RegretCurve
     ranges: tuple[Cutoff, ...]
     agent: AgentAudit | None
-    comparisons: Mapping[str, Comparison]
+    comparisons: Mapping[str, Measure]
     p_value: float
     confidence: float
-    curves: Curves
+    curves: AuditCurves
     notes: tuple[str, ...]
 
     @property
@@ -148,10 +188,12 @@ class Audit(Printable):
     @property
     def miscalibrated(self) -> bool:
         """Whether the errors are too large for chance. False is no proof of calibration."""
-        return self._beyond_chance(self.p_value)
+        return is_significant(self.p_value, self.confidence)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures and the conclusion as values that `json.dumps` accepts.
+
+        The curves are long, and have their own ``curves.to_dict()``.
 
         Returns
         -------
@@ -163,71 +205,55 @@ class Audit(Printable):
         >>> persuade.audit([0, 1], [0.25, 0.75]).to_dict()["brier"]
         0.0625
         """
-        agent = None
-        if self.agent is not None:
-            agent = asdict(self.agent) | {"thresholds": self.agent.thresholds.tolist()}
-        return {
-            "rows": self.rows,
-            "miscalibrated": self.miscalibrated,
-            "p_value": self.p_value,
-            "confidence": self.confidence,
-            "brier": self.brier,
-            "ece": self.ece,
-            "binned_ece": self.binned_ece,
-            "decomposition": asdict(self.decomposition),
-            "cutoff": asdict(self.cutoff),
-            "regret": {"worst": self.regret.worst, "worst_threshold": self.regret.worst_threshold},
-            "ranges": [asdict(found) for found in self.ranges],
-            "agent": agent,
-            "comparisons": {name: asdict(figure) for name, figure in self.comparisons.items()},
-            "conclusion": self._conclusion(),
-            "notes": list(self.notes),
-        }
+        names = ("rows", "miscalibrated", "p_value", "confidence", "brier", "ece", "binned_ece")
+        parts = ("decomposition", "cutoff", "regret", "ranges", "agent", "comparisons")
+        figures = {name: plain(getattr(self, name)) for name in (*names, *parts)}
+        return figures | {"conclusion": self.conclusion(), "notes": list(self.notes)}
 
-    def _beyond_chance(self, p_value: float) -> bool:
-        return beyond_chance(p_value, self.confidence)
-
-    def _conclusion(self) -> list[str]:
-        chance = f"on {self.rows:,} row{'s' * (self.rows > 1)} (p = {self.p_value:.2g})."
-        cutoff = self.comparisons["cutoff_error"]
+    def conclusion(self) -> list[str]:
+        """Return the findings in words, the verdict first."""
+        evidence = f"on {rows_text(self.rows)} (p = {self.p_value:.2g})."
         if self.miscalibrated:
-            lines = [f"The forecasts are miscalibrated, by more than chance explains {chance}"]
-            lines += map(_range_text, self.ranges)
-            if not self.ranges:
-                clear = [
-                    c.label for c in self.comparisons.values() if self._beyond_chance(c.p_value)
-                ]
-                lines.append(f"No one range stands out. It shows in: {', '.join(clear)}.")
-            elif not self._beyond_chance(self.comparisons["binned_ece"].p_value):
-                lines.append(f"The {self.comparisons['binned_ece'].label} does not show this.")
+            lines = [f"The forecasts are miscalibrated, by more than chance explains {evidence}"]
+            lines += self._where()
         else:
-            lines = [f"The errors are no larger than a calibrated forecaster's {chance}"]
-            if cutoff.limit:
-                lines.append(f"A cutoff error under about {cutoff.limit:.2g} could go unseen.")
-        parts = self.decomposition
-        if parts.uncertainty:
-            skill = 1 - parts.score / parts.uncertainty
+            lines = [f"The errors are no larger than a calibrated forecaster's could be {evidence}"]
+            if unseen := self.comparisons["cutoff_error"].limit:
+                lines.append(f"A cutoff error under about {unseen:.2g} could go unseen.")
+        if self.decomposition.uncertainty:
+            skill = 1 - self.brier / self.decomposition.uncertainty
             lines.append(
                 f"The Brier score is {abs(skill):.1%} {'better' if skill >= 0 else 'worse'} than"
-                " that of always forecasting the base rate."
+                " that of always forecasting these rows' base rate."
             )
         if self.agent is not None:
-            agent = self.agent
-            lines.append(
-                f"The agent gets {agent.value:.4g} a row, against {agent.uninformed_value:.4g} with"
-                f" no forecast and {agent.value + agent.regret:.4g} after recalibration."
-            )
+            lines += self.agent.conclusion()
+        return [*lines, "The test takes the rows as independent."]
+
+    def _where(self) -> list[str]:
+        """Say where the miscalibration is, or failing that, which measures show it."""
+        showing = {
+            name: measure.label
+            for name, measure in self.comparisons.items()
+            if is_significant(measure.p_value, self.confidence)
+        }
+        if not self.ranges:
+            return [f"No one range stands out. It shows in: {', '.join(showing.values())}."]
+        lines = [_range_text(found) for found in self.ranges]
+        if "binned_ece" not in showing:
+            lines.append(f"The {self.comparisons['binned_ece'].label} does not show this.")
         return lines
 
     def summary(self) -> Summary:
         """Return what it prints as."""
         header = "measure", "observed", "if calibrated", f"{100 * self.confidence:g}% limit", "p"
-        rows = [
-            (c.label, *(f"{x:.3g}" for x in (c.observed, c.typical, c.limit)), f"{c.p_value:.2g}")
-            for c in self.comparisons.values()
-        ]
+        rows = []
+        for measure in self.comparisons.values():
+            figures = measure.observed, measure.typical, measure.limit
+            cells = (f"{without_residue(figure, max(figures)):.3g}" for figure in figures)
+            rows.append((measure.label, *cells, f"{measure.p_value:.2g}"))
         footer = [f"{self.decomposition}.", f"{self.regret}.", *self.notes]
-        return Summary(self._conclusion(), header, rows, footer)
+        return Summary(self.conclusion(), header, rows, footer, text_columns=header[:1])
 
 
 def label(name: str, bins: int) -> str:
@@ -235,16 +261,12 @@ def label(name: str, bins: int) -> str:
     return _LABELS[name].format(bins=bins)
 
 
-def beyond_chance(p_value: float, confidence: float) -> bool:
-    """Return whether `p_value` is at most 1 - `confidence`, whichever way that rounds."""
-    return p_value <= (1 - confidence) * (1 + 1e-9)
-
-
 def _range_text(found: Cutoff) -> str:
-    low, high = f"{found.low:.3g}", f"{found.high:.3g}"
+    low, high = contrasted(found.low, found.high)
+    forecast, frequency = contrasted(found.forecast, found.frequency)
     where = f"of {low}" if low == high else f"from {low} to {high}"
     way = "over" if found.forecast > found.frequency else "under"
     return (
         f"Forecasts {where} ({100 * found.mass:.3g}% of rows) {way}-predict:"
-        f" they average {found.forecast:.3g}, and their outcomes {found.frequency:.3g}."
+        f" they average {forecast}, and their outcomes {frequency}."
     )

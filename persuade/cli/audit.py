@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
-from persuade.cli import problems
+from persuade.cli.contract import terms_of
 from persuade.cli.flags import Positive, Reading, Tables, option, read
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
 from persuade.errors import PersuadeError
@@ -28,6 +28,9 @@ def audit(
     max_loss: Annotated[
         float | None, option("X", "Check the rows against that problem's contract for this loss.")
     ] = None,
+    ties: Annotated[
+        str, option("RULE", "On a forecast equal to a threshold: act, pass, or whichever is worse.")
+    ] = "worse",
     run: Reporting,
     bins: Annotated[int, option("N", "The bins of the binned ECE.")] = 10,
     confidence: Annotated[float, option("P", "How sure a finding must be.")] = 0.95,
@@ -39,7 +42,7 @@ def audit(
     """Audit probability forecasts of a yes-or-no outcome.
 
     Each error stands beside what a calibrated forecaster would score on as many rows. With
-    --max-loss, the exit status is 1 if the rows do not pass the contract.
+    --max-loss, the exit status is 1 unless the rows pass the contract.
 
     \b
     Example:
@@ -50,11 +53,13 @@ def audit(
     from persuade import auditing, checks
     from persuade.io.problems.file import read_problem
     from persuade.io.tables.table import Column
+    from persuade.stats.table import TIE_RULES
 
     if threshold is not None and problem is not None:
         raise PersuadeError("--threshold and --problem both describe the agent. Give one of them")
     if max_loss is not None and problem is None:
         raise PersuadeError("--max-loss needs --problem, whose prior and agent make the contract")
+    checks.choice("--ties", ties, TIE_RULES)
     table, given, terms = reading.table(tables, positive), None, None
     if threshold is not None:
         run.sources["Agent"] = f"acts above {checks.number('--threshold', threshold, 0, 1):g}"
@@ -64,9 +69,15 @@ def audit(
         run.sources["Agent"] = f"as in {problem}"
     run.claim([*tables, *(given.inputs if given else ())], {})
     if given is not None and max_loss is not None:
-        prior = problems.prior_of(run, given)
-        run.display.step("Trying terms")
-        terms = auditing.contract(prior, given.utilities, max_loss, confidence=confidence)
+        if given.options.confidence not in (None, confidence):
+            run.notes.append(
+                f"The contract has --confidence {confidence:g}. The problem's confidence ="
+                f" {given.options.confidence:g} was not used."
+            )
+        # A contract is fixed before the outcomes are seen, so it has no rule "worse".
+        rule = "pass" if ties == "pass" else "act"
+        terms = terms_of(run, given, max_loss=max_loss, confidence=confidence, ties=rule)
+        run.sources["Loss allowed"] = f"{100 * max_loss:g}% of the truthful forecast's worth"
     columns = [Column(forecast, "probability"), Column(outcome, "outcome")]
     forecasts, outcomes = read(run, table, columns)
     run.sources |= {"Forecast": forecast, "Outcome": outcome}
@@ -82,25 +93,20 @@ def audit(
         confidence=confidence,
         simulations=simulations,
         rng=seed,
+        ties=ties,
     )
+    compliance = None if terms is None else terms.check(outcomes, forecasts)
+    data = found.to_dict() | {"contract": None if compliance is None else compliance.to_dict()}
     run.notes += found.notes
-    found, data, verdict, status = replace(found, notes=()), found.to_dict(), [], 0
-    data["contract"] = None
-    if terms is not None:
-        check = terms.check(outcomes, forecasts)
-        demand = {"eps": terms.eps, "min_resolution": terms.min_resolution}
-        data["contract"] = {"ok": check.ok, **demand, **asdict(check)}
-        verdict = [
-            f"The contract demands an ECE of at most {terms.eps:g} and a resolution of at least"
-            f" {terms.min_resolution:g}.",
-            *repr(check).split("\n"),
-        ]
-        status = 0 if check else NOT_VERIFIED
+    shown = replace(found, notes=())  # the run prints them, with its own
 
     def page() -> Page:
         from persuade.report.audits import audit_page
 
-        return audit_page(found, " ".join(verdict))
+        return audit_page(shown, compliance)
 
-    text = "\n\n".join(filter(None, [repr(found), "\n".join(verdict)]))
-    return Result(text, data, page, status=status)
+    text = shown.summary().text()
+    if compliance is None:
+        return Result(text, data, page)
+    text = f"{compliance.summary().text()}\n\nCalibration, apart from the contract:\n{text}"
+    return Result(text, data, page, status=0 if compliance.ok else NOT_VERIFIED)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from persuade.cli import problems
 from persuade.cli.flags import option
@@ -11,6 +10,8 @@ from persuade.cli.problems import Files, PriorFlags
 from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
+    from persuade.auditing import Contract
+    from persuade.io.problems.file import ProblemFile
     from persuade.report.page import Page
 
 
@@ -23,6 +24,9 @@ def contract(
     confidence: Annotated[
         float | None, option("P", "How sure the audit must be. By default, 0.95.")
     ] = None,
+    ties: Annotated[
+        str, option("RULE", "What the agent does on a forecast equal to a threshold: act or pass.")
+    ] = "act",
     run: Reporting,
     prior: PriorFlags,
 ) -> Result:
@@ -36,23 +40,27 @@ def contract(
       persuade init judge.toml
       persuade contract judge.toml --max-loss 0.5 --report contract.html
     """
-    from persuade import auditing
-
     flags = {"max_loss": max_loss, "confidence": confidence}
     problem = problems.load(run, files, prior, flags, needs=("prior", "agent", "max_loss"))
     run.claim(problem.inputs, {})
-    options = problems.options(run, problem, *flags)
-    if problem.norm != 1:
-        run.notes.append(f"A contract's ECE has norm 1, so norm = {problem.norm:g} was not used.")
-    states = problems.prior_of(run, problem)
-    run.display.step("Trying terms")
-    terms = auditing.contract(states, problem.utilities, **options)
+    terms = terms_of(run, problem, ties=ties, **problems.options(run, problem, *flags))
 
     def page() -> Page:
         from persuade.report.audits import contract_page
 
         return contract_page(terms, problem.utilities)
 
-    data = {name: value for name, value in asdict(terms).items() if not name.startswith("_")}
+    data = terms.to_dict()
     data["audit_rows"] = data.pop("rows")  # "rows" counts those of a table that was read
-    return Result(repr(terms), data, page)
+    return Result(terms.summary().text(), data, page)
+
+
+def terms_of(run: Reporting, problem: ProblemFile, **options: Any) -> Contract:
+    """Return the contract for a problem's prior and agent."""
+    from persuade import auditing
+
+    if problem.norm != 1:
+        run.notes.append(f"A contract's ECE has norm 1, so norm = {problem.norm:g} was not used.")
+    prior = problems.prior_of(run, problem)
+    run.display.step("Trying terms")
+    return auditing.contract(prior, problem.utilities, **options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,16 +16,35 @@ from persuade import checks as check
 from persuade.checks import Seed
 from persuade.design.solve import solve
 from persuade.errors import InfeasibleError
-from persuade.model.confidence import Rows, Tally
+from persuade.model.evaluation import count_outcomes
+from persuade.model.options import limits_among
 from persuade.model.prior import Prior
 from persuade.model.solution import Guarantee, Solution
 from persuade.model.utilities import Preferences
-from persuade.tolerances import GAP
+from persuade.stats.betting import OutcomeCounts, by_outcome
+from persuade.stats.sample import SortedScores
+from persuade.tolerances import GAP, MAX_STATES
 
-_FIT_SHARE = 0.3  # the test's margin costs more of the budget than the prior's noise does
-_STEP = 0.05  # each budget takes this share of what the one before left unspent
-_BAD_LUCK = 1.5  # standard errors, in every prediction at once, when advising on rows
+#: The share of the rows that gives the prior. The test gets more, because its margin costs more of
+#: the budget than the prior's noise does.
+_FIT_SHARE = 0.3
+
+#: Each budget that is tried spends this share of what the one before left of eps.
+_STEP = 0.05
+
+#: The steps end when what is left is this share of the test's margin, about 1 / sqrt(rows).
+_LEAST_SHARE_OF_MARGIN = 0.1
+
+# A refusal advises a round number of rows that is clearly more than was given. It allows for every
+# prediction to be off by some standard errors, and for the estimator's other splits of the rows.
 _ROUND_NUMBERS = [step * 10**power for power in range(11) for step in (10, 15, 20, 30, 50, 70)]
+_LEAST_INCREASE = 1.3
+_STANDARD_ERRORS = 1.5
+_FIT_SHARE_RANGE = 0.1, 0.9
+
+#: A frequency of 0 or 1 in a few rows says little about the variance, so the advice adds this many
+#: rows, half of them positive, as the Agresti-Coull interval does.
+_ADDED_ROWS = 4
 
 
 def fit(
@@ -95,6 +114,9 @@ def fit(
     Traceback (most recent call last):
     persuade.errors.InfeasibleError: 500 rows are too few to promise an ECE within 0.04 ...
     """
+    if isinstance(scores, Sized) and getattr(scores, "shape", None) != ():
+        check.at_most("scores", len(scores), MAX_STATES)  # before they are copied
+    check.same_order(scores=scores, outcomes=outcomes)
     scores, outcomes = check.vector("scores", scores), check.outcomes("outcomes", outcomes)
     check.same_length(scores=scores, outcomes=outcomes)
     generator = check.generator(rng)
@@ -103,12 +125,8 @@ def fit(
         utilities=utilities,
         norm=norm,
         tol=tol,
-        decimals=decimals,
-        margin=margin,
-        predictions=predictions,
-        min_agent_value=min_agent_value,
-        max_action_rates=max_action_rates,
         among_optima=among_optima,
+        **limits_among(locals()),
     )
     if confidence is None:
         return optimum(Prior.from_scores(scores, outcomes), eps=eps)
@@ -116,22 +134,23 @@ def fit(
         generator.permutation(len(scores)), [max(round(_FIT_SHARE * len(scores)), 1)]
     )
     prior = Prior.from_scores(scores[fitted], outcomes[fitted])
-    rows = Rows.of(scores[tested], outcomes[tested])
+    rows = SortedScores.of(scores[tested], outcomes[tested])
     return guaranteed(partial(optimum, prior), len(fitted), rows, eps, confidence)
 
 
 def guaranteed(
-    optimum: Callable[..., Solution], fit_rows: int, rows: Rows, eps: Any, confidence: Any
+    optimum: Callable[..., Solution], fit_rows: int, rows: SortedScores, eps: Any, confidence: Any
 ) -> Solution:
     """Test ``optimum(eps=budget)`` on `rows`, which it must not depend on, at growing budgets.
 
-    To end over `eps` the test must pass the first predictor that is, so one risk covers them all.
+    This is fixed-sequence testing. The result can be over `eps` only if the first predictor that
+    is over it passes, so the risk need not be divided among the predictors.
     """
     confidence = check.number("confidence", confidence, 0, 1, strict=True)
     promise = Guarantee(check.number("eps", eps, 0), confidence, fit_rows, len(rows))
     passed = None
     for candidate in _candidates(optimum, promise):
-        bound = _bound(candidate, rows.tally(candidate.predictor), promise)
+        bound = _bound(candidate, count_outcomes(candidate.predictor, rows), promise)
         if bound <= promise.eps:
             passed = candidate
         elif passed is None:
@@ -142,38 +161,38 @@ def guaranteed(
     return replace(passed, guarantee=promise)
 
 
-def _bound(solution: Solution, tally: Tally, promise: Guarantee) -> float:
-    return tally.most_ece(solution.problem.norm, 1 - promise.confidence, promise.eps)
+def _bound(solution: Solution, counts: OutcomeCounts, promise: Guarantee) -> float:
+    return counts.ece_upper_bound(solution.problem.norm, 1 - promise.confidence, promise.eps)
 
 
 def _candidates(optimum: Callable[..., Solution], promise: Guarantee) -> Iterator[Solution]:
     """Yield optima in order of budget, in steps that shrink as the budget nears eps."""
     last = optimum(eps=promise.eps)  # raises if no budget at all is feasible
-    # What is unspent shrinks to far less than the test's margin, which is about 1 / sqrt(rows).
-    unspent, least = 1.0, min(0.05, 0.1 / max(promise.eps * math.sqrt(promise.test_rows), 1))
-    while unspent > least and (budget := _short(min(promise.eps, 1) * (1 - unspent))) < last.ece:
+    eps_in_margins = max(promise.eps * math.sqrt(promise.test_rows), 1)
+    unspent, least = 1.0, min(_STEP, _LEAST_SHARE_OF_MARGIN / eps_in_margins)  # shares of eps
+    while unspent > least and (budget := _readable(min(promise.eps, 1) * (1 - unspent))) < last.ece:
         with suppress(InfeasibleError):
             yield optimum(eps=budget)
         unspent *= 1 - _STEP
     yield last
 
 
-def _short(budget: float) -> float:
+def _readable(budget: float) -> float:
     return float(f"{budget:.4g}")
 
 
 def _refusal(safest: Solution, bound: float, promise: Guarantee) -> str:
     rows = promise.fit_rows + promise.test_rows
     request = f"an ECE within {promise.eps:g} with {100 * promise.confidence:.12g}% confidence"
-    larger = [size for size in _ROUND_NUMBERS if size >= 1.3 * rows]
+    larger = [size for size in _ROUND_NUMBERS if size >= _LEAST_INCREASE * rows]
     enough = bisect.bisect_left(larger, True, key=partial(_would_do, safest, promise))
     advice = "no number of rows within reach would do"
     if enough < len(larger):
         advice = f"about {larger[enough]:,} rows would do"
     return (
         f"{rows:,} {'rows are' if rows > 1 else 'row is'} too few to promise {request}: {advice}. "
-        f"The safest predictor's ECE could be as high as {bound:.3g}. Raise eps, or pass "
-        "confidence=None for the optimum on these rows with no promise"
+        f"The safest predictor's ECE could be as high as {bound:.3g}. Raise eps, or ask for no "
+        "confidence to get the optimum on these rows with no promise"
     )
 
 
@@ -182,13 +201,11 @@ def _would_do(safest: Solution, promise: Guarantee, rows: int) -> bool:
     predictor = safest.predictor
     masses, truths = predictor.masses, predictor.true_probabilities
     share = promise.fit_rows / (promise.fit_rows + promise.test_rows)
-    share = min(max(share, 0.1), 0.9)
-    # A frequency of 0 or 1 in a few rows says little about the variance.
-    likely = truths + (0.5 - truths) / (1 + masses * promise.fit_rows / 4)
+    share = float(np.clip(share, *_FIT_SHARE_RANGE))
+    likely = truths + (0.5 - truths) / (1 + masses * promise.fit_rows / _ADDED_ROWS)
     noise = np.sqrt(likely * (1 - likely) / (masses * rows * share * (1 - share)))
-    errors = np.abs(predictor.predictions - truths) + _BAD_LUCK * noise
+    errors = np.abs(predictor.predictions - truths) + _STANDARD_ERRORS * noise
     predictions = np.clip(likely + np.where(likely < 0.5, errors, -errors), 0, 1)
-    imagined = replace(predictor, predictions=predictions, true_probabilities=likely)
-    tested = round(rows * (1 - share))
-    counts = tested * masses[:, None] * np.column_stack([1 - likely, likely])
-    return _bound(safest, Tally(imagined, counts, tested), promise) <= promise.eps
+    tested, shares = round(rows * (1 - share)), by_outcome(masses, likely)
+    imagined = OutcomeCounts(predictions, shares, tested * shares, tested)
+    return _bound(safest, imagined, promise) <= promise.eps

@@ -1,4 +1,4 @@
-"""The public measures: checks and documentation over the arithmetic of `Groups`."""
+"""The public measures: checks and documentation over the arithmetic of `persuade.stats`."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
-from persuade.checks import Floats
 from persuade.errors import PersuadeError
-from persuade.metrics.groups import Groups, checked_cases
-from persuade.metrics.results import Cutoff, Decomposition, RegretCurve
+from persuade.stats import statistics
+from persuade.stats.results import Cutoff, Decomposition, RegretCurve
+from persuade.stats.sample import Sample
+from persuade.stats.table import TIE_RULES, Edges, FrequencyTable
 
 _MAX_BINS = 1_000_000
 
@@ -31,7 +32,8 @@ def ece(
         The stated probabilities of outcome 1.
     bins : int or array_like, optional
         A number of equally wide bins, or increasing edges that span the forecasts. A bin holds
-        its lower edge, and the last bin both. By default each distinct forecast is its own bin.
+        its lower edge, and the last bin both. Repeated edges merge. By default each distinct
+        forecast is its own bin.
     norm : float, default 1
         At least 1. With ``inf`` the result is the largest error of any bin.
     weights : array_like, optional
@@ -54,10 +56,10 @@ def ece(
     (0.75, 0.0)
     """
     exponent = check.norm(norm)
-    groups = Groups.of(outcomes, forecasts, weights)
+    table = Sample.of(outcomes, forecasts, weights).table
     if bins is not None:
-        groups = groups.binned(_inner_edges(bins, groups))
-    return groups.ece(exponent)
+        table = table.binned(_inner_edges(bins, table))
+    return statistics.ece(table, exponent)
 
 
 def brier(outcomes: ArrayLike, forecasts: ArrayLike, *, weights: ArrayLike | None = None) -> float:
@@ -77,8 +79,8 @@ def brier(outcomes: ArrayLike, forecasts: ArrayLike, *, weights: ArrayLike | Non
     >>> brier([0, 1], [0.25, 0.75])
     0.0625
     """
-    y, q, w = checked_cases(outcomes, forecasts, weights)
-    return float(np.average((q - y) ** 2, weights=w))
+    sample = Sample.of(outcomes, forecasts, weights)  # its table would need a sort
+    return float(np.average((sample.forecasts - sample.outcomes) ** 2, weights=sample.weights))
 
 
 def corp(
@@ -104,7 +106,7 @@ def corp(
     >>> parts.score, parts.miscalibration, parts.discrimination, parts.uncertainty
     (0.375, 0.125, 0.0, 0.25)
     """
-    return Groups.of(outcomes, forecasts, weights).corp()
+    return statistics.corp(Sample.of(outcomes, forecasts, weights).table)
 
 
 def cutoff_error(
@@ -133,18 +135,21 @@ def cutoff_error(
     Cutoff calibration error 0.4
     Forecasts from 0.7 to 0.9 (50.0% of cases) average 0.8, and their outcomes 0.
     """
-    return Groups.of(outcomes, forecasts, weights).cutoff()
+    return statistics.cutoff(Sample.of(outcomes, forecasts, weights).table)
 
 
 def regret(
-    outcomes: ArrayLike, forecasts: ArrayLike, *, weights: ArrayLike | None = None
+    outcomes: ArrayLike,
+    forecasts: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    ties: str = "worse",
 ) -> RegretCurve:
     """Return what an agent loses by taking the forecasts at face value, at every threshold.
 
     An agent with threshold c loses c by acting when the outcome is 0, and 1 - c by not acting
     when it is 1, so it acts when the forecast exceeds c. Its regret is its mean loss less that
-    of the best cutoff on the same forecasts, chosen in hindsight. A forecast equal to c leaves
-    it indifferent, and counts whichever way is worse.
+    of the best cutoff on the same forecasts, chosen in hindsight.
 
     The area under the curve is half the miscalibration of `corp`.
 
@@ -152,6 +157,9 @@ def regret(
     ----------
     outcomes, forecasts, weights : array_like
         As for `ece`.
+    ties : {"worse", "act", "pass"}, default "worse"
+        What the agent does on a forecast equal to c, which leaves it indifferent. By default,
+        whichever turned out worse.
 
     Returns
     -------
@@ -163,20 +171,19 @@ def regret(
     >>> float(curve(0.75)), curve.worst, curve.worst_threshold
     (0.125, 0.25, 0.5)
     """
-    return Groups.of(outcomes, forecasts, weights).regret()
+    ties = check.choice("ties", ties, TIE_RULES)
+    return statistics.regret(Sample.of(outcomes, forecasts, weights).table, ties)
 
 
-def _inner_edges(bins: int | ArrayLike, groups: Groups) -> Floats:
+def _inner_edges(bins: int | ArrayLike, table: FrequencyTable) -> Edges:
     if np.isscalar(bins):
-        count = check.integer("bins", bins, 1, _MAX_BINS)
-        # Division puts an edge exactly on 0.3; linspace gives 0.30000000000000004.
-        return np.arange(1.0, count) / count
+        return Edges.of_equal_bins(check.integer("bins", bins, 1, _MAX_BINS))
     edges = check.vector("bins", bins)
-    check.require("bins", edges, np.append(True, np.diff(edges) > 0), "increasing")
-    forecasts, (low, high) = groups.forecasts, groups.stored(edges[[0, -1]].clip(-1, 2))
-    if len(edges) < 2 or low > forecasts[0] or high < forecasts[-1]:
+    check.require("bins", edges, np.append(True, np.diff(edges) >= 0), "increasing")
+    forecasts, ends = table.forecasts, Edges.of(edges[[0, -1]])
+    if len(edges) < 2 or ends.low[0] > forecasts[0] or ends.high[1] < forecasts[-1]:
         raise PersuadeError(
             f"bins must be two or more edges that span the forecasts, {forecasts[0]} to"
             f" {forecasts[-1]}, but they run from {edges[0]} to {edges[-1]}"
         )
-    return edges[1:-1]
+    return Edges.of(np.unique(edges)[1:-1])

@@ -9,16 +9,29 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from persuade import checks as check
-from persuade.checks import Floats
-from persuade.model.confidence import Tally
+from persuade.checks import Floats, sums
+from persuade.model.predictor import Predictor
+from persuade.results import AsDict
+from persuade.stats.betting import OutcomeCounts, by_outcome
+from persuade.stats.sample import SortedScores, relative_weights
 from persuade.text import Printable, Summary, number_text
 
 if TYPE_CHECKING:
-    from persuade.model.solution import Solution
+    from persuade.model.solution import Guarantee, Solution
+
+_VERDICTS = {
+    "kept": "These rows show that the population's ECE is within {eps:g}.",
+    "broken": "These rows show that the population's ECE is over {eps:g}.",
+    "undecided": "These rows cannot tell whether the population's ECE is within {eps:g}.",
+}
+
+#: The solver's figures are good to about a billionth. Scaling a row of the table by this makes
+#: `number_text` print anything smaller, beside the row's largest figure, as 0.
+_PRINT_SCALE = 1e3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation(Printable):
+class Evaluation(Printable, AsDict):
     """A solution's figures on held-out rows. Get one from `Solution.evaluate`.
 
     Attributes
@@ -35,7 +48,15 @@ class Evaluation(Printable):
         For each of the predictor's predictions, its share of the rows and their frequency of
         outcome 1, which is NaN if it got none.
     rows : int
+    effective_rows : float
+        How many rows of equal weight the intervals count them as: the sum of the weights over the
+        largest.
     confidence : float
+    eps, norm : float
+        The budget that `promise` judges: the guarantee's if there is one, else the problem's.
+    guarantee : Guarantee or None
+    prior_ece, prior_value, prior_agent_value : float
+        The solution's own figures, which are counted on its prior and promise nothing beyond it.
     """
 
     ece: float
@@ -47,59 +68,111 @@ class Evaluation(Printable):
     masses: Floats
     true_probabilities: Floats
     rows: int
+    effective_rows: float
     confidence: float
-    _solution: Solution
+    eps: float
+    norm: float
+    guarantee: Guarantee | None
+    prior_ece: float
+    prior_value: float
+    prior_agent_value: float | None
+
+    @property
+    def promise(self) -> str:
+        """Whether the rows show an ECE within `eps`: "kept", "broken" or "undecided"."""
+        low, high = self.ece_interval
+        return "broken" if low > self.eps else "kept" if high <= self.eps else "undecided"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures as values that `json.dumps` accepts, with None for NaN."""
+        frequencies = [None if math.isnan(p) else p for p in self.true_probabilities.tolist()]
+        return super().to_dict() | {"true_probabilities": frequencies, "promise": self.promise}
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        solution = self._solution
-        problem = solution.problem
         figures: dict[str, tuple[float, ...]] = {
-            f"ECE (norm {problem.norm:g})": (solution.ece, self.ece, *self.ece_interval),
-            "principal's value": (solution.value, self.value, *self.value_interval),
+            f"ECE (norm {self.norm:g})": (self.prior_ece, self.ece, *self.ece_interval),
+            "principal's value": (self.prior_value, self.value, *self.value_interval),
         }
-        if solution.agent_value is not None and self.agent_value is not None:
+        if self.prior_agent_value is not None and self.agent_value is not None:
             interval = self.agent_value_interval or ()
-            figures["agent's value"] = (solution.agent_value, self.agent_value, *interval)
+            figures["agent's value"] = (self.prior_agent_value, self.agent_value, *interval)
         rows = [
-            (name, *(number_text(number, 1e3 * max(map(abs, numbers))) for number in numbers))
+            (name, *(number_text(x, _PRINT_SCALE * max(map(abs, numbers))) for x in numbers))
             for name, numbers in figures.items()
         ]
-        eps = (solution.guarantee or problem).eps
-        verdict = f"These rows cannot tell whether the population's ECE is within {eps:g}."
-        if self.ece_interval[1] <= eps:
-            verdict = f"These rows show that the population's ECE is within {eps:g}."
-        if self.ece_interval[0] > eps:
-            verdict = f"These rows show that the population's ECE is over {eps:g}."
-        title = f"On {self.rows:,} held-out row{'s' * (self.rows > 1)}"
-        title += f", with {100 * self.confidence:.12g}% confidence intervals."
-        return Summary([title], ("", "promised", "held out", "from", "to"), rows, [verdict])
+        lines = [
+            f"On {self.rows:,} held-out row{'s' * (self.rows > 1)},"
+            f" with {100 * self.confidence:.12g}% confidence intervals.",
+            f"The budget on the prior is an ECE of {self.eps:g}."
+            if self.guarantee is None
+            else f"The fit promised an ECE within {self.eps:g}, and nothing about the values.",
+        ]
+        footer = [
+            _VERDICTS[self.promise].format(eps=self.eps),
+            "That takes them as independent draws from it, which the predictor has not seen.",
+        ]
+        if self.effective_rows < self.rows:
+            footer.append(
+                f"With their weights they count as {self.effective_rows:,.0f}, if no case in the"
+                " population weighs more than the heaviest here."
+            )
+        return Summary(lines, ("", "on the prior", "held out", "from", "to"), rows, footer)
 
 
-def evaluate(solution: Solution, scores: Any, outcomes: Any, confidence: Any) -> Evaluation:
+def checked_rows(
+    predictor: Predictor, scores: Any, outcomes: Any, weights: Any = None
+) -> SortedScores:
+    """Check a caller's held-out rows as inputs of `predictor`."""
+    check.same_order(scores=scores, outcomes=outcomes, weights=weights)
+    scores = (check.vector if predictor.takes_scores else check.probabilities)("scores", scores)
+    outcomes = check.outcomes("outcomes", outcomes)
+    check.same_length(scores=scores, outcomes=outcomes)
+    return SortedScores.of(scores, outcomes, relative_weights(weights, len(scores)))
+
+
+def count_outcomes(predictor: Predictor, rows: SortedScores) -> OutcomeCounts:
+    """Count the rows by prediction and outcome, sharing out those that get a lottery."""
+    rule, size = predictor.rule, len(predictor.predictions)
+    shared = rows.between(rule.edges)[rule.intervals] * rule.shares[:, None]
+    counts = np.column_stack([sums(rule.signals, column, size) for column in shared.T])
+    expected = by_outcome(predictor.masses, predictor.true_probabilities)
+    return OutcomeCounts(predictor.predictions, expected, counts, rows.total)
+
+
+def evaluate(
+    solution: Solution, scores: Any, outcomes: Any, weights: Any, confidence: Any
+) -> Evaluation:
     """Do the work of `Solution.evaluate`."""
     predictor, problem = solution.predictor, solution.problem
     confidence = check.number("confidence", confidence, 0, 1, strict=True)
-    tally, risk = Tally.of(predictor, scores, outcomes), 1 - confidence
+    rows = checked_rows(predictor, scores, outcomes, weights)
+    counted, risk = count_outcomes(predictor, rows), 1 - confidence
 
     # An ECE below the noise of the rows cannot be seen, so the bounds do not aim at one.
-    size = max(solution.ece, math.sqrt(len(predictor.predictions) / tally.rows))
+    near = max(solution.ece, math.sqrt(len(predictor.predictions) / counted.rows))
     principal = problem.cells.principal[solution.cell_indices]
     agent = None if problem.cells.agent is None else problem.cells.agent[solution.cell_indices]
-    seen = tally.counts.sum(axis=1)
+    seen = counted.counts.sum(axis=1)
     return Evaluation(
-        ece=tally.ece(problem.norm),
-        value=tally.mean(principal),
-        agent_value=None if agent is None else tally.mean(agent),
+        ece=counted.ece(problem.norm),
+        value=counted.mean(principal),
+        agent_value=None if agent is None else counted.mean(agent),
         ece_interval=(
-            tally.least_ece(problem.norm, risk / 2, size),
-            tally.most_ece(problem.norm, risk / 2, size),
+            counted.ece_lower_bound(problem.norm, risk / 2, near),
+            counted.ece_upper_bound(problem.norm, risk / 2, near),
         ),
-        value_interval=tally.interval(principal, risk),
-        agent_value_interval=None if agent is None else tally.interval(agent, risk),
-        masses=check.frozen(seen / tally.rows),
-        true_probabilities=check.frozen(tally.counts[:, 1] / np.where(seen > 0, seen, np.nan)),
-        rows=tally.rows,
+        value_interval=counted.interval(principal, risk),
+        agent_value_interval=None if agent is None else counted.interval(agent, risk),
+        masses=check.frozen(seen / counted.rows),
+        true_probabilities=check.frozen(counted.counts[:, 1] / np.where(seen > 0, seen, np.nan)),
+        rows=len(rows),
+        effective_rows=counted.rows,
         confidence=confidence,
-        _solution=solution,
+        eps=(solution.guarantee or problem).eps,
+        norm=problem.norm,
+        guarantee=solution.guarantee,
+        prior_ece=solution.ece,
+        prior_value=solution.value,
+        prior_agent_value=solution.agent_value,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from persuade.model.evaluation import Evaluation, evaluate
 from persuade.model.pickles import Unpickles
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
+from persuade.results import AsDict
 from persuade.text import Printable, Summary, number_text
 
 
@@ -91,7 +92,7 @@ class Certificate:
 
 
 @dataclass(frozen=True)
-class Guarantee:
+class Guarantee(AsDict):
     """What `persuade.fit` promises of the population that its rows came from.
 
     Attributes
@@ -177,7 +178,9 @@ class Solution(Printable, Unpickles):
         """The most that any other predictor could add to `value`."""
         return max(self.upper_bound - self.value, 0.0)
 
-    def evaluate(self, scores: Any, outcomes: Any, *, confidence: float = 0.95) -> Evaluation:
+    def evaluate(
+        self, scores: Any, outcomes: Any, *, confidence: float = 0.95, weights: Any = None
+    ) -> Evaluation:
         """Measure the ECE and both parties' values on held-out rows, with intervals.
 
         The rows must be independent, and must have played no part in making the predictor or
@@ -192,6 +195,9 @@ class Solution(Printable, Unpickles):
         confidence : float, default 0.95
             Each interval holds the population's figure with at least this probability,
             whatever the number of rows.
+        weights : array_like, optional
+            How much of the population each row stands for, on any scale, as for
+            `Prior.from_scores`. The intervals take the largest as the largest that there is.
 
         Returns
         -------
@@ -207,7 +213,7 @@ class Solution(Printable, Unpickles):
         >>> round(held_out.ece, 4), round(held_out.value, 4), held_out.ece_interval[0] > 0.05
         (0.1286, 0.6571, True)
         """
-        return evaluate(self, scores, outcomes, confidence)
+        return evaluate(self, scores, outcomes, weights, confidence)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures and the predictions, as plain data.
@@ -229,7 +235,7 @@ class Solution(Printable, Unpickles):
             "norm": problem.norm,
             **{name: getattr(self, name) for name in figures},
             **self.predictor.to_dict(),
-            "guarantee": promise and asdict(promise) | {"design_eps": problem.eps},
+            "guarantee": promise and promise.to_dict() | {"design_eps": problem.eps},
         }
 
     def summary(self) -> Summary:

@@ -1,1 +1,8 @@
-"""Samples of rows, their statistics, null models and confidence bounds. No predictor is known."""
+"""Statistics of forecasts and outcomes. Nothing here knows a predictor.
+
+- `sample`: the rows, in their own order.
+- `table`: those rows summed by forecast, which is all that most statistics need.
+- `statistics` and `ranges`: figures of a table. `results` has those that are more than a number.
+- `null`: the tables that a calibrated forecaster would give, and p-values against them.
+- `betting`: confidence bounds that hold at every sample size.
+"""

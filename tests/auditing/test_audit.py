@@ -6,8 +6,7 @@ from matplotlib.figure import Figure
 from scipy.stats import binom
 
 from persuade import PersuadeError, Population, Utilities, audit, metrics, plot
-from persuade.auditing import baseline
-from persuade.metrics.groups import Groups
+from persuade.stats import null
 
 
 def calibrated(rows, seed=0):
@@ -50,7 +49,7 @@ def test_a_perfect_forecaster_fails_a_binned_002_but_not_the_audit():
 @pytest.mark.parametrize("pooled", [False, True])
 def test_false_alarms_are_as_rare_as_promised(pooled, monkeypatch):
     if pooled:
-        monkeypatch.setattr(baseline, "MAX_GROUPS", 16)
+        monkeypatch.setattr(null, "MAX_ENTRIES", 16)
     alarms = [
         audit(*calibrated(200, seed), 0.4, confidence=0.8, simulations=4, rng=1000 + seed)
         for seed in range(300)
@@ -61,22 +60,10 @@ def test_false_alarms_are_as_rare_as_promised(pooled, monkeypatch):
 def test_pooling_many_forecasts_keeps_the_baselines(monkeypatch):
     outcomes, forecasts = calibrated(6000)
     exact = audit(outcomes, forecasts, 0.4, simulations=199).comparisons
-    monkeypatch.setattr(baseline, "MAX_GROUPS", 2000)
+    monkeypatch.setattr(null, "MAX_ENTRIES", 2000)
     for name, pooled in audit(outcomes, forecasts, 0.4, simulations=199).comparisons.items():
         assert pooled.observed == exact[name].observed
         assert pooled.typical == pytest.approx(exact[name].typical, rel=0.15), name
-
-
-@pytest.mark.parametrize("size", [1, 1e-3])
-def test_the_ece_of_many_groups_has_the_right_spread(size):
-    rng = np.random.default_rng(0)
-    q, rows = np.append(np.linspace(0, size, 500)[:-1], 1), rng.integers(1, 20, 500)
-    real = np.abs(rng.binomial(rows, q, (4000, 500)) - rows * q).sum(axis=1) / rows.sum()
-    drawn = baseline._distinct_eces(Groups(q, 1.0 * rows, 0 * q), 4000, rng)
-    levels = [0.05, 0.5, 0.95]
-    assert np.quantile(drawn, levels) == pytest.approx(
-        np.quantile(real, levels), abs=real.std() / 2
-    )
 
 
 @pytest.mark.parametrize("agent", [None, 0.45])
@@ -192,7 +179,7 @@ def test_bad_input(arguments, message):
 @pytest.mark.parametrize("pooled", [False, True])
 def test_float32_forecasts_on_a_threshold_are_ties(threshold, pooled, monkeypatch):
     if pooled:
-        monkeypatch.setattr(baseline, "MAX_GROUPS", 4)
+        monkeypatch.setattr(null, "MAX_ENTRIES", 4)
     rng = np.random.default_rng(0)
     forecasts = rng.integers(1, 10, 2000) / 10
     outcomes = rng.random(2000) < np.where(forecasts == threshold, 0.5, forecasts)
@@ -204,3 +191,38 @@ def test_float32_forecasts_on_a_threshold_are_ties(threshold, pooled, monkeypatc
     for name, figure in double.comparisons.items():
         assert single.comparisons[name].observed == pytest.approx(figure.observed, rel=1e-5)
         assert single.comparisons[name].typical == pytest.approx(figure.typical, rel=0.2)
+
+
+def test_the_user_chooses_the_rule_for_ties_and_sees_what_it_changes():
+    forecasts = np.repeat([0.1, 0.2, 0.6], 100)
+    outcomes = np.concatenate([np.arange(100) < positives for positives in (5, 30, 60)])
+    acting = {"act": forecasts >= 0.2, "pass": forecasts > 0.2, "worse": forecasts > 0.2}
+    for ties, acts in acting.items():
+        result = audit(outcomes, forecasts, 0.2, ties=ties, simulations=19)
+        agent = result.agent
+        assert agent.value == pytest.approx(np.mean(acts * (outcomes - 0.2)))
+        assert agent.value + agent.regret == pytest.approx(0.5 / 3)
+        assert agent.regret == pytest.approx(result.regret(0.2))
+        assert (agent.ties, agent.tied_rows) == (ties, 100)
+        assert "0.1667 a row with ties set to 'act', and 0.1333 with 'pass'" in str(result)
+        assert agent.ece == pytest.approx(0.05 / 3 if ties == "pass" else 0.05)
+    with pytest.raises(PersuadeError, match="ties must be one of"):
+        audit(outcomes, forecasts, ties="above")
+
+
+def test_the_value_after_recalibration_is_called_a_ceiling():
+    result = audit(*calibrated(300), 0.4, simulations=19)
+    ceiling = result.agent.value + result.agent.regret
+    assert f"give {ceiling:.4g}. That is an in-sample ceiling" in str(result)
+    assert "takes the rows as independent" in str(result)
+
+
+def test_a_narrow_range_is_not_shown_as_one_forecast():
+    forecasts = np.tile([0.5001, 0.5002, 0.5003], 10)
+    assert "Forecasts from 0.5001 to 0.5003" in str(audit([1] * 30, forecasts, simulations=199))
+
+
+def test_rounding_error_is_shown_as_0():
+    result = audit([1] * 3 + [0] * 7, [0.1 + 0.2] * 10, simulations=19)
+    assert result.ece > 0
+    assert "e-" not in str(result)

@@ -1,4 +1,5 @@
 import gzip
+import json
 from pathlib import Path
 
 import numpy as np
@@ -83,3 +84,43 @@ def test_a_contract_passes_the_truth_and_fails_a_constant(run, agent):
     assert run.json(f"{line} truth.csv")["contract"]["ok"]
     assert "resolution must" in run(f"{line} constant.csv", status=1).stdout
     assert "--max-loss" in run.error("contract agent.toml")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "blocks", "verdict", "headline"),
+    [
+        ("0.2", "0.8", 1000, "passed", "Passed"),
+        ("0.5", "0.5", 1000, "failed", "Not passed"),
+        ("0.2", "0.8", 2, "undecided", "Undecided"),
+        ("0.2", None, 1000, "prior contradicted", "No verdict on the forecaster"),
+    ],
+)
+def test_the_headline_is_the_contracts_verdict(run, agent, low, high, blocks, verdict, headline):
+    block = f"{low},1\n" + f"{low},0\n" * 4 + (f"{high},0\n" + f"{high},1\n" * 4 if high else "")
+    Path("t.csv").write_text("forecast,outcome\n" + block * blocks)
+    line, status = f"{AUDIT} t.csv --problem agent.toml --max-loss 0.5", int(verdict != "passed")
+    assert run(f"{line} --report r.html", status=status).stdout.startswith(headline)
+    assert f'class="lead">{headline}' in Path("r.html").read_text(encoding="utf-8")
+    found = json.loads(run(f"{line} --json", status=status).stdout)["contract"]
+    assert (found["verdict"], found["ok"]) == (verdict, not status)
+
+
+def test_the_rule_for_ties_reaches_the_audit_and_the_contract(run, agent):
+    Path("t.csv").write_text("forecast,outcome\n0.5,1\n0.2,0\n")
+    line = f"{AUDIT} t.csv --threshold 0.5"
+    values = [run.json(f"{line} {flag}")["agent"]["value"] for flag in ("", "--ties act")]
+    assert values == pytest.approx([0, 0.25])
+    assert "--ties must be one of" in run.error(f"{line} --ties above")
+    line = f"{AUDIT} t.csv --problem agent.toml --max-loss 0.5 --ties pass"
+    assert "takes the agent to pass" in run(line, status=1).stdout
+    assert run.json("contract agent.toml --max-loss 0.5 --ties pass")["ties"] == "pass"
+
+
+def test_a_problems_settings_that_the_contract_leaves_out_are_named(run, agent):
+    Path("p.toml").write_text(
+        f"norm = 2\n{Path('agent.toml').read_text()}[options]\nconfidence = 0.9"
+    )
+    Path("t.csv").write_text(CLEAN)
+    text = run(f"{AUDIT} t.csv --problem p.toml --max-loss 0.5", status=1).stdout
+    assert "norm = 2 was not used" in text
+    assert "confidence = 0.9 was not used" in text

@@ -8,7 +8,7 @@ import persuade
 from examples.fit_coverage import EPS, TRUTHS
 from persuade import InfeasibleError, PersuadeError, Prior, Utilities, fit
 from persuade.design.fit import guaranteed
-from persuade.model.confidence import Rows
+from persuade.stats.sample import SortedScores
 
 UNIFORM = TRUTHS["uniform"]
 SCORES, OUTCOMES = UNIFORM.sample(20_000, np.random.default_rng(0))
@@ -51,15 +51,15 @@ def test_the_test_stops_at_the_first_failure():
         asked.append(eps)
         return persuade.solve(prior, BUYER, 0.2 if len(asked) == 5 else eps)
 
-    solution = guaranteed(optimum, 1, Rows.of(SCORES, OUTCOMES), EPS, 0.95)
+    solution = guaranteed(optimum, 1, SortedScores.of(SCORES, OUTCOMES), EPS, 0.95)
     assert len(asked) == 5
     assert solution.problem.eps == asked[3]
 
 
 def test_each_row_is_in_the_prior_or_in_the_test_and_never_in_both(monkeypatch):
-    seen, from_scores, of = [], Prior.from_scores, Rows.of
+    seen, from_scores, of = [], Prior.from_scores, SortedScores.of
     monkeypatch.setattr(Prior, "from_scores", lambda x, y: seen.append(x) or from_scores(x, y))
-    monkeypatch.setattr(Rows, "of", lambda x, y: seen.append(x) or of(x, y))
+    monkeypatch.setattr(SortedScores, "of", lambda x, y: seen.append(x) or of(x, y))
     fit(np.arange(300), OUTCOMES[:300], BUYER, 0.3, rng=1)
     assert list(map(len, seen)) == [90, 210]
     assert sorted(np.concatenate(seen)) == list(range(300))
@@ -114,6 +114,8 @@ def test_the_rows_that_a_refusal_asks_for_would_do_and_a_fifth_would_not(norm):
         ({"confidence": True}, "confidence must be a number"),
         ({"scores": np.append(SCORES[1:], np.nan)}, r"scores\[19999\] is nan"),
         ({"outcomes": OUTCOMES[1:]}, "lengths must match"),
+        ({"scores": np.broadcast_to(np.float32(0), 200_000_001)}, "too many scores"),
+        ({"eps": 0.001}, "or ask for no confidence"),
         ({"utilities": [0.5]}, "utilities must be"),
         ({"rng": "seed"}, "rng must be"),
     ],

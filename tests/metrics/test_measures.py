@@ -1,15 +1,14 @@
 import subprocess
 import sys
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from fractions import Fraction
 from itertools import combinations_with_replacement
 
 import numpy as np
 import pytest
 
-from persuade import PersuadeError
+from persuade import PersuadeError, PersuadeWarning
 from persuade.metrics import brier, corp, cutoff_error, ece, regret
-from persuade.metrics.groups import Groups
 
 MEASURES = [ece, brier, corp, cutoff_error, regret]
 
@@ -129,14 +128,6 @@ def test_calibrated_forecasts_have_no_error():
     assert regret(outcomes, forecasts).worst == corp(outcomes, forecasts).miscalibration == 0
 
 
-def test_groups_score_other_outcomes_without_regrouping():
-    outcomes, forecasts, _ = sample(0)
-    groups = Groups.of(outcomes, forecasts)
-    groups.corp()
-    flipped = replace(groups, positives=groups.masses - groups.positives)
-    assert flipped.corp() == corp(1 - outcomes, forecasts)
-
-
 def test_published_decomposition(binary_data):
     table = binary_data("niamey")
     score, miscalibration, discrimination, uncertainty = astuple(corp(table.outcome, table.EMOS))
@@ -235,6 +226,38 @@ def test_a_float32_forecast_on_an_edge_or_a_threshold_stays_on_it():
     assert regret(outcomes, single)(tenths) == pytest.approx(regret(outcomes, forecasts)(tenths))
 
 
-def test_pooling_leaves_a_lone_forecast_exactly_where_it_was():
-    groups = Groups.of([0, 1, 1], [0.7] * 3)  # 3 * 0.7 / 3 is below 0.7
-    assert groups.binned(np.array([0.7])).forecasts.tolist() == [0.7]
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
+@pytest.mark.parametrize("bins", [10, np.linspace(0, 1, 11), np.arange(0, 1.05, 0.1)])
+@pytest.mark.parametrize("tenth", range(1, 9))
+def test_a_forecast_on_an_edge_goes_to_the_bin_above(tenth, bins, dtype):
+    """The errors of two neighbouring tenths are opposite, and would cancel in one bin."""
+    forecasts = np.repeat([tenth / 10, (tenth + 1) / 10], 50).astype(dtype)
+    outcomes = np.append(np.arange(50) < 5 * tenth + 10, np.arange(50) < 5 * tenth - 5)
+    assert ece(outcomes, forecasts, bins) == pytest.approx(0.2)
+
+
+def test_repeated_edges_merge():
+    outcomes, forecasts, _ = sample(0)
+    expected = ece(outcomes, forecasts, [0, 0.5, 1])
+    assert ece(outcomes, forecasts, [0, 0, 0.5, 0.5, 1, 1]) == expected
+    assert ece([0, 1], [0.25, 0.25], [0.25, 0.25]) == 0.25
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rule_for_ties_is_a_threshold_just_to_one_side(seed):
+    outcomes, forecasts, _ = sample(seed)
+    worse, acts, passes = (regret(outcomes, forecasts, ties=t) for t in ("worse", "act", "pass"))
+    at = np.linspace(0, 1, 21)[1:-1]
+    assert acts(at) == pytest.approx(worse(at - 1e-10), abs=1e-9)
+    assert passes(at) == pytest.approx(worse(at + 1e-10), abs=1e-9)
+    assert worse(at) == pytest.approx(np.maximum(acts(at), passes(at)))
+    beside = np.clip(acts.worst_threshold + np.array([-1e-10, 0, 1e-10]), 0, 1)
+    for curve in acts, passes:
+        assert curve(beside).max() == pytest.approx(curve.worst, abs=1e-9)
+
+
+def test_pandas_columns_in_different_orders_are_warned_of():
+    import pandas as pd
+
+    with pytest.warns(PersuadeWarning, match="different orders"):
+        brier(pd.Series([0, 1]), pd.Series([0.9, 0.1], index=[1, 0]))

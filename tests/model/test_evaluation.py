@@ -87,3 +87,51 @@ def test_one_row():
 def test_bad_input(scores, outcomes, confidence, message):
     with pytest.raises(PersuadeError, match=message):
         persuade.solve(STATES, UTILITIES, 0.03).evaluate(scores, outcomes, confidence=confidence)
+
+
+def test_the_promise_that_is_shown_is_the_one_that_fit_made():
+    rng = np.random.default_rng(0)
+    x = rng.random(20_000)
+    y = rng.random(20_000) < x
+    solution = persuade.fit(x[:15_000], y[:15_000], UTILITIES, 0.04, rng=0)
+    held = solution.evaluate(x[15_000:], y[15_000:])
+    assert held.prior_ece == solution.ece < held.eps == 0.04
+    assert "promised an ECE within 0.04" in repr(held)
+    assert repr(held).count("promised") == 1
+    assert "promised" not in repr(persuade.solve(STATES, UTILITIES, 0.03).evaluate([0.9], [1]))
+
+
+def test_the_weighted_rows_of_a_prior_give_the_solutions_own_figures():
+    rng = np.random.default_rng(0)
+    p = rng.random(20_000)
+    y, weights = rng.random(20_000) < p, 1 + 9 * p
+    solution = persuade.solve(
+        Prior.from_scores(p, y, weights), Utilities.from_thresholds([0.8], [0, 1]), 0.02
+    )
+    held = solution.evaluate(p, y, weights=1e6 * weights)
+    own = (solution.ece, solution.value, solution.agent_value)
+    assert (held.ece, held.value, held.agent_value) == pytest.approx(own)
+    assert (held.promise, held.rows) == ("undecided", 20_000)
+    assert f"they count as {weights.sum() / weights.max():,.0f}" in repr(held)
+    assert solution.evaluate(p, y).ece != pytest.approx(0.02, rel=0.1)
+    equal = solution.evaluate(p, y, weights=np.full(20_000, 0.3))
+    assert equal.to_dict() == solution.evaluate(p, y).to_dict()
+    with pytest.raises(PersuadeError, match="weights must be non-negative"):
+        solution.evaluate(p, y, weights=-weights)
+
+
+@pytest.mark.parametrize("norm", [1, 2, math.inf])
+def test_coverage_when_the_weights_depend_on_the_outcome(norm):
+    """As in a case-control study: negatives are sampled at a fifth of the rate."""
+    solution = persuade.solve(STATES, UTILITIES, 0.03, norm)
+    truths = np.array([0.1, 0.2, 0.45, 0.8])
+    expected = replay(solution, STATES, truths, np.full(4, 0.25))
+    sampled = np.append((1 - truths) / 5, truths)
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(60):
+        y, state = np.divmod(rng.choice(8, 2000, p=sampled / sampled.sum()), 4)
+        held = solution.evaluate(STATES[state], y, confidence=0.8, weights=5 - 4 * y)
+        intervals = (held.ece_interval, held.value_interval, held.agent_value_interval)
+        covered.append([a <= t <= b for t, (a, b) in zip(expected, intervals, strict=True)])
+    assert (np.mean(covered, axis=0) >= 0.8).all()
+    assert held.value_interval[1] - held.value_interval[0] < 0.25

@@ -8,7 +8,9 @@ import pytest
 from scipy import stats
 
 from persuade import Predictor
-from persuade.model.confidence import Rows, Tally
+from persuade.model.evaluation import count_outcomes
+from persuade.stats.betting import OutcomeCounts
+from persuade.stats.sample import SortedScores
 
 NORMS = [1, 1.2, 2, 5, math.inf]
 PREDICTOR = Predictor.from_kernel({0.2: 0.4, 0.6: 0.6}, [0.2, 0.7], np.eye(2))
@@ -17,6 +19,11 @@ PREDICTOR = Predictor.from_kernel({0.2: 0.4, 0.6: 0.6}, [0.2, 0.7], np.eye(2))
 def population(masses, truths):
     masses, truths = np.array(masses), np.array(truths)
     return np.column_stack([masses * (1 - truths), masses * truths])
+
+
+def counted(predictor, counts, rows):
+    expected = population(predictor.masses, predictor.true_probabilities)
+    return OutcomeCounts(predictor.predictions, expected, counts, rows)
 
 
 def true_ece(joint, norm, predictor=PREDICTOR):
@@ -31,9 +38,9 @@ def test_the_exact_chance_of_failing_is_within_the_risk(norm):
     rows, risk, payoffs = 14, 0.4, np.array([[0.0, -1.0], [2.0, 5.0]])
     heads = (head for head in itertools.product(range(rows + 1), repeat=3) if sum(head) <= rows)
     samples = np.array([(*head, rows - sum(head)) for head in heads])
-    tallies = [Tally(PREDICTOR, counts.reshape(2, 2), rows) for counts in samples]
-    most = np.array([tally.most_ece(norm, risk, 0.3) for tally in tallies])
-    least = np.array([tally.least_ece(norm, risk, 0.3) for tally in tallies])
+    tallies = [counted(PREDICTOR, counts.reshape(2, 2), rows) for counts in samples]
+    most = np.array([tally.ece_upper_bound(norm, risk, 0.3) for tally in tallies])
+    least = np.array([tally.ece_lower_bound(norm, risk, 0.3) for tally in tallies])
     low, high = np.array([tally.interval(payoffs, risk) for tally in tallies]).T
     worst = np.zeros(3)
     for mass, *truths in itertools.product([0.03, 0.4, 0.97], *[np.linspace(0, 1, 11)] * 2):
@@ -51,8 +58,8 @@ def test_the_bounds_hold_the_rows_own_ece_and_close_in_on_it(norm):
     joint = population([0.5, 0.5], [0.25, 0.55])
     ece, widths = true_ece(joint, norm), []
     for rows in (10**2, 10**4, 10**6, 10**9):
-        tally = Tally(PREDICTOR, rows * joint, rows)
-        least, most = tally.least_ece(norm, 0.05, 0.1), tally.most_ece(norm, 0.05, 0.1)
+        tally = counted(PREDICTOR, rows * joint, rows)
+        least, most = tally.ece_lower_bound(norm, 0.05, 0.1), tally.ece_upper_bound(norm, 0.05, 0.1)
         assert tally.ece(norm) == pytest.approx(ece)
         assert least < ece < most
         widths.append(most - least)
@@ -63,20 +70,22 @@ def test_the_bounds_hold_the_rows_own_ece_and_close_in_on_it(norm):
 def test_the_margin_is_that_of_a_gaussian_tail():
     rows, joint = 10**6, population([0.4, 0.6], [0.2, 0.6])
     brier = 0.4 * 0.16 + 0.6 * (0.24 + 0.01)
-    margin = Tally(PREDICTOR, rows * joint, rows).most_ece(1, 0.05, 0.1) - 0.06
+    margin = counted(PREDICTOR, rows * joint, rows).ece_upper_bound(1, 0.05, 0.1) - 0.06
     assert margin == pytest.approx(math.sqrt(2 * brier * math.log(20) / rows), rel=0.02)
 
 
 def test_a_poor_plan_still_closes_in():
     perfect, rows = Predictor.from_kernel([0, 1], [0, 1], np.eye(2)), 10**6
-    tally = Tally(perfect, rows * population([0.5, 0.5], [0.3, 0.7]), rows)
-    assert 0.295 < tally.least_ece(1, 0.05, 0) < 0.3 < tally.most_ece(1, 0.05, 0) < 0.305
+    tally = counted(perfect, rows * population([0.5, 0.5], [0.3, 0.7]), rows)
+    assert (
+        0.295 < tally.ece_lower_bound(1, 0.05, 0) < 0.3 < tally.ece_upper_bound(1, 0.05, 0) < 0.305
+    )
 
 
 def test_a_prediction_that_got_no_rows_could_be_as_wrong_as_any():
-    tally = Tally(PREDICTOR, np.array([[800.0, 200.0], [0, 0]]), 1000)
+    tally = counted(PREDICTOR, np.array([[800.0, 200.0], [0, 0]]), 1000)
     assert tally.ece(math.inf) == pytest.approx(0)
-    assert tally.most_ece(math.inf, 0.05, 0.1) == 0.7
+    assert tally.ece_upper_bound(math.inf, 0.05, 0.1) == 0.7
 
 
 def test_the_tally_is_the_sum_of_the_kernel():
@@ -85,4 +94,6 @@ def test_the_tally_is_the_sum_of_the_kernel():
     predictor = Predictor.from_kernel([0, 0.25, 0.5, 0.75, 1], [0.1, 0.5, 0.9], kernel)
     scores, outcomes = rng.integers(0, 9, 500) / 8, rng.integers(0, 2, 500)  # some on an edge
     expected = predictor.kernel(scores).T @ np.eye(2)[outcomes]
-    np.testing.assert_allclose(Rows.of(scores, outcomes).tally(predictor).counts, expected)
+    np.testing.assert_allclose(
+        count_outcomes(predictor, SortedScores.of(scores, outcomes)).counts, expected
+    )

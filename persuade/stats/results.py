@@ -1,4 +1,4 @@
-"""What the measures return, where one number is not enough."""
+"""What the statistics return, where one number is not enough."""
 
 from __future__ import annotations
 
@@ -11,11 +11,14 @@ from numpy.typing import ArrayLike
 
 from persuade import checks as check
 from persuade.checks import Floats
+from persuade.results import AsDict
+from persuade.rounding import equal
+from persuade.stats.table import Edges, TailSums
 from persuade.text import Printable, Summary
 
 
 @dataclass(frozen=True, repr=False)
-class Decomposition(Printable):
+class Decomposition(Printable, AsDict):
     """A Brier score, split as ``miscalibration - discrimination + uncertainty``.
 
     Attributes
@@ -51,7 +54,7 @@ class Decomposition(Printable):
 
 
 @dataclass(frozen=True, repr=False)
-class Cutoff(Printable):
+class Cutoff(Printable, AsDict):
     """The calibration error over one interval of forecasts.
 
     Attributes
@@ -91,35 +94,14 @@ class Cutoff(Printable):
         )
 
 
-@dataclass(frozen=True, eq=False)
-class Cuts:
-    """Increasing levels, and the mass of cases and of outcome 1 from each level up.
-
-    The masses have one more entry than the levels, a final 0. `precision` is as for `Groups`.
-    """
-
-    levels: Floats
-    masses: Floats
-    positives: Floats
-    precision: type[np.floating[Any]]
-
-    def gains(self, thresholds: Floats) -> Floats:
-        """Return E[(Y - c) 1(act)] for each threshold c, acting on the levels above it.
-
-        A level equal to the threshold counts whichever way gains less.
-        """
-        stored = thresholds.astype(self.precision)
-        first = np.searchsorted(self.levels, stored, side="left")
-        above = np.searchsorted(self.levels, stored, side="right")
-        return np.minimum(
-            self.positives[first] - thresholds * self.masses[first],
-            self.positives[above] - thresholds * self.masses[above],
-        )
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class RegretCurve(Printable):
     """Regret as a function of the agent's threshold. Call it on a number or an array.
+
+    Attributes
+    ----------
+    ties : str
+        What the agent does on a forecast that equals its threshold: "worse", "act" or "pass".
 
     Examples
     --------
@@ -131,31 +113,50 @@ class RegretCurve(Printable):
     Regret is at most 0.25, which it reaches at threshold 0.5
     """
 
-    _stated: Cuts
-    _recalibrated: Cuts
+    ties: str
+    _stated: TailSums
+    _recalibrated: TailSums
 
     def __call__(self, thresholds: ArrayLike) -> Floats:
         """Return the regret at each of `thresholds`, in their shape."""
         at = check.floats("thresholds", thresholds)
         check.require("thresholds", at, (at >= 0) & (at <= 1), "in [0, 1]")
-        return np.maximum(self._recalibrated.gains(at) - self._stated.gains(at), 0.0)
+        return regret_at(Edges.of(at), self._stated, self._recalibrated, self.ties)
 
     @property
     def worst(self) -> float:
-        """The greatest regret over all thresholds in [0, 1]."""
-        return float(self._at_forecasts.max())
+        """The greatest regret over all thresholds in [0, 1], whatever the rule for ties."""
+        return self._peak[0]
 
     @property
     def worst_threshold(self) -> float:
-        """A threshold at which the regret is greatest."""
-        return float(self._stated.levels[self._at_forecasts.argmax()])
+        """A threshold at which the regret is greatest, or just beside which, for some `ties`."""
+        return self._peak[1]
 
     @cached_property
-    def _at_forecasts(self) -> Floats:
-        # The curve is convex between neighbouring forecasts, so it peaks at one of them.
-        return self(self._stated.levels)
+    def _peak(self) -> tuple[float, float]:
+        # The curve is convex between neighbouring forecasts, so it peaks at one of them. A
+        # threshold just to one side of that forecast takes the worse action under any rule.
+        forecasts = self._stated.forecasts
+        regrets = regret_at(Edges.exact(forecasts), self._stated, self._recalibrated, "worse")
+        worst, where = float(regrets.max()), float(forecasts[regrets.argmax()])
+        # Regret is a difference of terms no larger than the threshold or the base rate.
+        size = max(where, float(self._stated.positives[0]))
+        return 0.0 if equal(worst, 0.0, size) else worst, where
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the peak of the curve, as values that `json.dumps` accepts."""
+        return {"worst": self.worst, "worst_threshold": self.worst_threshold, "ties": self.ties}
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        where = f"which it reaches at threshold {self.worst_threshold:.4g}"
+        at = "at" if self.ties == "worse" else "at or just beside"
+        where = f"which it reaches {at} threshold {self.worst_threshold:.4g}"
         return Summary([f"Regret is at most {self.worst:.4g}, {where}"])
+
+
+def regret_at(thresholds: Edges, stated: TailSums, recalibrated: TailSums, ties: str) -> Floats:
+    """Return what acting on the `recalibrated` forecasts gains over acting on the `stated` ones."""
+    # On a calibrated forecast both actions gain the same at a tie, so any rule will do.
+    best = recalibrated.gains(Edges.exact(thresholds.values), "act")
+    return np.maximum(best - stated.gains(thresholds, ties), 0.0)

@@ -1,0 +1,179 @@
+"""Confidence bounds on the ECE and the mean payoff of fixed predictions, from independent rows.
+
+They hold at every sample size. All rest on one bet, which docs/guarantee.md proves: if z <= 1
+and 0 < stake < 1, the product of (1 - stake z) / (1 - stake E[z]) over the rows has mean 1, so
+it reaches 1 / risk with probability at most risk. A stake must not depend on the rows. It is
+chosen from the shares that were expected beforehand, and a poor choice only widens the bound.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from persuade.checks import Floats
+from persuade.stats.norms import weighted_norm
+
+#: The share of the risk that goes to a second stake, in case the expected shares are far off.
+_FALLBACK_RISK = 0.05
+
+#: That stake is the best one for the largest variance that an outcome can have.
+_FALLBACK_VARIANCE = 0.25
+
+#: Chords of ``error ** norm`` between these errors lie above it, and give the upper bound.
+_CHORD_ENDS = np.append(0, np.geomspace(1e-6, 1, 280))
+
+#: Its tangents at these errors lie below it, and give the lower bound.
+_TANGENT_POINTS = np.geomspace(1e-3, 1, 24)
+
+#: Stands for a count of 0 in a denominator, where it makes the bound the trivial one.
+_NO_ROWS = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeCounts:
+    """How often each outcome followed each of some predictions that were fixed beforehand.
+
+    Attributes
+    ----------
+    predictions
+    expected
+        The share of the rows that was expected, by prediction and outcome. It sets the stakes.
+    counts
+        The rows that were seen, by prediction and outcome. A row may be shared among predictions,
+        and may have a weight below 1.
+    rows
+        Their total.
+    """
+
+    predictions: Floats
+    expected: Floats
+    counts: Floats
+    rows: float
+
+    def ece(self, norm: float) -> float:
+        """Return the ECE of the rows themselves."""
+        seen = self.counts.sum(axis=1)
+        errors = np.abs((self.counts * self._residuals).sum(axis=1))[seen > 0] / seen[seen > 0]
+        return weighted_norm(errors, seen[seen > 0] / self.rows, norm)
+
+    def ece_upper_bound(self, norm: float, risk: float, near: float) -> float:
+        """Bound the population's ECE from above. The bound is sharpest for an ECE of `near`."""
+        largest = float(np.abs(self._residuals).max())
+        if not self.rows:
+            return largest
+        if norm == math.inf:
+            # Only the largest error's own bound has to hold, so the risk is not divided.
+            return float(np.maximum(self._bias_bounds(1, risk), self._bias_bounds(-1, risk)).max())
+        ends = np.array([0.0, 1.0]) if norm == 1 else _CHORD_ENDS
+        slopes = np.diff(ends**norm) / np.diff(ends)
+        chords = self._lines(slopes, ends[:-1] ** norm - slopes * ends[:-1])
+
+        def log_wealth(stake: float) -> float:
+            # Which chord is right for a prediction is unknown, so take the least favourable.
+            return float(self._log_wealth(chords, stake).min(axis=0).sum())
+
+        power = self._mean_bound(log_wealth, self._second_moment(norm, near), risk, self.rows)
+        return min(float(max(float(power), 0.0) ** (1 / norm)), largest)
+
+    def ece_lower_bound(self, norm: float, risk: float, near: float) -> float:
+        """Bound the population's ECE from below. The bound is sharpest for an ECE of `near`."""
+        if norm == math.inf:
+            each = risk / self.counts.size
+            bounds = np.minimum(self._bias_bounds(1, each), self._bias_bounds(-1, each))
+            return max(0.0, -float(bounds.min()))
+        points = np.ones(1) if norm == 1 else _TANGENT_POINTS
+        tangents = self._lines(norm * points ** (norm - 1), (1 - norm) * points**norm)
+        tangents[(tangents < -1).any(axis=2)] = 0  # such a bet could lose more than it has
+
+        def log_wealth(stake: float) -> float:
+            # Each prediction spreads its money evenly over the tangents.
+            logs = self._log_wealth(-tangents, stake)
+            return float((np.logaddexp.reduce(logs) - math.log(len(logs))).sum())
+
+        power = -self._mean_bound(log_wealth, self._second_moment(norm, near), risk, self.rows)
+        return float(max(0.0, power) ** (1 / norm))
+
+    def mean(self, payoffs: Floats) -> float:
+        """Return the rows' mean of `payoffs`, given by prediction and outcome."""
+        least = float(payoffs.min())
+        return least + float((self.counts * (payoffs - least)).sum()) / self.rows
+
+    def interval(self, payoffs: Floats, risk: float) -> tuple[float, float]:
+        """Bound the population's mean of `payoffs` on both sides, with half the risk for each."""
+        return self.lower_bound(payoffs, risk / 2), self.upper_bound(payoffs, risk / 2)
+
+    def lower_bound(self, payoffs: Floats, risk: float) -> float:
+        """Bound the population's mean of `payoffs` from below."""
+        return 0.0 - self.upper_bound(-payoffs, risk)
+
+    def upper_bound(self, payoffs: Floats, risk: float) -> float:
+        """Bound the population's mean of `payoffs` from above."""
+        least, most = float(payoffs.min()), float(payoffs.max())
+        if least == most:
+            return most
+        shares = (payoffs - least) / (most - least)
+        centre = min(float((self.expected * shares).sum()), 1.0)
+        z = shares - centre
+        excess = self._mean_bound(
+            lambda stake: self._log_wealth(z, stake).sum(),
+            (self.expected * z**2).sum(),
+            risk,
+            self.rows,
+        )
+        return min(least + (most - least) * (centre + float(excess)), most)
+
+    @property
+    def _residuals(self) -> Floats:
+        """Each prediction less each outcome."""
+        return np.column_stack([self.predictions, self.predictions - 1])
+
+    def _second_moment(self, norm: float, near: float) -> float:
+        """Return the expected mean of z ** 2, for the tangent to ``error ** norm`` at `near`."""
+        brier = float((self.expected * self._residuals**2).sum())
+        return float(brier * (norm * min(near, 1.0) ** (norm - 1)) ** 2)
+
+    def _lines(self, slopes: Floats, heights: Floats) -> Floats:
+        """Return each line and its mirror image at the residuals: by line, prediction, outcome."""
+        slopes, heights = np.append(slopes, -slopes), np.append(heights, heights)
+        return slopes[:, None, None] * self._residuals + heights[:, None, None]
+
+    def _log_wealth(self, z: Floats, stake: Any) -> Floats:
+        """Return the sum of log(1 - stake z) over each prediction's rows."""
+        return np.asarray((self.counts * np.log1p(-np.asarray(stake)[..., None] * z)).sum(axis=-1))
+
+    def _bias_bounds(self, sign: int, risk: float) -> Floats:
+        """Bound ``sign * (q - E[Y|q])`` from above, for each prediction q on its own."""
+        z = sign * self._residuals
+        bounds = self._mean_bound(
+            lambda stake: self._log_wealth(z, stake),
+            (self.expected * z**2).sum(axis=1),
+            risk,
+            np.maximum(self.counts.sum(axis=1), _NO_ROWS),
+        )
+        return np.asarray(np.minimum(bounds, z.max(axis=1)))
+
+    def _mean_bound(
+        self, log_wealth: Callable[[Any], Any], second_moment: Any, risk: float, rows: Any
+    ) -> Any:
+        """Return the mean of z above which the bet has multiplied its money by 1 / `risk`.
+
+        ``log_wealth(stake)`` is the sum of log(1 - stake z) over the `rows` that are bet on.
+        `second_moment` is the expected mean of z ** 2, in which any other rows count as 0.
+        """
+        bounds = []
+        plans = (1 - _FALLBACK_RISK, second_moment), (_FALLBACK_RISK, _FALLBACK_VARIANCE)
+        for share, moment in plans:
+            log_target = -math.log(share * risk)
+            stake = 1 / (1 + np.sqrt(np.maximum(self.rows * moment, 1) / (2 * log_target)))
+            bounds.append(-np.expm1((log_wealth(stake) - log_target) / rows) / stake)
+        return np.minimum(*bounds)
+
+
+def by_outcome(masses: Floats, probabilities: Floats) -> Floats:
+    """Split each mass into a column for outcome 0 and one for outcome 1."""
+    return np.column_stack([masses * (1 - probabilities), masses * probabilities])

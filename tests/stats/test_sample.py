@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from persuade.stats import statistics
+from persuade.stats.sample import Sample, SortedScores
+from persuade.stats.table import Edges
+
+SAMPLE = Sample.of([1, 0, 1, 0, 1], [0.7, 0.2, 0.2, 0.7, 0.9], weights=[4, 2, 1, 2, 0])
+
+
+def test_a_table_keeps_counts_apart_from_weights():
+    table = SAMPLE.table
+    assert table.forecasts.tolist() == [0.2, 0.7]
+    assert table.counts.tolist() == [2, 2]
+    assert table.masses == pytest.approx([3 / 4, 6 / 4])
+    assert table.squared_weights == pytest.approx([5 / 16, 20 / 16])
+    assert table.positives == pytest.approx([1 / 4, 1])
+    whole = table.pooled(np.array([0]))
+    assert (whole.rows, whole.squared_weights[0]) == pytest.approx((4, 25 / 16))
+
+
+def test_rows_keep_their_places():
+    assert SAMPLE.forecasts.tolist() == [0.7, 0.2, 0.2, 0.7, 0.9]
+    group = SAMPLE.select(np.array(list("abbba")) == "b")
+    assert (len(group), group.table.base_rate) == pytest.approx((3, 1 / 5))
+
+
+def test_a_table_scores_other_outcomes_without_sorting_again():
+    table = SAMPLE.table
+    statistics.corp(table)  # fills the caches, which must not carry over
+    flipped = Sample(1 - SAMPLE.outcomes, SAMPLE.forecasts, SAMPLE.weights).table
+    other = table.with_positives(flipped.positives)
+    assert statistics.corp(other) == statistics.corp(flipped) != statistics.corp(table)
+
+
+def test_pooling_leaves_a_lone_forecast_exactly_where_it_was():
+    table = Sample.of([0, 1, 1], [0.7] * 3).table  # 3 * 0.7 / 3 is below 0.7
+    assert table.binned(Edges.of(np.array([0.7]))).forecasts.tolist() == [0.7]
+
+
+def test_sorted_scores_are_weighed_by_interval():
+    rows = SortedScores.of(SAMPLE.forecasts, SAMPLE.outcomes, SAMPLE.weights)
+    expected = np.array([[0, 0], [2, 1], [2, 4]]) / 4
+    assert rows.between(np.array([0.1, 0.7])) == pytest.approx(expected)
+    assert (len(rows), rows.total) == pytest.approx((5, 9 / 4))
