@@ -120,7 +120,7 @@ def fit(
     scores, outcomes = check.vector("scores", scores), check.outcomes("outcomes", outcomes)
     check.same_length(scores=scores, outcomes=outcomes)
     generator = check.generator(rng)
-    optimum = partial(
+    optimum: Callable[..., Solution] = partial(
         solve,
         utilities=utilities,
         norm=norm,
