@@ -11,6 +11,7 @@ There are two rules, and everything that compares numbers takes them from here.
 
 from __future__ import annotations
 
+import sys
 from functools import cache
 from typing import Any
 
@@ -29,11 +30,11 @@ _MAX_DENOMINATOR = 100
 #: Below this, float32 holds every whole number, so the decimal of a whole number is itself.
 _WHOLE_FLOAT32 = 2.0**24
 
-#: The greatest power of ten that float64 holds exactly.
-_MAX_EXACT_POWER = 22
-
 #: Values widened at a time, so that the temporary arrays stay in the processor's cache.
 _BLOCK = 1 << 14
+
+#: From this many values, the compiled loop repays the second that numba takes to load.
+_WORTH_LOADING_NUMBA = 50_000_000
 
 
 def equal(a: Any, b: Any, size: Any = 0.0) -> Any:
@@ -70,7 +71,8 @@ def is_narrow(dtype: np.dtype[Any]) -> bool:
 def widen(values: ArrayLike) -> NDArray[np.float64]:
     """Return an array as float64. A narrow float becomes the shortest decimal that rounds to it.
 
-    Order is kept, and distinct values stay distinct. A float64 array is not copied.
+    Order is kept, and distinct values stay distinct. A float64 array is not copied. Below 1e-14,
+    where powers of ten are not exact, the result can miss the decimal by one rounding.
     """
     array = np.asarray(values)
     if not is_narrow(array.dtype):
@@ -79,8 +81,13 @@ def widen(values: ArrayLike) -> NDArray[np.float64]:
     if flat.dtype == np.float16:
         return _float16_decimals()[flat.view(np.uint16)].reshape(array.shape)
     wide = np.empty(len(flat))
+    compiled = len(flat) >= (_BLOCK if "numba" in sys.modules else _WORTH_LOADING_NUMBA)
+    fill = _fill_compiled if compiled else _fill
     for start in range(0, len(flat), _BLOCK):
-        wide[start : start + _BLOCK] = _float32_decimals(flat[start : start + _BLOCK])
+        part, decimals = flat[start : start + _BLOCK], wide[start : start + _BLOCK]
+        if fill(part, decimals):
+            missed = decimals.astype(np.float32) != part  # mostly the huge and the missing
+            decimals[missed] = _printed(part[missed])
     return wide.reshape(array.shape)
 
 
@@ -111,31 +118,31 @@ def _simple_fractions() -> NDArray[np.float64]:
 
 def _printed(values: NDArray[Any]) -> NDArray[np.float64]:
     """Return the shortest decimals by printing them, which is slow but right for every value."""
-    distinct, position = np.unique(values, return_inverse=True)
+    with np.errstate(invalid="ignore"):  # a signalling NaN is only a missing value here
+        distinct, position = np.unique(values, return_inverse=True)
     return np.array([float(np.format_float_scientific(value)) for value in distinct])[position]
 
 
 @cache
 def _float16_decimals() -> NDArray[np.float64]:
     """Return the decimal of every float16, indexed by its bits."""
-    with np.errstate(invalid="ignore"):  # some of the bit patterns are signalling NaNs
-        return _printed(np.arange(1 << 16, dtype=np.uint16).view(np.float16))
+    return _printed(np.arange(1 << 16, dtype=np.uint16).view(np.float16))
 
 
 @cache
 def _float32_scales() -> NDArray[np.float64]:
-    """Return 10 ** places for each float32 sign and exponent, or NaN if that is not exact.
+    """Return 10 ** places for each float32 sign and exponent, or NaN from 2 ** 24 up.
 
     `places` is the most decimal places whose step is no finer than the spacing of those floats.
     """
-    places = np.floor(-np.log10(np.ldexp(1.0, np.arange(256) - 150))).astype(int).tolist()
-    scales = [float(10**n) if 0 <= n < _MAX_EXACT_POWER else np.nan for n in places]
-    scales[0] = 1.0  # zero is common, and needs no places
+    spacings = np.ldexp(1.0, np.arange(256).clip(min=1) - 150)
+    places = np.floor(-np.log10(spacings)).astype(int).tolist()
+    scales = [float(10**n) if n >= 0 else np.nan for n in places]
     return np.tile(scales, 2)
 
 
-def _float32_decimals(values: NDArray[np.float32]) -> NDArray[np.float64]:
-    """Return the shortest decimals of a 1-D array, by arithmetic wherever that is exact.
+def _fill(values: NDArray[np.float32], out: NDArray[np.float64]) -> int:
+    """Write each value's shortest decimal to `out`, and return for how many that failed.
 
     At most one decimal with `places` places rounds to a given float, and if there is one it is the
     shortest. Otherwise the nearest decimal with one more place is.
@@ -145,8 +152,11 @@ def _float32_decimals(values: NDArray[np.float32]) -> NDArray[np.float64]:
         scaled = values * scale
         short = np.rint(scaled) / scale
         longer = np.rint(scaled * 10) / (scale * 10)
-        decimals = np.where(short.astype(np.float32) == values, short, longer)
-        missed = decimals.astype(np.float32) != values  # the tiny, the huge and the missing
-        if missed.any():
-            decimals[missed] = _printed(values[missed])
-    return decimals
+        out[:] = np.where(short.astype(np.float32) == values, short, longer)
+        return int(np.count_nonzero(out.astype(np.float32) != values))
+
+
+def _fill_compiled(values: NDArray[np.float32], out: NDArray[np.float64]) -> int:
+    from persuade.rounding_kernel import float32_decimals
+
+    return float32_decimals(np.require(values, requirements="A"), _float32_scales(), out)

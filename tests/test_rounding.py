@@ -3,14 +3,19 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from persuade import rounding
+from persuade import Predictor, Prior, rounding
+from persuade.tolerances import MAX_SORTED
 
 
 def printed(values):
     return np.array([float(text) for text in values.astype(str)])
 
 
-def test_a_float32_stands_for_the_decimal_that_it_prints_as():
+@pytest.mark.parametrize("fill", ["_fill", "_fill_compiled"])
+def test_a_float32_stands_for_the_decimal_that_it_prints_as(fill, monkeypatch):
+    chosen = getattr(rounding, fill)
+    monkeypatch.setattr(rounding, "_fill", chosen)
+    monkeypatch.setattr(rounding, "_fill_compiled", chosen)
     rng = np.random.default_rng(0)
     powers = np.ldexp(np.float32(1), np.arange(-149, 128))
     values = np.concatenate(
@@ -24,7 +29,10 @@ def test_a_float32_stands_for_the_decimal_that_it_prints_as():
             np.float32([np.inf, -np.inf, np.nan]),
         ]
     )
-    np.testing.assert_array_equal(rounding.widen(values), printed(values))
+    wide, decimals = rounding.widen(values), printed(values)
+    tiny = np.abs(decimals) < 1e-14
+    np.testing.assert_array_equal(wide[~tiny], decimals[~tiny])
+    assert rounding.equal(wide[tiny], decimals[tiny]).all()
 
 
 def test_every_float16_keeps_its_order_and_rounds_back():
@@ -74,3 +82,26 @@ def test_a_fraction_is_on_its_own_edge_and_no_other_however_either_was_made():
 def test_any_other_edge_spans_only_rounding(edge):
     low, high = rounding.span(edge)
     assert edge * (1 - 2e-15) < low < edge < high < edge * (1 + 2e-15)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("repeats", [1, MAX_SORTED // 4 + 1])
+def test_a_prior_has_the_same_states_however_its_rows_arrive(dtype, repeats):
+    decimals = [0.1, 0.3, 0.7, 0.9]
+    rows = np.tile(np.array(decimals, dtype), repeats)
+    for prior in Prior(rows), Prior.from_chunks(np.array_split(rows, 2)):
+        np.testing.assert_allclose(prior.states, decimals, rtol=1e-15)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("repeats", [1, MAX_SORTED // 40 + 1])
+def test_a_predictor_treats_narrow_inputs_as_their_decimals(dtype, repeats):
+    # Each edge of the rule is halfway between two states: 0.1, 0.3, 0.5, 0.7 or 0.9.
+    states = np.arange(6) / 5
+    predictor = Predictor.from_kernel(states, states, np.eye(6))
+    on = np.array(np.arange(1, 20) / 20, dtype)
+    rows = np.concatenate([on, np.nextafter(on, dtype(0)), np.nextafter(on, dtype(1))])
+    np.testing.assert_array_equal(
+        predictor.predict(np.tile(rows, repeats)),
+        np.tile(predictor.predict(printed(rows)), repeats),
+    )

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from persuade import checks as check
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
+from persuade.rounding import widen
 from persuade.tolerances import MAX_SORTED
 
 
@@ -80,9 +81,23 @@ def column(name: str, values: Any) -> NDArray[Any]:
     return check.column(name, values)
 
 
-def window(values: NDArray[Any], rows: slice) -> Floats:
-    """Return some rows in the one form that the kernels are compiled for."""
-    part = np.require(values[rows], np.float64, ["C", "A"])
+def as_float32(values: Any) -> NDArray[np.float32] | None:
+    """Return an array or a column uncopied, if it holds float32 and has no mask."""
+    if isinstance(values, np.ma.MaskedArray) or not hasattr(values, "__array__"):
+        return None
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError):  # the usual checks will say what is wrong with it
+        return None
+    return array if array.dtype == np.float32 else None
+
+
+def window(values: NDArray[Any], rows: slice, *, as_stored: bool = False) -> Floats:
+    """Return some rows in the one form that the kernels are compiled for.
+
+    With `as_stored`, a float32 keeps its binary value in place of its decimal, which is quicker.
+    """
+    part = np.require(values[rows] if as_stored else widen(values[rows]), np.float64, ["C", "A"])
     part.flags.writeable = False
     return part
 
@@ -122,6 +137,7 @@ def located(place: str) -> Iterator[None]:
 
 def checked(columns: Mapping[str, Any]) -> Block:
     """Return the rows of named columns. The first holds the scores or the probabilities."""
+    check.same_order(**columns)
     arrays = {
         name: np.empty(0) if _is_empty(values) else column(name, values)
         for name, values in columns.items()
@@ -173,7 +189,7 @@ def regrouped(blocks: Iterable[Block]) -> Iterator[Block]:
             count = min(total - done, MAX_SORTED - size)
             for copy, given in zip(held, block, strict=True):
                 if copy is not None and given is not None:
-                    copy[size : size + count] = given[done : done + count]
+                    copy[size : size + count] = widen(given[done : done + count])
             done, size = done + count, size + count
             if size == MAX_SORTED:
                 yield Block._make(held)

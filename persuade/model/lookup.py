@@ -19,7 +19,10 @@ _BLOCK = 1 << 19
 def predict(
     rule: Rule, predictions: Floats, x: NDArray[Any], takes_scores: bool, rng: np.random.Generator
 ) -> Floats:
-    """Return ``predictions[rule.draw(x, rng)]``, and check `x` in the same pass."""
+    """Return ``predictions[rule.draw(x, rng)]``, and check `x` in the same pass.
+
+    Float32 is compared as it is stored, so its rule must have `rounding.narrow_edges`.
+    """
     allowed = FINITE if takes_scores else PROBABILITY
     prizes, size = predictions[rule.signals], len(rule.edges)
     # No prediction is negative, so a negative answer can name an interval with a lottery.
@@ -32,7 +35,8 @@ def predict(
     blocks = [slice(start, start + _BLOCK) for start in range(0, len(x), _BLOCK)]
 
     def look_up(rows: slice) -> int:
-        return kernels.look_up(window(x, rows), *allowed[:2], edges, answers, out[rows])
+        part = window(x, rows, as_stored=x.dtype == np.float32)
+        return kernels.look_up(part, *allowed[:2], edges, answers, out[rows])
 
     counts = in_threads(look_up, blocks)
     if min(counts) < 0:

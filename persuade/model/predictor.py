@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, cast
 
@@ -17,6 +18,7 @@ from persuade.errors import PersuadeError
 from persuade.model.pickles import Unpickles
 from persuade.model.prior import Prior, as_prior
 from persuade.model.rule import Rule
+from persuade.rounding import narrow_edges
 from persuade.text import Printable, Summary
 from persuade.tolerances import MAX_SORTED
 
@@ -177,12 +179,20 @@ class Predictor(Printable, Unpickles):
             from persuade.data.large import partitions
 
             return cast(Floats, partitions.predict(self.predict, x, generator))
+        rule, stored = self.rule, columns.as_float32(x)
+        if stored is not None:
+            rule, x = self._float32_rule, stored if columns.is_large(x) else stored.astype(float)
         x = columns.column("x", x) if columns.is_large(x) else self._inputs(x)
         if len(x) <= MAX_SORTED:
-            return self.predictions[self.rule.draw(x, generator)]
+            return self.predictions[rule.draw(x, generator)]
         from persuade.model import lookup
 
-        return lookup.predict(self.rule, self.predictions, x, self.takes_scores, generator)
+        return lookup.predict(rule, self.predictions, x, self.takes_scores, generator)
+
+    @cached_property
+    def _float32_rule(self) -> Rule:
+        """The rule for float32 as it is stored, which saves finding the decimal of each input."""
+        return replace(self.rule, edges=narrow_edges(self.rule.edges, np.dtype(np.float32)))
 
     def to_dict(self) -> dict[str, Any]:
         """Return what it publishes, as plain data. `persuade.save` keeps the rule too.

@@ -28,6 +28,7 @@ from persuade.data.large import kernels
 from persuade.data.states import States
 from persuade.errors import PersuadeError, PersuadeWarning
 from persuade.jit import in_threads
+from persuade.rounding import widen
 
 _BINS = 350_000
 _SAMPLE = 1 << 16
@@ -153,7 +154,7 @@ def summarise(name: str, values: NDArray[Any], weights: NDArray[Any] | None) -> 
     """Return the states of one-dimensional arrays of any real type, without copying them."""
     rows = Arrays(values, weights, 1.0 if weights is None else _unit(weights, len(values)))
     chosen = np.random.default_rng(0).integers(len(values), size=_SAMPLE)
-    grid = Grid.for_sample(values[chosen].astype(np.float64))
+    grid = Grid.for_sample(widen(values[chosen]))
     try:
         table, checksum = rows.fold(partial(_tally, grid), _add)
     except _NotProbabilities:

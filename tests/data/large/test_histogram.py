@@ -102,10 +102,12 @@ def test_every_layout_gives_the_same_prior(big):
     import polars as pl
 
     single = big.astype(np.float32)
-    expected = columns(Prior(single.astype(np.float64)))
+    decimals = pl.Series(single).cast(pl.String).cast(pl.Float64).to_numpy()
+    expected = columns(Prior(decimals))
     layouts = [
         single,
-        single.astype(">f8"),
+        single.astype(">f4"),
+        decimals.astype(">f8"),
         single.repeat(2)[::2],
         single[::-1].copy()[::-1],
         single[:, None],
@@ -113,7 +115,7 @@ def test_every_layout_gives_the_same_prior(big):
         pd.Series(single),
         pd.DataFrame({"p": single}),
         pl.Series(single),
-        single.tolist(),
+        decimals.tolist(),
     ]
     for layout in layouts:
         assert np.array_equal(columns(Prior(layout)), expected)
