@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from persuade.errors import PersuadeError, PersuadeWarning
-from persuade.rounding import is_narrow, widen
+from persuade.rounding import widen
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.intp]
@@ -32,6 +32,8 @@ def floats(name: str, values: Any) -> Floats:
 
     A float32 or a float16 becomes the decimal that it prints as; see `persuade.rounding`.
     """
+    if type(values) is np.ndarray and values.dtype == np.float64:
+        return values
     try:
         array = np.asarray(_with_parts_converted(name, values))
         # NumPy would quietly parse text, count dates and drop imaginary parts.
@@ -64,8 +66,7 @@ def _with_parts_converted(name: str, values: Any) -> Any:
             floats(f"{name}[{i}]", part) if isinstance(part, _MISREAD_PARTS) else part
             for i, part in enumerate(values)
         ]
-    columns = [np.asarray(column) for column in _table_columns(values)]
-    if any(is_narrow(column.dtype) for column in columns):
+    if columns := _table_columns(values):
         return np.column_stack([floats(name, column) for column in columns])
     return values
 
@@ -85,16 +86,22 @@ def _is_pandas(value: Any, *classes: str) -> bool:
     return pandas is not None and any(isinstance(value, getattr(pandas, name)) for name in classes)
 
 
+def index_of(column: Any) -> Any:
+    """Return the index of a pandas column or table, or None."""
+    return column.index if _is_pandas(column, "Series", "DataFrame") else None
+
+
 def same_order(**columns: Any) -> None:
     """Warn if pandas columns, as the caller gave them, have the same labels in different orders.
 
     pandas would pair their rows by label, and this package pairs them by position.
     """
-    indexes = {
-        name: column.index
-        for name, column in columns.items()
-        if _is_pandas(column, "Series", "DataFrame")
-    }
+    same_index_order(**{name: index_of(column) for name, column in columns.items()})
+
+
+def same_index_order(**found: Any) -> None:
+    """Do as `same_order` does, given each column's `index_of`."""
+    indexes = {name: index for name, index in found.items() if index is not None}
     for (first, one), (second, other) in combinations(indexes.items(), 2):
         if len(one) == len(other) and not one.equals(other) and one.isin(other).all():
             warn(

@@ -16,10 +16,12 @@ from persuade.model.prior import Prior
 from persuade.model.solution import Solution
 from persuade.model.utilities import Utilities
 from persuade.regression.decisions import Costs, costs_or_paper
-from persuade.regression.forecast import Forecast
+from persuade.regression.forecast import Forecast, paired, same_rows
+from persuade.regression.labelled import Labelled, below
+from persuade.regression.loops import inclusive
 from persuade.regression.parametric import as_forecast
 from persuade.regression.rescaled import Rescaled
-from persuade.regression.sample import Sample, below
+from persuade.results import AsDict
 from persuade.text import Printable, Summary
 
 
@@ -72,16 +74,17 @@ def lift(forecast: Any, threshold: float, predictions: ArrayLike) -> Forecast:
     """
     base, q = as_forecast(forecast), check.probabilities("predictions", predictions)
     check.same_length(forecast=base, predictions=q)
+    paired(base, predictions=predictions)
     return _with_level(base, check.number("threshold", threshold), 1 - q)
 
 
 def _with_level(base: Forecast, threshold: float, level: Floats) -> Forecast:
     old, new = (check.frozen(p[:, None]) for p in (below(base, threshold), level))
-    return Rescaled(base, check.frozen([threshold]), old, new, np.empty(0))
+    return same_rows(Rescaled(base, check.frozen([threshold]), old, new, check.frozen([])), base)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Persuasion(Printable):
+class Persuasion(AsDict, Printable):
     """A persuasive predictor of whether the label reaches a threshold, from `solve`.
 
     Attributes
@@ -129,8 +132,9 @@ class Persuasion(Printable):
         """
         base, alpha = as_forecast(forecast), self.costs.bayes_alpha
         q = self.solution.predictor.predict(exceedance(base, self.threshold), rng=rng)
-        # Much of the mass is a hair from the agent's threshold, and 1 - q must not round across it.
-        acting, waiting = np.minimum(1 - q, alpha), np.maximum(1 - q, np.nextafter(alpha, 1))
+        # Many predictions lie just beside the agent's threshold, and 1 - q could round across it.
+        least_to_wait = np.nextafter(inclusive(alpha), 1)
+        acting, waiting = np.minimum(1 - q, alpha), np.maximum(1 - q, least_to_wait)
         level = np.where(self.costs.act_on(q)[0], acting, waiting)
         return _with_level(base, self.threshold, level)
 
@@ -184,7 +188,8 @@ def solve(
     >>> [float(np.mean(f.cdf(1) <= 0.5).round(1)) for f in (forecast, published)]  # acts
     [0.2, 0.5]
     """
-    sample, threshold = Sample.of(y, forecast), check.number("threshold", threshold)
+    sample = Labelled.of(y, forecast)
+    threshold = sample.thresholds(check.number("threshold", threshold)).item()
     outcomes = sample.y >= threshold
     if outcomes.all() or not outcomes.any():
         raise PersuadeError(
@@ -201,7 +206,7 @@ def _payoffs(costs: Costs) -> Floats:
     count = len(costs.false_positive)
     if count > 1:
         raise PersuadeError(f"costs must describe one decision maker, but describes {count}")
-    if costs.bayes_alpha[0] == 1:  # it acts at a tie, so not even a prediction of 0 would stop it
+    if inclusive(costs.bayes_alpha)[0] >= 1:  # it acts at a tie, even at a prediction of 0
         raise PersuadeError(
             "the decision maker acts whatever is published: false_positive costs next to nothing "
             "more than true_negative"

@@ -17,23 +17,24 @@ from numpy.typing import ArrayLike
 from persuade.bridge.lifting import Persuasion
 from persuade.checks import Bools, Floats
 from persuade.errors import PersuadeError
-from persuade.model import confidence
+from persuade.model.evaluation import checked_rows, count_outcomes
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
 from persuade.regression.calibration import MIN_ROWS, TCE_ALPHAS, alphas_or, require_rows
 from persuade.regression.decisions import (
     GAP_ALPHAS,
     Costs,
-    Tally,
+    SideTotals,
     costs_or_paper,
     mean_gap,
     mean_loss,
 )
+from persuade.results import AsDict
 from persuade.text import Printable, Summary
 
 
 @dataclass(frozen=True, repr=False)
-class Score(Printable):
+class Score(AsDict, Printable):
     """What each calibration metric sees of a binary predictor, from `score`.
 
     Attributes
@@ -62,7 +63,7 @@ class Score(Printable):
     def summary(self) -> Summary:
         """Return what it prints as."""
         header = ("ECE", "regression ECE", "TCE", "reliability gap", "decision loss")
-        return Summary([], header, [[f"{value:.4g}" for value in vars(self).values()]])
+        return Summary([], header, [[f"{value:.4g}" for value in self.to_dict().values()]])
 
 
 class _Signals(NamedTuple):
@@ -142,9 +143,9 @@ def score(
         regression_ece=overall,
         tce=float(np.mean(cells)) if cells else overall,
         reliability_gap=mean_gap(
-            *_tallies(signals, signals.acts(alphas_or(GAP_ALPHAS, alphas))), costs
+            *_totals(signals, signals.acts(alphas_or(GAP_ALPHAS, alphas))), costs
         ),
-        decision_loss=mean_loss(*_tallies(signals, costs.act_on(signals.predictions)), costs),
+        decision_loss=mean_loss(*_totals(signals, costs.act_on(signals.predictions)), costs),
     )
 
 
@@ -154,10 +155,10 @@ def _held_out(
     """Return each signal's mass, its mass of outcome 1, and the mass too small for a TCE cell."""
     if scores is None or outcomes is None:
         raise PersuadeError("give both scores and outcomes, or neither")
-    tally = confidence.Tally.of(predictor, scores, outcomes)
-    require_rows(tally.rows, MIN_ROWS)
-    shares = tally.counts / tally.rows
-    return shares.sum(axis=1), shares[:, 1], (MIN_ROWS - 0.5) / tally.rows
+    rows = checked_rows(predictor, scores, outcomes)
+    require_rows(len(rows), MIN_ROWS)
+    shares = count_outcomes(predictor, rows).counts / len(rows)
+    return shares.sum(axis=1), shares[:, 1], (MIN_ROWS - 0.5) / len(rows)
 
 
 def _distance(signals: _Signals, chosen: Bools) -> float:
@@ -176,7 +177,7 @@ def _distance(signals: _Signals, chosen: Bools) -> float:
     return float(np.diff(c) @ heights / 2)
 
 
-def _tallies(signals: _Signals, acts: Bools) -> tuple[Tally, Tally]:
+def _totals(signals: _Signals, acts: Bools) -> tuple[SideTotals, SideTotals]:
     masses = signals.masses
     sums = np.stack([masses, masses * (1 - signals.predictions), masses - signals.positives])
-    return Tally(*(sums @ acts.T)[:, None]), Tally(*(sums @ ~acts.T)[:, None])
+    return SideTotals(*(sums @ acts.T)[:, None]), SideTotals(*(sums @ ~acts.T)[:, None])

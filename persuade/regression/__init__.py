@@ -3,11 +3,12 @@
 After Sahoo, Zhao, Chen and Ermon, "Reliable Decisions with Threshold Calibration" (2021).
 """
 
-from persuade.regression.calibration import TCESurface, ece, tce, tce_surface
+from persuade.regression.calibration import TCESurface, WorstCell, ece, tce, tce_surface
 from persuade.regression.decisions import Costs, decision_loss, reliability_gap
+from persuade.regression.ensemble import Ensemble
 from persuade.regression.forecast import Forecast
 from persuade.regression.parametric import Gaussian, GaussianLaplace, as_forecast
-from persuade.regression.quantiles import Ensemble, Quantiles
+from persuade.regression.quantiles import Quantiles
 from persuade.regression.recalibrators import AverageRecalibrator, DistributionRecalibrator
 from persuade.regression.threshold import ThresholdRecalibrator
 
@@ -22,6 +23,7 @@ __all__ = [
     "Quantiles",
     "TCESurface",
     "ThresholdRecalibrator",
+    "WorstCell",
     "as_forecast",
     "decision_loss",
     "ece",

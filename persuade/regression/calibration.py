@@ -11,24 +11,42 @@ from numpy.typing import ArrayLike
 from persuade import checks as check
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
-from persuade.regression.loops import loops_for
-from persuade.regression.sample import Sample
+from persuade.regression.labelled import Labelled
+from persuade.regression.loops import inclusive, loops_for
+from persuade.results import AsDict
 from persuade.text import Printable, Summary
 
+#: The paper's splits, and the fewest rows that it takes on each side of one.
 TCE_ALPHAS = check.frozen(np.linspace(0.05, 0.95, 20))
 MIN_ROWS = 21
 
 
 class WorstCell(NamedTuple):
-    """The split of the rows with the largest threshold calibration error."""
+    """The split of the rows with the largest threshold calibration error.
+
+    Attributes
+    ----------
+    threshold, alpha : float
+        The rows are split by whether ``P(Y < threshold) <= alpha``.
+    value : float
+
+    Examples
+    --------
+    >>> WorstCell(120.0, 0.5, 0.3).to_dict()
+    {'threshold': 120.0, 'alpha': 0.5, 'value': 0.3}
+    """
 
     threshold: float
     alpha: float
     value: float
 
+    def to_dict(self) -> dict[str, float]:
+        """Return the figures by name."""
+        return self._asdict()
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TCESurface(Printable):
+class TCESurface(AsDict, Printable):
     """Threshold calibration error for each threshold and alpha, from `tce_surface`.
 
     Attributes
@@ -61,6 +79,12 @@ class TCESurface(Printable):
         """The ``threshold``, ``alpha`` and ``value`` of the largest cell."""
         i, j = np.unravel_index(np.nanargmax(self.values), self.values.shape)
         return WorstCell(*map(float, (self.thresholds[i], self.alphas[j], self.values[i, j])))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures as plain data, with None for a cell that has too few rows."""
+        values = np.where(np.isnan(self.values), np.array(None), self.values).tolist()
+        derived = {"values": values, "mean": self.mean, "worst": self.worst.to_dict()}
+        return super().to_dict() | derived
 
     def summary(self) -> Summary:
         """Return what it prints as."""
@@ -98,7 +122,7 @@ def ece(y: ArrayLike, forecast: Any) -> float:
     >>> ece([0, 1], Gaussian([0, 1], std=1))  # every label is at its median
     0.25
     """
-    sample = Sample.of(y, forecast)
+    sample = Labelled.to_score(y, forecast)
     sample.require_varied()
     pit = np.sort(sample.pit())
     edges, shares = np.concatenate([[0], pit, [1]]), np.linspace(0, 1, len(pit) + 1)
@@ -177,7 +201,7 @@ def tce_surface(
     >>> tce_surface(mean / 2, Gaussian(mean, std=1), thresholds=[0, 5], alphas=[0.5]).values.shape
     (2, 1)
     """
-    sample = Sample.of(y, forecast)
+    sample = Labelled.to_score(y, forecast)
     grid = sample.thresholds(thresholds)
     splits = check.frozen(alphas_or(TCE_ALPHAS, alphas))
     min_rows = check.integer("min_rows", min_rows, 2)
@@ -188,7 +212,7 @@ def tce_surface(
     loops = loops_for(len(sample) * len(grid))
 
     def line(threshold: float) -> Floats:
-        sizes, errors = loops.deviations(pit, ordered._scan(threshold, loops), splits)
+        sizes, errors = loops.deviations(pit, ordered._scan(threshold, loops), inclusive(splits))
         return np.where(sizes.min(axis=0) >= min_rows, errors.sum(axis=0), np.nan)
 
     values = check.frozen(list(loops.map(line, grid)))
@@ -197,7 +221,8 @@ def tce_surface(
             f"too few rows for any TCE cell: no threshold and alpha leave {min_rows} rows on each "
             "side. The forecasts are nearly all alike, or lie far from the thresholds"
         )
-    return TCESurface(check.frozen(grid), splits, values)
+    given = grid if thresholds is None else check.vector("thresholds", thresholds)
+    return TCESurface(check.frozen(given), splits, values)
 
 
 def require_rows(count: int, min_rows: int) -> None:

@@ -16,9 +16,9 @@ from persuade import checks as check
 from persuade.checks import Bools, Floats, Ints
 from persuade.errors import PersuadeError
 from persuade.regression.forecast import Forecast
+from persuade.regression.labelled import Labelled, below, blocks
 from persuade.regression.loops import loops_for
 from persuade.regression.rescaled import Rescaled
-from persuade.regression.sample import Sample, below, blocks
 
 # These two give saved shifts their meaning, and must not change.
 _KNOTS = np.linspace(-6, 6, 25)
@@ -26,15 +26,17 @@ _KEPT = 0.01  # of each tail's probability at least, so that a curve rules nothi
 
 _PAD = 1 / (1 + np.exp(_KNOTS[-1]))  # moves probabilities 0 and 1 onto the outer knots
 
+# The settings below were chosen on held-out rows; docs/validation.md says which.
 _THRESHOLDS = 40
 _EVEN = 0.3  # the weight of a threshold's value in its place; the rest goes to its rank
-_ATOM_ROWS = 5
-_PLACE_BANDWIDTH = 0.04
-_KNOT_BANDWIDTH = 1.0
+_ATOM_ROWS = 5  # a label that occurs this often can get a point mass
+_PLACE_BANDWIDTH = 0.04  # of the smoothing over thresholds, whose places run from 0 to 1
+_KNOT_BANDWIDTH = 1.0  # of the smoothing over knots, in log odds
 _FOLDS = 5
 _MAX_STEPS = 100
-_RATE = 0.5
-_RIDGE = 5.0
+_LEARNING_RATE = 0.5
+_MAX_NEWTON_STEP = 2.0  # in log odds, so that a knot with only one outcome does not run away
+_RIDGE = 5.0  # added to the curvature, so that a knot with few rows moves little
 # The held-out log likelihood must gain this much, which a calibrated forecast seldom does by luck.
 _MIN_GAIN, _MIN_GAIN_PER_THRESHOLD = 2.0, 0.3
 _FOLD_SEED = 0x5DEECE66D
@@ -70,7 +72,7 @@ class Curves:
         atoms = labels[(np.bincount(intervals)[intervals] == 1) & (counts >= _ATOM_ROWS)]
         return cls(thresholds, np.zeros((len(thresholds), len(_KNOTS))), atoms)
 
-    def fit(self, sample: Sample) -> Self:
+    def fit(self, sample: Labelled) -> Self:
         """Return these curves, with the shifts that the sample supports."""
         folds = np.random.default_rng(_FOLD_SEED).permutation(len(sample)) % _FOLDS
         loops = loops_for(len(sample) * len(self.thresholds))
@@ -120,7 +122,7 @@ def _places(y: Floats, thresholds: Floats) -> Floats:
     return np.asarray((1 - _EVEN) * np.searchsorted(labels, thresholds) / len(y) + _EVEN * by_value)
 
 
-def _tally(sample: Sample, threshold: float, folds: Ints) -> Floats:
+def _tally(sample: Labelled, threshold: float, folds: Ints) -> Floats:
     """Count the rows, and those below the threshold, for each fold and knot.
 
     A row is shared between the two knots around its log odds.
@@ -142,8 +144,10 @@ def _boost(rows: Floats, hits: Floats, places: Floats) -> Floats:
         tally.sum(axis=0) - np.concatenate([tally, np.zeros_like(tally[:1])])
         for tally in (rows, hits)
     )
-    across = _bell(places, _PLACE_BANDWIDTH) / (_THRESHOLDS * _PLACE_BANDWIDTH * (2 * np.pi) ** 0.5)
-    along = _bell(_KNOTS, _KNOT_BANDWIDTH)
+    across = _gaussian_weights(places, _PLACE_BANDWIDTH) / (
+        _THRESHOLDS * _PLACE_BANDWIDTH * (2 * np.pi) ** 0.5
+    )
+    along = _gaussian_weights(_KNOTS, _KNOT_BANDWIDTH)
     shifts = np.zeros_like(seen_rows)
     path, losses = [], []
     for _ in range(_MAX_STEPS + 1):
@@ -153,13 +157,14 @@ def _boost(rows: Floats, hits: Floats, places: Floats) -> Floats:
         p = _logistic(log_odds)
         gradient = across @ (seen_hits - seen_rows * p) @ along
         curvature = across @ (seen_rows * p * (1 - p)) @ along
-        shifts = shifts + _RATE * np.clip(gradient / (curvature + _RIDGE), -2, 2)
+        step = np.clip(gradient / (curvature + _RIDGE), -_MAX_NEWTON_STEP, _MAX_NEWTON_STEP)
+        shifts = shifts + _LEARNING_RATE * step
     best = int(np.argmin(losses))
     needed = _MIN_GAIN + _MIN_GAIN_PER_THRESHOLD * len(places)
     return np.asarray(path[best if losses[0] - losses[best] > needed else 0])
 
 
-def _bell(points: Floats, bandwidth: float) -> Floats:
+def _gaussian_weights(points: Floats, bandwidth: float) -> Floats:
     return np.exp(-(((points[:, None] - points) / bandwidth) ** 2) / 2)
 
 

@@ -9,18 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
-from persuade.checks import Bools, Floats
+from persuade.checks import Bools, Floats, Ints
 from persuade.errors import PersuadeError
 from persuade.regression.calibration import alphas_or
 from persuade.regression.forecast import per_row
-from persuade.regression.loops import loops_for
-from persuade.regression.sample import Sample
+from persuade.regression.labelled import Labelled
+from persuade.regression.loops import inclusive, loops_for
+from persuade.results import AsDict
 
+#: The paper's rules for the gap, which are also the Bayes rules of its decision makers.
 GAP_ALPHAS = check.frozen(np.linspace(0.05, 0.95, 50))
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Costs:
+class Costs(AsDict):
     """The four costs of a decision maker who should act when the label reaches a threshold.
 
     Each is a number, or an array with one entry for each of several decision makers.
@@ -93,7 +95,7 @@ class Costs:
     def act_on(self, predictions: Floats) -> Bools:
         """Say who acts on each probability q of reaching the threshold: a line for each of them.
 
-        This is the Bayes rule without alpha, whose rounding could take a small q for a tie.
+        This is the Bayes rule. It avoids alpha, because 1 - q loses the last digits of a small q.
         """
         of_acting, of_waiting = self._regrets()
         return np.outer(of_acting, 1 - predictions) <= np.outer(of_waiting, predictions)
@@ -102,7 +104,7 @@ class Costs:
         return self.false_positive - self.true_negative, self.false_negative - self.true_positive
 
 
-class Tally(NamedTuple):
+class SideTotals(NamedTuple):
     """Shares of all rows, on one side of each rule: arrays of shape (thresholds, alphas)."""
 
     rows: Floats
@@ -140,7 +142,7 @@ def decision_loss(
     0.5
     """
     costs = costs_or_paper(costs)
-    return mean_loss(*_tallies(Sample.of(y, forecast), thresholds, costs.bayes_alpha), costs)
+    return mean_loss(*_totals(Labelled.to_score(y, forecast), thresholds, costs.bayes_alpha), costs)
 
 
 def reliability_gap(
@@ -177,7 +179,7 @@ def reliability_gap(
     0.5
     """
     costs, rules = costs_or_paper(costs), alphas_or(GAP_ALPHAS, alphas)
-    return mean_gap(*_tallies(Sample.of(y, forecast), thresholds, rules), costs)
+    return mean_gap(*_totals(Labelled.to_score(y, forecast), thresholds, rules), costs)
 
 
 def costs_or_paper(costs: Costs | None) -> Costs:
@@ -192,8 +194,8 @@ def costs_or_paper(costs: Costs | None) -> Costs:
     return costs
 
 
-def mean_loss(acting: Tally, waiting: Tally, costs: Costs) -> float:
-    """Return the decision loss, from tallies at each decision maker's Bayes rule."""
+def mean_loss(acting: SideTotals, waiting: SideTotals, costs: Costs) -> float:
+    """Return the decision loss, from the totals at each decision maker's Bayes rule."""
     loss = (
         costs.false_positive * acting.truly_below
         + costs.true_positive * (acting.rows - acting.truly_below)
@@ -203,8 +205,8 @@ def mean_loss(acting: Tally, waiting: Tally, costs: Costs) -> float:
     return float(loss.mean())
 
 
-def mean_gap(acting: Tally, waiting: Tally, costs: Costs) -> float:
-    """Return the reliability gap, from tallies at each rule."""
+def mean_gap(acting: SideTotals, waiting: SideTotals, costs: Costs) -> float:
+    """Return the reliability gap, from the totals at each rule."""
     errors = np.stack([side.predicted_below - side.truly_below for side in (acting, waiting)], -1)
     stakes = np.stack(
         [costs.false_positive - costs.true_positive, costs.true_negative - costs.false_negative]
@@ -212,14 +214,22 @@ def mean_gap(acting: Tally, waiting: Tally, costs: Costs) -> float:
     return float(np.mean([np.abs(at_threshold @ stakes).mean() for at_threshold in errors]))
 
 
-def _tallies(sample: Sample, thresholds: ArrayLike | None, alphas: Floats) -> tuple[Tally, Tally]:
-    """Tally the rows on which each rule acts, and those on which it waits."""
+def _totals(
+    sample: Labelled, thresholds: ArrayLike | None, alphas: Floats
+) -> tuple[SideTotals, SideTotals]:
+    """Add up the rows on which each rule acts, and those on which it waits."""
     grid = sample.thresholds(thresholds)
-    ordered, places = np.unique(alphas, return_inverse=True)
+    ordered, places = np.unique(inclusive(alphas), return_inverse=True)
     loops = loops_for(len(sample) * len(grid))
 
     def histogram(threshold: float) -> Floats:
         return loops.tally(sample.forecast._scan(threshold, loops), sample.y, threshold, ordered)
 
-    running = np.cumsum(list(loops.map(histogram, grid)), axis=1).transpose(2, 0, 1) / len(sample)
-    return Tally(*running[:, :, places]), Tally(*(running[:, :, -1:] - running[:, :, places]))
+    return sides(np.array(list(loops.map(histogram, grid))), places)
+
+
+def sides(histograms: Floats, places: Ints) -> tuple[SideTotals, SideTotals]:
+    """Return the shares on each side of the alphas at `places`, from a `tally` per threshold."""
+    running = np.cumsum(histograms, axis=1).transpose(2, 0, 1)
+    acting, total = running[:, :, places], running[:, :, -1:]
+    return SideTotals(*acting / total[0]), SideTotals(*(total - acting) / total[0])

@@ -9,15 +9,21 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, Setting
 from persuade.regression.loops import Loops
 
-_SMALLEST_LEVEL = 1e-300
-_LARGEST_LEVEL = 1 - 2.0**-53
+#: What errors name as the cure for crossing quantiles, a spread of 0 or a missing member.
+REPAIR = Setting("repair", True)
+
+#: The levels nearest to 0 and 1 at which every family's quantile is still finite.
+_SMALLEST_LEVEL, _LARGEST_LEVEL = 1e-300, 1 - 2.0**-53
+
+#: The square of a larger number would be close to overflow.
+_LARGEST_SIZE = 1e150
 
 
 class Forecast(ABC):
@@ -41,6 +47,9 @@ class Forecast(ABC):
     #: The attributes that have one entry for each row, along their first axis.
     _by_row: ClassVar[tuple[str, ...]]
 
+    #: The pandas index of the rows, if they came with one, to warn of labels in another order.
+    _index: Any = None
+
     def cdf(self, y: ArrayLike) -> Floats:
         """Return the probability that each row's label is at most `y`.
 
@@ -60,6 +69,7 @@ class Forecast(ABC):
         array([0.841, 0.5  ])
         """
         points = check.floats("y", y)
+        self._check_order(y=y)
         check.require("y", points, ~np.isnan(points), "a number")
         return self._broadcast(self._cdf, "y", points)
 
@@ -82,6 +92,7 @@ class Forecast(ABC):
         array([1.96, 2.96])
         """
         levels = check.floats("level", level)
+        self._check_order(level=level)
         check.require("level", levels, (levels >= 0) & (levels <= 1), "in [0, 1]")
         return self._broadcast(self._quantile, "level", levels)
 
@@ -89,13 +100,17 @@ class Forecast(ABC):
         return len(getattr(self, self._by_row[0]))
 
     def __getitem__(self, rows: Any) -> Self:
+        self._check_order(**{"the mask": rows} if _is_mask(rows) else {})
         if isinstance(rows, slice):  # without counting through all the rows
             chosen = np.arange(*rows.indices(len(self)))
         else:
             chosen = np.atleast_1d(np.arange(len(self))[rows])
         if chosen.ndim != 1 or chosen.size == 0:
             raise PersuadeError(f"select one or more rows, not an array of shape {chosen.shape}")
-        return self._select(chosen)
+        selected = self._select(chosen)
+        if self._index is not None:
+            object.__setattr__(selected, "_index", self._index[chosen])
+        return selected
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         # Each row is a forecast again, so NumPy would index every row 64 times before giving up.
@@ -117,6 +132,13 @@ class Forecast(ABC):
         """Return P(Y < y), which differs from the CDF only at a point mass."""
         return self._cdf(y)
 
+    def _level_range(self, y: Floats) -> tuple[Floats, Floats]:
+        """Return the ends of the range from which a label's level is drawn: the CDF's jump."""
+        return self._below(y), self._cdf(y)
+
+    def _check_labels(self, y: Floats) -> None:  # noqa: B027
+        """Raise or warn if this kind of forecast cannot be scored fairly on these labels."""
+
     def _scan(self, threshold: float, loops: Loops) -> Floats:
         """Return each row's P(Y < threshold), for a metric that goes through many thresholds."""
         return self._below(np.full((1, len(self)), threshold)).ravel()
@@ -135,9 +157,19 @@ class Forecast(ABC):
             object.__setattr__(selected, name, part)
         return selected
 
-    def _store(self, **arrays: Floats) -> None:
+    def _store(self, **arrays: NDArray[Any]) -> None:
         for name, array in arrays.items():
-            object.__setattr__(self, name, check.frozen(array))
+            object.__setattr__(self, name, check.frozen(array, array.dtype))
+
+    def _keep_index(self, *sources: Any) -> None:
+        """Remember the index of the first of the caller's columns that has one for these rows."""
+        indexes = (check.index_of(source) for source in sources)
+        kept = (index for index in indexes if index is not None and len(index) == len(self))
+        object.__setattr__(self, "_index", next(kept, None))
+
+    def _check_order(self, **columns: Any) -> None:
+        indexes = {name: check.index_of(column) for name, column in columns.items()}
+        check.same_index_order(**indexes, forecast=self._index)
 
     def _broadcast(self, method: Callable[[Floats], Floats], name: str, values: Floats) -> Floats:
         try:
@@ -170,8 +202,27 @@ class Warped(Forecast):
     def _below(self, y: Floats) -> Floats:
         return self._warp(self.base._below(y))
 
+    def _level_range(self, y: Floats) -> tuple[Floats, Floats]:
+        low, high = self.base._level_range(y)
+        return self._warp(low), self._warp(high)
+
     def _quantile(self, level: Floats) -> Floats:
         return self.base._quantile(keep_inside(self._unwarp(np.array(level, order="C")), level))
+
+
+def paired(forecast: Forecast, **columns: Any) -> None:
+    """Warn if the caller's `columns` have the forecast's pandas labels in another order."""
+    forecast._check_order(**columns)
+
+
+def same_rows(derived: Forecast, source: Forecast) -> Forecast:
+    """Return `derived`, which now remembers the pandas index of its `source`."""
+    object.__setattr__(derived, "_index", source._index)
+    return derived
+
+
+def _is_mask(rows: Any) -> bool:
+    return getattr(getattr(rows, "dtype", None), "kind", "") == "b"
 
 
 def keep_inside(inner: Floats, level: Floats) -> Floats:
@@ -192,6 +243,7 @@ def count_preceding(table: Floats, values: Floats, precedes: np.ufunc) -> Ints:
 
 def per_row(unbounded: Container[str] = (), /, **parameters: ArrayLike) -> dict[str, Floats]:
     """Return vectors of one length, finite unless `unbounded`. A number stands for every row."""
+    check.same_order(**parameters)
     vectors = {
         name: (check.column if name in unbounded else check.vector)(name, values)
         for name, values in parameters.items()
@@ -205,4 +257,4 @@ def per_row(unbounded: Container[str] = (), /, **parameters: ArrayLike) -> dict[
 
 def require_moderate(name: str, values: Floats) -> None:
     """Raise for numbers so large that their differences or squares would overflow."""
-    check.require(name, values, np.abs(values) <= 1e150, "at most 1e150 in size")
+    check.require(name, values, np.abs(values) <= _LARGEST_SIZE, "at most 1e150 in size")

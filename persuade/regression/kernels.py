@@ -1,4 +1,4 @@
-"""The compiled twins of the functions in `_loops`, which says what each computes."""
+"""Compiled versions of the functions in `loops`, which says what each computes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The hot loops in plain NumPy, and the choice between them and their compiled twins.
+"""The hot loops in plain NumPy, and the choice between them and their compiled versions.
 
 Loading numba takes about a second, which a small job would never win back.
 """
@@ -12,10 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from persuade.checks import Floats, Ints
+from persuade.rounding import SLACK
 
 Choices: TypeAlias = NDArray[np.int32]
 
-_SMALL = 250_000  # evaluations of a CDF
+_SMALL = 250_000  # evaluations of a CDF that NumPy finishes before numba would have loaded
+
+
+def inclusive(alphas: Floats) -> Floats:
+    """Return alphas for ``p <= alpha``, which a p that is equal up to rounding then passes."""
+    return alphas * (1 + SLACK)
 
 
 def normal_below(threshold: Floats | float, mean: Floats, std: Floats) -> Floats:

@@ -14,8 +14,8 @@ from persuade.errors import PersuadeError
 from persuade.regression.forecast import Warped
 from persuade.regression.loops import Choices, Loops, loops_for
 
-MAX_KNOTS = 4096
-_TYPICAL_CALLS = 10
+MAX_KNOTS = 4096  # keeps a saved map small, and moves no level by more than about 1 / 4096
+_TYPICAL_CALLS = 10  # metrics ask one forecast about many thresholds, one at a time
 _SMALLEST_KNOT = 1e-280  # closer to 0, the slope between two knots could overflow
 
 
@@ -69,7 +69,6 @@ class Recalibrated(Warped):
         return levels
 
     def _loops(self, levels: Floats) -> Loops:
-        # Metrics ask for dozens of thresholds, one at a time.
         return loops_for(levels.size * self.choices.shape[1] * _TYPICAL_CALLS)
 
 

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
-from persuade.checks import Floats
+from persuade.checks import Bools, Floats
 from persuade.errors import PersuadeError
-from persuade.regression.forecast import Forecast, per_row
+from persuade.regression.forecast import REPAIR, Forecast, per_row
 from persuade.regression.loops import Loops, normal_below
 
-_BISECTIONS = 64
-_FAR = 1e300
-_SLACK = 1e-6  # how far SciPy's numerical integration may carry a CDF outside [0, 1]
+_BISECTIONS = 64  # enough to halve any bracket down to rounding error
+_FAR = 1e300  # stands for an infinite parameter, such as an open end, when parameters are binned
+_CDF_ERROR = 1e-6  # how far SciPy's numerical integration may carry a CDF outside [0, 1]
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -27,6 +27,8 @@ class Gaussian(Forecast):
     ----------
     mean, std : array_like
         One value for each row, or one number for all. `std` is positive.
+    repair : bool, default False
+        Read a `std` of 0 as a point mass at the mean, and mark the row in `repaired`.
 
     Examples
     --------
@@ -36,16 +38,23 @@ class Gaussian(Forecast):
 
     mean: Floats
     std: Floats
-    _by_row = ("mean", "std")
+    repaired: Bools
+    _by_row = ("mean", "std", "repaired")
 
-    def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
+    def __init__(self, mean: ArrayLike, std: ArrayLike, *, repair: bool = False) -> None:
         self._store(**per_row(mean=mean, std=std))
-        check.require("std", self.std, self.std > 0, "positive")
+        self._store(repaired=_point_masses("std", self.std, repair))
+        self._keep_index(mean, std)
 
     def _cdf(self, y: Floats) -> Floats:
-        return normal_below(y, self.mean, self.std)
+        return _normal_level(y, self.mean, self.std, np.greater_equal)
+
+    def _below(self, y: Floats) -> Floats:
+        return _normal_level(y, self.mean, self.std, np.greater)
 
     def _scan(self, threshold: float, loops: Loops) -> Floats:
+        if self.repaired.any():  # the compiled loop divides by std
+            return super()._scan(threshold, loops)
         return loops.normal_below(threshold, self.mean, self.std)
 
     def _quantile(self, level: Floats) -> Floats:
@@ -67,6 +76,8 @@ class GaussianLaplace(Forecast):
         The normal component. `std` is positive.
     loc, scale : array_like
         The Laplace component, with density ``exp(-abs(y - loc) / scale) / (2 * scale)``.
+    repair : bool, default False
+        Read a `std` or `scale` of 0 as a point mass, and mark the row in `repaired`.
 
     Examples
     --------
@@ -80,29 +91,46 @@ class GaussianLaplace(Forecast):
     std: Floats
     loc: Floats
     scale: Floats
-    _by_row = ("weight", "mean", "std", "loc", "scale")
+    repaired: Bools
+    _by_row = ("weight", "mean", "std", "loc", "scale", "repaired")
 
     def __init__(
-        self, weight: ArrayLike, mean: ArrayLike, std: ArrayLike, loc: ArrayLike, scale: ArrayLike
+        self,
+        weight: ArrayLike,
+        mean: ArrayLike,
+        std: ArrayLike,
+        loc: ArrayLike,
+        scale: ArrayLike,
+        *,
+        repair: bool = False,
     ) -> None:
         self._store(**per_row(weight=weight, mean=mean, std=std, loc=loc, scale=scale))
         check.probabilities("weight", self.weight)
-        check.require("std", self.std, self.std > 0, "positive")
-        check.require("scale", self.scale, self.scale > 0, "positive")
+        normal = _point_masses("std", self.std, repair)
+        self._store(repaired=normal | _point_masses("scale", self.scale, repair))
+        self._keep_index(weight, mean, std, loc, scale)
 
     def _cdf(self, y: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            tail = np.exp(-np.abs(y - self.loc) / self.scale) / 2
-        laplace = np.where(y < self.loc, tail, 1 - tail)
-        return self.weight * normal_below(y, self.mean, self.std) + (1 - self.weight) * laplace
+        return self._level(y, np.greater_equal)
+
+    def _below(self, y: Floats) -> Floats:
+        return self._level(y, np.greater)
+
+    def _level(self, y: Floats, passes: np.ufunc) -> Floats:
+        with np.errstate(all="ignore"):
+            tail = np.where(self.scale > 0, np.exp(-np.abs(y - self.loc) / self.scale) / 2, 0)
+        laplace = np.where(passes(y, self.loc), 1 - tail, tail)
+        normal = _normal_level(y, self.mean, self.std, passes)
+        return self.weight * normal + (1 - self.weight) * laplace
 
     def _quantile(self, level: Floats) -> Floats:
         with np.errstate(divide="ignore"):
-            distance = -self.scale * np.log(2 * np.minimum(level, 1 - level))
-        laplace = self.loc + np.copysign(distance, level - 0.5)
+            distance = -np.log(2 * np.minimum(level, 1 - level))
+        laplace = _scaled(np.copysign(distance, level - 0.5), self.loc, self.scale)
         normal = _normal_quantile(level, self.mean, self.std)
         # A mixture's quantile lies between those of its components.
         low, high = np.minimum(normal, laplace), np.maximum(normal, laplace)
+        high = np.where(self._cdf(low) >= level, low, high)  # as when `low` is a point mass
         for _ in range(_BISECTIONS):
             middle = low / 2 + high / 2
             reached = self._cdf(middle) >= level
@@ -158,7 +186,7 @@ class SciPy(Forecast):
         keywords = {**self._keywords(), **replaced}
         result = np.asarray(getattr(self.family, method)(values, **keywords), np.float64)
         low, high = (0, 1) if method == "cdf" else (-np.inf, np.inf)
-        valid = (result >= low - _SLACK) & (result <= high + _SLACK)
+        valid = (result >= low - _CDF_ERROR) & (result <= high + _CDF_ERROR)
         if not valid.all():
             line, row = np.argwhere(~valid)[0]
             raise PersuadeError(
@@ -215,6 +243,7 @@ def as_forecast(forecast: Any) -> Forecast:
     bounds = shapes if family.name.startswith("trunc") else []  # one side may be left open
     columns = per_row(bounds, **dict(sorted({**defaults, **given, **forecast.kwds}.items())))
     wrapped = SciPy(family, tuple(columns), check.frozen(np.column_stack([*columns.values()])))
+    wrapped._keep_index(*forecast.args, *forecast.kwds.values())
     with np.errstate(invalid="ignore"):  # a scale of 0 times an infinite end
         invalid = np.isnan(family.support(**columns)[0])
     if invalid.any():
@@ -226,7 +255,33 @@ def as_forecast(forecast: Any) -> Forecast:
     return wrapped
 
 
+def _point_masses(name: str, spread: Floats, repair: bool) -> Bools:
+    """Return the rows whose `spread` is 0. Raise for those unless `repair`, and for any below 0."""
+    check.require(name, spread, spread >= 0, "positive")
+    zero: Bools = spread == 0
+    if zero.any() and not repair:
+        raise PersuadeError(
+            f"{name} must be positive, but {name}[{zero.argmax()}] is 0. It is 0 in "
+            f"{zero.sum():,} of {len(zero):,} rows, which ",
+            REPAIR,
+            " would read as point masses",
+        )
+    return zero
+
+
+def _normal_level(y: Floats, mean: Floats, std: Floats, passes: np.ufunc) -> Floats:
+    """Return the normal CDF. Where `std` is 0, it is whether `y` `passes` the mean."""
+    if std.all():
+        return normal_below(y, mean, std)
+    return np.where(std > 0, normal_below(y, mean, np.where(std > 0, std, 1)), passes(y, mean))
+
+
 def _normal_quantile(level: Floats, mean: Floats, std: Floats) -> Floats:
     from scipy.special import ndtri
 
-    return np.asarray(mean + std * ndtri(level))
+    return _scaled(ndtri(level), mean, std)
+
+
+def _scaled(standard: Floats, loc: Floats, scale: Floats) -> Floats:
+    """Return ``loc + scale * standard``, which is `loc` at a scale of 0 even for infinity."""
+    return loc + scale * np.where(scale > 0, standard, 0)

@@ -12,13 +12,16 @@ from numpy.typing import ArrayLike
 from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
-from persuade.regression.forecast import Forecast
+from persuade.regression.forecast import Forecast, same_rows
+from persuade.regression.labelled import Labelled
 from persuade.regression.loops import groups
 from persuade.regression.maps import LevelMap, Recalibrated
 from persuade.regression.parametric import as_forecast
-from persuade.regression.sample import Sample
 
 State = TypeVar("State")
+
+#: With more bins for a parameter than this, every row would have a cell to itself.
+_MAX_BINS = 10**6
 
 
 @dataclass(eq=False)
@@ -48,7 +51,7 @@ class Recalibrator(ABC, Generic[State]):
         >>> AverageRecalibrator().fit(Gaussian([0, 0], std=1), y=[1, 2])
         AverageRecalibrator()
         """
-        sample = Sample.of(y, forecast)
+        sample = Labelled.of(y, forecast)
         sample.require_varied()
         self.state_ = self._fit(sample)
         return self
@@ -73,10 +76,11 @@ class Recalibrator(ABC, Generic[State]):
         """
         if self.state_ is None:
             raise PersuadeError(f"this {type(self).__name__} is not fitted: call fit first")
-        return self._transform(self.state_, as_forecast(forecast))
+        base = as_forecast(forecast)
+        return same_rows(self._transform(self.state_, base), base)
 
     @abstractmethod
-    def _fit(self, sample: Sample) -> State: ...
+    def _fit(self, sample: Labelled) -> State: ...
 
     @abstractmethod
     def _transform(self, state: State, forecast: Forecast) -> Forecast: ...
@@ -96,7 +100,7 @@ class AverageRecalibrator(Recalibrator[LevelMap]):
     array([ 8., 12.])
     """
 
-    def _fit(self, sample: Sample) -> LevelMap:
+    def _fit(self, sample: Labelled) -> LevelMap:
         return LevelMap.fit(sample.pit())
 
     def _transform(self, state: LevelMap, forecast: Forecast) -> Forecast:
@@ -148,9 +152,9 @@ class DistributionRecalibrator(Recalibrator[CellMaps]):
     bins: int = 20
 
     def __post_init__(self) -> None:
-        self.bins = check.integer("bins", self.bins, 1, 10**6)
+        self.bins = check.integer("bins", self.bins, 1, _MAX_BINS)
 
-    def _fit(self, sample: Sample) -> CellMaps:
+    def _fit(self, sample: Labelled) -> CellMaps:
         parameters = sample.forecast._parameters()
         table = np.column_stack([*parameters.values()])
         low, high = check.frozen(table.min(axis=0)), check.frozen(table.max(axis=0))

@@ -34,6 +34,10 @@ class Rescaled(Forecast):
     def _below(self, y: Floats) -> Floats:
         return self._level(y, self.base._below(y), np.greater)
 
+    def _level_range(self, y: Floats) -> tuple[Floats, Floats]:
+        low, high = self.base._level_range(y)
+        return self._level(y, low, np.greater), self._level(y, high, np.greater_equal)
+
     def _level(self, y: Floats, base_level: Floats, passes: np.ufunc) -> Floats:
         k = np.searchsorted(self.thresholds, y, side="right")
         base_low, base_high, shaped = self._shape(k)

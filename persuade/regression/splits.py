@@ -11,9 +11,9 @@ from persuade import checks as check
 from persuade.checks import Floats
 from persuade.regression.calibration import TCE_ALPHAS
 from persuade.regression.forecast import Forecast
+from persuade.regression.labelled import Labelled, below, blocks
 from persuade.regression.loops import Loops, loops_for
 from persuade.regression.maps import LevelMap, Recalibrated, pack
-from persuade.regression.sample import Sample, below, blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Split:
 
 
 def fit_splits(
-    sample: Sample,
+    sample: Labelled,
     thresholds: Floats,
     *,
     rounds: int,

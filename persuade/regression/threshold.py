@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,19 +9,24 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats
-from persuade.errors import PersuadeError, PersuadeWarning
+from persuade.errors import PersuadeError
 from persuade.regression.curves import Curves, cuts
 from persuade.regression.forecast import Forecast
+from persuade.regression.labelled import Labelled
 from persuade.regression.maps import LevelMap
 from persuade.regression.recalibrators import Recalibrator
-from persuade.regression.sample import THRESHOLD_COUNT, Sample
 from persuade.regression.splits import Split, fit_splits, replay
 
+#: The default for the fewest rows on a side of a split. The published tables used over 200.
 _MIN_ROWS = {"regularised": 30, "paper": 201}
-_FEWEST_ROWS = 20
-_SPLIT_ROWS = 50_000  # with more, noise is already far below what the curves go on to mend
-_MAX_THRESHOLDS = 200
+_FEWEST_ROWS = 20  # four for each fold of the curves' cross-validation
+_SPLIT_ROWS = 50_000  # with more, noise is already far below the error that the curves remove
+_MAX_THRESHOLDS = 200  # a recalibrated forecast holds two numbers for each row and threshold
+_MAX_ROUNDS = 1000  # applying the splits takes time in proportion to the square of their number
+_PAPER_QUANTILES = (0.2, 0.8)  # of the labels, between which the paper places its thresholds
 _NOISE = 1.15  # a calibrated forecast's worst split seldom goes beyond this
+_FEWEST_KNOTS = 8  # of a smooth map, which gets more with the root of the number of rows
+_ROOT_ROWS_PER_KNOT = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +79,7 @@ class ThresholdRecalibrator(Recalibrator[Layers]):
 
     def __post_init__(self) -> None:
         self.method = check.choice("method", self.method, tuple(_MIN_ROWS))
-        self.rounds = check.integer("rounds", self.rounds, 1, 1000)
+        self.rounds = check.integer("rounds", self.rounds, 1, _MAX_ROUNDS)
         if self.min_rows is not None:
             self.min_rows = check.integer("min_rows", self.min_rows, 2)
         if self.thresholds is not None:
@@ -100,47 +104,49 @@ class ThresholdRecalibrator(Recalibrator[Layers]):
         """
         return cls(method="paper")
 
-    def _fit(self, sample: Sample) -> Layers:
+    def _fit(self, sample: Labelled) -> Layers:
         fit = self._fit_paper if self.method == "paper" else self._fit_regularised
         return fit(sample, self.min_rows or _MIN_ROWS[self.method])
 
-    def _fit_paper(self, sample: Sample, min_rows: int) -> Layers:
-        first, last = np.quantile(sample.y, [0.2, 0.8])
-        grid = sample.snap(np.linspace(first, last, THRESHOLD_COUNT))
+    def _given(self, sample: Labelled) -> Floats:
+        return sample.on_labels(np.array(self.thresholds or ()))
+
+    def _fit_paper(self, sample: Labelled, min_rows: int) -> Layers:
+        first, last = np.quantile(sample.y, _PAPER_QUANTILES)
+        grid = sample.even_thresholds(first, last)
         splits = fit_splits(
             sample,
-            np.union1d(grid, self.thresholds or ()),
+            np.union1d(grid, self._given(sample)),
             rounds=self.rounds,
             min_rows=min_rows,
             merit=lambda sizes, errors: errors.sum(axis=0),
             fit_map=LevelMap.fit,
         )
         if not splits:
-            warnings.warn(
+            check.warn(
                 f"forecasts will be left unchanged: no split of the {len(sample)} rows has "
-                f"{min_rows} on each side. The default method needs no such split",
-                PersuadeWarning,
-                stacklevel=4,
+                f"{min_rows} on each side. The default method needs no such split"
             )
         return Layers(splits, None)
 
-    def _fit_regularised(self, sample: Sample, min_rows: int) -> Layers:
+    def _fit_regularised(self, sample: Labelled, min_rows: int) -> Layers:
         if len(sample) < _FEWEST_ROWS:
             raise PersuadeError(
                 f"too few rows for threshold recalibration: its cross-validation needs "
                 f"{_FEWEST_ROWS}, and there are {len(sample)}"
             )
-        curves = Curves.unshifted(sample.y, np.union1d(cuts(sample.y), self.thresholds or ()))
+        curves = Curves.unshifted(sample.y, np.union1d(cuts(sample.y), self._given(sample)))
         some = sample.thinned(_SPLIT_ROWS)
+        # The point masses come first. Without them, repeated labels would look like errors.
         splits = fit_splits(
-            Sample(some.y, curves.apply(some.forecast)),  # or repeats would look like errors
+            Labelled(some.y, curves.apply(some.forecast)),
             curves.thresholds,
             rounds=self.rounds,
             min_rows=min_rows,
             merit=_beyond_noise,
             fit_map=_half_step,
         )
-        return Layers(splits, curves.fit(Sample(sample.y, replay(splits, sample.forecast))))
+        return Layers(splits, curves.fit(Labelled(sample.y, replay(splits, sample.forecast))))
 
     def _transform(self, state: Layers, forecast: Forecast) -> Forecast:
         forecast = replay(state.splits, forecast)
@@ -153,5 +159,6 @@ def _beyond_noise(sizes: Floats, errors: Floats) -> Floats:
 
 
 def _half_step(pit: Floats) -> LevelMap:
-    full = LevelMap.fit(pit, max_knots=8 + int(len(pit) ** 0.5 / 8))
+    """Return a smooth map that goes half way to making `pit` uniform."""
+    full = LevelMap.fit(pit, max_knots=_FEWEST_KNOTS + int(len(pit) ** 0.5 / _ROOT_ROWS_PER_KNOT))
     return LevelMap(full.knots, (full.knots + full.levels) / 2)

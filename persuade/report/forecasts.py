@@ -12,7 +12,7 @@ from persuade import plot
 from persuade.checks import Floats
 from persuade.plot import style
 from persuade.regression import Forecast, TCESurface
-from persuade.regression.sample import Sample
+from persuade.regression.labelled import Labelled
 from persuade.report.page import Figure, Page, Section, percent, plainly
 from persuade.text import Summary
 
@@ -51,7 +51,7 @@ class Scores:
         decision_loss: float,
     ) -> Scores:
         """Return the scores, with the coverage of each quantile."""
-        covered = np.sort(Sample(y, forecast).pit()).searchsorted(_LEVELS, side="right") / len(y)
+        covered = np.sort(Labelled(y, forecast).pit()).searchsorted(_LEVELS, side="right") / len(y)
         return cls(len(y), ece, surface, reliability_gap, decision_loss, covered)
 
     @property

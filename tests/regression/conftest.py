@@ -46,6 +46,9 @@ FAMILIES = {
     "quantiles": _quantiles,
     "ensemble": lambda mean, std: regression.Ensemble(_members(mean, std)),
     "tied ensemble": lambda mean, std: regression.Ensemble(_members(mean, std).round()),
+    "count quantiles": lambda mean, std: regression.Quantiles(
+        stats.poisson.ppf([0.1, 0.5, 0.9], np.exp(mean)[:, None]), [0.1, 0.5, 0.9], counts=True
+    ),
     "student": lambda mean, std: regression.as_forecast(stats.t(5, mean, scale=std)),
     "bounded": lambda mean, std: regression.as_forecast(stats.uniform(mean - std, 2 * std)),
     "truncated": lambda mean, std: regression.as_forecast(stats.truncnorm(-1, np.inf, mean, std)),

@@ -1,0 +1,48 @@
+"""Every public function that pairs columns warns when pandas would have paired them otherwise."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from persuade import PersuadeWarning, bridge, regression
+from persuade.regression import Gaussian
+
+RNG = np.random.default_rng(0)
+P = pd.Series(RNG.uniform(0.1, 0.9, 300))
+Y = pd.Series(RNG.normal(P))
+COSTS = regression.Costs(false_positive=1, false_negative=1)
+ENDS = pd.DataFrame({"low": P - 1, "high": P + 1})
+
+
+def recalibrated():
+    return regression.AverageRecalibrator().fit(Gaussian(P, 1), Y).transform(Gaussian(P, 1))
+
+
+CALLS = {
+    "Gaussian": lambda order: Gaussian(P, order(P)),
+    "GaussianLaplace": lambda order: regression.GaussianLaplace(P, 0, 1, 0, order(P)),
+    "SciPy": lambda order: regression.as_forecast(stats.norm(P, order(P))),
+    "SciPy and labels": lambda order: regression.ece(order(Y), stats.norm(P, 1)),
+    "Costs": lambda order: regression.Costs(false_positive=P, false_negative=order(P)),
+    "cdf": lambda order: Gaussian(P, 1).cdf(order(Y)),
+    "quantile": lambda order: Gaussian(P, 1).quantile(order(P)),
+    "mask": lambda order: Gaussian(P, 1)[order(Y > 0)],
+    "ece": lambda order: regression.ece(order(Y), Gaussian(0 * P.to_numpy(), P)),
+    "tce": lambda order: regression.tce(order(Y), regression.Ensemble(ENDS)),
+    "gap": lambda order: regression.reliability_gap(order(Y), regression.Quantiles(ENDS, [0, 1])),
+    "some rows": lambda order: regression.decision_loss(order(Y[50:]), Gaussian(P, 1)[50:]),
+    "recalibrated": lambda order: regression.ece(order(Y), recalibrated()),
+    "fit": lambda order: regression.AverageRecalibrator().fit(Gaussian(P, 1), order(Y)),
+    "lift": lambda order: bridge.lift(Gaussian(P, 1), 0, order(P)),
+    "bridge.solve": lambda order: bridge.solve(
+        Gaussian(P, 1), order(Y), threshold=0, costs=COSTS, eps=0
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_columns_in_different_orders_are_warned_of(name):
+    CALLS[name](lambda column: column)
+    with pytest.warns(PersuadeWarning, match="same index labels in different orders"):
+        CALLS[name](lambda column: column.iloc[::-1])
