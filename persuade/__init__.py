@@ -7,7 +7,7 @@ from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, Sol
 
 if TYPE_CHECKING:
     from persuade import auditing, bridge, metrics, plot, regression
-    from persuade.auditing import audit, contract, worst_case
+    from persuade.auditing import WorstCase, audit, contract, worst_case
     from persuade.design.fit import fit
     from persuade.design.frontier import Frontier, frontier
     from persuade.design.solve import solve
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from persuade.model.prior import Prior
     from persuade.model.solution import Guarantee, Solution
     from persuade.model.utilities import Utilities
-    from persuade.verification import verify, verify_structure
+    from persuade.verification import Check, Structure, Verification, verify, verify_structure
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Check",
     "Evaluation",
     "Frontier",
     "Guarantee",
@@ -36,7 +37,10 @@ __all__ = [
     "Prior",
     "Solution",
     "SolverError",
+    "Structure",
     "Utilities",
+    "Verification",
+    "WorstCase",
     "audit",
     "auditing",
     "bridge",
@@ -56,6 +60,7 @@ __all__ = [
 
 # Each name loads its module on first use, so that `persuade --help` waits for none of them.
 _HOMES = {
+    "Check": "verification",
     "Evaluation": "model.evaluation",
     "Frontier": "design.frontier",
     "Guarantee": "model.solution",
@@ -64,7 +69,10 @@ _HOMES = {
     "Predictor": "model.predictor",
     "Prior": "model.prior",
     "Solution": "model.solution",
+    "Structure": "verification",
     "Utilities": "model.utilities",
+    "Verification": "verification",
+    "WorstCase": "auditing",
     "audit": "auditing",
     "contract": "auditing",
     "fit": "design.fit",

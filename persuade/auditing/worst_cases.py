@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from persuade.auditing.agent import opposed
 from persuade.design.solve import solve_problem
 from persuade.errors import PersuadeError
 from persuade.model.baselines import truthful_values, uninformed_values
 from persuade.model.population import Population
-from persuade.model.problem import checked_problem
+from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
+from persuade.model.stake import rounded_up
 from persuade.model.utilities import Utilities
 from persuade.text import Summary
 from persuade.tolerances import GAP, ROUNDING
@@ -24,6 +27,8 @@ _FEW_STATES = 200
 # Nearer 1 than this, almost every state needs a signal of its own.
 _MAX_RESOLUTION = 0.99999
 _MAX_DISTINGUISHED = 2_000
+# A difference of two values that is within this share of them is their rounding.
+_NOTHING = 64 * ROUNDING
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +37,24 @@ class WorstCase(Solution):
 
     No predictor that meets the request gives the agent less than ``agent_value - gap``.
     """
+
+    def __post_init__(self) -> None:
+        # The certificate bounds the principal's value, which says nothing about the agent's
+        # unless the two are opposite. Any further constraint would make the worst case milder.
+        problem, utilities = self.problem, self.problem.utilities
+        members = utilities.members if isinstance(utilities, Population) else [utilities]
+        if not all(
+            isinstance(member, Utilities) and np.array_equal(member.principal, -member.agent)
+            for member in members
+        ):
+            raise PersuadeError("in a worst case, the principal must gain what the agent loses")
+        allowed = Problem(problem.prior, utilities, problem.eps, problem.norm)
+        for name in (field.name for field in fields(problem) if field.name != "min_resolution"):
+            given, default = getattr(problem, name), getattr(allowed, name)
+            if given is not default and not np.array_equal(given, default):
+                raise PersuadeError(f"a worst case cannot have {name}")
+        if self.guarantee is not None:
+            raise PersuadeError("a worst case cannot have a guarantee")
 
     @property
     def truthful_value(self) -> float:
@@ -47,13 +70,13 @@ class WorstCase(Solution):
     def worth(self) -> float:
         """What the truthful forecast is worth to the agent, over no forecast."""
         worth = self.truthful_value - self.uninformed_value
-        return worth if worth > 64 * ROUNDING * abs(self.truthful_value) else 0.0
+        return worth if worth > _NOTHING * abs(self.truthful_value) else 0.0
 
     @property
     def loss(self) -> float:
         """What the agent loses, against the truthful forecast."""
         loss = self.truthful_value + self.value
-        return loss if loss > 64 * ROUNDING * abs(self.value) else 0.0
+        return loss if loss > _NOTHING * abs(self.value) else 0.0
 
     @property
     def loss_share(self) -> float:
@@ -64,6 +87,16 @@ class WorstCase(Solution):
     def _baselines(self) -> tuple[float, float]:
         given = self.problem.prior.support, self.problem.cells
         return -truthful_values(*given)[0] + 0.0, -uninformed_values(*given)[0] + 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the agent's baselines and loss beside a solution's figures, as plain data."""
+        figures = ("truthful_value", "uninformed_value", "worth", "loss", "loss_share")
+        own = {name: getattr(self, name) for name in figures}
+        return own | super().to_dict() | {"min_resolution": self.problem.min_resolution}
+
+    def doubt(self, gap: float) -> str:
+        """Say what a wide `gap` leaves open."""
+        return f"Not shown to be the very worst: the agent could get up to {rounded_up(gap)} less."
 
     def summary(self) -> Summary:
         """Return what it prints as."""
@@ -76,15 +109,13 @@ class WorstCase(Solution):
             loss += f", or {self.loss_share:.0%} of what the truthful forecast is worth to it."
         else:
             loss += ", and even the truthful forecast is worth nothing to it."
-        summary = super().summary()
         lines = [
             f"With {terms}, the agent's value can fall to {self.agent_value:.6g}.",
             f"It gets {self.truthful_value:.6g} from the truth, and {self.uninformed_value:.6g}"
             " with no forecast.",
             loss,
-            summary.lines[-1],
         ]
-        return replace(summary, lines=lines)
+        return self.qualified(lines, [])
 
 
 def worst_case(

@@ -13,17 +13,6 @@ from persuade.cli.runner import Reporting, Result
 if TYPE_CHECKING:
     from persuade.report.page import Page
 
-_FIGURES = (
-    "norm",
-    "saturation",
-    "pooling_gain",
-    "truthful_value",
-    "truthful_agent_value",
-    "no_information_value",
-    "no_information_agent_value",
-    "jumps",
-)
-
 
 def frontier(
     *,
@@ -65,16 +54,14 @@ def frontier(
         answers.append(f"At eps = {problem.eps:g} the principal gets {value:.6g}.")
     if target is not None:
         least = curve.least_eps(target)
-        answers.append(f"The least eps that reaches a value of {target:g} is {least:.6g}.")
+        # The budget may come from the problem's file, but a target is always this run's question.
+        answers.insert(0, f"The least eps that reaches a value of {target:g} is {least:.6g}.")
 
     def page() -> Page:
         from persuade.report.frontiers import frontier_page
 
         return frontier_page(curve, answers)
 
-    agent_values = [None] * len(curve.eps) if curve.agent_values is None else curve.agent_values
-    points = {"eps": curve.eps, "value": curve.values, "agent_value": agent_values}
-    data = {name: getattr(curve, name) for name in _FIGURES}
-    data |= {"eps": problem.eps, "value": value, "target": target, "least_eps": least}
-    data["points"] = problems.records(points | {"shadow_price": curve.shadow_prices})
-    return Result("\n\n".join(filter(None, [repr(curve), "\n".join(answers)])), data, page)
+    asked = {"eps": problem.eps, "value": value, "target": target, "least_eps": least}
+    text = "\n\n".join(filter(None, ["\n".join(answers), curve.summary().text()]))
+    return Result(text, curve.to_dict() | asked, page)

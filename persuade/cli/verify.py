@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import persuade
-from persuade.cli.flags import argument
+from persuade.cli.flags import argument, option
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
 from persuade.errors import PersuadeError
 
@@ -17,11 +16,15 @@ if TYPE_CHECKING:
 def verify(
     *,
     path: Annotated[str, argument("SOLUTION", "A file from `persuade solve --save`.")],
+    tol: Annotated[
+        float | None, option("X", "Fail if the gap is over this share of the payoff at stake.")
+    ] = None,
     run: Reporting,
 ) -> Result:
     """Check a saved solution again, without the solver.
 
     The exit status is 0 if every check passes, 1 if one fails, and 2 if the file cannot be read.
+    A sound solution with a wide gap passes unless --tol is given, but is not called optimal.
 
     \b
     Example:
@@ -38,37 +41,36 @@ def verify(
             f"{path} holds a {type(solution).__name__}, which has no certificate to check."
             " Save the whole solution, with `persuade solve --save`"
         )
-    check = persuade.verify(solution)
+    check = persuade.verify(solution, tol=tol)
 
     def page() -> Page:
         from persuade.auditing import WorstCase
-        from persuade.report.audits import worst_case_page
-        from persuade.report.solutions import failed_page, solution_page, verified_page
+        from persuade.report.evidence import failed_page
+        from persuade.report.solutions import solution_page, verified_page
+        from persuade.report.worst_cases import worst_case_page
 
         if not check:
             return failed_page(solution, check)
         if isinstance(solution, WorstCase):
             return verified_page(worst_case_page(solution, check), check)
-        return verified_page(solution_page(solution, check, checked_only=True), check)
+        return verified_page(solution_page(solution, check, gap_leads=False), check)
 
-    problem, shape = solution.problem, ("applies", "holds", "reason", "q_low", "q_high", "alpha")
     run.notes += check.notes
-    if (promise := solution.guarantee) is not None:
-        run.notes.append(
-            f"The file also promises an ECE within {promise.eps:g} on new cases. That was not"
-            " checked, because it rests on rows that the file does not hold."
-        )
-    data = {
-        "ok": check.ok,
-        "eps": problem.eps,
-        "norm": problem.norm,
-        **{name: getattr(solution, name) for name in ("value", "agent_value", "ece", "gap")},
-        "checks": [{"ok": each.ok, **asdict(each)} for each in check.checks],
-        "structure": {name: getattr(check.structure, name) for name in shape},
-    }
+    problem, stated = solution.problem, solution.to_dict()
+    data = {name: stated[name] for name in ("norm", "value", "agent_value", "ece", "gap")}
+    # A file's promise is not checked, so the budget is the one that its predictor was solved for.
+    data = check.to_dict() | data | {"eps": problem.eps, "proved_gap": check.gap}
     claim = (
-        f"{path} claims a value of {solution.value:.6g}, within {solution.gap:.1e} of the best"
+        f"{path} {'has' if check else 'claims'} a value of {solution.value:.6g}"
         f" for eps = {problem.eps:g} (norm {problem.norm:g})."
     )
-    verdict = [line for line in repr(check).split("\n") if line not in check.notes]
-    return Result("\n".join([claim, *verdict]), data, page, status=0 if check else NOT_VERIFIED)
+    lines = [*check.verdict(), claim, *_constraints(solution), *check.caveats()]
+    return Result("\n".join(lines), data, page, status=0 if check else NOT_VERIFIED)
+
+
+def _constraints(solution: persuade.Solution) -> list[str]:
+    """Name the file's constraints, since each one makes optimality easier to claim."""
+    from persuade.report.constraints import conditions, joined
+
+    demands = [each.demand for each in conditions(solution.problem)]
+    return [f"In its problem, {joined(demands)}."] if demands else []

@@ -12,8 +12,6 @@ from persuade.cli.runner import Reporting, Result
 if TYPE_CHECKING:
     from persuade.report.page import Page
 
-_FIGURES = ("truthful_value", "uninformed_value", "worth", "loss", "loss_share")
-
 
 def worst_case(
     *,
@@ -52,10 +50,9 @@ def worst_case(
     worst = auditing.worst_case(states, problem.utilities, problem.eps, problem.norm, **options)
 
     def page() -> Page:
-        from persuade.report.audits import worst_case_page
+        from persuade.report.worst_cases import worst_case_page
 
         return worst_case_page(worst)
 
-    data = {name: getattr(worst, name) for name in _FIGURES} | problems.solution_data(worst)
-    data["min_resolution"] = worst.problem.min_resolution
-    return Result(repr(worst), data, page, {"--save-predictor": worst.predictor, "--save": worst})
+    saves = {"--save-predictor": worst.predictor, "--save": worst}
+    return Result(worst.summary().text(), worst.to_dict(), page, saves)

@@ -13,8 +13,10 @@ from persuade.model.evaluation import Evaluation, evaluate
 from persuade.model.pickles import Unpickles
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
+from persuade.model.stake import allowed_gap, gap_text, payoff_at_stake
 from persuade.results import AsDict
 from persuade.text import Printable, Summary, number_text
+from persuade.tolerances import GAP
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +148,8 @@ class Solution(Printable, Unpickles):
     guarantee : Guarantee or None
         The promise about the population, for a solution from `fit` with a confidence.
         ``problem.eps`` is then the part of ``guarantee.eps`` that it was safe to spend.
+    from_file : bool
+        Whether it was loaded, so that its figures are claims until `persuade.verify` checks them.
 
     Examples
     --------
@@ -172,6 +176,7 @@ class Solution(Printable, Unpickles):
     #: Which of the problem's cells each prediction is in.
     cell_indices: Ints
     guarantee: Guarantee | None = None
+    from_file: bool = False
 
     @property
     def gap(self) -> float:
@@ -240,7 +245,7 @@ class Solution(Printable, Unpickles):
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        problem, stake = self.problem, self.certificate.scale
+        problem, stake = self.problem, self._stake()
         values = f"Principal's value {number_text(self.value, stake)}"
         if self.agent_value is not None:
             values += f", agent's value {self.agent_value:.6g}"
@@ -248,14 +253,32 @@ class Solution(Printable, Unpickles):
             f"ECE {number_text(self.ece, 1e3 * problem.prior.mean)} of a budget of {problem.eps:g}"
         )
         budget += f" (norm {problem.norm:g}), shadow price {number_text(self.shadow_price, stake)}."
-        proof = f"Certified within {self.gap:.1e} of the optimum."
-        if self.gap <= self.tol * stake:
-            proof = f"Certified optimal, to {self.tol:g} of the payoff at stake."
-        lines = [f"{values}.", budget, proof]
+        lines = [f"{values}.", budget]
+        after = []
         if (promise := self.guarantee) is not None:
-            lines.append(
+            after.append(
                 f"Fitted on {promise.fit_rows:,} rows and tested on {promise.test_rows:,} others: "
                 f"the population's ECE is within {promise.eps:g}, "
                 f"with {100 * promise.confidence:.12g}% confidence."
             )
-        return replace(self.predictor.summary(), lines=lines)
+        return self.qualified(lines, after)
+
+    def qualified(self, figures: list[str], after: list[str]) -> Summary:
+        """Return a summary that says how far its `figures` can be trusted. Any doubt leads."""
+        optimal = self.gap <= allowed_gap(self.value, self._stake())
+        lines = [] if optimal else [self.doubt(self.gap)]
+        if self.from_file:
+            lines.append("These are the claims of a file. Check them with persuade.verify.")
+        lines += figures
+        if optimal and not self.from_file:
+            lines.append(f"Certified optimal, to {GAP:g} of the payoff at stake.")
+        return replace(self.predictor.summary(), lines=[*lines, *after])
+
+    def doubt(self, gap: float) -> str:
+        """Say what a wide `gap` leaves open."""
+        return gap_text(gap)
+
+    def _stake(self) -> float:
+        cells, predictor = self.problem.cells, self.predictor
+        used = cells.principal[self.cell_indices], predictor.masses, predictor.true_probabilities
+        return payoff_at_stake(self.problem, cells.lo, cells.hi, cells.principal, *used)

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from persuade.checks import Floats, Ints
-from persuade.model.cells import Cells, Decimals, expected
+from persuade.model.cells import expected
 from persuade.model.solution import Solution
 from persuade.plot import style
 from persuade.plot.signals import View, areas, biases, required, shade_intervals
 from persuade.verification import verify
+from persuade.verification.cells import DerivedCells
+from persuade.verification.recount import Recount
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,26 +51,27 @@ def price(solution: Solution, ax: Axes | None = None) -> Axes:
     """
     predictor = required("solution", solution, Solution).predictor
     structure, certificate = verify(solution).structure, solution.certificate
+    recount = Recount(solution)
     ax, view = style.axes(ax), View.around(predictor, solution.problem.prior)
     view.apply(ax, "Prediction $q$")
-    shade_intervals(ax, structure, view)
+    shade_intervals(ax, structure, view, biases(predictor))
 
     knots, prices, name = certificate.knots, certificate.prices, r"Price $\Gamma$"
     if structure.applies:
         knots, prices, name = structure.knots, structure.values, r"Price $\Gamma^*$"
-    payoffs, handle = _draw_payoff(ax, solution, view)
+    payoffs, handle = _draw_payoff(ax, recount, view)
     priced = certificate.rail_prices.any()
     look: dict[str, Any] = {"color": style.GREEN, "linewidth": 1.3, "linestyle": (0, (4, 1.5))}
     # The price of a one-state prior is a single point.
     ax.plot(knots, prices, marker="s" if knots[0] == knots[-1] else "", label="Price", **look)
     entries = {
-        "Payoff, rails priced in" if priced else "Payoff $U$": handle,
+        "Payoff, constraints priced in" if priced else "Payoff $U$": handle,
         name: style.key(**look),
     }
 
     predictions, truths = predictor.predictions, predictor.true_probabilities
     heights, feet = (
-        _payoff(solution, solution.cell_indices, truths),
+        _payoff(recount, recount.cell, truths),
         np.interp(truths, knots, prices),
     )
     signs, sizes = biases(predictor), areas(predictor.masses)
@@ -94,29 +97,29 @@ def price(solution: Solution, ax: Axes | None = None) -> Axes:
 
     seen = (predictions >= view.low) & (predictions <= view.high)
     ends = np.interp([view.low, view.high], knots, prices)
-    ax.set_ylim(_limits(np.append(heights[seen], feet[seen]), payoffs, ends, certificate.scale))
+    ax.set_ylim(_limits(np.append(heights[seen], feet[seen]), payoffs, ends, recount.stake))
     ax.set_ylabel("Principal's payoff")
     style.few_ticks(ax, "y")
     style.legend(ax, entries, math=True)
     return ax
 
 
-def _payoff(solution: Solution, cell: Ints, truths: Floats) -> Floats:
-    """Return what each cell pays at a true probability, with the guard rails at their prices."""
-    problem = solution.problem
-    total = expected(problem.cells.principal[cell], truths)
-    for rail, weight in zip(problem.rails, solution.certificate.rail_prices, strict=True):
-        spread = rail.curvature * (truths - problem.prior.mean) ** 2
-        total = total + weight * (expected(rail.payoffs[cell], truths) + spread)
+def _payoff(recount: Recount, cell: Ints, truths: Floats) -> Floats:
+    """Return what each cell pays at a true probability, with the constraints at their prices."""
+    mean, prices = recount.solution.problem.prior.mean, recount.solution.certificate.rail_prices
+    total = expected(recount.cells.principal[cell], truths)
+    for constraint, weight in zip(recount.constraints, prices, strict=True):
+        spread = constraint.curvature * (truths - mean) ** 2
+        total = total + weight * (expected(constraint.payoffs[cell], truths) + spread)
     return total
 
 
-def _draw_payoff(ax: Axes, solution: Solution, view: View) -> tuple[Floats, Any]:
+def _draw_payoff(ax: Axes, recount: Recount, view: View) -> tuple[Floats, Any]:
     """Draw U as lines over cells, and dots for single predictions. Return its heights and key."""
-    cells = solution.problem.cells
+    cells = recount.cells
     low, high = view.limits
-    cell = np.flatnonzero((cells.hi >= low) & (cells.lo <= high))
-    lo, hi = np.maximum(cells.lo[cell], low), np.minimum(cells.hi[cell], high)
+    cell = np.flatnonzero(cells.open & (cells.ends[1] >= low) & (cells.ends[0] <= high))
+    lo, hi = cells.ends[:, cell].clip(low, high)
     dots = _allowed(cells, low, high)
     if dots is not None:
         holder = lo.searchsorted(dots, side="right") - 1
@@ -124,12 +127,12 @@ def _draw_payoff(ax: Axes, solution: Solution, view: View) -> tuple[Floats, Any]
         cell, lo, hi = cell[holder[held]], dots[held], dots[held]
 
     wide = lo < hi
-    curved = any(rail.curvature for rail in solution.problem.rails)
+    curved = any(constraint.curvature for constraint in recount.constraints)
     x = np.linspace(lo[wide], hi[wide], 33 if curved else 2, axis=1)
-    y = _payoff(solution, cell[wide, None], x)
+    y = _payoff(recount, cell[wide, None], x)
     line: dict[str, Any] = {"color": style.INK, "linewidth": 1.6}
     style.segments(ax, x, y, label="Payoff", **line)
-    single = _payoff(solution, cell[~wide], lo[~wide])
+    single = _payoff(recount, cell[~wide], lo[~wide])
     dot: dict[str, Any] = line | {"marker": "o", "markersize": 2.5, "linestyle": ""}
     (dots_drawn,) = ax.plot(lo[~wide], single, label="Payoff at a point", **dot)
     if len(single) > 60:
@@ -137,14 +140,13 @@ def _draw_payoff(ax: Axes, solution: Solution, view: View) -> tuple[Floats, Any]
     return np.append(y, single), style.key(**line if wide.any() else dot)
 
 
-def _allowed(cells: Cells, low: float, high: float) -> Floats | None:
+def _allowed(cells: DerivedCells, low: float, high: float) -> Floats | None:
     """List the allowed predictions in a range, unless they are all, or too many to tell apart."""
-    if cells.allowed is None:
+    if cells.listed is not None:
+        return cells.listed[(cells.listed >= low) & (cells.listed <= high)]
+    if cells.decimals is None:
         return None
-    if not isinstance(cells.allowed, Decimals):
-        values = cells.allowed.values
-        return values[(values >= low) & (values <= high)]
-    steps = 10.0**cells.allowed.places
+    steps = 10.0**cells.decimals
     if (high - low) * steps > _MAX_DOTS:
         return None
     return np.asarray(np.arange(np.ceil(low * steps), np.floor(high * steps) + 1) / steps)

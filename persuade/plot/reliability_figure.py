@@ -18,7 +18,8 @@ def reliability(solution: Solution | Predictor, ax: Axes | None = None) -> Axes:
     """Draw the true probability against the prediction, with the three intervals.
 
     A marker's area shows its mass. The shaded tails end at the ``q_low`` and ``q_high`` of
-    `persuade.verify`, and are left out where the theorem does not apply, or for a bare predictor.
+    `persuade.verify`, and are left out where no prediction errs that way, where the theorem does
+    not apply, and for a bare predictor.
 
     Parameters
     ----------
@@ -50,7 +51,7 @@ def reliability(solution: Solution | Predictor, ax: Axes | None = None) -> Axes:
     norm, notes, tails = 1.0, [], {}
     if isinstance(solution, Solution):
         norm, structure = solution.problem.norm, verify(solution).structure
-        tails = shade_intervals(ax, structure, view)
+        tails = shade_intervals(ax, structure, view, signs)
         if not structure.holds:
             notes.append(f"The theorem does not {'hold' if structure.applies else 'apply'}")
 

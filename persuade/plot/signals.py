@@ -13,12 +13,14 @@ from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.solution import Solution
 from persuade.plot import style
+from persuade.rounding import SLACK
 from persuade.verification import Structure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _TAIL = 5e-4  # the mass at either end that may be left out, if it would dwarf the rest
+_TIE_STEP = 1e-7  # an error below this share of a prediction only keeps it off a threshold
 T = TypeVar("T")
 
 
@@ -45,7 +47,10 @@ def predictor_of(solution: Any) -> Predictor:
 def biases(predictor: Predictor) -> Ints:
     """Return the sign of each prediction's error. The step off a tie does not count."""
     errors = predictor.predictions - predictor.true_probabilities
-    real = np.abs(errors) > 1e-7 * (predictor.predictions + predictor.true_probabilities)
+    # A tie at 0 has no size of its own, so the step off it is measured against the prior's mean.
+    size = predictor.predictions + predictor.true_probabilities
+    mean = predictor.masses @ predictor.true_probabilities
+    real = np.abs(errors) > np.maximum(_TIE_STEP * size, SLACK * mean)
     return np.where(real, np.sign(errors), 0).astype(np.intp)
 
 
@@ -117,8 +122,11 @@ def _rounded_out(low: float, high: float) -> tuple[float, float]:
     return (0.0 if low <= width / 2 else float(low), 1.0 if 1 - high <= width / 2 else float(high))
 
 
-def shade_intervals(ax: Axes, structure: Structure, view: View) -> dict[int, Any]:
-    """Shade the theorem's tails and name their inner ends. Return each tail by its sign."""
+def shade_intervals(ax: Axes, structure: Structure, view: View, signs: Ints) -> dict[int, Any]:
+    """Shade the theorem's tails and name their inner ends. Return each tail by its sign.
+
+    A tail is shaded only if some prediction errs in its direction, as `signs` says.
+    """
     if not structure.holds or structure.q_low is None or structure.q_high is None:
         return {}
     (left, right), tails, marks = view.limits, {}, {}
@@ -127,7 +135,7 @@ def shade_intervals(ax: Axes, structure: Structure, view: View) -> dict[int, Any
         (1, "high", structure.q_high, min(right, 1)),
     ):
         name, colour, _ = style.BIASES[sign]
-        if sign * (outer - end) <= 0:
+        if sign not in signs or sign * (outer - end) <= 0:
             continue
         # Far past the view, for a user who zooms out, but not so far that renderers overflow.
         reach = 1000 * (right - left)

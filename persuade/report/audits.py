@@ -1,4 +1,4 @@
-"""The reports for one who receives a forecast: its audit, its worst case, and a contract."""
+"""The reports for one who receives a forecast: its audit and a contract."""
 
 from __future__ import annotations
 
@@ -7,15 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from persuade import plot
-from persuade.auditing import Audit, Compliance, Contract, WorstCase
+from persuade.auditing import Audit, Compliance, Contract
 from persuade.auditing.wording import without_residue
 from persuade.model.utilities import Preferences
 from persuade.plot import style
 from persuade.report import problems
 from persuade.report.page import Figure, Page, Section, percent, plainly
-from persuade.report.solutions import behaviour, page_of
 from persuade.text import Summary
-from persuade.verification import Verification, verify
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,39 +69,6 @@ def _marks(found: Compliance) -> Summary:
         lines.append("They were set for a prior that these rows contradict, so they do not apply.")
     header = ("figure", "term", "mark", "measured")
     return Summary(lines, header, rows, text_columns=header[:1])
-
-
-def worst_case_page(worst: WorstCase, check: Verification | None = None) -> Page:
-    """Return the report of the predictor that is worst for the agent."""
-    problem, check = worst.problem, verify(worst) if check is None else check
-    value, truth = plainly(-worst.value, worst.certificate.scale), plainly(worst.truthful_value)
-    terms = f"{problems.error_name(problem.norm)} is within {problem.eps:g}"
-    if problem.min_resolution:
-        terms += f", and whose resolution is at least {problem.min_resolution:g},"
-    lead = f"A forecast whose {terms} can leave the agent with {value}. The truth gives it {truth}."
-    share = percent(worst.loss_share) if worst.worth else "nothing to lose"
-    loss = (
-        f"The agent acts on the forecast, and gets {plainly(worst.uninformed_value)} without one."
-    )
-    if worst.worth:
-        loss += f" So it can lose {share} of what the truthful forecast is worth to it."
-    advice = "A constant forecast is perfectly calibrated, so also demand some resolution. "
-    conclusion = [
-        loss,
-        f"This page shows the predictor that does it. {behaviour(worst.predictor)} The principal's"
-        " payoff here is the agent's loss.",
-        advice * (not problem.min_resolution) + _RESOLUTION,
-    ]
-    if not check:
-        conclusion.append("The solution failed an independent check, so do not rely on it.")
-    highlights = {
-        "Agent's value at worst": value,
-        "With the truth": truth,
-        "With no forecast": plainly(worst.uninformed_value),
-    }
-    if worst.worth:
-        highlights["Share of the worth lost"] = share
-    return page_of(worst, check, "The agent's worst case", lead, conclusion, highlights)
 
 
 def contract_page(contract: Contract, utilities: Preferences) -> Page:

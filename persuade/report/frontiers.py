@@ -9,39 +9,54 @@ from functools import partial
 from persuade import plot
 from persuade.design.frontier import Frontier
 from persuade.report import problems
+from persuade.report.constraints import constraints_text, truth_text
+from persuade.report.evidence import IN_SAMPLE
 from persuade.report.page import Figure, Page, Section, plainly
 from persuade.text import Summary
 
+#: A table with more points than this starts folded.
+_MAX_OPEN_ROWS = 20
+
 
 def frontier_page(curve: Frontier, answers: Sequence[str]) -> Page:
-    """Return the report of what each budget is worth, with `answers` to particular questions."""
+    """Return the report of what each budget is worth, led by any `answers` to questions."""
     shown = partial(plainly, scale=curve.scale)
     first, last, error = curve.values[0], curve.values[-1], problems.error_name(curve.norm)
     start = "calibrated predictions" if curve.eps[0] == 0 else f"an error of {curve.eps[0]:.4g}"
-    lead = (
+    course = (
         f"The principal's value rises from {shown(first)} with {start} to {shown(last)}, once the"
         f" {error} may reach {plainly(curve.saturation)}."
     )
     if len(curve.eps) == 1:
-        lead = f"The principal gets {shown(first)} with {start}, and no larger budget adds to it."
-    conclusion = [
-        f"The principal publishes the predictions. It gets {shown(curve.no_information_value)} by"
-        f" saying nothing, and {shown(curve.truthful_value)} by publishing the true probabilities.",
-        *answers,
-    ]
+        course = f"The principal gets {shown(first)} with {start}, and no larger budget adds to it."
+    constraints = constraints_text(curve.problem)
+    if constraints:
+        course += " That is within the constraints below."
+    lead, *conclusion = [" ".join(answers), course] if answers else [course]
+    conclusion.append(
+        f"The principal publishes the predictions. Saying nothing would get it"
+        f" {shown(curve.no_information_value)}{', were that allowed' * bool(constraints)}."
+        f" {truth_text(curve.problem, shown(curve.truthful_value))}"
+    )
     if curve.agent_values is not None and curve.truthful_agent_value is not None:
-        conclusion[0] += (
+        conclusion[-1] += (
             f" The agent, who acts on predictions, gets {plainly(curve.truthful_agent_value)}"
-            f" from the truth, and {plainly(curve.agent_values[-1])} at the end of the curve."
+            f" from the truth, and {plainly(curve.agent_values[-1])} from one optimum at the end"
+            " of the curve."
         )
+    conclusion += constraints
     if len(curve.jumps):
         conclusion.append(f"The value jumps at eps = {', '.join(map(plainly, curve.jumps))}.")
-    highlights = {
-        "Value of the truth": shown(curve.truthful_value),
-        "Gain from pooling cases": shown(curve.pooling_gain),
-        "Most that error adds": shown(last - first),
-        "Budget that is enough": plainly(curve.saturation),
-    }
+    if curve.problem.prior.score_edges is not None:
+        conclusion.append(IN_SAMPLE)
+    highlights = {"Value of the truth": shown(curve.truthful_value)}
+    if constraints or curve.eps[0]:
+        # The truth is not held to the constraints, so the difference from it is not pooling's.
+        highlights["Value at the least budget"] = shown(first)
+    else:
+        highlights["Gain from pooling cases"] = shown(curve.pooling_gain)
+    highlights["Most that more error adds"] = shown(last - first)
+    highlights["Budget that is enough"] = plainly(curve.saturation)
     figures = [
         Figure(
             "What the principal gets",
@@ -55,10 +70,11 @@ def frontier_page(curve: Frontier, answers: Sequence[str]) -> Page:
         figures.append(Figure("What the agent gets", caption, draw))
     price = "The shadow price is how fast the value rises with the budget, just beyond each row."
     table = replace(curve.summary(), lines=[], footer=[price])
-    folded = f"Show the {len(table.rows):,} points" * (len(table.rows) > 20)
+    folded = f"Show the {len(table.rows):,} points" * (len(table.rows) > _MAX_OPEN_ROWS)
     proof = (
-        "Each point is a solved problem, bounded from above by its prices. Values are certified"
-        f" to {curve.tol:g} of the payoff at stake."
+        "Each point is a solved problem, bounded from above by its prices, to"
+        f" {curve.tol:g} of the payoff at stake. That is the solver's own bound. For an"
+        " independent check, solve at one budget and verify the solution."
     )
     sections = [Section("Values", table, folded), Section("Certificate", Summary([proof]))]
     settings, payoffs = (

@@ -52,6 +52,11 @@ class Polyline:
         corners = [corner for corner, _ in stack]
         return Polyline(self.knots[corners], self.values[corners])
 
+    def between(self, low: float, high: float) -> Polyline:
+        """Return the part of this function from `low` to `high`."""
+        knots = np.unique(self.knots.clip(low, high))
+        return Polyline(knots, self(knots))
+
     def flattened(self, alpha: float) -> Polyline:
         """Return ``min over g of f(g) + alpha |x - g|`` for x in [0, 1], for a convex f."""
         kept = slice(self.slopes.searchsorted(-alpha), self.slopes.searchsorted(alpha, "right") + 1)

@@ -8,23 +8,29 @@ from collections.abc import Iterator
 import numpy as np
 
 from persuade.checks import Bools, Floats, Ints, sums
-from persuade.model.problem import Problem
 from persuade.model.solution import Solution
-from persuade.model.utilities import Utilities
-from persuade.tolerances import RAIL, ROUNDING, ece_allowance
+from persuade.model.stake import VALUE_ROUNDING
+from persuade.rounding import SLACK
+from persuade.tolerances import RAIL, ece_allowance
 from persuade.verification.prior import Replay, blocks, overspread
-from persuade.verification.results import SUMMED, Check, relative
+from persuade.verification.recount import Recount
+from persuade.verification.results import SUMMED, TIE_STEP, Check, relative
+
+_PRODUCTS = 2**18  # expected payoffs, of an action at a prediction, that are held at once
 
 
 def well_formed(solution: Solution) -> bool:
     """Return whether the parts of a solution fit together well enough to be checked."""
     predictor, chi, rule = solution.predictor, solution.miscalibration, solution.predictor.rule
-    size, cell = len(predictor.predictions), solution.cell_indices
+    size = len(predictor.predictions)
     return bool(
-        0 < size == len(cell) == len(predictor.masses) == len(predictor.true_probabilities)
+        0
+        < size
+        == len(predictor.actions)
+        == len(predictor.masses)
+        == len(predictor.true_probabilities)
         and 0 < len(chi.masses) == len(chi.predictions) == len(chi.true_probabilities)
         and 0 < len(solution.calibrated.masses) == len(solution.calibrated.probabilities)
-        and 0 <= cell.min() <= cell.max() < len(solution.problem.cells)
         and len(rule.starts) == len(rule.edges) + 2
         and (np.diff(rule.starts) > 0).all()
         and (np.diff(rule.edges) >= 0).all()
@@ -33,8 +39,15 @@ def well_formed(solution: Solution) -> bool:
     )
 
 
-def plan_checks(solution: Solution, replayed: Replay) -> Iterator[Check]:
+def feasibility_checks(recount: Recount) -> list[Check]:
+    """Return every check that needs no certificate."""
+    parts = _plan_checks, _prediction_checks, _figure_checks, _constraint_checks
+    return [check for part in parts for check in part(recount)]
+
+
+def _plan_checks(recount: Recount) -> Iterator[Check]:
     """Check F against the prior, chi against F and the predictor, and that against its rule."""
+    solution, replayed = recount.solution, recount.replayed
     f, chi, predictor = solution.calibrated, solution.miscalibration, solution.predictor
     excess = overspread(f.probabilities, f.masses, solution.problem.prior)
     yield Check("contraction", "F is a mean-preserving contraction of the prior", excess, SUMMED)
@@ -58,33 +71,24 @@ def plan_checks(solution: Solution, replayed: Replay) -> Iterator[Check]:
     yield Check("replay", claim, np.max(misses), SUMMED)
 
 
-def prediction_checks(solution: Solution) -> Iterator[Check]:
+def _prediction_checks(recount: Recount) -> Iterator[Check]:
     """Check that each prediction may be published, and has the effect that is claimed."""
-    problem, cell, q = solution.problem, solution.cell_indices, solution.predictor.predictions
-    cells, own = problem.cells, problem.utilities.cells
-    origin = cells.origin[cell]
-    outside = [cells.lo[cell] - q, q - cells.hi[cell]]
-    if problem.margin:
-        # An end that is no threshold, such as 0 or 1, needs no margin.
-        room = problem.margin - 8 * ROUNDING * np.maximum(q, problem.margin)
-        outside.append(np.where(own.safe_lo > own.lo, own.lo, -1)[origin] + room - q)
-        outside.append(q + room - np.where(own.safe_hi < own.hi, own.hi, 2)[origin])
-    if problem.decimals is not None:
-        outside.append(np.abs(q - [round(x, problem.decimals) for x in q.tolist()]))
-    if problem.predictions is not None:
-        listed = problem.predictions
-        outside.append(np.abs(q - listed[listed.searchsorted(q).clip(max=len(listed) - 1)]))
-    yield Check("predictions", "each prediction is allowed and in its cell", np.max(outside), 0)
+    predictor, cells, cell = recount.solution.predictor, recount.cells, recount.cell
+    q = predictor.predictions
+    outside = np.max(cells.outside(cell, q))
+    yield Check("predictions", "each prediction is allowed and in its cell", outside, 0)
 
-    separable = (cells.safe_lo <= cells.safe_hi)[cell]
-    labels = [problem.utilities.action_in(position) for position in origin.tolist()]
-    wrong = np.full(len(q), labels != list(solution.predictor.actions))
+    separable = cells.separable[cell]
+    wrong = np.array([a != b for a, b in zip(cells.labels(cell), predictor.actions, strict=True)])
     wrong[1:] |= (q[1:] < q[:-1]) | ((q[1:] == q[:-1]) & separable[1:] & separable[:-1])
-    if isinstance(problem.utilities, Utilities):
-        action = problem.utilities._ranges[0][origin]
-        wrong |= _disobeyed(problem.utilities._meant, action, q, separable)
+    if cells.choices is not None:
+        actions, payoffs = cells.choices
+        wrong |= _disobeyed(payoffs, actions[cell], q, separable)
     else:
-        wrong |= separable & ((q < cells.safe_lo[cell]) | (q > cells.safe_hi[cell]))
+        # Exact and float64 thresholds may differ in their last digit, and so may the safe ends.
+        (lo, hi), digit = cells.safe[:, cell], cells.rounding[:, cell]
+        room = np.where(cells.safe[:, cell] == cells.ends[:, cell], digit, digit / 2)
+        wrong |= (q < lo - room[0]) | (q > hi + room[1])
     claim = "predictions are distinct, and the agent takes the stated action at each"
     yield Check("actions", claim, int(wrong.sum()), 0)
 
@@ -93,50 +97,57 @@ def _disobeyed(agent: Floats, action: Ints, q: Floats, separable: Bools) -> Bool
     """Return where a float64 argmax picks another action. Ties that cannot be left may stand."""
     odds = np.column_stack([1 - q, q])
     best = np.concatenate(
-        [(odds[block] @ agent.T).argmax(axis=1) for block in blocks(len(q), 2**18 // len(agent))]
+        [
+            (odds[block] @ agent.T).argmax(axis=1)
+            for block in blocks(len(q), _PRODUCTS // len(agent))
+        ]
     )
     lead = (odds * (agent[best] - agent[action])).sum(axis=1)
-    noise = 8 * ROUNDING * (odds * (np.abs(agent[best]) + np.abs(agent[action]))).sum(axis=1)
+    noise = 2 * SLACK * (odds * (np.abs(agent[best]) + np.abs(agent[action]))).sum(axis=1)
     return np.asarray(np.where(separable, (agent[best] != agent[action]).any(axis=1), lead > noise))
 
 
-def figure_checks(solution: Solution, replayed: Replay) -> Iterator[Check]:
+def _figure_checks(recount: Recount) -> Iterator[Check]:
     """Check the stated value, agent's value and ECE, and then the budget."""
-    problem, cell, q = solution.problem, solution.cell_indices, solution.predictor.predictions
-    principal, agent = problem.cells.principal, problem.cells.agent
-    yield _worth("value", principal[cell], solution.value, replayed)
+    solution, replayed, cell = recount.solution, recount.replayed, recount.cell
+    problem, q = solution.problem, solution.predictor.predictions
+    principal, agent = recount.cells.principal, recount.cells.agent
+    yield _value_check("value", principal[cell], solution.value, replayed)
     if agent is not None:
         stated = math.nan if solution.agent_value is None else solution.agent_value
-        yield _worth("agent value", agent[cell], stated, replayed)
+        yield _value_check("agent value", agent[cell], stated, replayed)
 
     ece = power_mean(np.abs(q - replayed.truths), replayed.masses, problem.norm)
-    rounding = 2e-13 * power_mean(q, replayed.masses, problem.norm)
+    rounding = TIE_STEP * power_mean(q, replayed.masses, problem.norm)
     claim = "the stated ECE is the predictor's"
     yield Check("ece", claim, abs(ece - solution.ece), SUMMED * ece + rounding)
     allowed = ece_allowance(problem.prior.mean, problem.eps) + rounding
     yield Check("budget", "the ECE is at most eps", ece - problem.eps, allowed)
 
 
-def _worth(name: str, payoffs: Floats, stated: float, replayed: Replay) -> Check:
+def _value_check(name: str, payoffs: Floats, stated: float, replayed: Replay) -> Check:
     masses, g = replayed.masses, replayed.truths
     # Measured from the stated figure, a large common offset hides no error.
     terms = masses[:, None] * np.column_stack([1 - g, g]) * (payoffs - stated)
-    sway = masses @ (np.abs(payoffs[:, 1] - payoffs[:, 0]) * g * (g != 1))
-    allowed = SUMMED * np.abs(terms).sum() + 32 * ROUNDING * (abs(stated) + sway)
+    # A true probability is itself rounded, which moves the payoff by its slope.
+    sensitivity = masses @ (np.abs(payoffs[:, 1] - payoffs[:, 0]) * g * (g != 1))
+    allowed = SUMMED * np.abs(terms).sum() + 2 * VALUE_ROUNDING * (abs(stated) + sensitivity)
     return Check(name, f"the stated {name} is the predictor's", abs(terms.sum()), allowed)
 
 
-def rail_checks(problem: Problem, cell: Ints, q: Floats, replayed: Replay) -> Iterator[Check]:
-    """Check each guard rail, to a share of its range."""
-    masses, g = replayed.masses, replayed.truths
-    group = np.unique(q, return_inverse=True)[1]
-    variance = np.sum(sums(group, masses * (g - problem.prior.mean)) ** 2 / sums(group, masses))
-    low, high = problem.prior.support.hull
-    for rail in problem.rails:
-        surplus = rail.payoffs[cell] - rail.floor
-        miss = -masses @ ((1 - g) * surplus[:, 0] + g * surplus[:, 1]) - rail.curvature * variance
-        span = np.ptp(rail.payoffs @ np.array([[1 - low, 1 - high], [low, high]])) or 1.0
-        yield Check(rail.name, "the guard rail holds", float(miss), RAIL * span)
+def _constraint_checks(recount: Recount) -> Iterator[Check]:
+    """Check each constraint beside the budget, to a share of its range."""
+    solution, masses, g = recount.solution, recount.replayed.masses, recount.replayed.truths
+    # Signals that share a prediction are one to whoever reads it.
+    group = np.unique(solution.predictor.predictions, return_inverse=True)[1]
+    deviations = sums(group, masses * (g - solution.problem.prior.mean))
+    variance = np.sum(deviations**2 / sums(group, masses))
+    for constraint in recount.constraints:
+        surplus = constraint.payoffs[recount.cell] - constraint.floor
+        met = masses @ ((1 - g) * surplus[:, 0] + g * surplus[:, 1])
+        span = np.ptp(recount.at_hull(constraint.payoffs[recount.cells.open])) or 1.0
+        miss = -float(met + constraint.curvature * variance)
+        yield Check(constraint.name, constraint.claim, miss, RAIL * span)
 
 
 def power_mean(sizes: Floats, masses: Floats, norm: float) -> float:

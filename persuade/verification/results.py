@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from persuade.checks import Floats, frozen
+from persuade.model.stake import gap_text
+from persuade.results import AsDict
 from persuade.text import Printable, Summary
+from persuade.tolerances import GAP
 
 #: Relative error allowed in a figure that is a sum over the prior's states.
 SUMMED = 1e-11
+#: The share of itself by which a prediction may have moved to leave a tie.
+TIE_STEP = 2e-13
 
 
 @dataclass(frozen=True)
-class Check:
+class Check(AsDict):
     """One claim, and how far it is from true.
 
     Attributes
@@ -23,7 +30,7 @@ class Check:
     excess : float
         By how much the claim is missed: 0 if it holds exactly, NaN if it cannot be measured.
     allowed : float
-        The excess that rounding, or the solution's ``tol``, accounts for.
+        The excess that rounding, or the verifier's ``tol``, accounts for.
     """
 
     name: str
@@ -43,6 +50,10 @@ class Check:
     def __bool__(self) -> bool:
         return self.ok
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes and `ok`, as plain data."""
+        return {"ok": self.ok, **super().to_dict()}
+
     def __str__(self) -> str:
         if self.ok:
             return f"{self.name} holds: {self.claim}."
@@ -51,7 +62,7 @@ class Check:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Structure(Printable):
+class Structure(Printable, AsDict):
     """Whether a predictor has the shape that the three-interval theorem gives an optimum.
 
     Attributes
@@ -87,7 +98,12 @@ class Structure(Printable):
     def __bool__(self) -> bool:
         return bool(self.holds)
 
-    def _verdict(self) -> str:
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes and `holds`, as plain data."""
+        return {"holds": self.holds, **super().to_dict()}
+
+    def verdict(self) -> str:
+        """Say in one sentence whether the structure holds."""
         if not self.applies:
             return f"The three-interval theorem does not apply: {self.reason}."
         if not self.holds:
@@ -97,11 +113,27 @@ class Structure(Printable):
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        return Summary([self._verdict(), *(str(check) for check in self.checks if not check)])
+        return Summary([self.verdict(), *(str(check) for check in self.checks if not check)])
+
+
+@dataclass(frozen=True, eq=False)
+class Proved:
+    """What the checker of a certificate returns."""
+
+    checks: tuple[Check, ...]
+    #: The most that another predictor could add to the value, if the checks pass.
+    gap: float
+    structure: Structure
+
+    @classmethod
+    def nothing(cls, condition: str) -> Proved:
+        """Return the result for a certificate that does not meet this `condition`."""
+        structure = Structure(False, "the certificate is malformed")
+        return cls((Check("certificate", condition, math.inf, 0),), math.inf, structure)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Verification(Printable):
+class Verification(Printable, AsDict):
     """The outcome of `verify`. It is true if every check passed, and ``result[name]`` is one.
 
     Attributes
@@ -110,12 +142,24 @@ class Verification(Printable):
         They include the two halves of the theorem, where it applies.
     structure : Structure
     notes : tuple of str
-        Limits on what the solution claims.
+        Limits on what was verified.
+    gap : float
+        The most that another predictor could add to the value. Infinite if the solution is unsound.
+    stake : float
+        The payoff at stake, as the verifier derives it. A ``tol`` is a share of this.
+    optimal : bool
+        Whether every check passed and `gap` is within 1e-9 of `stake`.
+    unchecked : tuple of str
+        The attributes of the solution that no check covers.
     """
 
     checks: tuple[Check, ...]
     structure: Structure
     notes: tuple[str, ...] = ()
+    gap: float = math.inf
+    stake: float = math.nan
+    optimal: bool = False
+    unchecked: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -133,12 +177,33 @@ class Verification(Printable):
     def __getitem__(self, name: str) -> Check:
         return {check.name: check for check in self.checks}[name]
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes and `ok`, as plain data."""
+        return {"ok": self.ok, **super().to_dict()}
+
+    def verdict(self) -> list[str]:
+        """Return the sentences that give the outcome. A wide gap comes first."""
+        count = len(self.checks)
+        title = f"Verified: all {count} checks passed."
+        if not self.ok:
+            title = f"Not verified: {len(self.failures)} of {count} checks failed."
+        lines = [title, *map(str, self.failures)]
+        if self.optimal:
+            return [*lines, f"The solution is optimal, to {GAP:g} of the payoff at stake."]
+        if self.ok or GAP * self.stake < self.gap < math.inf:
+            return [gap_text(self.gap), *lines]
+        return lines
+
+    def caveats(self) -> list[str]:
+        """Return the sentences on the structure and on what was not checked."""
+        if not self.ok:
+            # Once a check has failed, a structure that holds is no more than one check passed.
+            return []
+        return [self.structure.verdict(), f"Not checked: {', '.join(self.unchecked)}."]
+
     def summary(self) -> Summary:
         """Return what it prints as."""
-        title = f"Verified: all {len(self.checks)} checks passed."
-        if not self.ok:
-            title = f"Not verified: {len(self.failures)} of {len(self.checks)} checks failed."
-        return Summary([title, *map(str, self.failures), self.structure._verdict(), *self.notes])
+        return Summary([*self.verdict(), *self.caveats(), *self.notes])
 
 
 def relative(a: Floats, b: Floats) -> float:

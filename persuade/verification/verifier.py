@@ -6,23 +6,32 @@ import math
 
 import numpy as np
 
+from persuade import checks as check
 from persuade.errors import PersuadeError
 from persuade.model.solution import Solution
-from persuade.verification import feasible
-from persuade.verification.bound import claimed_gap, defect, prove, scale_check
-from persuade.verification.prior import replay
-from persuade.verification.results import SUMMED, Check, Structure, Verification
-from persuade.verification.structure import bias_checks, structure
+from persuade.model.stake import allowed_gap
+from persuade.verification.certificates import check_certificate
+from persuade.verification.feasible import feasibility_checks, well_formed
+from persuade.verification.recount import Recount
+from persuade.verification.results import Check, Proved, Structure, Verification
+
+#: What a solution states that no check covers. None of it bears on the verdict of optimality.
+_UNCHECKED = ("shadow_price", "among_optima", "method", "tol")
+_MALFORMED = Structure(False, "the solution is malformed")
 
 
-def verify(solution: Solution) -> Verification:
-    """Check that a solution is feasible, worth what it says, and optimal.
+def verify(solution: Solution, *, tol: float | None = None) -> Verification:
+    """Check that a solution is feasible and worth what it says, and how near it is to optimal.
 
-    The values, ECE and bound are counted again from the problem, the rule and the certificate.
+    The cells, constraints, values, ECE and bound are derived again from the raw problem, the
+    predictor's rule and the certificate.
 
     Parameters
     ----------
     solution : Solution
+    tol : float, optional
+        Fail if the gap is more than this share of the payoff at stake. Without it a sound
+        solution passes whatever its gap, and ``optimal`` says whether that is within 1e-9.
 
     Returns
     -------
@@ -36,53 +45,58 @@ def verify(solution: Solution) -> Verification:
     >>> solution = persuade.solve({0: 0.7, 1: 0.3}, judge, eps=0.05)
     >>> verify(solution)
     Verified: all 15 checks passed.
+    The solution is optimal, to 1e-09 of the payoff at stake.
     The three-interval structure holds: q_low 0, q_high 0, alpha 2.
+    Not checked: shadow_price, among_optima, method, tol.
     >>> check = verify(dataclasses.replace(solution, ece=0.04))
     >>> check.ok, [(failure.name, round(failure.excess, 9)) for failure in check.failures]
     (False, [('ece', 0.01)])
     """
     if not isinstance(solution, Solution):
         raise PersuadeError(f"solution must be a Solution, but is {solution!r:.80}")
-    if not feasible.well_formed(solution):
-        shapes = Check("shapes", "the solution's arrays fit together", math.inf, 0)
-        return Verification((shapes,), Structure(False, "the solution is malformed"))
+    if tol is not None:
+        tol = check.number("tol", tol, 0)
     # NaN and overflow are findings here: they spread to a check, which then fails.
     with np.errstate(all="ignore"):
-        return _verify(solution)
+        return _verify(Recount(solution), tol)
 
 
-def _verify(solution: Solution) -> Verification:
-    problem, certificate, q = solution.problem, solution.certificate, solution.predictor.predictions
-    replayed = replay(solution.predictor, problem.prior)
-    checks = [
-        *feasible.plan_checks(solution, replayed),
-        *feasible.prediction_checks(solution),
-        *feasible.figure_checks(solution, replayed),
-        *feasible.rail_checks(problem, solution.cell_indices, q, replayed),
-    ]
-    unmet = defect(certificate, problem)
-    if unmet:
-        checks.append(Check("certificate", unmet, math.inf, 0))
-    if unmet or not (np.isfinite([*q, solution.value]).all() and (replayed.masses > 0).all()):
-        return Verification(tuple(checks), Structure(False, "the solution is malformed"))
+def _verify(recount: Recount, tol: float | None) -> Verification:
+    solution = recount.solution
+    if not well_formed(solution) or not recount.cells.open.any():
+        claim = "the solution's arrays fit together, and its problem allows some prediction"
+        return Verification((Check("shapes", claim, math.inf, 0),), _MALFORMED)
+    checks = feasibility_checks(recount)
+    figures = [*solution.predictor.predictions, solution.value]
+    if not (np.isfinite(figures).all() and (recount.replayed.masses > 0).all()):
+        claim = "the value and the predictions are finite, and each prediction is made"
+        return Verification((*checks, Check("shapes", claim, math.inf, 0)), _MALFORMED)
 
-    proof, gap = prove(solution), solution.upper_bound - solution.value
-    noise = SUMMED / 10 * certificate.scale
-    checks += [
-        Check("certificate", "Gamma is convex and no multiplier is negative", proof.dent, noise),
-        Check(
-            "bound",
-            "upper_bound is no lower than the certificate proves",
-            proof.bound - gap,
-            proof.rounding + noise,
-        ),
-        *bias_checks(solution, replayed, proof),
-    ]
+    proved = check_certificate(recount)
+    checks += [*proved.checks, *_gap_checks(recount, proved, tol), *proved.structure.checks]
+    # A gap is proved only for a sound solution, but one that is only too wide is still known.
+    sound = all(each or (each.name == "gap" and tol is not None) for each in checks)
+    gap = proved.gap if sound else math.inf
+    optimal = all(checks) and gap <= allowed_gap(solution.value, recount.stake)
     notes = []
-    if solution.method == "grid":
-        notes.append(f"A solution on a grid claims only its reported gap, {solution.gap:.3g}.")
-    else:
-        claim = "the value is within tol of upper_bound"
-        checks += [Check("gap", claim, gap, claimed_gap(solution)), scale_check(solution)]
-    shape = structure(solution, replayed, proof)
-    return Verification((*checks, *shape.checks), shape, tuple(notes))
+    if solution.guarantee is not None:
+        notes.append(
+            f"The promise of an ECE within {solution.guarantee.eps:g} on new cases was not"
+            " checked, because it rests on rows that a solution does not hold."
+        )
+    unchecked = _UNCHECKED + ("guarantee",) * (solution.guarantee is not None)
+    return Verification(
+        tuple(checks), proved.structure, tuple(notes), gap, recount.stake, optimal, unchecked
+    )
+
+
+def _gap_checks(recount: Recount, proved: Proved, tol: float | None) -> list[Check]:
+    """Check the gap against the caller's `tol`. Without one, it must only not be negative."""
+    if not any(each.name == "bound" for each in proved.checks):
+        return []
+    value, stake = recount.solution.value, recount.stake
+    if tol is None:
+        excess = value - recount.solution.upper_bound
+        return [Check("gap", "the value is at most upper_bound", excess, allowed_gap(value, stake))]
+    claim = f"the gap is at most {tol:g} of the payoff at stake"
+    return [Check("gap", claim, proved.gap, allowed_gap(value, stake, tol))]

@@ -45,7 +45,7 @@ def assert_same(a, b):
     if dataclasses.is_dataclass(a):
         assert type(a) is type(b)
         for field in dataclasses.fields(a):
-            if field.name != "source":
+            if field.name not in ("source", "from_file"):
                 assert_same(getattr(a, field.name), getattr(b, field.name))
     elif isinstance(a, np.ndarray):
         assert (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
@@ -58,11 +58,15 @@ def assert_same(a, b):
         assert a == b
 
 
+def as_loaded(thing):
+    return dataclasses.replace(thing, from_file=True) if hasattr(thing, "from_file") else thing
+
+
 def round_trip(thing, folder):
     save(thing, folder / "first.json")
     loaded = load(folder / "first.json")
     assert_same(thing, loaded)
-    assert repr(loaded) == repr(thing)
+    assert repr(loaded) == repr(as_loaded(thing))
     save(loaded, folder / "second.json")
     text = (folder / "first.json").read_text(encoding="ascii")
     assert (folder / "second.json").read_text() == text

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+import persuade
 from persuade import Predictor, Utilities, plot, solve
 from persuade.verification import verify
 
@@ -59,7 +60,18 @@ def test_an_empty_interval_has_no_band_and_no_name(case, ax):
 def test_a_tail_goes_on_past_the_view(case, ax):
     plot.reliability(case("one state"), ax)
     assert np.ptp(ax.get_xlim()) < 0.3
-    assert_allclose(list(tails(ax).values()), [(0, 0.3), (0.3, 1)])
+    assert_allclose(list(tails(ax).values()), [(0.3, 1)])
+
+
+@pytest.mark.parametrize("figure", [plot.reliability, plot.price])
+@pytest.mark.parametrize("threshold", [0.25, 0])
+def test_a_calibrated_predictor_has_no_tails_and_no_error(figure, threshold, ax):
+    judge = persuade.Utilities.from_thresholds([threshold, 0.5], [0, 1, 2])
+    figure(persuade.solve({0: 0.7, 1: 0.3}, judge, 0), ax)
+    legend = ax.get_legend()
+    assert not tails(ax)
+    assert not any("predicts" in text.get_text() for text in legend.get_texts())
+    assert legend.get_title().get_text() in ("ECE 0", "")
 
 
 def test_a_steep_price_keeps_its_tail(case, ax):

@@ -10,7 +10,8 @@ from scipy.stats import beta
 import persuade
 from persuade import IndirectUtility, Population, Prior, Utilities, solve, verify
 from persuade.model.solution import Calibrated
-from persuade.verification.bound import prove
+from persuade.verification.certificates.price_bound import prove
+from persuade.verification.recount import Recount
 
 THREE = Utilities.from_thresholds([0.3, 0.6], principal=[0, 0.4, 1])
 
@@ -102,13 +103,19 @@ def test_payoffs_that_cancel_to_zero_pass(options):
     assert verify(solve([0.6], utilities, 0, **options))
 
 
-def test_a_grid_claims_only_its_gap():
+def test_a_wide_gap_passes_but_leads_and_is_not_optimal():
     solution = solve(np.linspace(0, 0.8, 50), THREE, 0.01, norm=2, grid=3)
     check = verify(solution)
     assert solution.gap > 1e-4
     assert check
-    assert "only its reported gap" in str(check)
-    assert "gap" in failed(replace(solution, method="two-step"))
+    assert not check.optimal
+    assert check.gap == pytest.approx(solution.gap)
+    assert str(check).startswith("Not shown to be optimal")
+    assert str(solution).startswith("Not shown to be optimal")
+    assert verify(solution, tol=1.01 * check.gap / check.stake)
+    strict = verify(solution, tol=0.99 * check.gap / check.stake)
+    assert [failure.name for failure in strict.failures] == ["gap"]
+    assert str(strict).startswith("Not shown to be optimal")
     assert "bound" in failed(replace(solution, upper_bound=solution.value))
 
 
@@ -164,7 +171,7 @@ def test_a_prediction_outside_its_cell(sound):
 def test_a_prediction_on_a_tie():
     solution = solve({0: 0.7, 1: 0.3}, Utilities([[1, 0], [0, 1]], [0, 1]), 0.05)
     assert failed(republished(solution, np.array([0, 0.5]))) == {"actions"}
-    assert failed(spoil(solution, "predictor", actions=("1", "0"))) == {"actions"}
+    assert failed(spoil(solution, "predictor", actions=("1", "0"))) >= {"actions"}
 
 
 def test_thresholds_that_are_not_the_agents():
@@ -237,7 +244,9 @@ def test_a_certificate_that_proves_nothing(changes):
 def test_a_bound_that_is_too_low_or_too_high(sound):
     scale = sound.certificate.scale
     assert failed(replace(sound, upper_bound=sound.upper_bound - 1e-10 * scale)) == {"bound"}
-    assert failed(replace(sound, upper_bound=sound.upper_bound + 1e-8 * scale)) == {"gap"}
+    high = replace(sound, upper_bound=sound.upper_bound + 1e-8 * scale)
+    assert (verify(sound).optimal, verify(high).optimal, verify(high).ok) == (True, False, True)
+    assert not verify(high, tol=1e-9)["gap"]
     cheap = spoil(sound, "certificate", budget_price=sound.certificate.budget_price * 0.999)
     assert "bound" in failed(cheap)
     assert failed(spoil(sound, "certificate", scale=scale * 10)) == {"scale"}
@@ -245,7 +254,7 @@ def test_a_bound_that_is_too_low_or_too_high(sound):
 
 def test_nan_fails_wherever_it_is():
     solution = problem_b()
-    for name in ("value", "agent_value", "ece", "upper_bound", "tol"):
+    for name in ("value", "agent_value", "ece", "upper_bound"):
         assert not verify(replace(solution, **{name: math.nan})), name
     for part in ("predictor", "calibrated", "miscalibration", "certificate"):
         for name, value in vars(getattr(solution, part)).items():
@@ -260,6 +269,8 @@ def test_bad_input():
     assert failed(spoil(problem_b(), "predictor", masses=np.ones(3))) == {"shapes"}
     with pytest.raises(persuade.PersuadeError, match="solution must be a Solution"):
         verify(problem_b().predictor)
+    with pytest.raises(persuade.PersuadeError, match="tol must be"):
+        verify(problem_b(), tol=-1)
 
 
 @pytest.mark.parametrize("norm", [1, 1.5, 3, math.inf])
@@ -277,7 +288,7 @@ def test_the_bound_of_any_prices_matches_brute_force(norm, decimals, resolution)
         price, weight = math.inf if norm == math.inf else 0.1 * rng.random(), 0.1 * rng.random()
         rails = np.array([weight] if resolution else [])
         changes = {"knots": knots, "prices": prices, "budget_price": price, "rail_prices": rails}
-        proof = prove(spoil(solution, "certificate", unit=0.07, **changes))
+        proof = prove(Recount(spoil(solution, "certificate", unit=0.07, **changes)))
 
         square = np.interp(g, knots, (knots - 0.5) ** 2) / np.var(prior.states) - resolution
         best = -math.inf

@@ -17,6 +17,7 @@ from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
 
 FORMAT = "persuasive-calibration"
+#: The newest version that is read. A file is written in the earliest version that can hold it.
 VERSION = 1
 MAX_BYTES = 250_000_000
 MAX_SAVED_STATES = 4_000_000
@@ -62,7 +63,8 @@ def save(obj: Any, path: PathLike) -> None:
             )
         record = record_type.of(obj)
         record.build()  # never write what load would refuse
-        text = _text({"format": FORMAT, "version": VERSION, "kind": kind, **record.model_dump()})
+        header = {"format": FORMAT, "version": record.least_version(), "kind": kind}
+        text = _text(header | record.model_dump())
         _require_size(len(text) + 1)
     except (ValidationError, PersuadeError) as error:
         raise PersuadeError(f"cannot save {name}: {_cause(error)}") from None
@@ -99,14 +101,18 @@ def load(path: PathLike) -> Any:
     name = _name(path)
     try:
         document = _read(name)
-        cls, record_type = _kind(document)
+        version, cls, record_type = _header(document)
     except PersuadeError as error:
         raise PersuadeError(f"cannot load {name}: {error}") from None
     try:
-        obj = record_type.model_validate(document).build()
+        record = record_type.model_validate(document)
+        if (needed := record.least_version()) > version:
+            raise PersuadeError(f"it says version {version}, but has fields of version {needed}")
+        obj = record.build()
+        # A worst case has a solution's fields, and its class checks that they suit one.
+        return obj if type(obj) is cls else cls(**vars(obj))
     except (ValidationError, PersuadeError) as error:
         raise PersuadeError(f"cannot load {name}: it is damaged: {_cause(error)}") from None
-    return obj if type(obj) is cls else cls(**vars(obj))  # a worst case has a solution's fields
 
 
 def _kinds() -> Iterator[tuple[str, type, Any]]:
@@ -160,8 +166,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _kind(document: Any) -> tuple[type, Any]:
-    """Take the header out of a document, and return the class and the record that it names."""
+def _header(document: Any) -> tuple[int, type, Any]:
+    """Take the header out of a document, and return its version, class and record."""
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise PersuadeError(f'persuade.save did not write it: it lacks "format": "{FORMAT}"')
     version, kind = document.pop("version", None), document.pop("kind", None)
@@ -176,7 +182,7 @@ def _kind(document: Any) -> tuple[type, Any]:
         )
     for known, cls, record_type in _kinds():
         if kind == known:
-            return cls, record_type
+            return version, cls, record_type
     raise PersuadeError(f"it is damaged, or from a newer release: its kind is {kind!r:.40}")
 
 

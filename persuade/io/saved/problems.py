@@ -170,5 +170,8 @@ class SavedProblem(Record):
             max_action_rates=rates,
             min_resolution=self.min_resolution,
         )
-        _ = problem.rails  # raises if a guard rail names what the utilities lack
+        if self.min_agent_value is not None and isinstance(self.utilities, SavedIndirect):
+            raise PersuadeError("min_agent_value needs an agent; an IndirectUtility has none")
+        for action in rates:
+            problem.utilities.action_shares(action)  # raises if there is no such action
         return problem

@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, model_serializer
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
+
+
+@dataclass(frozen=True)
+class Since:
+    """Marks a field that a later version added: ``monotone: Annotated[bool, Since(2)] = False``.
+
+    Its default is what earlier files mean. While it has that value it is not written.
+    """
+
+    version: int
 
 
 class Record(BaseModel):
@@ -18,6 +29,9 @@ class Record(BaseModel):
 
     ``Record.of(thing)`` describes a thing, and ``record.build()`` checks it and makes it again.
     """
+
+    #: The version that added this kind of record.
+    since: ClassVar[int] = 1
 
     model_config = ConfigDict(
         strict=True,
@@ -33,6 +47,29 @@ class Record(BaseModel):
         rest = {name: getattr(thing, name) for name in cls.model_fields if name not in given}
         rest |= {name: "inf" for name, value in rest.items() if _is_infinity(value)}
         return cls(**rest, **given)
+
+    def least_version(self) -> int:
+        """Return the earliest version of the format that can hold this record."""
+        versions = [self.since, *(v for name, v in self._added().items() if self._is_set(name))]
+        for _, value in self:
+            items = value if isinstance(value, list) else [value]
+            versions += [item.least_version() for item in items if isinstance(item, Record)]
+        return max(versions)
+
+    @model_serializer(mode="wrap")
+    def _without_unused_fields(self, serialize: Any) -> Any:
+        unused = {name for name in self._added() if not self._is_set(name)}
+        return {name: value for name, value in serialize(self).items() if name not in unused}
+
+    @classmethod
+    def _added(cls) -> dict[str, int]:
+        """Return the version of each field that came after the first."""
+        marks = ((name, m) for name, field in cls.model_fields.items() for m in field.metadata)
+        return {name: mark.version for name, mark in marks if isinstance(mark, Since)}
+
+    def _is_set(self, name: str) -> bool:
+        value, default = getattr(self, name), type(self).model_fields[name].default
+        return isinstance(value, np.ndarray) or bool(value != default)
 
 
 def _is_infinity(value: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from persuade import checks as check
-from persuade.checks import Floats
+from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
 from persuade.io.saved.problems import SavedProblem
 from persuade.io.saved.records import (
@@ -28,6 +28,8 @@ from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
 from persuade.model.rule import Rule
 from persuade.model.solution import Calibrated, Certificate, Guarantee, Miscalibration, Solution
+from persuade.model.utilities import Utilities
+from persuade.rounding import equal
 
 
 class SavedRule(Record):
@@ -120,7 +122,11 @@ class SavedCertificate(Record):
         knots = check.probabilities("certificate.knots", self.knots)
         require_rising("certificate.knots", knots, strictly=False)
         check.same_length(**{"certificate.knots": knots, "certificate.prices": self.prices})
-        if len(self.rail_prices) != len(problem.rails):
+        floors = (
+            problem.min_agent_value is not None,
+            problem.min_resolution > 0 and problem.prior.support.variance > 0,
+        )
+        if len(self.rail_prices) != sum(floors) + len(problem.max_action_rates):
             raise PersuadeError("certificate.rail_prices must be as many as the guard rails")
         return Certificate(**dict(self), norm=problem.norm)
 
@@ -174,6 +180,7 @@ class SavedSolution(Record):
         origins = problem.cells.origin
         if not np.isin(self.cells, origins).all():
             raise PersuadeError("cells names a cell in which the problem allows no prediction")
+        _require_own_cells(self.cells, predictor, problem)
         return Solution(
             predictor=predictor,
             value=self.value,
@@ -190,7 +197,26 @@ class SavedSolution(Record):
             among_optima=self.among_optima,
             guarantee=None if self.guarantee is None else Guarantee(**dict(self.guarantee)),
             cell_indices=check.frozen(origins.searchsorted(self.cells), np.intp),
+            from_file=True,
         )
+
+
+def _require_own_cells(positions: Ints, predictor: Predictor, problem: Problem) -> None:
+    """Raise unless each position is the cell of its prediction.
+
+    The verifier finds the cells for itself, but `Solution.evaluate` reads these.
+    """
+    utilities, q = problem.utilities, predictor.predictions
+    if isinstance(utilities, Utilities):
+        # Several actions may be best at one prediction, and the predictor says which is taken.
+        named = zip(positions.tolist(), predictor.actions, strict=True)
+        own = np.array([utilities.action_in(position) == action for position, action in named])
+    else:
+        lo, hi = utilities.cells.lo[positions], utilities.cells.hi[positions]
+        own = equal(q, q.clip(lo, hi), size=1)
+    if not own.all():
+        at = own.argmin()
+        raise PersuadeError(f"cells[{at}] is not the cell of that prediction and its action")
 
 
 def _require_table(name: str, masses: Floats, **probabilities: Floats) -> None:

@@ -1,0 +1,86 @@
+"""The payoff at stake, and when a gap is small enough beside it to call a solution optimal.
+
+Neither rests on a solution's own `tol`, `method` or `certificate.scale`, which anyone can edit.
+"""
+
+from __future__ import annotations
+
+from decimal import ROUND_CEILING, Context
+
+import numpy as np
+
+from persuade.checks import Floats
+from persuade.model.problem import Problem
+from persuade.rounding import SLACK
+from persuade.tolerances import GAP
+
+#: Saying nothing may be ruinous, and that must not make every other difference look like rounding.
+#: So the gain over it counts for at most this many times the other payoffs in play.
+_MAX_GAIN = 1e4
+#: The rounding of a value, which is a sum of products.
+VALUE_ROUNDING = 4 * SLACK
+
+
+def payoff_at_stake(
+    problem: Problem,
+    lo: Floats,
+    hi: Floats,
+    payoffs: Floats,
+    used: Floats,
+    masses: Floats,
+    truths: Floats,
+) -> float:
+    """Return the size of the differences in payoff that a problem turns on.
+
+    It is the largest of: what a cell could add to the value, the step down from the best payoff
+    to the next, the spread of the payoffs received, and the gain over saying nothing.
+
+    The cells run from `lo` to `hi` and pay `payoffs`. The predictor's signals pay `used`.
+    """
+    (low, high), mean = problem.prior.support.hull, problem.prior.mean
+    received = (1 - truths) * used[:, 0] + truths * used[:, 1]
+    value = masses @ received
+    points = np.array([low, high, mean])
+    gains = payoffs @ np.array([1 - points, points]) - value
+    share = reach(problem, lo, hi)
+    levels = np.where(gains > 0, gains * share[:, None], gains)[share > 0, :2]
+    top = float(levels.max(initial=0))
+    lower = levels[levels < top - VALUE_ROUNDING * (abs(value) + top)]
+    step = top - lower.max() if len(lower) else 0.0
+    in_play = max(top, step, 2 * masses @ np.abs(received - value))
+    distance = np.maximum(np.maximum(lo - mean, mean - hi), 0)
+    over_silence = -gains[distance <= distance.min(), 2].max(initial=-np.inf)
+    stake = max(in_play, min(over_silence, _MAX_GAIN * in_play))
+    # Where the outcomes' payoffs cancel, the value keeps their rounding, and no gap can be less.
+    cancelled = masses @ ((1 - truths) * np.abs(used[:, 0]) + truths * np.abs(used[:, 1]))
+    stake = max(stake, (cancelled - np.abs(received) @ masses) * VALUE_ROUNDING / GAP)
+    # If everything within reach pays the same, then every predictor is optimal, in any unit.
+    return float(stake or np.abs(gains).max() or 1.0)
+
+
+def reach(problem: Problem, lo: Floats, hi: Floats) -> Floats:
+    """Return the largest share of cases that the budget could send to each cell."""
+    (low, high), eps = problem.prior.support.hull, problem.eps
+    outside = np.maximum(lo - high, low - hi)
+    shares = np.ones(len(lo))
+    far = outside > eps + SLACK * np.maximum(lo, low)
+    shares[far] = (eps / outside[far]) ** problem.norm
+    return shares
+
+
+def allowed_gap(value: float, stake: float, tol: float = GAP) -> float:
+    """Return the gap that is `tol` of the stake. Within the default, a solution is optimal."""
+    return tol * stake + 2 * VALUE_ROUNDING * abs(value)
+
+
+def rounded_up(gap: float) -> str:
+    """Show a gap with two digits, and never as less than it is beyond rounding."""
+    shown = Context(prec=2, rounding=ROUND_CEILING).create_decimal(f"{gap:.9g}")
+    return f"{float(shown):g}"
+
+
+def gap_text(gap: float) -> str:
+    """Say that a solution has a gap too wide to call it optimal."""
+    if gap == np.inf:
+        return "Not shown to be optimal: nothing bounds what another predictor could get."
+    return f"Not shown to be optimal: another predictor could get up to {rounded_up(gap)} more."

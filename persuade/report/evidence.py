@@ -1,0 +1,207 @@
+"""What every report of a solution shows: its figures, tables, certificate and inputs."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from decimal import Context
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from persuade import plot
+from persuade.model.predictor import Predictor
+from persuade.model.solution import Solution
+from persuade.model.stake import rounded_up
+from persuade.report import problems
+from persuade.report.constraints import joined
+from persuade.report.page import Figure, Page, Section, percent, plainly
+from persuade.text import Summary
+from persuade.verification import Verification
+
+IN_SAMPLE = "These figures are in sample: they hold on the rows that the prior was learnt from."
+
+#: The digits that a prediction is shown with.
+_DIGITS = 6
+#: A prediction within this share of a short number is "just" below or above it.
+_JUST = 1e-9
+#: A rule with more ranges than this starts folded.
+_MAX_OPEN_ROWS = 12
+#: The conclusion names this many actions.
+_NAMED_ACTIONS = 4
+
+
+def failed_page(solution: Solution, check: Verification) -> Page:
+    """Return the report of a solution that fails, which repeats none of its claims."""
+    lead, *conclusion = check.verdict()
+    if check.gap < np.inf:  # it is sound, but its gap is more than the verifier's tol
+        lead = f"{lead} {conclusion.pop(0)}"
+    else:
+        conclusion.insert(0, "Do not rely on this solution's figures.")
+    sections = [Section("Checks", _checks(check, [], []))]
+    settings = _settings(solution, check)
+    return Page("Verification", lead, conclusion, sections=sections, settings=settings)
+
+
+def evidence_page(
+    solution: Solution,
+    check: Verification,
+    title: str,
+    lead: str,
+    conclusion: Sequence[str],
+    highlights: dict[str, str],
+) -> Page:
+    """Return a conclusion followed by the solution's figures, tables, certificate and inputs."""
+    figures = [
+        Figure(
+            "Predictions against the truth",
+            "Each marker is a prediction, with an area that shows how often it is made. One on"
+            " the diagonal is calibrated. One below it overstates the chance of outcome 1.",
+            partial(plot.reliability, solution),
+        ),
+        Figure(
+            "Which cases get which prediction",
+            "The prediction for each true probability, above the prior. Where two are shown,"
+            " the choice is random.",
+            partial(plot.rule, solution),
+        ),
+        Figure(
+            "Where the budget goes",
+            "Each band is as tall as its share of cases, and as wide as its error.",
+            partial(plot.miscalibration, solution),
+        ),
+        Figure(
+            "Why no predictor does better" if check.optimal else "The bound on other predictors",
+            "The principal's payoff at each prediction, and the convex price of the certificate.",
+            partial(plot.price, solution),
+        ),
+    ]
+    predictor = solution.predictor
+    sections = [_predictions(predictor), _rule(predictor), _certificate(solution, check)]
+    appendices = [problems.payoffs(solution.problem.utilities)]
+    return Page(
+        title,
+        lead,
+        conclusion,
+        highlights,
+        figures,
+        sections,
+        _settings(solution, check),
+        appendices,
+    )
+
+
+def behaviour(predictor: Predictor) -> str:
+    """Say how often the agent takes each action."""
+    count = len(predictor.predictions)
+    made = f"It has {count:,} distinct value{'s' * (count > 1)}."
+    if not any(predictor.actions):
+        return made
+    shares: dict[str, float] = defaultdict(float)
+    for action, mass in zip(predictor.actions, predictor.masses.tolist(), strict=True):
+        shares[action] += mass
+    ranked = sorted(shares.items(), key=lambda pair: -pair[1])
+    parts = [f"“{action}” in {percent(share)}" for action, share in ranked[:_NAMED_ACTIONS]]
+    parts[0] += " of cases"
+    if len(ranked) > _NAMED_ACTIONS:
+        parts.append(f"{len(ranked) - _NAMED_ACTIONS:,} more in the rest")
+    return f"The agent takes each prediction at face value, and chooses {joined(parts)}."
+
+
+def _rounded(predictor: Predictor) -> list[float]:
+    """Return each prediction to the digits that are shown."""
+    context = Context(prec=_DIGITS)
+    return [float(context.create_decimal(q)) for q in predictor.predictions.tolist()]
+
+
+def _names(predictor: Predictor) -> list[str]:
+    """Show each prediction briefly, with words for two that lie on either side of a threshold."""
+    predictions, rounded = predictor.predictions.tolist(), _rounded(predictor)
+    sharing, names = Counter(rounded), []
+    for q, short in zip(predictions, rounded, strict=True):
+        if sharing[short] == 1 or q == short:
+            names.append(f"{short:g}")
+        elif abs(q - short) < _JUST * q:
+            names.append(f"just {'below' if q < short else 'above'} {short:g}")
+        else:
+            names.append(str(q))
+    uses = Counter(names)
+    return [name if uses[name] == 1 else str(q) for name, q in zip(names, predictions, strict=True)]
+
+
+def _predictions(predictor: Predictor) -> Section:
+    table = {
+        "prediction": _names(predictor),
+        "true probability": list(map(plainly, predictor.true_probabilities)),
+        "share of cases": list(map(percent, predictor.masses)),
+    }
+    if any(predictor.actions):
+        table["action"] = list(predictor.actions)
+    footer = [
+        "Predictions are rounded here. One that looks equal to a threshold lies just on the side"
+        " of its action."
+    ]
+    exact = _rounded(predictor) == predictor.predictions.tolist()
+    rows = list(zip(*table.values(), strict=True))
+    return Section(
+        "Predictions",
+        Summary([], tuple(table), rows, footer * (not exact), text_columns=("action",)),
+    )
+
+
+def _rule(predictor: Predictor) -> Section:
+    rule, names = predictor.rule, _names(predictor)
+    ends = [None, *(f"{edge:.6g}" for edge in rule.edges), None]
+    rows = []
+    for (low, high), (start, stop) in zip(pairwise(ends), pairwise(rule.starts), strict=True):
+        span = f"from {low} to below {high}" if high else f"from {low}"
+        if low is None:
+            span = f"below {high}" if high else "any"
+        options = [
+            names[rule.signals[entry]] + f" ({percent(rule.shares[entry])})" * int(stop > start + 1)
+            for entry in range(start, stop)
+        ]
+        rows.append((span, " or ".join(options)))
+    header = ("score" if predictor.takes_scores else "true probability", "prediction (chance)")
+    folded = f"Show the {len(rows):,} ranges" * (len(rows) > _MAX_OPEN_ROWS)
+    return Section("Rule", Summary([], header, rows, text_columns=header), folded)
+
+
+def _certificate(solution: Solution, check: Verification) -> Section:
+    value = solution.value
+    lines = [
+        f"A convex price on true probabilities, and a price on error, bound the value of every"
+        f" predictor that meets the request by {value + check.gap:.10g}. This one has"
+        f" {value:.10g}, so the gap is at most {rounded_up(check.gap)}.",
+        "Code that shares nothing with the solver counted each figure again.",
+    ]
+    folded = f"Show the {len(check.checks)} checks"
+    return Section("Certificate", _checks(check, lines, check.caveats()), folded)
+
+
+def _checks(check: Verification, lines: Sequence[str], footer: Sequence[str]) -> Summary:
+    rows = [
+        (each.claim, "holds" if each else "FAILS", f"{each.excess:.2g}", f"{each.allowed:.2g}")
+        for each in sorted(check.checks, key=bool)
+    ]
+    return Summary(
+        lines,
+        ("claim", "result", "missed by", "allowed"),
+        rows,
+        footer,
+        text_columns=("claim", "result"),
+    )
+
+
+def _settings(solution: Solution, check: Verification) -> dict[str, str]:
+    # A solution that was made in this run reports its own settings, but a file only claims them.
+    mark = " (not checked)" * solution.from_file
+    among = solution.among_optima.replace("_", " ").replace("ece", "ECE")
+    settings = {"Budget (eps)": f"{solution.problem.eps:g}", **problems.settings(solution.problem)}
+    if not check and solution.from_file:
+        return settings
+    return settings | {
+        f"Method{mark}": f"{solution.method}, with tol {solution.tol:g}",
+        f"Among optima{mark}": among,
+    }

@@ -1,0 +1,184 @@
+"""The upper bound that a certificate proves, recomputed from its prices.
+
+For a convex Gamma and multipliers >= 0, no predictor that meets the request is worth more than
+E[Gamma(p)] + the price of the whole budget + the most that any signal gains over its price.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from persuade.checks import Floats, Ints
+from persuade.model.stake import VALUE_ROUNDING
+from persuade.rounding import SLACK
+from persuade.tolerances import ROUNDING
+from persuade.verification.convex import Polyline
+from persuade.verification.prior import blocks
+from persuade.verification.recount import Recount
+
+_PAIRS = 2**16  # pairs of a cell and a piece that are held at once
+
+
+@dataclass(frozen=True, eq=False)
+class Proof:
+    """A recomputed bound. Its figures are measured from the solution's stated value."""
+
+    #: Convex, and raised until no signal gains over it.
+    gamma: Polyline
+    #: The bound as computed. The exact one is within `rounding` of it.
+    bound: float
+    rounding: float
+    #: How far the stated prices are above a convex function, beyond rounding.
+    dent: float
+
+
+def prove(recount: Recount) -> Proof:
+    """Return the bound that follows from a well-formed certificate."""
+    solution = recount.solution
+    certificate, origin, states = (
+        solution.certificate,
+        solution.value,
+        solution.problem.prior.support,
+    )
+    stated = Polyline(certificate.knots, certificate.prices - origin)
+    convex = stated.convexified()
+    noise = VALUE_ROUNDING * (convex.size(stated.knots) + abs(origin))
+    dent = float(np.max(stated.values - convex(stated.knots) - noise))
+
+    # No signal has a true probability outside the prior's hull, so prices there prove nothing.
+    gamma = convex.between(*states.hull)
+    lagrangian = _Lagrangian(recount, gamma)
+    (gain, sure_gain), budget = lagrangian.maximum(), lagrangian.budget()
+    size = gamma.size.expectation(states) + budget + abs(origin)
+    bound = gamma.expectation(states) + budget + gain
+    rounding = VALUE_ROUNDING * size + (gain - sure_gain)
+    # Prices far larger than the payoffs can round the payoffs away, and then prove that much less.
+    lost = ROUNDING * (size - abs(origin) + lagrangian.priced_size)
+    return Proof(Polyline(gamma.knots, gamma.values + gain), bound + lost, rounding + lost, dent)
+
+
+class _Lagrangian:
+    """A signal's payoff, plus its priced surplus in each constraint, less its priced error."""
+
+    def __init__(self, recount: Recount, gamma: Polyline) -> None:
+        solution, self.cells, self.gamma = recount.solution, recount.cells, gamma
+        self.problem, self.certificate = solution.problem, solution.certificate
+        self.payoffs = self.cells.principal - solution.value
+        self.sizes = np.abs(self.payoffs)
+        self.curvature = self.priced_size = 0.0
+        for price, constraint in zip(
+            self.certificate.rail_prices, recount.constraints, strict=True
+        ):
+            surplus = price * (constraint.payoffs - constraint.floor)
+            self.payoffs = self.payoffs + surplus
+            self.sizes = self.sizes + price * (np.abs(constraint.payoffs) + abs(constraint.floor))
+            self.curvature += price * constraint.curvature
+            self.priced_size += recount.replayed.masses @ np.abs(surplus[recount.cell]).max(axis=1)
+
+    def cost(self, distances: Floats) -> Floats:
+        """Return the price of errors, where it is finite."""
+        price, unit = self.certificate.budget_price, self.certificate.unit
+        if price in (0, math.inf):
+            return np.zeros_like(distances)
+        return np.asarray(price * (distances / unit) ** self.problem.norm)
+
+    def budget(self) -> float:
+        """Return the price of the budget, or of as much of it as could be spent."""
+        (lo, hi), (low, high) = self.cells.ends[:, self.cells.open], self.problem.prior.support.hull
+        farthest = 1.0 if self.cells.discrete else max(lo.max() - low, high - hi.min(), 0)
+        return float(self.cost(np.array(min(self.problem.eps, farthest))))
+
+    def maximum(self) -> Floats:
+        """Return the most that a signal earns over Gamma: as computed, and less its rounding."""
+        cell, pieces = np.flatnonzero(self.cells.open), len(self.knots) - 1
+        if not self.curvature or not pieces:
+            return self._best(cell, None)
+        # The square spoils concavity, so every piece is tried with its chord in its place.
+        gains = []
+        for block in blocks(len(cell), max(_PAIRS // pieces, 1)):
+            some = cell[block]
+            gains.append(self._best(some.repeat(pieces), np.tile(np.arange(pieces), len(some))))
+        return np.asarray(np.max(gains, axis=0))
+
+    @cached_property
+    def knots(self) -> Floats:
+        """The certificate's knots in the prior's hull. Gamma is linear between them."""
+        return np.unique(self.certificate.knots.clip(*self.problem.prior.support.hull))
+
+    def _best(self, cell: Ints, piece: Ints | None) -> Floats:
+        ends = self.cells.ends[:, cell]
+        gains, g = self._gains(cell, piece, ends, self.cells.rounding[:, cell])
+        if self.cells.discrete:
+            # The best gain is concave in the prediction, so the best allowed one is a neighbour.
+            neighbours = (np.array([q, q]) for q in self.cells.around(g.clip(*ends)))
+            gains = np.hstack([self._gains(cell, piece, q, SLACK * q)[0] for q in neighbours])
+        return np.asarray(gains.max(axis=1))
+
+    def _gains(
+        self, cell: Ints, piece: Ints | None, ends: Floats, rounding: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return the two gains of each cell's best signal, and that signal's true probability."""
+        lo, hi = self._reaching(ends, rounding)
+        slope = self.payoffs[cell, 1] - self.payoffs[cell, 0]
+        mean = self.problem.prior.mean
+        if piece is None:
+            g, chord = self._search(slope, lo, hi), np.zeros(len(cell))
+        else:
+            left, right = self.knots[piece], self.knots[piece + 1]
+            rise = self.curvature * ((left - mean) + (right - mean))
+            charged = self.gamma.slopes[self.gamma.knots.searchsorted(left, "right") - 1]
+            g = self._peak(slope + rise - charged, lo, hi).clip(left, right)
+            chord = self.curvature * ((g - mean) ** 2 + (g - left) * (right - g))
+        q = g.clip(lo, hi)
+        distance = np.abs(g - q)
+        cost, odds = self.cost(distance), np.column_stack([1 - g, g])
+        gains = (odds * self.payoffs[cell]).sum(axis=1) + chord - cost - self.gamma(g)
+        if self.certificate.budget_price == math.inf:
+            eps = self.problem.eps
+            gains[distance > eps + ROUNDING * np.maximum(g, q) * (eps > 0)] = -math.inf
+        size = (odds * self.sizes[cell]).sum(axis=1) + chord + cost + self.gamma.size(g)
+        # The solver's threshold may differ from the exact one in its last digit.
+        moved = self.cost(distance + ROUNDING * q * (distance > 0)) - cost
+        sure = np.where(np.isfinite(gains), gains - VALUE_ROUNDING * size - moved, gains)
+        return np.array([gains, sure]), g
+
+    def _reaching(self, ends: Floats, rounding: Floats) -> tuple[Floats, Floats]:
+        """Extend each range that misses the prior's hull by no more than rounding, to reach it."""
+        (lo, hi), (low, high) = ends, self.problem.prior.support.hull
+        eps = self.problem.eps if self.problem.norm == math.inf else 0.0
+        top, bottom = high + eps, low - eps
+        lo = np.where((lo > top) & (lo - top <= np.maximum(rounding[0], SLACK * top)), top, lo)
+        short = bottom - hi
+        return lo, np.where(
+            (short > 0) & (short <= np.maximum(rounding[1], SLACK * low)), bottom, hi
+        )
+
+    def _peak(self, slope: Floats, lo: Floats, hi: Floats) -> Floats:
+        """Maximise ``slope * g - cost(distance from g to [lo, hi])`` over the whole line."""
+        price, unit, norm = self.certificate.budget_price, self.certificate.unit, self.problem.norm
+        if price == math.inf:
+            beyond = np.full(len(slope), self.problem.eps)
+        elif price == 0 or norm == 1:
+            beyond = np.where(np.abs(slope) * unit > price, math.inf, 0)
+        else:
+            beyond = unit * (np.abs(slope) * unit / (price * norm)) ** (1 / (norm - 1))
+        return np.asarray(np.where(slope > 0, hi + beyond, lo - beyond))
+
+    def _search(self, slope: Floats, lo: Floats, hi: Floats) -> Floats:
+        """Maximise that less Gamma. It is concave, so bisect for the piece where it turns down."""
+        knots, charged = self.gamma.knots, self.gamma.slopes
+        if not len(charged):
+            return np.full(len(slope), knots[0])
+        first, last = np.zeros(len(slope), np.intp), np.full(len(slope), len(charged) - 1)
+        while (first < last).any():
+            middle = (first + last) // 2
+            rising = self._peak(slope - charged[middle], lo, hi) > knots[middle + 1]
+            first = np.where(rising, np.minimum(middle + 1, last), first)
+            last = np.where(rising, last, middle)
+        return np.asarray(
+            self._peak(slope - charged[first], lo, hi).clip(*knots[[first, first + 1]])
+        )

@@ -1,0 +1,68 @@
+"""The pages of a solution, a worst case and a frontier say only what holds."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from persuade import Utilities, frontier, solve, worst_case
+from persuade.report.frontiers import frontier_page
+from persuade.report.solutions import solution_page
+from persuade.report.worst_cases import worst_case_page
+
+JUDGE, COURT = Utilities.from_thresholds([0.5], [0, 1], ["acquit", "convict"]), {0: 0.7, 1: 0.3}
+STATES = {0.15: 0.7, 0.55: 0.3}
+
+
+def words(page):
+    return " ".join([page.lead, *page.conclusion])
+
+
+@pytest.mark.parametrize(
+    ("limit", "named", "breach"),
+    [
+        ({"max_action_rates": {"convict": 0.1}}, "at most 10% of cases", "“convict” in 30% of"),
+        ({"max_action_rates": {"convict": 0.3}}, "at most 30% of cases", None),
+        ({"min_agent_value": 0.01}, "must get at least 0.01", None),
+        ({"margin": 0.1}, "0.1 from every threshold", "nearer to a threshold"),
+        ({"margin": 0.05}, "0.05 from every threshold", None),
+        ({"decimals": 1}, "at most 1 decimal.", "more decimals"),
+        ({"decimals": 2}, "at most 2 decimals", None),
+        ({"predictions": [0.15, 0.6]}, "among (0.15, 0.6)", "not listed"),
+        ({"predictions": [0.15, 0.55]}, "among (0.15, 0.55)", None),
+    ],
+    ids=str,
+)
+def test_each_constraint_is_named_with_whether_the_truth_breaks_it(limit, named, breach):
+    solved = solution_page(solve(STATES, JUDGE, 0.05, **limit))
+    for page in (solved, frontier_page(frontier(STATES, JUDGE, **limit), [])):
+        assert named in words(page)
+        assert ("breaks the constraints" in words(page)) == bool(breach)
+        assert breach is None or breach in words(page)
+        assert "Gain from pooling cases" not in page.highlights
+    assert "that meets the constraints does better" in words(solved)
+
+
+def test_a_wide_gap_leads_and_nothing_is_called_best():
+    three = Utilities.from_thresholds([0.3, 0.6], [0, 0.4, 1])
+    page = solution_page(solve(np.linspace(0, 0.8, 50), three, 0.01, norm=2, grid=3))
+    assert page.lead.startswith("Not shown to be optimal")
+    shown = " ".join([page.title, words(page), *(figure.title for figure in page.figures)])
+    assert "best" not in shown
+    assert "does better" not in shown
+    worst = worst_case(COURT, 0.5, 0.05)
+    assert "and no less" in worst_case_page(worst).lead
+    loose = replace(worst, upper_bound=worst.value + 0.0101)
+    for text in (worst_case_page(loose).lead, str(loose)):
+        assert text.startswith("Not shown to be the very worst: the agent could get up to 0.011")
+
+
+def test_a_solution_that_fails_has_no_figures_on_its_page():
+    page = solution_page(replace(solve(COURT, JUDGE, 0.05), value=0.9))
+    assert page.lead.startswith("Not verified")
+    assert not page.highlights
+
+
+def test_the_question_that_was_asked_is_the_headline():
+    answer = "The least eps that reaches a value of 0.9 is 0.15."
+    assert frontier_page(frontier(COURT, JUDGE), [answer]).lead == answer
