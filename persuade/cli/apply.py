@@ -55,7 +55,7 @@ def apply(
     from persuade.io.tables.table import PARQUET_SUFFIXES, Column
 
     table, predictor = reading.table(tables), _predictor(path)
-    run.claim([path, *tables], {"--output": output})
+    run.claim([path, *table.paths], {"--output": output})
     added: dict[str, type] = {name: float}
     if action_name is not None:
         if not any(predictor.actions):

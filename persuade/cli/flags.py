@@ -12,7 +12,8 @@ from persuade.cli.runner import Run
 from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
-    from persuade.checks import Floats
+    from numpy.typing import NDArray
+
     from persuade.io.tables.extend import Written
     from persuade.io.tables.table import Column, Table
 
@@ -27,7 +28,7 @@ def argument(metavar: str, text: str) -> Any:
     return typer.Argument(metavar=metavar, help=text, show_default=False)
 
 
-Tables = Annotated[list[str], argument("TABLE", "CSV, TSV or Parquet files, read as one.")]
+Tables = Annotated[list[str], argument("TABLE", "CSV, Excel or Parquet files, or - for a pipe.")]
 Positive = Annotated[
     str | None, option("LABEL", "The label of outcome 1, if it is not 1, true or yes.")
 ]
@@ -43,6 +44,13 @@ class Reading:
         str | None, option("NAME", "The table's encoding if not UTF-8, such as cp1252 or utf-16.")
     ] = None
     delimiter: Annotated[str | None, option("C", "The character between cells, or tab.")] = None
+    sheet: Annotated[
+        str | None, option("NAME", "A workbook's sheet. By default, the one with the columns.")
+    ] = None
+    missing: Annotated[
+        list[str] | None,
+        option("VALUE", "A value that marks a missing one, or COLUMN=VALUE. Repeatable."),
+    ] = None
     drop_missing: Annotated[
         bool, typer.Option("--drop-missing", help="Leave out and count rows that miss a value.")
     ] = False
@@ -54,7 +62,7 @@ class Reading:
         return Table(paths, positive=positive, **asdict(self))
 
 
-def read(run: Run, table: Table, columns: Sequence[Column]) -> tuple[Floats, ...]:
+def read(run: Run, table: Table, columns: Sequence[Column]) -> tuple[NDArray[Any], ...]:
     """Read columns whole, with progress, and count their rows."""
     run.sources["Table"] = str(table)
     chunk = table.read(columns, progress=run.display.step("Reading"))

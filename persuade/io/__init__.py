@@ -1,1 +1,1 @@
-"""Files in and out. Import the module you need: those for tables load DuckDB and Arrow."""
+"""Files in and out. Import the module you need: those for tables load Arrow."""

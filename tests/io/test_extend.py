@@ -105,7 +105,7 @@ def test_between_text_and_parquet(save, tmp_path):
     [
         (["p,Q\n0.5,1\n"], "out.csv", "already has a column 'Q'"),
         (["p\n" + "0.5\n" * 9 + "7\n"], "out.parquet", "row 11"),
-        (["p,n\n" + "0.5,a\n" * 9 + ",a\n"], "out.csv.gz", "--drop-missing"),
+        (["p,n\n" + "0.5,a\n" * 9 + ",a\n"], "out.csv.gz", "drop_missing=True"),
         (["p,n\n,a\n"], "out.csv", "no row is left"),
         (["p,n\n0.5,a\n0.5\n"], "out.csv", "fewer cells"),
         (["p,n\n0.5,a\n", "n,p\na,0.5\n"], "out.csv", "columns differ"),

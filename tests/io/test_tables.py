@@ -30,6 +30,16 @@ FORMS = {
     "bom": '\ufeff"p",y\n0.35,1\n0.056,0\n1,1',
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2).replace("0\nc", "0\rc"),
+    "mixed line ends in titles": "Title\r\nOf it\n" + CLEAN.replace("\n", "\r\n"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16, big end first": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "write.table": '"id" "p" "y"\n"1" "a b" 0.35 1\n"2" "" 0.056 0\n"7" NA 1 1\n',
+    "write.table with commas": '"p","y"\n"a",0.35,1\n"b",0.056,0\n"c",1,1\n',
+    "write.table with tabs": '"p"\t"y"\n"1"\t0,35\tTRUE\n"2"\t0,056\tFALSE\n"3"\t1\tTRUE\n',
+    "spaces round quotes": 'id, "p", y\n "a,b", "0.35" ,1\n5" x,  "0.056",0\nc",1,1\n',
+    "a long cell": CLEAN.replace("a,", "a" * 200_000 + ","),
+    "rounding past 1": CLEAN.replace("c,1,", "c,1.0000000000000002,"),
     "title": "Our forecasts\n\n" + CLEAN,
     "title and bom": "\ufeffOur forecasts\r\n\r\n" + CLEAN.replace("\n", "\r\n"),
     "padded title": '"Forecasts, 2024",,\n,,\n' + CLEAN,
@@ -63,6 +73,7 @@ def test_forms_of_one_table(save, form):
         ("Exported,today\nRows,3\n" + CLEAN, {"skip": 2}),
         ("Forecasts, 2024\n" + SEMICOLONS, {"skip": 1}),
         (CLEAN.replace(",", ":"), {"delimiter": ":"}),
+        (CLEAN.replace("a", '"a,é"').replace(",", "§"), {"delimiter": "§"}),
         (CLEAN.replace(",", "\t"), {"delimiter": "tab"}),
         (CLEAN.replace("a", "é€").encode("cp1252"), {"encoding": "cp1252"}),
         (CLEAN.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}),
@@ -98,8 +109,12 @@ def test_a_column_name_stays_text(save):
     [
         ("p,y\n0.5,1\n1.7,0\n", r"table.csv, row 3, column 'p': '1.7' is not a probability"),
         ('T\n\nP,y,n\n0.5,1,"a\nb"\n\n,,\n \n35,0,\n', r"row 8, column 'P': '35' .* write 35%"),
-        ("p,y\n0.5,1\n0.5,maybe\n", r"row 3, column 'y': 'maybe' .* --positive"),
+        ("p,y\n0.5,1\n0.5,maybe\n", r"row 3, column 'y': 'maybe' .* with positive"),
         ("p,y\n0.5,1\n0.5,2\n", r"row 3, column 'y': '2'"),
+        ("p,y\n1.000000000001,1\n", "is not a probability"),
+        ("p,y\n0,5,1\n1,0,0\n", "row 2 has more cells"),
+        ('p,y\n"a",0.5,\n"b",0.5,\n', "row 2 has more cells"),
+        ('n,p,y\n"a,0.5,1\n"b",0.5,1\n', "row 2: a quote is not closed"),
         ("p,y\ninf,1\n", "'inf' is not a probability"),
         ("p,y\nabout 0.5,1\n", "'about 0.5' is not a number"),
         ("p,y\n%,1\n", "'%' is not a number"),
@@ -111,17 +126,15 @@ def test_a_column_name_stays_text(save):
         ('p,y,n\n0.5,1,"a\n0.5,1,b\n', "row 2: a quote is not closed"),
         ("```\n" + CLEAN + "```\n", "row 6 has fewer cells"),
         ("p,y\n%,-\n0.5,1\n", "row 2, column 'p'"),
-        ("Details,,Values\n" + CLEAN, "row 2, pass --skip 1"),
-        ("q,y\n0.5,1\n", "no column 'p'. Its columns are 'q', 'y'.*--skip or --delimiter"),
-        ("Exported,today\n\np,y\n0.5,1\n", "row 3, pass --skip 2"),
+        ("Details,,Values\n" + CLEAN, "row 2, use skip=1"),
+        ("q,y\n0.5,1\n", "no column 'p'. Its columns are 'q', 'y'.*use skip.*use delimiter"),
+        ("Exported,today\n\np,y\n0.5,1\n", "row 3, use skip=2"),
         ("p,p ,y\n0.5,0.5,1\n", r"more than one column 'p': column 1 .* column 2"),
         ("P,_p,y\n0.5,0.5,1\n", "more than one column 'p'"),
         ("n,p,y\na,0.25,1\nb,0.5,0\nTotal,0.75,1\n", "row 4: 'Total' looks like a summary"),
-        (CLEAN.replace("\n", "\r\n", 2), "mixes kinds of line end"),
-        (CLEAN.replace("a", "é").encode("cp1252"), "not UTF-8.*--encoding"),
-        ((CLEAN + "a,0,0\n" * 5000 + "é,0,0\n").encode("cp1252"), "row 5005.*--encoding"),
-        ("Title\r\nOf it\n" + CLEAN.replace("\n", "\r\n"), "mixes kinds of line end"),
-        (CLEAN.encode("utf-16-le"), "--encoding"),
+        (CLEAN.replace("a", "é").encode("cp1252"), "not UTF-8.*encoding='cp1252'"),
+        ((CLEAN + "a,0,0\n" * 5000 + "é,0,0\n").encode("cp1252"), "row 5005.*encoding='cp1252'"),
+        (CLEAN.encode("utf-16-le"), "encoding="),
         ("", "is empty"),
         ("p,y\n,\n", "no rows"),
         ("p,y\n,1\n", "no row is left"),
@@ -139,11 +152,11 @@ def test_mistakes_are_named(save, content, message):
     ("options", "message"),
     [
         ({"positive": "dead"}, "row 4, column 'y': 'died' is a third outcome beside 'alive'"),
-        ({"encoding": "klingon"}, "--encoding"),
-        ({"encoding": "hex"}, "--encoding"),
-        ({"delimiter": ";;"}, "--delimiter"),
-        ({"skip": -1}, "--skip"),
-        ({"skip": 9}, "empty after --skip 9"),
+        ({"encoding": "klingon"}, "encoding="),
+        ({"encoding": "hex"}, "encoding="),
+        ({"delimiter": ";;"}, "delimiter must"),
+        ({"skip": -1}, "skip must"),
+        ({"skip": 9}, "empty after skip=9"),
     ],
 )
 def test_bad_options(save, options, message):
@@ -194,8 +207,12 @@ def test_files_that_are_not_tables(save, tmp_path):
     cut.write_bytes(gzip.compress(b"p,y\n" + b"".join(b"0.%d,1\n" % i for i in range(9999)))[:-20])
     for path, message in [
         (tmp_path / "absent.csv", "there is no file"),
-        (tmp_path, "is a folder"),
-        (save("PK", "book.xlsx"), "Save it as"),
+        (save("a", "empty/notes.txt").parent, "is a folder with no .parquet"),
+        (save("PK", "book.xlsx"), "cannot be read as a workbook"),
+        (save("x", "t.sav"), "is an SPSS file"),
+        (save("x", "t.csv.zip"), "is an archive"),
+        (save("x", "t.feather"), "cannot be read as Feather"),
+        (save("x", "t.dta"), "cannot be read as Stata"),
         (save(CLEAN, "text.parquet"), "cannot be read as Parquet"),
         (cut, "cannot be read"),
     ]:
@@ -260,7 +277,7 @@ def test_text_is_read_exactly_and_in_order(save):
 @pytest.mark.usefixtures("small_batches")
 def test_missing_values_are_counted_over_all_files(save):
     paths = [save("p,y\n0.5,1\nNA,0\nnan,\n,1\n0.25,0\n"), save("y,p\n?,0\n1,-\n1,#N/A\n", "b.csv")]
-    message = r"row 3, column 'p'.* 6 of 8 rows \(5 in 'p', 2 in 'y'\).*--drop-missing"
+    message = r"row 3, column 'p'.* 6 of 8 rows \(5 in 'p', 2 in 'y'\).*drop_missing=True"
     with pytest.raises(PersuadeError, match=message):
         read(paths)
     table = Table(paths, drop_missing=True)
@@ -307,7 +324,8 @@ def test_streaming_and_the_limit_on_whole_columns(tmp_path, monkeypatch):
     values, path, calls = np.linspace(0, 1, 600_000), tmp_path / "t.parquet", []
     pq.write_table(pa.table({"p": values}), path, row_group_size=50_000)
     monkeypatch.setattr("persuade.io.tables.table.MAX_VALUES", 1_000_000)
-    table = Table([path, path])
+    with pytest.warns(PersuadeWarning, match="more than once"):
+        table = Table([path, path])
     with pytest.raises(PersuadeError, match="too many values"):
         table.read([P], progress=lambda *call: calls.append(call))
     assert not calls
@@ -318,5 +336,5 @@ def test_streaming_and_the_limit_on_whole_columns(tmp_path, monkeypatch):
 
 
 def test_the_package_is_light():
-    code = "import sys, persuade.io.atomic; sys.exit('duckdb' in sys.modules)"
+    code = "import sys, persuade.io.atomic; sys.exit('pyarrow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from persuade.checks import Floats
+from persuade.io.tables.column import Kind
 from persuade.io.tables.table import Column, Progress, Table
-from persuade.io.tables.values import Kind
 from persuade.model.prior import Prior
 
 

@@ -1,258 +1,231 @@
-"""CSV and TSV files, plain or gzipped.
+"""CSV and TSV files.
 
-DuckDB finds the delimiter and reads the rows, strictly and as text. It renames repeated columns
-and does not number rows, so the header, and the row that a message names, come from `csv`.
+The first rows are read by the `csv` module, to find the delimiter and the header. The rest go to
+Arrow in blocks of whole rows. `Quoting` cuts the blocks and checks their quotes, because Arrow
+would quietly take all the rows after an unclosed quote for one cell.
 """
 
 from __future__ import annotations
 
+import codecs
 import csv
-import gzip
 import io
-import re
-import shutil
-import zlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import dropwhile, islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from itertools import chain, islice
 
-import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
-from persuade import checks as check
-from persuade.errors import PersuadeError
-from persuade.io.tables import source
-from persuade.io.tables.source import Source, connection, literal, loosely, quoted, shown
+from persuade.errors import PersuadeError, PersuadeWarning, Setting
+from persuade.io.tables.files import TableFile
+from persuade.io.tables.quotes import Quoting
+from persuade.io.tables.sheet import HEAD_ROWS, Head, Sheet, head_of, header_row, holds
+from persuade.io.tables.source import Stored, shown
 
-MAX_ROW_BYTES = 2_000_000
-_HEAD_LINES = 200
-_MAX_REJECTS = 10_000
-_MIXED = (
-    "it mixes kinds of line end. Save it again, or pass --encoding utf-8, which reads it"
-    " through a tidied copy"
-)
-_QUOTED = re.compile(r'(?<![^,;|\s])(?:"[^"]*")+')
-_LINE_END = re.compile(r"\r\n|\r|\n")
-_TOTAL = re.compile(r"(?i)\s*((grand |sub)?totals?|sum|average|mean)\s*(\(.*\))?\s*:?\s*")
-_FOOTER_ROWS = 5
+MAX_ROW_CHARACTERS = 2_000_000
+#: In order of preference. R's write.table puts spaces between cells.
+_DELIMITERS = ",;\t| "
+#: Arrow splits only at ASCII, so a rare delimiter is swapped for this control code meanwhile.
+_STAND_IN = "\x1f"
+_MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
-class Delimited(Source):
-    """A text file. Its rows are numbered as a spreadsheet shows them, header and all."""
+class Delimited(Sheet):
+    """A text file."""
 
     def __init__(
         self,
-        path: str,
+        file: TableFile,
         wanted: Sequence[str],
         skip: int | None,
         encoding: str | None,
         delimiter: str | None,
     ) -> None:
-        self.path, self.encoding = path, encoding
-        self._gzipped = path.lower().endswith(".gz")
-        self._skip = skip or 0
-        with self._text() as text:
-            self.has_bom = text.read(1) == "\ufeff"
-        with self._text() as text:
-            sample = "".join(islice(self._lines(text), self._skip + _HEAD_LINES))
-        # What is inside quotes would mislead DuckDB about the delimiter and the line end.
-        sample = _QUOTED.sub("x", sample)
-        line_end = _LINE_END.search(sample)
-        self._line_end = line_end[0] if line_end and encoding is None else "\n"
-        self.delimiter = delimiter or self._sniffed(_LINE_END.split(sample)[self._skip :])
-        with self._records() as records:
-            self._head = [
-                (number, cells) for number, cells in islice(records, _HEAD_LINES) if _filled(cells)
-            ]
-        if not self._head:
-            raise PersuadeError(f"{path} is empty" + f" after --skip {skip}" * bool(skip))
-        # A title fills one cell of its row. So may a header, but then it names the column.
-        headers = (
-            (number, cells)
-            for number, cells in self._head
-            if skip is not None
-            or _filled(cells) > 1
-            or set(map(loosely, wanted)) == {loosely(cell) for cell in cells if cell.strip()}
+        self.file, self.name = file, file.name
+        with file.opened() as stream:
+            start = stream.read(len(codecs.BOM_UTF8))
+        self._encoding = encoding or _MARKS.get(start[:2], "UTF-8")
+        #: Whether the text has a byte-order mark, or an encoding other than the default.
+        self.is_marked = start == codecs.BOM_UTF8 or start[:2] in _MARKS or encoding is not None
+        with self._lines() as (lines, _):
+            first = list(islice(lines, (skip or 0) + HEAD_ROWS))
+        heads = {each: _head(first, each, skip) for each in delimiter or _DELIMITERS}
+        self.delimiter = max(heads, key=lambda each: _fit(heads[each], each, wanted, skip))
+        self._split_at = self.delimiter if self.delimiter in _DELIMITERS else _STAND_IN
+        self._quoting = Quoting(self._split_at)
+        super().__init__(heads[self.delimiter], wanted, skip)
+        if self._has_row_names(first):
+            self.schema = self.schema.insert(0, pa.field("", pa.string()))
+
+    def _has_row_names(self, lines: Sequence[str]) -> bool:
+        """Return whether each row starts with a name that the header has no cell for, as in R."""
+        body = [cells for number, cells in self._head.items() if number > self._header_row]
+        if not (
+            {len(cells) for cells in body} == {len(self.schema) + 1}
+            and len({cells[0] for cells in body}) == len(body)
+            and any(cells[-1].strip() for cells in body)  # or the rows just end in a delimiter
+        ):
+            return False
+        # By default R quotes the name and leaves numbers bare, which no other mistake resembles.
+        row = lines[min(self._header_row, len(lines) - 1)]
+        if row.startswith('"') and row.count('"') < 2 * len(body[0]):
+            return True
+        if self.delimiter == ",":  # the extra cell may be half of a number with a decimal comma
+            return False
+        warnings.warn(
+            f"{self.name} has one more cell in each row than in its header. The first was taken"
+            " for the row's name, as R writes it. If it is not, give every column a name",
+            PersuadeWarning,
+            stacklevel=2,
         )
-        self._header_row, self.names = next(headers, self._head[0])
-        check.at_most(f"columns in {path}", len(self.names), source.MAX_COLUMNS)
+        return True
 
-    def scan(self, positions: Sequence[int] | None) -> Generator[pa.RecordBatch]:
-        """Yield the columns at `positions`, or all of them, as text and without empty rows."""
-        width, count = len(self.names), 0
-        last: list[pa.RecordBatch] = []
-        with self._explained(), self._in_utf8() as (path, gzipped), connection() as database:
-            # An empty cell must not be NULL, or DuckDB forgives a row with one too many. And
-            # null_padding must stay off: it drops the rest of a file after an unclosed quote.
-            # Strict mode is the default, and naming it beside new_line breaks CRLF.
-            query = f"""FROM read_csv(
-                {quoted(literal(database, path))}, compression = {"gzip" if gzipped else "none"!r},
-                columns = { ({f"c{i}": "VARCHAR" for i in range(width)}) },
-                delim = {quoted(self.delimiter)}, quote = '"', escape = '"', nullstr = chr(1),
-                new_line = {self._line_end!r}, skip = {self._header_row - 1},
-                header = false, auto_detect = false,
-                hive_partitioning = false, max_line_size = {MAX_ROW_BYTES},
-                store_rejects = true, rejects_limit = {_MAX_REJECTS})"""
-            batches = database.sql(query).to_arrow_reader(source.batch_rows(width, 1 << 16))
-            for batch in self._after_header(iter(batches)):
-                if (batch := _without_empty_rows(batch)).num_rows:
-                    earlier = [each[-_FOOTER_ROWS:] for each in last[-_FOOTER_ROWS:]]
-                    last, count = [*earlier, batch], count + batch.num_rows
-                    yield batch if positions is None else batch.select(list(positions))
-            rejects = "SELECT line, error_type, csv_line FROM reject_errors ORDER BY line"
-            self._refuse_rejects(database.sql(rejects).fetchall())
-        if last:
-            self._refuse_total(pa.Table.from_batches(last), count)
-
-    def row(self, index: int) -> int:
-        """Return the spreadsheet's row number, reading the file again to count its empty rows."""
-        width = len(self.names)
-        with suppress(PersuadeError), self._records() as records:
-            scanned = (
-                number
-                for number, cells in records
-                if number > self._header_row and len(cells) == width and _filled(cells)
-            )
-            for number in islice(scanned, index, None):
-                return number
-        return self._header_row + index + 1
-
-    def _after_header(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Drop the header, which must come first: DuckDB skips too far over odd line ends."""
-        first = next(batches, None)
-        cells = [] if first is None else [column[0].as_py() for column in first.columns]
-        if first is None or list(map(loosely, cells)) != list(map(loosely, self.names)):
+    def _body(self) -> Generator[Stored]:
+        with self._lines() as (lines, text):
+            for _ in islice(_rows(lines, self.delimiter), self._header_row):
+                pass
+            number, rest = self._header_row + 1, ""
+            while len(rest) <= MAX_ROW_CHARACTERS:
+                more = text.read(MAX_ROW_CHARACTERS + 1 - len(rest))
+                more = more.replace(self.delimiter, self._split_at)
+                block, rest = self._quoting.cut(rest + (more or "\n"))
+                if block:
+                    rows, number = self._parsed(self._quoting.unpadded(block), number)
+                    yield rows
+                if not more:
+                    break
+        if '"' in rest:
             raise PersuadeError(
-                f"{self.path} cannot be read from its header in row {self._header_row}:"
-                f" a quote is out of place, or {_MIXED}"
+                f"{self.name}, row {number}: a quote is not closed where its cell ends:"
+                f" {shown(rest.splitlines()[0])}"
             )
-        yield first.slice(1)
-        yield from batches
+        if rest:
+            raise self._too_long(number)
 
-    def _advice(self, name: str) -> str:
-        for number, cells in self._head:
-            if loosely(name) in map(loosely, cells):
-                return f". If the header is row {number}, pass --skip {number - 1}"
-        return (
-            f". They are from row {self._header_row}, split at {self.delimiter!r}:"
-            " if that is not the header, pass --skip or --delimiter"
-        )
-
-    def _sniffed(self, lines: Iterable[str]) -> str:
-        # DuckDB goes by its first line, which must not be a title without a delimiter.
-        sample = "\n".join(dropwhile(set(",;\t|").isdisjoint, lines))
-        if not sample:
-            return ","
-        with self._explained(), TemporaryDirectory() as folder, connection() as database:
-            path = Path(folder, "head.csv")
-            path.write_text(sample, encoding="utf-8")
-            query = """SELECT Delimiter FROM sniff_csv(?, header = true, all_varchar = true,
-                quote = '', escape = '', comment = '', ignore_errors = true)"""
-            return str(database.execute(query, [literal(database, str(path))]).fetchall()[0][0])
-
-    @contextmanager
-    def _text(self, newline: str | None = "") -> Iterator[io.TextIOWrapper]:
-        opener = gzip.open if self._gzipped else open
-        with self._explained(), opener(self.path, "rb") as stream:
-            yield io.TextIOWrapper(stream, self.encoding or "utf-8", newline=newline)
-
-    def _lines(self, text: io.TextIOWrapper) -> Iterator[str]:
-        lines = iter(lambda: text.readline(MAX_ROW_BYTES + 1), "")
-        for number, line in enumerate(lines, 1):
-            if len(line) > MAX_ROW_BYTES:
-                raise self._too_long(number)
-            if number == 1 and "\0" in line:
-                raise self._not_text()
-            yield line.removeprefix("\ufeff") if number == 1 else line
-
-    @contextmanager
-    def _records(self) -> Iterator[Iterator[tuple[int, list[str]]]]:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-        with self._text() as text:
-            records = csv.reader(self._lines(text), delimiter=self.delimiter, skipinitialspace=True)
-            yield islice(enumerate(records, 1), self._skip, None)
-
-    @contextmanager
-    def _in_utf8(self) -> Iterator[tuple[str, bool]]:
-        """Yield a file that DuckDB can decode without an extension, and whether it is gzipped."""
-        if self.encoding is None:
-            yield self.path, self._gzipped
-            return
-        with TemporaryDirectory() as folder:
-            path = Path(folder, "decoded.csv")
-            with self._text(None) as text, path.open("w", encoding="utf-8", newline="") as copy:
-                shutil.copyfileobj(text, copy)
-            yield str(path), False
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _parsed(self, block: str, first: int) -> tuple[Stored, int]:
+        """Return the rows of a `block` that starts in row `first`, and the next row's number."""
         try:
-            yield
-        except UnicodeError:
-            raise self._not_text() from None
-        except (duckdb.Error, pa.ArrowException, csv.Error, zlib.error, OSError, EOFError) as error:
-            reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-            if "state machine reached an invalid state" in reason:
-                reason = _MIXED
-            raise PersuadeError(f"{self.path} cannot be read: {reason}") from None
+            content = block.encode()
+        except UnicodeEncodeError as error:
+            row = first + self._quoting.count(block[: error.start])
+            raise self._not_text(f" in row {row}") from None
+        names = [str(i) for i in range(len(self.schema))]
+        blank: list[int] = []
+        ragged: list[arrow_csv.InvalidRow] = []
 
-    def _refuse_rejects(self, rejects: Sequence[tuple[int, str, str]]) -> None:
-        for number, kind, line in rejects:
-            line = line.strip("\r\n")
-            place = f"{self.path}, row {number}"
-            if kind == "INVALID ENCODING":
-                raise self._not_text(f" in row {number}")
-            if kind == "LINE SIZE OVER MAXIMUM":
-                raise self._too_long(number)
-            if kind == "UNQUOTED VALUE":
-                raise PersuadeError(
-                    f"{place}: a quote is not closed where its cell ends: {shown(line)}"
-                )
-            if line.replace(self.delimiter, "").strip():
-                more = "more" if kind == "TOO MANY COLUMNS" else "fewer"
-                raise PersuadeError(
-                    f"{place} has {more} cells than the {len(self.names)} of the header in row"
-                    f" {self._header_row}: {shown(line)}. Mend the row or, if the header or the"
-                    f" delimiter {self.delimiter!r} is wrong, pass --skip or --delimiter"
-                )
-        if len(rejects) >= _MAX_REJECTS:  # a bad row may be among those not kept
-            raise PersuadeError(f"{self.path} has too many rows of only spaces. Delete them")
+        def on_other_width(row: arrow_csv.InvalidRow) -> str:
+            if row.text.replace(self._split_at, "").strip():
+                ragged.append(row)
+                return "error"
+            blank.append(row.number - 1)
+            return "skip"
 
-    def _refuse_total(self, end: pa.Table, count: int) -> None:
-        """Refuse a labelled summary near the `end` of `count` rows. Notes may come after it."""
-        for back in range(min(_FOOTER_ROWS, end.num_rows), 0, -1):
-            cells = ((column, column[-back].as_py() or "") for column in end.columns)
-            column, label = next((pair for pair in cells if pair[1].strip()), (None, ""))
-            if _TOTAL.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
-                raise PersuadeError(
-                    f"{self.path}, row {self.row(count - back)}: {shown(label)} looks like a"
-                    " summary of the rows above. Delete its row or, if it is a case, rename it"
-                )
+        try:
+            table = arrow_csv.read_csv(
+                pa.BufferReader(content),
+                arrow_csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=len(content) + 1
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self._split_at,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,  # they count when rows are numbered
+                    invalid_row_handler=on_other_width,
+                ),
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+        except pa.ArrowInvalid as error:
+            if ragged:
+                raise self._ragged(ragged[0], first) from None
+            raise PersuadeError(f"{self.name} cannot be read: {error}") from None
+        after = first + table.num_rows + len(blank)
+        columns = [column.combine_chunks() for column in table.columns]
+        if self._split_at != self.delimiter:
+            columns = [pc.replace_substring(each, _STAND_IN, self.delimiter) for each in columns]
+        return Stored(
+            pa.record_batch(columns, names), np.delete(np.arange(first, after), blank)
+        ), after
+
+    @contextmanager
+    def _lines(self) -> Iterator[tuple[Iterator[str], io.TextIOWrapper]]:
+        """Yield the lines of the text, and the text that has not yet been read as lines."""
+
+        def lines() -> Iterator[str]:
+            for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_CHARACTERS + 1), "")):
+                if len(line) > MAX_ROW_CHARACTERS:
+                    raise self._too_long(number + 1)
+                if number == 0 and "\0" in line:
+                    raise self._not_text()
+                line.encode()  # raises for a byte that did not decode
+                yield line.removeprefix("\ufeff") if number == 0 else line
+
+        # A byte that does not decode is kept as an escape, so that its row can be named.
+        with (
+            self.file.opened() as stream,
+            io.TextIOWrapper(stream, self._encoding, "surrogateescape", newline="") as text,
+        ):
+            try:
+                yield lines(), text
+            except UnicodeError:
+                raise self._not_text() from None
+
+    def _advice(self, name: str) -> Sequence[str | Setting]:
+        cells = chain.from_iterable(self._head.values())
+        split = f". Cells were split at {self.delimiter!r}: if that is wrong, use "
+        more = () if holds(cells, [name]) else (split, Setting("delimiter"))
+        return [*super()._advice(name), *more]
+
+    def _ragged(self, row: arrow_csv.InvalidRow, first: int) -> PersuadeError:
+        text = row.text.replace(self._split_at, self.delimiter)
+        more = "more" if row.actual_columns > row.expected_columns else "fewer"
+        return PersuadeError(
+            f"{self.name}, row {first + row.number - 1} has {more} cells than the"
+            f" {row.expected_columns} of the header in row {self._header_row}: {shown(text)}."
+            f" Mend the row or, if the header or the delimiter {self.delimiter!r} is wrong, use ",
+            Setting("skip"),
+            " or ",
+            Setting("delimiter"),
+        )
 
     def _not_text(self, where: str = "") -> PersuadeError:
         return PersuadeError(
-            f"{self.path} is not {self.encoding or 'UTF-8'} text{where}. If it is a table of"
-            " text, name its encoding, as in --encoding cp1252 or --encoding utf-16"
+            f"{self.name} is not {self._encoding} text{where}. If it is a table of text, name its"
+            " encoding, as in ",
+            Setting("encoding", "cp1252"),
+            " or ",
+            Setting("encoding", "utf-16"),
         )
 
     def _too_long(self, number: int) -> PersuadeError:
         return PersuadeError(
-            f"{self.path}, row {number} is longer than the limit of {MAX_ROW_BYTES:,} bytes,"
-            " or has a quote that is not closed"
+            f"{self.name}, row {number} is longer than the limit of {MAX_ROW_CHARACTERS:,}"
+            " characters"
         )
 
 
-def _filled(cells: Iterable[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+def _rows(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
+    # A cell past the module's limit on size ends the head. The limit is global, so it stays.
+    with suppress(csv.Error):
+        yield from csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
 
 
-def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    filled = pa.scalar(False)
-    for column in batch.columns:
-        filled = pc.or_(filled, pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False))
-        if pc.all(filled).as_py():
-            return batch
-    return batch.filter(filled)
+def _head(lines: Sequence[str], delimiter: str, skip: int | None) -> Head:
+    return head_of(islice(_rows(iter(lines), delimiter), skip, None), skip)
+
+
+def _fit(head: Head, delimiter: str, wanted: Sequence[str], skip: int | None) -> tuple[int, ...]:
+    """Return how well `delimiter` splits a file, given its `head` when split that way.
+
+    The best reveals the wanted columns. Among equals, it splits most rows as it does the header.
+    """
+    named = next((number for number, cells in head.items() if holds(cells, wanted)), None)
+    if not head or (named is None and delimiter == " "):  # any prose has spaces
+        return (-1,)
+    header = named or header_row(head, wanted, skip)
+    width = len(head[header])
+    alike = sum(len(cells) == width > 1 for number, cells in head.items() if number >= header)
+    return named is not None, alike

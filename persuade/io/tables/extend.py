@@ -12,17 +12,15 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
 
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, Setting
 from persuade.io.atomic import PathLike, atomic_output
-from persuade.io.tables.delimited import Delimited
-from persuade.io.tables.parquet import Parquet
 from persuade.io.tables.source import Source, listed, loosely, shown
 from persuade.io.tables.table import PARQUET_SUFFIXES, Batch, Column, Progress, Table
-from persuade.io.tables.values import TWO_WAYS
+from persuade.io.tables.text_style import TextStyle
+from persuade.io.tables.typed import Typed
 
 _TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string()}
 _TEXT_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
@@ -59,6 +57,7 @@ def add_columns(
     compute : callable
         Takes an array for each of `columns`, and returns an array for each of `added`. It is
         called on non-empty chunks in row order, so one generator can serve all its draws.
+        A NaN or None that it returns is written as an empty cell.
     added : mapping of str to type
         The name of each new column, which the table must not have, and float, int or str.
     output : path
@@ -97,7 +96,7 @@ def add_columns(
             if name.endswith(PARQUET_SUFFIXES):
                 _write_parquet(file, schema, content)
             else:
-                style = _Style.like(sources[0], first.decimal_marks, name)
+                style = TextStyle.like(sources[0], first.decimal_marks, name)
                 if name.endswith(".gz"):
                     # Without a name or a time, the same table gives the same bytes.
                     with gzip.GzipFile("", "wb", 4, file, mtime=0) as zipped:
@@ -121,18 +120,18 @@ def check_addition(
 
 
 def _schema(sources: Sequence[Source], added: Mapping[str, type]) -> pa.Schema:
-    def stored(source: Source) -> pa.Schema:
-        if isinstance(source, Parquet):
-            return source.schema
-        return pa.schema([(name, pa.string()) for name in source.names])
-
-    first, schema = sources[0], stored(sources[0])
+    # A pandas index is kept, unless it only counts the rows of each file from 0.
+    typed = [source for source in sources if isinstance(source, Typed)]
+    if any(source.index and source.index[1] != range(source.rows or 0) for source in typed):
+        for each in typed:
+            each.store_index()
+    first, schema = sources[0], sources[0].schema
     for source in sources[1:]:
-        if stored(source) != schema:
+        if source.schema != schema:
             raise PersuadeError(
-                f"{source.path} and {first.path} cannot go into one output: their columns differ"
-                f" in name, order or type. They are {listed(source.names)}"
-                f" and {listed(first.names)}"
+                f"{source.name} and {first.name} cannot go into one output: their columns differ"
+                f" in name, order or type. They are {listed(source.schema.names)}"
+                f" and {listed(schema.names)}"
             )
     for name, kind in added.items():
         if not loosely(name):
@@ -140,8 +139,9 @@ def _schema(sources: Sequence[Source], added: Mapping[str, type]) -> pa.Schema:
         for other in schema.names:
             if loosely(other) == loosely(name):
                 raise PersuadeError(
-                    f"{first.path} already has a column {shown(other)}, so {name!r} cannot be"
-                    " added. Give the new one another name, with --name"
+                    f"{first.name} already has a column {shown(other)}, so {name!r} cannot be"
+                    " added. Give the new one another name, with ",
+                    Setting("name"),
                 )
         schema = schema.append(pa.field(name, _TYPES[kind]))
     return schema
@@ -154,7 +154,7 @@ def _computed(
     if not len(values[0]):
         return [pa.nulls(batch.stored.num_rows, kind) for kind in types]
     results = zip(compute(*values), types, strict=True)
-    arrays = [pa.array(np.asarray(result)).cast(kind) for result, kind in results]
+    arrays = [pa.array(np.asarray(result), from_pandas=True).cast(kind) for result, kind in results]
     if any(len(array) != len(values[0]) for array in arrays):
         raise ValueError("compute must return one value for each row")
     if batch.kept is None:
@@ -172,75 +172,3 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, content: Iterable[pa.Reco
     with pq.ParquetWriter(file, schema) as writer:
         for batch in content:
             writer.write_batch(batch)
-
-
-@dataclass(frozen=True)
-class _Style:
-    """How text is written, so that the spreadsheet that saved the input opens the output."""
-
-    delimiter: str
-    decimal_comma: bool
-    bom: bool
-
-    @classmethod
-    def like(cls, source: Source, decimal_marks: set[str], output: str) -> _Style:
-        tabs = output.removesuffix(".gz").endswith(".tsv")
-        if not isinstance(source, Delimited):
-            return cls("\t" if tabs else ",", decimal_comma=False, bom=False)
-        delimiter = source.delimiter
-        comma = decimal_marks == {","} if decimal_marks else delimiter == ";"
-        if tabs:
-            delimiter = "\t"
-        elif delimiter == "\t":
-            delimiter = ";" if comma else ","
-        # Without the mark, Excel would take UTF-8 for the encoding that the input had.
-        return cls(delimiter, comma, source.has_bom or source.encoding is not None)
-
-    def text(
-        self, schema: pa.Schema, content: Iterable[pa.RecordBatch], added: int
-    ) -> Iterator[bytes]:
-        """Yield the file's bytes. The last `added` columns are ours, and the rest are copied."""
-        own = len(schema) - added
-        header = [pa.array([name]) for name in schema.names]
-        yield "\ufeff".encode() * self.bom
-        yield self._lines([*header[:own], *map(self._added, header[own:])])
-        for batch in content:
-            copied = map(_as_text, schema.names[:own], batch.columns)
-            yield self._lines([*copied, *map(self._added, batch.columns[own:])])
-
-    def _added(self, array: pa.Array) -> pa.Array:
-        if array.type == pa.string():
-            # A spreadsheet would run a cell that starts like a formula.
-            return pc.replace_substring_regex(array, r"^(\s*[=+\-@])", r"'\1")
-        text = array.cast(pa.string())  # the shortest digits that read back exactly
-        if not self.decimal_comma and self.delimiter != ";":
-            return text
-        mark = "," if self.decimal_comma else "."
-        text = pc.replace_substring(text, ".", mark)
-        # A final 0 tells 1,234 from a number in the thousands.
-        return pc.replace_substring_regex(text, f"({TWO_WAYS[mark]})", r"\10")
-
-    def _lines(self, columns: Sequence[pa.Array]) -> bytes:
-        cells = []
-        for column in columns:
-            special = pc.match_substring_regex(column, rf'["\r\n\x{{{ord(self.delimiter):x}}}]')
-            if pc.any(special).as_py():
-                escaped = pc.replace_substring(column, '"', '""')
-                enclosed = pc.binary_join_element_wise('"', escaped, '"', "")
-                column = pc.if_else(special, enclosed, column)
-            cells.append(column.fill_null(""))
-        lines = pc.binary_join_element_wise(*cells, self.delimiter)
-        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
-        return bytes(joined[0].as_buffer()) + b"\n"
-
-
-def _as_text(name: str, array: pa.Array) -> pa.Array:
-    try:
-        if isinstance(array.type, pa.UuidType):
-            return pa.array([cell and str(cell) for cell in array.to_pylist()], pa.string())
-        return array.cast(pa.string())
-    except pa.ArrowException:
-        raise PersuadeError(
-            f"the column {shown(name)} holds {array.type}, which CSV and TSV cannot."
-            " Write the output as .parquet"
-        ) from None

@@ -1,59 +1,75 @@
-"""What every kind of table file offers, and the DuckDB connection that scans it."""
+"""What every format of table offers: the names of its columns, and its rows in batches."""
 
 from __future__ import annotations
 
-import glob
-import os
 import re
 import unicodedata
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Sequence
+from typing import NamedTuple
 
-import duckdb
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, Setting
+from persuade.io.tables.files import TableFile
 
 MAX_COLUMNS = 2_000
 _MAX_LISTED = 40
+_MAX_SHOWN = 60
+#: Cells to hold at once, so that a wide table takes no more memory than a narrow one.
 _BATCH_CELLS = 1 << 21
+#: Longer batches are no quicker to read.
+_BATCH_ROWS = 1 << 19
+
+
+class Stored(NamedTuple):
+    """Consecutive rows as the file holds them, and the numbers that a user knows them by."""
+
+    cells: pa.RecordBatch
+    numbers: range | NDArray[np.int64]
 
 
 class Source:
-    """One file: the names of its columns, and its rows as Arrow batches."""
+    """One file of a table."""
 
-    path: str
-    names: Sequence[str]
-    rows: int | None = None  # where it is known before a scan
+    file: TableFile
+    #: What messages call it.
+    name: str
+    schema: pa.Schema
+    #: The number of rows, where it is known before a scan.
+    rows: int | None = None
     delimiter = ","
 
-    def scan(self, positions: Sequence[int] | None) -> Generator[pa.RecordBatch]:
-        """Yield the columns at `positions`, or all the columns as they are stored."""
+    def scan(self, positions: Sequence[int] | None) -> Generator[Stored]:
+        """Yield the columns at `positions`, or all the columns. No batch is empty."""
         raise NotImplementedError
-
-    def row(self, index: int) -> int:
-        """Return the row number that a user knows the scan's row `index` by."""
-        return index + 1
 
     def position(self, name: str) -> int:
         """Return where the column `name` is. An exact match wins over a loose one."""
-        found = [i for i, other in enumerate(self.names) if other.strip() == name.strip()] or [
-            i for i, other in enumerate(self.names) if loosely(other) == loosely(name)
+        names = self.schema.names
+        found = [i for i, other in enumerate(names) if other.strip() == name.strip()] or [
+            i for i, other in enumerate(names) if loosely(other) == loosely(name)
         ]
         if not found:
             raise PersuadeError(
-                f"{self.path} has no column {name!r}. Its columns are {listed(self.names)}"
-                + self._advice(name)
+                f"{self.name} has no column {name!r}. Its columns are {listed(names)}",
+                *self._advice(name),
             )
         if len(found) > 1:
-            which = " and ".join(f"column {i + 1} ({shown(self.names[i])})" for i in found[:5])
+            which = " and ".join(f"column {i + 1} ({shown(names[i])})" for i in found[:5])
             raise PersuadeError(
-                f"{self.path} has more than one column {name!r}: {which}. Rename all but one"
+                f"{self.name} has more than one column {name!r}: {which}. Rename all but one"
             )
         return found[0]
 
-    def _advice(self, name: str) -> str:
-        return ""
+    def place(self, row: int, column: str) -> str:
+        """Return where a cell is, as a message says it."""
+        return f"{self.name}, row {row}, column {shown(self.schema.names[self.position(column)])}"
+
+    def _advice(self, name: str) -> Sequence[str | Setting]:
+        """Return what might reveal the column `name`, which was not found."""
+        return ()
 
 
 def loosely(name: str) -> str:
@@ -64,49 +80,15 @@ def loosely(name: str) -> str:
 def shown(value: object) -> str:
     """Return a value from a file as a message shows it: short, with control codes escaped."""
     text = repr(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    return text if len(text) <= _MAX_SHOWN else f"{text[: _MAX_SHOWN - 3]}..."
 
 
 def listed(names: Sequence[str]) -> str:
-    """Return the names of columns as a message shows them."""
+    """Return the names of columns or sheets as a message shows them."""
     more = f" and {len(names) - _MAX_LISTED:,} more" * (len(names) > _MAX_LISTED)
     return ", ".join(map(shown, names[:_MAX_LISTED])) + more
 
 
-def batch_rows(width: int, most: int) -> int:
-    """Return how many rows to hold at once, so that a wide table takes no more memory."""
-    return min(_BATCH_CELLS // width, most)
-
-
-@contextmanager
-def connection() -> Iterator[duckdb.DuckDBPyConnection]:
-    """Yield a DuckDB connection that loads no extension, writes no file and prints nothing."""
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "enable_external_file_cache": False,  # it would fill memory with the file
-        "temp_directory": "",
-        "threads": min(os.cpu_count() or 1, 4),  # each holds part of the file
-    }
-    with duckdb.connect(config=config) as database:
-        try:
-            database.execute("SET enable_progress_bar = false")
-            yield database
-        except RuntimeError as error:
-            if str(error) == "Query interrupted":  # how DuckDB passes on Ctrl-C
-                raise KeyboardInterrupt from None
-            raise
-
-
-def literal(database: duckdb.DuckDBPyConnection, path: str) -> str:
-    """Return the pattern by which DuckDB finds the local file `path` and no other."""
-    name = os.fsencode(os.path.realpath(path)).decode(errors="replace")
-    pattern = glob.escape(name)
-    if database.execute("FROM glob(?)", [pattern]).fetchall() != [(name,)]:
-        raise PersuadeError(f"{path} has characters in its path that DuckDB misreads. Rename it")
-    return pattern
-
-
-def quoted(text: str) -> str:
-    """Return `text` as a string in SQL. A query with parameters would not stream."""
-    return "'" + text.replace("'", "''") + "'"
+def batch_rows(width: int) -> int:
+    """Return how many rows of `width` columns to hold at once."""
+    return max(1, min(_BATCH_CELLS // width, _BATCH_ROWS))

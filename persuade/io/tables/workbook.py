@@ -1,0 +1,116 @@
+"""Excel and OpenDocument workbooks, whose cells are read as the text that CSV would hold."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+
+import fastexcel
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from persuade.errors import PersuadeError, Setting
+from persuade.io.tables.files import TableFile
+from persuade.io.tables.sheet import HEAD_ROWS, Head, Sheet, head_of, holds
+from persuade.io.tables.source import Stored, listed, shown
+
+#: What a spreadsheet shows for each of fastexcel's errors, which it names only in their detail.
+_ERRORS = {
+    "Error(NA)": "#N/A",
+    "Error(Div0)": "#DIV/0!",
+    "Error(Name)": "#NAME?",
+    "Error(Null)": "#NULL!",
+    "Error(Num)": "#NUM!",
+    "Error(Ref)": "#REF!",
+}
+
+
+class Workbook(Sheet):
+    """The sheet named `sheet`, or else the only visible one that has the `wanted` columns."""
+
+    def __init__(
+        self, file: TableFile, wanted: Sequence[str], skip: int | None, sheet: str | None
+    ) -> None:
+        self.file = file
+        with self._opened() as book:
+            self._titles = book.sheet_names
+            titles = self._titles if sheet is None else [self._named(sheet)]
+            heads = {title: _head(book, title, skip, sheet is not None) for title in titles}
+        fitting = [t for t, head in heads.items() if any(holds(c, wanted) for c in head.values())]
+        if len(fitting) > 1:
+            raise PersuadeError(
+                f"{file.name} has the columns in sheets {listed(fitting)}. Choose one, as in ",
+                Setting("sheet", fitting[0]),
+            )
+        self._title = [*fitting, *(title for title in titles if heads[title]), *titles][0]
+        self.name = f"{file.name}, sheet {shown(self._title)}"
+        super().__init__(heads[self._title], wanted, skip)
+
+    def _named(self, sheet: str) -> str:
+        by_number = {str(number): title for number, title in enumerate(self._titles, 1)}
+        by_title = {title.strip().casefold(): title for title in self._titles}
+        if (title := (by_number | by_title).get(sheet.strip().casefold())) is None:
+            raise PersuadeError(
+                f"{self.file.name} has no sheet {sheet!r}. Its sheets are {listed(self._titles)}"
+            )
+        return title
+
+    def _body(self) -> Generator[Stored]:
+        with self._opened() as book:
+            cells = _cells(book, self._title, None)
+        yield Stored(cells[self._header_row :], range(self._header_row + 1, len(cells) + 1))
+
+    def _advice(self, name: str) -> Sequence[str | Setting]:
+        sheets = f". The sheets are {listed(self._titles)}: for another, use ", Setting("sheet")
+        return [*super()._advice(name), *(sheets if len(self._titles) > 1 else ())]
+
+    @contextmanager
+    def _opened(self) -> Iterator[fastexcel.ExcelReader]:
+        with self.file.opened() as stream:
+            content = stream.read()
+        try:
+            yield fastexcel.read_excel(content)
+        except fastexcel.FastExcelError:
+            raise PersuadeError(
+                f"{self.file.name} cannot be read as a workbook. It is damaged, has a password, or"
+                " is something else. Save it again as .xlsx or CSV"
+            ) from None
+
+
+def _head(book: fastexcel.ExcelReader, title: str, skip: int | None, even_hidden: bool) -> Head:
+    if not even_hidden and book.load_sheet(title, n_rows=0).visible != "visible":
+        return {}
+    cells = _cells(book, title, (skip or 0) + HEAD_ROWS)[skip:]
+    return head_of(zip(*(column.to_pylist() for column in cells.columns), strict=True), skip)
+
+
+def _cells(book: fastexcel.ExcelReader, title: str, rows: int | None) -> pa.RecordBatch:
+    """Return a sheet's first `rows`, or all of them, as text."""
+
+    def load(dtype: fastexcel.DType) -> fastexcel.ExcelSheet:
+        # Without skip_rows, empty rows at the top would be left out, and not be numbered.
+        return book.load_sheet(title, header_row=None, skip_rows=0, n_rows=rows, dtypes=dtype)
+
+    texts, errors = load("string").to_arrow_with_errors()
+    columns = list(map(_in_full, texts.columns, load("float").to_arrow().columns))
+    shown_errors: dict[int, dict[int, str]] = {}
+    for error in errors.errors if errors else ():
+        row, column = error.offset_position
+        names = (name for detail, name in _ERRORS.items() if detail in error.detail)
+        shown_errors.setdefault(column, {})[row] = next(names, "#VALUE!")
+    for column, by_row in shown_errors.items():
+        cells = columns[column].to_numpy(zero_copy_only=False)
+        cells[list(by_row)] = list(by_row.values())
+        columns[column] = pa.array(cells, pa.string())
+    return pa.record_batch(columns, texts.schema.names)
+
+
+def _in_full(texts: pa.Array, numbers: pa.Array) -> pa.Array:
+    """Return a column's text with every digit of its numbers, which fastexcel cuts to nine."""
+    written = pc.if_else(pc.match_substring_regex(texts, r"^-?\d+(\.\d+)?$"), texts, None)
+    # A cell of text, such as 007, equals its number and so stays as it is.
+    rounded = pc.not_equal(written.cast(pa.float64()), numbers).fill_null(False)
+    texts = pc.if_else(rounded, numbers.cast(pa.string()), texts).fill_null("")
+    # A workbook keeps a date as a time at midnight, and a time of day as one on its day zero.
+    texts = pc.replace_substring_regex(texts, r"^1899-12-31 (\d\d:\d\d:[\d.]+)$", r"\1")
+    return pc.replace_substring_regex(texts, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
