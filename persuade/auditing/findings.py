@@ -93,7 +93,7 @@ class AgentAudit(AsDict):
             f"On these rows the agent gets {value} a row, against {uninformed} from the best single"
             " action.",
             f"The best cutoffs in hindsight give {ceiling}. That is an in-sample ceiling: expect"
-            " less from recalibration on new rows.",
+            " no more from recalibration on new rows.",
         ]
 
     def ties_note(self) -> str:

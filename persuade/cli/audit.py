@@ -62,7 +62,8 @@ def audit(
     checks.choice("--ties", ties, TIE_RULES)
     table, given, terms = reading.table(tables, positive), None, None
     if threshold is not None:
-        run.sources["Agent"] = f"acts above {checks.number('--threshold', threshold, 0, 1):g}"
+        where = "at or above" if ties == "act" else "above"
+        run.sources["Agent"] = f"acts {where} {checks.number('--threshold', threshold, 0, 1):g}"
     if problem is not None:
         needs = ("agent",) if max_loss is None else ("agent", "prior")
         given = read_problem(problem, needs=needs, flags={"max_loss": max_loss})

@@ -13,7 +13,15 @@ from persuade.plot import style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+#: More lines than this would hide the curves, so then no threshold is drawn.
 _MAX_THRESHOLDS = 12
+
+#: The rug has a mark in the middle of every 2% of the rows.
+_RUG_SHARES = np.arange(0.01, 1, 0.02)
+
+#: The vertical axis is fitted to the rows between these shares. At the last few rows the fit can
+#: leap to 1, which must not flatten a curve of rare events.
+_BULK_SHARES = 0.005, 0.995
 
 
 def audit(result: Audit, ax: Axes | None = None) -> Axes:
@@ -63,12 +71,14 @@ def audit(result: Audit, ax: Axes | None = None) -> Axes:
         entries[name] = ax.plot(
             found.forecast, found.frequency, marker, color=colour, markersize=6, zorder=4
         )[0]
-    rug = grid[curves.share.searchsorted(np.arange(0.01, 1, 0.02))]
+    rug = grid[curves.share.searchsorted(_RUG_SHARES)]
     ax.vlines(rug, 0, 0.025, style.GREY, linewidth=0.5, transform=ax.get_xaxis_transform())
 
     panel.fill_between(grid, 0, curves.regret_limit, **band)
     panel.plot(grid, curves.regret, **line)
     thresholds = np.empty(0) if result.agent is None else result.agent.thresholds
+    limits = style.padded(grid[0], grid[-1])
+    thresholds = thresholds[(limits[0] <= thresholds) & (thresholds <= limits[1])]
     thresholds = thresholds if len(thresholds) <= _MAX_THRESHOLDS else thresholds[:0]
     for threshold in thresholds:
         for axes in (ax, panel):
@@ -76,10 +86,8 @@ def audit(result: Audit, ax: Axes | None = None) -> Axes:
                 threshold, color=style.GREEN, linewidth=0.9, linestyle="--", zorder=2
             )
 
-    limits = style.padded(grid[0], grid[-1])
     ax.plot(limits, limits, **style.GUIDE)
-    # At the last few rows the fit can leap to 1, which must not flatten a curve of rare events.
-    bulk = slice(*curves.share.searchsorted([0.005, 0.995]) + np.array([0, 1]))
+    bulk = slice(*curves.share.searchsorted(_BULK_SHARES) + np.array([0, 1]))
     fits = curves.frequency, curves.frequency_low, curves.frequency_high
     marked = [found.frequency for found in result.ranges]
     heights = np.concatenate([grid, marked, *(fit[bulk] for fit in fits)])

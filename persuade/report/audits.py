@@ -50,7 +50,6 @@ def audit_page(audit: Audit, compliance: Compliance | None = None) -> Page:
         Section("Calibration, apart from the contract", Summary(audit.conclusion())),
         Section("Measures", measures),
     ]
-    highlights = {"Contract": compliance.verdict.capitalize(), **highlights}
     lead, conclusion = compliance.headline(), compliance.explanation()
     return Page("Audit against a contract", lead, conclusion, highlights, figures, sections)
 
@@ -67,6 +66,8 @@ def _marks(found: Compliance) -> Summary:
     lines = [f"The marks are stricter than the terms, to allow for chance. {_RESOLUTION}"]
     if found.contradiction is not None:
         lines.append("They were set for a prior that these rows contradict, so they do not apply.")
+    elif found.rows < found.rows_needed:
+        lines.append("They were set for more rows than these, so they do not apply.")
     header = ("figure", "term", "mark", "measured")
     return Summary(lines, header, rows, text_columns=header[:1])
 

@@ -226,3 +226,17 @@ def test_rounding_error_is_shown_as_0():
     result = audit([1] * 3 + [0] * 7, [0.1 + 0.2] * 10, simulations=19)
     assert result.ece > 0
     assert "e-" not in str(result)
+
+
+def test_the_legend_names_no_threshold_that_is_out_of_sight():
+    result = audit([0, 1] * 20, [0.6, 0.7] * 20, 0.1, simulations=19)
+    legend = plot.audit(result, Figure().add_subplot()).get_legend()
+    assert "Agent's threshold" not in [text.get_text() for text in legend.get_texts()]
+
+
+def test_many_forecasts_near_a_half_get_the_ece_limit_of_the_normal_law():
+    """Each row adds q or 1 - q, so the spread is tiny, and nothing like that of a count."""
+    forecasts = np.linspace(0.499, 0.501, 20_000)
+    ece = audit(np.arange(20_000) % 2, forecasts, simulations=99).comparisons["ece"]
+    spread = np.sqrt(np.sum(forecasts * (1 - forecasts) * (1 - 2 * forecasts) ** 2)) / 20_000
+    assert (ece.limit - ece.typical) / spread == pytest.approx(1.645, abs=0.5)

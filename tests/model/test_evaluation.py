@@ -135,3 +135,14 @@ def test_coverage_when_the_weights_depend_on_the_outcome(norm):
         covered.append([a <= t <= b for t, (a, b) in zip(expected, intervals, strict=True)])
     assert (np.mean(covered, axis=0) >= 0.8).all()
     assert held.value_interval[1] - held.value_interval[0] < 0.25
+
+
+def test_the_estimator_takes_weights():
+    from sklearn.naive_bayes import GaussianNB
+
+    from persuade.estimator import PersuasiveClassifier
+
+    buyer = Utilities.from_thresholds([0.8], [0, 1])
+    model = PersuasiveClassifier(GaussianNB(), buyer, eps=0).fit([[0], [1]] * 50, [0, 1] * 50)
+    weighted = model.evaluate([[0], [1]], [0, 1], weights=[3, 1])
+    assert weighted.value == pytest.approx(model.evaluate([[0]] * 3 + [[1]], [0, 0, 0, 1]).value)
