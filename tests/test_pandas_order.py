@@ -5,13 +5,17 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from persuade import PersuadeWarning, bridge, regression
+import persuade
+from persuade import PersuadeWarning, Prior, bridge, metrics, regression
 from persuade.regression import Gaussian
 
 RNG = np.random.default_rng(0)
 P = pd.Series(RNG.uniform(0.1, 0.9, 300))
 Y = pd.Series(RNG.normal(P))
 COSTS = regression.Costs(false_positive=1, false_negative=1)
+EVENT = Y > 0.5
+AGENT = persuade.Utilities.from_thresholds([0.5], [0, 1])
+SOLUTION = persuade.solve(P, AGENT, 0.01)
 ENDS = pd.DataFrame({"low": P - 1, "high": P + 1})
 
 
@@ -20,6 +24,17 @@ def recalibrated():
 
 
 CALLS = {
+    "Prior": lambda order: Prior(P, order(P)),
+    "from_scores": lambda order: Prior.from_scores(P, order(EVENT)),
+    "from_scores weights": lambda order: Prior.from_scores(P, EVENT, order(P)),
+    "from_chunks": lambda order: Prior.from_chunks([{"scores": P, "outcomes": order(EVENT)}]),
+    "persuade.fit": lambda order: persuade.fit(P, order(EVENT), AGENT, eps=0.01, confidence=None),
+    "evaluate": lambda order: SOLUTION.evaluate(P, order(EVENT)),
+    "audit": lambda order: persuade.audit(order(EVENT), P, simulations=199),
+    "contract": lambda order: persuade.contract(P, 0.5, 0.5).check(order(EVENT), P),
+    "metrics.ece": lambda order: metrics.ece(order(EVENT), P),
+    "metrics.corp": lambda order: metrics.corp(EVENT, P, weights=order(P)),
+    "bridge.score": lambda order: bridge.score(SOLUTION, P, order(EVENT)),
     "Gaussian": lambda order: Gaussian(P, order(P)),
     "GaussianLaplace": lambda order: regression.GaussianLaplace(P, 0, 1, 0, order(P)),
     "SciPy": lambda order: regression.as_forecast(stats.norm(P, order(P))),
@@ -44,5 +59,6 @@ CALLS = {
 @pytest.mark.parametrize("name", CALLS)
 def test_columns_in_different_orders_are_warned_of(name):
     CALLS[name](lambda column: column)
-    with pytest.warns(PersuadeWarning, match="same index labels in different orders"):
+    with pytest.warns(PersuadeWarning) as caught:  # the wrong pairs may earn other warnings too
         CALLS[name](lambda column: column.iloc[::-1])
+    assert "same index labels in different orders" in str(caught[0].message)

@@ -1,22 +1,25 @@
-"""What the commands for regression forecasts share: their columns, and their scores."""
+"""What the commands for regression forecasts share: their columns, and a saved recalibrator."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
+
 import persuade
-from persuade.cli.flags import number, option
+from persuade.cli.flags import number, option, read
 from persuade.cli.runner import Run
 from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
-    from persuade.checks import Floats
-    from persuade.io.tables.table import Column
-    from persuade.regression import Costs, Forecast
+    from persuade.checks import Bools, Floats
+    from persuade.io.tables.column import Column
+    from persuade.io.tables.table import Table
+    from persuade.regression import Forecast, Gaussian, GaussianLaplace, Quantiles
     from persuade.regression.recalibrators import Recalibrator
-    from persuade.report.forecasts import Scores
 
 
 @dataclass(frozen=True)
@@ -25,12 +28,72 @@ class Layout:
 
     name: str
     columns: Sequence[Column]
-    make: Callable[..., Forecast]
+    #: It repairs what it can. Without a flag that allows such rows, the reader has refused them.
+    make: Callable[..., Gaussian | GaussianLaplace | Quantiles]
+    #: What is wrong with a row that needs repair, and what the repair is.
+    fault: str
+    cure: str
     #: The levels, if the forecast is quantiles.
     levels: Sequence[float] = ()
 
     def __str__(self) -> str:
         return f"{self.name}, from {', '.join(column.name for column in self.columns)}"
+
+
+@dataclass
+class Builder:
+    """Makes forecasts of a table's rows, and counts the rows that it repairs or leaves out."""
+
+    layout: Layout
+    repair: bool
+    drop: bool
+    repaired: int = 0
+    dropped: int = 0
+
+    def forecast(self, *values: Floats) -> tuple[Forecast | None, Bools]:
+        """Return the forecast of the rows that can be used, if there are any, and those rows."""
+        import numpy as np
+
+        from persuade.regression.ensemble import FEWEST_MEMBERS
+
+        kept = np.sum(~np.isnan(values), axis=0) >= FEWEST_MEMBERS  # only a member can be NaN
+        if not kept.all() and not self.drop:
+            raise PersuadeError(
+                f"some rows have fewer than {FEWEST_MEMBERS} members, which is too few to repair."
+                " Add --drop-invalid to leave them out"
+            )
+        forecast = self.layout.make(*(column[kept] for column in values)) if kept.any() else None
+        if forecast is not None and self.repair:
+            self.repaired += int(forecast.repaired.sum())
+        elif forecast is not None and forecast.repaired.any():
+            kept[kept] = ~forecast.repaired
+            forecast = forecast[~forecast.repaired] if kept.any() else None
+        self.dropped += int(np.count_nonzero(~kept))
+        return forecast, kept
+
+    def read(self, run: Run, table: Table, outcome: str) -> tuple[Floats, Forecast]:
+        """Return the table's outcomes and their forecasts."""
+        from persuade.io.tables.column import Column
+
+        *values, y = read(run, table, [*self.layout.columns, Column(outcome, "number")])
+        forecast, kept = self.forecast(*values)
+        if forecast is None:
+            raise PersuadeError(f"no row is left, because each has {self.layout.fault}")
+        run.sources |= {"Forecast": str(self.layout), "Outcome": outcome}
+        run.sources["Rows used"] = f"{len(forecast):,}"
+        self.report(run, "left out")
+        return y[kept], forecast
+
+    def report(self, run: Run, fate: str) -> None:
+        """Add the counts to the run. `fate` is what became of the rows that were not used."""
+        run.counts["rows"] -= self.dropped
+        run.counts["dropped"] += self.dropped
+        run.counts["repaired"] = self.repaired
+        for count, done in (self.repaired, self.layout.cure), (self.dropped, fate):
+            if count:
+                rows = "1 row" if count == 1 else f"{count:,} rows"
+                were = "was" if count == 1 else "were"
+                run.notes.append(f"{rows} with {self.layout.fault} {were} {done}.")
 
 
 @dataclass(frozen=True)
@@ -49,38 +112,81 @@ class ForecastFlags:
         tuple[str, str, str] | None,
         option("WEIGHT LOC SCALE", "Columns for a mixture: the Gaussian's share, and a Laplace."),
     ] = None
+    counts: Annotated[
+        bool, typer.Option("--counts", help="The quantiles are of counts: 0, 1, 2 and so on.")
+    ] = False
+    repair: Annotated[
+        bool,
+        typer.Option(
+            "--repair",
+            help="Sort crossing quantiles, read a spread of 0 as certainty, and use the members"
+            " that a row has.",
+        ),
+    ] = False
+    drop_invalid: Annotated[
+        bool,
+        typer.Option("--drop-invalid", help="Leave out and count such rows, unless repaired."),
+    ] = False
 
-    def layout(self) -> Layout:
-        """Return the one kind of forecast that the flags describe."""
-        import numpy as np
-
-        from persuade.io.tables.table import Column
-
-        regression = persuade.regression
+    def builder(self) -> Builder:
+        """Return a builder of the one kind of forecast that the flags describe."""
         if sum(map(bool, [self.mean or self.std or self.laplace, self.quantile, self.member])) > 1:
             raise PersuadeError(
                 "give one kind of forecast: --mean and --std, --quantile or --member"
             )
-        if listed := self.quantile or self.member:
-            if len(listed) < 2:
-                raise PersuadeError("a forecast needs --quantile or --member at least twice")
-            if self.quantile:
-                return _quantiles(self.quantile)
-            members = [Column(name, "number") for name in listed]
-            return Layout("Ensemble", members, lambda *x: regression.Ensemble(np.column_stack(x)))
-        normal = [Column(self.mean or "mean", "number"), Column(self.std or "std", "positive")]
-        if not self.laplace:
-            return Layout("Gaussian", normal, regression.Gaussian)
-        weight, loc, scale = self.laplace
-        columns = [Column(weight, "probability"), *normal]
-        columns += [Column(loc, "number"), Column(scale, "positive")]
-        return Layout("Gaussian-Laplace mixture", columns, regression.GaussianLaplace)
+        if len(self.quantile or self.member or ()) == 1:
+            raise PersuadeError("a forecast needs --quantile or --member at least twice")
+        if self.counts and not self.quantile:
+            raise PersuadeError(
+                "--counts goes with --quantile. An ensemble of counts needs no flag"
+            )
+        lenient = self.repair or self.drop_invalid
+        if self.quantile:
+            layout = _quantiles(self.quantile, self.counts, lenient)
+        elif self.member:
+            layout = _ensemble(self.member, lenient)
+        else:
+            layout = _parametric(self.mean or "mean", self.std or "std", self.laplace, lenient)
+        return Builder(layout, self.repair, self.drop_invalid)
 
 
-def _quantiles(pairs: Sequence[str]) -> Layout:
+def _parametric(mean: str, std: str, laplace: tuple[str, str, str] | None, lenient: bool) -> Layout:
+    from persuade.io.tables.column import Column
+    from persuade.regression import Gaussian, GaussianLaplace
+    from persuade.regression.forecast import REPAIR
+
+    def spread(name: str) -> Column:
+        return Column(name, "non-negative") if lenient else Column(name, "positive", remedy=REPAIR)
+
+    normal, words = [Column(mean, "number"), spread(std)], ("a spread of 0", "read as certain")
+    if not laplace:
+        return Layout("Gaussian", normal, partial(Gaussian, repair=True), *words)
+    weight, loc, scale = laplace
+    columns = [Column(weight, "probability"), *normal, Column(loc, "number"), spread(scale)]
+    make = partial(GaussianLaplace, repair=True)
+    return Layout("Gaussian-Laplace mixture", columns, make, *words)
+
+
+def _ensemble(names: Sequence[str], lenient: bool) -> Layout:
     import numpy as np
 
-    from persuade.io.tables.table import Column
+    from persuade.io.tables.column import Column
+    from persuade.regression import Ensemble
+    from persuade.regression.forecast import REPAIR
+
+    def make(*values: Floats) -> Ensemble:
+        return Ensemble(np.column_stack(values), repair=True)
+
+    columns = [Column(name, "number", optional=lenient, remedy=REPAIR) for name in names]
+    return Layout("Ensemble", columns, make, "missing members", "read from the other members")
+
+
+def _quantiles(pairs: Sequence[str], counts: bool, lenient: bool) -> Layout:
+    import numpy as np
+
+    from persuade.io.tables.column import Column
+    from persuade.regression import Quantiles
+    from persuade.regression.forecast import REPAIR
 
     names: dict[float, str] = {}
     for pair in pairs:
@@ -92,57 +198,16 @@ def _quantiles(pairs: Sequence[str]) -> Layout:
             )
         names[level] = name
     levels = sorted(names)
-    columns = [Column(names[level], "number", rising=level > levels[0]) for level in levels]
+    columns = [
+        Column(names[level], "number", rising=level > levels[0] and not lenient, remedy=REPAIR)
+        for level in levels
+    ]
 
-    def make(*values: Floats) -> Forecast:
-        return persuade.regression.Quantiles(np.column_stack(values), levels)
+    def make(*values: Floats) -> Quantiles:
+        return Quantiles(np.column_stack(values), levels, counts=counts, repair=True)
 
-    return Layout("Quantiles", columns, make, levels)
-
-
-@dataclass(frozen=True)
-class Deciders:
-    """Whose decisions the scores are about."""
-
-    threshold: Annotated[
-        list[float] | None,
-        option("Y", "People act if the outcome will reach Y. Repeatable. By default, 50 values."),
-    ] = None
-    costs: Annotated[
-        tuple[float, float] | None,
-        option("FP FN", "What acting and not acting cost when wrong. By default, 50 pairs."),
-    ] = None
-
-    def checked_costs(self) -> Costs | None:
-        """Return the costs as the library takes them."""
-        if not self.costs:
-            return None
-        if not all(0 < cost < float("inf") for cost in self.costs):
-            raise PersuadeError(f"--costs takes two numbers above 0, but was given {self.costs}")
-        return persuade.regression.Costs(false_positive=self.costs[0], false_negative=self.costs[1])
-
-    def scores(self, run: Run, y: Floats, forecast: Forecast) -> Scores:
-        """Return every score. Too few rows for a TCE leave only that one out."""
-        from persuade.report.forecasts import Scores
-
-        run.display.step("Scoring")
-        regression, thresholds = persuade.regression, self.threshold or None
-        options: dict[str, Any] = {"thresholds": thresholds, "costs": self.checked_costs()}
-        ece = regression.ece(y, forecast)
-        gap = regression.reliability_gap(y, forecast, **options)
-        loss = regression.decision_loss(y, forecast, **options)
-        try:
-            surface = regression.tce_surface(y, forecast, thresholds=thresholds)
-        except PersuadeError as error:
-            surface = None
-            if (note := f"There is no TCE: {error}.") not in run.notes:
-                run.notes.append(note)
-        listed = ", ".join(f"{value:g}" for value in thresholds or ())
-        run.sources["Thresholds"] = listed or "50, from the least outcome to the greatest"
-        run.sources["Costs"] = "50 pairs that add up to 10"
-        if self.costs:
-            run.sources["Costs"] = "false positive {:g}, false negative {:g}".format(*self.costs)
-        return Scores.of(y, forecast, ece, surface, gap, loss)
+    kind = "Quantiles of counts" if counts else "Quantiles"
+    return Layout(kind, columns, make, "crossing quantiles", "sorted", levels)
 
 
 def saved_recalibrator(run: Run, path: str) -> Recalibrator[Any]:
@@ -157,10 +222,3 @@ def saved_recalibrator(run: Run, path: str) -> Recalibrator[Any]:
         )
     run.sources["Recalibrator"] = path
     return saved
-
-
-def scores_data(scores: Scores) -> dict[str, Any]:
-    """Return the members of the scores' JSON."""
-    worst = None if scores.surface is None else scores.surface.worst._asdict()
-    names = ("ece", "tce", "reliability_gap", "decision_loss", "coverage_90")
-    return {name: getattr(scores, name) for name in names} | {"worst_tce": worst}

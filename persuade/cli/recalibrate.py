@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import persuade
-from persuade.cli.flags import Reading, Tables, added_to, option, read
-from persuade.cli.forecasts import Deciders, ForecastFlags, Layout, saved_recalibrator, scores_data
+from persuade.cli.deciders import Deciders
+from persuade.cli.flags import Reading, Tables, added_to, option
+from persuade.cli.forecasts import Builder, ForecastFlags, saved_recalibrator
 from persuade.cli.runner import Reporting, Result
 from persuade.errors import PersuadeError
 
@@ -17,12 +20,13 @@ if TYPE_CHECKING:
     from persuade.io.tables.table import Table
     from persuade.regression import Forecast
     from persuade.regression.recalibrators import Recalibrator
-    from persuade.report.forecasts import Scores
-    from persuade.report.page import Page
+    from persuade.regression.scores import Recalibration
 
 _METHODS = ("threshold", "paper", "average", "distribution")
-_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
-_FEWEST_TO_SPLIT = 60
+_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)  # written unless the flags or the input name others
+_NAME = "recalibrated"
+_HELD_OUT_ONE_IN = 3
+_FEWEST_TO_SPLIT = 60  # which holds out 20 rows, and leaves enough for every method to learn from
 
 
 def recalibrate(
@@ -45,9 +49,7 @@ def recalibrate(
     level: Annotated[
         list[float] | None, option("P", "A quantile to write. Repeat it for each.")
     ] = None,
-    name: Annotated[str, option("NAME", "What the new columns' names start with.")] = (
-        "recalibrated"
-    ),
+    name: Annotated[str, option("NAME", "What the new columns' names start with.")] = _NAME,
     deciders: Deciders,
     seed: Annotated[int, option("N", "Chooses the rows that are held out.", min=0)] = 0,
     run: Reporting,
@@ -67,13 +69,12 @@ def recalibrate(
     """
     from persuade import checks as check
     from persuade.io.tables.extend import check_addition
-    from persuade.io.tables.table import Column
     from persuade.report.forecasts import scores_page, scores_summary
 
-    table, layout = reading.table(tables), forecasts.layout()
-    inputs = [*tables, recalibrator] if recalibrator else tables
+    table, builder = reading.table(tables), forecasts.builder()
+    inputs = [*table.paths, recalibrator] if recalibrator else table.paths
     run.claim(inputs, {"--save": save, "--output": output})
-    levels = level or [p for p in layout.levels if 0 < p < 1] or _LEVELS
+    levels = level or [p for p in builder.layout.levels if 0 < p < 1] or _LEVELS
     added = _new_columns(name, levels, deciders.threshold or ())
     if recalibrator is not None:
         learning = {"--outcome": outcome, "--method": method, "--save": save}
@@ -86,37 +87,42 @@ def recalibrate(
         if output is None:
             raise PersuadeError("--recalibrator needs --output, the table to write")
         saved = saved_recalibrator(run, recalibrator)
-        written = _write(run, table, layout, saved, added, output)
+        written = _write(run, table, builder, saved, added, output)
         text = f"{added_to(run, written, added)}."
+        builder.report(run, "given empty cells")
+        if seed:
+            run.notes.append("--seed was not used, because --recalibrator holds out no rows.")
         return Result(text, {"output": output, "columns": list(added)})
     if outcome is None:
         raise PersuadeError("give --outcome to learn a recalibrator, or --recalibrator to use one")
     method = check.choice("--method", method or "threshold", _METHODS)
     deciders.checked_costs()
     if output is not None:
-        check_addition(table, layout.columns, dict.fromkeys(added, float), output)
-    *values, y = read(run, table, [*layout.columns, Column(outcome, "number")])
-    run.sources |= {"Forecast": str(layout), "Outcome": outcome, "Method": method}
-    run.sources["Seed"] = str(seed)
-    forecast, learner = layout.make(*values), _learner(method, deciders.threshold)
-    before, after = _trial(run, learner, forecast, y, deciders, seed)
+        check_addition(table, builder.layout.columns, dict.fromkeys(added, float), output)
+    y, forecast = builder.read(run, table, outcome)
+    run.sources |= {"Method": method, "Seed": str(seed)}
+    learner = _learner(method, deciders.threshold)
+    trial = _trial(run, learner, forecast, y, deciders, seed)
+    result = trial or deciders.scores(run, y, forecast)
     run.display.step("Learning from all rows")
     learner.fit(forecast, y)
     if output is not None:
-        _write(run, table, layout, learner, added, output)
-    if len(y) > before.rows:
+        _write(run, table, replace(builder), learner, added, output)  # its rows are counted already
         run.notes.append(
-            f"The scores are from {before.rows:,} rows that were held out of a trial. The"
-            f" recalibrator was then learnt from all {len(y):,}."
+            "The new columns are for the rows that the recalibrator was learnt from, so they fit"
+            " these outcomes better than they will fit new ones."
         )
-
-    def page() -> Page:
-        return scores_page(before, after)
-
-    data = {"method": method, "seed": seed, "held_out": before.rows * (len(y) > before.rows)}
-    data |= {"before": scores_data(before), "after": after and scores_data(after)}
+    elif level or name != _NAME:
+        run.notes.append("--level and --name were not used, because there is no --output.")
+    data: dict[str, Any] = {"method": method, "seed": seed}
+    if trial is None:
+        data |= {"held_out": 0, "before": result.to_dict()}
+        data |= dict.fromkeys(["after", "gap_change", "loss_change"])
+    else:
+        data |= {"held_out": trial.before.rows, **trial.to_dict()}
     data |= {"output": output, "columns": list(added) if output else []}
-    return Result(scores_summary(before, after).text(), data, page, {"--save": learner})
+    page = partial(scores_page, result)
+    return Result(scores_summary(result).text(), data, page, {"--save": learner})
 
 
 def _learner(method: str, thresholds: Sequence[float] | None) -> Recalibrator[Any]:
@@ -138,17 +144,25 @@ def _trial(
     y: Floats,
     deciders: Deciders,
     seed: int,
-) -> tuple[Scores, Scores | None]:
-    """Score rows before and after a recalibrator that has not seen them."""
+) -> Recalibration | None:
+    """Score rows before and after a recalibrator that has not seen them, if there are enough."""
     import numpy as np
 
-    held = np.random.default_rng(seed).permutation(len(y)) < len(y) // 3
+    held = np.random.default_rng(seed).permutation(len(y)) < len(y) // _HELD_OUT_ONE_IN
     if len(y) < _FEWEST_TO_SPLIT or np.ptp(y[held]) == 0 or np.ptp(y[~held]) == 0:
-        run.notes.append("There are too few rows to hold some out, so the gain was not measured.")
-        return deciders.scores(run, y, forecast), None
+        run.notes.append(
+            f"There are too few {'rows' if len(y) < _FEWEST_TO_SPLIT else 'different outcomes'} to"
+            " hold some out, so the gain was not measured."
+            " The scores are from before recalibration."
+        )
+        return None
     run.display.step("Learning from two thirds of the rows")
-    mended = learner.fit(forecast[~held], y[~held]).transform(forecast[held])
-    return deciders.scores(run, y[held], forecast[held]), deciders.scores(run, y[held], mended)
+    recalibrated = learner.fit(forecast[~held], y[~held]).transform(forecast[held])
+    run.notes.append(
+        f"The scores are from {held.sum():,} rows that were held out of a trial. The recalibrator"
+        f" was then learnt from all {len(y):,}."
+    )
+    return deciders.compare(run, y[held], forecast[held], recalibrated)
 
 
 def _new_columns(
@@ -169,21 +183,27 @@ def _new_columns(
 def _write(
     run: Reporting,
     table: Table,
-    layout: Layout,
+    builder: Builder,
     recalibrator: Recalibrator[Any],
     added: dict[str, tuple[bool, float]],
     output: str,
 ) -> Written:
+    import numpy as np
+
     from persuade.bridge import exceedance
     from persuade.io.tables.extend import add_columns
 
     def compute(*values: Floats) -> list[Floats]:
-        forecast = recalibrator.transform(layout.make(*values))
-        return [
-            forecast.quantile(x) if is_quantile else exceedance(forecast, x)
-            for is_quantile, x in added.values()
-        ]
+        forecast, kept = builder.forecast(*values)
+        columns = np.full((len(added), len(kept)), np.nan)
+        if forecast is not None:
+            forecast = recalibrator.transform(forecast)
+            columns[:, kept] = [
+                forecast.quantile(x) if is_quantile else exceedance(forecast, x)
+                for is_quantile, x in added.values()
+            ]
+        return list(columns)
 
     kinds: dict[str, type] = dict.fromkeys(added, float)
     progress = run.display.step("Writing")
-    return add_columns(table, layout.columns, compute, kinds, output, progress=progress)
+    return add_columns(table, builder.layout.columns, compute, kinds, output, progress=progress)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import Annotated
 
-from persuade.cli.flags import Reading, Tables, option, read
-from persuade.cli.forecasts import Deciders, ForecastFlags, saved_recalibrator, scores_data
+from persuade.cli.deciders import Deciders
+from persuade.cli.flags import Reading, Tables, option
+from persuade.cli.forecasts import ForecastFlags, saved_recalibrator
 from persuade.cli.runner import Reporting, Result
-
-if TYPE_CHECKING:
-    from persuade.report.page import Page
 
 
 def score(
@@ -35,21 +34,19 @@ def score(
       persuade score demand.csv --outcome sold --quantile 0.1=p10 --quantile 0.9=p90
       persuade score demand.csv --outcome sold --threshold 120 --costs 1 4
     """
-    from persuade.io.tables.table import Column
     from persuade.report.forecasts import scores_page, scores_summary
 
-    table, layout = reading.table(tables), forecasts.layout()
-    run.claim([*tables, recalibrator] if recalibrator else tables, {})
+    table, builder = reading.table(tables), forecasts.builder()
+    run.claim([*table.paths, recalibrator] if recalibrator else table.paths, {})
     saved = None if recalibrator is None else saved_recalibrator(run, recalibrator)
     deciders.checked_costs()
-    *values, y = read(run, table, [*layout.columns, Column(outcome, "number")])
-    run.sources |= {"Forecast": str(layout), "Outcome": outcome}
-    forecast = layout.make(*values)
-    before = deciders.scores(run, y, forecast)
-    after = None if saved is None else deciders.scores(run, y, saved.transform(forecast))
-
-    def page() -> Page:
-        return scores_page(before, after)
-
-    data = scores_data(before) | {"recalibrated": after and scores_data(after)}
-    return Result(scores_summary(before, after).text(), data, page)
+    y, forecast = builder.read(run, table, outcome)
+    if saved is None:
+        scores = deciders.scores(run, y, forecast)
+        data = scores.to_dict() | {"recalibrated": None}
+        return Result(scores_summary(scores).text(), data, partial(scores_page, scores))
+    result = deciders.compare(run, y, forecast, saved.transform(forecast))
+    run.notes.append("If the recalibrator was learnt from these rows, any gain is overstated.")
+    data = result.to_dict()
+    data |= data.pop("before") | {"recalibrated": data.pop("after")}
+    return Result(scores_summary(result).text(), data, partial(scores_page, result))

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import persuade
@@ -10,8 +11,6 @@ SCORE, LEARN = "score demand.csv --outcome sold", "recalibrate demand.csv --outc
 
 
 def test_protein_has_its_reference_scores(run, data_folder):
-    import pandas as pd
-
     table = pd.read_csv(data_folder / "regression" / "protein_gaussian_forecasts.csv.gz")
     table[table.split == "test"].to_parquet("test.parquet")
     answer = run.json("score test.parquet --outcome y")
@@ -107,6 +106,7 @@ def test_few_rows_claim_no_gain_and_warnings_are_kept(run, demand):
         (f"{SCORE} --mean mean --member p10", "one kind of forecast"),
         (f"{SCORE} --quantile 10=p10 --quantile 90=p90", "level from 0 to 1"),
         (f"{SCORE} --quantile 0.1=p10", "at least twice"),
+        (f"{SCORE} --counts", "--counts goes with --quantile"),
         (f"{SCORE} --costs 0 1", "above 0"),
     ],
 )
@@ -120,3 +120,89 @@ def test_an_output_is_refused_before_any_learning(run, demand, monkeypatch):
     monkeypatch.setattr(regression.ThresholdRecalibrator, "fit", lambda *_: 1 / 0)
     assert "must end in" in run.error(f"{LEARN} --output mended.xlsx")
     assert "--name" in run.error("recalibrate first.csv --outcome sold --output again.csv")
+
+
+def test_counts_on_the_ends_of_their_intervals_are_covered(run):
+    pd.DataFrame({"low": 0, "high": 1, "y": np.arange(100) % 2}).to_csv("t.csv")
+    line = "score t.csv --outcome y --quantile 0.05=low --quantile 0.95=high"
+    answer = run.json(line)
+    assert answer["coverage_90"] == 1
+    assert answer["stated_levels"][1] == {"level": 0.95, "below": 0.5, "at_or_below": 1}
+    assert "the counts option" in answer["notes"][-1]
+    assert "the 100% that lie on an end" in run(line).stdout
+    as_counts = run.json(f"{line} --counts")
+    assert as_counts["coverage_90"] == 1
+    assert not any("Warning" in note for note in as_counts["notes"])
+
+
+def test_an_outlier_that_sets_the_thresholds_is_warned_of(run, demand):
+    table = pd.read_csv("demand.csv")
+    table.loc[0, "sold"] = 1e5
+    table.to_csv("demand.csv")
+    assert "neighbouring default thresholds" in run(SCORE).stdout
+    assert not run.json(f"{SCORE} --threshold 100")["notes"]
+    assert "on one side of 0." in run(f"{SCORE} --threshold 0").stdout
+
+
+def test_only_a_gain_beyond_noise_is_called_one(run, demand):
+    assert "Recalibration lowers the error" in run(LEARN).stdout
+    mean, std, _ = demand
+    sold = np.random.default_rng(1).normal(mean, std)
+    pd.DataFrame({"mean": mean, "std": std, "sold": sold}).to_csv("demand.csv")
+    answer, text = run.json(f"{LEARN} --method average"), run(f"{LEARN} --method average").stdout
+    change = answer["loss_change"]
+    assert (
+        change["estimate"] == answer["after"]["decision_loss"] - answer["before"]["decision_loss"]
+    )
+    assert change["low"] < 0 < change["high"]
+    assert "no clear difference to the loss" in text
+    assert "lowers" not in text
+    assert "Recalibration leaves the loss" in run(LEARN).stdout
+
+
+IRREGULAR = {
+    "": (lambda a, b: regression.Gaussian(a, b, repair=True), 0),
+    "--quantile 0.1=mean --quantile 0.9=std": (
+        lambda a, b: regression.Quantiles(np.c_[a, b], [0.1, 0.9], repair=True),
+        -9,
+    ),
+    "--member mean --member std --member third": (
+        lambda a, b: regression.Ensemble(np.c_[a, b, a - 1], repair=True),
+        np.nan,
+    ),
+}
+
+
+@pytest.mark.parametrize("flags", IRREGULAR)
+def test_irregular_rows_are_refused_or_repaired_or_dropped(run, flags):
+    rng = np.random.default_rng(0)
+    make, bad = IRREGULAR[flags]
+    a, b, y = rng.random(90), 1 + rng.random(90), rng.normal(size=90)
+    b[[3, 50]] = bad
+    pd.DataFrame({"mean": a, "std": b, "third": a - 1, "y": y}).to_csv("t.csv", index=False)
+    forecast, line = make(a, b), f"t.csv {flags} --threshold 0.5"
+    error = run.error(f"score {line} --outcome y")
+    assert "row 5" in error
+    assert "--repair" in error
+    repaired = run.json(f"score {line} --outcome y --repair")
+    assert (repaired["rows"], repaired["repaired"], repaired["dropped"]) == (90, 2, 0)
+    assert repaired["ece"] == regression.ece(y, forecast)
+    dropped, kept = run.json(f"score {line} --outcome y --drop-invalid"), ~forecast.repaired
+    assert (dropped["rows"], dropped["repaired"], dropped["dropped"]) == (88, 0, 2)
+    assert dropped["ece"] == regression.ece(y[kept], forecast[kept])
+    assert dropped["notes"][0].startswith("2 rows with")
+    learn = f"recalibrate {line} --outcome y --method average --save r.json --output first.csv"
+    assert run.json(f"{learn} --drop-invalid")["dropped"] == 2
+    for flag, empty in ("--drop-invalid", [3, 50]), ("--repair", []):
+        answer = run.json(f"recalibrate {line} --recalibrator r.json --output o.csv {flag}")
+        assert (answer["dropped"], answer["repaired"]) == (len(empty), 2 - len(empty))
+        lines = Path("o.csv").read_text().splitlines()[1:]
+        assert [row for row, text in enumerate(lines) if text.endswith(",")] == empty
+
+
+def test_a_row_with_one_member_cannot_be_repaired(run):
+    Path("t.csv").write_text("a,b,c,y\n1,2,3,1\n1,,,2\n1,,3,3\n")
+    line = "score t.csv --outcome y --member a --member b --member c --repair"
+    assert "--drop-invalid" in run.error(line)
+    answer = run.json(f"{line} --drop-invalid")
+    assert (answer["rows"], answer["repaired"], answer["dropped"]) == (2, 1, 1)
