@@ -68,7 +68,7 @@ def audit(
         needs = ("agent",) if max_loss is None else ("agent", "prior")
         given = read_problem(problem, needs=needs, flags={"max_loss": max_loss})
         run.sources["Agent"] = f"as in {problem}"
-    run.claim([*tables, *(given.inputs if given else ())], {})
+    run.claim([*table.paths, *(given.inputs if given else ())], {})
     if given is not None and max_loss is not None:
         if given.options.confidence not in (None, confidence):
             run.notes.append(

@@ -124,3 +124,21 @@ def test_a_problems_settings_that_the_contract_leaves_out_are_named(run, agent):
     text = run(f"{AUDIT} t.csv --problem p.toml --max-loss 0.5", status=1).stdout
     assert "norm = 2 was not used" in text
     assert "confidence = 0.9 was not used" in text
+
+
+def test_float32_parquet_is_binned_as_the_library_bins_it(run):
+    import pandas as pd
+
+    forecasts = np.repeat(np.float32([0.6, 0.7]), 50)
+    outcomes = np.append(np.arange(50) < 40, np.arange(50) < 25)
+    pd.DataFrame({"forecast": forecasts, "outcome": outcomes}).to_parquet("t.parquet")
+    assert run.json(f"{AUDIT} t.parquet")["binned_ece"] == pytest.approx(0.2)
+
+
+def test_a_report_cannot_replace_a_file_of_the_folder_that_is_read(run):
+    import pandas as pd
+
+    Path("parts").mkdir()
+    pd.DataFrame({"forecast": [0.5], "outcome": [1]}).to_parquet("parts/a.parquet")
+    assert "parts/a.parquet" in run.error(f"{AUDIT} parts --report parts/a.parquet")
+    assert run.json(f"{AUDIT} parts")["rows"] == 1
