@@ -179,7 +179,7 @@ def blocks_of(chunks: Any) -> Iterator[Block]:
 
 
 def regrouped(blocks: Iterable[Block]) -> Iterator[Block]:
-    """Yield copies of the rows, `MAX_SORTED` at a time, so that how they came cannot matter."""
+    """Yield copies of the rows, `MAX_SORTED` at a time, so that no sum depends on the chunks."""
     held: list[Floats | None] = []
     size = 0
     for block in blocks:

@@ -11,8 +11,26 @@ from persuade.checks import Floats, Ints
 from persuade.data.states import States
 from persuade.errors import PersuadeError
 
-_PARTS = 16  # how many ranges one is divided into, when the solver asks for detail
+#: Each distribution starts as this many equal ranges.
+_FIRST_RANGES = 512
+#: When the solver asks for detail, a range is divided into this many.
+_PARTS = 16
+#: A CDF that needs more ranges than this at once is taken to be noisy, and refused.
 _MAX_RANGES = 200_000
+#: No range holds more mass than this, so that a narrow peak is described as well as a wide one.
+_MAX_MASS = 1 / 64
+#: The quadrature error allowed in a range's mass times its mean, relative to its upper end.
+_QUADRATURE_ERROR = 1e-14
+#: A range whose mass times its width is less than this cannot move any reported figure.
+_NEGLIGIBLE_MOMENT = 1e-24
+#: A smaller mass is near underflow, where dividing by it would give a meaningless mean.
+_LEAST_MASS = 1e-300
+#: A narrower range, relatively or absolutely, is not divided: rounding would merge its parts.
+_LEAST_RELATIVE_WIDTH, _LEAST_WIDTH = 1e-12, 1e-290
+#: How far rounding may put the end of a support, such as ``loc + scale``, outside [0, 1].
+_SUPPORT_ROUNDING = 1e-15
+#: A total mass further than this from 1 means that the CDF has a jump, or is not a CDF.
+_MASS_ERROR = 1e-9
 
 
 def is_distribution(value: Any) -> bool:
@@ -30,7 +48,7 @@ def support(distribution: Any) -> tuple[float, float]:
         ) from None
     if np.isnan(low):
         raise PersuadeError("the distribution's parameters are not valid: its support is NaN")
-    if not -1e-15 <= low <= high <= 1 + 1e-15:  # loc + scale may round past 1
+    if not -_SUPPORT_ROUNDING <= low <= high <= 1 + _SUPPORT_ROUNDING:
         raise PersuadeError(
             f"a distribution must lie in [0, 1], but its support is [{low!r}, {high!r}]"
         )
@@ -68,7 +86,7 @@ class Density:
     def states(self, masses: Floats) -> States:
         """Return the states of this density together with `masses` at its points."""
         points = self.points
-        meshes = [np.linspace(*support(distribution), 513) for _, distribution in self.parts]
+        meshes = [np.linspace(*support(part), _FIRST_RANGES + 1) for _, part in self.parts]
         mesh = np.unique(np.concatenate([points, *meshes]))
         lows, highs, weights, means = self._integrate(mesh[:-1], mesh[1:])
         order = np.concatenate([lows, points]).argsort(kind="stable")
@@ -76,17 +94,18 @@ class Density:
         means, weights, lows, highs = (np.concatenate(pair)[order] for pair in columns)
         states = States(means, weights, lows, highs, self)
         total = float(states.weights.sum())
-        if not abs(total - 1) < 1e-9:
+        if not abs(total - 1) < _MASS_ERROR:
             raise PersuadeError(f"a distribution must be continuous with mass 1, but has {total!r}")
         return states
 
     def __call__(self, states: States, positions: Ints) -> States:
         """Divide the ranges at `positions` evenly."""
         lows, highs = states.lows[positions], states.highs[positions]
-        wide = highs - lows > 1e-12 * highs + 1e-290
+        wide = highs - lows > _LEAST_RELATIVE_WIDTH * highs + _LEAST_WIDTH
         mesh = np.linspace(lows[wide], highs[wide], _PARTS + 1, axis=1)
         left, right, weights, means = self._integrate(mesh[:, :-1].ravel(), mesh[:, 1:].ravel())
-        # A parent's last float belongs to no part, and beside a pole it can hold real mass.
+        # The parts leave out the mass between a range's last float and the next range. Where
+        # the density is unbounded that can matter, so scale them to the mass of the whole.
         parents = lows.searchsorted(left, side="right") - 1
         totals = np.bincount(parents, weights, len(positions))
         weights *= states.weights[positions][parents] / totals[parents]
@@ -99,7 +118,7 @@ class Density:
         )
 
     def _integrate(self, left: Floats, right: Floats) -> Floats:
-        """Return lows, highs, masses and means, halving each interval until its mean is sure."""
+        """Return lows, highs, masses and means, halving each interval until two rules agree."""
         done = [np.empty((4, 0))]
         while len(left):
             if len(left) > _MAX_RANGES:
@@ -110,18 +129,19 @@ class Density:
             )
             if not np.isfinite(masses + fine).all():
                 raise PersuadeError("the distribution's CDF returned NaN")
-            sure = (np.abs(rough - fine) * width < 1e-14 * right) & (masses < 1 / 64)
-            sure |= (width <= 4 * np.spacing(right)) | (masses * width < 1e-24)
-            kept = sure & (masses > 1e-300)
+            accurate = np.abs(rough - fine) * width < _QUADRATURE_ERROR * right
+            converged = accurate & (masses < _MAX_MASS)
+            converged |= (width <= 4 * np.spacing(right)) | (masses * width < _NEGLIGIBLE_MOMENT)
+            kept = converged & (masses > _LEAST_MASS)
             means = left[kept] + width[kept] * fine[kept] / masses[kept]
             done.append(np.array([left[kept], right[kept], masses[kept], means]))
-            middle = (left + width / 2)[~sure]
-            left, right = np.append(left[~sure], middle), np.append(middle, right[~sure])
+            middle = (left + width / 2)[~converged]
+            left, right = np.append(left[~converged], middle), np.append(middle, right[~converged])
         table = np.concatenate(done, axis=1)
         lows, highs, _, means = table
-        # Ranges must be disjoint, so each gives up an end that a neighbour or an atom holds.
-        held = np.append(lows, self.points)
-        highs[:] = np.where(np.isin(highs, held), np.nextafter(highs, 0), highs)
+        # Ranges must be disjoint, so move an end inward by one float if another state has it.
+        taken = np.append(lows, self.points)
+        highs[:] = np.where(np.isin(highs, taken), np.nextafter(highs, 0), highs)
         lows[:] = np.where(np.isin(lows, self.points), np.nextafter(lows, 1), lows)
         means[:] = np.clip(means, lows, highs)
         return table[:, lows <= highs]

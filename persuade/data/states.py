@@ -11,6 +11,8 @@ import numpy as np
 
 from persuade.checks import Floats, Ints
 
+_LEAST_WIDTH = 1e-300  # keeps a range that is a single point from dividing 0 by 0
+
 Source: TypeAlias = Callable[["States", Ints], "States"]
 
 
@@ -62,7 +64,7 @@ class States:
         return States, (self.means, self.weights, self.lows, self.highs, self.detached().source)
 
     def detached(self) -> States:
-        """Return these states without their hold on the data that they summarise."""
+        """Return these states without a reference to the data that they summarise."""
         if not getattr(self.source, "holds_data", False):
             return self
         states = object.__new__(States)
@@ -92,7 +94,7 @@ class States:
 
     @cached_property
     def _running(self) -> Floats:
-        """Running sums of mass and moment, then the rounding error that each has gathered.
+        """Cumulative sums of mass and first moment, then the rounding error of each.
 
         Without the errors, a mass of 1e-12 that follows a mass of 1 would keep four digits.
         """
@@ -100,6 +102,7 @@ class States:
         terms = np.array([self.weights, self.weights * self.means])
         before, after = table[:2, :-1], table[:2, 1:]
         terms.cumsum(axis=1, out=after)
+        # Knuth's TwoSum gives the exact error of each addition. It works in place, to save memory.
         added = after - before
         terms -= added
         np.subtract(after, added, out=added)
@@ -129,7 +132,7 @@ class States:
         above = self.means[first] - points
         if not self.exact:
             low, high = self.lows[first], self.highs[first]
-            at_low = (high - self.means[first]) / np.maximum(high - low, 1e-300)
+            at_low = (high - self.means[first]) / np.maximum(high - low, _LEAST_WIDTH)
             above += at_low * np.maximum(points - low, 0)
         return np.maximum(moments - points * masses + self.weights[first] * above, 0)
 

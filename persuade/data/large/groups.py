@@ -21,9 +21,12 @@ from persuade.data.large.kernels import Columns
 from persuade.data.states import States
 from persuade.errors import PersuadeError, PersuadeWarning
 
-_MOST = 1_000_000  # up to this many distinct values, a summary is exact
-_KEPT = 600_000  # groups that are left when there are more
-_HEAVY = 1e-3  # a group of scores with this share of the mass hides real steps of the fit
+#: Up to this many distinct values, a summary is exact.
+_MAX_GROUPS = 1_000_000
+#: Past that, neighbours are joined until this many are left, which leaves room for the next rows.
+_GROUPS_KEPT = 600_000
+#: A group of different scores with this share of the mass may hide steps of the isotonic fit.
+_HEAVY = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +50,13 @@ class Groups:
                 rows = np.flatnonzero(outcomes == outcome) if scores else slice(None)
                 masses = None if weights is None else weights[rows]
                 table = _merged(table, _sorted(values[rows], masses, outcome))
-            table = _thinned(table, scores)
+            table = _coarsened(table, scores)
         return cls(table.copy(), scores, checksum % 2**64)
 
     def merged(self, other: Groups) -> Groups:
         """Return the summary of the rows of both."""
-        scores = self.scores or other.scores  # a summary of no rows cannot know
-        table = _thinned(_merged(self.table, _apart(other.table)), scores)
+        scores = self.scores or other.scores  # an empty summary has the default, whatever its kind
+        table = _coarsened(_merged(self.table, _split_columns(other.table)), scores)
         return Groups(table.copy(), scores, (self.checksum + other.checksum) % 2**64)
 
     def states(self, rows: Rows | None) -> States:
@@ -80,14 +83,14 @@ class Groups:
     def _columns(self) -> Columns:
         if not len(self.table):
             raise PersuadeError("there is no row with a weight above 0")
-        lows, highs, masses, positives = _apart(self.table)
+        lows, highs, masses, positives = _split_columns(self.table)
         with np.errstate(over="ignore"):
             if not np.isfinite(masses.sum()):
                 raise PersuadeError("the sum of the weights overflows; scale them down")
         return lows, highs, masses, positives
 
 
-def _apart(table: Floats) -> Columns:
+def _split_columns(table: Floats) -> Columns:
     lows, highs, masses, positives = (column.copy() for column in table.T)
     return lows, highs, masses, positives
 
@@ -107,9 +110,10 @@ def _merged(table: Floats, other: Columns) -> Floats:
     return out[: kernels.merge_groups(table, other, out)]
 
 
-def _thinned(table: Floats, scores: bool) -> Floats:
-    """If there are too many groups, keep the cuts between them that are worth the most."""
-    if len(table) <= _MOST:
+def _coarsened(table: Floats, scores: bool) -> Floats:
+    """If there are too many groups, join the neighbours that lose the least."""
+    if len(table) <= _MAX_GROUPS:
         return table
-    worth = kernels.worth_of_cuts(table, not scores)
-    return table[: kernels.join_groups(table, worth > np.partition(worth, -_KEPT)[-_KEPT])]
+    costs = kernels.joining_costs(table, not scores)
+    kept = costs > np.partition(costs, -_GROUPS_KEPT)[-_GROUPS_KEPT]
+    return table[: kernels.join_groups(table, kept)]

@@ -30,16 +30,35 @@ from persuade.errors import PersuadeError, PersuadeWarning
 from persuade.jit import in_threads
 from persuade.rounding import widen
 
+#: The bins of the first pass: enough for the default gap on most data, in about 11 MB.
 _BINS = 350_000
+#: The rows that are sampled to lay out those bins.
 _SAMPLE = 1 << 16
-_BLOCK = 1 << 16  # rows that are converted at once, while they are in the processor's cache
-_STRIPES = 4  # fixed, so that the sums do not depend on the number of threads
-_CROWDED = 1e-3  # a range this heavy, as in a very narrow band, is divided at once
-_FINER_BINS = 1 << 17
-_NEIGHBOURS = np.arange(-8, 9)  # a kink moves as it is refined, and each pass is costly
+#: Bins start this many times below the least sampled value, since the data may go lower.
+_HEADROOM = 1024
+#: A tile's count, capped, is also spread over this many tiles around it.
+_SMOOTHING_TILES, _SMOOTHING_CAP = 129, 4
+#: Every tile gets at least this fraction of the average tile's bins.
+_LEAST_SHARE = 1 / 16
+#: Rows are converted this many at a time, so that they stay in the processor's cache.
+_BLOCK = 1 << 16
+#: The rows are cut into this many stripes for the threads. It is fixed, so that sums do not
+#: depend on the number of cores.
+_STRIPES = 4
+#: Each stripe needs a table of its own, which a shorter stripe would not repay.
+_LEAST_STRIPE = 64 * _BLOCK
+#: A bin with more of the mass than this is divided at once, in up to so many more passes.
+_CROWDED, _CROWDED_PASSES = 1e-3, 3
+#: A later pass shares this many bins among the ranges that it divides, with a minimum for each.
+_FINER_BINS, _LEAST_PARTS = 1 << 17, 4
+#: A range's neighbours are divided with it. The solver's cut tends to move into one of them
+#: next, and each pass over the rows is costly.
+_NEIGHBOURS = np.arange(-8, 9)
+_MANTISSA_BITS = 52
+_CACHE_LINE = 64  # bytes
 
 #: A table of bins, and the checksum of the rows behind it.
-Tally: TypeAlias = tuple[Floats, int]
+Counted: TypeAlias = tuple[Floats, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +73,7 @@ class Arrays:
     def fold(self, work: Work[Result], merge: Merge[Result]) -> Result:
         """Run `work` on a few stripes in threads, and merge the results in order."""
         size = len(self.values)
-        step = max(-(-size // _STRIPES), 64 * _BLOCK)
+        step = max(-(-size // _STRIPES), _LEAST_STRIPE)
         stripes = [self._blocks(start, min(start + step, size)) for start in range(0, size, step)]
         return reduce(merge, in_threads(work, stripes))
 
@@ -67,7 +86,10 @@ class Arrays:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Bins that suit a sample, laid out in tiles that the leading bits of a float choose.
+    """Bins that suit a sample.
+
+    The leading bits of a float choose a tile, which is a short interval, and each tile is cut
+    evenly into its own number of bins. So finding a value's bin needs no search.
 
     A value that repeats often would widen the bound of the bin that held it, so the commonest
     of each tile has a bin to itself.
@@ -78,15 +100,19 @@ class Grid:
 
     @classmethod
     def for_sample(cls, sample: Floats) -> Grid:
-        """Give tiles bins by the root of their mass, which evens out mass times width."""
+        """Give each tile bins in proportion to the square root of its mass.
+
+        That makes a bin's mass times its width, which bounds its error, about equal everywhere.
+        """
         values, repeats = np.unique(sample[(sample >= 0) & (sample <= 1)], return_counts=True)
-        least = np.float64(values[values > 0].min(initial=1.0) / 1024)
-        floor = int(least.view(np.int64)) >> 52 << 52  # the bits of a power of 2
+        least = np.float64(values[values > 0].min(initial=1.0) / _HEADROOM)
+        floor = int(least.view(np.int64)) >> _MANTISSA_BITS << _MANTISSA_BITS  # a power of 2
         tile, size = kernels.tiles(values, floor), kernels.tiles(np.ones(1), floor)[0] + 1
         seen = np.bincount(tile, minlength=size)
         # Tiles that the sample missed by chance, or that lie just beyond it, get their share.
-        shares = np.sqrt(seen + np.convolve(np.minimum(seen, 4), np.full(129, 1 / 129), "same"))
-        shares += max(shares.mean(), 1e-9) / 16
+        box = np.full(_SMOOTHING_TILES, 1 / _SMOOTHING_TILES)
+        shares = np.sqrt(seen + np.convolve(np.minimum(seen, _SMOOTHING_CAP), box, "same"))
+        shares += (shares.mean() or 1.0) * _LEAST_SHARE
         count = np.diff((shares.cumsum() * (_BINS / shares.sum())).round(), prepend=0)
         common = np.lexsort((repeats, tile))
         common = common[(np.diff(tile[common], append=size) > 0) & (repeats[common] > 1)]
@@ -109,14 +135,14 @@ class _NotProbabilities(Exception):
     """Some value is outside [0, 1]."""
 
 
-class Zoom:
+class Subdivision:
     """Many bins inside each of a few ranges, and none elsewhere."""
 
     def __init__(self, lows: Floats, highs: Floats) -> None:
-        self.lows, self.highs, self.near = lows, highs, kernels.sieve(lows, highs)
+        self.lows, self.highs, self.near = lows, highs, kernels.prefilter(lows, highs)
 
     def __len__(self) -> int:
-        return len(self.lows) * max(_FINER_BINS // len(self.lows), 4)
+        return len(self.lows) * max(_FINER_BINS // len(self.lows), _LEAST_PARTS)
 
     def tally(self, table: Floats, values: Floats, weights: Floats | None) -> None:
         """Add each row that lies in a range to its bin."""
@@ -135,7 +161,7 @@ class Rescan:
         """Divide the ranges at `positions`, and those beside them."""
         positions = np.unique((positions[:, None] + _NEIGHBOURS).clip(0, len(states) - 1))
         lows, highs = states.lows[positions], states.highs[positions]
-        table, checksum = self.rows.fold(partial(_tally, Zoom(lows, highs)), _add)
+        table, checksum = self.rows.fold(partial(_tally, Subdivision(lows, highs)), _add)
         if checksum != self.checksum:
             warnings.warn(
                 "the data has changed since the prior was built from it. The result holds for "
@@ -161,7 +187,7 @@ def summarise(name: str, values: NDArray[Any], weights: NDArray[Any] | None) -> 
         refuse(name, values, PROBABILITY)
     means, masses, lows, highs = _columns(table)
     states = States.of_masses(means, masses, lows, highs, Rescan(rows, checksum))
-    for _ in range(3):  # no pass is made once every heavy state is a point
+    for _ in range(_CROWDED_PASSES):  # no pass is made once every heavy state is a point
         states = states.refined(np.flatnonzero(states.weights > _CROWDED))
     return states
 
@@ -174,7 +200,7 @@ def _unit(weights: NDArray[Any], size: int) -> float:
     return largest
 
 
-def _tally(bins: Grid | Zoom, blocks: Iterable[Block]) -> Tally:
+def _tally(bins: Grid | Subdivision, blocks: Iterable[Block]) -> Counted:
     table, checksum = None, 0
     for values, _, weights in blocks:
         if table is None:
@@ -186,14 +212,15 @@ def _tally(bins: Grid | Zoom, blocks: Iterable[Block]) -> Tally:
 
 def _empty_table(size: int, weighted: bool) -> Floats:
     width = 4 + weighted
-    memory = np.zeros(size * width + 8)
-    start = -memory.ctypes.data % 64 // 8  # then no bin of 32 bytes spans two cache lines
+    memory = np.zeros(size * width + _CACHE_LINE)
+    # Start on a cache line, so that no unweighted bin, of 32 bytes, lies across two.
+    start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
     table = memory[start : start + size * width].reshape(size, width)
-    table[:, 0] = 1
+    table[:, 0] = 1  # the least value so far, which any probability can only lower
     return table
 
 
-def _add(one: Tally, other: Tally) -> Tally:
+def _add(one: Counted, other: Counted) -> Counted:
     table = one[0].copy()  # Dask may run a task twice
     kernels.add_table(table, other[0])
     return table, (one[1] + other[1]) % 2**64

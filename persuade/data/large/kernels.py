@@ -23,12 +23,18 @@ Columns: TypeAlias = tuple[Floats, Floats, Floats, Floats]
 #: A tile is cut evenly into `count` bins from bin `first`, and `atom`, unless NaN, has its own.
 TILE = np.dtype([("first", np.int32), ("count", np.int32), ("atom", np.float64)])
 
-_TILE_BITS = 44  # floats that differ only in so many last bits share a tile: 256 to a power of 2
-_BATCH = 128  # rows whose steps overlap in the processor
-_SIEVE_BITS, _SIEVE_SIZE = 38, 1 << 18
+#: Floats that differ only in this many last bits share a tile, which gives 256 to a power of 2.
+_TILE_BITS = 44
+#: Loops take each step for this many rows before the next, so that the processor overlaps them.
+_BATCH = 128
+#: The prefilter ignores this many last bits of a float, and has this many slots.
+_FILTER_BITS, _FILTER_SIZE = 38, 1 << 18
 _HALF = 0x3FE0000000000000  # the bits of 0.5
-_LAST = 0x3C90000000000000  # the bits of 2 ** -54, less than any 1 - p but 0
-_WIDEST = 2.0**-18  # no group of probabilities crosses a multiple of this
+_LAST = 0x3C90000000000000  # the bits of 2 ** -54; 1 - p is either 0 or more than that
+#: No group of probabilities crosses a multiple of this, which bounds the width of every group.
+_WIDEST = 2.0**-18
+#: Odd multipliers that spread each bit of a word over all the higher ones.
+_MIX_WEIGHT, _MIX_ROW = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 
 
 def _hint(typing_context: Any, address: Any) -> Any:
@@ -48,7 +54,7 @@ _prefetch = intrinsic(_hint)
 
 @kernel
 def _kahan(total: float, term: float, error: float) -> tuple[float, float]:
-    """Return a running sum and its rounding error. One value can repeat 10 ** 8 times."""
+    """Add a term by Kahan summation, since plain sums of 10 ** 8 weights lose digits."""
     term -= error
     return total + term, (total + term - total) - term
 
@@ -79,13 +85,13 @@ def tiles(values: Floats, floor: int) -> Ints:
 
 @kernel
 def checksum(values: Floats, weights: Floats | None) -> Any:
-    """Return a sum of scrambled rows, which any change but a change of order alters."""
+    """Return the sum of the rows' hashes, which detects changed data but ignores its order."""
     total = np.uint64(0)
     for i in range(len(values)):
         word = np.uint64(_bits(values[i] + 0.0) + 1)
         if weights is not None:
-            word += np.uint64(_bits(weights[i])) * np.uint64(0x9E3779B97F4A7C15)
-        word = (word ^ (word >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+            word += np.uint64(_bits(weights[i])) * _MIX_WEIGHT
+        word = (word ^ (word >> np.uint64(32))) * _MIX_ROW
         total += word ^ (word >> np.uint64(29))
     return total
 
@@ -125,19 +131,19 @@ def tally_grid(
             p, tile = batch[i], grid[np.uint64(keys[i] >> _TILE_BITS)]
             along = (((keys[i] >> (_TILE_BITS - 32)) & 0xFFFFFFFF) * tile["count"]) >> 32
             keys[i] = tile["first"] + along + (p >= tile["atom"]) + (p > tile["atom"])
-            _prefetch(address + stride * keys[i])  # waiting for each bin takes three times as long
+            _prefetch(address + stride * keys[i])  # without it the pass takes three times as long
         _tally(table, keys[: len(batch)], values, weights, start)
     return valid
 
 
 @kernel
-def sieve(lows: Floats, highs: Floats) -> Bools:
-    """Return a table that, by their middle bits, rules out most values outside the ranges."""
-    near = np.zeros(_SIEVE_SIZE, np.bool_)
+def prefilter(lows: Floats, highs: Floats) -> Bools:
+    """Return a hash table that rules out most values outside the ranges, without a search."""
+    near = np.zeros(_FILTER_SIZE, np.bool_)
     for k in range(len(lows)):
-        first, last = _bits(lows[k]) >> _SIEVE_BITS, _bits(highs[k]) >> _SIEVE_BITS
-        for hole in range(first, min(last + 1, first + _SIEVE_SIZE)):
-            near[hole % _SIEVE_SIZE] = True
+        first, last = _bits(lows[k]) >> _FILTER_BITS, _bits(highs[k]) >> _FILTER_BITS
+        for slot in range(first, min(last + 1, first + _FILTER_SIZE)):
+            near[slot % _FILTER_SIZE] = True
     return near
 
 
@@ -148,7 +154,7 @@ def tally_ranges(
     """Add the rows that lie in the ranges, each of which has an equal share of the bins."""
     parts, bins = len(table) // len(lows), np.empty(1, np.intp)
     for i in range(len(values)):
-        if not near[np.uint64(_bits(values[i]) >> _SIEVE_BITS & _SIEVE_SIZE - 1)]:
+        if not near[np.uint64(_bits(values[i]) >> _FILTER_BITS & _FILTER_SIZE - 1)]:
             continue
         p, at, span = values[i] + 0.0, 0, len(lows)
         while span > 1:
@@ -201,14 +207,14 @@ def merge_groups(one: Floats, other: Columns, out: Floats) -> int:
 
 
 @kernel
-def worth_of_cuts(groups: Floats, probabilities: bool) -> Floats:
+def joining_costs(groups: Floats, probabilities: bool) -> Floats:
     """Return what would be lost by joining each group to the next.
 
-    The leading bits of floats make a binary tree, and a cut divides one node of it. It is worth
-    that node's mass, and for probabilities its mass times its relative width.
+    The leading bits of floats make a binary tree, and a cut divides one node of it. Removing the
+    cut costs that node's mass, or for probabilities its mass times its relative width.
     """
     size = len(groups)
-    worth, masses = np.empty(size), np.empty(size)
+    costs, masses = np.empty(size), np.empty(size)
     levels, ends, depth = np.empty(size, np.uint64), np.empty(size, np.intp), 0
     for i in range(size):
         level, mass, high = ~np.uint64(0), groups[i, 2], groups[i, 1]
@@ -217,14 +223,14 @@ def worth_of_cuts(groups: Floats, probabilities: bool) -> Floats:
         while depth and levels[depth - 1] <= level:  # these nodes end at group i
             depth -= 1
             cut, low = ends[depth], groups[ends[depth - 1] + 1 if depth else 0, 0]
-            worth[cut] = mass = mass + masses[depth]
+            costs[cut] = mass = mass + masses[depth]
             if probabilities:
-                worth[cut] *= (high - low) / min(high, 1 - low)
+                costs[cut] *= (high - low) / min(high, 1 - low)
                 if int(low / _WIDEST) < int(high / _WIDEST):
-                    worth[cut] = np.inf
+                    costs[cut] = np.inf
         levels[depth], ends[depth], masses[depth] = level, i, mass
         depth += 1
-    return worth[:-1]
+    return costs[:-1]
 
 
 @kernel
@@ -267,19 +273,23 @@ def look_up(x: Floats, low: float, high: float, edges: Floats, answers: Floats, 
 
 
 @kernel
-def draw_lots(out: Floats, luck: Floats, starts: Ints, shares: Floats, prizes: Floats) -> None:
-    """Replace each ``-1 - interval`` in `out` with that interval's prize for the next `luck`."""
+def draw_lots(out: Floats, uniforms: Floats, starts: Ints, shares: Floats, values: Floats) -> None:
+    """Draw a prediction for each entry of `out` that `look_up` left as ``-1 - interval``.
+
+    Each draw uses the next of the `uniforms`. An interval's lottery begins at its entry of
+    `starts`, in the arrays of `shares` and their `values`.
+    """
     used, waiting = 0, np.empty(_BATCH, np.uint64)
     for start in range(0, len(out), _BATCH):
         batch, count = out[start : start + _BATCH], 0
-        for i in range(len(batch)):  # a branch here could not be predicted
+        for i in range(len(batch)):  # count without an `if`, which would be mispredicted
             waiting[np.uint64(count)] = i
             count += batch[i] < 0
         for k in range(count):
-            interval, left = int(-1 - batch[waiting[k]]), luck[np.uint64(used + k)]
+            interval, left = int(-1 - batch[waiting[k]]), uniforms[np.uint64(used + k)]
             entry = first = starts[np.uint64(interval)]
             while first + 1 < starts[np.uint64(interval + 1)]:
                 left -= shares[np.uint64(first)]
                 entry, first = entry + (left >= 0), first + 1
-            batch[waiting[k]] = prizes[np.uint64(entry)]
+            batch[waiting[k]] = values[np.uint64(entry)]
         used += count

@@ -17,7 +17,10 @@ from persuade.errors import PersuadeError
 
 Predict: TypeAlias = Callable[[Any, np.random.SeedSequence], Floats]
 
+#: Summaries are merged this many at a time, which bounds how many are in memory.
 _FAN_IN = 4
+#: The first rows of a partition that are hashed to seed its draws.
+_HASHED_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,10 +115,11 @@ def _on_block(x: Any, function: Predict, entropy: int, block_id: Any = None) -> 
 def _on_series(x: Any, function: Predict, entropy: int, partition_info: Any = None) -> Any:
     import pandas as pd
 
-    # Dask renumbers partitions when only some are selected, so their first rows name them. Only
-    # where the divisions are unknown can two begin alike, and need their numbers as well.
+    # A partition must get the same draws each time, but Dask renumbers partitions when only some
+    # are selected. So the seed comes from a hash of its first rows, with their index. If the
+    # divisions are unknown, two partitions can begin alike, and the number is needed as well.
     number = partition_info["number"]
-    name = int(pd.util.hash_pandas_object(x.iloc[:64]).to_numpy().sum())
+    name = int(pd.util.hash_pandas_object(x.iloc[:_HASHED_ROWS]).to_numpy().sum())
     key = (name, number) if partition_info["division"] is None else (name,)
     with located(f"partition {number}"):
         predictions = function(x, np.random.SeedSequence(entropy, spawn_key=key))

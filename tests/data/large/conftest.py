@@ -70,5 +70,5 @@ def coarse(monkeypatch):
     """Make summaries so coarse that any solve must go back to the rows."""
     monkeypatch.setattr("persuade.data.large.histogram._BINS", 300)
     monkeypatch.setattr("persuade.data.large.histogram._CROWDED", 1)
-    monkeypatch.setattr("persuade.data.large.groups._MOST", 1000)
-    monkeypatch.setattr("persuade.data.large.groups._KEPT", 300)
+    monkeypatch.setattr("persuade.data.large.groups._MAX_GROUPS", 1000)
+    monkeypatch.setattr("persuade.data.large.groups._GROUPS_KEPT", 300)
