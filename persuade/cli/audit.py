@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from persuade.cli.contract import terms_of
 from persuade.cli.flags import Positive, Reading, Tables, option, read
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, Setting
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
@@ -66,18 +66,20 @@ def audit(
         run.sources["Agent"] = f"acts {where} {checks.number('--threshold', threshold, 0, 1):g}"
     if problem is not None:
         needs = ("agent",) if max_loss is None else ("agent", "prior")
-        given = read_problem(problem, needs=needs, flags={"max_loss": max_loss})
+        given = read_problem(problem, needs=needs, overrides={"max_loss": max_loss})
         run.sources["Agent"] = f"as in {problem}"
     run.claim([*table.paths, *(given.inputs if given else ())], {})
     if given is not None and max_loss is not None:
-        if given.options.confidence not in (None, confidence):
-            run.notes.append(
-                f"The contract has --confidence {confidence:g}. The problem's confidence ="
-                f" {given.options.confidence:g} was not used."
-            )
         # A contract is fixed before the outcomes are seen, so it has no rule "worse".
         rule = "pass" if ties == "pass" else "act"
-        terms = terms_of(run, given, max_loss=max_loss, confidence=confidence, ties=rule)
+        used: dict[str, Any] = {"max_loss": max_loss, "confidence": confidence, "ties": rule}
+        run.notes += [
+            f"The contract has {Setting(name, used[name]).as_flag()}. The problem's"
+            f" {Setting(name, value).as_key()} was not used."
+            for name, value in given.options.items()
+            if name in used and value != used[name]
+        ]
+        terms = terms_of(run, given, **used)
         run.sources["Loss allowed"] = f"{100 * max_loss:g}% of the truthful forecast's worth"
     columns = [Column(forecast, "probability"), Column(outcome, "outcome")]
     forecasts, outcomes = read(run, table, columns)

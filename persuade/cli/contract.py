@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 from persuade.cli import problems
-from persuade.cli.flags import option
-from persuade.cli.problems import Files, PriorFlags
+from persuade.cli.problems import Files, OptionFlags, PriorFlags
 from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
@@ -15,18 +14,14 @@ if TYPE_CHECKING:
     from persuade.report.page import Page
 
 
+class ContractFlags(OptionFlags, functions=["contract"]):
+    """The options of `contract`."""
+
+
 def contract(
     *,
     files: Files,
-    max_loss: Annotated[
-        float | None, option("X", "The most the agent may lose, as a share of the truth's worth.")
-    ] = None,
-    confidence: Annotated[
-        float | None, option("P", "How sure the audit must be. By default, 0.95.")
-    ] = None,
-    ties: Annotated[
-        str, option("RULE", "What the agent does on a forecast equal to a threshold: act or pass.")
-    ] = "act",
+    options: ContractFlags,
     run: Reporting,
     prior: PriorFlags,
 ) -> Result:
@@ -40,10 +35,9 @@ def contract(
       persuade init judge.toml
       persuade contract judge.toml --max-loss 0.5 --report contract.html
     """
-    flags = {"max_loss": max_loss, "confidence": confidence}
-    problem = problems.load(run, files, prior, flags, needs=("prior", "agent", "max_loss"))
+    problem = problems.load(run, files, prior, options, needs=("prior", "agent", "max_loss"))
     run.claim(problem.inputs, {})
-    terms = terms_of(run, problem, ties=ties, **problems.options(run, problem, *flags))
+    terms = terms_of(run, problem, **problems.options(run, problem, "contract"))
 
     def page() -> Page:
         from persuade.report.audits import contract_page

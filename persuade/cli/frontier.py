@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import persuade
 from persuade.cli import problems
 from persuade.cli.flags import option
-from persuade.cli.problems import LIMITS, Files, Limits, Norm, PriorFlags
+from persuade.cli.problems import Files, Norm, OptionFlags, PriorFlags
 from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
+
+
+class FrontierFlags(OptionFlags, functions=["frontier"]):
+    """The options of `frontier`."""
 
 
 def frontier(
@@ -23,10 +27,7 @@ def frontier(
         float | None, option("VALUE", "Also give the least budget that reaches this value.")
     ] = None,
     run: Reporting,
-    limits: Limits,
-    tol: Annotated[
-        float | None, option("X", "The curve's accuracy, as a share of the payoff at stake.")
-    ] = None,
+    options: FrontierFlags,
     prior: PriorFlags,
 ) -> Result:
     """Find what every calibration budget is worth.
@@ -38,13 +39,13 @@ def frontier(
       persuade init judge.toml
       persuade frontier judge.toml --target 0.9 --report frontier.html
     """
-    flags = {"eps": eps, "norm": norm, "tol": tol, **limits.flags()}
-    problem = problems.load(run, files, prior, flags, needs=("prior", "principal"))
+    needs = ("prior", "principal")
+    problem = problems.load(run, files, prior, options, needs=needs, eps=eps, norm=norm)
     run.claim(problem.inputs, {})
-    options = problems.options(run, problem, *LIMITS, "tol")
+    chosen = problems.options(run, problem, "frontier")
     states = problems.prior_of(run, problem)
     run.display.step("Tracing the frontier")
-    curve = persuade.frontier(states, problem.utilities, problem.norm, **options)
+    curve = persuade.frontier(states, problem.utilities, problem.norm, **chosen)
 
     answers, value, least = [], None, None
     if problem.eps is not None and problem.eps < curve.eps[0]:

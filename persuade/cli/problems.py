@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
+
 from persuade.cli.flags import Positive, Reading, Weight, argument, number, option
 from persuade.cli.runner import Run
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, PersuadeWarning, Setting
+from persuade.model.options import OPTIONS, ActionRates, Option, ProbabilitySet, Switch, options_of
 
 if TYPE_CHECKING:
     from persuade.io.problems.file import ProblemFile
     from persuade.model.prior import Prior
-    from persuade.model.solution import Solution
 
 Eps = Annotated[float | None, option("X", "The budget: the most calibration error (ECE) allowed.")]
 Norm = Annotated[float | None, option("T", "The ECE's exponent: 1 or more, or inf.")]
-Tol = Annotated[float | None, option("X", "The gap to certify, as a share of the payoff at stake.")]
 Save = Annotated[str | None, option("FILE", "Save the solution, for `persuade verify`.")]
 SavePredictor = Annotated[
     str | None, option("FILE", "Save only the predictor, which is small, for `persuade apply`.")
 ]
-
-#: The options that narrow what may be published.
-LIMITS = ("decimals", "margin", "predictions", "min_agent_value", "max_action_rates")
 
 
 @dataclass(frozen=True)
@@ -37,32 +36,56 @@ class Files:
     ] = None
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Flags for the options in `LIMITS`."""
+class OptionFlags:
+    """A group of flags: one for each option of the public functions that a subclass names.
 
-    decimals: Annotated[
-        int | None, option("N", "Publish predictions with N decimals, none on a threshold.")
-    ] = None
-    margin: Annotated[float | None, option("X", "Stay this far from every threshold.")] = None
-    predictions: Annotated[
-        list[str] | None, option("Q", "Publish only this value. Repeat it for each.")
-    ] = None
-    min_agent_value: Annotated[float | None, option("X", "A floor on the agent's value.")] = None
-    max_action_rates: Annotated[
-        list[str] | None, option("ACTION=X", "The largest share of cases for an action.")
-    ] = None
+    ``class Flags(OptionFlags, functions=["solve"])`` is a dataclass, filled from `OPTIONS`.
+    """
 
-    def flags(self) -> dict[str, Any]:
-        """Return the values as a problem file would hold them."""
-        rates = {}
-        for pair in self.max_action_rates or ():
-            action, equals, rate = pair.rpartition("=")
-            if not equals:
-                raise PersuadeError(f"--max-action-rates takes ACTION=RATE, but was given {pair!r}")
-            rates[action] = number("--max-action-rates", rate)
-        listed = [number("--predictions", text) for text in self.predictions or ()]
-        return {**asdict(self), "predictions": listed or None, "max_action_rates": rates or None}
+    def __init_subclass__(cls, functions: Sequence[str]) -> None:
+        options = options_of(*functions)
+        cls.__annotations__ = {name: _flag(each, functions[0]) for name, each in options.items()}
+        for name, each in options.items():
+            setattr(cls, name, False if isinstance(each.domain, Switch) else None)
+        dataclass(frozen=True)(cls)
+
+    def overrides(self) -> dict[str, Any]:
+        """Return the values of the flags that were given, as a problem file would hold them."""
+        return {
+            name: _value(OPTIONS[name], typed)
+            for name, typed in vars(self).items()
+            if typed is not None and typed is not False and typed != []
+        }
+
+
+def _flag(each: Option, function: str) -> Any:
+    """Return the annotation from which Typer makes an option's flag."""
+    text = each.help_in.get(function, each.help)
+    if isinstance(each.domain, Switch):
+        return Annotated[bool, typer.Option(Setting(each.name).as_flag(), help=text)]
+    if isinstance(each.domain, ProbabilitySet | ActionRates):
+        metavar = "Q" if isinstance(each.domain, ProbabilitySet) else "ACTION=X"
+        return Annotated[list[str] | None, option(metavar, f"{text} Repeat it for each.")]
+    scalar: Any = each.domain.scalar
+    return Annotated[scalar | None, option({float: "X", int: "N", str: "NAME"}[scalar], text)]
+
+
+def _value(each: Option, typed: Any) -> Any:
+    flag = Setting(each.name).as_flag()
+    if isinstance(each.domain, ProbabilitySet):
+        return [number(flag, text) for text in typed]
+    if not isinstance(each.domain, ActionRates):
+        return typed
+    rates = {}
+    for pair in typed:
+        action, equals, rate = pair.rpartition("=")
+        if not equals:
+            raise PersuadeError(f"{flag} takes ACTION=RATE, but was given {pair!r}")
+        if action in rates:
+            message = f"{flag} names {action!r} twice. Only the last rate, {rate}, was used"
+            warnings.warn(message, PersuadeWarning, stacklevel=1)
+        rates[action] = number(flag, rate)
+    return rates
 
 
 @dataclass(frozen=True)
@@ -83,28 +106,32 @@ def load(
     run: Run,
     files: Files,
     prior: PriorFlags,
-    flags: dict[str, Any],
+    options: OptionFlags,
     *,
     needs: Collection[str],
+    eps: float | None = None,
+    norm: float | None = None,
 ) -> ProblemFile:
     """Read the problem with its flags."""
     from persuade.io.problems.file import read_problem
 
-    flags = {**flags, **asdict(prior), "drop_missing": prior.drop_missing or None}
-    problem = read_problem(files.problem, needs=needs, flags=flags, tables=files.tables or ())
+    flags = {"eps": eps, "norm": norm, **options.overrides(), **asdict(prior)}
+    flags["drop_missing"] = prior.drop_missing or None  # an absent switch replaces nothing
+    problem = read_problem(files.problem, needs=needs, overrides=flags, tables=files.tables or ())
     run.sources |= {"Problem file": files.problem, "Prior from": problem.origin}
     if problem.eps is not None and problem.eps >= 1:
         run.notes.append(f"eps = {problem.eps:g} allows any predictor. For 1%, write 0.01.")
     return problem
 
 
-def options(run: Run, problem: ProblemFile, *keys: str) -> dict[str, Any]:
-    """Return the options among `keys` that are set, and say which others go unused."""
-    if unused := [key for key in problem.options.given() if key not in keys]:
+def options(run: Run, problem: ProblemFile, function: str) -> dict[str, Any]:
+    """Return the options that are set and that a public function takes. Note the others."""
+    taken = options_of(function)
+    if unused := [name for name in problem.options if name not in taken]:
         run.notes.append(
             f"These options do not apply here, and were not used: {', '.join(unused)}."
         )
-    return problem.options.given(*keys)
+    return {name: value for name, value in problem.options.items() if name in taken}
 
 
 def prior_of(run: Run, problem: ProblemFile) -> Prior:
@@ -117,26 +144,3 @@ def prior_of(run: Run, problem: ProblemFile) -> Prior:
     prior, rows, dropped = problem.prior.stream(lambda: run.display.step("Reading"))
     run.count(rows, dropped)
     return prior
-
-
-def solution_data(solution: Solution) -> dict[str, Any]:
-    """Return the members of a solution's JSON."""
-    predictor = solution.predictor
-    columns = {
-        "prediction": predictor.predictions,
-        "true_probability": predictor.true_probabilities,
-        "mass": predictor.masses,
-        "action": [action or None for action in predictor.actions],
-    }
-    figures = ("value", "agent_value", "ece", "upper_bound", "gap", "shadow_price", "method")
-    return {
-        "eps": solution.problem.eps,
-        "norm": solution.problem.norm,
-        **{name: getattr(solution, name) for name in figures},
-        "predictions": records(columns),
-    }
-
-
-def records(columns: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return a table's columns as its rows."""
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 from persuade.cli import problems
-from persuade.cli.flags import option
-from persuade.cli.problems import Eps, Files, Norm, PriorFlags, Save, SavePredictor, Tol
+from persuade.cli.problems import Eps, Files, Norm, OptionFlags, PriorFlags, Save, SavePredictor
 from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
+
+
+class WorstCaseFlags(OptionFlags, functions=["worst_case"]):
+    """The options of `worst_case`."""
 
 
 def worst_case(
@@ -18,13 +21,10 @@ def worst_case(
     files: Files,
     eps: Eps = None,
     norm: Norm = None,
-    min_resolution: Annotated[
-        float | None, option("X", "The share of the prior's variance that predictions must keep.")
-    ] = None,
+    options: WorstCaseFlags,
     save: Save = None,
     save_predictor: SavePredictor = None,
     run: Reporting,
-    tol: Tol = None,
     prior: PriorFlags,
 ) -> Result:
     """Find the least that the agent can get within a budget.
@@ -40,14 +40,14 @@ def worst_case(
     """
     from persuade import auditing
 
-    flags = {"eps": eps, "norm": norm, "min_resolution": min_resolution, "tol": tol}
-    problem = problems.load(run, files, prior, flags, needs=("eps", "prior", "agent"))
+    needs = ("eps", "prior", "agent")
+    problem = problems.load(run, files, prior, options, needs=needs, eps=eps, norm=norm)
     run.claim(problem.inputs, {"--save": save, "--save-predictor": save_predictor})
-    options = problems.options(run, problem, "min_resolution", "tol")
+    chosen = problems.options(run, problem, "worst_case")
     states = problems.prior_of(run, problem)
     run.display.step("Solving")
     assert problem.eps is not None
-    worst = auditing.worst_case(states, problem.utilities, problem.eps, problem.norm, **options)
+    worst = auditing.worst_case(states, problem.utilities, problem.eps, problem.norm, **chosen)
 
     def page() -> Page:
         from persuade.report.worst_cases import worst_case_page

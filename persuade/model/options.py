@@ -255,6 +255,12 @@ _ROWS = (
         example="0.95",
         help_in={"contract": "How sure the audit must be. By default, 0.95."},
     ),
+    Option(
+        "ties",
+        OneOf(("act", "pass")),
+        ("contract",),
+        "What the agent does on a forecast equal to a threshold: act (the default) or pass.",
+    ),
     # In Python this one is `rng`, which takes a generator too.
     Option("seed", Integer(0), ("fit",), "Splits the rows for confidence. By default, 0."),
 )

@@ -8,6 +8,7 @@ import pytest
 
 import persuade
 from persuade import PersuadeError
+from persuade.errors import Setting
 from persuade.io.problems import file
 from persuade.io.problems.file import read_problem
 
@@ -27,7 +28,7 @@ def read(tmp_path):
 def mistakes(read, **parts):
     with pytest.raises(PersuadeError) as caught:
         read(**parts)
-    first, *lines = str(caught.value).split("\n  ")
+    first, *lines = caught.value.worded(Setting.as_flag).split("\n  ")
     return dict(line.split(": ", 1) for line in lines or [first.partition("p.toml: ")[2] or first])
 
 
@@ -77,7 +78,7 @@ def test_tables_are_relative_to_the_problem_and_may_be_patterns(tmp_path, monkey
     path = os.path.join("odd [1]", "p.toml")
     assert read_problem(path).prior.stream()[0].states.tolist() == [0.1, 0.5]
     flags = {"score": "s", "outcome": "y", "positive": "won"}
-    replaced = read_problem(path, tables=["mine.csv"], flags=flags)
+    replaced = read_problem(path, tables=["mine.csv"], overrides=flags)
     assert replaced.prior.stream()[0].states.tolist() == [0, 1]
     assert [Path(name).name for name in replaced.inputs] == ["p.toml", "a.csv", "b.csv", "mine.csv"]
 
@@ -85,10 +86,10 @@ def test_tables_are_relative_to_the_problem_and_may_be_patterns(tmp_path, monkey
 def test_flags_replace_keys_and_are_blamed_by_name(read):
     agent = AGENT + "[options]\ndecimals = 2\nmax_action_rates = {a = 0.9}"
     flags = {"eps": 0.0, "decimals": None, "max_action_rates": {"b": 0.5}}
-    problem = read(agent=agent, flags=flags)
+    problem = read(agent=agent, overrides=flags)
     assert problem.eps == 0
-    assert problem.options.given() == {"decimals": 2, "max_action_rates": {"a": 0.9, "b": 0.5}}
-    found = mistakes(read, flags={"eps": math.nan, "min_agent_value": math.inf, "score": "s"})
+    assert problem.options == {"decimals": 2, "max_action_rates": {"a": 0.9, "b": 0.5}}
+    found = mistakes(read, overrides={"eps": math.nan, "min_agent_value": math.inf, "score": "s"})
     assert set(found) == {"--eps", "--min-agent-value", "--score"}
 
 
@@ -184,6 +185,47 @@ def test_a_huge_file_is_refused(read, monkeypatch):
     monkeypatch.setattr(file, "MAX_BYTES", 20)
     with pytest.raises(PersuadeError, match="limit"):
         read()
+
+
+@pytest.mark.parametrize("part", ["a", ' "a.b" ', "'a'"])
+@pytest.mark.parametrize("line", ["{} = 1", "[{}]", "x = {{ {} = 1 }}"])
+def test_a_key_of_very_many_parts_never_reaches_the_parser(read, monkeypatch, part, line):
+    monkeypatch.setattr(file.tomli, "loads", None)
+    with pytest.raises(PersuadeError, match="line 2 has more than 32 words joined by dots"):
+        read(top="eps = 0\n" + line.format(".".join([part] * 20_000)))
+
+
+@pytest.mark.parametrize("missing", ["-1", "'-1'", "['MKT', -1]"])
+def test_a_table_is_read_as_its_keys_say(read, tmp_path, missing):
+    (tmp_path / "t.csv").write_text("p\n0.2\n-1\n0.4\n")
+    prior = f"[prior]\ntable = 't.csv'\nprobability = 'p'\ndrop_missing = true\nmissing = {missing}"
+    assert read(prior).prior.stream()[1:] == (2, 1)
+    assert "--" not in mistakes(read, prior=prior + "\nencoding = 'none'")["prior.table"]
+
+
+def test_a_syntax_error_shows_its_own_line(read):
+    with pytest.raises(PersuadeError, match=r"line 2.*\n  norm = 1,5\n"):
+        read(top="eps = 0.1\nnorm = 1,5")
+
+
+def test_mistakes_in_nested_sections_are_listed_together(read):
+    found = mistakes(
+        read,
+        prior="[prior]\nmixture = [{sates = [0]}, {distribution = 'beta', share = -1}, 3]",
+        agent=AGENT + "[options]\nmargin = 2\nmax_action_rates = {c = 0.5, a = 7}",
+    )
+    assert "Did you mean states?" in found["prior.mixture[1].sates"]
+    in_mixture = ["[1]", "[1].sates", "[1].share", "[2].share", "[2].parameters", "[3]"]
+    in_options = ["margin", "max_action_rates.c", "max_action_rates.a"]
+    assert set(found) == {
+        *(f"prior.mixture{key}" for key in in_mixture),
+        *(f"options.{key}" for key in in_options),
+    }
+
+
+def test_only_the_first_mistakes_are_listed(read):
+    with pytest.raises(PersuadeError, match=r"(?s)has 60 mistakes.*\[50\][^[]*and 10 more$"):
+        read(f"[prior]\nstates = {[2] * 60}")
 
 
 def test_any_value_under_any_key_is_read_or_refused(read):

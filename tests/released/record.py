@@ -103,7 +103,7 @@ def signatures():
             if issubclass(thing, Exception) or thing.__name__ in RESULTS:
                 continue
         found[name] = _parameters(thing)
-    for name, result in _walk():
+    for name, result in walk():
         found |= _methods(name, type(result))
     return found
 
@@ -112,8 +112,8 @@ def attributes():
     """Return the type of every attribute of every result, and of the results inside them."""
     return {
         f"{name}.{attribute}": _kind(value)
-        for name, result in _walk()
-        for attribute, value in _members(result)
+        for name, result in walk()
+        for attribute, value in members(result)
     }
 
 
@@ -160,7 +160,7 @@ def _parameters(function):
     ]
 
 
-def _is_ours(thing):
+def is_ours(thing):
     return str(getattr(thing, "__module__", "")).startswith("persuade.")
 
 
@@ -169,11 +169,11 @@ def _methods(name, kind):
     return {
         f"{name}.{attribute}": [] if attribute in special[1:] else _parameters(method)
         for attribute, method in inspect.getmembers(kind, inspect.isroutine)
-        if _is_ours(method) and (attribute in special or not attribute.startswith("_"))
+        if is_ours(method) and (attribute in special or not attribute.startswith("_"))
     }
 
 
-def _members(result):
+def members(result):
     for attribute in dir(result):
         if not attribute.startswith("_") and hasattr(result, attribute):
             value = getattr(result, attribute)
@@ -194,21 +194,21 @@ def _kind(value):
     return next((name for name, kind in kinds.items() if isinstance(value, kind)), "object")
 
 
-def _walk():
+def walk():
     """Yield each result, and each of the package's objects that it holds, by its path."""
-    examples = _examples()
+    examples = public_objects()
     named = {type(example) for example in examples.values()}
 
     def inside(name, result):
         yield name, result
-        for attribute, value in _members(result):
+        for attribute, value in members(result):
             if attribute == "state_":  # what a recalibrator learnt has no documented form
                 continue
             if isinstance(value, Mapping):
                 value = list(value.values())
-            if isinstance(value, list | tuple) and value and not _is_ours(type(value)):
+            if isinstance(value, list | tuple) and value and not is_ours(type(value)):
                 attribute, value = f"{attribute}[]", value[0]
-            if _is_ours(type(value)) and type(value) not in named and name.count(".") < 3:
+            if is_ours(type(value)) and type(value) not in named and name.count(".") < 3:
                 yield from inside(f"{name}.{attribute}", value)
 
     for name, example in examples.items():
@@ -228,7 +228,7 @@ def _demand(size=90):
 
 
 @functools.cache
-def _examples():
+def public_objects():
     """Return one of each public object, by the call that gives it."""
     from sklearn.linear_model import LogisticRegression
 
@@ -297,8 +297,8 @@ def _write_inputs():
 def _falsify(source, target):
     """Copy a saved solution, with a budget that its predictor exceeds."""
 
-    def edited(members):
-        return members | {"eps": 0.01} if "eps" in members else members
+    def edited(entries):
+        return entries | {"eps": 0.01} if "eps" in entries else entries
 
     Path(target).write_text(json.dumps(json.loads(Path(source).read_text(), object_hook=edited)))
 

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-import glob
 import io
-import json
 import os
 import re
-import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import tomli
+from pydantic import ValidationError
+
 from persuade.errors import PersuadeError
-from persuade.io.problems.keys import Key, Mistakes, OptionKeys, PriorKeys, TopKeys, validated
-from persuade.io.problems.parts import SPREAD_KEYS, Builder
+from persuade.io.patterns import matching_paths
+from persuade.io.problems.keys import Demands, Key, Keys
+from persuade.io.problems.mistakes import listed
+from persuade.io.problems.sections import PriorKeys, ProblemKeys, SpreadKeys
 from persuade.io.problems.table_prior import TablePrior
 from persuade.io.tables.table import PARQUET_SUFFIXES
+from persuade.model.options import OPTIONS
 from persuade.model.prior import Prior
 from persuade.model.utilities import Preferences
 
 MAX_BYTES = 10_000_000
-_MAX_LISTED = 50
-_SECTION_OF = dict.fromkeys(OptionKeys.model_fields, "options") | dict.fromkeys(
-    PriorKeys.model_fields, "prior"
-)
+#: The parser's time and memory grow as the square of a dotted key's parts. Ours have up to four.
+MAX_KEY_PARTS = 32
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_KEY_PARTS}}}")
+_SECTION_OF = dict.fromkeys(OPTIONS, "options") | dict.fromkeys(PriorKeys.model_fields, "prior")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +43,8 @@ class ProblemFile:
     utilities: Preferences
     eps: float | None
     norm: float
-    options: OptionKeys
+    #: The options that are set, by name.
+    options: Mapping[str, Any]
     #: The prior in a few words.
     origin: str
     #: Every file that the problem names, used or not, and the problem itself.
@@ -50,7 +55,7 @@ def read_problem(
     path: str,
     *,
     needs: Collection[str] = ("eps", "prior", "principal"),
-    flags: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Any] | None = None,
     tables: Sequence[str] = (),
 ) -> ProblemFile:
     r"""Read and check a problem file.
@@ -62,7 +67,7 @@ def read_problem(
     needs : collection of {"eps", "prior", "principal", "agent", "max_loss"}
         What the job cannot do without. Payoffs of the principal that are not needed may be
         absent, and are then 0.
-    flags : mapping, optional
+    overrides : mapping, optional
         Values that replace the file's, by key. None replaces nothing.
     tables : sequence of str
         Files that replace the prior's table.
@@ -71,39 +76,30 @@ def read_problem(
     --------
     >>> path = getfixture("tmp_path") / "judge.toml"
     >>> _ = path.write_text("esp = 0.1\n[prior]\nstates = [0, 2]\n")
-    >>> read_problem(str(path), flags={"eps": 0.1})
+    >>> read_problem(str(path), overrides={"eps": 0.1})
     Traceback (most recent call last):
     persuade.errors.PersuadeError: ...judge.toml has 3 mistakes:
-      esp: there is no such key here. Did you mean eps?
       prior.states[2]: it must be at least 0 and at most 1, but is 2
+      esp: there is no such key here. Did you mean eps?
       utilities: it is missing. Describe the agent under [utilities], or several as [[population]]
     """
     document = _document(path)
     named = _located(document, os.path.dirname(path))
-    given = {key: value for key, value in (flags or {}).items() if value is not None}
-    flagged = _override(document, given, tables)
-    mistakes: Mistakes = []
-    top = validated(TopKeys, document, (), mistakes)
-    if "eps" in needs and "eps" not in document:
-        mistakes.append((("eps",), "it is missing. Put it above every [section], or pass --eps"))
-    builder = Builder(mistakes, needs_principal="principal" in needs)
-    prior, origin = None, ""
-    if "prior" in needs:
-        if "prior" not in document:
-            mistakes.append((("prior",), "it is missing. Add a [prior] section"))
-        elif top.prior is not None:
-            prior, origin = builder.prior(top.prior)
-    utilities = builder.preferences(document, top)
-    options = validated(OptionKeys, top.options or {}, ("options",), mistakes)
-    if "max_loss" in needs and "max_loss" not in (top.options or {}):
-        mistakes.append((("options", "max_loss"), "it is missing. Add it, or pass --max-loss"))
-    if "agent" in needs and "predictions" in (top.utilities or {}):
-        mistakes.append((("utilities",), "this command needs an agent: give agent or thresholds"))
-    builder.check_caps(options, utilities)
-    if mistakes or utilities is None:
-        raise PersuadeError(_listed(path, mistakes, flagged))
-    inputs = (path, *named, *tables)
-    return ProblemFile(path, prior, utilities, top.eps, top.norm, options, origin, inputs)
+    given = {key: value for key, value in (overrides or {}).items() if value is not None}
+    overridden = _override(document, given, tables)
+    if "prior" not in needs:  # its table may be somewhere else, and need not be found
+        document.pop("prior", None)
+    try:
+        keys = ProblemKeys.model_validate({"options": {}, **document}, context=Demands(needs))
+    except ValidationError as error:
+        raise listed(path, error, overridden) from None
+    built = keys.given()
+    prior, origin = built.get("prior", (None, ""))
+    utilities = built["utilities" if "utilities" in built else "population"]
+    opened = prior.table.paths if isinstance(prior, TablePrior) else ()  # inside folders too
+    inputs = tuple(dict.fromkeys([path, *named, *tables, *opened]))
+    options = built["options"].given()
+    return ProblemFile(path, prior, utilities, keys.eps, keys.norm, options, origin, inputs)
 
 
 def _document(path: str) -> dict[str, Any]:
@@ -120,21 +116,27 @@ def _document(path: str) -> dict[str, Any]:
                 " Put a large prior in a table, and name that in the problem"
             )
         text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()  # any line ends
-        return tomllib.loads(text)
     except OSError as error:
         raise PersuadeError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:
         raise PersuadeError(f"{path} is not UTF-8 text, which TOML is. Save it as UTF-8") from None
-    except PersuadeError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise PersuadeError(f"{path} is not valid TOML: {error}{_line(text, error)}") from None
+    if long_key := _LONG_KEY.search(text):
+        number = text.count("\n", 0, long_key.start()) + 1
+        raise PersuadeError(
+            f"{path}: line {number:,} has more than {MAX_KEY_PARTS} words joined by dots,"
+            " which is the limit for a key"
+        )
+    try:
+        return tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
+        line = text.rstrip().split("\n")[: error.lineno][-1]
+        raise PersuadeError(f"{path} is not valid TOML: {error}{_with_advice(line)}") from None
+    except (ValueError, RecursionError) as error:  # a number too long, or lists nested too deep
+        raise PersuadeError(f"{path} is not valid TOML: {error}") from None
 
 
-def _line(text: str, error: Exception) -> str:
-    """Show the line that tomllib could not read, with the usual cause."""
-    found = re.search(r"at line (\d+)", str(error))
-    line = text.split("\n")[int(found[1]) - 1] if found else text.rstrip().rpartition("\n")[2]
+def _with_advice(line: str) -> str:
+    """Show the line that could not be read, with the usual cause."""
     code = line.partition(" #")[0]
     if re.search(r"[^\S \t]|[\u200b\ufeff]", code):
         advice = "It has a special space, as pasted text may. Type the line again"
@@ -157,55 +159,31 @@ def _located(document: dict[str, Any], folder: str) -> list[str]:
     names = [prior["table"]] if isinstance(prior.get("table"), str) else prior.get("table")
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         return []
-    paths = []
-    for name in map(os.path.expanduser, names):
-        literal = name if "://" in name else os.path.join(folder, name)
-        found = os.path.exists(literal) or "\0" in name
-        matches = [] if found else glob.glob(name, root_dir=folder or None, recursive=True)
-        paths += [os.path.join(folder, match) for match in sorted(matches)] or [literal]
+    paths = [path for name in names for path in matching_paths(name, folder)]
     prior["table"] = paths
     return paths
 
 
 def _override(
-    document: dict[str, Any], flags: Mapping[str, Any], tables: Sequence[str]
+    document: dict[str, Any], values: Mapping[str, Any], tables: Sequence[str]
 ) -> set[Key]:
-    """Put the flags into the document, and return their keys."""
-    flags = {**flags, "table": list(tables)} if tables else flags
+    """Put the values into the document, and return their keys."""
+    values = {**values, "table": list(tables)} if tables else values
     prior = document.get("prior")
     if isinstance(prior, dict):
         rivals = {
-            "table": (*SPREAD_KEYS, "mixture"),
+            "table": (*SpreadKeys.model_fields, "mixture"),
             "probability": ("score", "outcome"),
             "score": ("probability",),
         }
-        for key in (key for flag in flags for key in rivals.get(flag, ())):
+        for key in (key for name in values for key in rivals.get(name, ())):
             prior.pop(key, None)
-    flagged: set[Key] = set()
-    for key, value in flags.items():
+    overridden: set[Key] = set()
+    for key, value in values.items():
         section = _SECTION_OF.get(key)
         target = document if section is None else document.setdefault(section, {})
         if isinstance(target, dict):
             both = isinstance(value, dict) and isinstance(target.get(key), dict)
             target[key] = target[key] | value if both else value
-            flagged.add((key,) if section is None else (section, key))
-    return flagged - {("prior", "table")}
-
-
-def _listed(path: str, mistakes: Mistakes, flagged: set[Key]) -> str:
-    def spelt(key: Key) -> str:
-        if key[:2] in flagged:
-            return "--" + str(key[:2][-1]).replace("_", "-")
-        steps = (f"[{step + 1}]" if isinstance(step, int) else f".{_bare(step)}" for step in key)
-        return "".join(steps)[1:]
-
-    lines = [f"{spelt(key)}: {message}" for key, message in mistakes[:_MAX_LISTED]]
-    if len(mistakes) == 1:
-        return lines[0] if mistakes[0][0][:2] in flagged else f"{path}: {lines[0]}"
-    lines += [f"and {len(mistakes) - _MAX_LISTED:,} more"] * (len(mistakes) > _MAX_LISTED)
-    subject = path + " with its flags" * any(key[:2] in flagged for key, _ in mistakes)
-    return "\n  ".join([f"{subject} has {len(mistakes):,} mistakes:", *lines])
-
-
-def _bare(key: str) -> str:
-    return key[:60] if re.fullmatch(r"[\w-]+", key) else json.dumps(key[:60], ensure_ascii=False)
+            overridden.add((key,) if section is None else (section, key))
+    return overridden - {("prior", "table")}

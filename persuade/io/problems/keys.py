@@ -1,28 +1,50 @@
-"""The keys of a problem file, and what each may hold. Every mistake is collected with its key."""
+"""The kinds of value in a problem file, and what all its sections share."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from persuade import checks as check
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, Setting
 from persuade.io.tables.source import shown
-from persuade.tolerances import MAX_DECIMALS, MAX_GRID_POINTS
+from persuade.model.utilities import Preferences
 
-#: A key's path from the top of the file, such as ("population", 0, "share").
+#: A key's path, such as ("population", 0, "share"). The empty path is the section itself.
 Key = tuple[str | int, ...]
-Mistakes = list[tuple[Key, str]]
+#: Mistakes that involve several keys: the key to blame, and what is wrong.
+Conflicts = Iterator[tuple[Key, str | PersuadeError]]
 
 
-def _checked(rule: Callable[..., Any], *limits: Any, **options: Any) -> PlainValidator:
+@dataclass
+class Demands:
+    """What a section is checked against, besides its own keys. It is pydantic's context."""
+
+    #: What the job cannot do without; see `read_problem`.
+    needs: Collection[str]
+    #: Set once they have been read, for the options that name actions.
+    utilities: Preferences | None = None
+
+
+def checked_by(rule: Callable[..., Any], *limits: Any) -> PlainValidator:
+    """Return a validator that applies one of the library's checks, and calls the value "it"."""
+
     def validate(value: Any) -> Any:
         try:
-            return rule("it", value, *limits, **options)
+            return rule("it", value, *limits)
         except OverflowError:
             raise PersuadeError("it is too large") from None
 
@@ -43,22 +65,27 @@ def _payoff(name: str, value: Any) -> list[float]:
     return _pair(name, value) if isinstance(value, list) else [check.number(name, value)] * 2
 
 
-def _grid(name: str, value: Any) -> int | list[float]:
-    if isinstance(value, list):
-        return [check.number("a point", point, 0, 1) for point in value]
-    return check.integer(name, value, 2, MAX_GRID_POINTS)
+def _cell(name: str, value: Any) -> str | float:
+    if type(value) not in (str, int, float):
+        raise PersuadeError(f"it must be text or a number, but is {shown(value)}")
+    return value if isinstance(value, str) else check.number(name, value)
 
 
-Number = Annotated[float, _checked(check.number)]
-Probability = Annotated[float, _checked(check.number, 0, 1)]
-NonNegative = Annotated[float, _checked(check.number, 0)]
-Whole = Annotated[int, _checked(check.integer, 0)]
+_ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+Number = Annotated[float, checked_by(check.number)]
+Probability = Annotated[float, checked_by(check.number, 0, 1)]
+NonNegative = Annotated[float, checked_by(check.number, 0)]
+Whole = Annotated[int, checked_by(check.integer, 0)]
+Exponent = Annotated[float, checked_by(_norm)]
+Pair = Annotated[list[float], checked_by(_pair)]
+Payoff = Annotated[list[float], checked_by(_payoff)]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
-Names = Annotated[list[str], BeforeValidator(lambda name: [name] if type(name) is str else name)]
-_AMONG_OPTIMA = ("least_ece", "best_for_agent", "worst_for_agent")
+Names = Annotated[list[str], _ONE_OR_MORE]
+CellValues = Annotated[list[Annotated[str | float, checked_by(_cell)]], _ONE_OR_MORE]
 
 
-class Section(BaseModel):
+class Keys(BaseModel):
     """A TOML table. Keys are optional here, because which are needed depends on the others."""
 
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
@@ -67,118 +94,73 @@ class Section(BaseModel):
         """Return those of `keys`, or of all the keys, that have a value."""
         return {key: value for key, value in self if value is not None and key in (keys or [key])}
 
+    @classmethod
+    def conflicts(cls, content: dict[str, Any], needs: Collection[str]) -> Conflicts:
+        """Yield the keys that are missing, or do not go together, whatever their values."""
+        yield from ()
 
-class TopKeys(Section):
-    eps: NonNegative | None = None
-    norm: Annotated[float, _checked(_norm)] = 1.0
-    prior: dict[str, Any] | None = None
-    utilities: dict[str, Any] | None = None
-    population: list[Any] | None = None
-    options: dict[str, Any] | None = None
-
-
-class _Spread(Section):
-    states: list[Probability] | None = None
-    weights: list[NonNegative] | None = None
-    distribution: str | None = None
-    parameters: dict[str, Number] | None = None
-
-
-class ComponentKeys(_Spread):
-    share: NonNegative | None = None
-
-
-class PriorKeys(_Spread):
-    mixture: list[Any] | None = None
-    table: Names | None = None
-    probability: Label | None = None
-    score: Label | None = None
-    outcome: Label | None = None
-    weight: Label | None = None
-    skip: Whole | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
-    positive: Label | None = None
-    drop_missing: bool | None = None
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_conflicts(
+        cls, content: Any, validate: Callable[[Any], Self], info: ValidationInfo
+    ) -> Self:
+        """Report conflicts beside bad values. An "after" validator would wait for good ones."""
+        assert isinstance(info.context, Demands)
+        errors: list[Any] = []
+        try:
+            section = validate(content)
+        except ValidationError as error:
+            errors = error.errors(include_url=False)
+        if isinstance(content, dict):
+            for key, cause in cls.conflicts(content, info.context.needs):
+                error_of = {"error": PersuadeError(cause) if isinstance(cause, str) else cause}
+                errors.append({"type": "value_error", "loc": key, "input": None, "ctx": error_of})
+        if errors:
+            raise ValidationError.from_exception_data(cls.__name__, errors)
+        return section
 
 
-class _Agent(Section):
-    actions: list[Label] | None = None
-    agent: list[Annotated[list[float], _checked(_pair)]] | None = None
-    thresholds: list[Probability] | None = None
-    principal: list[Annotated[list[float], _checked(_payoff)]] | None = None
+def one_form(
+    content: dict[str, Any], forms: Mapping[str, Sequence[str]], request: str = "give one of"
+) -> Conflicts:
+    """Demand exactly one of `forms`, each of which lists the keys that go with it alone."""
+    present = [form for form in forms if form in content]
+    if len(present) != 1:
+        found = f", and not {' and '.join(present)}" if present else ""
+        yield (), f"{request} {', '.join(forms)}{found}"
+        return
+    for form, companions in forms.items():
+        for key in companions:
+            if key in content and form != present[0]:
+                yield (key,), f"it goes with {form}, and not with {present[0]}"
 
 
-class MemberKeys(_Agent):
-    share: NonNegative | None = None
+def required(content: dict[str, Any], key: str, *advice: str | Setting) -> Conflicts:
+    """Demand a key."""
+    if key not in content:
+        yield (key,), PersuadeError("it is missing. ", *advice)
 
 
-class UtilityKeys(_Agent):
-    predictions: list[Probability] | None = None
+def one_each(content: dict[str, Any], key: str, other: str, what: str, extra: int = 0) -> Conflicts:
+    """Demand that a list is as long as an `other`, plus `extra`, if both are there."""
+    entries, others = content.get(key), content.get(other)
+    if isinstance(entries, list) and isinstance(others, list):
+        need = f"it must have an entry for each of the {len(others) + extra:,} {what}"
+        if len(entries) != len(others) + extra:
+            yield (key,), f"{need}, but has {len(entries):,}"
 
 
-class OptionKeys(Section):
-    decimals: Annotated[int, _checked(check.integer, 0, MAX_DECIMALS)] | None = None
-    margin: Probability | None = None
-    predictions: list[Probability] | None = None
-    min_agent_value: Number | None = None
-    max_action_rates: dict[str, Probability] | None = None
-    among_optima: Annotated[str, _checked(check.choice, _AMONG_OPTIMA)] | None = None
-    method: Annotated[str, _checked(check.choice, ("two-step", "direct"))] | None = None
-    tol: Annotated[float, _checked(check.number, 0, strict=True)] | None = None
-    grid: Annotated[int | list[float], _checked(_grid)] | None = None
-    confidence: Annotated[float, _checked(check.number, 0, 1, strict=True)] | None = None
-    seed: Whole | None = None
-    min_resolution: Probability | None = None
-    max_loss: NonNegative | None = None
-
-
-S = TypeVar("S", bound=Section)
-
-_HOMES: dict[str, type[Section]] = {
-    "at the top, above every [section]": TopKeys,
-    "under [options]": OptionKeys,
-    "under [prior]": PriorKeys,
-    "under [utilities]": UtilityKeys,
-}
-_TYPES = {
-    "list_type": "a list, in square brackets",
-    "dict_type": "a section, or a table in braces",
-    "model_type": "a section, or a table in braces",
-    "string_type": "text, in quotes",
-    "bool_type": "true or false",
-}
-
-
-def validated(kind: type[S], content: Any, place: Key, mistakes: Mistakes) -> S:
-    """Return the section with its valid keys, and add a mistake for each of the others."""
-    try:
-        return kind.model_validate(content)
-    except ValidationError as error:
-        faults = error.errors()
-    for fault in faults:
-        if fault["type"] == "extra_forbidden":
-            message = _unknown(str(fault["loc"][-1]), kind)
-        elif fault["type"] in _TYPES:
-            message = f"it must be {_TYPES[fault['type']]}, but is {shown(fault['input'])}"
-        else:
-            message = fault["msg"].removeprefix("Value error, ")
-        mistakes.append(((*place, *fault["loc"]), message))
-    if not isinstance(content, dict):
-        return kind()
-    bad = {fault["loc"][0] for fault in faults}
-    return kind.model_validate({key: value for key, value in content.items() if key not in bad})
+def all_shares_or_none(content: dict[str, Any], key: str) -> Conflicts:
+    """Demand a share of every section in a list, if any has one."""
+    parts = content[key] if isinstance(content.get(key), list) else []
+    sections = {number: part for number, part in enumerate(parts) if isinstance(part, dict)}
+    if any("share" in section for section in sections.values()):
+        for number, section in sections.items():
+            if "share" not in section:
+                yield (key, number, "share"), "it is missing. The others have one"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the known word nearest to a misspelt one, if any is near."""
     near = get_close_matches(word[:100].lower().replace("epsilon", "eps"), list(known), 1)
     return f" Did you mean {near[0]}?" if near else ""
-
-
-def _unknown(key: str, kind: type[Section]) -> str:
-    homes = [where for where, other in _HOMES.items() if key in other.model_fields]
-    if homes:
-        return f"this key belongs {homes[0]}"
-    advice = suggestion(key, kind.model_fields) or f" The keys are {', '.join(kind.model_fields)}"
-    return f"there is no such key here.{advice}"

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from persuade import checks as check
 from persuade.data.states import States
 from persuade.errors import PersuadeError
-from persuade.io.saved.records import Numbers, Record, Unbounded, require_masses, require_rising
+from persuade.io.saved.records import (
+    Numbers,
+    Record,
+    Since,
+    Unbounded,
+    require_masses,
+    require_rising,
+)
 from persuade.model.indirect import IndirectUtility
+from persuade.model.options import LIMITS, ActionRates, Option, ProbabilitySet
 from persuade.model.population import Population
 from persuade.model.prior import Prior
 from persuade.model.problem import Problem, checked_problem
@@ -133,45 +141,54 @@ class Cap(Record):
     rate: float
 
 
-class SavedProblem(Record):
-    eps: float
-    norm: Unbounded
-    margin: float
-    decimals: int | None
-    predictions: Numbers | None
-    min_agent_value: float | None
-    max_action_rates: list[Cap]
-    min_resolution: float
+def _field(limit: Option) -> tuple[Any, Any]:
+    """Return the type and the default of a limit's field. Version 1 has no defaults."""
+    kind: Any = limit.domain.scalar
+    if isinstance(limit.domain, ActionRates):
+        kind = list[Cap]
+    elif limit.default is None:
+        kind = (Numbers if isinstance(limit.domain, ProbabilitySet) else kind) | None
+    if limit.saved_since == 1:
+        return kind, ...
+    return Annotated[kind, Since(limit.saved_since)], [] if kind == list[Cap] else limit.default
+
+
+_RATES = [name for name, limit in LIMITS.items() if isinstance(limit.domain, ActionRates)]
+_FIELDS: dict[str, Any] = {"eps": (float, ...), "norm": (Unbounded, ...)}
+_FIELDS |= {name: _field(limit) for name, limit in LIMITS.items()}
+
+if TYPE_CHECKING:
+    SavedLimits = Record
+else:
+    SavedLimits = create_model("SavedLimits", __base__=Record, **_FIELDS)
+
+
+class SavedProblem(SavedLimits):
+    """The budget and a field for each limit in the table of options, then these."""
+
     utilities: Annotated[SavedUtilities, Field(discriminator="form")]
     prior: SavedPrior
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
-        return cls.copied(
-            problem,
-            max_action_rates=[Cap(action=a, rate=rate) for a, rate in problem.max_action_rates],
-            utilities=_utilities(problem.utilities),
-            prior=SavedPrior.of(problem.prior),
-        )
+        caps = {
+            name: [Cap(action=action, rate=rate) for action, rate in getattr(problem, name)]
+            for name in _RATES
+        }
+        utilities, prior = _utilities(problem.utilities), SavedPrior.of(problem.prior)
+        return cls.copied(problem, utilities=utilities, prior=prior, **caps)
 
     def build(self) -> Problem:
-        rates = {cap.action: cap.rate for cap in self.max_action_rates}
-        if len(rates) < len(self.max_action_rates):
-            raise PersuadeError("max_action_rates names an action twice")
-        problem = checked_problem(
-            self.prior.build(),
-            self.utilities.build(),
-            self.eps,
-            self.norm,
-            margin=self.margin,
-            decimals=self.decimals,
-            predictions=self.predictions,
-            min_agent_value=self.min_agent_value,
-            max_action_rates=rates,
-            min_resolution=self.min_resolution,
-        )
-        if self.min_agent_value is not None and isinstance(self.utilities, SavedIndirect):
+        arguments = {name: getattr(self, name) for name in _FIELDS}
+        prior, utilities = self.prior.build(), self.utilities.build()
+        for name in _RATES:
+            rates = {cap.action: cap.rate for cap in arguments[name]}
+            if len(rates) < len(arguments[name]):
+                raise PersuadeError(f"{name} names an action twice")
+            for action in rates:
+                utilities.action_shares(action)  # raises if there is no such action
+            arguments[name] = rates
+        problem = checked_problem(prior, utilities, **arguments)
+        if problem.min_agent_value is not None and isinstance(utilities, IndirectUtility):
             raise PersuadeError("min_agent_value needs an agent; an IndirectUtility has none")
-        for action in rates:
-            problem.utilities.action_shares(action)  # raises if there is no such action
         return problem

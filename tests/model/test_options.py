@@ -1,0 +1,85 @@
+"""Public signatures are written out, and held here to the table of options."""
+
+import inspect
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer.main
+
+import persuade
+from persuade import PersuadeError
+from persuade.cli import app
+from persuade.estimator import PersuasiveClassifier
+from persuade.model.options import LIMITS, OPTIONS, Option, Switch, options_of
+from persuade.model.problem import Problem
+from persuade.report.problems import settings
+
+FUNCTIONS = sorted({name for option in OPTIONS.values() for name in option.functions})
+#: What the problem is about, which every function takes in its own way.
+SUBJECTS = {"prior", "scores", "outcomes", "weights", "utilities", "agent", "eps", "norm"}
+JUDGE = persuade.Utilities([[1, 0], [0, 1]], [0, 1], ["acquit", "convict"])
+
+
+def parameters(function):
+    found = inspect.signature(function).parameters
+    return {"seed" if name == "rng" else name: each.default for name, each in found.items()}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_takes_exactly_its_options(name):
+    function = getattr(persuade, name)
+    defaults = parameters(function)
+    assert defaults.keys() - SUBJECTS == options_of(name).keys()
+    for limit in LIMITS.keys() & defaults:
+        assert defaults[limit] == LIMITS[limit].default
+        assert limit in function.__doc__
+
+
+def test_the_estimator_and_the_problem_have_every_limit():
+    of_fit = {name: LIMITS[name].default for name in LIMITS.keys() & options_of("fit")}
+    assert of_fit.items() <= parameters(PersuasiveClassifier).items()
+    defaults = {each.name: each.default for each in fields(Problem) if each.name not in SUBJECTS}
+    assert defaults == {name: each.checked(each.default) for name, each in LIMITS.items()}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_command_has_a_flag_for_each_option(name):
+    command = typer.main.get_command(app).commands[name.replace("fit", "solve").replace("_", "-")]
+    assert options_of(name).keys() <= {flag.name for flag in command.params}
+
+
+def test_the_manual_lists_every_option():
+    page = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
+    assert OPTIONS.keys() <= set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE))
+
+
+@pytest.mark.parametrize(
+    ("name", "function"), [(name, each) for name in LIMITS for each in LIMITS[name].functions]
+)
+def test_a_limit_reaches_the_problem_its_file_and_its_report(name, function, tmp_path):
+    import tomllib
+
+    limit = tomllib.loads(f"{name} = {LIMITS[name].example}")
+    outcomes = np.arange(10) < 3
+    subjects = {
+        "fit": (outcomes, outcomes, JUDGE, 0.05, None),
+        "frontier": (outcomes, JUDGE),
+    }.get(function, (outcomes, JUDGE, 0.05))
+    result = getattr(persuade, function)(*subjects, **limit)
+    solution = result.solution(0.05) if function == "frontier" else result
+    persuade.save(solution, tmp_path / "s.json")
+    problem = persuade.load(tmp_path / "s.json").problem
+    assert list(problem.limits) == [name]
+    assert np.array_equal(problem.limits[name], LIMITS[name].checked(limit[name]))
+    assert LIMITS[name].label in settings(problem)
+
+
+def test_a_switch_takes_only_true_or_false():
+    switch = Option("on", Switch(), ("solve",), "", label="On", default=False)
+    assert [switch.is_set(switch.checked(value)) for value in (False, np.True_)] == [False, True]
+    for value in ("false", 1, None):
+        with pytest.raises(PersuadeError, match="on must be true or false"):
+            switch.checked(value)
