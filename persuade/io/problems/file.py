@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from persuade.errors import PersuadeError
 from persuade.io.patterns import matching_paths
-from persuade.io.problems.keys import Demands, Key, Keys
+from persuade.io.problems.keys import Demands, Key
 from persuade.io.problems.mistakes import listed
 from persuade.io.problems.sections import PriorKeys, ProblemKeys, SpreadKeys
 from persuade.io.problems.table_prior import TablePrior
