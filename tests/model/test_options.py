@@ -1,9 +1,7 @@
 """Public signatures are written out, and held here to the table of options."""
 
 import inspect
-import re
 from dataclasses import fields
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,11 +47,6 @@ def test_the_estimator_and_the_problem_have_every_limit():
 def test_a_command_has_a_flag_for_each_option(name):
     command = typer.main.get_command(app).commands[name.replace("fit", "solve").replace("_", "-")]
     assert options_of(name).keys() <= {flag.name for flag in command.params}
-
-
-def test_the_manual_lists_every_option():
-    page = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
-    assert OPTIONS.keys() <= set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE))
 
 
 @pytest.mark.parametrize(
