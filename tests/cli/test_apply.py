@@ -5,8 +5,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
 import persuade
+from persuade.cli import app
 from persuade.io.tables import source
 
 
@@ -86,3 +88,26 @@ def test_a_failed_run_leaves_the_earlier_file(run, cases):
     answer = run.json("apply p.json gaps.csv --column p --output o.csv --drop-missing")
     assert (answer["rows"], answer["dropped"]) == (3000, 1)
     assert Path("o.csv").read_text().endswith("last,,\n")
+
+
+def test_a_table_may_be_piped_in(run, cases):
+    run("apply p.json cases.csv --column p --output file.csv --seed 1")
+    line = "apply p.json - --column p --output piped.csv --seed 1"
+    result = CliRunner().invoke(app, line, input=Path("cases.csv").read_bytes())
+    assert result.exit_code == 0
+    assert columns("piped.csv") == columns("file.csv")
+
+
+def test_advice_from_the_reader_is_worded_as_flags(run, cases):
+    Path("t.csv").write_text("id,p\na,0.5\nb,-0.01\nc,no bid\n")
+    line = "apply p.json t.csv --column p --output o.csv"
+    assert "use --missing 'no bid' and --drop-missing" in run.error(line)
+    assert run.json(f"{line} --missing 'no bid' --missing -0.01 --drop-missing")["dropped"] == 2
+
+
+def test_a_file_in_a_folder_is_not_written_over(run, cases):
+    Path("days").mkdir()
+    pq.write_table(pa.table({"p": cases}), "days/1.parquet")
+    assert "it is the input" in run.error("apply p.json days --column p --output days/1.parquet")
+    answer = run.json("apply p.json days days/1.parquet --column p --output o.csv")
+    assert "named more than once" in answer["notes"][-1]

@@ -10,6 +10,7 @@ from __future__ import annotations
 import codecs
 import csv
 import io
+import re
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -53,11 +54,10 @@ class Delimited(Sheet):
         self.is_marked = start == codecs.BOM_UTF8 or start[:2] in _MARKS or encoding is not None
         with self._lines() as (lines, _):
             first = list(islice(lines, (skip or 0) + HEAD_ROWS))
-        heads = {each: _head(first, each, skip) for each in delimiter or _DELIMITERS}
-        self.delimiter = max(heads, key=lambda each: _fit(heads[each], each, wanted, skip))
+        self.delimiter = delimiter or max(_DELIMITERS, key=lambda d: _fit(first, d, wanted, skip))
         self._split_at = self.delimiter if self.delimiter in _DELIMITERS else _STAND_IN
         self._quoting = Quoting(self._split_at)
-        super().__init__(heads[self.delimiter], wanted, skip)
+        super().__init__(_head(first, self.delimiter, skip), wanted, skip)
         if self._has_row_names(first):
             self.schema = self.schema.insert(0, pa.field("", pa.string()))
 
@@ -109,7 +109,7 @@ class Delimited(Sheet):
     def _parsed(self, block: str, first: int) -> tuple[Stored, int]:
         """Return the rows of a `block` that starts in row `first`, and the next row's number."""
         try:
-            content = block.encode()
+            content = codecs.BOM_UTF8 + block.encode()  # or Arrow would take one from a cell
         except UnicodeEncodeError as error:
             row = first + self._quoting.count(block[: error.start])
             raise self._not_text(f" in row {row}") from None
@@ -217,15 +217,24 @@ def _head(lines: Sequence[str], delimiter: str, skip: int | None) -> Head:
     return head_of(islice(_rows(iter(lines), delimiter), skip, None), skip)
 
 
-def _fit(head: Head, delimiter: str, wanted: Sequence[str], skip: int | None) -> tuple[int, ...]:
-    """Return how well `delimiter` splits a file, given its `head` when split that way.
+def _fit(
+    lines: Sequence[str], delimiter: str, wanted: Sequence[str], skip: int | None
+) -> tuple[int, ...]:
+    """Return how well `delimiter` splits the first `lines` of a file.
 
-    The best reveals the wanted columns. Among equals, it splits most rows as it does the header.
+    The best reveals the wanted columns. Among equals, it splits most rows as it does the header,
+    and failing that, it is what follows a quoted cell.
     """
+    head = _head(lines, delimiter, skip)
     named = next((number for number, cells in head.items() if holds(cells, wanted)), None)
-    if not head or (named is None and delimiter == " "):  # any prose has spaces
+    if not head:
         return (-1,)
     header = named or header_row(head, wanted, skip)
     width = len(head[header])
     alike = sum(len(cells) == width > 1 for number, cells in head.items() if number >= header)
-    return named is not None, alike
+    if delimiter == " ":  # names and numbers hold spaces too, so this is the last resort
+        if not (named and set("".join(head[header])).isdisjoint(",;\t|")):
+            return (-1,)
+        alike = 0
+    after_quotes = re.compile('"[^"]*"' + re.escape(delimiter) + r"\S")
+    return named is not None, alike, any(map(after_quotes.match, lines[header:]))

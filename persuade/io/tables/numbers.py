@@ -100,7 +100,10 @@ class NumberText:
             return self.plain
         unread = pc.invert(pc.match_substring_regex(self.digits, PLAIN_NUMBER))
         if (index := first_true(unread)) is not None:
-            raise BadCellError("is not a number", index=index)
+            if not any(map(str.isdigit, self.cells[index].as_py())):
+                raise BadCellError("is not a number", index=index)
+            advice = "Write numbers as in -1234.5, with no units, brackets or words"
+            raise BadCellError(f"is not a number. {advice}", index=index, may_be_missing=False)
         if not pc.any(self._percent).as_py():
             return floats(self.digits)
         # Moving the exponent keeps 5.6% equal to 0.056, and a division would not.

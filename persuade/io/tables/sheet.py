@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import TypeAlias
 
@@ -41,16 +41,11 @@ class Sheet(Source):
     def scan(self, positions: Sequence[int] | None) -> Generator[Stored]:
         """Yield the columns at `positions`, or all of them, as text and without empty rows."""
         size = batch_rows(len(self.schema))
-        last: list[Stored] = []
         with closing(self._body()) as body:
-            for cells, numbers in map(_without_empty_rows, body):
+            for cells, numbers in self._without_total(map(_without_empty_rows, body)):
+                wanted = cells if positions is None else cells.select(positions)
                 for start in range(0, len(numbers), size):
-                    rows = Stored(cells[start : start + size], numbers[start : start + size])
-                    last = [*last[-_FOOTER_ROWS:], rows]
-                    wanted = rows.cells if positions is None else rows.cells.select(positions)
-                    yield Stored(wanted, rows.numbers)
-        if last:
-            self._refuse_total(last)
+                    yield Stored(wanted[start : start + size], numbers[start : start + size])
 
     def _body(self) -> Generator[Stored]:
         """Yield every row under the header."""
@@ -62,6 +57,17 @@ class Sheet(Source):
                 return f". If the header is row {number}, use ", Setting("skip", number - 1)
         header = f". They are from row {self._header_row}: if that is not the header, use "
         return header, Setting("skip")
+
+    def _without_total(self, blocks: Iterable[Stored]) -> Iterator[Stored]:
+        """Yield each block late, so that a total is refused as one before its numbers are read."""
+        last: list[Stored] = []
+        for block in blocks:
+            if len(block.numbers):
+                yield from last[-1:]
+                last = [*last[-1:], block]
+        if last:
+            self._refuse_total(last)
+            yield last[-1]
 
     def _refuse_total(self, last: Sequence[Stored]) -> None:
         """Refuse a row near the end whose first cell is a label such as Total, used only there."""

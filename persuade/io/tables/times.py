@@ -27,6 +27,11 @@ _CLOCK_ONLY = "a time of day"
 
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?(?:[T ]+(.+))?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})(?:,?[T ]+(.+))?")
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[A-Z]*\.?"
+_YEAR_AND_CLOCK = r"(?P<year>\d{4})(?:,? (?P<clock>.+))?"
+_DAY_THEN_NAME = re.compile(rf"(?:(?P<day>\d\d?)[- ])?{_MONTH}[- ]{_YEAR_AND_CLOCK}")
+_NAME_THEN_DAY = re.compile(rf"{_MONTH} (?P<day>\d\d?),? {_YEAR_AND_CLOCK}")
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])")
 _CLOCK = re.compile(r"(\d\d?)(:[\d:.,]+) ?([AP]M)? ?(Z|UTC|[+-][\d:]+)?")
 #: How pandas writes a week. Its first day stands for it.
@@ -91,6 +96,9 @@ class TimeReader:
             return datetime(int(found[1]), 3 * int(found[2]) - 2, 1)
         if found := _YEAR_FIRST.fullmatch(text):
             year, month, day, clock = found.groups()
+        elif found := _DAY_THEN_NAME.fullmatch(text) or _NAME_THEN_DAY.fullmatch(text):
+            year, name, day, clock = found.group("year", "month", "day", "clock")
+            month = _MONTHS.index(name) + 1
         elif found := _YEAR_LAST.fullmatch(text):
             day, separator, month, year, clock = found.groups()
             if separator != "." and int(day) != int(month):  # with points, the day is first

@@ -131,7 +131,7 @@ def test_a_column_name_stays_text(save):
         ("Exported,today\n\np,y\n0.5,1\n", "row 3, use skip=2"),
         ("p,p ,y\n0.5,0.5,1\n", r"more than one column 'p': column 1 .* column 2"),
         ("P,_p,y\n0.5,0.5,1\n", "more than one column 'p'"),
-        ("n,p,y\na,0.25,1\nb,0.5,0\nTotal,0.75,1\n", "row 4: 'Total' looks like a summary"),
+        ("n,p,y\na,0.75,1\nb,0.5,1\nTotal,1.25,2\n", "row 4: 'Total' looks like a summary"),
         (CLEAN.replace("a", "é").encode("cp1252"), "not UTF-8.*encoding='cp1252'"),
         ((CLEAN + "a,0,0\n" * 5000 + "é,0,0\n").encode("cp1252"), "row 5005.*encoding='cp1252'"),
         (CLEAN.encode("utf-16-le"), "encoding="),

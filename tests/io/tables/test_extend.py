@@ -3,6 +3,7 @@ import gzip
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -121,3 +122,52 @@ def test_a_failure_changes_no_file(save, tmp_path, contents, name, message):
     with pytest.raises(PersuadeError, match=message):
         halve(paths, tmp_path / name)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(101, 104),
+        pd.RangeIndex(3, name="id"),
+        pd.RangeIndex(9, 0, -3, name="id"),
+        pd.Index([7, 3, 5], name="id"),
+        pd.period_range("2024-01", periods=3, freq="M", name="id"),
+    ],
+)
+def test_a_pandas_index_is_kept(tmp_path, index):
+    frame = pd.DataFrame({"p": [0.5, 0.25, 1]}, index)
+    paths = [tmp_path / "a.parquet", tmp_path / "b.parquet"]
+    frame[:2].to_parquet(paths[0])
+    frame[2:].to_parquet(paths[1])
+    halve(paths, tmp_path / "o.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "o.parquet"), frame.assign(q=frame.p / 2))
+    halve(paths, tmp_path / "o.csv")
+    written = pd.read_csv(tmp_path / "o.csv", dtype=str)
+    assert written[index.name or "__index_level_0__"].tolist() == list(map(str, index))
+
+
+def test_an_index_that_only_counts_rows_is_left_out(tmp_path):
+    pd.DataFrame({"p": [0.5]}).to_parquet(tmp_path / "t.parquet")
+    halve(tmp_path / "t.parquet", tmp_path / "o.csv")
+    assert (tmp_path / "o.csv").read_text() == "p,q\n0.5,0.25\n"
+
+
+def test_typed_cells_stay_readable_and_text_stays_text(tmp_path):
+    month = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": '{"freq": "M"}'}
+    columns = {
+        "=note": pa.array(["=1+1", "-2.5"]).dictionary_encode(),
+        "wait": pa.array([-5, None], pa.duration("s")),
+        "p": np.array([0.7, 0.5], np.float16),
+    }
+    table = pa.table(columns).append_column(pa.field("month", "int64", metadata=month), [[648, None]])
+    pq.write_table(table, tmp_path / "t.parquet")
+    halve(tmp_path / "t.parquet", tmp_path / "o.csv")
+    assert (tmp_path / "o.csv").read_text() == (
+        "'=note,wait,p,month,q\n'=1+1,-5 s,0.7,2024-01,0.35\n-2.5,,0.5,,0.25\n"
+    )
+
+
+def test_r_row_names_get_a_column(save, tmp_path):
+    halve(save('"p"\n"a" 0.5\n"b" 1\n'), tmp_path / "o.csv")
+    assert (tmp_path / "o.csv").read_text() == ",p,q\na,0.5,0.25\nb,1,0.5\n"

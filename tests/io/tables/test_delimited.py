@@ -1,0 +1,52 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+
+from persuade import PersuadeError, PersuadeWarning
+from persuade.io.tables.table import Column, Table
+
+N = Column("n", "number")
+
+
+def cells(path):
+    table = Table(path)
+    batches = table.batches(table.sources([N]), [N], None, whole_rows=True)
+    return [list(row.values()) for batch in batches for row in batch.stored.to_pylist()]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_what_the_csv_module_writes_is_read_wherever_blocks_end(save, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr("persuade.io.tables.delimited.MAX_ROW_CHARACTERS", 60 + seed)
+    rows = [
+        [str(n), *("".join(rng.choice([*'aé ,;\t|"\r\n'], rng.integers(8))) for _ in "ab")]
+        for n in range(60)
+    ]
+    text = io.StringIO(newline="")
+    quoting = csv.QUOTE_ALL if seed % 3 else csv.QUOTE_MINIMAL
+    csv.writer(text, delimiter=",;\t|"[seed % 4], quoting=quoting).writerows([[*"nab"], *rows])
+    assert cells(save(text.getvalue())) == rows
+    with pytest.raises(PersuadeError, match="row 63 has fewer cells"):
+        cells(save(text.getvalue() + "\r\n1\r\n"))
+    with pytest.raises(PersuadeError, match="row 62: a quote is not closed"):
+        cells(save(text.getvalue() + '"1\r\n' + "2\r\n" * 50))
+
+
+def test_bare_row_names_are_read_with_a_warning(save):
+    with pytest.warns(PersuadeWarning, match="taken for the row's name"):
+        assert cells(save("n\tm\nBRCA1\t5\t6\nTP53\t7\t8\n")) == [
+            ["BRCA1", "5", "6"],
+            ["TP53", "7", "8"],
+        ]
+
+
+def test_spaces_in_a_title_or_a_name_part_no_cells(save):
+    assert cells(save("Our n\nn\n1 234\n")) == [["1 234"]]
+    with pytest.raises(PersuadeError, match="no column 'n'. Its columns are 'id', 'final n'"):
+        cells(save("id,final n\nlot 1,2\n"))
+
+
+def test_a_mark_inside_the_file_is_part_of_its_cell(save):
+    assert cells(save("a,n\n\ufeffx,1\n")) == [["\ufeffx", "1"]]
