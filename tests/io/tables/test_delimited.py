@@ -44,7 +44,7 @@ def test_bare_row_names_are_read_with_a_warning(save):
 
 def test_spaces_in_a_title_or_a_name_part_no_cells(save):
     assert cells(save("Our n\nn\n1 234\n")) == [["1 234"]]
-    with pytest.raises(PersuadeError, match="no column 'n'. Its columns are 'id', 'final n'"):
+    with pytest.raises(PersuadeError, match=r"no column 'n'\. Its columns are 'id', 'final n'"):
         cells(save("id,final n\nlot 1,2\n"))
 
 

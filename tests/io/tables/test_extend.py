@@ -141,7 +141,9 @@ def test_a_pandas_index_is_kept(tmp_path, index):
     frame[:2].to_parquet(paths[0])
     frame[2:].to_parquet(paths[1])
     halve(paths, tmp_path / "o.parquet")
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "o.parquet"), frame.assign(q=frame.p / 2))
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(tmp_path / "o.parquet"), frame.assign(q=frame.p / 2)
+    )
     halve(paths, tmp_path / "o.csv")
     written = pd.read_csv(tmp_path / "o.csv", dtype=str)
     assert written[index.name or "__index_level_0__"].tolist() == list(map(str, index))
@@ -160,7 +162,9 @@ def test_typed_cells_stay_readable_and_text_stays_text(tmp_path):
         "wait": pa.array([-5, None], pa.duration("s")),
         "p": np.array([0.7, 0.5], np.float16),
     }
-    table = pa.table(columns).append_column(pa.field("month", "int64", metadata=month), [[648, None]])
+    table = pa.table(columns).append_column(
+        pa.field("month", "int64", metadata=month), [[648, None]]
+    )
     pq.write_table(table, tmp_path / "t.parquet")
     halve(tmp_path / "t.parquet", tmp_path / "o.csv")
     assert (tmp_path / "o.csv").read_text() == (

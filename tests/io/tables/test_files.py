@@ -42,7 +42,8 @@ def read(paths, columns=(P, Y), **options):
 def test_each_format_by_name_by_content_and_piped(tmp_path, monkeypatch, name):
     WRITERS[name](path := tmp_path / name)
     assert read(path) == EXPECTED
-    assert read(path := path.rename(tmp_path / "download")) == EXPECTED
+    path = path.rename(tmp_path / "download")
+    assert read(path) == EXPECTED
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
     table = Table("-")
     for _ in range(2):  # a prior reads its table again for more detail

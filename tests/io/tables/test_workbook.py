@@ -59,7 +59,7 @@ def test_the_sheet_is_found_by_its_columns_or_named(book):
     assert read(path, sheet="june") == read(path, sheet="2") == [[0.2], [1]]
     with pytest.raises(PersuadeError, match=r"sheets 'May', 'June'.*sheet='May'"):
         read(path)
-    with pytest.raises(PersuadeError, match="no sheet 'July'. Its sheets are 'May', 'June'"):
+    with pytest.raises(PersuadeError, match=r"no sheet 'July'\. Its sheets are 'May', 'June'"):
         read(path, sheet="July")
     with pytest.raises(PersuadeError, match=r"no column 'q'.*The sheets are 'May', 'June'"):
         read(path, [Column("q", "number")])
