@@ -41,7 +41,7 @@ class Layout:
 
 
 @dataclass
-class Builder:
+class ForecastBuilder:
     """Makes forecasts of a table's rows, and counts the rows that it repairs or leaves out."""
 
     layout: Layout
@@ -128,7 +128,7 @@ class ForecastFlags:
         typer.Option("--drop-invalid", help="Leave out and count such rows, unless repaired."),
     ] = False
 
-    def builder(self) -> Builder:
+    def builder(self) -> ForecastBuilder:
         """Return a builder of the one kind of forecast that the flags describe."""
         if sum(map(bool, [self.mean or self.std or self.laplace, self.quantile, self.member])) > 1:
             raise PersuadeError(
@@ -147,7 +147,7 @@ class ForecastFlags:
             layout = _ensemble(self.member, lenient)
         else:
             layout = _parametric(self.mean or "mean", self.std or "std", self.laplace, lenient)
-        return Builder(layout, self.repair, self.drop_invalid)
+        return ForecastBuilder(layout, self.repair, self.drop_invalid)
 
 
 def _parametric(mean: str, std: str, laplace: tuple[str, str, str] | None, lenient: bool) -> Layout:

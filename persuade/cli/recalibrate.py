@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import persuade
 from persuade.cli.deciders import Deciders
 from persuade.cli.flags import Reading, Tables, added_to, option
-from persuade.cli.forecasts import Builder, ForecastFlags, saved_recalibrator
+from persuade.cli.forecasts import ForecastBuilder, ForecastFlags, saved_recalibrator
 from persuade.cli.runner import Reporting, Result
 from persuade.errors import PersuadeError
 
@@ -109,8 +109,8 @@ def recalibrate(
     if output is not None:
         _write(run, table, replace(builder), learner, added, output)  # its rows are counted already
         run.notes.append(
-            "The new columns are for the rows that the recalibrator was learnt from, so they fit"
-            " these outcomes better than they will fit new ones."
+            "The new columns are for the rows that the recalibrator was learnt from, so they may"
+            " fit these outcomes better than they will fit new ones."
         )
     elif level or name != _NAME:
         run.notes.append("--level and --name were not used, because there is no --output.")
@@ -183,7 +183,7 @@ def _new_columns(
 def _write(
     run: Reporting,
     table: Table,
-    builder: Builder,
+    builder: ForecastBuilder,
     recalibrator: Recalibrator[Any],
     added: dict[str, tuple[bool, float]],
     output: str,

@@ -62,6 +62,10 @@ def tce_surface(surface: TCESurface, ax: Axes | None = None, *, vmax: float | No
     (cross,) = ax.plot(worst.threshold, worst.alpha, markersize=7, clip_on=False, **look)
     ax.set(xlabel="Threshold $y_0$", ylabel=r"Split at $\alpha$")
     style.few_ticks(ax)
+    # A single cell has no real width, so other ticks would name values that were never scored.
+    for axis, centres in (ax.xaxis, thresholds), (ax.yaxis, alphas):
+        if len(centres) == 1:
+            axis.set_ticks(centres)
     style.legend(ax, {f"Worst cell {worst.value:.3g} (mean {surface.mean:.3g})": cross})
     bar = ax.figure.colorbar(
         mesh, ax=ax, pad=0.03, extend="max" if top < worst.value else "neither"

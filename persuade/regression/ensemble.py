@@ -88,11 +88,12 @@ class Ensemble(Quantiles):
         low, high = self._level_of(less - 1), self._level_of(at_most)
         return np.where(ranked, low, level), np.where(ranked, high, level)
 
-    def _last(self) -> Ints:
-        return self._sizes - 1
+    def _last(self) -> Ints | int:
+        # One number is quicker to index with than one for each row.
+        return self._sizes - 1 if self.repaired.any() else len(self.levels) - 1
 
     def _level_of(self, column: Ints | int) -> Floats:
-        return np.asarray((column + 1) / (self._sizes + 1))
+        return np.asarray((column + 1) / (self._last() + 2))
 
     def _levels_up_to(self, level: Floats) -> Ints:
         nearest = np.rint(level * (self._sizes + 1)).astype(np.intp)

@@ -166,9 +166,9 @@ def _about_form(scores: Scores) -> list[str]:
         stated, key=lambda each: max(each.below - each.level, each.level - each.at_or_below)
     )
     return [
-        f"The scores{' and the intervals' * bool(ends)} rest on interpolating {len(stated)}"
+        f"The scores{' and the 90% intervals' * bool(ends)} rest on interpolating {len(stated)}"
         " quantiles, so even true quantiles show some error.",
-        f"Without interpolation, the level that fits worst is {percent(worst.level)}:"
+        f"Among the quantiles as given, the level that fits worst is {percent(worst.level)}:"
         f" {percent(worst.below)} of outcomes are below its quantiles, and"
         f" {percent(worst.at_or_below)} at or below.",
     ]
