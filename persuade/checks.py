@@ -250,6 +250,13 @@ def at_most(what: str, count: int, limit: int) -> None:
         raise PersuadeError(f"too many {what}: {count:,}, and the limit is {limit:,}")
 
 
+def not_too_long(limit: int, **columns: Any) -> None:
+    """Refuse a column past `limit` rows, before any time or memory goes into converting it."""
+    for name, values in columns.items():
+        if isinstance(values, Sized) and getattr(values, "shape", None) != ():
+            at_most(name, len(values), limit)
+
+
 def generator(rng: Any) -> np.random.Generator:
     """Return the generator for a seed, as SciPy's ``rng=`` does."""
     try:

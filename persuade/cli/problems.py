@@ -89,7 +89,7 @@ def _value(each: Option, typed: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class _Columns:
+class _ColumnFlags:
     probability: Annotated[str | None, option("COLUMN", "The prior's true probabilities.")] = None
     score: Annotated[str | None, option("COLUMN", "Scores to learn the prior from.")] = None
     outcome: Annotated[str | None, option("COLUMN", "The outcomes that go with scores.")] = None
@@ -98,7 +98,7 @@ class _Columns:
 
 
 @dataclass(frozen=True)
-class PriorFlags(Reading, _Columns):
+class PriorFlags(Reading, _ColumnFlags):
     """Flags for a prior that is columns of a table."""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -114,8 +114,7 @@ def fit(
     Traceback (most recent call last):
     persuade.errors.InfeasibleError: 500 rows are too few to promise an ECE within 0.04 ...
     """
-    if isinstance(scores, Sized) and getattr(scores, "shape", None) != ():
-        check.at_most("scores", len(scores), MAX_STATES)  # before they are copied
+    check.not_too_long(MAX_STATES, scores=scores, outcomes=outcomes)
     check.same_order(scores=scores, outcomes=outcomes)
     scores, outcomes = check.vector("scores", scores), check.outcomes("outcomes", outcomes)
     check.same_length(scores=scores, outcomes=outcomes)

@@ -3,7 +3,7 @@
 To add an option, give it a row in `OPTIONS`, and a parameter in each public function that its row
 names. A limit also needs a field in `Problem`. What remains is the code that gives it meaning.
 
-``persuade --help`` reads this table, so the checks, which need NumPy, are imported on first use.
+The command's help reads this table, so the checks, which need NumPy, are imported on first use.
 """
 
 from __future__ import annotations

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -112,7 +112,7 @@ class Prior(Unpickles):
             if outcomes is None:
                 raise PersuadeError("outcomes must be 0 or 1 for each score, but is None")
             return _from_dask({"scores": scores, "outcomes": outcomes, "weights": weights})
-        _check_lengths(scores=scores, outcomes=outcomes, weights=weights)
+        check.not_too_long(MAX_STATES, scores=scores, outcomes=outcomes, weights=weights)
         check.same_order(scores=scores, outcomes=outcomes, weights=weights)
         scores, outcomes = check.vector("scores", scores), check.outcomes("outcomes", outcomes)
         check.same_length(scores=scores, outcomes=outcomes)
@@ -258,13 +258,6 @@ def as_prior(prior: Any) -> Prior:
     return prior if isinstance(prior, Prior) else Prior.of_support(_read(prior, None, "prior"))
 
 
-def _check_lengths(**given: Any) -> None:
-    """Refuse a column that is too long, before any time or memory goes into converting it."""
-    for name, values in given.items():
-        if isinstance(values, Sized) and getattr(values, "shape", None) != ():
-            check.at_most(name, len(values), MAX_STATES)
-
-
 def _effective_rows(weights: Floats) -> float:
     """Return how many rows the weights are worth: their sum if they are counts, else Kish's."""
     if weights.max() <= 2**53 and (weights == weights.round()).all():
@@ -314,7 +307,7 @@ def _read(states: Any, weights: Any, name: str = "states") -> States:
         states, weights = list(states.keys()), list(states.values())
     if columns.is_dask(states) or columns.is_dask(weights):
         return _from_dask({name: states, "weights": weights}).support
-    _check_lengths(states=states, weights=weights)
+    check.not_too_long(MAX_STATES, states=states, weights=weights)
     check.same_order(**{name: states, "weights": weights})
     if weights is None:
         check.not_counts(name, states)

@@ -15,7 +15,12 @@ from persuade.text import Summary
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+#: A longer table shows only its two ends.
 MAX_ROWS = 200
+#: In inches. Two figures fit side by side on a desktop, and one stays legible on a phone.
+_FIGURE_WIDTH = 4.8
+#: A number below this share of its scale is rounding error.
+_NOISE = 1e-8
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class Figure:
     title: str
     caption: str
     draw: Callable[[Axes], object]
-    #: In inches, for a width of 4.8.
+    #: In inches.
     height: float = 4.0
 
     def source(self) -> str:
@@ -36,7 +41,8 @@ class Figure:
         settings = {"svg.fonttype": "none", "svg.hashsalt": "persuade", "font.size": 12.5}
         with style.context(["default", settings]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-            canvas, image = figure.Figure((4.8, self.height), layout="constrained"), io.BytesIO()
+            canvas = figure.Figure((_FIGURE_WIDTH, self.height), layout="constrained")
+            image = io.BytesIO()
             self.draw(canvas.add_subplot())
             blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
             canvas.savefig(image, format="svg", dpi=150, metadata=blank)
@@ -108,7 +114,7 @@ class Page:
 
 def plainly(number: float, scale: float = 0.0) -> str:
     """Show four digits, and 0 for what is only rounding error beside `scale`."""
-    if abs(number) <= 1e-8 * scale:
+    if abs(number) <= _NOISE * scale:
         return "0"
     return f"{number:,.0f}" if 1e4 <= abs(number) < 1e15 else f"{number:.4g}"
 

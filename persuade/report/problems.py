@@ -43,7 +43,7 @@ def _shown(domain: Domain, value: Any) -> str:
 
 def payoffs(utilities: Preferences) -> Section:
     """Return the table of both parties' utilities."""
-    summary = utilities.summary()
+    summary = replace(utilities.summary(), text_columns=("action", "actions", "best for"))
     if "principal" in summary.header:
         pair = "Of two payoffs, the first is under outcome 0 and the second under outcome 1."
         summary = replace(summary, footer=[pair])
