@@ -1,10 +1,10 @@
 """Time large inputs beside NumPy, and the `persuade` command on more rows than memory holds.
 
-Usage: python benchmarks/scale.py [arrays] [built] [predict] [files]
+Usage: python benchmarks/scale.py [arrays] [built] [predict] [files] [tenth]
 
-With no argument, all four run. They need 4 GB of memory and 1 GB in the temporary folder, and
+With no argument, the first four run. They need 4 GB of memory and 1 GB in the temporary folder, and
 measure memory through Linux's /proc. `files` writes 10^8 rows of Parquet once; its 10^9 rows are
-ten links to that file, each of which is read in full.
+ten links to that file, each of which is read in full. `tenth` is `files` with a tenth of the rows.
 """
 
 import json
@@ -113,13 +113,13 @@ def predict(rng):
         print(f"  {name:11} {len(edges):4} edges {ours * 1e3:4.0f} ms = {ours / theirs:.2f} times")
 
 
-def files(rng):
+def files(rng, millions=100):
     print("persuade solve on Parquet (target: 10^9 rows in 1 GB, and 10 times the time of 10^8)")
     with tempfile.TemporaryDirectory() as folder:
         paths = [f"{folder}/{k}.parquet" for k in range(10)]
         schema = pa.schema([("p", pa.float64()), ("y", pa.bool_())])
         with pq.ParquetWriter(paths[0], schema, use_dictionary=False) as writer:
-            for _ in range(100):
+            for _ in range(millions):
                 p = rng.beta(2, 5, 10**6)
                 writer.write_table(pa.table([p, rng.random(len(p)) < p], schema=schema))
         for path in paths[1:]:
@@ -131,8 +131,12 @@ def files(rng):
         )
         persuade.Prior.from_chunks([rng.random(3 * 10**6)])  # so that no run has to compile
         for flags in (["--probability", "p"], ["--score", "p", "--outcome", "y"]):
-            tenth = command(problem, paths[:1], flags)
-            print(f"    ratio of times {command(problem, paths, flags) / tenth:.1f}")
+            one = command(problem, paths[:1], flags)
+            print(f"    ratio of times {command(problem, paths, flags) / one:.1f}")
+
+
+def tenth(rng):
+    files(rng, millions=10)
 
 
 def command(problem, paths, flags):
@@ -141,7 +145,7 @@ def command(problem, paths, flags):
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     seconds, result = time.perf_counter() - start, json.loads(done.stdout)
     print(
-        f"  {flags[0]:13} {len(paths):2} x 10^8 rows {seconds:5.1f} s,"
+        f"  {flags[0]:13} {result['rows']:13,} rows {seconds:5.1f} s,"
         f" {megabytes('VmHWM', done.stderr):4.0f} MB, value {result['value']:.9f},"
         f" gap {result['gap']:.0e}"
     )
@@ -151,4 +155,4 @@ def command(problem, paths, flags):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (arrays, built, predict, files)}
     for name in sys.argv[1:] or parts:
-        parts[name](np.random.default_rng(0))
+        (parts | {"tenth": tenth})[name](np.random.default_rng(0))

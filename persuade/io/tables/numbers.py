@@ -32,6 +32,7 @@ _GROUPED = {
     ",": rf"{_LEAD}(,\d{{3}})+(\.\d*)?$",
     " ": rf"{_LEAD}([ '\x{{2019}}]\d{{3}})+([.,]\d*)?$",
 }
+_FEW = 100
 _OTHER = {".": ",", ",": "."}
 
 
@@ -69,15 +70,15 @@ class NumberText:
         if self.plain is None:
             self._tidy()
         written = self.digits
-        for mark in ".,":
-            if not pc.any(pc.match_substring(written, mark)).as_py():
+        for mark in ".," if self.plain is None else ".":
+            if not _any_match(written, f"[{mark}]"):
                 continue
-            certain = pa.scalar(True)
+            certain = written
             if not is_probability:  # no probability is in the thousands
                 doubtful = pc.match_substring_regex(written, TWO_WAYS[mark])
                 self.two_ways[mark] = pc.and_not(doubtful, self._percent)
-                certain = pc.invert(self.two_ways[mark])
-            if pc.any(pc.and_(certain, pc.match_substring_regex(written, _DECIMAL[mark]))).as_py():
+                certain = written.filter(pc.invert(self.two_ways[mark]))
+            if _any_match(certain, _DECIMAL[mark]):
                 self.decimal_marks.add(mark)
             if self.plain is None:
                 grouped = pc.match_substring_regex(written, _GROUPED[mark])
@@ -123,6 +124,11 @@ class NumberText:
         text = _replaced(text, self._percent, " *%$", "")
         spaced = pc.match_substring_regex(text, _GROUPED[" "])
         self.digits = _replaced(text, spaced, r"[ '\x{2019}]", "")
+
+
+def _any_match(text: pa.Array, pattern: str) -> bool:
+    # The first few cells usually settle it, which spares a pass over the rest.
+    return any(pc.any(pc.match_substring_regex(t, pattern)).as_py() for t in (text[:_FEW], text))
 
 
 def _replaced(text: pa.Array, where: pa.Array, pattern: str, replacement: str) -> pa.Array:

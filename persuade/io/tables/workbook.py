@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import io
+import re
+import zipfile
+import zlib
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import fastexcel
 import pyarrow as pa
@@ -13,6 +17,14 @@ from persuade.errors import PersuadeError, Setting
 from persuade.io.tables.files import TableFile
 from persuade.io.tables.sheet import HEAD_ROWS, Head, Sheet, head_of, holds
 from persuade.io.tables.source import Stored, listed, shown
+
+#: fastexcel sets aside 32 bytes for each cell of a sheet's rectangle, and if memory cannot hold
+#: them it ends the process.
+MAX_SHEET_CELLS = 100_000_000
+#: A sheet of an .xlsx file states its rectangle within this many bytes of its start.
+_PREAMBLE_BYTES = 4096
+_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>/]*><[^/]')
 
 #: What a spreadsheet shows for each of fastexcel's errors, which it names only in their detail.
 _ERRORS = {
@@ -68,6 +80,7 @@ class Workbook(Sheet):
     def _opened(self) -> Iterator[fastexcel.ExcelReader]:
         with self.file.opened() as stream:
             content = stream.read()
+        _refuse_stray_cells(self.file.name, content)
         try:
             yield fastexcel.read_excel(content)
         except fastexcel.FastExcelError:
@@ -75,6 +88,32 @@ class Workbook(Sheet):
                 f"{self.file.name} cannot be read as a workbook. It is damaged, has a password, or"
                 " is something else. Save it again as .xlsx or CSV"
             ) from None
+
+
+def _refuse_stray_cells(name: str, content: bytes) -> None:
+    """Refuse an .xlsx file in which a cell far from the table makes a sheet too large to load."""
+    # Other kinds of workbook, and damaged ones, are left to fastexcel.
+    unreadable = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+    cells: list[tuple[bytes, bytes]] = []
+    with suppress(*unreadable), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for part in archive.namelist():
+            with archive.open(part) as xml:
+                stated = _CORNER.findall(xml.read(_PREAMBLE_BYTES))
+            # The stated rectangle also takes in cells that have only a format, and cost nothing.
+            if _area(stated) > MAX_SHEET_CELLS:
+                cells = max(cells, _FILLED_CELL.findall(archive.read(part)), key=_area)
+    if _area(cells) > MAX_SHEET_CELLS:
+        raise PersuadeError(
+            f"{name} has a sheet that spans {_area(cells):,} cells, and the limit is"
+            f" {MAX_SHEET_CELLS:,}. Delete any stray cells far from the table, or save it as CSV"
+        )
+
+
+def _area(cells: Sequence[tuple[bytes, bytes]]) -> int:
+    """Return the size of the rectangle from A1 that holds `cells`, given by letters and row."""
+    columns = {letters for letters, _ in cells}
+    widths = (sum((c - ord("A") + 1) * 26**i for i, c in enumerate(each[::-1])) for each in columns)
+    return max(widths, default=0) * max((int(row) for _, row in cells), default=0)
 
 
 def _head(book: fastexcel.ExcelReader, title: str, skip: int | None, even_hidden: bool) -> Head:

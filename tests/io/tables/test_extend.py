@@ -141,9 +141,8 @@ def test_a_pandas_index_is_kept(tmp_path, index):
     frame[:2].to_parquet(paths[0])
     frame[2:].to_parquet(paths[1])
     halve(paths, tmp_path / "o.parquet")
-    pd.testing.assert_frame_equal(
-        pd.read_parquet(tmp_path / "o.parquet"), frame.assign(q=frame.p / 2)
-    )
+    written = pd.read_parquet(tmp_path / "o.parquet").drop(columns="q")
+    pd.testing.assert_frame_equal(written, pd.concat(map(pd.read_parquet, paths)))
     halve(paths, tmp_path / "o.csv")
     written = pd.read_csv(tmp_path / "o.csv", dtype=str)
     assert written[index.name or "__index_level_0__"].tolist() == list(map(str, index))

@@ -83,6 +83,19 @@ def test_mistakes_are_named(book, rows, message):
         read(book(data=rows))
 
 
+def test_a_far_cell_is_refused_unless_it_has_only_a_format(tmp_path):
+    def corner(value):
+        with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write_column("A1", ["p", 0.5])
+            sheet.write("XFD1048576", value, book.add_format({"bold": True}))
+        return read(path, [P])
+
+    assert corner(None) == [[0.5]]
+    with pytest.raises(PersuadeError, match=f"spans {2**34:,} cells"):
+        corner(" ")
+
+
 def test_skip_counts_the_sheets_own_rows(book):
     assert read(book(data=[["Exported", "today"], ["p", "y"], [0.5, 1]]), skip=3) == [[0.5], [1]]
 
