@@ -176,7 +176,7 @@ def _found(path: str) -> list[tuple[str, tuple[str, ...]]]:
 
 def _parts(folder: Path) -> list[Path]:
     """Return the Parquet files under `folder`, with part-2 before part-10."""
-    if any((folder / log).exists() for log in ("_delta_log", ".hoodie", "metadata")):
+    if any(any(folder.glob(log)) for log in ("_delta_log", ".hoodie", "metadata/*.metadata.json")):
         raise PersuadeError(
             f"{folder} is a Delta Lake, Hudi or Iceberg table, whose files may hold rows that were"
             " since deleted. Export it as plain Parquet, or name the files to read"

@@ -7,7 +7,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import fastexcel
 import pyarrow as pa
@@ -21,10 +21,9 @@ from persuade.io.tables.source import Stored, listed, shown
 #: fastexcel sets aside 32 bytes for each cell of a sheet's rectangle, and if memory cannot hold
 #: them it ends the process.
 MAX_SHEET_CELLS = 100_000_000
-#: A sheet of an .xlsx file states its rectangle within this many bytes of its start.
-_PREAMBLE_BYTES = 4096
 _CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>/]*><[^/]')
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 #: What a spreadsheet shows for each of fastexcel's errors, which it names only in their detail.
 _ERRORS = {
@@ -80,28 +79,28 @@ class Workbook(Sheet):
     def _opened(self) -> Iterator[fastexcel.ExcelReader]:
         with self.file.opened() as stream:
             content = stream.read()
-        _refuse_stray_cells(self.file.name, content)
         try:
+            if content.startswith(b"PK"):  # every kind but the old .xls is a zip archive
+                _check_archive(self.file.name, content)
             yield fastexcel.read_excel(content)
-        except fastexcel.FastExcelError:
+        except PersuadeError:
+            raise
+        except (fastexcel.FastExcelError, *_ZIP_ERRORS):
             raise PersuadeError(
                 f"{self.file.name} cannot be read as a workbook. It is damaged, has a password, or"
                 " is something else. Save it again as .xlsx or CSV"
             ) from None
 
 
-def _refuse_stray_cells(name: str, content: bytes) -> None:
-    """Refuse an .xlsx file in which a cell far from the table makes a sheet too large to load."""
-    # Other kinds of workbook, and damaged ones, are left to fastexcel.
-    unreadable = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+def _check_archive(name: str, content: bytes) -> None:
+    """Check the checksums, which fastexcel may not reach, and the size of each .xlsx sheet."""
     cells: list[tuple[bytes, bytes]] = []
-    with suppress(*unreadable), zipfile.ZipFile(io.BytesIO(content)) as archive:
-        for part in archive.namelist():
-            with archive.open(part) as xml:
-                stated = _CORNER.findall(xml.read(_PREAMBLE_BYTES))
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for part in archive.infolist():
+            xml = archive.read(part)
             # The stated rectangle also takes in cells that have only a format, and cost nothing.
-            if _area(stated) > MAX_SHEET_CELLS:
-                cells = max(cells, _FILLED_CELL.findall(archive.read(part)), key=_area)
+            if _area(_CORNER.findall(xml)) > MAX_SHEET_CELLS:
+                cells = max(cells, _FILLED_CELL.findall(xml), key=_area)
     if _area(cells) > MAX_SHEET_CELLS:
         raise PersuadeError(
             f"{name} has a sheet that spans {_area(cells):,} cells, and the limit is"

@@ -96,6 +96,21 @@ def test_a_far_cell_is_refused_unless_it_has_only_a_format(tmp_path):
         corner(" ")
 
 
+def test_damage_never_changes_a_value(book):
+    rng = np.random.default_rng(0)
+    values = rng.random(50).round(3).tolist()
+    path = book(data=[["p"], *zip(values)])
+    whole, refusals = path.read_bytes(), []
+    for at in range(0, len(whole), 23):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        try:
+            assert read(path, [P]) == [values]
+        except PersuadeError as error:
+            refusals.append(str(error))
+    assert refusals
+    assert all("damaged" in refusal for refusal in refusals)
+
+
 def test_skip_counts_the_sheets_own_rows(book):
     assert read(book(data=[["Exported", "today"], ["p", "y"], [0.5, 1]]), skip=3) == [[0.5], [1]]
 
