@@ -1,7 +1,10 @@
 """Public signatures are written out, and held here to the table of options."""
 
 import inspect
+import re
+import tomllib
 from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ from persuade.cli import app
 from persuade.estimator import PersuasiveClassifier
 from persuade.model.options import LIMITS, OPTIONS, Option, Switch, options_of
 from persuade.model.problem import Problem
+from persuade.report.constraints import conditions
 from persuade.report.problems import settings
 
 FUNCTIONS = sorted({name for option in OPTIONS.values() for name in option.functions})
@@ -49,12 +53,15 @@ def test_a_command_has_a_flag_for_each_option(name):
     assert options_of(name).keys() <= {flag.name for flag in command.params}
 
 
+def test_the_manual_lists_every_option():
+    page = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
+    assert OPTIONS.keys() <= set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE))
+
+
 @pytest.mark.parametrize(
     ("name", "function"), [(name, each) for name in LIMITS for each in LIMITS[name].functions]
 )
 def test_a_limit_reaches_the_problem_its_file_and_its_report(name, function, tmp_path):
-    import tomllib
-
     limit = tomllib.loads(f"{name} = {LIMITS[name].example}")
     outcomes = np.arange(10) < 3
     subjects = {
@@ -68,6 +75,7 @@ def test_a_limit_reaches_the_problem_its_file_and_its_report(name, function, tmp
     assert list(problem.limits) == [name]
     assert np.array_equal(problem.limits[name], LIMITS[name].checked(limit[name]))
     assert LIMITS[name].label in settings(problem)
+    assert len(conditions(problem)) == 1  # the conclusion has words for it
 
 
 def test_a_switch_takes_only_true_or_false():
