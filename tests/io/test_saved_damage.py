@@ -122,7 +122,7 @@ def test_a_file_cut_short(opened):
         ("predictor", "rule.shares.0.0", 0.001, r"shares\[0\] must sum to 1"),
         ("solution", "guarantee.confidence", 1, "confidence: .* less than 1"),
         ("solution", "guarantee.eps", 0.001, "at least problem.eps"),
-        ("solution", "cells.0", 7, "allows no prediction"),
+        ("solution", "cells.0", 7, "cells must be from 0"),
         ("solution", "agent_value", None, "agent_value is null"),
         ("solution", "ece", -0.1, "ece: .* greater than or equal to 0"),
         ("solution", "problem.norm", 0.5, "norm must be at least 1"),

@@ -65,7 +65,7 @@ def edits(document):
         if isinstance(old, str):
             others = WORDS.get(place[-1], [1.0 if old == "inf" else "other"])
         elif isinstance(old, float):
-            others = [old * 0.97, old + 0.1]
+            others = [old - 0.03 * abs(old), old + 0.1]
         else:
             others = [old + 1, old - 1] if isinstance(old, int) else [1, [0.5]]
         for new in others:
@@ -169,14 +169,14 @@ def test_every_claim_that_survives_an_edit_is_true(name, tmp_path):
         if result is None or result.status:
             caught.add(field)
             assert result is None or not re.search("is optimal|does better", words_of(result))
-        elif field in unchecked:
+        elif field in {*unchecked, "cells"}:
             page = result.page()
             assert (page.conclusion, page.highlights) == (said.conclusion, said.highlights)
             changed = page.settings.items() - said.settings.items()
             assert all(label.endswith("(not checked)") for label, _ in changed)
         else:
             assert_true(edited, result, tmp_path)
-    assert caught >= {"value", "ece", "upper_bound", "cells", "calibrated", "miscalibration"}
+    assert caught >= {"value", "ece", "upper_bound", "calibrated", "miscalibration"}
 
 
 @pytest.mark.parametrize(
@@ -186,6 +186,14 @@ def test_nothing_is_vouched_for_in_a_file_with_no_certificate(name, tmp_path):
     document = json.loads((TESTS / f"io/version1/{name}.json").read_text())
     for _, edited in [((), document), *edits(document)]:
         assert verified(edited, tmp_path) is None
+
+
+def test_false_cells_do_not_change_what_is_measured(tmp_path):
+    document = document_of(solve(COURT, JUDGE, 0.05), tmp_path)
+    (tmp_path / "file.json").write_text(json.dumps(document | {"cells": [1, 1]}))
+    guilty = [0] * 70 + [1] * 30
+    held_out = persuade.load(tmp_path / "file.json").evaluate(guilty, guilty)
+    assert held_out.value == pytest.approx(0.7)
 
 
 def test_a_solution_is_not_a_worst_case(tmp_path):

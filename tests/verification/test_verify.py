@@ -1,5 +1,6 @@
 """Sound solutions pass, and each check rejects a solution spoiled in its own way."""
 
+import json
 import math
 from dataclasses import replace
 
@@ -85,6 +86,27 @@ def test_other_priors_agents_and_methods_pass():
         for utilities in (crowd, wavy, matrix):
             assert verify(solve(prior, utilities, 0.02))
     assert verify(solve(scored, THREE, 0.02, method="direct"))
+
+
+@pytest.mark.parametrize("norm", [1.5, math.inf])
+def test_a_floor_with_a_huge_price_on_a_tiny_prior_passes(norm):
+    utilities = Utilities.from_thresholds([3e-13], [1, 0])
+    solution = solve({1e-13: 1, 6e-13: 1}, utilities, 1e-13, norm, min_agent_value=1e-13)
+    assert solution.certificate.rail_prices[0] > 1e12
+    assert verify(solution).optimal
+
+
+def test_results_are_frozen_and_give_plain_data():
+    check = verify(problem_b())
+    data = json.loads(json.dumps(check.to_dict(), allow_nan=False))
+    assert (data["ok"], data["optimal"], data["structure"]["holds"]) == (True, True, True)
+    assert [each["name"] for each in data["checks"] if each["ok"]] == [c.name for c in check.checks]
+    assert isinstance(check, persuade.Verification)
+    with pytest.raises(ValueError, match="read-only"):
+        check.structure.values[0] = 0
+    for result in (check, check.structure, check.checks[0]):
+        with pytest.raises(AttributeError):
+            result.checks = ()
 
 
 def test_a_huge_loss_and_a_rare_state_pass():

@@ -29,7 +29,6 @@ from persuade.model.problem import Problem
 from persuade.model.rule import Rule
 from persuade.model.solution import Calibrated, Certificate, Guarantee, Miscalibration, Solution
 from persuade.model.utilities import Utilities
-from persuade.rounding import equal
 
 
 class SavedRule(Record):
@@ -177,10 +176,7 @@ class SavedSolution(Record):
         if self.guarantee is not None and self.guarantee.eps < problem.eps:
             raise PersuadeError("guarantee.eps must be at least problem.eps")
         check.same_length(cells=self.cells, predictions=predictor.predictions)
-        origins = problem.cells.origin
-        if not np.isin(self.cells, origins).all():
-            raise PersuadeError("cells names a cell in which the problem allows no prediction")
-        _require_own_cells(self.cells, predictor, problem)
+        require_within("cells", self.cells, len(problem.utilities.cells))
         return Solution(
             predictor=predictor,
             value=self.value,
@@ -196,27 +192,23 @@ class SavedSolution(Record):
             tol=self.tol,
             among_optima=self.among_optima,
             guarantee=None if self.guarantee is None else Guarantee(**dict(self.guarantee)),
-            cell_indices=check.frozen(origins.searchsorted(self.cells), np.intp),
+            cell_indices=check.frozen(_cell_indices(predictor, problem), np.intp),
             from_file=True,
         )
 
 
-def _require_own_cells(positions: Ints, predictor: Predictor, problem: Problem) -> None:
-    """Raise unless each position is the cell of its prediction.
+def _cell_indices(predictor: Predictor, problem: Problem) -> Ints:
+    """Return the cell of each prediction, for `Solution.evaluate` to read its payoffs from.
 
-    The verifier finds the cells for itself, but `Solution.evaluate` reads these.
+    The file's own `cells` could be false, and `verify` would not know, since it does not use them.
     """
-    utilities, q = problem.utilities, predictor.predictions
-    if isinstance(utilities, Utilities):
-        # Several actions may be best at one prediction, and the predictor says which is taken.
-        named = zip(positions.tolist(), predictor.actions, strict=True)
-        own = np.array([utilities.action_in(position) == action for position, action in named])
-    else:
-        lo, hi = utilities.cells.lo[positions], utilities.cells.hi[positions]
-        own = equal(q, q.clip(lo, hi), size=1)
-    if not own.all():
-        at = own.argmin()
-        raise PersuadeError(f"cells[{at}] is not the cell of that prediction and its action")
+    cells, utilities, q = problem.cells, problem.utilities, predictor.predictions
+    nearest = ((cells.hi[:-1] + cells.lo[1:]) / 2).searchsorted(q)
+    if not isinstance(utilities, Utilities):
+        return nearest
+    # Several actions may be best at one prediction, and the predictor says which is taken.
+    named = {utilities.action_in(origin): i for i, origin in enumerate(cells.origin.tolist())}
+    return np.array([named.get(*pair) for pair in zip(predictor.actions, nearest, strict=True)])
 
 
 def _require_table(name: str, masses: Floats, **probabilities: Floats) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from persuade.checks import Floats, Ints
 from persuade.model.stake import VALUE_ROUNDING
 from persuade.rounding import SLACK
-from persuade.tolerances import ROUNDING
+from persuade.tolerances import ROUNDING, ece_allowance
 from persuade.verification.convex import Polyline
 from persuade.verification.prior import blocks
 from persuade.verification.recount import Recount
@@ -44,9 +44,11 @@ def prove(recount: Recount) -> Proof:
         solution.value,
         solution.problem.prior.support,
     )
-    stated = Polyline(certificate.knots, certificate.prices - origin)
+    # A constant in Gamma cancels out of the bound, but a large one would round the payoffs away.
+    level = float(certificate.prices[certificate.knots.searchsorted(states.mean)])
+    stated = Polyline(certificate.knots, certificate.prices - level)
     convex = stated.convexified()
-    noise = VALUE_ROUNDING * (convex.size(stated.knots) + abs(origin))
+    noise = VALUE_ROUNDING * (convex.size(stated.knots) + abs(level) + abs(origin))
     dent = float(np.max(stated.values - convex(stated.knots) - noise))
 
     # No signal has a true probability outside the prior's hull, so prices there prove nothing.
@@ -55,7 +57,7 @@ def prove(recount: Recount) -> Proof:
     (gain, sure_gain), budget = lagrangian.maximum(), lagrangian.budget()
     size = gamma.size.expectation(states) + budget + abs(origin)
     bound = gamma.expectation(states) + budget + gain
-    rounding = VALUE_ROUNDING * size + (gain - sure_gain)
+    rounding = VALUE_ROUNDING * (size + abs(level)) + (gain - sure_gain)
     # Prices far larger than the payoffs can round the payoffs away, and then prove that much less.
     lost = ROUNDING * (size - abs(origin) + lagrangian.priced_size)
     return Proof(Polyline(gamma.knots, gamma.values + gain), bound + lost, rounding + lost, dent)
@@ -70,6 +72,7 @@ class _Lagrangian:
         self.payoffs = self.cells.principal - solution.value
         self.sizes = np.abs(self.payoffs)
         self.curvature = self.priced_size = 0.0
+        odds = np.column_stack([1 - recount.replayed.truths, recount.replayed.truths])
         for price, constraint in zip(
             self.certificate.rail_prices, recount.constraints, strict=True
         ):
@@ -77,7 +80,8 @@ class _Lagrangian:
             self.payoffs = self.payoffs + surplus
             self.sizes = self.sizes + price * (np.abs(constraint.payoffs) + abs(constraint.floor))
             self.curvature += price * constraint.curvature
-            self.priced_size += recount.replayed.masses @ np.abs(surplus[recount.cell]).max(axis=1)
+            size = (odds * np.abs(surplus[recount.cell])).sum(axis=1)
+            self.priced_size += recount.replayed.masses @ size
 
     def cost(self, distances: Floats) -> Floats:
         """Return the price of errors, where it is finite."""
@@ -150,6 +154,9 @@ class _Lagrangian:
         """Extend each range that misses the prior's hull by no more than rounding, to reach it."""
         (lo, hi), (low, high) = ends, self.problem.prior.support.hull
         eps = self.problem.eps if self.problem.norm == math.inf else 0.0
+        # A prediction must still leave the tie, and a wide tie zone is not left free of charge.
+        free = ece_allowance(self.problem.prior.mean, self.problem.eps) / 2
+        rounding = np.where(rounding <= free, rounding, 0)
         top, bottom = high + eps, low - eps
         lo = np.where((lo > top) & (lo - top <= np.maximum(rounding[0], SLACK * top)), top, lo)
         short = bottom - hi
