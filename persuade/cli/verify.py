@@ -44,14 +44,13 @@ def verify(
     check = persuade.verify(solution, tol=tol)
 
     def page() -> Page:
-        from persuade.auditing import WorstCase
         from persuade.report.evidence import failed_page
         from persuade.report.solutions import solution_page, verified_page
         from persuade.report.worst_cases import worst_case_page
 
         if not check:
             return failed_page(solution, check)
-        if isinstance(solution, WorstCase):
+        if isinstance(solution, persuade.WorstCase):
             return verified_page(worst_case_page(solution, check), check)
         return verified_page(solution_page(solution, check, gap_leads=False), check)
 
@@ -60,8 +59,13 @@ def verify(
     data = {name: stated[name] for name in ("norm", "value", "agent_value", "ece", "gap")}
     # A file's promise is not checked, so the budget is the one that its predictor was solved for.
     data = check.to_dict() | data | {"eps": problem.eps, "proved_gap": check.gap}
+    outcome = f"a value of {solution.value:.6g}"
+    if isinstance(solution, persuade.WorstCase):
+        outcome = f"a worst case for the agent of {-solution.value:.6g}"
+        if check and not check.optimal:
+            outcome += ", less up to that gap,"
     claim = (
-        f"{path} {'has' if check else 'claims'} a value of {solution.value:.6g}"
+        f"{path} {'has' if check else 'claims'} {outcome}"
         f" for eps = {problem.eps:g} (norm {problem.norm:g})."
     )
     lines = [*check.verdict(), claim, *_constraints(solution), *check.caveats()]
