@@ -47,22 +47,25 @@ def frontier(
     run.display.step("Tracing the frontier")
     curve = persuade.frontier(states, problem.utilities, problem.norm, **chosen)
 
-    answers, value, least = [], None, None
-    if problem.eps is not None and problem.eps < curve.eps[0]:
-        answers.append(f"No predictor meets the request within eps = {problem.eps:g}.")
-    elif problem.eps is not None:
-        value = curve(problem.eps)
-        answers.append(f"At eps = {problem.eps:g} the principal gets {value:.6g}.")
+    answers: list[str] = []
+    asides: list[str] = []
+    value = least = None
     if target is not None:
         least = curve.least_eps(target)
-        # The budget may come from the problem's file, but a target is always this run's question.
-        answers.insert(0, f"The least eps that reaches a value of {target:g} is {least:.6g}.")
+        answers.append(f"The least eps that reaches a value of {target:g} is {least:.6g}.")
+    # A budget in the problem's file is there for `solve`, and is not this command's question.
+    at_budget = asides if eps is None else answers
+    if problem.eps is not None and problem.eps < curve.eps[0]:
+        at_budget.append(f"No predictor meets the request within eps = {problem.eps:g}.")
+    elif problem.eps is not None:
+        value = curve(problem.eps)
+        at_budget.append(f"At eps = {problem.eps:g} the principal gets {value:.6g}.")
 
     def page() -> Page:
         from persuade.report.frontiers import frontier_page
 
-        return frontier_page(curve, answers)
+        return frontier_page(curve, answers, asides)
 
     asked = {"eps": problem.eps, "value": value, "target": target, "least_eps": least}
-    text = "\n\n".join(filter(None, ["\n".join(answers), curve.summary().text()]))
+    text = "\n\n".join(filter(None, ["\n".join(answers), curve.summary().text(), *asides]))
     return Result(text, curve.to_dict() | asked, page)

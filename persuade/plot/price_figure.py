@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MAX_DOTS = 1000  # more allowed predictions than this look like a line
+_FLAT = 1e-12  # a range below this share of the payoffs is rounding, and is not magnified
 
 
 def price(solution: Solution, ax: Axes | None = None) -> Axes:
@@ -158,6 +159,6 @@ def _limits(support: Floats, payoffs: Floats, ends: Floats, scale: float) -> tup
     near = payoffs[(payoffs >= support.min() - reach) & (payoffs <= support.max() + reach)]
     shown = np.append(support, near)
     low, high = float(shown.min()), float(shown.max())
-    if high - low <= 1e-12 * abs(high):
-        return style.padded(high, high, 0.5)
+    if high - low <= _FLAT * max(abs(high), scale):
+        return style.padded(high - scale / 2, high + scale / 2)
     return style.padded(low, float(np.clip(ends.max(), high, high + 0.3 * (high - low))), 0.08)

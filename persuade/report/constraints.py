@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from persuade.model.baselines import truthful_values
+from persuade.model.indirect import IndirectUtility
 from persuade.model.problem import Problem
 from persuade.report.page import percent, plainly
 from persuade.rounding import equal
@@ -44,6 +45,9 @@ def constraints_text(problem: Problem) -> list[str]:
 
 def truth_text(problem: Problem, value: str) -> str:
     """Say what the truth gets the principal, and whether it would be allowed."""
+    if isinstance(problem.utilities, IndirectUtility) and _excludes_truth(_unlimited(problem)):
+        # The utility is known only on its grid, and moving to that may take more than the budget.
+        return f"The grid's nearest prediction to each true probability gets {value}, at any error."
     if any(each.breach for each in conditions(problem)):
         return f"Publishing the true probabilities would get {value}, but breaks the constraints."
     return f"Publishing the true probabilities gets {value}."
@@ -74,8 +78,9 @@ def _on_values(problem: Problem) -> Iterator[Condition]:
 
 
 def _on_predictions(problem: Problem) -> Iterator[Condition]:
-    free = replace(problem, margin=0.0, decimals=None, predictions=None)
-    if margin := problem.margin:
+    free = _unlimited(problem)
+    # An indirect utility has no thresholds, so a margin asks nothing of it.
+    if (margin := problem.margin) and not isinstance(problem.utilities, IndirectUtility):
         breach = "it comes nearer to a threshold" * _excludes_truth(replace(free, margin=margin))
         yield Condition(f"predictions must stay {margin:g} from every threshold", breach)
     if (places := problem.decimals) is not None:
@@ -90,6 +95,10 @@ def _on_predictions(problem: Problem) -> Iterator[Condition]:
         yield Condition(demand, breach * _excludes_truth(replace(free, predictions=listed)))
 
 
+def _unlimited(problem: Problem) -> Problem:
+    return replace(problem, margin=0.0, decimals=None, predictions=None)
+
+
 def _exceeds(a: float, b: float) -> bool:
     return bool(a > b and not equal(a, b))
 
@@ -97,8 +106,6 @@ def _exceeds(a: float, b: float) -> bool:
 def _excludes_truth(problem: Problem) -> bool:
     """Return whether the limits on predictions rule out some true probability."""
     cells, states = problem_cells(problem), problem.prior.support
-    if cells.agent is None and not cells.discrete:
-        return False  # an indirect utility has no thresholds to stay away from
     if not cells.open.any():
         return True
     for points in [states.means] if states.exact else [states.lows, states.means, states.highs]:

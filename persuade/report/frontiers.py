@@ -18,8 +18,11 @@ from persuade.text import Summary
 _MAX_OPEN_ROWS = 20
 
 
-def frontier_page(curve: Frontier, answers: Sequence[str]) -> Page:
-    """Return the report of what each budget is worth, led by any `answers` to questions."""
+def frontier_page(curve: Frontier, answers: Sequence[str], asides: Sequence[str] = ()) -> Page:
+    """Return the report of what each budget is worth, led by any `answers` to questions.
+
+    The `asides` are figures that nobody asked for, so they follow the conclusion.
+    """
     shown = partial(plainly, scale=curve.scale)
     first, last, error = curve.values[0], curve.values[-1], problems.error_name(curve.norm)
     start = "calibrated predictions" if curve.eps[0] == 0 else f"an error of {curve.eps[0]:.4g}"
@@ -35,7 +38,7 @@ def frontier_page(curve: Frontier, answers: Sequence[str]) -> Page:
     lead, *conclusion = [" ".join(answers), course] if answers else [course]
     conclusion.append(
         f"The principal publishes the predictions. Saying nothing would get it"
-        f" {shown(curve.no_information_value)}{', were that allowed' * bool(constraints)}."
+        f" {shown(curve.no_information_value)}{', the constraints aside' * bool(constraints)}."
         f" {truth_text(curve.problem, shown(curve.truthful_value))}"
     )
     if curve.agent_values is not None and curve.truthful_agent_value is not None:
@@ -44,7 +47,7 @@ def frontier_page(curve: Frontier, answers: Sequence[str]) -> Page:
             f" from the truth, and {plainly(curve.agent_values[-1])} from one optimum at the end"
             " of the curve."
         )
-    conclusion += constraints
+    conclusion += [*constraints, *asides]
     if len(curve.jumps):
         conclusion.append(f"The value jumps at eps = {', '.join(map(plainly, curve.jumps))}.")
     if curve.problem.prior.score_edges is not None:

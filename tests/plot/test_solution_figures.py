@@ -74,6 +74,12 @@ def test_a_calibrated_predictor_has_no_tails_and_no_error(figure, threshold, ax)
     assert legend.get_title().get_text() in ("ECE 0", "")
 
 
+def test_a_payoff_that_a_cap_makes_flat_is_not_magnified(ax):
+    judge = persuade.Utilities([[1, 0], [0, 1]], [0, 1])
+    capped = persuade.solve({0: 0.7, 1: 0.3}, judge, 0.05, max_action_rates={"1": 0.1}, decimals=2)
+    assert np.ptp(plot.price(capped, ax).get_ylim()) > 0.1
+
+
 def test_a_steep_price_keeps_its_tail(case, ax):
     assert tails(plot.reliability(case("tiny"), ax))["Over-predicts"][0] == pytest.approx(
         1e-9, abs=1e-15

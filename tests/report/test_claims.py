@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from persuade import Utilities, frontier, solve, worst_case
+from persuade import IndirectUtility, Utilities, fit, frontier, solve, worst_case
 from persuade.report.frontiers import frontier_page
 from persuade.report.solutions import solution_page
 from persuade.report.worst_cases import worst_case_page
@@ -43,6 +43,17 @@ def test_each_constraint_is_named_with_whether_the_truth_breaks_it(limit, named,
     assert "that meets the constraints does better" in words(solved)
 
 
+def test_a_fitted_cap_is_named_on_real_data(binary_data):
+    rows = binary_data("support2").dropna(subset="model")
+    utilities = Utilities.from_thresholds([0.6], [0, 1])
+    fitted = fit(
+        rows["model"], rows["outcome"], utilities, 0.05, rng=0, max_action_rates={"1": 0.1}
+    )
+    page = solution_page(fitted)
+    assert "but breaks the constraints" in page.lead
+    assert "“1” may be chosen in at most 10% of cases" in words(page)
+
+
 def test_a_wide_gap_leads_and_nothing_is_called_best():
     three = Utilities.from_thresholds([0.3, 0.6], [0, 0.4, 1])
     page = solution_page(solve(np.linspace(0, 0.8, 50), three, 0.01, norm=2, grid=3))
@@ -61,6 +72,13 @@ def test_a_solution_that_fails_has_no_figures_on_its_page():
     page = solution_page(replace(solve(COURT, JUDGE, 0.05), value=0.9))
     assert page.lead.startswith("Not verified")
     assert not page.highlights
+
+
+def test_a_truth_that_is_not_on_the_grid_is_not_said_to_be_published():
+    utility = IndirectUtility([0, 1], [0.2, 0.8])
+    assert "true probabilities gets 0.5" in solution_page(solve([0.2, 0.8], utility, 0)).lead
+    lead = solution_page(solve([0.2, 0.55], utility, 0)).lead
+    assert "nearest prediction to each true probability gets 0.5, at any error" in lead
 
 
 def test_the_question_that_was_asked_is_the_headline():
