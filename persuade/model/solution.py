@@ -255,6 +255,8 @@ class Solution(Printable, Unpickles):
         budget += f" (norm {problem.norm:g}), shadow price {number_text(self.shadow_price, stake)}."
         lines = [f"{values}.", budget]
         after = []
+        if problem.limits:
+            lines.append(f"The predictor is also limited by {', '.join(problem.limits)}.")
         if (promise := self.guarantee) is not None:
             after.append(
                 f"Fitted on {promise.fit_rows:,} rows and tested on {promise.test_rows:,} others: "
@@ -270,6 +272,8 @@ class Solution(Printable, Unpickles):
         if self.from_file:
             lines.append("These are the claims of a file. Check them with persuade.verify.")
         lines += figures
+        if self.predictor.takes_scores:
+            lines.append("These figures are in sample, on the rows that gave the prior.")
         if optimal and not self.from_file:
             lines.append(f"Certified optimal, to {GAP:g} of the payoff at stake.")
         return replace(self.predictor.summary(), lines=[*lines, *after])

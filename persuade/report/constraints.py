@@ -16,6 +16,14 @@ from persuade.verification.cells import problem_cells
 
 #: More allowed predictions than this are counted and not listed.
 _MAX_LISTED = 6
+_WORDED = {
+    "min_agent_value",
+    "max_action_rates",
+    "min_resolution",
+    "margin",
+    "decimals",
+    "predictions",
+}
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,9 @@ class Condition:
 
 def conditions(problem: Problem) -> list[Condition]:
     """Return every constraint of a problem but its budget."""
-    return [*_on_values(problem), *_on_predictions(problem)]
+    # A limit that has no sentence here yet must still be named.
+    others = [Condition(f"{name} is set") for name in problem.limits if name not in _WORDED]
+    return [*_on_values(problem), *_on_predictions(problem), *others]
 
 
 def constraints_text(problem: Problem) -> list[str]:

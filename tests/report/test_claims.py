@@ -35,6 +35,7 @@ def words(page):
 )
 def test_each_constraint_is_named_with_whether_the_truth_breaks_it(limit, named, breach):
     solved = solution_page(solve(STATES, JUDGE, 0.05, **limit))
+    assert f"limited by {next(iter(limit))}." in str(solve(STATES, JUDGE, 0.05, **limit))
     for page in (solved, frontier_page(frontier(STATES, JUDGE, **limit), [])):
         assert named in words(page)
         assert ("breaks the constraints" in words(page)) == bool(breach)
@@ -50,6 +51,7 @@ def test_a_fitted_cap_is_named_on_real_data(binary_data):
         rows["model"], rows["outcome"], utilities, 0.05, rng=0, max_action_rates={"1": 0.1}
     )
     page = solution_page(fitted)
+    assert "in sample" in str(fitted)
     assert "but breaks the constraints" in page.lead
     assert "“1” may be chosen in at most 10% of cases" in words(page)
 
@@ -77,7 +79,7 @@ def test_a_solution_that_fails_has_no_figures_on_its_page():
 def test_a_truth_that_is_not_on_the_grid_is_not_said_to_be_published():
     utility = IndirectUtility([0, 1], [0.2, 0.8])
     assert "true probabilities gets 0.5" in solution_page(solve([0.2, 0.8], utility, 0)).lead
-    lead = solution_page(solve([0.2, 0.55], utility, 0)).lead
+    lead = solution_page(solve([0.2, 0.55], utility, 0.125)).lead
     assert "nearest prediction to each true probability gets 0.5, at any error" in lead
 
 

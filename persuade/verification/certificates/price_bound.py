@@ -45,7 +45,7 @@ def prove(recount: Recount) -> Proof:
         solution.problem.prior.support,
     )
     # A constant in Gamma cancels out of the bound, but a large one would round the payoffs away.
-    level = float(certificate.prices[certificate.knots.searchsorted(states.mean)])
+    level = float(Polyline(certificate.knots, certificate.prices)(np.array([states.mean]))[0])
     stated = Polyline(certificate.knots, certificate.prices - level)
     convex = stated.convexified()
     noise = VALUE_ROUNDING * (convex.size(stated.knots) + abs(level) + abs(origin))
