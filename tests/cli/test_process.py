@@ -91,3 +91,8 @@ def test_a_flag_given_twice_gets_a_note(run, judge, demand):
     text = run(line).stdout
     assert "--outcome was given 2 times. Only the last, 'sold'" in text
     assert "--costs was given 2 times. Only the last, '1 4'" in text
+    data = run.json(
+        "solve judge.toml --max-action-rates convict=0.1 --max-action-rates convict=0.5"
+    )
+    assert data["value"] == pytest.approx(0.5)
+    assert "names 'convict' twice" in data["notes"][0]
