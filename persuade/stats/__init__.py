@@ -1,6 +1,6 @@
 """Statistics of forecasts and outcomes. Nothing here knows a predictor.
 
-- `sample`: the rows, in their own order.
+- `sample`: the rows, in their own order. `labels` says which of them belong together.
 - `table`: those rows summed by forecast, which is all that most statistics need.
 - `statistics` and `ranges`: figures of a table. `results` has those that are more than a number.
 - `null`: the tables that a calibrated forecaster would give, and p-values against them.

@@ -10,55 +10,115 @@ from numpy.typing import ArrayLike
 
 from persuade import checks as check
 from persuade.checks import Bools, Floats, Ints, sums
+from persuade.errors import PersuadeError
+from persuade.stats.labels import Labels
 from persuade.stats.table import FrequencyTable
+
+#: More trials than this, in all, could not be counted exactly in float64.
+_MAX_TRIALS = 2**53
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Rows in the order that they were given, so that any other column lines up with them.
 
-    `weights` is None if the rows count equally. Otherwise the largest weight is 1.
+    Attributes
+    ----------
+    outcomes
+        0 or 1. With `trials`, the number of them that had outcome 1.
+    forecasts
+    weights
+        None if the rows count equally. Otherwise the largest weight is 1.
+    clusters
+        None if the rows are independent. Otherwise only rows of different clusters are.
+    trials
+        How many cases each row stands for, or None for one each.
     """
 
     outcomes: Floats
     forecasts: Floats
     weights: Floats | None = None
+    clusters: Labels | None = None
+    trials: Floats | None = None
 
     @classmethod
     def of(
-        cls, outcomes: ArrayLike, forecasts: ArrayLike, weights: ArrayLike | None = None
+        cls,
+        outcomes: ArrayLike,
+        forecasts: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        clusters: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
     ) -> Sample:
         """Check a caller's columns."""
-        y, q = check.outcomes("outcomes", outcomes), check.probabilities("forecasts", forecasts)
+        y, n = _checked_outcomes(outcomes, trials)
+        q = check.probabilities("forecasts", forecasts)
         check.same_length(outcomes=y, forecasts=q)
-        check.same_order(outcomes=outcomes, forecasts=forecasts, weights=weights)
-        return cls(y, q, relative_weights(weights, len(y)))
+        others = {"weights": weights, "clusters": clusters, "trials": trials}
+        check.same_order(outcomes=outcomes, forecasts=forecasts, **others)
+        sample = cls(y, q, relative_weights(weights, len(y)), checked_clusters(clusters, len(y)), n)
+        if n is not None and not sample.masses.any():
+            raise PersuadeError("no row has both a trial and a weight above 0")
+        return sample
 
     def __len__(self) -> int:
         return len(self.outcomes)
 
     def select(self, rows: Ints | Bools) -> Sample:
         """Return some of the rows, with the weights that they have here."""
-        weights = None if self.weights is None else self.weights[rows]
-        return Sample(self.outcomes[rows], self.forecasts[rows], weights)
+        return Sample(
+            self.outcomes[rows],
+            self.forecasts[rows],
+            None if self.weights is None else self.weights[rows],
+            None if self.clusters is None else self.clusters.select(rows),
+            None if self.trials is None else self.trials[rows],
+        )
+
+    @property
+    def counts(self) -> Floats:
+        """The number of cases in each row."""
+        return np.ones(len(self)) if self.trials is None else self.trials
+
+    @property
+    def masses(self) -> Floats:
+        """The weight of each row's cases together."""
+        return self._weighted(self.counts)
+
+    @property
+    def positives(self) -> Floats:
+        """The weight of those with outcome 1."""
+        return self._weighted(self.outcomes)
+
+    @property
+    def squared_weights(self) -> Floats:
+        """The sum of their squared weights."""
+        return self._weighted(self.masses)
+
+    @property
+    def residuals(self) -> Floats:
+        """Each row's outcome less its forecast, summed over its cases with their weight."""
+        return self.positives - self.masses * self.forecasts
+
+    def cluster_totals(self, values: Floats) -> Floats:
+        """Sum the rows' `values` into independent terms: one a cluster, or else one a row."""
+        return values if self.clusters is None else self.clusters.totals(values)
 
     @cached_property
     def table(self) -> FrequencyTable:
-        """The rows summed by distinct forecast. Rows with no weight are left out."""
-        weights = self.weights
-        if weights is not None and not weights.all():
-            return self.select(weights > 0).table
+        """The rows summed by distinct forecast. Rows with no weight or no trials are left out."""
+        masses = self.masses
+        if not masses.all():
+            return self.select(masses > 0).table
         forecasts, entry = np.unique(self.forecasts, return_inverse=True)
-        counts = np.bincount(entry).astype(np.float64)
-        if weights is None:
-            return FrequencyTable.of_counts(forecasts, counts, sums(entry, self.outcomes))
-        return FrequencyTable(
-            forecasts,
-            counts,
-            masses=sums(entry, weights),
-            squared_weights=sums(entry, weights**2),
-            positives=sums(entry, weights * self.outcomes),
-        )
+        counts, positives = sums(entry, self.counts), sums(entry, self.positives)
+        if self.weights is None:
+            return FrequencyTable.of_counts(forecasts, counts, positives)
+        squared_weights = sums(entry, self.squared_weights)
+        return FrequencyTable(forecasts, counts, sums(entry, masses), squared_weights, positives)
+
+    def _weighted(self, values: Floats) -> Floats:
+        return values if self.weights is None else self.weights * values
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,3 +167,38 @@ def relative_weights(weights: ArrayLike | None, rows: int) -> Floats | None:
         return None
     shares = check.weights(weights, rows)
     return shares / float(shares.max())
+
+
+def checked_clusters(clusters: ArrayLike | None, rows: int) -> Labels | None:
+    """Check a caller's labels of the rows that depend on each other."""
+    if clusters is None:
+        return None
+    labels = Labels.of("clusters", clusters, rows)
+    if len(labels) == 1:
+        raise PersuadeError(
+            f"clusters puts every row in one cluster, {labels.names.tolist()[0]!r}, and chance can"
+            " be judged only from many. Label the rows by the event, case or day that they share"
+        )
+    return labels
+
+
+def _checked_outcomes(
+    outcomes: ArrayLike, trials: ArrayLike | None
+) -> tuple[Floats, Floats | None]:
+    if trials is None:
+        return check.outcomes("outcomes", outcomes), None
+    events, cases = check.vector("outcomes", outcomes), check.vector("trials", trials)
+    if np.ndim(trials) == 0:
+        cases = np.full(len(events), cases[0])
+    check.same_length(outcomes=events, trials=cases)
+    for name, counts in ("trials", cases), ("outcomes", events):
+        whole = (counts >= 0) & (counts == counts.round())
+        check.require(name, counts, whole, "a count: a whole number of 0 or more")
+    check.require("trials", cases, cases <= _MAX_TRIALS / len(cases), "small enough to sum exactly")
+    if (events > cases).any():
+        row = int(np.argmax(events > cases))
+        raise PersuadeError(
+            f"there are more events than trials: outcomes[{row}] is {events[row]:.0f}, and"
+            f" trials[{row}] is {cases[row]:.0f}"
+        )
+    return events, cases

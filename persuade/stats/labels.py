@@ -1,0 +1,108 @@
+"""A column of labels that says which rows belong together: clusters, or groups."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from persuade.checks import Bools, Floats, Ints, sums
+from persuade.errors import PersuadeError
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Each row's label, as its position among the distinct `names`, which are sorted.
+
+    Every name has at least one row. The length is the number of names.
+    """
+
+    codes: Ints
+    names: NDArray[Any]
+
+    @classmethod
+    def of(cls, name: str, values: Any, rows: int) -> Labels:
+        """Check a caller's column of text, numbers, dates or categories, one for each row."""
+        column = _column(name, values)
+        if len(column) != rows:
+            raise PersuadeError(f"{name} must have length {rows}, but has length {len(column)}")
+        labels = _factorised(name, column)
+        missing = _missing(labels.names)
+        if missing.any():
+            without = np.flatnonzero(missing[labels.codes])
+            raise PersuadeError(
+                f"{name} has a missing label in {len(without):,} of the rows, first at"
+                f" {name}[{without[0]}]. Drop those rows, or give them a label"
+            )
+        return labels
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def select(self, rows: Ints | Bools) -> Labels:
+        """Return the labels of some of the rows, without the names that no longer occur."""
+        kept, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Labels(codes, self.names[kept])
+
+    def totals(self, values: Floats) -> Floats:
+        """Return the sum of the rows' `values` for each label."""
+        return sums(self.codes, values, len(self))
+
+    def members(self) -> list[Ints]:
+        """Return the rows of each label, in their own order."""
+        order = np.argsort(self.codes, kind="stable")
+        return np.split(order, np.bincount(self.codes).cumsum()[:-1])
+
+
+def _column(name: str, values: Any) -> NDArray[Any]:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        values = values.tolist()  # a masked value becomes None
+    if hasattr(values, "to_pylist") and getattr(values, "null_count", 0):
+        values = values.to_pylist()  # Arrow would hand NumPy some other category for a null
+    if isinstance(values, list | tuple):
+        # NumPy would turn a NaN among text into "nan", and a tuple into a row of a table.
+        column = np.fromiter(values, object, len(values))
+    else:
+        column = np.asarray(values)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if column.ndim != 1:
+        found = f"is {values!r:.60}" if column.ndim == 0 else f"has shape {column.shape}"
+        raise PersuadeError(f"{name} must be one column, with a label for each row, but {found}")
+    return column
+
+
+def _factorised(name: str, column: NDArray[Any]) -> Labels:
+    if column.dtype != object:
+        names, codes = np.unique(column, return_inverse=True)
+        return Labels(codes, names)
+    # Hashing is much faster than sorting Python objects, and copes with a mixture of types.
+    positions: dict[Any, int] = {}
+    try:
+        first_codes = [positions.setdefault(label, len(positions)) for label in column.tolist()]
+    except TypeError as error:
+        raise PersuadeError(f"{name} must hold labels, such as text or numbers: {error}") from None
+    found = [label.item() if isinstance(label, np.generic) else label for label in positions]
+    try:
+        order = sorted(range(len(found)), key=found.__getitem__)
+    except TypeError:
+        order = sorted(range(len(found)), key=lambda position: str(found[position]))
+    names = np.fromiter(found, object, len(found))[order]
+    return Labels(np.argsort(order)[first_codes], names)
+
+
+def _missing(names: NDArray[Any]) -> Bools:
+    """Return which names are None, NaN, NaT, pandas' NA or blank text."""
+    if names.dtype.kind not in "OUST":
+        return np.asarray(names != names)
+    pandas_missing = getattr(sys.modules.get("pandas"), "NA", None)
+
+    def is_missing(label: Any) -> bool:
+        if isinstance(label, str | bytes):
+            return not label.strip()
+        return label is None or label is pandas_missing or bool(label != label)
+
+    return np.fromiter(map(is_missing, names.tolist()), bool, len(names))
