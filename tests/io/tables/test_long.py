@@ -1,0 +1,70 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from persuade import PersuadeError
+from persuade.io.tables.long import Keys, join, pivot
+
+
+def keys(table="a.csv", **columns):
+    return Keys(table, {name: np.array(list(labels), object) for name, labels in columns.items()})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_pivot_and_a_join_agree_with_pandas(seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({name: rng.choice(list("abcdef"), 150) for name in ("u", "v", "model")})
+    rows = rows.drop_duplicates().assign(p=lambda frame: rng.random(len(frame)))
+    long = keys(u=rows.u, v=rows.v)
+    wide = pivot(long, "model", rows.model.to_numpy(object), "p", rows.p.to_numpy())
+    index = pd.MultiIndex.from_arrays(list(wide.keys.columns.values()), names=["u", "v"])
+    expected = rows.pivot(index=["u", "v"], columns="model", values="p")
+    np.testing.assert_array_equal(wide.values, expected.loc[index, list(wide.labels)])
+
+    seen = rows.drop_duplicates(["u", "v"]).sample(frac=0.7, random_state=seed)
+    joined = join(wide.keys, keys("b.csv", u=seen.u, v=seen.v), "p", seen.p.to_numpy())
+    np.testing.assert_array_equal(joined.values, seen.set_index(["u", "v"]).p.reindex(index))
+
+
+def test_repeats_are_counted_if_they_agree_and_refused_if_not():
+    games, models = keys(game="aab"), np.array(["m", "m", "m"], object)
+    wide = pivot(games, "model", models, "p", np.array([0.1, 0.1, 0.3]))
+    assert wide.values.tolist() == [[0.1], [0.3]]
+    assert wide.notes() == [
+        "1 row of a.csv repeated an earlier key and its value, and counted once."
+    ]
+    with pytest.raises(PersuadeError, match=r"game 'a', model 'm', .* in 'p': 0.1 and 0.2"):
+        pivot(games, "model", models, "p", np.array([0.1, 0.2, 0.3]))
+    with pytest.raises(PersuadeError, match="game 'a', and they differ in 'won': 0 and 1"):
+        wide.constant("won", np.array([0, 1, 1]))
+    with pytest.raises(PersuadeError, match=r"b.csv has more than one row with game 'a'"):
+        join(wide.keys, keys("b.csv", game="aa"), "won", np.array([0.0, 1.0]))
+
+
+def test_a_join_counts_what_does_not_match():
+    joined = join(keys(k="abcd"), keys("b.csv", k="aacxy"), "y", np.array([1, 1, np.nan, 4, 5]))
+    assert (joined.matched.tolist(), joined.unused, joined.repeated) == ([1, 0, 0, 0], 2, 1)
+    assert joined.notes("forecasts")[1:] == [
+        "3 of 4 forecasts had no 'y' in b.csv, and could not be used. The first has k 'b'.",
+        "2 rows of b.csv matched none of the forecasts.",
+    ]
+    with pytest.raises(PersuadeError, match="k 'a' in one, and k 'x' in the other"):
+        join(keys(k="ab"), keys("b.csv", k="xy"), "y", np.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [
+        (["06", "US"], ["US", "6"], [1, 0]),
+        (["6", "7"], ["7.0", "6.0"], [1, 0]),
+        (["2024-11-23", "2024-12-07"], ["12/7/2024", "11/23/2024"], [1, 0]),
+        (["2024-11-23", "2024-12-07"], ["2024-11-23 00:00:00.000", "2025-01-01"], [0, np.nan]),
+        (["06", "6"], ["6", "7"], [np.nan, 0]),
+        (["006", "7"], ["6", "06", "7"], [np.nan, 2]),
+        ([None, "a"], ["a", None], [1, 0]),
+        (["12345678901234567891", "1"], ["12345678901234567892", "1"], [np.nan, 1]),
+    ],
+)
+def test_two_spellings_of_a_key_match_only_if_neither_file_tells_them_apart(ours, theirs, expected):
+    joined = join(keys(k=ours), keys(k=theirs), "y", np.arange(len(theirs), dtype=float))
+    np.testing.assert_array_equal(joined.values, expected)
