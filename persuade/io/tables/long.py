@@ -51,7 +51,7 @@ class Keys:
         return Keys(self.table, {name: column[rows] for name, column in self.columns.items()})
 
     def numbered(self) -> tuple[Ints, Ints]:
-        """Number the distinct keys as they appear. Return each row's, and each one's first row."""
+        """Return the number of each row's key, in order of appearance, and each key's first row."""
         numbers = np.zeros(len(self), np.intp)
         for column in self.columns.values():
             codes, distinct = _encoded(column)
@@ -187,7 +187,7 @@ def join(keys: Keys, other: Keys, name: str, values: Floats) -> Join:
 
 
 def _encoded(column: NDArray[Any]) -> tuple[Ints, list[Any]]:
-    """Number a column's distinct values as they appear. Return each row's number, and those."""
+    """Return the position of each value among the distinct ones, and those, as they appear."""
     cells = pa.array(column, pa.large_string() if column.dtype == object else None)
     encoded = cells.dictionary_encode(null_encoding="encode")
     return encoded.indices.to_numpy().astype(np.intp), encoded.dictionary.to_pylist()
