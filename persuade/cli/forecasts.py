@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from persuade.io.tables.column import Column
     from persuade.io.tables.table import Table
     from persuade.regression import Forecast, Gaussian, GaussianLaplace, Quantiles
-    from persuade.regression.recalibrators import Recalibrator
+    from persuade.regression.recalibrators import ForecastRecalibrator
 
 
 @dataclass(frozen=True)
@@ -210,12 +210,12 @@ def _quantiles(pairs: Sequence[str], counts: bool, lenient: bool) -> Layout:
     return Layout(kind, columns, make, "crossing quantiles", "sorted", levels)
 
 
-def saved_recalibrator(run: Run, path: str) -> Recalibrator[Any]:
+def saved_recalibrator(run: Run, path: str) -> ForecastRecalibrator[Any]:
     """Load a recalibrator, and refuse any other saved file."""
-    from persuade.regression.recalibrators import Recalibrator
+    from persuade.regression.recalibrators import ForecastRecalibrator
 
     saved = persuade.load(path)
-    if not isinstance(saved, Recalibrator):
+    if not isinstance(saved, ForecastRecalibrator):
         raise PersuadeError(
             f"{path} holds a {type(saved).__name__}, and not a recalibrator."
             " Make one with `persuade recalibrate --save`"

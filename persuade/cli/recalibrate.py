@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from persuade.io.tables.extend import Written
     from persuade.io.tables.table import Table
     from persuade.regression import Forecast
-    from persuade.regression.recalibrators import Recalibrator
+    from persuade.regression.recalibrators import ForecastRecalibrator
     from persuade.regression.scores import Recalibration
 
 _METHODS = ("threshold", "paper", "average", "distribution")
@@ -125,7 +125,7 @@ def recalibrate(
     return Result(scores_summary(result).text(), data, page, {"--save": learner})
 
 
-def _learner(method: str, thresholds: Sequence[float] | None) -> Recalibrator[Any]:
+def _learner(method: str, thresholds: Sequence[float] | None) -> ForecastRecalibrator[Any]:
     regression = persuade.regression
     if method == "average":
         return regression.AverageRecalibrator()
@@ -139,7 +139,7 @@ def _learner(method: str, thresholds: Sequence[float] | None) -> Recalibrator[An
 
 def _trial(
     run: Reporting,
-    learner: Recalibrator[Any],
+    learner: ForecastRecalibrator[Any],
     forecast: Forecast,
     y: Floats,
     deciders: Deciders,
@@ -184,7 +184,7 @@ def _write(
     run: Reporting,
     table: Table,
     builder: ForecastBuilder,
-    recalibrator: Recalibrator[Any],
+    recalibrator: ForecastRecalibrator[Any],
     added: dict[str, tuple[bool, float]],
     output: str,
 ) -> Written:

@@ -25,7 +25,7 @@ _MAX_BINS = 10**6
 
 
 @dataclass(eq=False)
-class Recalibrator(ABC, Generic[State]):
+class ForecastRecalibrator(ABC, Generic[State]):
     """Settings, given to the constructor, and the frozen `state_` that `fit` learns."""
 
     state_: State | None = field(default=None, init=False, repr=False)
@@ -87,7 +87,7 @@ class Recalibrator(ABC, Generic[State]):
 
 
 @dataclass(eq=False)
-class AverageRecalibrator(Recalibrator[LevelMap]):
+class AverageRecalibrator(ForecastRecalibrator[LevelMap]):
     """Pass every CDF through one map, which makes the levels ``F(y)`` uniform overall.
 
     Examples
@@ -128,7 +128,7 @@ class CellMaps:
 
 
 @dataclass(eq=False, kw_only=True)
-class DistributionRecalibrator(Recalibrator[CellMaps]):
+class DistributionRecalibrator(ForecastRecalibrator[CellMaps]):
     """Fit one map for each cell of a grid over the forecast's parameters.
 
     Forecasts in a cell that held no calibration row, or outside the grid, are unchanged.

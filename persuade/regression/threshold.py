@@ -14,7 +14,7 @@ from persuade.regression.curves import Curves, cuts
 from persuade.regression.forecast import Forecast
 from persuade.regression.labelled import Labelled
 from persuade.regression.maps import LevelMap
-from persuade.regression.recalibrators import Recalibrator
+from persuade.regression.recalibrators import ForecastRecalibrator
 from persuade.regression.splits import Split, fit_splits, replay
 
 #: The default for the fewest rows on a side of a split. The published tables used over 200.
@@ -38,7 +38,7 @@ class Layers:
 
 
 @dataclass(eq=False, kw_only=True)
-class ThresholdRecalibrator(Recalibrator[Layers]):
+class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
     """Make forecasts reliable for everyone who acts on ``P(Y < threshold) <= alpha``.
 
     Each round finds the threshold and alpha that split the rows worst, and passes the CDFs on

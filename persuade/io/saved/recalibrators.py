@@ -15,16 +15,16 @@ from persuade.regression.recalibrators import (
     AverageRecalibrator,
     CellMaps,
     DistributionRecalibrator,
-    Recalibrator,
+    ForecastRecalibrator,
 )
 from persuade.regression.splits import Split
 from persuade.regression.threshold import Layers, ThresholdRecalibrator
 
 State = TypeVar("State")
-Fitted = TypeVar("Fitted", bound=Recalibrator[Any])
+Fitted = TypeVar("Fitted", bound=ForecastRecalibrator[Any])
 
 
-def _state(recalibrator: Recalibrator[State]) -> State:
+def _state(recalibrator: ForecastRecalibrator[State]) -> State:
     if recalibrator.state_ is None:
         raise PersuadeError(f"this {type(recalibrator).__name__} is not fitted: call fit first")
     return recalibrator.state_
