@@ -147,7 +147,9 @@ def draw(seed: int) -> Trial:
             if allowed is None or q in allowed
         ]
     else:
-        agents, members = zip(*(draw_agent(rng) for _ in range(rng.choice([1, 1, 1, 2]))), strict=True)
+        agents, members = zip(
+            *(draw_agent(rng) for _ in range(rng.choice([1, 1, 1, 2]))), strict=True
+        )
         utilities = persuade.Population(members) if len(members) > 1 else members[0]
         cells = cells_of(list(agents), margin, allowed)
         if rng.random() < 0.25:
@@ -225,7 +227,9 @@ def mistake(trial: Trial, solution: persuade.Solution) -> str:
 
     mass = outcomes.sum(axis=1)
     errors = np.abs(predictor.predictions - outcomes[:, 1] / mass)
-    ece = errors.max() if trial.norm == math.inf else (mass @ errors**trial.norm) ** (1 / trial.norm)
+    ece = (
+        errors.max() if trial.norm == math.inf else (mass @ errors**trial.norm) ** (1 / trial.norm)
+    )
     principal, agent, floors = trial.table("principal"), trial.table("agent"), trial.floors()
     best = optimum(trial, principal, floors, solution.upper_bound + CLOSE)
     claims = {

@@ -10,8 +10,15 @@ GAP = 1e-9
 #: A cell that few cases can reach still puts this share of its payoff at stake.
 LEAST_REACH = 1e-4
 
-#: The least gap that the direct method's cones can certify.
-CONIC_GAP = 1e-6
+#: The least reduced cost, in scaled units, that HiGHS can tell from 0, and so the least gap.
+LEAST_REDUCED_COST = 1e-12
+LEAST_GAP = 5 * LEAST_REDUCED_COST
+
+#: Scaled constraints that are missed by no more than this count as met.
+FEASIBLE = 1e-9
+
+#: Nothing is divided by a probability or a payoff under this, so that nothing overflows.
+TINY = 1e-100
 
 #: Share of its scale by which a guard rail may be missed.
 RAIL = 1e-8

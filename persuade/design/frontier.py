@@ -11,20 +11,24 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats
-from persuade.design.solve import refusal, solve_problem
-from persuade.errors import InfeasibleError
+from persuade.design.solve import solve_problem
+from persuade.errors import InfeasibleError, SolverError
 from persuade.model.baselines import truthful_values, uninformed_values
+from persuade.model.compiled import compile_problem
 from persuade.model.options import limits_among
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
-from persuade.solver.bound import Unattainable
-from persuade.solver.optimum import best_plan
-from persuade.solver.search import Search
-from persuade.solver.tracer import Tracer
+from persuade.solver import driver
+from persuade.solver.tracing import Tracer
+from persuade.solver.two_step.search import TwoStep
 from persuade.text import Printable, Summary, number_text
 from persuade.tolerances import GAP
 
+#: A jump is a rise of this share of the payoff at stake, within this share of eps.
+_JUMP_HEIGHT, _JUMP_WIDTH = 1e-5, 1e-8
+#: The rounding errors of an interpolated value and of its eps, as shares of their scales.
+_VALUE_NOISE, _EPS_NOISE = 1e-13, 1e-14
 _FIGURES = (
     "norm",
     "saturation",
@@ -151,8 +155,8 @@ class Frontier(Printable):
         if row == 0 or (self.values[row] <= value and self.norm < math.inf):
             return float(self.eps[row])
         low, high = self.eps[row - 1 : row + 1].tolist()
-        target = min(value, self.values[row]) - 1e-13 * self.scale
-        while high - low > (1e-14 if self._certified[row - 1] else 1e-9) * high:
+        target = min(value, self.values[row]) - _VALUE_NOISE * self.scale
+        while high - low > (_EPS_NOISE if self._certified[row - 1] else GAP) * high:
             middle = (low + high) / 2
             low, high = (low, middle) if self._value(middle) >= target else (middle, high)
         return float(high)
@@ -213,15 +217,16 @@ class Frontier(Printable):
         if row == len(self.eps) - 1 or eps == self.eps[row]:
             return float(self.values[row])
         if not self._certified[row]:
-            method, plan = best_plan(replace(self.problem, eps=eps), Search, min(self.tol, GAP))
-            return method.units.origin + method.units.scale * plan.value
+            problem = compile_problem(replace(self.problem, eps=eps))
+            method, best = driver.optimise(problem, TwoStep, min(self.tol, GAP))
+            return method.scale.unscaled(best.value)
         start, here = (np.array([self.eps[row], eps]) / self.eps[row + 1]) ** self.norm
         return float(np.interp(here, [start, 1], self.values[row : row + 2]))
 
     def summary(self) -> Summary:
         """Return what it prints as."""
         start = f"Pooling adds {number_text(self.pooling_gain, self.scale)}."
-        if self.problem.restricted or self.problem.rails or self.eps[0]:
+        if self.problem.limits or self.eps[0]:
             # The truth may break the limits, so the difference from it is not pooling's alone.
             start = f"Within the limits it gets {self.values[0]:.6g} at eps = {self.eps[0]:.6g}."
         lines = [
@@ -287,14 +292,21 @@ def frontier(
     """
     problem = checked_problem(prior, utilities, 1.0, norm, **limits_among(locals()))
     tol = check.number("tol", tol, GAP)
+    compiled, states = compile_problem(problem), problem.prior.support
+    # Under the maximum norm, the value can jump where a cell comes within reach of the prior.
+    low, high = states.hull
+    distances = np.unique(np.maximum(compiled.cells.lo - high, low - compiled.cells.hi))
     try:
-        trace = Tracer(problem, tol).trace()
-    except Unattainable:
-        raise refusal(problem) from None
+        trace = Tracer(compiled, TwoStep, tol).trace(problem.norm == 1 and states.exact, distances)
+    except SolverError:
+        driver.require_attainable(compiled, TwoStep)
+        raise
     table = [(p.eps, p.value, p.agent_value, p.shadow_price) for p in trace.points]
     eps, values, agent_values, prices = check.frozen(table).T
-    sudden = (np.diff(eps) <= 1e-8 * eps[1:]) & (np.diff(values) > 1e-5 * trace.scale)
-    states, cells = problem.prior.support, problem.utilities.cells
+    sudden = (np.diff(eps) <= _JUMP_WIDTH * eps[1:]) & (
+        np.diff(values) > _JUMP_HEIGHT * trace.scale
+    )
+    cells = problem.utilities.cells
     return Frontier(
         eps,
         values,

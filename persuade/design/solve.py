@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, SolverError
+from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning
+from persuade.model.compiled import compile_problem
 from persuade.model.options import OPTIONS, limits_among
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
-from persuade.solver.attainable import from_least_error, obstacle
-from persuade.solver.bound import Unattainable
-from persuade.solver.optimum import Maker, optimum
-from persuade.solver.search import GridSearch, Search
-from persuade.tolerances import CONIC_GAP, GAP, ROUNDING
+from persuade.rounding import SLACK
+from persuade.solver import answer, driver
+from persuade.solver.direct.program import Direct
+from persuade.solver.method import MethodFactory, Unattainable
+from persuade.solver.two_step.search import FixedGrid, TwoStep
+from persuade.tolerances import GAP
 
 
 def solve(
@@ -51,8 +53,7 @@ def solve(
     norm : float, default 1
         At least 1. ``math.inf`` bounds the largest error.
     method : {"two-step", "direct"}
-        "direct" is an independent formulation for cross-checks. It is slow past 10,000 states,
-        and for a finite norm above 1 it reaches a gap of only 1e-6.
+        "direct" is an independent formulation for cross-checks. It is slow past 10,000 states.
     tol : float, default 1e-9
         The gap to certify, as a share of the payoff at stake.
     grid : int or array_like, optional
@@ -117,20 +118,15 @@ def solve_problem(
     OPTIONS["among_optima"].checked(among_optima)
     if among_optima != "least_ece" and problem.cells.agent is None:
         raise PersuadeError(f"among_optima={among_optima!r} needs an agent")
-    make = _maker(problem, OPTIONS["method"].checked(method), grid)
-    if method == "direct" and 1 < problem.norm < np.inf and problem.eps > 0:
-        tol = max(tol, CONIC_GAP)
+    make = _method(problem, OPTIONS["method"].checked(method), grid)
+    finish = partial(answer.solution, tol=tol)
     try:
-        solution = optimum(problem, make, tol, among_optima)
-    except SolverError as failure:
-        # A request that is impossible by many orders of magnitude also breaks the arithmetic.
-        error = refusal(problem, on_grid=grid is not None and isinstance(failure, Unattainable))
-        if isinstance(error, InfeasibleError):
-            raise error from None
-        if make is not Search:
+        solution = driver.solve(compile_problem(problem), make, finish, tol, among_optima, TwoStep)
+    except Unattainable:
+        if grid is None:
             raise
-        solution = optimum(problem, from_least_error(problem), tol, among_optima)
-    gap = (solution.gap - 8 * ROUNDING * abs(solution.value)) / solution.certificate.scale
+        raise InfeasibleError("the request can be met, but not on this grid") from None
+    gap = (solution.gap - 2 * SLACK * abs(solution.value)) / solution.certificate.scale
     if gap > tol and grid is None:
         warnings.warn(
             f"the gap is {gap:.2g} of the payoff at stake, which misses tol = {tol:g}",
@@ -146,26 +142,14 @@ def solve_problem(
     return solution
 
 
-def refusal(problem: Problem, *, on_grid: bool = False) -> PersuadeError:
-    """Return the error for a problem that has been found infeasible."""
-    message = obstacle(problem)
-    if message is not None:
-        return InfeasibleError(message)
-    if on_grid:
-        return InfeasibleError("the request can be met, but not on this grid")
-    return Unattainable()
-
-
-def _maker(problem: Problem, method: str, grid: Any) -> Maker:
+def _method(problem: Problem, method: str, grid: Any) -> MethodFactory:
     if method == "direct":
         if grid is not None:
             raise PersuadeError("grid must be None when method is 'direct'")
-        from persuade.solver.direct import Direct
-
         return Direct
     if grid is None:
-        return Search
+        return TwoStep
     points = OPTIONS["grid"].checked(grid)
     if isinstance(points, int):
         points = np.linspace(*problem.prior.support.hull, points)
-    return partial(GridSearch, grid=points)
+    return partial(FixedGrid, grid=points)

@@ -11,6 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from persuade.checks import Bools, Floats, Ints
+from persuade.rounding import SLACK
+
+#: Twice the rounding of float32, so that a prediction stored as one stays clear of a threshold.
+_FLOAT32_GUARD = 2.0**-23
+#: The relative error of a signal's true probability, which a safe end must leave room for.
+_SUMMED = 1e-13
 
 
 @dataclass(frozen=True)
@@ -85,18 +91,51 @@ class Cells:
         agent = None if self.agent is None else self.agent[kept]
         return Cells(*ends, self.principal[kept], agent, self.origin[kept], self.allowed)
 
-    def restricted(self, margin: float, allowed: Decimals | Listed | None) -> Cells:
+    def end_errors(self, allowance: float) -> tuple[Floats, Floats]:
+        """Return how far rounding may have moved each `lo` and each `hi` from what was meant.
+
+        An end that comes from payoffs carries their rounding, which is also the distance to its
+        safe end. Past `allowance` a prediction could not make use of that, so it does not count.
+        """
+        below, above = self.safe_lo - self.lo, self.hi - self.safe_hi
+        return (
+            np.maximum(below * (below <= allowance), SLACK * self.lo),
+            np.maximum(above * (above <= allowance), SLACK * self.hi),
+        )
+
+    def restricted(
+        self, margin: float, allowed: Decimals | Listed | None, allowance: float
+    ) -> Cells:
         """Return the `allowed` predictions that are clear of every tie, and by `margin`."""
-        # Twice the rounding of float32, so that a prediction stored as one stays clear.
-        guard = 2.0**-23
-        lo = np.maximum(self.lo + margin, self.safe_lo * (1 + guard))
-        hi = np.minimum(self.hi - margin, self.safe_hi * (1 - guard))
-        lo = np.where(self.safe_lo == self.lo, self.lo, lo)
-        hi = np.where(self.safe_hi == self.hi, self.hi, hi)
-        if allowed is not None:
-            # 0.1 + 0.2 exceeds 0.3, which is nonetheless 0.2 from 0.1.
-            lo, hi = allowed.around(lo * (1 - 1e-15))[1], allowed.around(hi * (1 + 1e-15))[0]
+        below, above = self.end_errors(allowance)
+        # An end of [0, 1] that is no threshold, or a prediction with no agent, needs no margin.
+        lo_margin, hi_margin = margin * (self.safe_lo > self.lo), margin * (self.safe_hi < self.hi)
+        clear_lo = self.safe_lo * (1 + _FLOAT32_GUARD * (self.safe_lo > self.lo))
+        clear_hi = self.safe_hi * (1 - _FLOAT32_GUARD * (self.safe_hi < self.hi))
+        lo, hi = self.lo + lo_margin, self.hi - hi_margin
+        # 0.1 + 0.2 exceeds 0.3, which is nonetheless 0.2 from 0.1, so rounding widens each cell.
+        least = np.maximum(lo - below - SLACK * lo_margin, clear_lo * (1 - SLACK))
+        most = np.minimum(hi + above + SLACK * hi_margin, clear_hi * (1 + SLACK))
+        if allowed is None:
+            lo, hi = np.maximum(lo, clear_lo), np.minimum(hi, clear_hi)
+            hi = np.where(least <= most, np.maximum(lo, hi), hi)
+        else:
+            lo, hi = allowed.around(least)[1], allowed.around(most)[0]
         return replace(self, lo=lo, hi=hi, safe_lo=lo, safe_hi=hi, allowed=allowed).select(lo <= hi)
+
+    def touching(self, low: float, high: float, below: Floats, above: Floats) -> Cells:
+        """Stretch each cell that misses `low` or `high` only by the errors of its ends.
+
+        Whether a cell reaches the prior at all can change the optimum by a jump, so rounding must
+        not decide it. Its safe ends stay, so the predictions that it publishes do not move.
+        """
+        too_high = (self.lo > high) & (self.lo - below <= high * (1 + SLACK))
+        too_low = (self.hi < low) & (self.hi + above >= low * (1 - SLACK))
+        if not (too_high | too_low).any():
+            return self
+        return replace(
+            self, lo=np.where(too_high, high, self.lo), hi=np.where(too_low, low, self.hi)
+        )
 
     def within_reach(self, allowance: float) -> Cells:
         """Shrink any cell whose safe predictions are more than `allowance` from its ends.
@@ -104,7 +143,7 @@ class Cells:
         Leaving a tie is nearly free, unless the agent's payoffs are large beside their
         differences. Then it has to be charged to the budget.
         """
-        lo, hi = self.safe_lo * (1 - 1e-13) - allowance, self.safe_hi * (1 + 1e-13) + allowance
+        lo, hi = self.safe_lo * (1 - _SUMMED) - allowance, self.safe_hi * (1 + _SUMMED) + allowance
         if ((lo <= self.lo) & (hi >= self.hi)).all():
             return self
         separable = self.safe_lo <= self.safe_hi

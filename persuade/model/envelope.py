@@ -5,7 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from persuade.checks import Floats, Ints
-from persuade.tolerances import ROUNDING
+from persuade.rounding import SLACK
+from persuade.tolerances import ROUNDING, TINY
+
+#: Payoffs that differ by less than this share of their size are the same payoff.
+_SAME_PAYOFF = 32 * ROUNDING
 
 
 def envelope(agent: Floats) -> tuple[Ints, Floats, Floats]:
@@ -28,7 +32,7 @@ def envelope(agent: Floats) -> tuple[Ints, Floats, Floats]:
         leader = agent[np.array(leaders)[np.minimum(corner, len(leaders) - 1)]]
         odds = np.column_stack([1 - points, points])
         behind = ((leader - agent[others]) * odds).sum(axis=1)
-        ties = behind <= ROUNDING * ((np.abs(leader) + np.abs(agent[others])) * odds).sum(axis=1)
+        ties = behind <= SLACK * ((np.abs(leader) + np.abs(agent[others])) * odds).sum(axis=1)
         found += zip(points[ties], points[ties], others[ties], strict=True)
     lo, hi, actions = np.array(sorted(found)).T
     return actions.astype(np.intp), lo, hi
@@ -40,7 +44,7 @@ def snapped(agent: Floats) -> Floats:
     No prediction can part such actions, so left as they are neither would have a safe one.
     """
     sizes = np.abs(agent)
-    noise = 32 * ROUNDING * np.minimum(sizes.max(axis=0), sizes.max(axis=1, keepdims=True))
+    noise = _SAME_PAYOFF * np.minimum(sizes.max(axis=0), sizes.max(axis=1, keepdims=True))
     group = np.zeros(len(agent), np.intp)
     for payoffs, room in zip(agent.T, noise.T, strict=True):
         order = np.lexsort((payoffs, group))
@@ -81,9 +85,9 @@ def safe_ends(agent: Floats, lo: Floats, hi: Floats) -> tuple[Floats, Floats]:
     new = (steps != 0) | (lo[order[1:]] != lo[order[:-1]]) | (hi[order[1:]] != hi[order[:-1]])
     below, above = order[:-1][new], order[1:][new]
     size, corner = sizes[below] + sizes[above], hi[below]
-    error = 4 * ROUNDING * (size[:, 0] + corner * size[:, 1])
-    hairs = np.zeros(len(corner) + 2)
-    hairs[1:-1] = np.maximum(error / np.maximum(np.abs(steps[new]), error + 1e-300), 1e-100)
+    error = SLACK * (size[:, 0] + corner * size[:, 1])
+    insets = np.zeros(len(corner) + 2)
+    insets[1:-1] = np.maximum(error / np.maximum(np.abs(steps[new]), error + TINY**3), TINY)
     group = np.zeros(len(lo), np.intp)
     group[order[1:]] = new.cumsum()
-    return lo + hairs[group], hi - hairs[group + 1]
+    return lo + insets[group], hi - insets[group + 1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -59,16 +60,22 @@ class Problem(Unpickles):
     @cached_property
     def cells(self) -> Cells:
         """The ranges of predictions over which the payoffs are fixed."""
-        cells = self.utilities.cells
-        if not self.restricted:
-            return cells.within_reach(ece_allowance(self.prior.mean, self.eps) / 2)
+        given, allowance = self.utilities.cells, ece_allowance(self.prior.mean, self.eps) / 2
+        cells = self._publishable(allowance) if self.restricted else given.within_reach(allowance)
+        (low, high), radius = self.prior.support.hull, self.eps * (self.norm == math.inf)
+        if cells.agent is None or cells.allowed is not None or 0 < self.eps != radius:
+            return cells  # no end comes from a threshold, or a small distance costs little
+        below, above = (errors[cells.origin] for errors in given.end_errors(allowance))
+        return cells.touching(low - radius, high + radius, below, above)
+
+    def _publishable(self, allowance: float) -> Cells:
         self.utilities._require_no_twins()
         allowed: Decimals | Listed | None = None
         if self.decimals is not None:
             allowed = Decimals(self.decimals)
         if self.predictions is not None:
             allowed = Listed(self.predictions)
-        cells = cells.restricted(self.margin, allowed)
+        cells = self.utilities.cells.restricted(self.margin, allowed, allowance)
         if not len(cells):
             raise InfeasibleError(
                 "no eps would do: every allowed prediction is on, or within the margin of, "

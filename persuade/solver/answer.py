@@ -1,4 +1,4 @@
-"""A plan as the user sees it: a solution whose figures are counted from its predictor."""
+"""An assignment as the user sees it: a solution whose figures are counted from its predictor."""
 
 from __future__ import annotations
 
@@ -9,115 +9,114 @@ import numpy as np
 
 from persuade.checks import Floats, Ints, frozen, sums
 from persuade.errors import SolverError
-from persuade.model.cells import expected
-from persuade.model.predictor import Predictor, weighted_norm
-from persuade.model.prior import Prior
-from persuade.model.solution import Calibrated, Certificate, Miscalibration, Solution
-from persuade.solver.assemble import build_predictor
-from persuade.solver.bound import Bound, Plan
-from persuade.solver.price import Columns
-from persuade.solver.units import Units
-from persuade.tolerances import RAIL, ROUNDING, ece_allowance
+from persuade.model.cells import Cells, expected
+from persuade.model.compiled import CompiledProblem, Payoff
+from persuade.model.predictor import Predictor
+from persuade.model.solution import Calibrated, Miscalibration, Solution
+from persuade.solver.binary.scaling import spread
+from persuade.solver.method import Assignment, Method, Signals
+from persuade.stats.norms import weighted_norm
+from persuade.tolerances import RAIL, ece_allowance
+
+#: The relative error of a signal's true probability, which is a sum over many states.
+_SUMMED = 1e-13
 
 
 def solution(
-    units: Units, plan: Plan, proof: Plan, method: str, tol: float, among_optima: str
+    method: Method, chosen: Assignment, best: Assignment, among_optima: str, *, tol: float
 ) -> Solution:
-    """Carry out `plan`. The bound comes from `proof`, before any choice among optima."""
-    problem = units.problem
-    states = plan.bins.states.detached()  # a solution must not keep a large input alive
-    if states is not problem.prior.support:
-        problem = replace(problem, prior=Prior.of_support(states))
-    cells = problem.cells
-    predictor, cell = build_predictor(problem, plan.bins, *_without_dust(units, plan))
+    """Carry out `chosen`. The bound comes from `best`, the optimum before ties were broken."""
+    problem, signals, evidence = method.problem, chosen.signals(), best.evidence()
+    predictor, cell = _predictor(problem, signals)
     masses, truths = predictor.masses, predictor.true_probabilities
-    ece = weighted_norm(np.abs(predictor.predictions - truths), masses, problem.norm)
-    _require_feasible(units, predictor, cell, ece)
-    value = float(masses @ expected(cells.principal[cell], truths))
-    agent = None if cells.agent is None else float(masses @ expected(cells.agent[cell], truths))
+
+    def total(payoff: Payoff, origin: float = 0.0) -> float:
+        terms = expected(payoff.table[cell], truths) - origin
+        if payoff.variance_weight:
+            terms += payoff.variance_weight * (truths - problem.cases.mean) ** 2
+        return float(masses @ terms)
+
+    ece = predictor.ece(problem.norm)
+    excess = ece - problem.eps - ece_allowance(problem.cases.mean, problem.eps)
+    if excess > 0 and excess > 2 * _SUMMED * weighted_norm(
+        predictor.predictions, masses, problem.norm
+    ):
+        raise SolverError(
+            f"the best predictor found has ECE {ece!r}, over eps = {problem.eps!r}; the "
+            "problem's scales are too far apart for float64"
+        )
+    for rail in problem.guard_rails:
+        miss = -rail.sign * total(rail.payoff, rail.bound)
+        if miss > RAIL * spread(problem, rail.payoff.table):
+            raise SolverError(f"the best predictor found misses {rail.name} by {miss:.3g}")
+
+    request, value, agent = problem.request, total(problem.objective), problem.cells.agent
+    if signals.prior is not request.prior:
+        request = replace(request, prior=signals.prior)
     distinct = frozen(sorted(set(truths.tolist())))
     return Solution(
         predictor=predictor,
         value=value,
-        agent_value=agent,
+        agent_value=None if agent is None else total(Payoff(agent)),
         ece=ece,
-        upper_bound=max(units.origin + units.scale * _ceiling(proof), value),
-        shadow_price=shadow_price(units, proof, problem.eps),
+        upper_bound=max(evidence.upper_bound, value),
+        shadow_price=evidence.shadow_price,
         calibrated=Calibrated(distinct, frozen(sums(distinct.searchsorted(truths), masses))),
         miscalibration=Miscalibration(truths, predictor.predictions, masses),
-        certificate=_certificate(units, proof.bound),
-        problem=problem,
-        method=method,
+        certificate=evidence.certificate,
+        problem=request,
+        method=method.name,
         tol=tol,
         among_optima=among_optima,
         cell_indices=frozen(cell, np.intp),
     )
 
 
-def shadow_price(units: Units, plan: Plan, eps: float) -> float:
-    """Return the derivative of the value with respect to eps."""
-    problem, bound, error = units.problem, plan.bound, units.error
-    if not units.strict:
-        ratio = units.budget(eps) ** (1 - 1 / error.power)
-        return float(units.scale * bound.multipliers[0] * error.power * ratio / error.unit)
-    # A signal at the edge of its reach would gain its own slope less the price's.
-    goal, price, points = units.goal, bound.price, plan.columns.points
-    for weight, rail in zip(bound.multipliers[1:], problem.rails, strict=False):
-        goal = goal.plus(weight, units.surplus(rail))
-    slope = goal.slope[plan.columns.cell] + 2 * goal.curvature * (points - goal.centre)
-    slopes = np.concatenate([[-math.inf], price.slopes, [math.inf]])
-    downward = slopes[price.knots.searchsorted(points)] - slope
-    upward = slope - slopes[price.knots.searchsorted(points, side="right")]
-    gains = np.maximum(np.maximum(downward, upward), 0)
-    return units.scale * weighted_norm(gains, plan.masses, 1 / (1 - 1 / problem.norm))
+def _predictor(problem: CompiledProblem, signals: Signals) -> tuple[Predictor, Ints]:
+    """Return the predictor that publishes the signals, and the cell of each of its predictions."""
+    cells, cell, predictions = problem.cells, signals.cell, signals.predictions
+    masses, truths = signals.masses, signals.true_probabilities
+    if cells.allowed is None:
+        cell = _without_strays(problem, cell, truths, masses)
+        predictions = _clear_of_ties(cells, cell, truths)
+    order = predictions.argsort(kind="stable")
+    rule = replace(signals.rule, signals=order.argsort()[signals.rule.signals])
+    cell = cell[order]
+    actions = tuple(map(problem.request.utilities.action_in, cells.origin[cell].tolist()))
+    takes_scores = signals.prior.score_edges is not None
+    figures = predictions[order], masses[order], truths[order]
+    return Predictor(*figures, actions, takes_scores, rule), cell
 
 
-def _without_dust(units: Units, plan: Plan) -> tuple[Columns, Floats]:
-    """Leave out signals from so far along a thin tail that they move neither value nor mean."""
-    columns = plan.columns
-    worth = np.abs(units.goal(columns.cell, columns.points, np.zeros(len(columns))))
-    reach = np.maximum(worth, 1 / max(units.problem.prior.mean, 1e-100))
-    kept = (plan.masses * reach > 1e-15).nonzero()[0]
-    return columns[kept], plan.masses[kept]
+def _without_strays(problem: CompiledProblem, cell: Ints, truths: Floats, masses: Floats) -> Ints:
+    """Move any signal that breaks the budget by itself into the cell of its true probability.
+
+    Rounding can misplace a signal of next to no mass, and a high norm would count it in full.
+    """
+    cells, cell = problem.cells, cell.copy()
+    errors = np.abs(cells.nearest(cell, truths) - truths) - _SUMMED * truths
+    limit = problem.eps + ece_allowance(problem.cases.mean, problem.eps) / 2
+    for signal in (errors * masses ** (1 / problem.norm) > limit).nonzero()[0]:
+        truth = truths[signal : signal + 1]
+        cell[signal] = np.abs(cells.nearest(slice(None), truth) - truth).argmin()
+    return cell
 
 
-def _ceiling(plan: Plan) -> float:
-    """Return the bound, and what rounding the probabilities could hide from it."""
-    price, columns, atoms = plan.bound.price, plan.columns, plan.bins.atoms
-    hidden = plan.masses @ np.abs(columns.points * plan.bound.lagrangian.slope[columns.cell])
-    if len(price.slopes):
-        slopes = price.slopes[price.knots[1:-1].searchsorted(atoms)]
-        hidden += plan.bins.masses @ np.abs(atoms * slopes)
-    return plan.bound.value + ROUNDING * float(hidden)
-
-
-def _certificate(units: Units, bound: Bound) -> Certificate:
-    scale, origin, rail_prices = units.scale, units.origin, []
-    for weight, rail in zip(bound.multipliers[1:], units.problem.rails, strict=False):
-        rail_prices.append(scale * weight / units.spread(rail.payoffs))
-        origin += rail_prices[-1] * rail.floor
-    return Certificate(
-        knots=frozen(bound.pieces),
-        prices=frozen(origin + scale * (bound.price(bound.pieces) + bound.shift)),
-        budget_price=math.inf if units.strict else scale * float(bound.multipliers[0]),
-        unit=units.error.unit,
-        norm=units.problem.norm,
-        rail_prices=frozen(rail_prices),
-        scale=scale,
+def _clear_of_ties(cells: Cells, cell: Ints, truths: Floats) -> Floats:
+    """Return distinct predictions, each the nearest to its truth that is safe in its cell."""
+    lo, hi = cells.safe_lo[cell], cells.safe_hi[cell]
+    separable = lo <= hi
+    predictions = np.where(
+        separable, np.minimum(np.maximum(truths, lo), hi), cells.nearest(cell, truths)
     )
-
-
-def _require_feasible(units: Units, predictor: Predictor, cell: Ints, ece: float) -> None:
-    problem, masses, truths = units.problem, predictor.masses, predictor.true_probabilities
-    mean = problem.prior.mean
-    excess = ece - problem.eps - ece_allowance(mean, problem.eps)
-    if excess > 0 and excess > 2e-13 * weighted_norm(predictor.predictions, masses, problem.norm):
-        raise SolverError(
-            f"the best predictor found has ECE {ece!r}, over eps = {problem.eps!r}; the "
-            "problem's scales are too far apart for float64"
-        )
-    for rail in problem.rails:
-        terms = expected(rail.payoffs[cell], truths) + rail.curvature * (truths - mean) ** 2
-        miss = -float(masses @ (terms - rail.floor))
-        if miss > RAIL * units.spread(rail.payoffs):
-            raise SolverError(f"the best predictor found misses {rail.name} by {miss:.3g}")
+    if len(set(predictions.tolist())) < len(predictions):
+        # Signals that share a prediction would be one signal, so they part by single floats.
+        seen = set(predictions[~separable].tolist())
+        for signal in (separable & (lo < hi)).nonzero()[0]:
+            prediction = predictions[signal]
+            inward = 1.0 if prediction - lo[signal] < hi[signal] - prediction else 0.0
+            while prediction in seen:
+                prediction = math.nextafter(prediction, inward)
+            seen.add(prediction)
+            predictions[signal] = prediction
+    return predictions

@@ -131,7 +131,7 @@ def test_a_small_solve_loads_no_heavy_dependency():
 @pytest.mark.parametrize("options", ["grid=20_000", "method='direct'"])
 def test_ctrl_c_stops_a_long_solve(options):
     code = (
-        "import signal, numpy as np, persuade, persuade.solver.direct\n"
+        "import signal, numpy as np, persuade\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "cuts = np.arange(1, 10) / 10\n"
         "utilities = persuade.Utilities.from_thresholds(cuts, np.append(0, cuts) ** 2)\n"

@@ -4,45 +4,33 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
 
 import numpy as np
 
-from persuade.checks import Floats, Ints, sums
-from persuade.solver.bins import Bins
+from persuade.checks import Floats, sums
+from persuade.solver.binary.base import Shares
+from persuade.solver.binary.bins import Bins
 
-_NOISE = 1e-12  # a share of a signal this small is the solver's rounding
-_SHARED = 1e-5  # a bin heavier than this is split, if it can be, rather than shared by lot
-
-
-@dataclass(frozen=True, eq=False)
-class Windows:
-    """Entries sorted by bin: bin ``atom[e]`` sends ``shares[e]`` of itself to ``signal[e]``."""
-
-    bins: Bins
-    atom: Ints
-    signal: Ints
-    shares: Floats
-
-    def totals(self, size: int) -> tuple[Floats, Floats]:
-        """Return the mass and the moment of each of `size` signals."""
-        masses = self.bins.masses[self.atom] * self.shares
-        moments = masses * self.bins.atoms[self.atom]
-        return sums(self.signal, masses, size), sums(self.signal, moments, size)
+#: A share of a signal this small is the solver's rounding error.
+_NOISE = 1e-12
+#: A bin heavier than this is split, if it can be, rather than shared between signals by lot.
+_MAX_SHARED_MASS = 1e-5
 
 
-def cut_windows(bins: Bins, masses: Floats, means: Floats) -> Windows:
+def cut_windows(bins: Bins, masses: Floats, means: Floats) -> Shares:
     """Give each signal its mass and mean, randomising only single states and very light bins."""
     while True:
         windows = _cut(bins, masses.tolist(), means.tolist())
         shared = windows.atom[1:][windows.atom[1:] == windows.atom[:-1]]
-        wide = (bins.cuts[shared + 1] - bins.cuts[shared] > 1) & (bins.masses[shared] > _SHARED)
-        if not wide.any():
+        states, starts, stops = bins.states, bins.cuts[shared], bins.cuts[shared + 1]
+        wide = states.lows[starts] < states.highs[stops - 1]
+        heavy = shared[wide & (bins.masses[shared] > _MAX_SHARED_MASS)]
+        if not len(heavy) or (finer := bins.refined(heavy, np.empty(0))) is bins:
             return windows
-        bins = bins.split(shared[wide], means[:0])
+        bins = finer
 
 
-def _cut(bins: Bins, masses: list[float], means: list[float]) -> Windows:
+def _cut(bins: Bins, masses: list[float], means: list[float]) -> Shares:
     """Cut one window for each signal from what earlier windows have left.
 
     Light signals go first. The heaviest takes the rest, and with it the solver's rounding.
@@ -59,10 +47,10 @@ def _cut(bins: Bins, masses: list[float], means: list[float]) -> Windows:
         window = slice(min(ends), max(ends) + 1)
         taken, stay = left[window], []
         for end, amount in ends.items():
-            # A crumb of an atom, taken or left behind, would be a needless lottery.
-            crumb = _NOISE * mass * min(1, mean / (abs(points[end] - mean) or 1))
-            if left[end] - amount > crumb:
-                amount = taken[end - window.start] = amount if amount > crumb else 0.0
+            # To take or leave only a rounding error of an atom would make a needless lottery.
+            negligible = _NOISE * mass * min(1, mean / (abs(points[end] - mean) or 1))
+            if left[end] - amount > negligible:
+                amount = taken[end - window.start] = amount if amount > negligible else 0.0
                 stay.append((atoms[end], points[end], left[end] - amount))
         entry_atoms += atoms[window]
         entry_signals += [signal] * len(taken)
@@ -73,7 +61,7 @@ def _cut(bins: Bins, masses: list[float], means: list[float]) -> Windows:
     order = order[amounts[order] > 0]
     atom, amounts = atom[order], amounts[order]
     signals = np.array(entry_signals + [heaviest] * len(atoms))[order]
-    return Windows(bins, atom, signals, amounts / sums(atom, amounts)[atom])
+    return Shares(bins, atom, signals, amounts / sums(atom, amounts)[atom])
 
 
 def _window(points: list[float], masses: list[float], mass: float, mean: float) -> dict[int, float]:
@@ -86,10 +74,10 @@ def _window(points: list[float], masses: list[float], mass: float, mean: float) 
     first, size = last - 1, len(points)
     need, below, above = mass, 0.0, 0.0
     while need > 0 and (first >= 0 or last < size):
-        if first < 0 or last == size:  # one side is spent, by rounding
+        if first < 0 or last == size:  # rounding has used up one side early
             nearest = points[max(first, 0) if last == size else last]
             if need < 10 * _NOISE * mass and nearest != mean:
-                break  # a crumb from afar would spoil the mean for nothing
+                break  # what is missing is noise, and taking it from afar would spoil the mean
             down, up = float(first >= 0), float(last < size)
         else:
             width = points[last] - points[first]

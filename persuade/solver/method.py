@@ -1,0 +1,165 @@
+"""The interface between the driver and a method: a problem goes down, an assignment comes up.
+
+A method works in scaled units, in which the payoff at stake and each budget are about 1. It can
+maximise any weighted sum of named quantities. The names are `OBJECTIVE`, `AGENT`, and the name of
+each constraint, which stands for its slack. So a weight on a budget's name favours less error.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+from persuade.checks import Floats, Ints
+from persuade.errors import SolverError
+from persuade.model.compiled import CompiledProblem
+from persuade.model.prior import Prior
+from persuade.model.rule import Rule
+from persuade.model.solution import Certificate
+
+Weights: TypeAlias = Mapping[str, float]
+
+OBJECTIVE = "objective"
+AGENT = "agent"
+
+
+class Unattainable(SolverError):
+    """A method found nothing feasible. The driver replaces this by the cause, if it proves one."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__("the request is too close to impossible to solve; loosen it")
+
+
+@dataclass(frozen=True)
+class PayoffScale:
+    """The objective is measured from `origin`, in units of `size`, the payoff at stake."""
+
+    origin: float
+    size: float
+
+    def unscaled(self, value: float) -> float:
+        """Return a scaled value of the objective in the user's units."""
+        return self.origin + self.size * value
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    """Which cases get which signal, and for each signal what follows from that.
+
+    `prior` is the problem's own, in as much detail as the rule needs. `predictions` may still lie
+    on the agent's thresholds.
+    """
+
+    prior: Prior
+    rule: Rule
+    cell: Ints
+    predictions: Floats
+    masses: Floats
+    true_probabilities: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Why no predictor is worth more than `upper_bound`, in the user's units."""
+
+    upper_bound: float
+    shadow_price: float
+    certificate: Certificate
+
+
+class Assignment(ABC):
+    """A feasible way to send cases to signals, and a bound on every other way."""
+
+    #: Its value for the weighted sum that was maximised.
+    value: float
+
+    @property
+    @abstractmethod
+    def upper_bound(self) -> float:
+        """The most that any feasible assignment is worth for that sum."""
+
+    @property
+    def gap(self) -> float:
+        """How far the value may be from the optimum."""
+        return self.upper_bound - self.value
+
+    @property
+    @abstractmethod
+    def ece(self) -> float:
+        """Its calibration error, in the user's units."""
+
+    @property
+    @abstractmethod
+    def agent_value(self) -> float | None:
+        """What the agent gets, in the user's units."""
+
+    @abstractmethod
+    def total(self, weights: Weights) -> float:
+        """Return its value for another weighted sum."""
+
+    @abstractmethod
+    def shadow_price(self, eps: float) -> float:
+        """Return the slope of the optimum in the budget, which was `eps`, in the user's units."""
+
+    @abstractmethod
+    def may_spend_less(self, tol: float) -> bool:
+        """Return whether the same value, within `tol`, might be had with less error."""
+
+    @abstractmethod
+    def require_feasible(self) -> None:
+        """Raise `SolverError` unless it is feasible. This is for a value used without its rule."""
+
+    @abstractmethod
+    def signals(self) -> Signals:
+        """Return its rule."""
+
+    @abstractmethod
+    def evidence(self) -> Evidence:
+        """Return the proof of its bound. It must have come from maximising `OBJECTIVE` alone."""
+
+
+class Method(ABC):
+    """One way to solve one problem. It keeps what it has learnt from call to call."""
+
+    name: str
+    problem: CompiledProblem
+    scale: PayoffScale
+    #: The error that counts as 1. Errors far smaller, raised to a high power, are lost.
+    error_unit: float
+
+    @abstractmethod
+    def maximise(self, objective: Weights, tol: float) -> Assignment | None:
+        """Return an assignment within `tol` of its bound, or as near as float64 allows.
+
+        Return None if the variables generated so far cannot meet the constraints.
+        """
+
+    @abstractmethod
+    def phase_one(self) -> float:
+        """Generate variables until the constraints are met. Return the violation that is left."""
+
+    @abstractmethod
+    def relax(self, amounts: Weights) -> None:
+        """Let the named constraints be missed by these amounts, until told otherwise."""
+
+    @abstractmethod
+    def better_scale(self, best: Assignment, tol: float) -> PayoffScale | None:
+        """Return a scale to solve again in, if this one turned out not to suit the optimum."""
+
+    def move_budget(self, eps: float) -> bool:
+        """Change the budget in place. Return False if a new method would do better."""
+        return False
+
+
+class MethodFactory(Protocol):
+    """Sets up a method, usually by being its class."""
+
+    def __call__(
+        self,
+        problem: CompiledProblem,
+        scale: PayoffScale | None = None,
+        start: Assignment | None = None,
+    ) -> Method:
+        """Choose a scale unless one is given. `start` is an earlier assignment to build on."""

@@ -1,0 +1,207 @@
+"""The optimum at many budgets, from a linear program that is kept between them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from persuade.checks import Floats
+from persuade.errors import SolverError
+from persuade.model.compiled import CompiledProblem
+from persuade.rounding import SLACK
+from persuade.solver import driver
+from persuade.solver.method import Assignment, Method, MethodFactory, Unattainable
+from persuade.tolerances import GAP
+
+_MAX_POINTS = 20_000
+#: The accuracy of the table of a curved frontier, which would need thousands of points for more.
+_CURVED_GAP = 1e-4
+#: The gap of each point on it.
+_CURVED_POINT_GAP = 1e-7
+#: Under the maximum norm, the share of the whole rise that may lie between two points.
+_STEP = 1 / 64
+#: How far from a jump, or from the least feasible eps, a point is measured, as a share of eps.
+_JUST = 1e-9
+#: Budgets or values that differ by less than this share are the same.
+_SAME = 1e-12
+#: Above norm 1, a new program is scaled for a budget this much larger, to serve its neighbours.
+_HEADROOM = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """The optimum at one budget, in the user's units. `agent_value` is NaN if there is no agent."""
+
+    eps: float
+    value: float
+    upper_bound: float
+    shadow_price: float
+    agent_value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """Points from the least feasible eps to saturation."""
+
+    points: list[Point]
+    #: For each stretch between points, how far interpolation can be from the optimum.
+    gaps: list[float]
+    scale: float
+
+
+class Tracer:
+    """Traces one problem's frontier. Raises `SolverError` if no budget is feasible."""
+
+    def __init__(self, problem: CompiledProblem, make: MethodFactory, tol: float) -> None:
+        self._problem, self._make, self._tol = problem, make, tol
+        self._point_tol = min(tol / 8, GAP if problem.norm == 1 else _CURVED_POINT_GAP)
+        self._kept: Method | None = None
+        # With no limit on error, the least ECE of an optimum is where the frontier levels off.
+        method, best = driver.optimise(problem.with_eps(1.0), make, GAP)
+        thrifty = driver.break_ties(method, make, best, GAP, "least_ece")
+        self._scale = method.scale
+        self._last = replace(
+            _point(method, best, 1.0),
+            eps=thrifty.ece,
+            shadow_price=0.0,
+            agent_value=_agent_value(thrifty),
+        )
+
+    def trace(self, polygonal: bool, possible_jumps: Floats) -> Trace:
+        """Return the frontier's table.
+
+        A `polygonal` frontier is piecewise linear, and the table then has exactly its knots. Under
+        the maximum norm, both sides of each of the `possible_jumps` are measured if need be.
+        """
+        try:
+            first = self._at(0.0)
+        except Unattainable:
+            first = self._at(driver.most_calibrated(self._problem, self._make).ece * (1 + _JUST))
+        rise = self._last.value - first.value
+        scale = max(self._scale.size, rise)
+        if self._last.eps <= first.eps or rise <= _SAME * scale:
+            return Trace([replace(first, shadow_price=0.0)], [], scale)
+        if self._problem.norm == math.inf:
+            return self._rising(first, scale, possible_jumps)
+        if polygonal:
+            return _only_knots(self._concave(first, scale, self._tol))
+        return self._concave(first, scale, max(self._tol, _CURVED_GAP))
+
+    def _concave(self, first: Point, scale: float, tol: float) -> Trace:
+        """Solve where two neighbours' tangents cross, until they are near their chord."""
+        points, gaps, ahead = [first], [], [self._last]
+        while ahead:
+            left, right = points[-1], ahead[-1]
+            eps, gap = _widest_gap(left, right, self._problem.norm)
+            inside = left.eps + _SAME * (left.eps + self._last.eps) < eps < right.eps * (1 - _SAME)
+            if gap > scale * tol / 2 and inside and len(points) < _MAX_POINTS:
+                ahead.append(self._at(eps))
+            else:
+                points.append(ahead.pop())
+                gaps.append(gap)
+        return Trace(points, gaps, scale)
+
+    def _rising(self, first: Point, scale: float, jumps: Floats) -> Trace:
+        """Trace the maximum norm by bisection, since its value is known only never to fall."""
+        last = self._last
+        points, ahead = [first], [last]
+        while ahead:
+            left, right = points[-1], ahead[-1]
+            rise, width = right.value - left.value, right.eps - left.eps
+            between = jumps[(jumps > left.eps) & (jumps < right.eps * (1 + _JUST))]
+            if rise <= self._tol * scale or width <= 3 * _JUST * right.eps + SLACK * last.eps:
+                points.append(ahead.pop())
+            elif len(between):
+                jump = float(between[len(between) // 2])
+                if jump < right.eps * (1 - _JUST):
+                    ahead.append(self._at(jump))
+                if jump * (1 - _JUST) > left.eps:
+                    ahead.append(self._at(jump * (1 - _JUST)))
+                jumps = jumps[jumps != jump]
+            elif rise > _STEP * (last.value - first.value) or width > 2 * _STEP * last.eps:
+                ahead.append(self._at(left.eps + width / 2))
+            else:
+                points.append(ahead.pop())
+        gaps = [right.upper_bound - left.value for left, right in pairwise(points)]
+        return Trace(points, gaps, scale)
+
+    def _at(self, eps: float) -> Point:
+        method = self._method_for(eps)
+        try:
+            best = driver.maximise_payoff(method, eps, self._point_tol)
+            best.require_feasible()
+        except SolverError:
+            # A program that has served many budgets can be ill-conditioned for the next.
+            self._kept = None
+            start = driver.most_calibrated(self._problem, self._make)
+            problem = self._problem.with_eps(eps)
+            method, best = driver.optimise(problem, self._make, self._point_tol, start)
+            best.require_feasible()
+        return _point(method, best, eps)
+
+    def _method_for(self, eps: float) -> Method:
+        """Return the last method with its budget moved to `eps`, or else a new one."""
+        if self._kept is not None and self._kept.move_budget(eps):
+            return self._kept
+        norm = self._problem.norm
+        roomy = self._last.eps if norm == 1 else min(self._last.eps, eps * _HEADROOM ** (1 / norm))
+        self._kept = self._make(self._problem.with_eps(roomy), self._scale)
+        if roomy != eps and not self._kept.move_budget(eps):
+            self._kept = self._make(self._problem.with_eps(eps), self._scale)
+        return self._kept
+
+
+def _point(method: Method, best: Assignment, eps: float) -> Point:
+    value, bound = map(method.scale.unscaled, (best.value, max(best.upper_bound, best.value)))
+    return Point(eps, value, bound, best.shadow_price(eps), _agent_value(best))
+
+
+def _agent_value(assignment: Assignment) -> float:
+    value = assignment.agent_value
+    return math.nan if value is None else value
+
+
+def _widest_gap(left: Point, right: Point, norm: float) -> tuple[float, float]:
+    """Return where the two points' tangents are furthest above their chord, and how far.
+
+    The value is concave in x = (eps / right.eps) ** norm, and each certificate bounds it by a
+    line in x. Where the lines cross is a knot, or lies on a piece that has not been seen.
+    """
+    start = (left.eps / right.eps) ** norm
+    right_slope = right.shadow_price * right.eps / norm
+    right_line = right.upper_bound - right_slope * (1 - start)
+    if start == 0 and norm > 1:
+        # The slope in x is infinite at 0, so only the right point bounds this stretch.
+        return (left.eps + right.eps) / 2, max(
+            right_line - left.value, right.upper_bound - right.value
+        )
+    left_slope = left.shadow_price * right.eps / norm / start ** (1 - 1 / norm)
+    steeper = left_slope - right_slope
+    run = min(max((right_line - left.upper_bound) / steeper, 0), 1 - start) if steeper > 0 else 0
+    bound = min(left.upper_bound + left_slope * run, right_line + right_slope * run)
+    chord = left.value + (right.value - left.value) * run / (1 - start)
+    gap = max(bound - chord, left.upper_bound - left.value, right.upper_bound - right.value)
+    return right.eps * (start + run) ** (1 / norm), gap
+
+
+def _only_knots(trace: Trace) -> Trace:
+    """Drop the points that lie on a straight piece, and give each knot the slope to its right."""
+    points, gaps = [trace.points[0]], []
+    gap = 0.0
+    for point, following, stretch in zip(
+        trace.points[1:], [*trace.points[2:], None], trace.gaps, strict=True
+    ):
+        gap, last = max(gap, stretch), points[-1]
+        slope = (point.value - last.value) / (point.eps - last.eps)
+        if following is not None:
+            share = (point.eps - last.eps) / (following.eps - last.eps)
+            bulge = point.value - last.value - share * (following.value - last.value)
+            if bulge <= _SAME * trace.scale + SLACK * abs(point.value):
+                gap += max(bulge, 0)
+                continue
+        points[-1] = replace(last, shadow_price=slope)
+        points.append(point)
+        gaps.append(gap)
+        gap = 0.0
+    return Trace(points, gaps, trace.scale)

@@ -1,0 +1,236 @@
+"""The two-step method: solve on the pooled prior, bound the true problem, refine the difference.
+
+The gap between a round's value and its bound has two causes. Columns with a positive reduced cost
+may be missing, and bins may hide a kink of the price. Each round mends both.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from persuade.checks import Floats, Ints
+from persuade.data.states import States
+from persuade.errors import SolverError
+from persuade.model.compiled import CompiledProblem
+from persuade.solver.binary.base import BinaryAssignment, BinaryMethod
+from persuade.solver.binary.bins import Bins
+from persuade.solver.binary.bound import DualBound
+from persuade.solver.binary.pricing import Price
+from persuade.solver.method import Assignment, PayoffScale, Weights
+from persuade.solver.two_step.generation import ColumnGenerator
+from persuade.solver.two_step.program import TwoStepProgram, Vertex
+from persuade.solver.two_step.signals import TwoStepAssignment
+from persuade.tolerances import FEASIBLE, LEAST_REDUCED_COST
+
+_MAX_ROUNDS = 200
+_MAX_ATOMS = 20_000
+#: A round stalls if it gains no more than rounding error. So many in a row end the search.
+_MAX_STALLS, _NO_GAIN = 20, 1e-15
+#: Shares of `tol`. A column must gain the first to be added. Bins split if pooling loses the second
+#: in all. An older bound is kept only if it is better by the third.
+_WORTH_A_COLUMN, _WORTH_A_SPLIT, _WORTH_KEEPING = 0.05, 0.5, 0.1
+#: Shares of `tol` by which prices are raised against columns that HiGHS cannot see.
+_PADDINGS = (0.01, 0.2)
+#: A program serves other budgets until it has grown by this factor and so many more columns.
+_STALE_FACTOR, _STALE_COLUMNS = 3, 500
+#: Above norm 1, a program serves budgets down to this share of the one that it was scaled for.
+_LEAST_BUDGET = 1e-4
+
+
+class _Round(NamedTuple):
+    vertex: Vertex
+    value: float
+    price: Price
+    #: The bins that hold a kink of the price, and what pooling each of them loses.
+    kinks: Ints
+    losses: Floats
+    bound: DualBound
+
+
+class TwoStep(BinaryMethod):
+    """The adaptive two-step method."""
+
+    name = "two-step"
+
+    def __init__(
+        self,
+        problem: CompiledProblem,
+        scale: PayoffScale | None = None,
+        start: Assignment | None = None,
+    ) -> None:
+        super().__init__(problem, scale)
+        assert start is None or isinstance(start, BinaryAssignment)
+        self._start = start
+        self._program = TwoStepProgram(self.scaled, self.master)
+        self._generator = ColumnGenerator(self.scaled)
+        self._breakpoints = self._generator.cell_ends
+        # A continuous prior keeps the detail that it has gained.
+        self._bins = self._first_bins(self.scaled.states if start is None else start.bins.states)
+        self._max_columns = 0
+
+    def maximise(self, objective: Weights, tol: float) -> Assignment | None:
+        """Refine until the gap closes. Return None if the pooled problem is infeasible."""
+        self.master.set_objective(objective)
+        if not self.master.columns:
+            self._add_first_columns(objective)
+        return self._search(objective, tol, phase_one=False)
+
+    def phase_one(self) -> float:
+        """Refine until the pooled problem is feasible, or the true one is proved not to be."""
+        self.master.set_objective({}, phase_one=True)
+        self._program.add(self._generator.least_error(self._bins.atoms))
+        best = self._search({}, LEAST_REDUCED_COST, phase_one=True)
+        return np.inf if best is None else -best.value
+
+    def move_budget(self, eps: float) -> bool:
+        """Keep the program for another budget, unless its units do not suit or it is stale."""
+        error, columns = self.scaled.error, self.master.columns
+        if columns and not self._max_columns:
+            self._max_columns = _STALE_FACTOR * columns + _STALE_COLUMNS
+        suits = error.power == 1 or _LEAST_BUDGET ** (1 / error.power) < eps / error.unit <= 1
+        if error.pointwise or not suits or columns > self._max_columns:
+            return False
+        self.floors = self.scaled.floors(eps)
+        self.relax(dict.fromkeys(self.floors, 0.0))
+        return True
+
+    def _first_bins(self, states: States) -> Bins:
+        return Bins.first(states)
+
+    def _add_first_columns(self, objective: Weights) -> None:
+        atoms = self._program.contraction.set_bins(self._bins)
+        self._program.add(self._generator.first(atoms, self.scaled.weighted_sum(objective)))
+        if self._start is not None:
+            self._program.add(self._start.columns)
+
+    def _search(self, objective: Weights, tol: float, phase_one: bool) -> TwoStepAssignment | None:
+        """Solve and refine in turn. The value of phase one is minus the violation."""
+        best, stalls = None, 0
+        for _ in range(_MAX_ROUNDS):
+            try:
+                vertex, bins = self._program.solve(), self._bins
+            except SolverError:
+                if best is None:
+                    raise
+                break  # the last round's assignment and bound still hold
+            if vertex is None:
+                return None
+            last = self._priced(vertex, objective, phase_one)
+            stalled = best is not None and best.bins is bins and last.value <= best.value + _NO_GAIN
+            stalls = stalls + 1 if stalled else 0
+            if last.bound.value - last.value > tol and (stalled or self._error_is_free(last, tol)):
+                last = last._replace(bound=self._padded(last, objective, tol, phase_one))
+            bound = last.bound
+            if best is not None and best.upper_bound < bound.value - _WORTH_KEEPING * tol:
+                bound = best.bound
+            best = TwoStepAssignment(
+                self.scaled, bins, vertex.columns, vertex.masses, last.value, bound, self.budget
+            )
+            decided = phase_one and (best.value >= -tol or bound.value < -FEASIBLE)
+            if best.gap <= tol or decided or stalls > _MAX_STALLS or not self._refine(last, tol):
+                break
+        return best
+
+    def _priced(self, vertex: Vertex, objective: Weights, phase_one: bool) -> _Round:
+        """Return the value of a solve, and the bound that its duals prove for the true prior."""
+        used = vertex.columns
+        errors = self.scaled.error(used.points, used.predictions)
+        value = float(vertex.masses @ self.scaled.weighted_sum(objective)(used, errors))
+        price = Price.under(self._bins.atoms, vertex.duals)
+        kinks, losses = self._bins.pooling_losses(price)
+        bound = self._bound(objective, price, losses, vertex.multipliers, phase_one)
+        return _Round(vertex, value - vertex.violation, price, kinks, losses, bound)
+
+    def _bound(
+        self, objective: Weights, price: Price, losses: Floats, duals: Weights, phase_one: bool
+    ) -> DualBound:
+        bins = self._bins
+        expected_price = float(bins.masses @ price(bins.atoms) + losses.sum())
+        breakpoints = [bins.atoms, self._breakpoints]
+        return self.dual_bound(objective, price, expected_price, duals, breakpoints, phase_one)
+
+    def _error_is_free(self, last: _Round, tol: float) -> bool:
+        """Return whether a curved budget has no price, although some column would still gain.
+
+        The best column then lies far out in a thin tail, where it can hold little mass. Adding it
+        gains next to nothing, and the next round asks for one a little further out.
+        """
+        unpriced = last.vertex.multipliers[self.scaled.budget.name] < LEAST_REDUCED_COST
+        return self.scaled.error.power > 1 and unpriced and last.bound.max_reduced_cost > tol
+
+    def _padded(self, last: _Round, objective: Weights, tol: float, phase_one: bool) -> DualBound:
+        """Return the best bound after raising the price of columns too small for HiGHS to see.
+
+        Such a column can hold little mass, because it is far from the mean or has a large error.
+        Any prices give a valid bound, and charging a little more for both costs it little.
+        """
+        states, price, bounds = self._bins.states, last.price, [last.bound]
+        low, high = states.hull
+        at_low, at_high = self._program.contraction.row_scale(np.array([low, high]))
+        tilt = (at_high - at_low) / (high - low) if high > low else 0.0
+        for share in _PADDINGS:
+            values = price.values + share * tol * tilt * (price.knots - states.mean)
+            tilted = replace(price, values=values, slopes=price.slopes + share * tol * tilt)
+            raised = dict(last.bound.multipliers)
+            raised[self.scaled.budget.name] += share * tol
+            bounds.append(self._bound(objective, tilted, last.losses, raised, phase_one))
+        return min(bounds, key=lambda bound: bound.value)
+
+    def _refine(self, last: _Round, tol: float) -> bool:
+        """Add what the gap asks for. Return whether there was anything to add."""
+        vertex, _, price, kinks, losses, bound = last
+        program, generator, atoms = self._program, self._generator, self._bins.atoms
+        least, columns = max(_WORTH_A_COLUMN * tol, LEAST_REDUCED_COST), self.master.columns
+        # Pooling between neighbours makes the duals convex only to HiGHS's tolerance at each atom,
+        # and those errors add up. A column that pools across the whole stretch removes them.
+        above = (vertex.duals - price(atoms) > least).nonzero()[0]
+        if len(above):
+            right = price.corners.searchsorted(above)
+            program.contraction.add_shortcuts(price.corners[right - 1], above, price.corners[right])
+        if bound.max_reduced_cost > least:
+            program.add(generator.gaining(atoms, bound, least, vertex.columns, vertex.masses))
+            if bound.lagrangian.curvature:
+                gaining = bound.candidates.points[bound.reduced_costs > least]
+                self._breakpoints = np.append(self._breakpoints, gaining)
+        if losses.sum() > _WORTH_A_SPLIT * tol and len(atoms) < _MAX_ATOMS:
+            # The bins that are left alone lose at most half of that between them.
+            chosen = kinks[losses > _WORTH_A_SPLIT * tol / (2 * len(kinks))]
+            bins = self._bins.refined(chosen, generator.cell_ends)
+            if bins is not self._bins:
+                self._bins = bins
+                new_atoms = program.contraction.set_bins(bins)
+                program.add(generator.after_split(bins.atoms, new_atoms, bound.lagrangian))
+                return True
+        return self.master.columns > columns
+
+
+class FixedGrid(TwoStep):
+    """The textbook program: bins and true probabilities fixed by a grid, and every column."""
+
+    name = "grid"
+
+    def __init__(
+        self,
+        problem: CompiledProblem,
+        scale: PayoffScale | None = None,
+        start: Assignment | None = None,
+        *,
+        grid: Floats,
+    ) -> None:
+        self._grid = grid
+        super().__init__(problem, scale, start)
+
+    def _first_bins(self, states: States) -> Bins:
+        points = np.append(self._grid, self._generator.cell_ends)
+        return Bins.at(states, states.means.searchsorted(points))
+
+    def _add_first_columns(self, objective: Weights) -> None:
+        columns = self._generator.all(np.append(self._bins.atoms, self._grid))
+        self._program.contraction.set_bins(self._bins)
+        self._program.add(columns)
+
+    def _refine(self, last: _Round, tol: float) -> bool:
+        return False
