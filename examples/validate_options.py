@@ -265,7 +265,9 @@ def judge(seed: int) -> tuple[str, str]:
     if reason := mistake(trial, solution):
         return "quietly wrong", reason
     check = persuade.verify(solution)
-    return ("right", "") if check.ok else ("loud", f"not verified: {check.failures[0]}")
+    if not check.ok:
+        return "loud", f"not verified: {check.failures[0]}"
+    return ("right", "") if check.optimal or "grid" in trial.options else ("loud", "not optimal")
 
 
 def main(count: int = 1000, first: int = 0) -> int:

@@ -10,6 +10,9 @@ GAP = 1e-9
 #: A cell that few cases can reach still puts this share of its payoff at stake.
 LEAST_REACH = 1e-4
 
+#: The gap of saved solutions from release 0.1.0's direct method, under a finite norm above 1.
+CONIC_GAP = 1e-6
+
 #: The least reduced cost, in scaled units, that HiGHS can tell from 0, and so the least gap.
 LEAST_REDUCED_COST = 1e-12
 LEAST_GAP = 5 * LEAST_REDUCED_COST

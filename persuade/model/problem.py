@@ -26,14 +26,8 @@ _FINE_ENOUGH = 2000
 _DECIMAL_ROUNDING = 1e-15
 
 
-@dataclass(frozen=True, eq=False)
 class Rail:
-    """A guard rail: E[payoffs[cell, outcome]] + curvature * Var(E[Y|q]) >= floor."""
-
-    name: str
-    payoffs: Floats
-    floor: float
-    curvature: float = 0.0
+    """Only for pickles from release 0.1.0, which hold some in a cache that loading discards."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,24 +81,6 @@ class Problem(Unpickles):
     def restricted(self) -> bool:
         """Whether some predictions may not be published."""
         return self.margin > 0 or self.decimals is not None or self.predictions is not None
-
-    @cached_property
-    def rails(self) -> tuple[Rail, ...]:
-        """The agent's floor, the caps on actions, then the floor on resolution."""
-        cells, rails = self.cells, []
-        if self.min_agent_value is not None:
-            if cells.agent is None:
-                raise PersuadeError("min_agent_value needs an agent; an IndirectUtility has none")
-            rails.append(Rail("min_agent_value", cells.agent, self.min_agent_value))
-        for action, rate in self.max_action_rates:
-            usage = self.utilities.action_shares(action)[cells.origin]
-            payoffs = -np.column_stack([usage, usage])
-            rails.append(Rail(f"max_action_rates[{action!r}]", payoffs, -rate))
-        if self.min_resolution > 0 and self.prior.support.variance > 0:
-            curvature = 1 / self.prior.support.variance
-            nothing = np.zeros((len(cells), 2))
-            rails.append(Rail("min_resolution", nothing, self.min_resolution, curvature))
-        return tuple(rails)
 
 
 def checked_problem(prior: Any, utilities: Any, eps: Any, norm: Any = 1, **limits: Any) -> Problem:

@@ -176,7 +176,8 @@ def _least_error(
     target = best.total(objective) - allowed_loss
     while best.ece > _NO_ERROR * problem.cases.mean:
         left_to_lose = min(best.total(objective) - target, allowed_loss)
-        best, _ = _favour(method, best, objective, less_error, weight, left_to_lose)
+        trial, _ = _favour(method, best, objective, less_error, weight, left_to_lose)
+        best = min(trial, best, key=lambda each: each.ece)  # so that the rounds cannot cycle
         spent = (best.ece / method.error_unit) ** problem.norm
         if problem.norm == 1 or spent > _WELL_MEASURED or best.ece == 0:
             break
