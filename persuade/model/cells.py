@@ -118,7 +118,9 @@ class Cells:
         most = np.minimum(hi + above + SLACK * hi_margin, clear_hi * (1 + SLACK))
         if allowed is None:
             lo, hi = np.maximum(lo, clear_lo), np.minimum(hi, clear_hi)
-            hi = np.where(least <= most, np.maximum(lo, hi), hi)
+            point, single = (lo + hi) / 2, (lo > hi) & (least <= most)
+            point = np.minimum(np.maximum(point, least), most)
+            lo, hi = np.where(single, point, lo), np.where(single, point, hi)
         else:
             lo, hi = allowed.around(least)[1], allowed.around(most)[0]
         return replace(self, lo=lo, hi=hi, safe_lo=lo, safe_hi=hi, allowed=allowed).select(lo <= hi)

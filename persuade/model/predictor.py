@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +18,7 @@ from persuade.model.pickles import Unpickles
 from persuade.model.prior import Prior, as_prior
 from persuade.model.rule import Rule
 from persuade.rounding import narrow_edges
+from persuade.stats.norms import weighted_norm
 from persuade.text import Printable, Summary
 from persuade.tolerances import MAX_SORTED
 
@@ -226,14 +226,6 @@ class Predictor(Printable, Unpickles):
             table["action"] = list(self.actions)
         title = f"A predictor that takes {'scores' if self.takes_scores else 'probabilities'}."
         return Summary([title], tuple(table), list(zip(*table.values(), strict=True)))
-
-
-def weighted_norm(sizes: Floats, masses: Floats, norm: float) -> float:
-    """Return (sum of masses * sizes ** norm) ** (1 / norm), safe from underflow."""
-    largest = float(sizes.max())
-    if largest == 0 or norm == math.inf:
-        return largest
-    return float(largest * (masses @ (sizes / largest) ** norm) ** (1 / norm))
 
 
 def _distinct_text(predictions: Floats) -> list[str]:

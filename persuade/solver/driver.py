@@ -23,7 +23,7 @@ from persuade.solver.method import (
     Unattainable,
     Weights,
 )
-from persuade.tolerances import FEASIBLE, GAP, LEAST_GAP
+from persuade.tolerances import FEASIBLE, GAP, LEAST_GAP, TINY
 
 Answer = TypeVar("Answer")
 
@@ -174,7 +174,7 @@ def _least_error(
     if problem.norm == math.inf:
         return _least_maximum_error(method, make, best, objective, allowed_loss)
     target = best.total(objective) - allowed_loss
-    while best.ece > _NO_ERROR * problem.cases.mean:
+    while best.ece > _NO_ERROR * problem.cases.mean + TINY:
         left_to_lose = min(best.total(objective) - target, allowed_loss)
         trial, _ = _favour(method, best, objective, less_error, weight, left_to_lose)
         best = min(trial, best, key=lambda each: each.ece)  # so that the rounds cannot cycle

@@ -120,7 +120,7 @@ class Shares:
             prior = Prior.of_support(states, prior.score_edges)
         masses = bins.masses[self.atom] * self.shares
         totals = sums(self.signal, masses, len(targets))
-        moments = sums(self.signal, masses * bins.atoms[self.atom], len(targets))
+        moments = sums(self.signal, masses * bins.means[self.atom], len(targets))
         used, (low, high) = (totals > 0).nonzero()[0], states.hull
         means = np.minimum(np.maximum(moments[used] / totals[used], low), high)
         filled = bins.cuts[1:] > bins.cuts[:-1]  # the first and the last bin may have no states

@@ -65,6 +65,13 @@ class Bins:
             return cls(states, np.arange(size + 1), states.weights, means)
         return cls.at(states, apart.nonzero()[0] + 1)
 
+    @property
+    def means(self) -> Floats:
+        """The mean of each bin. It is the atom, unless that stands for probabilities under TINY."""
+        if self.atoms[0] >= TINY or self.cuts[1] < 2:
+            return self.atoms
+        return np.append(self.states.pool(self.cuts[:1], self.cuts[1:2])[1], self.atoms[1:])
+
     def pooling_losses(self, price: Price) -> tuple[Ints, Floats]:
         """Return the bins that hold a kink, and how much pooling each lowers the expected price.
 

@@ -31,7 +31,7 @@ from persuade.solver.binary.columns import Columns
 from persuade.solver.binary.pricing import Price
 from persuade.solver.master import MasterSolution
 from persuade.solver.method import Assignment, PayoffScale, Signals, Weights
-from persuade.tolerances import LEAST_REDUCED_COST, MAX_DIRECT_VARIABLES
+from persuade.tolerances import GAP, LEAST_REDUCED_COST, MAX_DIRECT_VARIABLES
 
 _MAX_ROUNDS = 200
 #: A variable under this is rounding error.
@@ -180,7 +180,14 @@ class Direct(BinaryMethod):
         expected_price = float(
             bins.masses @ price(bins.atoms) + bins.pooling_losses(price)[1].sum()
         )
-        bound = self.dual_bound(objective, price, expected_price, solution.multipliers, [], False)
+        # A cell whose capacity is below HiGHS's tolerance may leave the budget with no price. Any
+        # multipliers give a valid bound, so a slightly higher one is tried too.
+        found, name = solution.multipliers, self.scaled.budget.name
+        bounds = [
+            self.dual_bound(objective, price, expected_price, multipliers, [], phase_one=False)
+            for multipliers in (found, {**found, name: found[name] + GAP / 10})
+        ]
+        bound = min(bounds, key=lambda each: each.value)
         rule = Shares(bins, self._filled[state], signal, shares)
         return DirectAssignment(self.scaled, bins, columns, masses, value, bound, self.budget, rule)
 

@@ -11,12 +11,11 @@ from persuade.solver.binary.base import BinaryAssignment
 from persuade.solver.binary.columns import Columns
 from persuade.solver.method import OBJECTIVE, Signals
 from persuade.solver.two_step.windows import cut_windows
-from persuade.tolerances import TINY
+from persuade.tolerances import GAP, ece_allowance
 
-#: A signal that moves the scaled value and the mean by less than this is within HiGHS's tolerance.
-_NEGLIGIBLE = 1e-11
-#: But a signal with this share of the lightest single probability may be that state's own.
-_SHARE_OF_A_STATE = 1e-3
+#: A column is the solver's noise if it holds less than this mass, and less than this share of the
+#: lightest single probability, which could otherwise be that state's own signal.
+_LIGHT, _SHARE_OF_A_STATE = 1e-9, 1e-3
 
 
 class TwoStepAssignment(BinaryAssignment):
@@ -41,20 +40,24 @@ class TwoStepAssignment(BinaryAssignment):
     def _without_noise(self) -> tuple[Columns, Floats]:
         """Pool each column that holds only the solver's noise into its nearest real neighbour."""
         columns, masses, states = self.columns, self.masses, self.bins.states
-        least_effect = 1 / max(states.mean, TINY)
-        if masses.min() * least_effect > _NEGLIGIBLE:
+        if masses.min() > _LIGHT:
             return columns, masses
-        worth = self.scaled.weighted_sum({OBJECTIVE: 1.0})(columns, np.zeros(len(columns)))
         lightest = states.weights[states.lows == states.highs].min(initial=1.0)
-        real = masses * np.maximum(np.abs(worth), least_effect) > _NEGLIGIBLE
-        kept = np.flatnonzero(real | (masses > _SHARE_OF_A_STATE * lightest))
-        kept = kept[columns.points[kept].argsort()]
-        points = columns.points[kept]
-        nearest = ((points[1:] + points[:-1]) / 2).searchsorted(columns.points)
-        nearest[kept] = np.arange(len(kept))
-        totals = sums(nearest, masses)
-        points = points + sums(nearest, masses * (columns.points - points[nearest])) / totals
-        return Columns(points, columns.cell[kept], columns.predictions[kept]), totals
+        real = np.flatnonzero(masses > min(_LIGHT, _SHARE_OF_A_STATE * lightest))
+        real = real[columns.points[real].argsort()]
+        points = columns.points[real]
+        into = real[((points[1:] + points[:-1]) / 2).searchsorted(columns.points)]
+        # A rare event can be light and still matter, so pooling must move neither value nor ECE.
+        worth = self.scaled.weighted_sum({OBJECTIVE: 1.0})(columns, np.zeros(len(columns)))
+        moments = masses * (columns.points - columns.points[into])
+        allowance = ece_allowance(states.mean, self.scaled.problem.eps)
+        stays = masses * np.abs(worth - worth[into]) > GAP / 10
+        stays |= np.abs(moments) / masses[into] > allowance / 4
+        stays[real] = True
+        into[stays], moments[stays] = np.flatnonzero(stays), 0
+        totals = sums(into, masses, len(masses))[stays]
+        points = columns.points[stays] + sums(into, moments, len(masses))[stays] / totals
+        return Columns(points, columns.cell[stays], columns.predictions[stays]), totals
 
 
 def _groups(cell: Ints, keys: Floats | None) -> tuple[Ints, Ints]:

@@ -1,0 +1,89 @@
+"""Problems in which numbers coincide, or are too small to divide by."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from examples.validate_options import judge
+from persuade import IndirectUtility, InfeasibleError, Utilities, solve, verify
+
+NORMS = [1, 2, math.inf]
+thresholds = Utilities.from_thresholds
+
+
+@pytest.mark.parametrize("first", range(0, 600, 100))
+def test_every_option_on_round_numbers_agrees_with_the_oracle(first):
+    verdicts = {seed: judge(seed) for seed in range(first, first + 100)}
+    assert {seed: each for seed, each in verdicts.items() if each[0] != "right"} == {}
+
+
+def test_a_margin_that_leaves_one_prediction():
+    for low in range(1, 90):
+        state, ends = (low + 5) / 100, [low / 100, (low + 10) / 100]
+        for eps, norm in ((0.1, 1), (0, 2)):
+            solution = solve([state], thresholds(ends, [0, 1, 0]), eps, norm, margin=0.05)
+            assert solution.value == 1
+            assert verify(solution).optimal
+
+
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize(
+    ("state", "agent"), [(0.05, [[3, 3], [2.95, 3.95]]), (1 / 3, [[3, 3], [2.9, 3.2]])]
+)
+def test_a_state_on_a_threshold_that_comes_from_payoffs(state, agent, norm):
+    assert solve([state, 0.9], Utilities(agent, [1, 0]), 0, norm).value == pytest.approx(0.5)
+    solution = solve([0.01, state], Utilities(agent, [0, 1]), 0, norm)
+    assert solution.value == pytest.approx(0.5)
+    assert verify(solution).optimal
+
+
+@pytest.mark.parametrize("method", ["two-step", "direct"])
+@pytest.mark.parametrize("tiny", [[0, 1e-310], [1e-320, 1e-200], [1e-101, 1e-99], [0, 1e-30]])
+def test_probabilities_too_small_to_divide_by(tiny, method):
+    solution = solve([*tiny, 0.9], thresholds([0.5], [0, 1]), 0.05, method=method)
+    assert solution.value == pytest.approx(0.7)
+    assert verify(solution).optimal
+
+
+def test_a_prior_of_only_tiny_probabilities():
+    prior, judge = [2.5e-111, 2.6e-123], thresholds([0.5], [0, 1])
+    solution = solve(prior, judge, 0.05)
+    assert solution.value == pytest.approx(0.1)
+    assert verify(solution).optimal
+    with pytest.raises(InfeasibleError, match="min_agent_value"):  # finding the cause once hung
+        solve(prior, judge, 0.05, 8, decimals=3, min_agent_value=0.1)
+
+
+def square(points):
+    return IndirectUtility(lambda q: q**2, np.linspace(0, 1, points))
+
+
+@pytest.mark.parametrize(("points", "norm"), [(11, 1), (51, 1), (11, 2)])
+def test_a_prediction_that_only_touches_a_density_makes_the_shadow_price_infinite(points, norm):
+    assert solve(stats.uniform(), square(points), 0, norm).shadow_price == math.inf
+
+
+def test_under_the_maximum_norm_that_shadow_price_is_the_finite_slope():
+    here, near = (solve(stats.uniform(), square(11), eps, math.inf) for eps in (0, 1e-5))
+    assert here.shadow_price == pytest.approx((near.value - here.value) / 1e-5, rel=1e-3)
+
+
+def test_the_shadow_price_is_finite_if_no_prediction_only_touches():
+    solution = solve(stats.uniform(), thresholds([0.75], [0, 1]), 0)
+    assert solution.shadow_price == pytest.approx(4, rel=1e-4)  # of 1/4 + sqrt(1/16 + 2 eps)
+
+
+@pytest.mark.parametrize("points", [11, 51, 101])
+def test_no_signal_is_made_of_noise(points):
+    utility = IndirectUtility(lambda q: 3 * q**2 - 2 * q**3, np.linspace(0, 1, points))
+    solution = solve(stats.uniform(), utility, 0)
+    assert solution.predictor.masses.min() > 1e-3
+    assert verify(solution).optimal
+
+
+def test_a_continuous_prior_is_random_only_on_slivers():
+    predictor = solve(stats.uniform(), thresholds([1 / 3, 2 / 3], [0, 1, 3]), 0).predictor
+    x = (np.arange(10**6) + 0.5) / 10**6
+    assert ((predictor.kernel(x) > 0).sum(axis=1) > 1).mean() < 2 * 1e-5
