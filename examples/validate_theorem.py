@@ -19,9 +19,8 @@ import numpy as np
 import persuade
 
 NORMS = (1, 1, 1, 1, 1.5, 2, 3, math.inf)
-# All payoffs lie in [0, 1], so these are absolute. Each method is certified to 1e-9, except that
-# the direct method's cones reach only 1e-6.
-EXACT, CONIC = 1e-8, 2e-6
+# All payoffs lie in [0, 1], so these are absolute. Each method is certified to 1e-9.
+EXACT = 1e-8
 
 CLAIMS = {
     "solved": "both methods answer, with no warning",
@@ -160,7 +159,7 @@ def examine(problem):
 
     solution, structure = answers["two-step"], checks["two-step"].structure
     recount = Recount(problem, solution.predictor)
-    conic = 1 < problem.norm < math.inf and problem.eps > 0
+    curved = 1 < problem.norm < math.inf and problem.eps > 0
     misses = {
         "feasible": np.max(
             [
@@ -178,12 +177,11 @@ def examine(problem):
         if structure.applies:
             misses["intervals"] = misplaced_error(recount, structure)
             misses["payoff"] = price_defect(problem, recount, structure)
-    if conic and not problem.depends_on_outcome and solution.shadow_price > EXACT:
+    if curved and not problem.depends_on_outcome and solution.shadow_price > EXACT:
         misses["bias"] = solution.certificate.alpha * needless_error(recount, problem.norm)
 
     for claim, miss in misses.items():
-        allowed = CONIC if conic and claim == "agreement" else EXACT
-        complaints[claim] = "" if miss <= allowed else f"missed by {miss:.3g}"
+        complaints[claim] = "" if miss <= EXACT else f"missed by {miss:.3g}"
     signs = set(np.sign(recount.bias.round(7)))
     seen = {
         f"norm {problem.norm:g}": True,

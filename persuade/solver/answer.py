@@ -14,7 +14,7 @@ from persuade.model.compiled import CompiledProblem, Payoff
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Calibrated, Miscalibration, Solution
 from persuade.solver.binary.scaling import spread
-from persuade.solver.method import Assignment, Method, Signals
+from persuade.solver.method import Assignment, Method, SignallingScheme
 from persuade.stats.norms import weighted_norm
 from persuade.tolerances import RAIL, ece_allowance
 
@@ -26,8 +26,8 @@ def solution(
     method: Method, chosen: Assignment, best: Assignment, among_optima: str, *, tol: float
 ) -> Solution:
     """Carry out `chosen`. The bound comes from `best`, the optimum before ties were broken."""
-    problem, signals, evidence = method.problem, chosen.signals(), best.evidence()
-    predictor, cell = _predictor(problem, signals)
+    problem, scheme, evidence = method.problem, chosen.scheme(), best.evidence()
+    predictor, cell = _predictor(problem, scheme)
     masses, truths = predictor.masses, predictor.true_probabilities
 
     def total(payoff: Payoff, origin: float = 0.0) -> float:
@@ -51,8 +51,8 @@ def solution(
             raise SolverError(f"the best predictor found misses {rail.name} by {miss:.3g}")
 
     request, value, agent = problem.request, total(problem.objective), problem.cells.agent
-    if signals.prior is not request.prior:
-        request = replace(request, prior=signals.prior)
+    if scheme.prior is not request.prior:
+        request = replace(request, prior=scheme.prior)
     distinct = frozen(sorted(set(truths.tolist())))
     return Solution(
         predictor=predictor,
@@ -72,18 +72,18 @@ def solution(
     )
 
 
-def _predictor(problem: CompiledProblem, signals: Signals) -> tuple[Predictor, Ints]:
+def _predictor(problem: CompiledProblem, scheme: SignallingScheme) -> tuple[Predictor, Ints]:
     """Return the predictor that publishes the signals, and the cell of each of its predictions."""
-    cells, cell, predictions = problem.cells, signals.cell, signals.predictions
-    masses, truths = signals.masses, signals.true_probabilities
+    cells, cell, predictions = problem.cells, scheme.cell, scheme.predictions
+    masses, truths = scheme.masses, scheme.true_probabilities
     if cells.allowed is None:
         cell = _without_strays(problem, cell, truths, masses)
         predictions = _clear_of_ties(cells, cell, truths)
     order = predictions.argsort(kind="stable")
-    rule = replace(signals.rule, signals=order.argsort()[signals.rule.signals])
+    rule = replace(scheme.rule, signals=order.argsort()[scheme.rule.signals])
     cell = cell[order]
     actions = tuple(map(problem.request.utilities.action_in, cells.origin[cell].tolist()))
-    takes_scores = signals.prior.score_edges is not None
+    takes_scores = scheme.prior.score_edges is not None
     figures = predictions[order], masses[order], truths[order]
     return Predictor(*figures, actions, takes_scores, rule), cell
 

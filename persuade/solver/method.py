@@ -45,7 +45,7 @@ class PayoffScale:
 
 
 @dataclass(frozen=True, eq=False)
-class Signals:
+class SignallingScheme:
     """Which cases get which signal, and for each signal what follows from that.
 
     `prior` is the problem's own, in as much detail as the rule needs. `predictions` may still lie
@@ -112,7 +112,7 @@ class Assignment(ABC):
         """Raise `SolverError` unless it is feasible. This is for a value used without its rule."""
 
     @abstractmethod
-    def signals(self) -> Signals:
+    def scheme(self) -> SignallingScheme:
         """Return its rule."""
 
     @abstractmethod

@@ -66,7 +66,7 @@ def test_help_loads_nothing_heavy():
     command = [sys.executable, "-X", "importtime", *PROGRAM[1:], "solve", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip().split(".")[0] for line in done.stderr.splitlines()}
-    heavy = "cvxpy duckdb highspy jinja2 matplotlib numba numpy pyarrow scipy sklearn"
+    heavy = "duckdb highspy jinja2 matplotlib numba numpy pyarrow scipy sklearn"
     assert "typer" in loaded  # which brings pydantic itself
     assert not loaded & set(heavy.split())
 

@@ -46,7 +46,7 @@ def test_a_rule_over_the_budget_is_refused(monkeypatch):
     def less_guilty(signals, _):
         return replace(signals, true_probabilities=0.9 * signals.true_probabilities)
 
-    intercept(monkeypatch, TwoStepAssignment, "signals", less_guilty)
+    intercept(monkeypatch, TwoStepAssignment, "scheme", less_guilty)
     with pytest.raises(SolverError, match=r"has ECE 0\.08.* over eps = 0\.05"):
         solve(GUILT, JUDGE, 0.05, margin=1e-3, predictions=[0, 0.501])
 
@@ -56,7 +56,7 @@ def test_a_rule_that_misses_a_guard_rail_is_refused(monkeypatch, rail):
     def more_convicted(signals, _):
         return replace(signals, masses=signals.masses + np.array([-0.01, 0.01]))
 
-    intercept(monkeypatch, TwoStepAssignment, "signals", more_convicted)
+    intercept(monkeypatch, TwoStepAssignment, "scheme", more_convicted)
     with pytest.raises(SolverError, match=f"misses {next(iter(rail))}"):
         solve(GUILT, JUDGE, 0.05, **rail)
 
@@ -67,7 +67,7 @@ def test_a_stray_signal_moves_to_the_cell_of_its_truth(monkeypatch):
     def all_in_the_first_cell(signals, _):
         return replace(signals, cell=0 * signals.cell)
 
-    intercept(monkeypatch, TwoStepAssignment, "signals", all_in_the_first_cell)
+    intercept(monkeypatch, TwoStepAssignment, "scheme", all_in_the_first_cell)
     solution = solve(prior, honest, 0, math.inf)
     assert solution.predictor.actions == ("acquit", "convict")
     assert solution.ece < 1e-12

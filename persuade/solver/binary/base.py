@@ -20,7 +20,14 @@ from persuade.solver.binary.columns import Columns
 from persuade.solver.binary.pricing import Price, best_columns
 from persuade.solver.binary.scaling import ScaledProblem
 from persuade.solver.master import Master
-from persuade.solver.method import Assignment, Evidence, Method, PayoffScale, Signals, Weights
+from persuade.solver.method import (
+    Assignment,
+    Evidence,
+    Method,
+    PayoffScale,
+    SignallingScheme,
+    Weights,
+)
 from persuade.stats.norms import weighted_norm
 from persuade.tolerances import FEASIBLE, GAP, ROUNDING
 
@@ -113,7 +120,7 @@ class Shares:
     signal: Ints
     shares: Floats
 
-    def signals(self, prior: Prior, targets: Columns) -> Signals:
+    def scheme(self, prior: Prior, targets: Columns) -> SignallingScheme:
         """Return the rule, and count each signal's mass and mean. `targets` has their cells."""
         bins, states = self.bins, self.bins.states.detached()  # or a large input would stay alive
         if states is not prior.support:
@@ -128,7 +135,7 @@ class Shares:
         intervals = self.atom - (not filled[0])
         rule = Rule.from_entries(edges, intervals, used.searchsorted(self.signal), self.shares)
         cell, predictions = targets.cell[used], targets.predictions[used]
-        return Signals(prior, rule, cell, predictions, totals[used], means)
+        return SignallingScheme(prior, rule, cell, predictions, totals[used], means)
 
 
 class BinaryMethod(Method):

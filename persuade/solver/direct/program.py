@@ -30,7 +30,7 @@ from persuade.solver.binary.bins import Bins
 from persuade.solver.binary.columns import Columns
 from persuade.solver.binary.pricing import Price
 from persuade.solver.master import MasterSolution
-from persuade.solver.method import Assignment, PayoffScale, Signals, Weights
+from persuade.solver.method import Assignment, PayoffScale, SignallingScheme, Weights
 from persuade.tolerances import GAP, LEAST_REDUCED_COST, MAX_DIRECT_VARIABLES
 
 _MAX_ROUNDS = 200
@@ -46,9 +46,9 @@ class DirectAssignment(BinaryAssignment):
 
     shares: Shares
 
-    def signals(self) -> Signals:
+    def scheme(self) -> SignallingScheme:
         """Return the rule that the program found."""
-        return self.shares.signals(self.scaled.problem.cases, self.columns)
+        return self.shares.scheme(self.scaled.problem.cases, self.columns)
 
 
 class Direct(BinaryMethod):

@@ -6,8 +6,7 @@ may be missing, and bins may hide a kink of the price. Each round mends both.
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,7 +39,10 @@ _STALE_FACTOR, _STALE_COLUMNS = 3, 500
 _LEAST_BUDGET = 1e-4
 
 
-class _Round(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Round:
+    """One solve of the program, and what its duals say."""
+
     vertex: Vertex
     value: float
     price: Price
@@ -122,7 +124,7 @@ class TwoStep(BinaryMethod):
             stalled = best is not None and best.bins is bins and last.value <= best.value + _NO_GAIN
             stalls = stalls + 1 if stalled else 0
             if last.bound.value - last.value > tol and (stalled or self._error_is_free(last, tol)):
-                last = last._replace(bound=self._padded(last, objective, tol, phase_one))
+                last = replace(last, bound=self._padded(last, objective, tol, phase_one))
             bound = last.bound
             if best is not None and best.upper_bound < bound.value - _WORTH_KEEPING * tol:
                 bound = best.bound
@@ -181,7 +183,8 @@ class TwoStep(BinaryMethod):
 
     def _refine(self, last: _Round, tol: float) -> bool:
         """Add what the gap asks for. Return whether there was anything to add."""
-        vertex, _, price, kinks, losses, bound = last
+        vertex, price, bound = last.vertex, last.price, last.bound
+        kinks, losses = last.kinks, last.losses
         program, generator, atoms = self._program, self._generator, self._bins.atoms
         least, columns = max(_WORTH_A_COLUMN * tol, LEAST_REDUCED_COST), self.master.columns
         # Pooling between neighbours makes the duals convex only to HiGHS's tolerance at each atom,

@@ -9,7 +9,7 @@ from persuade.model.cells import Cells
 from persuade.rounding import SLACK
 from persuade.solver.binary.base import BinaryAssignment
 from persuade.solver.binary.columns import Columns
-from persuade.solver.method import OBJECTIVE, Signals
+from persuade.solver.method import OBJECTIVE, SignallingScheme
 from persuade.solver.two_step.windows import cut_windows
 from persuade.tolerances import GAP, ece_allowance
 
@@ -21,7 +21,7 @@ _LIGHT, _SHARE_OF_A_STATE = 1e-9, 1e-3
 class TwoStepAssignment(BinaryAssignment):
     """An optimum of the two-step program, which gives each signal's mass but not its cases."""
 
-    def signals(self) -> Signals:
+    def scheme(self) -> SignallingScheme:
         """Return a rule that gives each signal its mass and its mean."""
         problem, cells = self.scaled.problem, self.scaled.cells
         columns, masses = self._without_noise()
@@ -35,7 +35,7 @@ class TwoStepAssignment(BinaryAssignment):
         first, signal = _groups(columns.cell, kept_apart_by)
         totals = sums(signal, masses)
         shares = cut_windows(self.bins, totals, sums(signal, masses * columns.points) / totals)
-        return shares.signals(problem.cases, columns[first])
+        return shares.scheme(problem.cases, columns[first])
 
     def _without_noise(self) -> tuple[Columns, Floats]:
         """Pool each column that holds only the solver's noise into its nearest real neighbour."""

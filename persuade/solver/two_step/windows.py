@@ -23,7 +23,9 @@ def cut_windows(bins: Bins, masses: Floats, means: Floats) -> Shares:
         windows = _cut(bins, masses.tolist(), means.tolist())
         shared = windows.atom[1:][windows.atom[1:] == windows.atom[:-1]]
         states, starts, stops = bins.states, bins.cuts[shared], bins.cuts[shared + 1]
-        wide = states.lows[starts] < states.highs[stops - 1]
+        wide = stops - starts > 1
+        if not getattr(states.source, "holds_data", False):  # it is not worth reading data again
+            wide |= states.lows[starts] < states.highs[starts]
         heavy = shared[wide & (bins.masses[shared] > _MAX_SHARED_MASS)]
         if not len(heavy) or (finer := bins.refined(heavy, np.empty(0))) is bins:
             return windows
