@@ -172,5 +172,5 @@ def test_an_interrupted_run_leaves_the_earlier_file(run, judge, stop, status):
         time.sleep(0.2)
         child.send_signal(stop)
         assert child.stderr.read() == b""
-    assert child.returncode in (status, 130)  # DuckDB reports any signal as Ctrl-C
+    assert child.returncode == status
     assert (Path("o.csv").read_text(), set(Path().iterdir())) == ("earlier", before)
