@@ -28,12 +28,12 @@ _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,30}(\.0*)?")
 
 
 @dataclass(frozen=True, eq=False)
-class Keys:
+class RowKeys:
     """One or more key columns by name, read as labels, and the name of their table.
 
     Examples
     --------
-    >>> keys = Keys("games.csv", {"game": np.array(["a", "b", "a"], object)})
+    >>> keys = RowKeys("games.csv", {"game": np.array(["a", "b", "a"], object)})
     >>> keys.numbered()
     (array([0, 1, 0]), array([0, 1]))
     >>> keys.describe(1)
@@ -46,9 +46,9 @@ class Keys:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
-    def select(self, rows: Ints | Bools) -> Keys:
+    def select(self, rows: Ints | Bools) -> RowKeys:
         """Return the keys of some rows."""
-        return Keys(self.table, {name: column[rows] for name, column in self.columns.items()})
+        return RowKeys(self.table, {name: column[rows] for name, column in self.columns.items()})
 
     def numbered(self) -> tuple[Ints, Ints]:
         """Return the number of each row's key, in order of appearance, and each key's first row."""
@@ -70,7 +70,7 @@ class Keys:
 class Pivot:
     """A long table made wide: a line for each key, and a column for each label of one column."""
 
-    keys: Keys
+    keys: RowKeys
     #: In the order in which they first appear, as the keys are.
     labels: tuple[Any, ...]
     #: NaN where the long table has no row.
@@ -95,12 +95,12 @@ class Pivot:
         return _repeats(self.keys.table, self.repeated)
 
 
-def pivot(keys: Keys, across: str, labels: NDArray[Any], name: str, values: Floats) -> Pivot:
+def pivot(keys: RowKeys, across: str, labels: NDArray[Any], name: str, values: Floats) -> Pivot:
     """Spread `values`, the column `name`, over the `labels` of the column `across`.
 
     Examples
     --------
-    >>> keys = Keys("games.csv", {"game": np.array(["a", "a", "b"], object)})
+    >>> keys = RowKeys("games.csv", {"game": np.array(["a", "a", "b"], object)})
     >>> models = np.array(["elo", "market", "elo"], object)
     >>> wide = pivot(keys, "model", models, "p", np.array([0.1, 0.2, 0.7]))
     >>> wide.labels, wide.values.tolist()
@@ -115,7 +115,7 @@ def pivot(keys: Keys, across: str, labels: NDArray[Any], name: str, values: Floa
     cells = lines * len(distinct) + places
     _, kept, copies = np.unique(cells, return_index=True, return_inverse=True)
     if (row := _first_difference(values, kept[copies])) is not None:
-        whole = Keys(keys.table, {**keys.columns, across: labels.astype(object)})
+        whole = RowKeys(keys.table, {**keys.columns, across: labels.astype(object)})
         raise _disagreement(whole, row, name, values[[kept[copies[row]], row]])
     table = np.full((len(first), len(distinct)), np.nan)
     table[lines, places] = values
@@ -126,7 +126,7 @@ def pivot(keys: Keys, across: str, labels: NDArray[Any], name: str, values: Floa
 class Join:
     """A second table's value for each key of the first, and what did not match."""
 
-    keys: Keys
+    keys: RowKeys
     other: str
     name: str
     #: NaN where the second table has no row, or a row with no value.
@@ -154,7 +154,7 @@ class Join:
         return notes
 
 
-def join(keys: Keys, other: Keys, name: str, values: Floats) -> Join:
+def join(keys: RowKeys, other: RowKeys, name: str, values: Floats) -> Join:
     """Look up each of `keys` in `other`, whose column `name` has `values`.
 
     The key columns are paired in order. Two files often write one key in two ways, so 06 matches
@@ -162,18 +162,18 @@ def join(keys: Keys, other: Keys, name: str, values: Floats) -> Join:
 
     Examples
     --------
-    >>> places = Keys("forecasts.csv", {"place": np.array(["06", "US", "72"], object)})
-    >>> observed = Keys("outcomes.csv", {"place": np.array(["US", "6"], object)})
+    >>> places = RowKeys("forecasts.csv", {"place": np.array(["06", "US", "72"], object)})
+    >>> observed = RowKeys("outcomes.csv", {"place": np.array(["US", "6"], object)})
     >>> join(places, observed, "cases", np.array([90.0, 7.0])).values
     array([ 7., 90., nan])
     """
     numbers, first = other.numbered()
     if (row := _first_difference(values, first[numbers])) is not None:
-        raise _disagreement(other, row, name, values[[first[numbers[row]], row]])
+        raise _disagreement(other, row, name, values[[first[numbers[row]], row]], "on")
     pairs = zip(keys.columns.items(), other.select(first).columns.values(), strict=True)
     both = {column: np.r_[theirs, _respelt(ours, theirs)] for (column, ours), theirs in pairs}
     # The second table's distinct keys come first, so each is numbered by its own position.
-    found = Keys(keys.table, both).numbered()[0][len(first) :]
+    found = RowKeys(keys.table, both).numbered()[0][len(first) :]
     matched = found < len(first)
     joined = np.where(matched, values[first][np.where(matched, found, 0)], np.nan)
     if np.isnan(joined).all():
@@ -200,13 +200,15 @@ def _first_difference(column: NDArray[Any], earlier: Ints) -> int | None:
     return int(differs.argmax()) if differs.any() else None
 
 
-def _disagreement(keys: Keys, row: int, name: str, pair: NDArray[Any]) -> PersuadeError:
+def _disagreement(
+    keys: RowKeys, row: int, name: str, pair: NDArray[Any], setting: str = "key"
+) -> PersuadeError:
     one, another = map(shown, pair.tolist())
     return PersuadeError(
         f"{keys.table} has more than one row with {keys.describe(row)}, and they differ in"
         f" {name!r}: {one} and {another}. Remove one, or name the column that tells them apart"
         " with ",
-        Setting("key"),
+        Setting(setting),
     )
 
 

@@ -3,11 +3,13 @@ import pandas as pd
 import pytest
 
 from persuade import PersuadeError
-from persuade.io.tables.long import Keys, join, pivot
+from persuade.io.tables.long import RowKeys, join, pivot
 
 
 def keys(table="a.csv", **columns):
-    return Keys(table, {name: np.array(list(labels), object) for name, labels in columns.items()})
+    return RowKeys(
+        table, {name: np.array(list(labels), object) for name, labels in columns.items()}
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
