@@ -19,6 +19,8 @@ class Summary:
     footer: Sequence[str] = ()
     #: The headings of the columns that hold words. A page aligns the others as numbers.
     text_columns: Sequence[str] = ()
+    #: What is printed after it, for a result with several tables.
+    more: Sequence[Summary] = ()
 
     def text(self) -> str:
         """Return the summary with its table in aligned columns."""
@@ -26,7 +28,8 @@ class Summary:
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         aligned = ["  ".join(map(str.rjust, row, widths)) for row in table]
         parts = (self.lines, aligned, self.footer)
-        return "\n\n".join("\n".join(part) for part in parts if part)
+        blocks = [*map("\n".join, parts), *(each.text() for each in self.more)]
+        return "\n\n".join(filter(None, blocks))
 
     def html(self) -> str:
         """Return the summary as escaped HTML."""
@@ -41,7 +44,8 @@ class Summary:
         table = f"<table>{row('th', self.header)}{body}</table>" if self.header else ""
         # The classes stop a notebook from reading "$5 to $10" as mathematics.
         content = paragraph(self.lines) + table + paragraph(self.footer)
-        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
+        following = "".join(each.html() for each in self.more)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>{following}'
 
     def _shown_rows(self) -> Sequence[Sequence[str]]:
         if len(self.rows) <= _MAX_ROWS:
