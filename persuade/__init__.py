@@ -7,7 +7,7 @@ from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, Sol
 
 if TYPE_CHECKING:
     from persuade import auditing, bridge, metrics, plot, regression
-    from persuade.auditing import WorstCase, audit, contract, worst_case
+    from persuade.auditing import WorstCase, audit, compare, contract, worst_case
     from persuade.design.fit import fit
     from persuade.design.frontier import Frontier, frontier
     from persuade.design.solve import solve
@@ -44,6 +44,7 @@ __all__ = [
     "audit",
     "auditing",
     "bridge",
+    "compare",
     "contract",
     "fit",
     "frontier",
@@ -74,6 +75,7 @@ _HOMES = {
     "Verification": "verification",
     "WorstCase": "auditing",
     "audit": "auditing",
+    "compare": "auditing",
     "contract": "auditing",
     "fit": "design.fit",
     "frontier": "design.frontier",

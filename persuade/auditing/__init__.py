@@ -1,23 +1,41 @@
 """The side of the one who receives a forecast: its worst case, a contract for it, and its audit."""
 
 from persuade.auditing.audits import audit
+from persuade.auditing.comparing.comparisons import compare
+from persuade.auditing.comparing.results import (
+    AgentComparison,
+    Comparison,
+    ComparisonCurves,
+    Lead,
+    Pair,
+    Standing,
+)
 from persuade.auditing.compliance import Compliance
 from persuade.auditing.contracts import Contract, Terms, contract
 from persuade.auditing.findings import AgentAudit, Audit, AuditCurves, Measure
 from persuade.auditing.prior_checks import Contradiction
 from persuade.auditing.worst_cases import WorstCase, worst_case
+from persuade.stats.paired import Estimate
 
 __all__ = [
     "AgentAudit",
+    "AgentComparison",
     "Audit",
     "AuditCurves",
+    "Comparison",
+    "ComparisonCurves",
     "Compliance",
     "Contract",
     "Contradiction",
+    "Estimate",
+    "Lead",
     "Measure",
+    "Pair",
+    "Standing",
     "Terms",
     "WorstCase",
     "audit",
+    "compare",
     "contract",
     "worst_case",
 ]

@@ -19,7 +19,7 @@ def truthful_values(states: States, cells: Cells) -> tuple[float, float | None]:
     apart = hi[:-1] < lo[1:]
     lo[1:][apart] = hi[:-1][apart] = ((hi[:-1] + lo[1:]) / 2)[apart]
     lo[0], hi[-1] = 0, 1
-    states = _divided_at(states, lo)
+    states = divided_at(states, lo)
     best, chosen = np.full(len(states), -np.inf), np.zeros(len(states), np.intp)
     runs = map(slice, states.means.searchsorted(lo), states.means.searchsorted(hi, side="right"))
     for cell, run in enumerate(runs):
@@ -37,7 +37,7 @@ def uninformed_values(states: States, cells: Cells) -> tuple[float, float | None
     return truthful_values(States.points(np.array([states.mean]), np.ones(1)), cells)
 
 
-def _divided_at(states: States, thresholds: Floats) -> States:
+def divided_at(states: States, thresholds: Floats) -> States:
     """Refine the ranges that straddle a threshold, until they hold next to no mass."""
     while not states.exact:
         at = np.minimum(states.highs.searchsorted(thresholds), len(states) - 1)

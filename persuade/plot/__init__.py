@@ -1,6 +1,7 @@
 """Figures. Each draws on `ax`, or on a new pyplot figure, and returns the Axes."""
 
 from persuade.plot.audit_figure import audit
+from persuade.plot.comparison_figures import murphy, net_benefit
 from persuade.plot.frontier_figure import frontier
 from persuade.plot.miscalibration_figure import miscalibration
 from persuade.plot.price_figure import price
@@ -8,4 +9,14 @@ from persuade.plot.reliability_figure import reliability
 from persuade.plot.rule_figure import rule
 from persuade.plot.tce_figure import tce_surface
 
-__all__ = ["audit", "frontier", "miscalibration", "price", "reliability", "rule", "tce_surface"]
+__all__ = [
+    "audit",
+    "frontier",
+    "miscalibration",
+    "murphy",
+    "net_benefit",
+    "price",
+    "reliability",
+    "rule",
+    "tce_surface",
+]

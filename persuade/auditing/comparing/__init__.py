@@ -1,0 +1,1 @@
+"""Which of several forecasters to believe: `compare`, and its result."""

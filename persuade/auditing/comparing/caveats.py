@@ -1,0 +1,67 @@
+"""Sentences that qualify a comparison: rows left out, ties, and too little to go on."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from persuade.auditing.comparing.results import AgentComparison
+from persuade.auditing.comparing.rows import CommonRows
+from persuade.auditing.comparing.sentences import listed
+from persuade.auditing.wording import rows_text
+
+#: With fewer independent units than this, the intervals have not been seen to hold.
+_FEW_UNITS = 20
+
+#: On fewer rows than this, a real forecaster could be right every time by luck.
+_TOO_MANY_TO_BE_LUCK = 20
+
+
+def caveats(rows: CommonRows, agent: AgentComparison | None) -> tuple[str, ...]:
+    """Return the sentences that apply to these rows."""
+    notes = []
+    if rows.missing.any():
+        notes.append(_missing(rows))
+    if rows.weightless:
+        notes.append(f"{rows_text(rows.weightless)} had a weight of 0, and played no part.")
+    if rows.base_rate in (0, 1):
+        notes.append(f"Every outcome is {rows.base_rate:g}, so these rows reward only boldness.")
+    worth = min(len(rows.units), round(1 / float(rows.units.masses @ rows.units.masses)))
+    if worth < _FEW_UNITS:
+        unit = "rows" if rows.units.clusters is None else "clusters"
+        uneven = f", worth {worth} of equal weight" * (worth < len(rows.units))
+        notes.append(f"With only {len(rows.units):,} {unit}{uneven}, the intervals are rough.")
+    if len(rows.outcomes) >= _TOO_MANY_TO_BE_LUCK and 0 < rows.base_rate < 1:
+        notes += [
+            f"{name!r} equals the outcome in every row. Is it the column of outcomes?"
+            for name, sample in zip(rows.names, rows.samples, strict=True)
+            if np.array_equal(sample.forecasts, sample.outcomes)
+        ]
+    if agent is not None and any(agent.tied_rows.values()):
+        notes.append(_ties(agent))
+    return tuple(notes)
+
+
+def _missing(rows: CommonRows) -> str:
+    lacking = [
+        f"{rows.names[i]!r} misses {rows.missing[i]:,}"
+        + f" ({rows.cost[i]:,} that all the others have)" * int(rows.cost[i] < rows.missing[i])
+        for i in np.argsort(-rows.missing, kind="stable")[: np.count_nonzero(rows.missing)]
+    ]
+    common = len(rows.outcomes) + rows.weightless
+    return (
+        f"Only the {common:,} of {rows.given:,} rows that every forecaster has were used:"
+        f" {listed(lacking)}. The findings may not hold for the rest."
+    )
+
+
+def _ties(agent: AgentComparison) -> str:
+    tied = [f"{count:,} from {name!r}" for name, count in agent.tied_rows.items() if count]
+    other, first = agent.values_with_other_ties, agent.ranking[0]
+    leader = max(other, key=other.__getitem__)
+    effect = (
+        f"{leader!r} would be ahead" if other[leader] > other[first] else "the leader is the same"
+    )
+    return (
+        f"Some forecasts equal the agent's threshold: {listed(tied)}. It was taken to {agent.ties}"
+        f" on them. Under the other rule, {effect}."
+    )

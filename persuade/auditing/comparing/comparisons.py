@@ -1,0 +1,201 @@
+"""The comparison of several forecasters on the same outcomes."""
+
+from __future__ import annotations
+
+from itertools import combinations, groupby, permutations
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from persuade import checks as check
+from persuade.auditing.comparing.caveats import caveats
+from persuade.auditing.comparing.results import Comparison, ComparisonCurves, Lead, Pair, Standing
+from persuade.auditing.comparing.rows import CommonRows
+from persuade.auditing.comparing.thresholds import Band, GainCurves
+from persuade.auditing.comparing.values import Believer, agent_comparison
+from persuade.checks import Ints, Seed, frozen
+from persuade.results import FrozenDict
+from persuade.stats import statistics
+from persuade.stats.gap import STAKES, GainDifference, Gap
+from persuade.stats.paired import Estimate
+
+#: The bootstrap's draws leave only five beyond each end of an interval at this confidence.
+_MAX_CONFIDENCE = 0.99
+
+
+def compare(
+    outcomes: ArrayLike,
+    forecasts: Any,
+    agent: Any = None,
+    *,
+    weights: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
+    ties: str = "act",
+    confidence: float = 0.95,
+    rng: Seed = 0,
+) -> Comparison:
+    """Find which of several forecasters to believe, for every threshold and for a given agent.
+
+    Parameters
+    ----------
+    outcomes : array_like
+        What happened: 0 or 1 for each row.
+    forecasts : dict or data frame
+        From 2 to 50 named columns of probabilities of outcome 1. A missing forecast is NaN or
+        None. Only the rows that every forecaster has are used.
+    agent : float, array_like, Utilities or Population, optional
+        Who acts on the forecasts: a threshold, or payoffs by action and outcome.
+    weights : array_like, optional
+        How much each row matters, on any scale. They do not count as repeats of the row.
+    clusters : array_like, optional
+        A label for each row, such as its game or patient. Rows with one label may depend on each
+        other. Without it, all the rows are taken to be independent.
+    ties : {"act", "pass"}, default "act"
+        What the agent does on a forecast that equals its threshold.
+    confidence : float, default 0.95
+        That of the intervals, from 0.5 to 0.99. They are large-sample approximations.
+    rng : int or numpy.random.Generator, default 0
+        For the bootstrap. The default makes a report reproducible, and None draws afresh.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    One forecaster knows some safe cases, and the other some certain ones:
+
+    >>> outcomes = [0, 0, 0, 1, 1, 1] * 200
+    >>> careful = [0, 0, 0.75, 0.75, 0.75, 0.75] * 200
+    >>> bold = [0.25, 0.25, 0.25, 0.25, 1, 1] * 200
+    >>> result = compare(outcomes, {"careful": careful, "bold": bold})
+    >>> [(lead.low, lead.high, lead.best) for lead in result.leads if lead.best]
+    [(0.02, 0.43, 'careful'), (0.57, 0.98, 'bold')]
+    >>> round(result.pairs["careful", "bold"].gap.value, 4)
+    0.1667
+    """
+    confidence = check.number("confidence", confidence, 0.5, _MAX_CONFIDENCE)
+    generator, ties = check.generator(rng), check.choice("ties", ties, ("act", "pass"))
+    believer = None if agent is None else Believer.of(agent)
+    rows = CommonRows.of(outcomes, forecasts, weights, clusters)
+    names, curves = rows.names, GainCurves(rows, generator)
+    for_agent, actions = None, dict[str, Ints]()
+    if believer is not None:
+        for_agent, actions = agent_comparison(believer, rows, ties, confidence)
+
+    bands, pairs = {}, {}
+    for i, j in combinations(range(len(names)), 2):
+        (a, b), (one, other) = (names[i], names[j]), (rows.samples[i], rows.samples[j])
+        band = bands[i, j] = curves.band(i, j)
+        difference = GainDifference.of_tables(one.table, other.table)
+        squared_errors = [(sample.forecasts - sample.outcomes) ** 2 for sample in (one, other)]
+        brier = rows.units.interval(np.subtract(*squared_errors), confidence)
+        value = None
+        if believer is not None:
+            value = believer.difference(rows, actions[a], actions[b], confidence)
+        gap, interval = _gap(difference, band, curves, rows, (i, j), confidence)
+        pairs[a, b] = Pair(a, b, interval, gap.threshold, gap.ties, brier, value)
+        gap, interval = _gap(
+            difference.reversed(), band.reversed(), curves, rows, (j, i), confidence
+        )
+        pairs[b, a] = Pair(b, a, interval, gap.threshold, gap.ties, -brier, value and -value)
+
+    return Comparison(
+        forecasters=FrozenDict({name: _standing(rows, i) for i, name in enumerate(names)}),
+        pairs=FrozenDict({key: pairs[key] for key in permutations(names, 2)}),
+        leads=_leads(names, bands, curves, confidence),
+        agent=for_agent,
+        curves=_drawn_curves(rows, curves),
+        rows=len(rows.outcomes),
+        rows_given=rows.given,
+        clusters=None if clusters is None else len(rows.units),
+        base_rate=rows.base_rate,
+        confidence=confidence,
+        notes=caveats(rows, for_agent),
+    )
+
+
+def _standing(rows: CommonRows, position: int) -> Standing:
+    table = rows.samples[position].table
+    return Standing(
+        decomposition=statistics.corp(table),
+        recalibrated=statistics.brier(table.recalibrated),
+        missing=int(rows.missing[position]),
+        cost=int(rows.cost[position]),
+    )
+
+
+def _gap(
+    difference: GainDifference,
+    band: Band,
+    curves: GainCurves,
+    rows: CommonRows,
+    positions: tuple[int, int],
+    confidence: float,
+) -> tuple[Gap, Estimate]:
+    """Return the exact gap of the rows, and its interval.
+
+    The population's gap is at least its difference at every threshold of the grid, so the lower
+    end is the top of a simultaneous lower band. It is also the difference at one fixed threshold,
+    so the top of a pointwise upper band, over all thresholds, is an upper end.
+    """
+    gap = difference.gap()
+    critical = curves.critical_value(band.highest, (1 + confidence) / 2)
+    low = STAKES * float((band.differences - critical * band.errors).max())
+
+    # Between two thresholds of the grid, the standard error is taken as the larger of theirs.
+    errors = np.maximum(np.r_[band.errors[0], band.errors], np.r_[band.errors, band.errors[-1]])
+    margins = STAKES * rows.units.quantile(confidence) * errors
+    peaks = np.append(difference.peaks, 0.0)
+    starts = np.r_[0, difference.forecasts.searchsorted(curves.grid.low)].clip(max=len(peaks) - 1)
+    on_grid = STAKES * np.r_[band.differences, 0]
+    high = float((np.maximum(np.maximum.reduceat(peaks, starts), on_grid) + margins).max())
+    if gap.threshold is not None and gap.ties is not None:
+        # Two forecasters can differ sharply between thresholds of the grid, and nowhere on it.
+        agent = Believer.at_threshold(gap.threshold)
+        one, other = (agent.actions(rows.samples[i].forecasts, gap.ties) for i in positions)
+        high = max(high, STAKES * agent.difference(rows, one, other, confidence).high)
+    return gap, Estimate(gap.value, min(max(low, 0.0), gap.value), min(high, STAKES))
+
+
+def _leads(
+    names: tuple[str, ...],
+    bands: dict[tuple[int, int], Band],
+    curves: GainCurves,
+    confidence: float,
+) -> tuple[Lead, ...]:
+    """Return who is best where, from one band over all the pairs and thresholds."""
+    extremes = np.max([np.maximum(band.highest, -band.lowest) for band in bands.values()], axis=0)
+    critical = curves.critical_value(extremes, confidence)
+    thresholds, starts = np.unique(curves.grid.values, return_index=True)
+    beaten = np.zeros((len(names), len(thresholds)), bool)
+    wins = np.zeros(beaten.shape, int)
+    for (i, j), band in bands.items():
+        for winner, loser, sign in (i, j, 1), (j, i, -1):
+            clear = np.logical_and.reduceat(
+                sign * band.differences > critical * band.errors, starts
+            )
+            wins[winner] += clear
+            beaten[loser] |= clear
+    bests = [names[at.argmax()] if at.max() == len(names) - 1 else None for at in wins.T]
+    leads = []
+    for best, found in groupby(range(len(thresholds)), bests.__getitem__):
+        run = list(found)
+        contenders = tuple(n for n, lost in zip(names, beaten, strict=True) if not lost[run].all())
+        leads.append(Lead(float(thresholds[run[0]]), float(thresholds[run[-1]]), best, contenders))
+    return tuple(leads)
+
+
+def _drawn_curves(rows: CommonRows, curves: GainCurves) -> ComparisonCurves:
+    t = curves.grid.values
+    gains = {name: curve.gains for name, curve in zip(rows.names, curves.curves, strict=True)}
+    perfect = (1 - t) * rows.base_rate
+    return ComparisonCurves(
+        thresholds=frozen(t),
+        murphy=FrozenDict(
+            {name: frozen(STAKES * (perfect - gain).clip(min=0)) for name, gain in gains.items()}
+        ),
+        net_benefit=FrozenDict({name: frozen(gain / (1 - t)) for name, gain in gains.items()}),
+        acting=frozen(np.max([curve.acting for curve in curves.curves], axis=0)),
+    )

@@ -1,0 +1,239 @@
+"""A comparison in words and tables, for a terminal, a notebook and a report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from persuade.auditing.wording import contrasted, rows_text, without_residue
+from persuade.stats.paired import Estimate
+from persuade.text import Summary
+
+if TYPE_CHECKING:
+    from persuade.auditing.comparing.results import AgentComparison, Comparison, Lead
+
+#: A sentence lists at most this many names or ranges.
+_MAX_LISTED = 4
+
+
+def listed(parts: Sequence[str]) -> str:
+    """Join parts as a sentence does, and count those that would make it too long."""
+    if len(parts) > _MAX_LISTED:
+        parts = [*parts[: _MAX_LISTED - 1], f"{len(parts) - _MAX_LISTED + 1} more"]
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
+
+
+def summary(result: Comparison) -> Summary:
+    """Return the findings, above a table of the forecasters."""
+    table = brier_table(result) if result.agent is None else value_table(result)
+    lines = [headline(result), *conclusion(result)]
+    return replace(table, lines=lines, footer=[*table.footer, basis(result), *result.notes])
+
+
+def headline(result: Comparison) -> str:
+    """Return the one sentence to act on."""
+    if result.agent is not None:
+        return _for_agent(result, result.agent)
+    leaders = _leaders(result)
+    if len(leaders) > 1:
+        return f"The choice depends on your threshold: {_who_leads(leaders)}."
+    for name, leads in leaders.items():
+        if all(name in lead.contenders for lead in result.leads):
+            return (
+                f"Use {name!r}: it is the best {_where(leads)}, and is not shown to be beaten at"
+                " any threshold."
+            )
+        return (
+            f"Use {name!r} if you act {_where(leads)}, where it is the best; at some other"
+            " thresholds it is beaten."
+        )
+    if result.best is not None:
+        return (
+            f"Prefer {result.best!r}: its Brier score is the lowest by more than chance, though the"
+            " rows show no best forecaster at any one threshold."
+        )
+    first, *others = result.ranking
+    close = [repr(other) for other in others if result.advantage(first, other).low <= 0]
+    return (
+        f"These rows do not show which forecaster to use: {first!r} has the lowest Brier score, but"
+        f" not by more than chance against {listed(close)}."
+    )
+
+
+def conclusion(result: Comparison) -> list[str]:
+    """Return the sentences that support the headline."""
+    lines, (first, second, *_) = [], result.ranking
+    leaders, unknown = _leaders(result), [lead for lead in result.leads if lead.best is None]
+    if result.agent is not None:
+        found = _who_leads(leaders) if leaders else "the rows show no best forecaster at any"
+        lines.append(f"Over all thresholds, {found}.")
+    if leaders and unknown:
+        lines.append(f"The rows cannot tell who is best {_where(unknown)}.")
+    for a, b in (first, second), (second, first):
+        pair = result.pairs[a, b]
+        if pair.threshold is None:
+            found = f"No agent gains by believing {a!r} instead of {b!r} on these rows"
+        else:
+            found = (
+                f"The most that any agent gains by believing {a!r} instead of {b!r} is"
+                f" {pair.gap.value:.3g} a case on these rows, at threshold {pair.threshold:.4g}"
+            )
+        lines.append(f"{found} ({_interval(result, pair.gap)}).")
+    return [*lines, _after_recalibration(result)]
+
+
+def _after_recalibration(result: Comparison) -> str:
+    scores = {name: standing.recalibrated for name, standing in result.forecasters.items()}
+    first, second, *_ = sorted(scores, key=scores.__getitem__)
+    if not without_residue(scores[second] - scores[first], scores[second]):
+        found = f"{first!r} and {second!r} would share the lowest Brier score, {scores[first]:.4g}"
+    else:
+        lowest, following = contrasted(scores[first], scores[second], 4)
+        found = f"{first!r} would have the lowest Brier score, {lowest} against {following}"
+        found += f" for {second!r}"
+    return f"After recalibration, {found}. That is in sample, and not tested against chance."
+
+
+def basis(result: Comparison) -> str:
+    """Return what the intervals rest on."""
+    units = f"{rows_text(result.rows)}, taken to be independent"
+    if result.clusters is not None:
+        units = f"{rows_text(result.rows)} in {result.clusters:,} clusters, taken to be independent"
+    return f"Intervals are approximate, at {_percent(result)} confidence, from {units}."
+
+
+def _for_agent(result: Comparison, agent: AgentComparison) -> str:
+    first, *others = result.ranking
+    who = "For this agent"
+    if not agent.has_payoffs:
+        who = f"At a threshold of {agent.thresholds[0]:g}"
+    baseline = max(agent.baselines, key=lambda name: agent.baselines[name].value)
+    if all(over[baseline].high < 0 for over in agent.over_baselines.values()):
+        return f"{who}, use none of these forecasters: it is better to {baseline}."
+    unbeaten = [name for name, over in agent.over_baselines[first].items() if over.low <= 0]
+    if unbeaten:
+        rival = baseline if baseline in unbeaten else unbeaten[0]
+        return (
+            f"{who}, even the leading forecaster, {first!r}, is not shown to be worth using: it may"
+            f" be as good to {rival}."
+        )
+    if result.best is not None:
+        margin = _margin(result, agent, result.advantage(first, others[0]))
+        second = repr(others[0]) + ", the next best," * (len(others) > 1)
+        return f"{who}, use {first!r}: it beats {second} by {margin}."
+    close = [other for other in others if result.advantage(first, other).low <= 0]
+    margin = _margin(result, agent, result.advantage(first, close[0]))
+    return (
+        f"{who}, {first!r} is worth using, but the rows cannot tell it from"
+        f" {listed([*map(repr, close)])}: it leads {'it' if len(close) == 1 else repr(close[0])} by"
+        f" {margin}."
+    )
+
+
+def _margin(result: Comparison, agent: AgentComparison, lead: Estimate) -> str:
+    """Return a difference of values in the terms that the agent was given in."""
+    if agent.has_payoffs:
+        return f"{lead.value:.3g} a case ({_interval(result, lead)})"
+    scale = 1000 / (1 - float(agent.thresholds[0]))
+    benefit = Estimate(scale * lead.value, scale * lead.low, scale * lead.high)
+    return (
+        f"the worth of {benefit.value:.3g} true positives in every 1,000 cases"
+        f" ({_interval(result, benefit)})"
+    )
+
+
+def _leaders(result: Comparison) -> dict[str, list[Lead]]:
+    leaders: dict[str, list[Lead]] = {}
+    for lead in result.leads:
+        if lead.best is not None:
+            leaders.setdefault(lead.best, []).append(lead)
+    return leaders
+
+
+def _who_leads(leaders: dict[str, list[Lead]]) -> str:
+    return "; ".join(f"{name!r} is the best {_where(leads)}" for name, leads in leaders.items())
+
+
+def _where(leads: Sequence[Lead]) -> str:
+    """Name the runs of thresholds, or the widest of them if they are many."""
+    widest = sorted(leads, key=lambda lead: lead.low - lead.high)[: _MAX_LISTED - 1]
+    runs = [_run(lead) for lead in leads if lead in widest]
+    runs += ["some others"] * (len(widest) < len(leads))
+    plural = len(leads) > 1 or leads[0].low < leads[0].high
+    return f"at threshold{'s' * plural} {listed(runs)}"
+
+
+def _run(lead: Lead) -> str:
+    return f"{lead.low:.6g}" + f" to {lead.high:.6g}" * (lead.low < lead.high)
+
+
+def _percent(result: Comparison) -> str:
+    return f"{100 * result.confidence:g}%"
+
+
+def _interval(result: Comparison, estimate: Estimate) -> str:
+    return f"{_percent(result)} interval {_ends(estimate)}"
+
+
+def _ends(estimate: Estimate) -> str:
+    return f"{estimate.low:.3g} to {estimate.high:.3g}"
+
+
+def _cell(estimate: Estimate) -> str:
+    value = without_residue(estimate.value, estimate.high - estimate.low)
+    return f"{value:.3g} ({_ends(estimate)})"
+
+
+def brier_table(result: Comparison) -> Summary:
+    """Return each forecaster's Brier score and its parts."""
+    header = ("forecaster", "Brier", "miscalibration", "discrimination", "recalibrated")
+    rows = []
+    for name in result.ranking:
+        standing = result.forecasters[name]
+        parts = standing.decomposition
+        figures = parts.score, parts.miscalibration, parts.discrimination, standing.recalibrated
+        rows.append((name, *(f"{without_residue(x, parts.score):.4g}" for x in figures)))
+    footer = [f"Always forecasting the base rate scores {parts.uncertainty:.4g}. Lower is better."]
+    return Summary([], header, rows, footer, header[:1])
+
+
+def value_table(result: Comparison) -> Summary:
+    """Return the agent's value from each forecaster and baseline, and what the leader adds."""
+    agent, first = result.agent, result.ranking[0]
+    assert agent is not None
+    behind = {name: _cell(result.advantage(first, name)) for name in result.ranking[1:]}
+    rows = [(name, _cell(agent.values[name]), behind.get(name, "")) for name in result.ranking]
+    rows += [
+        (f"({name})", _cell(value), _cell(agent.over_baselines[first][name]))
+        for name, value in agent.baselines.items()
+    ]
+    units = "Values are the agent's mean payoff for each case."
+    if not agent.has_payoffs:
+        t = float(agent.thresholds[0])
+        units = f"Values are means: acting gains {1 - t:g} on outcome 1, and loses {t:g} on 0."
+    header = ("forecaster", "value", "behind the leader")
+    return Summary([], header, rows, [units], header[:1])
+
+
+def lead_table(result: Comparison) -> Summary:
+    """Return who is best on each run of thresholds."""
+    rows = []
+    for lead in result.leads:
+        out = [name for name in result.forecasters if name not in lead.contenders]
+        beaten = "all others" if lead.best is not None else listed(out) if out else ""
+        rows.append((_run(lead), "(cannot tell)" if lead.best is None else lead.best, beaten))
+    header = ("thresholds", "best", "beaten")
+    return Summary([], header, rows, text_columns=header)
+
+
+def gap_table(result: Comparison) -> Summary:
+    """Return the informativeness gap of each pair, both ways, with the leader's pairs first."""
+    ranking, rows = result.ranking, []
+    for position, first in enumerate(ranking):
+        for second in ranking[position + 1 :]:
+            for pair in result.pairs[first, second], result.pairs[second, first]:
+                threshold = "" if pair.threshold is None else f"{pair.threshold:.4g}"
+                rows.append((pair.a, pair.b, _cell(pair.gap), threshold))
+    header = ("believing", "instead of", "gains at most", "at threshold")
+    return Summary([], header, rows, text_columns=header[:2])

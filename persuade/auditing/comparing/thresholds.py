@@ -1,0 +1,168 @@
+"""What each forecaster gains an agent at every threshold of a grid, with simultaneous bands.
+
+The bands come from a multiplier bootstrap: each independent unit's part of every curve is
+multiplied by one normal draw, and the largest standardised difference of two curves is noted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from persuade.auditing.comparing.rows import CommonRows
+from persuade.checks import Floats, Ints, sums
+from persuade.rounding import equal
+from persuade.stats import null
+from persuade.stats.table import Edges, FrequencyTable
+
+#: The grid has every hundredth, and this many quantiles of the forecasts for where they crowd.
+_QUANTILES = 50
+
+#: Units are dealt at random into at most this many groups, which are independent too. That bounds
+#: the bootstrap's work, and moves a standard error by about 2%.
+_MAX_GROUPS = 1000
+
+#: Enough for about 50 draws beyond a 95% limit.
+DRAWS = 999
+
+
+def threshold_grid(tables: Sequence[FrequencyTable]) -> Edges:
+    """Return round thresholds that span the forecasts. An agent acts from each one's `low` up.
+
+    A threshold that some forecast equals comes twice: acting on that forecast, then passing.
+    """
+    levels = (np.arange(4 * _QUANTILES) + 0.5) / (4 * _QUANTILES)
+    each = [t.forecasts[t.masses.cumsum().searchsorted(levels * t.total)] for t in tables]
+    pooled = np.quantile(each, np.linspace(0, 1, _QUANTILES + 1), method="inverted_cdf")
+    quantiles, repeats = np.unique(pooled, return_counts=True)
+    spacings = np.diff(np.r_[0, quantiles, 1]).clip(min=np.finfo(float).tiny)
+    places = np.ceil(-np.log10(np.minimum(spacings[:-1], spacings[1:]))).clip(min=2).astype(int)
+    # A quantile is rounded no further than its neighbours allow. A common forecast stays exact.
+    rounded = np.where(repeats > 1, quantiles, [*map(round, quantiles.tolist(), places.tolist())])
+    values = np.union1d(np.arange(1, 100) / 100, rounded[(rounded > 0) & (rounded < 1)])
+    values = values[np.append(True, ~equal(values[1:], values[:-1]))]
+    # One threshold beyond the forecasts, on each side, shows where they all lead to one action.
+    first = values.searchsorted(min(table.forecasts[0] for table in tables), "right")
+    last = values.searchsorted(max(table.forecasts[-1] for table in tables))
+    edges = Edges.of(values[max(first - 1, 0) : last + 1])
+    tied = np.any([edges.below(t.forecasts) < edges.at_or_below(t.forecasts) for t in tables], 0)
+    doubled = edges.values.repeat(1 + tied)
+    return Edges.of(doubled).just_above(np.append(False, doubled[1:] == doubled[:-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class GainCurve:
+    """One forecaster's E[(Y - t) 1(act)] at each threshold t, with what its error is made of.
+
+    Attributes
+    ----------
+    reach
+        For each row, the number of thresholds at which the agent acts.
+    gains, acting
+        At each threshold, the mean gain and the share of the rows that are acted on.
+    gain_residuals, acting_residuals
+        Each group's part of those, less what its weight would predict.
+    draws
+        The bootstrap's errors of `gains`.
+    """
+
+    reach: NDArray[np.int16]
+    gains: Floats
+    acting: Floats
+    gain_residuals: NDArray[np.float32]
+    acting_residuals: NDArray[np.float32]
+    draws: NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """One forecaster's gain less another's at each threshold, and its standard error.
+
+    `highest` and `lowest` are the extremes over the thresholds of each draw's standardised error.
+    """
+
+    differences: Floats
+    errors: Floats
+    highest: Floats
+    lowest: Floats
+
+    def reversed(self) -> Band:
+        """Return the band of the other's gain less the one's."""
+        return Band(-self.differences, self.errors, -self.lowest, -self.highest)
+
+
+class GainCurves:
+    """The curves of all the forecasters, on one grid and with one set of draws."""
+
+    def __init__(self, rows: CommonRows, rng: np.random.Generator) -> None:
+        units, self._rows = rows.units, rows
+        self.grid = threshold_grid([sample.table for sample in rows.samples])
+        count = min(len(units), _MAX_GROUPS)
+        groups = rng.permutation(len(units)) % count
+        self._groups = groups if units.clusters is None else groups[units.clusters.codes]
+        self._group_masses = sums(groups, units.masses)[:, None]
+        self._multipliers = rng.standard_normal((DRAWS, count), np.float32)
+        self.curves = [self._curve(sample.forecasts) for sample in rows.samples]
+
+    def _curve(self, forecasts: Floats) -> GainCurve:
+        reach = np.maximum.accumulate(self.grid.low).searchsorted(forecasts, "right")
+        shares, masses = self._rows.units.shares, self._group_masses
+        acting = self._acted_on(reach, shares, self._groups)
+        gains = self._acted_on(reach, shares * self._rows.outcomes, self._groups)
+        gains -= self.grid.values * acting
+        gain_residuals, acting_residuals = (
+            ((parts - masses * parts.sum(axis=0)) / np.sqrt(1 - masses)).astype(np.float32)
+            for parts in (gains, acting)
+        )
+        return GainCurve(
+            reach.astype(np.int16),
+            gains.sum(axis=0),
+            acting.sum(axis=0),
+            gain_residuals,
+            acting_residuals,
+            draws=self._multipliers @ gain_residuals,
+        )
+
+    def _acted_on(self, reach: Ints, values: Floats, groups: Ints) -> Floats:
+        """Sum the `values` of the rows that are acted on, by group and threshold."""
+        shape = len(self._group_masses), len(self.grid.values) + 1
+        table = sums(groups * shape[1] + reach, values, shape[0] * shape[1]).reshape(shape)
+        return table[:, :0:-1].cumsum(axis=1)[:, ::-1]
+
+    def band(self, first: int, second: int) -> Band:
+        """Return the gain of the `first` forecaster less that of the `second`."""
+        a, b = self.curves[first], self.curves[second]
+        variances = ((a.gain_residuals - b.gain_residuals) ** 2).sum(axis=0)
+        standardised = a.draws - b.draws
+        standardised /= np.sqrt(np.where(variances > 0, variances, np.inf))
+        t = self.grid.values
+        variances = np.maximum(variances, t * (1 - t) * self._disagreement(a, b))
+        errors = np.sqrt(variances + np.maximum(t, 1 - t) ** 2 * self._rows.one_case_variance)
+        return Band(a.gains - b.gains, errors, standardised.max(axis=1), standardised.min(axis=1))
+
+    def _disagreement(self, a: GainCurve, b: GainCurve) -> Floats:
+        """Return the variance of the difference if disputed rows had outcomes of variance 1.
+
+        Where two forecasters dispute only a few rows, or outcome 1 is rare, those rows often all
+        have one outcome, and their own variance is far too small. The variance that they would
+        have if their chance were the threshold, as it is when neither is better, is a floor.
+        """
+        units, size = self._rows.units, len(self.grid.values) + 1
+        squares = units.shares**2
+        starts = sums(np.minimum(a.reach, b.reach), squares, size)
+        stops = sums(np.maximum(a.reach, b.reach), squares, size)
+        if_independent = (starts - stops).cumsum()[:-1].clip(min=0)
+        if_identical = ((a.acting_residuals - b.acting_residuals) ** 2).sum(axis=0)
+        if_identical = if_identical + (a.acting - b.acting) ** 2 * (units.masses @ units.masses)
+        return np.asarray(self._rows.by_correlation(if_independent, if_identical))
+
+    def critical_value(self, extremes: Floats, level: float) -> float:
+        """Return the standard errors that the draws' `extremes` stay within with chance `level`."""
+        from scipy.special import ndtr
+
+        # The draws are normal, but the standard errors were estimated, perhaps from few units.
+        one_sided = max(float(ndtr(null.limit(extremes.astype(float), level))), level)
+        return self._rows.units.quantile(2 * one_sided - 1)
