@@ -1,12 +1,13 @@
 """Time large inputs beside NumPy, and the `persuade` command on more rows than memory holds.
 
-Usage: python benchmarks/scale.py [arrays] [built] [predict] [files] [tenth]
+Usage: python benchmarks/scale.py [arrays] [built] [predict] [keys] [files] [tenth]
 
 With no argument, the first four run. They need 4 GB of memory and 1 GB in the temporary folder, and
 measure memory through Linux's /proc. `files` writes 10^8 rows of Parquet once; its 10^9 rows are
 ten links to that file, each of which is read in full. `tenth` is `files` with a tenth of the rows.
 """
 
+import hashlib
 import json
 import os
 import subprocess
@@ -113,6 +114,17 @@ def predict(rng):
         print(f"  {name:11} {len(edges):4} edges {ours * 1e3:4.0f} ms = {ours / theirs:.2f} times")
 
 
+def keys(rng):
+    print("predict on 10^7 keyed cases, all by lot, against hashlib on the keys (10^5, scaled up)")
+    predictor = persuade.Predictor.from_kernel([0.5], [0.4, 0.6], [[0.5, 0.5]])
+    x, ids = rng.random(10**7), rng.integers(10**12, size=10**7)
+    some = ids[: 10**5].tolist()
+    theirs = 100 * best_time(lambda: [hashlib.md5(f"7:{key}".encode()).digest() for key in some])
+    for name, given in [("integers", ids), ("text", pa.array(ids).cast(pa.string()))]:
+        ours = best_time(partial(predictor.predict, x, rng=7, keys=given))
+        print(f"  {name:8} {ours * 1e3:5.0f} ms = {ours / theirs:.2f} times")
+
+
 def files(rng, millions=100):
     print("persuade solve on Parquet (target: 10^9 rows in 1 GB, and 10 times the time of 10^8)")
     with tempfile.TemporaryDirectory() as folder:
@@ -153,6 +165,6 @@ def command(problem, paths, flags):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (arrays, built, predict, files)}
+    parts = {part.__name__: part for part in (arrays, built, predict, keys, files)}
     for name in sys.argv[1:] or parts:
         (parts | {"tenth": tenth})[name](np.random.default_rng(0))

@@ -48,6 +48,15 @@ def plain(value: Any) -> Any:
     return value
 
 
+def data_frame(columns: Mapping[str, Any]) -> Any:
+    """Return the columns as a pandas data frame, for a result's ``to_frame``."""
+    try:
+        import pandas as pd
+    except ImportError:
+        raise ImportError("to_frame needs pandas, from this package's pandas extra") from None
+    return pd.DataFrame(columns)
+
+
 def _public_fields(result: Any) -> dict[str, Any]:
     names = (field.name for field in fields(result) if not field.name.startswith("_"))
     return {name: plain(getattr(result, name)) for name in names}

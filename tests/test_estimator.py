@@ -143,3 +143,24 @@ def test_without_scikit_learn():
     code = "import sys; sys.modules['sklearn'] = None; import persuade.estimator"
     error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert error.strip().endswith("pip install 'persuasive-calibration[sklearn]'")
+
+
+def test_a_prediction_comes_with_its_own_action_and_keys_fix_both():
+    X, y = sample(300)
+    stump = DecisionTreeClassifier(max_depth=1, random_state=0)
+    model = PersuasiveClassifier(stump, BUYER, 0.05).fit(X, y)
+    predictions, actions = model.predict_with_action(X)
+    assert np.array_equal(actions == "buy", predictions > 0.75)
+    assert (model.predict_action(X) != actions).any()  # the rule does draw lots
+    ids = np.arange(len(X))
+    with pytest.raises(PersuadeError, match="with keys, random_state must be"):
+        model.predict(X, keys=ids)
+
+    predictions, actions = model.set_params(random_state=5).predict_with_action(X, keys=ids)
+    scores = model.estimator_.predict_proba(X)[:, 1]
+    assert np.array_equal(predictions, model.solution_.predictor.predict(scores, 5, keys=ids))
+    piped = make_pipeline("passthrough", model)
+    for rows in np.split(ids[::-1], 15):  # small batches, which do not warn
+        assert np.array_equal(piped.predict_proba(X[rows], keys=rows)[:, 1], predictions[rows])
+        assert np.array_equal(model.predict_action(X[rows], keys=rows), actions[rows])
+        assert np.array_equal(model.predict(X[rows], keys=rows) == "yes", predictions[rows] > 0.5)

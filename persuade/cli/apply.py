@@ -5,8 +5,7 @@ from __future__ import annotations
 import secrets
 from typing import TYPE_CHECKING, Annotated, Any
 
-import persuade
-from persuade.cli.flags import Reading, Tables, added_to, argument, option
+from persuade.cli.flags import PredictorFile, Reading, Tables, added_to, option, saved_predictor
 from persuade.cli.runner import Result, Run
 from persuade.errors import PersuadeError
 from persuade.tolerances import MAX_DECIMALS
@@ -19,10 +18,13 @@ _FRAGILE = (
     " rounds them, which can change the agent's action. If one will, solve again with --decimals."
 )
 
+#: A float as programs write it: 7.0 from pandas, 7,5 in Europe, 1.23457E+11 from a spreadsheet.
+_FLOAT = r"^[+-]?\d+([.,]\d+([eE][+-]?\d+)?|[eE][+-]\d+)$"
+
 
 def apply(
     *,
-    path: Annotated[str, argument("PREDICTOR", "A saved predictor or solution.")],
+    path: PredictorFile,
     tables: Tables,
     column: Annotated[
         str, option("COLUMN", "Scores, if the prior was learnt from scores. Else probabilities.")
@@ -30,6 +32,12 @@ def apply(
     output: Annotated[str, option("FILE", "The table to write: .csv, .tsv, .gz or .parquet.")],
     seed: Annotated[
         int | None, option("N", "Fixes the random draws. By default a new one is shown.", min=0)
+    ] = None,
+    key: Annotated[
+        str | None,
+        option(
+            "COLUMN", "Ids, as integers or text. A draw then depends on --seed and the id alone."
+        ),
     ] = None,
     name: Annotated[str, option("NAME", "The name of the new column.")] = "prediction",
     action_name: Annotated[
@@ -53,8 +61,11 @@ def apply(
 
     from persuade.io.tables.extend import add_columns
     from persuade.io.tables.table import PARQUET_SUFFIXES, Column
+    from persuade.model.draws import KeyedDraws
 
-    table, predictor = reading.table(tables), _predictor(path)
+    if key is not None and seed is None:
+        raise PersuadeError("--key needs a --seed, and the same one in every run")
+    table, predictor = reading.table(tables), saved_predictor(path)
     run.claim([path, *table.paths], {"--output": output})
     added: dict[str, type] = {name: float}
     if action_name is not None:
@@ -67,26 +78,34 @@ def apply(
     seed = secrets.randbelow(10**9) if seed is None else seed
     rng, actions = np.random.default_rng(seed), np.array(predictor.actions, dtype=object)
 
-    def compute(x: Floats) -> list[Any]:
-        # One random number for each lottery, in row order: where chunks end cannot matter.
-        signals = predictor.rule.draw(x, rng)
+    def compute(x: Floats, keys: Any = None) -> list[Any]:
+        # Without keys, each lottery takes the next random number: where chunks end cannot matter.
+        draws = rng if keys is None else KeyedDraws.of(seed, _no_floats(keys, key), len(x))
+        signals = predictor.rule.draw(x, draws)
         return [values[signals] for values in (predictor.predictions, actions)[: len(added)]]
 
-    source = Column(column, "number" if predictor.takes_scores else "probability")
+    sources = [Column(column, "number" if predictor.takes_scores else "probability")]
+    if key is not None:
+        sources.append(Column(key, "label"))
     progress = run.display.step("Predicting")
-    written = add_columns(table, [source], compute, added, output, progress=progress)
-    text = f"{added_to(run, written, added)}, with seed {seed}."
+    written = add_columns(table, sources, compute, added, output, progress=progress)
+    text = f"{added_to(run, written, added)}, with seed {seed}"
+    text += "." if key is None else f" and the keys in {key!r}."
     in_text = not output.lower().endswith(PARQUET_SUFFIXES)
     if in_text and any(round(q, MAX_DECIMALS) != q for q in predictor.predictions.tolist()):
         run.notes.append(_FRAGILE)
-    return Result(text, {"output": output, "columns": list(added), "seed": seed})
+    return Result(text, {"output": output, "columns": list(added), "seed": seed, "key": key})
 
 
-def _predictor(path: str) -> persuade.Predictor:
-    saved = persuade.load(path)
-    predictor = saved.predictor if isinstance(saved, persuade.Solution) else saved
-    if not isinstance(predictor, persuade.Predictor):
+def _no_floats(keys: Any, column: str | None) -> Any:
+    """Return a column's keys, unless one is a float. As text, 7.0 would not be the key 7."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    text = pa.array(keys, pa.large_string())
+    if len(floats := text.filter(pc.match_substring_regex(text, _FLOAT))):
         raise PersuadeError(
-            f"{path} holds a recalibrator. Use it with `persuade recalibrate --recalibrator`"
+            f"the key {floats[0].as_py()!r:.80} in {column!r} is a float, which may have lost"
+            " digits or changed its spelling. Save the keys as integers, or as other text"
         )
-    return predictor
+    return text

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import persuade
 from persuade.cli.runner import Run
 from persuade.errors import PersuadeError
 
@@ -29,6 +30,7 @@ def argument(metavar: str, text: str) -> Any:
 
 
 Tables = Annotated[list[str], argument("TABLE", "CSV, Excel or Parquet files, or - for a pipe.")]
+PredictorFile = Annotated[str, argument("PREDICTOR", "A saved predictor or solution.")]
 Positive = Annotated[
     str | None, option("LABEL", "The label of outcome 1, if it is not 1, true or yes.")
 ]
@@ -80,6 +82,17 @@ def added_to(run: Run, written: Written, names: Iterable[str]) -> str:
             " They stay, and their new cells are empty."
         )
     return f"Added {', '.join(map(repr, names))} to {rows:,} row{'s' * (rows != 1)}"
+
+
+def saved_predictor(path: str) -> persuade.Predictor:
+    """Return the predictor in a file, which may hold a whole solution."""
+    saved = persuade.load(path)
+    predictor = saved.predictor if isinstance(saved, persuade.Solution) else saved
+    if not isinstance(predictor, persuade.Predictor):
+        raise PersuadeError(
+            f"{path} holds a recalibrator. Use it with `persuade recalibrate --recalibrator`"
+        )
+    return predictor
 
 
 def number(flag: str, text: str) -> float:

@@ -19,6 +19,7 @@ from persuade.model.options import limits_among
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
+from persuade.results import data_frame
 from persuade.solver import driver
 from persuade.solver.tracing import Tracer
 from persuade.solver.two_step.search import TwoStep
@@ -173,10 +174,6 @@ class Frontier(Printable):
         0  0.0    0.6          0.7           2.0           0.3                  0.0
         1  0.2    1.0          0.3           0.0           0.3                  0.4
         """
-        try:
-            import pandas as pd
-        except ImportError:
-            raise ImportError("to_frame needs pandas, from this package's pandas extra") from None
         columns = {
             "eps": self.eps,
             "value": self.values,
@@ -185,7 +182,7 @@ class Frontier(Printable):
             "pooling_gain": self.pooling_gain,
             "miscalibration_gain": self.values - self.values[0],
         }
-        return pd.DataFrame(columns)
+        return data_frame(columns)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the baselines and the table, as plain data.

@@ -100,6 +100,9 @@ def solve(
     prediction  true probability  mass   action
              0                 0   0.3   acquit
            0.5          0.428571   0.7  convict
+    <BLANKLINE>
+    The rule draws lots for 70% of the cases.
+    For a rule that never falls or draws lots, solve with the option monotone.
     """
     problem = checked_problem(prior, utilities, eps, norm, **limits_among(locals()))
     return solve_problem(problem, method, tol, grid=grid, among_optima=among_optima)

@@ -1,9 +1,9 @@
-"""How a solution does on rows that it has not seen."""
+"""How a predictor does on rows that it has not seen."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,16 +32,16 @@ _PRINT_SCALE = 1e3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Printable, AsDict):
-    """A solution's figures on held-out rows. Get one from `Solution.evaluate`.
+    """Figures on held-out rows. Get one from `Solution.evaluate` or `Predictor.evaluate`.
 
     Attributes
     ----------
     ece : float
         The ECE of the rows, in the problem's norm. Noise makes it too high on average.
-    value : float
-        The principal's mean utility.
+    value : float or None
+        The principal's mean utility. None for a bare predictor, which knows no payoffs.
     agent_value : float or None
-        The agent's mean utility. None for an `IndirectUtility`.
+        The agent's mean utility. None for a bare predictor and for an `IndirectUtility`.
     ece_interval, value_interval, agent_value_interval : tuple of float
         Each holds the population's figure with probability at least `confidence`.
     masses, true_probabilities : ndarray
@@ -54,32 +54,35 @@ class Evaluation(Printable, AsDict):
     confidence : float
     eps, norm : float
         The budget that `promise` judges: the guarantee's if there is one, else the problem's.
+        For a bare predictor they are the caller's, and `eps` may be None.
     guarantee : Guarantee or None
     prior_ece, prior_value, prior_agent_value : float
         The solution's own figures, which are counted on its prior and promise nothing beyond it.
     """
 
     ece: float
-    value: float
+    value: float | None
     agent_value: float | None
     ece_interval: tuple[float, float]
-    value_interval: tuple[float, float]
+    value_interval: tuple[float, float] | None
     agent_value_interval: tuple[float, float] | None
     masses: Floats
     true_probabilities: Floats
     rows: int
     effective_rows: float
     confidence: float
-    eps: float
+    eps: float | None
     norm: float
     guarantee: Guarantee | None
     prior_ece: float
-    prior_value: float
+    prior_value: float | None
     prior_agent_value: float | None
 
     @property
-    def promise(self) -> str:
-        """Whether the rows show an ECE within `eps`: "kept", "broken" or "undecided"."""
+    def promise(self) -> str | None:
+        """Whether the rows show an ECE within `eps`, if any: "kept", "broken" or "undecided"."""
+        if self.eps is None:
+            return None
         low, high = self.ece_interval
         return "broken" if low > self.eps else "kept" if high <= self.eps else "undecided"
 
@@ -92,8 +95,10 @@ class Evaluation(Printable, AsDict):
         """Return what it prints as."""
         figures: dict[str, tuple[float, ...]] = {
             f"ECE (norm {self.norm:g})": (self.prior_ece, self.ece, *self.ece_interval),
-            "principal's value": (self.prior_value, self.value, *self.value_interval),
         }
+        if self.prior_value is not None and self.value is not None:
+            interval = self.value_interval or ()
+            figures["principal's value"] = (self.prior_value, self.value, *interval)
         if self.prior_agent_value is not None and self.agent_value is not None:
             interval = self.agent_value_interval or ()
             figures["agent's value"] = (self.prior_agent_value, self.agent_value, *interval)
@@ -104,14 +109,19 @@ class Evaluation(Printable, AsDict):
         lines = [
             f"On {self.rows:,} held-out row{'s' * (self.rows > 1)},"
             f" with {100 * self.confidence:.12g}% confidence intervals.",
-            f"The budget on the prior is an ECE of {self.eps:g}."
-            if self.guarantee is None
-            else f"The fit promised an ECE within {self.eps:g}, and nothing about the values.",
         ]
-        footer = [
-            _VERDICTS[self.promise].format(eps=self.eps),
-            "That takes them as independent draws from it, which the predictor has not seen.",
-        ]
+        if self.guarantee is not None:
+            lines.append(
+                f"The fit promised an ECE within {self.eps:g}, and nothing about the values."
+            )
+        elif self.value is not None:
+            lines.append(f"The budget on the prior is an ECE of {self.eps:g}.")
+        footer = ["The interval takes the rows as independent, and as new to the predictor."]
+        if self.promise is not None:
+            footer = [
+                _VERDICTS[self.promise].format(eps=self.eps),
+                "That takes them as independent draws from it, which the predictor has not seen.",
+            ]
         if self.effective_rows < self.rows:
             footer.append(
                 f"With their weights they count as {self.effective_rows:,.0f}, if no case in the"
@@ -145,34 +155,61 @@ def evaluate(
 ) -> Evaluation:
     """Do the work of `Solution.evaluate`."""
     predictor, problem = solution.predictor, solution.problem
-    confidence = check.number("confidence", confidence, 0, 1, strict=True)
     rows = checked_rows(predictor, scores, outcomes, weights)
-    counted, risk = count_outcomes(predictor, rows), 1 - confidence
-
-    # An ECE below the noise of the rows cannot be seen, so the bounds do not aim at one.
-    near = max(solution.ece, math.sqrt(len(predictor.predictions) / counted.rows))
+    counted = count_outcomes(predictor, rows)
+    bare = _calibration(counted, len(rows), solution.ece, problem.norm, confidence)
+    risk = 1 - bare.confidence
     principal = problem.cells.principal[solution.cell_indices]
     agent = None if problem.cells.agent is None else problem.cells.agent[solution.cell_indices]
-    seen = counted.counts.sum(axis=1)
-    return Evaluation(
-        ece=counted.ece(problem.norm),
+    return replace(
+        bare,
         value=counted.mean(principal),
         agent_value=None if agent is None else counted.mean(agent),
-        ece_interval=(
-            counted.ece_lower_bound(problem.norm, risk / 2, near),
-            counted.ece_upper_bound(problem.norm, risk / 2, near),
-        ),
         value_interval=counted.interval(principal, risk),
         agent_value_interval=None if agent is None else counted.interval(agent, risk),
-        masses=check.frozen(seen / counted.rows),
-        true_probabilities=check.frozen(counted.counts[:, 1] / np.where(seen > 0, seen, np.nan)),
-        rows=len(rows),
-        effective_rows=counted.rows,
-        confidence=confidence,
         eps=(solution.guarantee or problem).eps,
-        norm=problem.norm,
         guarantee=solution.guarantee,
-        prior_ece=solution.ece,
         prior_value=solution.value,
         prior_agent_value=solution.agent_value,
+    )
+
+
+def evaluate_predictor(
+    predictor: Predictor, rows: SortedScores, eps: Any, norm: Any, confidence: Any
+) -> Evaluation:
+    """Do the work of `Predictor.evaluate`."""
+    norm, eps = check.norm(norm), None if eps is None else check.number("eps", eps, 0)
+    counted = count_outcomes(predictor, rows)
+    return replace(_calibration(counted, len(rows), predictor.ece(norm), norm, confidence), eps=eps)
+
+
+def _calibration(
+    counted: OutcomeCounts, rows: int, prior_ece: float, norm: float, confidence: Any
+) -> Evaluation:
+    """Return the figures that need neither payoffs nor a budget."""
+    confidence = check.number("confidence", confidence, 0, 1, strict=True)
+    risk, seen = 1 - confidence, counted.counts.sum(axis=1)
+    # An ECE below the noise of the rows cannot be seen, so the bounds do not aim at one.
+    near = max(prior_ece, math.sqrt(len(seen) / counted.rows))
+    return Evaluation(
+        ece=counted.ece(norm),
+        value=None,
+        agent_value=None,
+        ece_interval=(
+            counted.ece_lower_bound(norm, risk / 2, near),
+            counted.ece_upper_bound(norm, risk / 2, near),
+        ),
+        value_interval=None,
+        agent_value_interval=None,
+        masses=check.frozen(seen / counted.rows),
+        true_probabilities=check.frozen(counted.counts[:, 1] / np.where(seen > 0, seen, np.nan)),
+        rows=rows,
+        effective_rows=counted.rows,
+        confidence=confidence,
+        eps=None,
+        norm=norm,
+        guarantee=None,
+        prior_ece=prior_ece,
+        prior_value=None,
+        prior_agent_value=None,
     )

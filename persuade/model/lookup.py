@@ -8,22 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from persuade.checks import Floats
-from persuade.data.columns import FINITE, PROBABILITY, refuse, window
+from persuade.data.columns import Allowed, refuse, window
 from persuade.data.large import kernels
 from persuade.jit import in_threads
+from persuade.model.draws import Draws, KeyedDraws
 from persuade.model.rule import Rule
 
 _BLOCK = 1 << 19
 
 
 def predict(
-    rule: Rule, predictions: Floats, x: NDArray[Any], takes_scores: bool, rng: np.random.Generator
+    rule: Rule, predictions: Floats, x: NDArray[Any], allowed: Allowed, draws: Draws
 ) -> Floats:
-    """Return ``predictions[rule.draw(x, rng)]``, and check `x` in the same pass.
+    """Return ``predictions[rule.draw(x, draws)]``, and check `x` in the same pass.
 
     Float32 is compared as it is stored, so its rule must have `rounding.narrow_edges`.
     """
-    allowed = FINITE if takes_scores else PROBABILITY
     prizes, size = predictions[rule.signals], len(rule.edges)
     # No prediction is negative, so a negative answer can name an interval with a lottery.
     answers = np.where(
@@ -41,7 +41,17 @@ def predict(
     counts = in_threads(look_up, blocks)
     if min(counts) < 0:
         refuse("x", x, allowed)
-    # This thread draws in order, while the others use what it has drawn.
-    lots = ((out[rows], rng.random(n)) for rows, n in zip(blocks, counts, strict=True) if n)
-    in_threads(lambda lot: kernels.draw_lots(*lot, rule.starts, rule.shares, prizes), lots)
+    waiting = [(rows, count) for rows, count in zip(blocks, counts, strict=True) if count]
+    lotteries = rule.starts, rule.cumulative, prizes
+    if isinstance(draws, KeyedDraws):
+
+        def draw(rows: slice) -> None:
+            luck = draws.uniforms(rows.start + np.flatnonzero(out[rows] < 0))
+            kernels.draw_lots(out[rows], luck, *lotteries)
+
+        in_threads(draw, [rows for rows, _ in waiting])
+    else:
+        # This thread draws in order, while the others use what it has drawn.
+        lots = ((out[rows], draws.random(count)) for rows, count in waiting)
+        in_threads(lambda lot: kernels.draw_lots(lot[0], lot[1], *lotteries), lots)
     return out

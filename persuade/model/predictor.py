@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,13 +14,18 @@ from persuade import checks as check
 from persuade.checks import Floats, Seed
 from persuade.data import columns
 from persuade.errors import PersuadeError
+from persuade.model import disorder, draws
 from persuade.model.pickles import Unpickles
 from persuade.model.prior import Prior, as_prior
 from persuade.model.rule import Rule
+from persuade.results import data_frame
 from persuade.rounding import narrow_edges
 from persuade.stats.norms import weighted_norm
 from persuade.text import Printable, Summary
 from persuade.tolerances import MAX_SORTED
+
+if TYPE_CHECKING:
+    from persuade.model.evaluation import Evaluation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +55,9 @@ class Predictor(Printable, Unpickles):
     prediction  true probability  mass
              0                 1   0.5
              1                 0   0.5
+    <BLANKLINE>
+    The rule falls: 50% of the cases get a lower prediction than one with a lower probability can.
+    For a rule that never falls or draws lots, solve with the option monotone.
     """
 
     predictions: Floats
@@ -58,10 +66,14 @@ class Predictor(Printable, Unpickles):
     actions: tuple[str, ...]
     takes_scores: bool
     rule: Rule
+    #: The prior's mass in each interval of the rule. A predictor's own file does not hold it.
+    interval_masses: Floats | None = None
 
     def __post_init__(self) -> None:
         for name in ("predictions", "masses", "true_probabilities"):
             object.__setattr__(self, name, check.frozen(getattr(self, name)))
+        if self.interval_masses is not None:
+            object.__setattr__(self, "interval_masses", check.frozen(self.interval_masses))
 
     @classmethod
     def from_kernel(cls, prior: Any, predictions: Any, kernel: Any) -> Predictor:
@@ -110,7 +122,11 @@ class Predictor(Printable, Unpickles):
         edges = prior.input_edges(np.arange(1, len(kernel)))
         rule = Rule.from_entries(edges, states, signals, kernel[states, signals])
         names = ("",) * len(values)
-        return cls(values, masses, truths, names, prior.score_edges is not None, rule)
+        return cls(values, masses, truths, names, prior.score_edges is not None, rule).on(prior)
+
+    def on(self, prior: Prior) -> Predictor:
+        """Return it knowing how the cases of its `prior` fall among its rule's intervals."""
+        return replace(self, interval_masses=disorder.interval_masses(self.rule, prior))
 
     def ece(self, norm: float = 1) -> float:
         """Return the expected calibration error under the prior.
@@ -152,7 +168,7 @@ class Predictor(Printable, Unpickles):
         """
         return self.rule.kernel(self._inputs(x), len(self.predictions))
 
-    def predict(self, x: Any, rng: Seed = None) -> Floats:
+    def predict(self, x: Any, rng: Seed = None, *, keys: Any = None) -> Floats:
         """Return a prediction for each case.
 
         Parameters
@@ -161,38 +177,157 @@ class Predictor(Printable, Unpickles):
             Scores if `takes_scores`, else probabilities. They need not have been seen before.
         rng : int or numpy.random.Generator, optional
             The source of randomness, for the cases whose prediction is random. One integer gives
-            the same draws at every call, so pass one Generator to a series of small batches.
+            the same draws at every call, so give a series of small batches `keys`, or one
+            Generator.
+        keys : array_like of int or str, optional
+            Each case's identity, such as a customer's number. Its draw then depends on that and
+            on `rng` alone, which must be an integer. 7 and "7" are one key. The draw is the first
+            13 hexadecimal digits of the MD5 digest of ``f"{rng}:{key}"``, over ``16 ** 13``.
 
         Returns
         -------
         ndarray
-            For a Dask array or column, a lazy one with the same partitions. Each partition draws
-            from its own stream, and computing it again gives the same draws.
+            For a Dask array or column, a lazy one with the same partitions. Without `keys`, each
+            partition draws from its own stream. Computing it again gives the same draws.
 
         Examples
         --------
         >>> Predictor.from_kernel([0, 1], [0.1, 0.8], [[1, 0], [0, 1]]).predict([1, 0], rng=0)
         array([0.8, 0.1])
+        >>> coin = Predictor.from_kernel([0.5], [0.4, 0.6], [[0.5, 0.5]])
+        >>> coin.predict([0.5, 0.5, 0.5], rng=7, keys=["ann", "eve", "ann"])
+        array([0.6, 0.4, 0.6])
         """
-        generator = check.generator(rng)
         if columns.is_dask(x):
-            from persuade.data.large import partitions
-
-            return cast(Floats, partitions.predict(self.predict, x, generator))
+            return cast(Floats, self._predict_lazily(x, rng, keys))
+        keys = keys.compute() if columns.is_dask(keys) else keys
+        check.same_order(x=x, keys=keys)
         rule, stored = self.rule, columns.as_float32(x)
         if stored is not None:
             rule, x = self._float32_rule, stored if columns.is_large(x) else stored.astype(float)
         x = columns.column("x", x) if columns.is_large(x) else self._inputs(x)
+        source = draws.draws_for(rng, keys, len(x))
         if len(x) <= MAX_SORTED:
-            return self.predictions[rule.draw(x, generator)]
+            return self.predictions[rule.draw(x, source)]
         from persuade.model import lookup
 
-        return lookup.predict(rule, self.predictions, x, self.takes_scores, generator)
+        return lookup.predict(rule, self.predictions, x, self._allowed, source)
+
+    def _predict_lazily(self, x: Any, rng: Seed, keys: Any) -> Any:
+        from persuade.data.large import keyed, partitions
+
+        if keys is None:
+            return partitions.predict(self.predict, x, check.generator(rng))
+        function = partial(self.predict, rng=draws.checked_seed(rng))
+        return keyed.predict(function, x, keys if columns.is_dask(keys) else draws.key_array(keys))
+
+    @property
+    def _allowed(self) -> columns.Allowed:
+        return columns.FINITE if self.takes_scores else columns.PROBABILITY
 
     @cached_property
     def _float32_rule(self) -> Rule:
         """The rule for float32 as it is stored, which saves finding the decimal of each input."""
         return replace(self.rule, edges=narrow_edges(self.rule.edges, np.dtype(np.float32)))
+
+    def evaluate(
+        self,
+        scores: Any,
+        outcomes: Any,
+        *,
+        eps: float | None = None,
+        norm: float = 1,
+        confidence: float = 0.95,
+        weights: Any = None,
+    ) -> Evaluation:
+        """Measure the ECE on held-out rows, with an interval. It knows no payoffs to count.
+
+        Parameters
+        ----------
+        scores, outcomes, confidence, weights
+            As for `Solution.evaluate`.
+        eps : float, optional
+            A budget for the result's ``promise`` to judge.
+        norm : float, default 1
+
+        Returns
+        -------
+        Evaluation
+
+        Examples
+        --------
+        >>> coin = Predictor.from_kernel([0, 1], [0.5], [[1], [1]])
+        >>> held_out = coin.evaluate([0.5] * 1000, [1] * 750 + [0] * 250, eps=0.1)
+        >>> held_out.ece, held_out.promise
+        (0.25, 'broken')
+        """
+        from persuade.model.evaluation import checked_rows, evaluate_predictor
+
+        rows = checked_rows(self, scores, outcomes, weights)
+        return evaluate_predictor(self, rows, eps, norm, confidence)
+
+    def to_frame(self) -> Any:
+        """Return the rule as a pandas data frame, with a row for each interval and prediction.
+
+        Returns
+        -------
+        DataFrame
+            An input with ``low <= x < high`` gets the row's ``prediction``, and so its
+            ``action``, with probability ``chance``. The outer ends are infinite.
+
+        Examples
+        --------
+        >>> Predictor.from_kernel([0, 1], [0, 0.6], [[0.5, 0.5], [0, 1]]).to_frame()
+           low  high  prediction  chance action
+        0 -inf   0.5         0.0     0.5   None
+        1 -inf   0.5         0.6     0.5   None
+        2  0.5   inf         0.6     1.0   None
+        """
+        return data_frame(self.rule_columns())
+
+    def rule_columns(self) -> dict[str, list[Any]]:
+        """Return the columns of `to_frame`, which needs no pandas."""
+        rule = self.rule
+        ends = np.concatenate([[-np.inf], rule.edges, [np.inf]])
+        return {
+            "low": ends[rule.intervals].tolist(),
+            "high": ends[rule.intervals + 1].tolist(),
+            "prediction": self.predictions[rule.signals].tolist(),
+            "chance": rule.shares.tolist(),
+            "action": [self.actions[signal] or None for signal in rule.signals.tolist()],
+        }
+
+    def to_sql(self, column: str, *, draw: str | None = None) -> str:
+        """Return one SQL expression that gives the numbers of `predict`.
+
+        It is standard SQL, tested on SQLite and PostgreSQL. It gives NULL for NULL, and for what
+        `predict` refuses: NaN, infinity, or a probability outside [0, 1].
+
+        Parameters
+        ----------
+        column : str
+            The name of the column of scores or probabilities. It is quoted, so it is one name
+            whatever its characters, and its letter case must be the database's.
+        draw : str, optional
+            The name of a column that is uniform from 0 to 1, and independent of the cases. A
+            rule that draws lots needs one, and gives NULL where it is NULL or out of range. Any
+            other rule does not read it.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import sqlite3
+        >>> sql = Predictor.from_kernel([0, 1], [0.1, 0.8], [[1, 0], [0, 1]]).to_sql("p")
+        >>> query = f"SELECT {sql} FROM (SELECT 0.9 AS p UNION ALL SELECT NULL)"
+        >>> sqlite3.connect(":memory:").execute(query).fetchall()
+        [(0.8,), (None,)]
+        """
+        from persuade.model.sql import expression
+
+        return expression(self.rule, self.predictions, self._allowed, column, draw)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what it publishes, as plain data. `persuade.save` keeps the rule too.
@@ -225,7 +360,15 @@ class Predictor(Printable, Unpickles):
         if any(self.actions):
             table["action"] = list(self.actions)
         title = f"A predictor that takes {'scores' if self.takes_scores else 'probabilities'}."
-        return Summary([title], tuple(table), list(zip(*table.values(), strict=True)))
+        rows = list(zip(*table.values(), strict=True))
+        return Summary([title], tuple(table), rows, self.cautions())
+
+    def cautions(self) -> list[str]:
+        """Say for what share of the prior's cases the rule falls or draws lots, if it does."""
+        name = "score" if self.takes_scores else "probability"
+        return disorder.sentences(
+            self.rule, self.predictions, self.masses, self.interval_masses, name
+        )
 
 
 def _distinct_text(predictions: Floats) -> list[str]:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from persuade.checks import Floats, Ints
+from persuade.model.draws import Draws, uniforms
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,26 @@ class Rule:
         """The interval of each entry."""
         return np.arange(len(self.edges) + 1).repeat(np.diff(self.starts))
 
+    @property
+    def is_random(self) -> bool:
+        """Whether some interval has a lottery."""
+        return len(self.signals) > len(self.edges) + 1
+
+    @cached_property
+    def cumulative(self) -> Floats:
+        """The running total of the shares within each interval.
+
+        A uniform number picks the first entry whose total exceeds it, or else the last entry.
+        """
+        totals = self.shares.copy()
+        entries, stops = self.starts[:-1] + 1, self.starts[1:]
+        while (within := entries < stops).any():
+            entries, stops = entries[within], stops[within]
+            totals[entries] += totals[entries - 1]
+            entries += 1
+        totals.flags.writeable = False
+        return totals
+
     def locate(self, x: Floats) -> Ints:
         """Return the interval of each input."""
         return self.edges.searchsorted(x, side="right")
@@ -60,15 +81,15 @@ class Rule:
         table[rows, self.signals[entries]] = self.shares[entries]
         return table[position]
 
-    def draw(self, x: Floats, rng: np.random.Generator) -> Ints:
+    def draw(self, x: Floats, draws: Draws) -> Ints:
         """Return a signal for each input. Only inputs with a lottery use a random number."""
         interval = self.locate(x)
         entry, last = self.starts[interval], self.starts[interval + 1] - 1
         undecided = np.flatnonzero(entry < last)
-        luck = rng.random(len(undecided))
+        luck = uniforms(draws, undecided)
         while len(undecided):
-            luck -= self.shares[entry[undecided]]
-            onward = (luck >= 0) & (entry[undecided] < last[undecided])
+            reached = entry[undecided]
+            onward = (luck >= self.cumulative[reached]) & (reached < last[undecided])
             undecided, luck = undecided[onward], luck[onward]
             entry[undecided] += 1
         return self.signals[entry]

@@ -178,6 +178,9 @@ class Solution(Printable, Unpickles):
     guarantee: Guarantee | None = None
     from_file: bool = False
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "predictor", self.predictor.on(self.problem.prior))
+
     @property
     def gap(self) -> float:
         """The most that any other predictor could add to `value`."""
@@ -263,7 +266,7 @@ class Solution(Printable, Unpickles):
                 f"the population's ECE is within {promise.eps:g}, "
                 f"with {100 * promise.confidence:.12g}% confidence."
             )
-        return self.qualified(lines, after)
+        return replace(self.qualified(lines, after), footer=self.predictor.cautions())
 
     def qualified(self, figures: list[str], after: list[str]) -> Summary:
         """Return a summary that says how far its `figures` can be trusted. Any doubt leads."""
@@ -276,7 +279,7 @@ class Solution(Printable, Unpickles):
             lines.append("These figures are in sample, on the rows that gave the prior.")
         if optimal and not self.from_file:
             lines.append(f"Certified optimal, to {GAP:g} of the payoff at stake.")
-        return replace(self.predictor.summary(), lines=[*lines, *after])
+        return replace(self.predictor.summary(), lines=[*lines, *after], footer=())
 
     def doubt(self, gap: float) -> str:
         """Say what a wide `gap` leaves open."""

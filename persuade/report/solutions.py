@@ -47,6 +47,8 @@ def solution_page(
     highlights["Calibration error (ECE)"] = plainly(solution.ece, problem.prior.mean)
     highlights["Checks passed"] = f"{len(check.checks)} of {len(check.checks)}"
     conclusion += constraints
+    if cautions := solution.predictor.cautions():
+        conclusion.append(" ".join(cautions))
     if promise is not None:
         conclusion.append(
             f"With {percent(promise.confidence)} confidence the error is within {promise.eps:g} on"

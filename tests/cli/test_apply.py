@@ -111,3 +111,36 @@ def test_a_file_in_a_folder_is_not_written_over(run, cases):
     assert "it is the input" in run.error("apply p.json days --column p --output days/1.parquet")
     answer = run.json("apply p.json days days/1.parquet --column p --output o.csv")
     assert "named more than once" in answer["notes"][-1]
+
+
+@pytest.mark.parametrize("kind", [int, str, float])
+def test_a_key_has_the_librarys_number_in_any_format_and_order(run, cases, kind):
+    ids = np.arange(len(cases)) * 31 - 50
+    expected = persuade.load("p.json").predict(cases, rng=4, keys=ids)
+    rows = zip(ids[::-2], cases[::-2], strict=True)
+    Path("some.csv").write_text("id,p\n" + "".join(f" {key},{p}\n" for key, p in rows))
+    pq.write_table(pa.table({"id": ids.astype(kind), "p": cases}), "all.parquet")
+    for name, numbers in [("some.csv", expected[::-2]), ("all.parquet", expected)]:
+        answer = run.json(f"apply p.json {name} --column p --key id --seed 4 --output o.parquet")
+        assert np.array_equal(pq.read_table("o.parquet")["prediction"], numbers)
+        assert answer["key"] == "id"
+
+
+def test_leading_zeros_are_part_of_a_key(run, cases):
+    run("apply p.json cases.csv --column p --key id --seed 4 --output o.csv")
+    written = columns("o.csv")
+    expected = persuade.load("p.json").predict(cases, rng=4, keys=written["id"])
+    assert list(map(float, written["prediction"])) == expected.tolist()
+
+
+def test_keys_need_a_seed_and_cannot_be_floats_or_missing(run, cases):
+    line = "apply p.json t.csv --column p --key id --output o.csv"
+    for key in ["7.0", "1.23457E+11", "1e+20"]:
+        Path("t.csv").write_text(f"id,p\n1e5,1\n{key},1\n")
+        assert f"the key '{key}' in 'id' is a float" in run.error(f"{line} --seed 1")
+    Path("t.csv").write_text("id,p\nNA,1\n,1\n")
+    assert "--key needs a --seed" in run.error(line)
+    assert "--drop-missing" in run.error(f"{line} --seed 1")
+    assert not Path("o.csv").exists()
+    run(f"{line} --seed 1 --drop-missing")
+    assert [bool(cell) for cell in columns("o.csv")["prediction"]] == [True, False]

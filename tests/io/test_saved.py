@@ -63,6 +63,8 @@ def as_loaded(thing):
 
 
 def round_trip(thing, folder):
+    if isinstance(thing, persuade.Predictor):  # these come from the prior, which is not saved
+        thing = dataclasses.replace(thing, interval_masses=None)
     save(thing, folder / "first.json")
     loaded = load(folder / "first.json")
     assert_same(thing, loaded)

@@ -86,3 +86,8 @@ def test_a_truth_that_is_not_on_the_grid_is_not_said_to_be_published():
 def test_the_question_that_was_asked_is_the_headline():
     answer = "The least eps that reaches a value of 0.9 is 0.15."
     assert frontier_page(frontier(COURT, JUDGE), [answer]).lead == answer
+
+
+def test_a_rule_that_draws_lots_says_so():
+    assert "draws lots for 70% of the cases" in words(solution_page(solve(COURT, JUDGE, 0.05)))
+    assert "monotone" not in words(solution_page(solve(COURT, JUDGE, 0.5)))

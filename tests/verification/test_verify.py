@@ -280,6 +280,8 @@ def test_nan_fails_wherever_it_is():
         assert not verify(replace(solution, **{name: math.nan})), name
     for part in ("predictor", "calibrated", "miscalibration", "certificate"):
         for name, value in vars(getattr(solution, part)).items():
+            if name == "interval_masses":  # no claim: a solution counts them from its prior
+                continue
             if isinstance(value, float | np.ndarray) and np.size(value):
                 bad = value * np.append(np.ones(np.size(value) - 1), math.nan).squeeze()
                 check = verify(spoil(solution, part, **{name: bad}))

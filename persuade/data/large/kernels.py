@@ -273,11 +273,11 @@ def look_up(x: Floats, low: float, high: float, edges: Floats, answers: Floats, 
 
 
 @kernel
-def draw_lots(out: Floats, uniforms: Floats, starts: Ints, shares: Floats, values: Floats) -> None:
+def draw_lots(out: Floats, uniforms: Floats, starts: Ints, totals: Floats, values: Floats) -> None:
     """Draw a prediction for each entry of `out` that `look_up` left as ``-1 - interval``.
 
     Each draw uses the next of the `uniforms`. An interval's lottery begins at its entry of
-    `starts`, in the arrays of `shares` and their `values`.
+    `starts`, in the running `totals` of its shares and in their `values`.
     """
     used, waiting = 0, np.empty(_BATCH, np.uint64)
     for start in range(0, len(out), _BATCH):
@@ -286,10 +286,9 @@ def draw_lots(out: Floats, uniforms: Floats, starts: Ints, shares: Floats, value
             waiting[np.uint64(count)] = i
             count += batch[i] < 0
         for k in range(count):
-            interval, left = int(-1 - batch[waiting[k]]), uniforms[np.uint64(used + k)]
+            interval, luck = int(-1 - batch[waiting[k]]), uniforms[np.uint64(used + k)]
             entry = first = starts[np.uint64(interval)]
             while first + 1 < starts[np.uint64(interval + 1)]:
-                left -= shares[np.uint64(first)]
-                entry, first = entry + (left >= 0), first + 1
+                entry, first = entry + (luck >= totals[np.uint64(first)]), first + 1
             batch[waiting[k]] = values[np.uint64(entry)]
         used += count

@@ -1,22 +1,27 @@
-"""A scikit-learn classifier that publishes the best predictions within a budget on ECE."""
+"""The classifier's parameters, and how it is fitted and evaluated."""
 
 from __future__ import annotations
 
 import copy
-import numbers
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone, is_regressor
+from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints, same_order
 from persuade.design.fit import guaranteed
 from persuade.design.solve import solve
-from persuade.errors import PersuadeError, PersuadeWarning
+from persuade.errors import PersuadeError
+from persuade.estimator.publishing import Publishes, scores_of
 from persuade.model.evaluation import Evaluation
 from persuade.model.options import limits_among
 from persuade.model.prior import Prior
@@ -25,25 +30,8 @@ from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
 from persuade.stats.sample import SortedScores
 
-try:
-    from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone, is_regressor
-    from sklearn.model_selection import check_cv
-    from sklearn.utils import _safe_indexing, get_tags, indexable
-    from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.parallel import Parallel, delayed
-    from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
-except ImportError as error:
-    raise ImportError(
-        "persuade.estimator needs scikit-learn 1.6 or later: "
-        "pip install 'persuasive-calibration[sklearn]'"
-    ) from error
 
-__all__ = ["PersuasiveClassifier"]
-
-_SMALL_BATCH = 30
-
-
-class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     """Wrap a binary classifier, and publish the predictions that are best for the principal.
 
     The prior is learnt from out-of-fold scores, and the classifier is then fitted once more on
@@ -67,7 +55,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         How many folds to fit at once.
     random_state : int or random generator, optional
         Splits the rows, and draws the predictions that are random. An int repeats the same
-        draws in every call, so use None or a generator to serve a few rows at a time.
+        draws in every call, so to serve a few rows at a time, give `keys` or use None.
     norm, decimals, margin, predictions, min_agent_value, max_action_rates, among_optima
         As for `persuade.solve`.
 
@@ -176,91 +164,12 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         else:
             fitted, tested = self._split(len(y))
             estimator, prior = self._train(_safe_indexing(X, fitted), y[fitted], classes[1])
-            scores = _scores(estimator, _safe_indexing(X, tested), classes[1])
+            scores = scores_of(estimator, _safe_indexing(X, tested), classes[1])
             rows = SortedScores.of(scores, (y[tested] == classes[1]).astype(np.float64))
             within = partial(optimum, prior)
             solution = guaranteed(within, len(fitted), rows, self.eps, self.confidence)
         self.classes_, self.estimator_, self.solution_ = classes, estimator, solution
         return self
-
-    def predict_proba(self, X: Any) -> Floats:
-        """Return the published predictions: a row ``[1 - q, q]`` for each case.
-
-        Parameters
-        ----------
-        X : array_like
-            The cases, in any form that the classifier takes.
-
-        Returns
-        -------
-        ndarray, shape (cases, 2)
-
-        Examples
-        --------
-        >>> from sklearn.naive_bayes import GaussianNB
-        >>> from persuade import Utilities
-        >>> X, y = [[0], [1]] * 50, ["no", "yes"] * 50
-        >>> buyer = Utilities.from_thresholds([0.8], principal=[0, 1], actions=["pass", "buy"])
-        >>> model = PersuasiveClassifier(GaussianNB(), buyer, eps=0).fit(X, y)
-        >>> model.predict_proba([[1]]).round(6)
-        array([[0.2, 0.8]])
-        """
-        signals = self._draw(X)
-        published = self.solution_.predictor.predictions[signals]
-        return np.column_stack([1 - published, published])
-
-    def predict(self, X: Any) -> Any:
-        """Return the class that is published as the likelier. See also `predict_action`.
-
-        Parameters
-        ----------
-        X : array_like
-            The cases, in any form that the classifier takes.
-
-        Returns
-        -------
-        ndarray
-
-        Examples
-        --------
-        >>> from sklearn.naive_bayes import GaussianNB
-        >>> from persuade import Utilities
-        >>> X, y = [[0], [1]] * 50, ["no", "yes"] * 50
-        >>> buyer = Utilities.from_thresholds([0.8], principal=[0, 1], actions=["pass", "buy"])
-        >>> model = PersuasiveClassifier(GaussianNB(), buyer, eps=0).fit(X, y)
-        >>> model.predict([[1]]).tolist()
-        ['yes']
-        """
-        likelier = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likelier]
-
-    def predict_action(self, X: Any) -> Any:
-        """Return the name of the action that the agent takes in each case.
-
-        Each call draws afresh, so the actions match an earlier `predict_proba` only if
-        `random_state` is an int.
-
-        Parameters
-        ----------
-        X : array_like
-            The cases, in any form that the classifier takes.
-
-        Returns
-        -------
-        ndarray of str
-
-        Examples
-        --------
-        >>> from sklearn.naive_bayes import GaussianNB
-        >>> from persuade import Utilities
-        >>> X, y = [[0], [1]] * 50, ["no", "yes"] * 50
-        >>> buyer = Utilities.from_thresholds([0.8], principal=[0, 1], actions=["pass", "buy"])
-        >>> model = PersuasiveClassifier(GaussianNB(), buyer, eps=0).fit(X, y)
-        >>> model.predict_action([[1]]).tolist()
-        ['buy']
-        """
-        signals = self._draw(X)
-        return np.array(self.solution_.predictor.actions)[signals]
 
     def evaluate(
         self, X: Any, y: Any, *, confidence: float = 0.95, weights: Any = None
@@ -296,7 +205,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             raise PersuadeError(
                 f"y must be one of {self.classes_.tolist()}, but has {y[~known].tolist()[0]!r}"
             )
-        scores = _scores(self.estimator_, X, self.classes_[1])
+        scores = scores_of(self.estimator_, X, self.classes_[1])
         return self.solution_.evaluate(
             scores, y == self.classes_[1], confidence=confidence, weights=weights
         )
@@ -345,19 +254,6 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         outcomes = np.concatenate([y[test] == positive for _, test in folds])
         return estimator, Prior.from_scores(np.concatenate(scores), outcomes)
 
-    def _draw(self, X: Any) -> Ints:
-        check_is_fitted(self)
-        rule, scores = self.solution_.predictor.rule, _scores(self.estimator_, X, self.classes_[1])
-        seeded = isinstance(self.random_state, numbers.Integral) and len(scores) < _SMALL_BATCH
-        if seeded and (np.diff(rule.starts)[rule.locate(scores)] > 1).any():
-            warnings.warn(
-                "an int random_state repeats the same draws in every call, so predictions made "
-                "a few rows at a time miss their ECE. To serve, set random_state to None",
-                PersuadeWarning,
-                stacklevel=3,
-            )
-        return rule.draw(scores, check.generator(self.random_state))
-
 
 def _labels(y: Any) -> Any:
     y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
@@ -369,14 +265,4 @@ def _fold_scores(estimator: Any, X: Any, y: Any, positive: Any, train: Ints, tes
     if len(np.unique(y[train])) < 2:
         raise PersuadeError("a fold has only 1 class to train on: a class has too few rows")
     fitted = clone(estimator).fit(_safe_indexing(X, train), y[train])
-    return _scores(fitted, _safe_indexing(X, test), positive)
-
-
-def _scores(estimator: Any, X: Any, positive: Any) -> Floats:
-    if hasattr(estimator, "predict_proba"):
-        scores = estimator.predict_proba(X)[:, 1]
-    elif hasattr(estimator, "decision_function"):
-        scores = estimator.decision_function(X)
-    else:
-        scores = estimator.predict(X) == positive
-    return check.vector("the classifier's scores", scores)
+    return scores_of(fitted, _safe_indexing(X, test), positive)

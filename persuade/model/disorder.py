@@ -1,0 +1,66 @@
+"""How far a rule is from monotone: the cases for which it falls, or draws lots."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from persuade.checks import Bools, Floats
+from persuade.model.prior import Prior
+from persuade.model.rule import Rule
+
+#: A smaller share of the cases is not worth its digits.
+_LEAST_SHOWN = 1e-5
+
+
+def falling_entries(rule: Rule, predictions: Floats) -> Bools:
+    """Return whether each entry's prediction is below one that an earlier interval can get."""
+    values = predictions[rule.signals]
+    highest = np.maximum.accumulate(np.where(rule.shares > 0, values, -np.inf))
+    before = np.append(-np.inf, highest)[rule.starts[:-1]]
+    return (values < before[rule.intervals]) & (rule.shares > 0)
+
+
+def interval_masses(rule: Rule, prior: Prior) -> Floats:
+    """Return the share of the prior's cases in each interval of the rule."""
+    states = prior.support
+    if prior.score_edges is None:
+        cuts = states.means.searchsorted(rule.edges)
+    else:  # a state goes where its lowest score does
+        cuts = prior.score_edges.searchsorted(rule.edges) + 1
+    starts, stops = np.append(0, cuts), np.append(cuts, len(states))
+    masses, filled = np.zeros(len(starts)), starts < stops
+    masses[filled] = states.pool(starts[filled], stops[filled])[0]
+    return masses
+
+
+def sentences(
+    rule: Rule, predictions: Floats, masses: Floats, by_interval: Floats | None, input_name: str
+) -> list[str]:
+    """Say for what share of cases the rule falls or draws lots. A monotone rule gets no words.
+
+    `masses` are those of the predictions. Without the masses `by_interval`, they give only an
+    upper bound: the share of all cases that get one of the predictions concerned.
+    """
+
+    def share(entries: Bools) -> str:
+        if by_interval is not None:
+            return _percent(float(by_interval[rule.intervals[entries]] @ rule.shares[entries]))
+        bound = float(masses[np.unique(rule.signals[entries])].sum())
+        return f"up to {_percent(max(bound, _LEAST_SHOWN))}"
+
+    lines = []
+    if (falling := falling_entries(rule, predictions)).any():
+        lines.append(
+            f"The rule falls: {share(falling)} of the cases get a lower prediction than one with"
+            f" a lower {input_name} can."
+        )
+    if rule.is_random:
+        lottery = (np.diff(rule.starts) > 1)[rule.intervals]
+        lines.append(f"The rule draws lots for {share(lottery)} of the cases.")
+    if lines:
+        lines.append("For a rule that never falls or draws lots, solve with the option monotone.")
+    return lines
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%" if share >= _LEAST_SHOWN else f"under {100 * _LEAST_SHOWN:g}%"
