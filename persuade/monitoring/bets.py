@@ -1,0 +1,197 @@
+"""Bets that cannot win, on average, while the forecaster's ECE is within eps.
+
+A bet has a stake and a sign s(q) from -1 to 1, both fixed before its row is seen. The row
+multiplies its wealth by ``1 + stake * (s(q) * (y - q) - eps)``, whose mean is then at most 1. One
+unit of money is shared among many bets and many starting rows. By Ville's inequality, the total
+ever reaches 1 / risk with probability at most risk.
+
+Saved monitors hold the wealth of exactly these bets, so changing them changes the file format.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from persuade.checks import Floats, Ints, sums
+from persuade.monitoring.batches import OrderedRows
+from persuade.stats.logistic import log_odds
+from persuade.stats.table import Edges
+
+#: The edges of the bins in which errors are learned. They are closer where outcomes are rare.
+BIN_EDGES = np.array([0, 1, 2, *range(5, 100, 5), 98, 99, 100]) / 100
+BINS = len(BIN_EDGES) - 1
+_INNER_EDGES = Edges.of(BIN_EDGES[1:-1]).low
+
+#: What each sign bets on, and its share of the money, in the order of `_signs`. Errors that hold
+#: throughout are the commonest, so they get the most.
+SIGNS = {
+    "too low": 0.2,
+    "too high": 0.2,
+    "not extreme enough": 0.1,
+    "too extreme": 0.1,
+    "too low below 0.35": 0.025,
+    "too high below 0.35": 0.025,
+    "too low from 0.35 to 0.65": 0.025,
+    "too high from 0.35 to 0.65": 0.025,
+    "too low from 0.65 up": 0.025,
+    "too high from 0.65 up": 0.025,
+    "wrong in the ranges where they were wrong before": 0.15,
+    "wrong in the ranges where they were wrong lately": 0.1,
+}
+_THIRDS = np.searchsorted([0.35, 0.65], BIN_EDGES[:-1], side="right") == np.arange(3)[:, None]
+
+#: The best stake is about four times the error, so these suit errors from 0.002 up.
+STAKES = 0.8 / 2.0 ** np.arange(8)
+_LOG_SHARES = np.log(np.repeat(list(SIGNS.values()), len(STAKES)) / len(STAKES))
+
+#: The bets on extremeness reach their full stake at these log odds, a forecast of about 0.88.
+_FULL_LOG_ODDS = 2.0
+
+#: Fresh money is staked, and the learned signs are revised, after about this many units.
+_PERIOD = 100
+
+#: Half of the money is staked at the start. Half of the rest is staked by three times this many
+#: units, and so on ever more slowly, so that a fault which begins late is still found soon.
+_RESERVE, _RESERVE_UNITS = 0.5, 3000
+
+#: The second learned sign forgets half of what it has seen in this many units.
+_HALF_LIFE = 1000
+
+#: At most this many units are bet on at once, which bounds the memory.
+_BLOCK = 2048
+
+#: A cluster's rows are bet on up to this multiple of the mean size of earlier clusters.
+_CLUSTER_ALLOWANCE = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Wealth:
+    """The state of all the bets.
+
+    Attributes
+    ----------
+    rows, units
+        How many have been seen. A unit is a cluster, or a row if there are none.
+    unused
+        The rows that were not bet on, because their cluster was much larger than earlier ones.
+    staked_at
+        The number of units seen when fresh money was last staked.
+    logs
+        The log wealth of each sign and stake, flattened.
+    errors
+        The sum of outcome less forecast in each bin: over all rows, and over recent ones.
+    learned
+        The signs that `errors` had at `staked_at`.
+    """
+
+    rows: int
+    units: int
+    unused: int
+    staked_at: int
+    logs: Floats
+    errors: Floats
+    learned: Floats
+
+    @classmethod
+    def at_start(cls) -> Wealth:
+        """Return the state before any row."""
+        nothing = np.zeros((2, BINS))
+        return cls(0, 0, 0, 0, _LOG_SHARES + math.log(1 - _RESERVE), nothing, nothing)
+
+    @property
+    def log_total(self) -> float:
+        """The log of all the money, staked or not: the evidence."""
+        return float(_log_totals(self.logs[None], self.staked_at)[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Winnings:
+    """The wealth after a batch, and at the end of each of its steps the log total and best sign."""
+
+    wealth: Wealth
+    log_totals: Floats
+    leaders: Ints
+
+
+def bins_of(forecasts: Floats) -> Ints:
+    """Return the bin of each forecast. One on an edge goes to the bin above."""
+    return _INNER_EDGES.searchsorted(forecasts, side="right")
+
+
+def bet(wealth: Wealth, batch: OrderedRows, eps: float) -> Winnings:
+    """Bet on a batch. The result does not depend on where earlier batches ended.
+
+    Money is staked and counted only between steps, which are the distinct times. So the order
+    of rows that share a time cannot raise an alarm.
+    """
+    starts, steps = batch.unit_starts, batch.step_starts
+    units = len(starts) - 1
+    shares = _row_shares(wealth, starts)
+    # A revision is due at the first step that starts in a new period.
+    periods = (wealth.units + steps[:-1]) // _PERIOD
+    revisions = steps[:-1][np.diff(periods, prepend=wealth.staked_at // _PERIOD) > 0]
+    due = set(revisions.tolist())
+    stakes = STAKES / (1 + eps)  # so that no row can lose more than the whole wealth
+    logs, errors, learned, staked_at = wealth.logs, wealth.errors, wealth.learned, wealth.staked_at
+    log_totals, leaders = np.empty(len(steps) - 1), np.empty(len(steps) - 1, np.intp)
+    for first, last in pairwise(sorted({*due, *range(0, units, _BLOCK), units})):
+        if first in due:
+            now = wealth.units + first
+            logs = np.logaddexp(logs, _LOG_SHARES + math.log(_reserve(staked_at) - _reserve(now)))
+            errors = errors * [[1], [0.5 ** ((now - staked_at) / _HALF_LIFE)]]
+            learned, staked_at = np.sign(errors.round(9)), now  # rounding error has no sign
+        rows = slice(starts[first], starts[last])
+        forecasts, share = batch.forecasts[rows], shares[rows]
+        bins, residuals = bins_of(forecasts), share * (batch.outcomes[rows] - forecasts)
+        gains = _signs(forecasts, bins, learned) * residuals - eps * share
+        if batch.clusters is not None:
+            gains = np.add.reduceat(gains, starts[first:last] - rows.start, axis=1)
+        factors = 1 + (gains.T[:, :, None] * stakes).reshape(last - first, -1)
+        path = logs + np.log(factors).cumsum(axis=0)
+        logs, errors = path[-1], errors + sums(bins, residuals, BINS)
+        ended = slice(*steps[1:].searchsorted([first, last], side="right"))
+        at_ends = path[steps[1:][ended] - first - 1]
+        log_totals[ended] = _log_totals(at_ends, staked_at)
+        leaders[ended] = at_ends.argmax(axis=1) // len(STAKES)
+    counts = wealth.rows + len(batch), wealth.units + units
+    unused = wealth.unused + int(np.count_nonzero(shares == 0))
+    after = Wealth(*counts, unused, staked_at, logs.copy(), errors, learned)
+    return Winnings(after, log_totals, leaders)
+
+
+def _signs(forecasts: Floats, bins: Ints, learned: Floats) -> Floats:
+    """Return each of `SIGNS` at each forecast."""
+    extremeness = (log_odds(forecasts) / _FULL_LOG_ODDS).clip(-1, 1)
+    shapes = np.vstack([np.ones(len(bins)), extremeness, _THIRDS[:, bins]])
+    both_ways = np.stack([shapes, -shapes], axis=1).reshape(-1, len(bins))
+    return np.vstack([both_ways, learned[:, bins]])
+
+
+def _row_shares(wealth: Wealth, starts: Ints) -> Floats:
+    """Return the share of its unit's stake that each row gets.
+
+    The rows of a cluster may all lose together, so they share one stake. They cannot share it by
+    the cluster's own size, which may depend on its outcome. So the shares are set beforehand from
+    earlier clusters, and any rows beyond them get none.
+    """
+    sizes = np.diff(starts)
+    earlier_units = np.maximum(wealth.units + np.arange(len(sizes)), 1)
+    mean_sizes = (wealth.rows + starts[:-1]) / earlier_units
+    allowed = np.repeat(np.maximum(np.ceil(_CLUSTER_ALLOWANCE * mean_sizes) - 1, 1), sizes)
+    positions = np.arange(starts[-1]) - np.repeat(starts[:-1], sizes)
+    return np.asarray((positions < allowed) / allowed)
+
+
+def _reserve(units: int) -> float:
+    """Return the money that is not yet staked."""
+    return _RESERVE / math.sqrt(1 + units / _RESERVE_UNITS)
+
+
+def _log_totals(logs: Floats, staked_at: int) -> Floats:
+    largest = logs.max(axis=1)
+    staked = largest + np.log(np.exp(logs - largest[:, None]).sum(axis=1))
+    return np.asarray(np.logaddexp(staked, math.log(_reserve(staked_at))))

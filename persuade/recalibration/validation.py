@@ -1,0 +1,154 @@
+"""Nested cross-validation: choose a method, and measure what making that choice gains."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from persuade.checks import Bools, Floats, Ints, sums
+from persuade.recalibration.maps import METHODS, ProbabilityMap, fitted_map
+from persuade.recalibration.results import Candidate, CrossValidation, ScoreBin
+from persuade.stats.logistic import LEAST_PROBABILITY
+from persuade.stats.sample import Sample
+from persuade.stats.table import FrequencyTable
+
+#: With five folds a nested choice costs 16 fits, and each held-out fit sees 80% of the rows.
+FOLDS = 5
+
+#: The reliability table shows the rows by tenths.
+_BINS = 10
+
+
+class Folds:
+    """Rows dealt at random into folds, with each cluster whole.
+
+    The sample's forecasts are the scores, and every row has some weight.
+    """
+
+    def __init__(self, sample: Sample, of_probabilities: bool, rng: np.random.Generator) -> None:
+        self.sample, self.of_probabilities = sample, of_probabilities
+        self.units = np.arange(len(sample)) if sample.clusters is None else sample.clusters.codes
+        self.unit_masses = sums(self.units, sample.masses)
+        self.unit_folds = rng.permutation(len(self.unit_masses)) % FOLDS
+        self.row_folds = self.unit_folds[self.units]
+        # The scores are sorted once. Each fit then sums its own rows by distinct score.
+        self.scores, self.entries = np.unique(sample.forecasts, return_inverse=True)
+
+    def fitted(self, method: str, without: Sequence[int] = ()) -> ProbabilityMap:
+        """Fit a method to all but some folds."""
+        return fitted_map(method, self._table(without), self.of_probabilities)
+
+    def validate(
+        self,
+        methods: Sequence[str],
+        confidence: float,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> CrossValidation:
+        """Choose among `methods`, which are in the order of `METHODS`, and score them all."""
+        sample, singles = self.sample, list(combinations(range(FOLDS), 1))
+        pairs = list(combinations(range(FOLDS), 2)) if len(methods) > 1 else []
+        maps = {}
+        for done, without in enumerate([*singles, *pairs], 1):
+            table = self._table(without)
+            maps[without] = [self._candidate(method, table) for method in METHODS]
+            if progress is not None:
+                progress(len(sample) * done // len(singles + pairs), len(sample))
+
+        def held_out(*also: int) -> Floats:
+            """Return each method's probabilities, from fits without the row's fold or `also`."""
+            found = np.zeros((len(METHODS), len(sample)))
+            for fold in set(range(FOLDS)) - set(also):
+                rows = np.flatnonzero(self.row_folds == fold)
+                scores = sample.forecasts[rows]
+                found[:, rows] = [each(scores) for each in maps[tuple(sorted({fold, *also}))]]
+            return found
+
+        probabilities, allowed = held_out(), [METHODS.index(method) for method in methods]
+        chosen = self._choice(probabilities, allowed, self.unit_folds >= 0)
+        # The best of three looks better than it is. So each fold is scored on a choice that was
+        # made without it.
+        nested = probabilities[chosen].copy()
+        if pairs and METHODS[chosen] != "none":
+            for fold in range(FOLDS):
+                choice = self._choice(held_out(fold), allowed, self.unit_folds != fold)
+                rows = self.row_folds == fold
+                nested[rows] = probabilities[choice, rows]
+        names = ("none" if self.of_probabilities else "base rate", *METHODS[1:])
+        overall = self._scored(METHODS[chosen], nested, probabilities[0], confidence)
+        return CrossValidation(
+            method=overall.method,
+            gain=overall.gain,
+            interval=overall.interval,
+            confidence=confidence,
+            candidates=tuple(
+                self._scored(name, each, probabilities[0], confidence)
+                for name, each in zip(names, probabilities, strict=True)
+            ),
+            bins=self._bins(nested),
+            rows=len(sample),
+            events=int(sample.outcomes.sum()),
+            clusters=None if sample.clusters is None else len(sample.clusters),
+            folds=FOLDS,
+        )
+
+    def _table(self, without: Sequence[int]) -> FrequencyTable:
+        kept = ~np.isin(self.row_folds, without)
+        columns = self.sample.counts, self.sample.masses, self.sample.positives
+        counts, masses, positives = (sums(self.entries, kept * column) for column in columns)
+        seen = counts > 0
+        # No fit reads the squared weights, so the masses stand in for them.
+        return FrequencyTable(self.scores[seen], counts[seen], *[masses[seen]] * 2, positives[seen])
+
+    def _candidate(self, method: str, table: FrequencyTable) -> Callable[[Floats], Floats]:
+        if method == "none" and not self.of_probabilities:
+            base_rate = table.base_rate
+            return lambda scores: np.full(len(scores), base_rate)
+        return fitted_map(method, table, self.of_probabilities)
+
+    def _losses(self, probabilities: Floats) -> Floats:
+        """Return each unit's total squared error."""
+        return sums(self.units, self.sample.masses * (probabilities - self.sample.outcomes) ** 2)
+
+    def _choice(self, probabilities: Floats, allowed: Sequence[int], units: Bools) -> int:
+        """Return the simplest method whose Brier score is within a standard error of the best."""
+        losses = {method: self._losses(probabilities[method])[units] for method in allowed}
+        best = min(losses.values(), key=np.sum)
+
+        def is_close(method: int) -> bool:
+            excess, error = _mean_and_error(losses[method] - best, self.unit_masses[units])
+            return excess <= error
+
+        return next(filter(is_close, allowed))
+
+    def _scored(self, method: str, found: Floats, baseline: Floats, confidence: float) -> Candidate:
+        from scipy.special import stdtrit
+
+        losses, masses = self._losses(found), self.unit_masses
+        gain, error = _mean_and_error(self._losses(baseline) - losses, masses)
+        effective_units = masses.sum() ** 2 / (masses @ masses)
+        margin = error * float(stdtrit(max(effective_units - 1, 1), (1 + confidence) / 2))
+        chances = np.where(self.sample.outcomes == 1, found, 1 - found).clip(LEAST_PROBABILITY)
+        log_loss = float(np.average(-np.log(chances), weights=self.sample.masses))
+        brier = float(losses.sum() / masses.sum())
+        return Candidate(method, brier, log_loss, gain, (gain - margin, gain + margin))
+
+    def _bins(self, recalibrated: Floats) -> tuple[ScoreBin, ...]:
+        sample = self.sample
+        masses = sums(self.entries, sample.masses)
+        tenths = (_BINS * (masses.cumsum() - masses / 2) / masses.sum()).astype(np.intp)
+        bins: Ints = np.unique(tenths.clip(max=_BINS - 1), return_inverse=True)[1][self.entries]
+        means = (
+            (sums(bins, sample.masses * column) / sums(bins, sample.masses)).tolist()
+            for column in (sample.forecasts, recalibrated, sample.outcomes)
+        )
+        return tuple(map(ScoreBin, np.bincount(bins).tolist(), *means))
+
+
+def _mean_and_error(totals: Floats, masses: Floats) -> tuple[float, float]:
+    """Return the mean for each unit of mass, and its standard error, from independent totals."""
+    mean, units = float(totals.sum() / masses.sum()), len(totals)
+    deviations = (totals - mean * masses) / masses.sum()
+    return mean, math.sqrt(deviations @ deviations * units / (units - 1))
