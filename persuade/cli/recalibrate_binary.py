@@ -1,0 +1,138 @@
+"""`persuade recalibrate` for forecasts of a yes-or-no outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import persuade
+from persuade.cli.flags import Positive, Reading, Weight, added_to, option, read
+from persuade.cli.runner import Reporting, Result
+from persuade.errors import PersuadeError, Setting
+
+if TYPE_CHECKING:
+    from persuade.io.tables.extend import Written
+    from persuade.io.tables.table import Column, Table
+    from persuade.report.page import Page
+
+
+@dataclass(frozen=True)
+class BinaryFlags:
+    """Which column holds a yes-or-no forecast, and the flags that only such a forecast takes."""
+
+    forecast: Annotated[
+        str | None, option("COLUMN", "Probabilities of a yes-or-no outcome, as 0.35 or 35%.")
+    ] = None
+    score: Annotated[
+        str | None, option("COLUMN", "Scores for such an outcome that are not probabilities.")
+    ] = None
+    positive: Positive = None
+    weight: Weight = None
+    confidence: Annotated[
+        float | None, option("P", "For the interval of their gain. By default 0.95.")
+    ] = None
+
+    def column(self) -> Column | None:
+        """Return the column to recalibrate, or None if the forecasts are of a number."""
+        from persuade.io.tables.table import Column
+
+        if self.forecast is not None and self.score is not None:
+            raise PersuadeError("--forecast and --score both name the column. Give one of them")
+        if self.forecast is not None:
+            return Column(self.forecast, "probability")
+        if self.score is not None:
+            return Column(self.score, "number")
+        refuse(vars(self), "is for a yes-or-no outcome, so it needs --forecast or --score")
+        return None
+
+
+def refuse(flags: Mapping[str, object], reason: str) -> None:
+    """Raise if any of these flags was given. The keys are their parameters' names."""
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            raise PersuadeError(Setting(name), f" {reason}")
+
+
+@dataclass(frozen=True)
+class BinaryJob:
+    """One run of the command on a yes-or-no forecast."""
+
+    run: Reporting
+    flags: BinaryFlags
+    column: Column
+    output: str | None
+    name: str
+
+    def apply(self, table: Table, path: str) -> Result:
+        """Add a saved recalibrator's probabilities to the table."""
+        if self.output is None:
+            raise PersuadeError("--recalibrator needs --output, the table to write")
+        saved = persuade.load(path)
+        if not isinstance(saved, persuade.Recalibrator):
+            raise PersuadeError(
+                f"{path} holds a {type(saved).__name__}, which cannot recalibrate yes-or-no"
+                " forecasts. Make one with `persuade recalibrate --forecast COLUMN --save FILE`"
+            )
+        flag = "--forecast" if saved.validation_.of_probabilities else "--score"
+        if (flag == "--score") != (self.flags.score is not None):
+            raise PersuadeError(f"{path} was learnt from a {flag}, so name the column with {flag}")
+        text = f"{added_to(self.run, self._write(table, saved, self.output), [self.name])}."
+        return Result(text, {"method": saved.method_, "output": self.output, "columns": [self.name]})
+
+    def learn(self, table: Table, outcome: str, cluster: str | None, method: str, seed: int) -> Result:
+        """Choose and fit a recalibrator, and report its held-out gain."""
+        from persuade.io.tables.extend import check_addition
+        from persuade.io.tables.table import Column
+
+        run, flags = self.run, self.flags
+        learner = persuade.Recalibrator(
+            method,
+            confidence=0.95 if flags.confidence is None else flags.confidence,
+            scores="probabilities" if flags.score is None else "any",
+            rng=seed,
+        )
+        if self.output is not None:
+            check_addition(table, [self.column], {self.name: float}, self.output)
+        columns = {"Forecast": self.column, "Outcome": Column(outcome, "outcome")}
+        columns |= {} if flags.weight is None else {"Weight": Column(flags.weight, "weight")}
+        columns |= {} if cluster is None else {"Cluster": Column(cluster, "label")}
+        values = dict(zip(columns, read(run, table, list(columns.values())), strict=True))
+        run.sources |= {label: column.name for label, column in columns.items()}
+        run.sources |= {"Method": method, "Seed": str(seed)}
+        if flags.positive is not None:
+            run.sources["Outcome 1 is"] = flags.positive
+        learner.fit(
+            values["Forecast"],
+            values["Outcome"],
+            weights=values.get("Weight"),
+            clusters=values.get("Cluster"),
+            progress=run.display.step("Cross-validating"),
+        )
+        if self.output is not None:
+            self._write(table, learner, self.output)
+            run.notes.append(
+                "The new column is for the rows that the recalibrator was learnt from, so it may"
+                " fit these outcomes better than it will fit new ones."
+            )
+
+        def page() -> Page:
+            from persuade.report.recalibrations import recalibration_page
+
+            return recalibration_page(learner, self.column.name)
+
+        added = [] if self.output is None else [self.name]
+        data = learner.to_dict() | {"seed": seed, "output": self.output, "columns": added}
+        return Result(learner.summary(self.column.name).text(), data, page, {"--save": learner})
+
+    def _write(self, table: Table, recalibrator: persuade.Recalibrator, output: str) -> Written:
+        from persuade.io.tables.extend import add_columns
+
+        return add_columns(
+            table,
+            [self.column],
+            lambda scores: [recalibrator.transform(scores)],
+            {self.name: float},
+            output,
+            progress=self.run.display.step("Writing"),
+        )

@@ -1,0 +1,140 @@
+"""The record of a fitted recalibrator of yes-or-no forecasts."""
+
+from __future__ import annotations
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field
+
+from persuade import checks as check
+from persuade.errors import PersuadeError
+from persuade.io.saved.records import Count, Numbers, Probability, Record, require_rising
+from persuade.recalibration.maps import (
+    METHODS,
+    IdentityMap,
+    IsotonicMap,
+    LogisticMap,
+    ProbabilityMap,
+)
+from persuade.recalibration.recalibrator import Recalibrator
+from persuade.recalibration.results import Candidate, CrossValidation, ScoreBin
+
+Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
+
+
+class SavedLogistic(Record):
+    intercept: float
+    slope: float
+
+
+class SavedIsotonic(Record):
+    scores: Numbers
+    probabilities: Numbers
+
+    def build(self) -> IsotonicMap:
+        probabilities = check.probabilities("isotonic.probabilities", self.probabilities)
+        check.same_length(scores=self.scores, probabilities=probabilities)
+        require_rising("isotonic.scores", self.scores)
+        require_rising("isotonic.probabilities", probabilities, strictly=False)
+        return IsotonicMap(self.scores, self.probabilities)
+
+
+class SavedCandidate(Record):
+    method: str
+    brier: Annotated[float, Field(ge=0)]
+    log_loss: Annotated[float, Field(ge=0)]
+    gain: float
+    interval: Interval
+
+    def build(self) -> Candidate:
+        interval = _around(self.gain, self.interval)
+        return Candidate(self.method, self.brier, self.log_loss, self.gain, interval)
+
+
+class SavedScoreBin(Record):
+    rows: Count
+    score: float
+    recalibrated: Probability
+    outcome: Probability
+
+
+class SavedValidation(Record):
+    gain: float
+    interval: Interval
+    confidence: float
+    candidates: list[SavedCandidate]
+    bins: list[SavedScoreBin]
+    rows: Count
+    events: Count
+    clusters: Count | None
+    folds: Count
+
+    @classmethod
+    def of(cls, found: CrossValidation) -> Self:
+        return cls.copied(
+            found,
+            interval=list(found.interval),
+            candidates=[SavedCandidate.copied(c, interval=[*c.interval]) for c in found.candidates],
+            bins=list(map(SavedScoreBin.copied, found.bins)),
+        )
+
+    def build(self, method: str, of_probabilities: bool) -> CrossValidation:
+        names = ["none" if of_probabilities else "base rate", *METHODS[1:]]
+        if [each.method for each in self.candidates] != names:
+            raise PersuadeError(f"validation.candidates must be for {names}")
+        check.choice("method", method, METHODS if of_probabilities else METHODS[1:])
+        check.integer("validation.events", self.events, 1, self.rows - 1)
+        if sum(each.rows for each in self.bins) != self.rows:
+            raise PersuadeError("validation.bins must hold all of validation.rows")
+        parts = {
+            "method": method,
+            "interval": _around(self.gain, self.interval),
+            "candidates": tuple(each.build() for each in self.candidates),
+            "bins": tuple(ScoreBin(**dict(each)) for each in self.bins),
+        }
+        return CrossValidation(**dict(self) | parts)
+
+
+class SavedRecalibrator(Record):
+    since: ClassVar[int] = 2
+    takes: str
+    method: str
+    logistic: SavedLogistic | None
+    isotonic: SavedIsotonic | None
+    method_asked: str
+    validation: SavedValidation
+
+    @classmethod
+    def of(cls, recalibrator: Recalibrator) -> Self:
+        fitted, validation = recalibrator.map_, recalibrator.validation_
+        return cls(
+            takes="probabilities" if validation.of_probabilities else "scores",
+            method=fitted.method,
+            logistic=SavedLogistic.copied(fitted) if isinstance(fitted, LogisticMap) else None,
+            isotonic=SavedIsotonic.copied(fitted) if isinstance(fitted, IsotonicMap) else None,
+            method_asked=recalibrator.method,
+            validation=SavedValidation.of(validation),
+        )
+
+    def build(self) -> Recalibrator:
+        of_probabilities = check.choice("takes", self.takes, ("probabilities", "scores")) != "scores"
+        validation = self.validation.build(self.method, of_probabilities)
+        for name in METHODS[1:]:
+            if (getattr(self, name) is None) == (self.method == name):
+                raise PersuadeError(f"{name} must be given exactly if it is the method")
+        fitted: ProbabilityMap = IdentityMap() if self.isotonic is None else self.isotonic.build()
+        if self.logistic is not None:
+            fitted = LogisticMap(self.logistic.intercept, self.logistic.slope, of_probabilities)
+        recalibrator = Recalibrator(
+            check.choice("method_asked", self.method_asked, ("auto", self.method)),
+            confidence=validation.confidence,
+            scores="probabilities" if of_probabilities else "any",
+        )
+        recalibrator.state_ = fitted, validation
+        return recalibrator
+
+
+def _around(gain: float, interval: list[float]) -> tuple[float, float]:
+    low, high = interval
+    check.number("a gain", gain, low, high)
+    return low, high

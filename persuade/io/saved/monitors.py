@@ -1,0 +1,160 @@
+"""The record of a monitor."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Annotated, ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+
+from persuade import checks as check
+from persuade.checks import Floats
+from persuade.errors import PersuadeError
+from persuade.io.saved.records import Count, Numbers, Probability, Record, require_rising
+from persuade.monitoring.batches import CLOCKS, DATE_RANGE
+from persuade.monitoring.bets import BINS, SIGNS, STAKES, Wealth
+from persuade.monitoring.monitors import Monitor
+from persuade.monitoring.records import HISTORY, Changes, FirstAlarm, MonitorState
+
+#: Two figures that should be equal may differ by this share, as on another machine.
+_AGREEMENT = 1e-9
+
+
+class SavedWealth(Record):
+    rows: Count
+    units: Count
+    unused: Count
+    staked_at: Count
+    logs: Numbers
+    errors: list[Numbers]
+    learned: list[Numbers]
+
+    def build(self) -> Wealth:
+        errors = _matrix("wealth.errors", self.errors, (2, BINS))
+        learned = _matrix("wealth.learned", self.learned, (2, BINS))
+        check.require("wealth.learned", learned, np.isin(learned, (-1, 0, 1)), "-1, 0 or 1")
+        _matrix("wealth.logs", [self.logs], (1, len(SIGNS) * len(STAKES)))
+        # No row can double a bet's wealth, and none can take more than nine tenths of it.
+        possible = np.abs(self.logs) <= math.log(10) * (self.rows + 10)
+        check.require("wealth.logs", self.logs, possible, "within reach of so many rows")
+        check.integer("wealth.units", self.units, self.staked_at, self.rows - self.unused)
+        return Wealth(self.rows, self.units, self.unused, self.staked_at, self.logs, errors, learned)
+
+
+class SavedAlarm(Record):
+    row: Count
+    time: float
+    log_evidence: float
+    pattern: str
+
+
+class SavedChanges(Record):
+    seen: Count
+    expected: Annotated[float, Field(ge=0)]
+    last_outcome: Probability
+    last_forecast: Probability
+
+
+class SavedBatch(Record):
+    rows: Count
+    digest: str
+
+
+class SavedMonitor(Record):
+    since: ClassVar[int] = 2
+    eps: float
+    confidence: float
+    clock: str
+    clustered: bool
+    alarm: SavedAlarm | None
+    log_peak: float
+    wealth: SavedWealth
+    history: list[Numbers]
+    bins: list[Numbers]
+    changes: SavedChanges
+    late: Count
+    skipped: Count
+    recent_clusters: list[str]
+    recent_batches: list[SavedBatch]
+
+    @classmethod
+    def of(cls, monitor: Monitor) -> Self:
+        state, wealth = monitor.state, monitor.state.wealth
+        return cls.copied(
+            state,
+            eps=monitor.eps,
+            confidence=monitor.confidence,
+            alarm=None if state.alarm is None else SavedAlarm.copied(state.alarm),
+            wealth=SavedWealth.copied(wealth, errors=[*wealth.errors], learned=[*wealth.learned]),
+            history=list(state.history),
+            bins=list(state.bins),
+            changes=SavedChanges.copied(state.changes),
+            recent_clusters=list(state.recent_clusters),
+            recent_batches=[SavedBatch(rows=n, digest=text) for n, text in state.recent_batches],
+        )
+
+    def build(self) -> Monitor:
+        wealth = self.wealth.build()
+        points = max(len(self.history[0]), 1) if self.history and wealth.rows else 0
+        state = MonitorState(
+            clock=check.choice("clock", self.clock, CLOCKS),
+            wealth=wealth,
+            alarm=None if self.alarm is None else FirstAlarm(**dict(self.alarm)),
+            history=_matrix("history", self.history, (len(HISTORY), points)),
+            bins=_matrix("bins", self.bins, (3, BINS)),
+            changes=Changes(**dict(self.changes)),
+            recent_clusters=tuple(self.recent_clusters),
+            recent_batches=tuple((each.rows, each.digest) for each in self.recent_batches),
+        )
+        plain = "clustered", "log_peak", "late", "skipped"
+        state = replace(state, **{name: getattr(self, name) for name in plain})
+        monitor = Monitor(self.eps, self.confidence, state)
+        _check_counts(state)
+        _check_alarm(state, math.log(monitor.threshold))
+        return monitor
+
+
+def _matrix(name: str, rows: list[Floats], shape: tuple[int, int]) -> Floats:
+    if [len(row) for row in rows] != [shape[1]] * shape[0]:
+        raise PersuadeError(f"{name} must have {shape[0]} by {shape[1]} numbers")
+    return check.frozen(rows)
+
+
+def _check_counts(state: MonitorState) -> None:
+    """Require the bins, the history and the wealth to describe the same rows."""
+    wealth, bins = state.wealth, state.bins
+    check.require("bins", bins, (bins >= 0) & (bins <= bins[0]), "from 0 to their rows")
+    check.require("bins", bins, bins <= wealth.rows, "at most wealth.rows")
+    if not state.clustered and wealth.units != wealth.rows:
+        raise PersuadeError("wealth.units must equal wealth.rows, since there are no clusters")
+    if not wealth.rows:
+        return
+    rows, times, _, *totals = state.history
+    check.require("history[0]", rows, rows >= 1, "at least 1")
+    require_rising("history[0]", rows)
+    require_rising("history[1]", times)
+    for total in totals:
+        check.require("history", total, (total >= 0) & (total <= rows), "from 0 to its rows")
+    if state.clock == "dates":
+        is_date = (times >= DATE_RANGE[0]) & (times < DATE_RANGE[1])
+        check.require("history[1]", times, is_date, "dates")
+    present = [rows[-1], rows[-1], *state.history[2:, -1]]
+    recounted = [wealth.rows, bins[0].sum(), wealth.log_total, *bins[1:].sum(axis=1)]
+    if not np.allclose(present, recounted, rtol=_AGREEMENT, atol=_AGREEMENT):
+        raise PersuadeError("the last point of history does not agree with wealth and bins")
+
+
+def _check_alarm(state: MonitorState, log_threshold: float) -> None:
+    """Require an alarm exactly if the evidence has reached the threshold."""
+    alarm, (_, times, logs, _, _) = state.alarm, state.history
+    check.number("log_peak", state.log_peak, logs.max(initial=0), state.wealth.rows)
+    if (alarm is not None) != (state.log_peak >= log_threshold):
+        raise PersuadeError("alarm must be null exactly if log_peak is below the threshold")
+    if alarm is not None:
+        check.integer("alarm.row", alarm.row, 1, state.wealth.rows)
+        earliest = DATE_RANGE[0] if state.clock == "dates" else -math.inf
+        check.number("alarm.time", alarm.time, earliest, times[-1])
+        check.number("alarm.log_evidence", alarm.log_evidence, log_threshold, state.log_peak)
+        check.choice("alarm.pattern", alarm.pattern, tuple(SIGNS))
