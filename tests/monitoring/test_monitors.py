@@ -1,0 +1,208 @@
+import datetime
+import itertools
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import persuade
+from persuade import PersuadeError, PersuadeWarning, monitor
+from persuade.monitoring import bets, monitors, records
+
+
+def stream(rows, bias=0.0, seed=0):
+    rng = np.random.default_rng(seed)
+    q = rng.uniform(0.2, 0.9, rows)
+    return (rng.random(rows) < q - bias).astype(float), q
+
+
+def mean_evidence(chances, forecasts, **options):
+    """Average the evidence over every sequence of outcomes."""
+    total = 0
+    for y in itertools.product([0, 1], repeat=len(chances)):
+        chance = np.prod(np.where(y, chances, 1 - np.array(chances)))
+        total += chance * monitor(y, forecasts, **options).evidence
+    return total
+
+
+def test_the_evidence_has_mean_one_under_calibration(monkeypatch):
+    monkeypatch.setattr(bets, "_PERIOD", 2)  # so that money is added and signs are learned
+    q = [0.1, 0.7, 0.1, 0.7, 0.5, 0.1, 0.95]
+    assert mean_evidence(q, q) == pytest.approx(1, abs=1e-12)
+    assert mean_evidence(q, q, times=[1, 1, 1, 2, 3, 3, 4]) == pytest.approx(1, abs=1e-12)
+    wrong = np.array(q) - 0.1
+    assert mean_evidence(wrong, q, eps=0.1) < 1 < mean_evidence(wrong, q)
+
+
+def test_clusters_whose_size_depends_on_the_outcome_keep_the_mean_at_one():
+    # A game at 0.2 is lost at once with chance 0.75. Otherwise it goes on at 0.8.
+    games = [(0.75, 0, [0.2]), (0.2, 1, [0.2, 0.8]), (0.05, 0, [0.2, 0.8])]
+    total = 0
+    for season in itertools.product(games, repeat=4):
+        rows = [(y, q, game) for game, (_, y, path) in enumerate(season) for q in path]
+        y, q, game = zip(*rows, strict=True)
+        total += math.prod(each[0] for each in season) * monitor(y, q, clusters=game).evidence
+    assert total == pytest.approx(1, abs=1e-12)
+
+
+def test_the_evidence_of_a_run_of_zeros_has_a_closed_form():
+    # At a forecast of 0.5, only the bets on all forecasts and on the middle range win or lose.
+    stakes = 0.8 / 2.0 ** np.arange(8)
+    both_ways = np.mean((1 + stakes / 2) ** 30 + (1 - stakes / 2) ** 30)
+    watch = monitor([0] * 30, [0.5] * 30)
+    assert watch.evidence == pytest.approx(0.5 + 0.5 * (0.225 * both_ways + 0.55))
+    assert watch.p_value == pytest.approx(1 / watch.evidence)
+    before, at = (monitor([0] * n, [0.5] * n).evidence for n in (watch.alarm - 1, watch.alarm))
+    assert before < 20 <= at
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("clustered", [False, True])
+def test_batches_and_files_change_nothing(timed, clustered, tmp_path, monkeypatch):
+    y, q = stream(6000, 0.1)
+    columns = {"times": np.arange(6000) // 6} if timed else {}
+    columns |= {"clusters": np.arange(6000) // 3} if clustered else {}
+    whole = monitor(y, q, 0.01, **columns)
+    monkeypatch.setattr(monitors, "_PART", 700)
+    parts = monitor(eps=0.01)
+    for rows in itertools.starmap(slice, itertools.pairwise([0, 6, 6, 300, 1254, 6000])):
+        persuade.save(parts, tmp_path / "watch.json")
+        parts = persuade.load(tmp_path / "watch.json")
+        parts.update(y[rows], q[rows], **{name: each[rows] for name, each in columns.items()})
+    assert whole.alarm is not None
+    assert (parts.alarm, repr(parts)) == (whole.alarm, repr(whole))
+    np.testing.assert_allclose(parts.state.history, whole.state.history, atol=1e-9)
+
+
+def test_memory_does_not_grow(tmp_path):
+    watch, sizes = monitor(), []
+    for batch in range(32):
+        watch.update(*stream(1024, seed=batch), clusters=np.arange(1024) + 1024 * batch)
+        if batch in (15, 31):
+            persuade.save(watch, tmp_path / "watch.json")
+            sizes.append((tmp_path / "watch.json").stat().st_size)
+    assert watch.state.history.shape[1] <= records.MAX_POINTS
+    assert sizes[1] < 1.05 * sizes[0]
+
+
+def test_the_order_within_one_time_cannot_raise_an_alarm():
+    y, q = stream(300)
+    order = np.argsort(y)
+    with pytest.warns(PersuadeWarning, match="sorted by outcome"):
+        assert monitor(y[order], q[order]).alarm
+    with pytest.warns(PersuadeWarning):
+        together = monitor(y[order], q[order], times=np.zeros(300))
+    assert together.alarm is None
+    assert together.evidence == pytest.approx(monitor(y, q, times=np.zeros(300)).evidence)
+
+
+def test_an_alarm_stays_raised_and_huge_evidence_prints():
+    watch = monitor([0, 1] * 40, [0.95] * 80)
+    row = watch.alarm
+    assert watch.update([0, 1] * 1000, [0.05] * 2000).alarm == row
+    watch.update(np.zeros(3000), np.ones(3000))
+    assert (watch.evidence, watch.p_value) == (math.inf, 0)
+    assert "over 10^" in repr(watch)
+
+
+def test_a_promise_of_our_own_is_kept_and_a_tighter_one_is_not():
+    judge = persuade.Utilities.from_thresholds([0.5], [0, 1])
+    predictor = persuade.solve({0: 0.7, 1: 0.3}, judge, 0.1).predictor
+    guilty = (np.random.default_rng(0).random(5000) < 0.3).astype(float)
+    published = predictor.predict(guilty, rng=1)
+    assert monitor(guilty, published, eps=0.1).alarm is None
+    assert "broken the promised ECE of 0.05" in repr(monitor(guilty, published, eps=0.05))
+
+
+DAYS = ["2024-03-02", "2024-03-01", "2024-03-03"]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        DAYS,
+        pd.Series(DAYS),
+        np.array(DAYS, "datetime64[D]"),
+        pd.Series(pd.to_datetime(DAYS)),
+        pd.Series(pd.to_datetime(DAYS, utc=True).tz_convert("Asia/Tokyo")),
+        [datetime.date.fromisoformat(day) for day in DAYS],
+    ],
+)
+def test_dates_in_any_form_are_sorted_and_the_sorting_is_noted(times):
+    data = monitor([1, 0, 1], [0.5] * 3, times=times).to_dict()
+    assert (data["history"]["times"], data["late"]) == (sorted(DAYS), 1)
+    assert "out of time order" in data["notes"][0]
+    json.dumps(data)
+
+
+def test_rows_that_were_seen_are_refused_or_left_out():
+    (y, q), times = stream(400), np.arange(400) // 2
+    watch = monitor(y[:200], q[:200], times=times[:200])
+    before = watch.to_dict()
+    with pytest.raises(PersuadeError, match=r"200 of 400 rows are not later than 99.*skip_seen"):
+        watch.update(y, q, times=times)
+    assert watch.to_dict() == before
+    watch.update(y, q, times=times, skip_seen=True).update(y, q, times=times, skip_seen=True)
+    assert watch.evidence == pytest.approx(monitor(y, q, times=times).evidence)
+    assert watch.notes[0].startswith("600 rows have been left out")
+    with pytest.warns(PersuadeWarning, match="first 200 rows repeat"):
+        monitor(y[:200], q[:200]).update(y, q)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ({"times": [1, 2]}, {}, "had numbers as times, but these have no times"),
+        ({"times": [1, 2]}, {"times": DAYS[:2]}, "these have dates"),
+        ({"clusters": [1, 2]}, {}, "had clusters"),
+        ({}, {"clusters": [1, 2]}, "had no clusters"),
+        ({"clusters": [1, 2]}, {"clusters": [3.0, 2.0]}, "cluster 2.0 was in an earlier batch"),
+        ({}, {"skip_seen": True}, "needs the rows' times"),
+        ({}, {"times": [1]}, "lengths must match"),
+        ({}, {"times": [1, np.nan]}, r"times\[1\] is nan"),
+        ({}, {"times": [DAYS[0], None]}, r"times\[1\] is missing"),
+        ({}, {"times": [None, DAYS[0]]}, "times"),
+        ({}, {"times": ["20240131", "20240201"]}, "in the year 20240131"),
+        ({}, {"times": ["1/2/2024", "3/2/2024"]}, "text such as"),
+        ({}, {"clusters": ["a", None]}, "missing label"),
+        ({}, {"outcomes": [0, 0.5]}, r"outcomes\[1\] is 0.5"),
+        ({}, {"forecasts": [0, 1.3]}, r"forecasts\[1\] is 1.3"),
+        ({}, {"forecasts": []}, "forecasts is empty"),
+        ({"eps": -0.1}, {}, "eps must be at least 0"),
+        ({"confidence": 1}, {}, "confidence must be"),
+    ],
+)
+def test_bad_input_is_named(first, second, message):
+    rows = {"outcomes": [0, 1], "forecasts": [0.5, 0.5]}
+    with pytest.raises(PersuadeError, match=message):
+        monitor(**rows, **first).update(**rows | second)
+
+
+def test_shared_events_are_noticed_even_one_row_at_a_time():
+    y, q = (column.repeat(10) for column in stream(20))
+    watch = monitor()
+    with pytest.warns(PersuadeWarning, match="share events"):
+        [watch.update([outcome], [forecast]) for outcome, forecast in zip(y, q, strict=True)]
+    assert watch.to_dict()["dependent"]
+
+
+@pytest.mark.parametrize("rows", [1, 3000])
+def test_the_figure_shows_the_alarm_and_the_bias(rows):
+    watch = monitor(*stream(rows, 0.1), times=np.datetime64("2024-01-01") + np.arange(rows))
+    ax = persuade.plot.monitor(watch, Figure().add_subplot())
+    ax.figure.draw_without_rendering()
+    assert ax.lines[-2].get_ydata()[-1] == pytest.approx(math.log10(watch.evidence))
+    assert len(ax.get_legend().get_texts()) == 1 + (rows > 1)
+
+
+def test_real_forecasts(binary_data, data_folder):
+    nba = binary_data("nba")
+    watch = monitor(nba.outcome, nba.forecast, times=nba.date)
+    assert (watch.alarm_time, watch.pattern) == ("2016-12-09", "too high")
+    games = pd.read_csv(data_folder / "binary" / "march_madness.csv.gz")
+    with pytest.warns(PersuadeWarning, match="share events"):
+        assert "unreliable" in repr(monitor(games.outcome, games.forecast))
+    assert monitor(games.outcome, games.forecast, clusters=games.game).alarm is None
