@@ -19,22 +19,29 @@ if TYPE_CHECKING:
     from persuade.model.prior import Prior
     from persuade.model.solution import Guarantee, Solution
     from persuade.model.utilities import Utilities
+    from persuade.monitoring.monitors import Monitor, monitor
+    from persuade.recalibration.recalibrator import Recalibrator
+    from persuade.recalibration.results import Candidate, CrossValidation
     from persuade.verification import Check, Structure, Verification, verify, verify_structure
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Candidate",
     "Check",
+    "CrossValidation",
     "Evaluation",
     "Frontier",
     "Guarantee",
     "IndirectUtility",
     "InfeasibleError",
+    "Monitor",
     "PersuadeError",
     "PersuadeWarning",
     "Population",
     "Predictor",
     "Prior",
+    "Recalibrator",
     "Solution",
     "SolverError",
     "Structure",
@@ -50,6 +57,7 @@ __all__ = [
     "frontier",
     "load",
     "metrics",
+    "monitor",
     "plot",
     "regression",
     "save",
@@ -61,14 +69,18 @@ __all__ = [
 
 # Each name loads its module on first use, so that `persuade --help` waits for none of them.
 _HOMES = {
+    "Candidate": "recalibration.results",
     "Check": "verification",
+    "CrossValidation": "recalibration.results",
     "Evaluation": "model.evaluation",
     "Frontier": "design.frontier",
     "Guarantee": "model.solution",
     "IndirectUtility": "model.indirect",
+    "Monitor": "monitoring.monitors",
     "Population": "model.population",
     "Predictor": "model.predictor",
     "Prior": "model.prior",
+    "Recalibrator": "recalibration.recalibrator",
     "Solution": "model.solution",
     "Structure": "verification",
     "Utilities": "model.utilities",
@@ -80,6 +92,7 @@ _HOMES = {
     "fit": "design.fit",
     "frontier": "design.frontier",
     "load": "io.saved.files",
+    "monitor": "monitoring.monitors",
     "save": "io.saved.files",
     "solve": "design.solve",
     "verify": "verification",

@@ -57,6 +57,7 @@ def monitor(
           --resume watch.json --save watch.json --skip-seen
     """
     from persuade.io.tables.table import Column
+    from persuade.monitoring.batches import OrderedRows
 
     table = reading.table(tables, positive)
     run.claim(table.paths, {"--save": save})
@@ -74,6 +75,13 @@ def monitor(
     if positive is not None:
         run.sources["Outcome 1 is"] = positive
     before = watch.rows
+    if time is None and before:
+        batch = OrderedRows.of(values["Outcome"], values["Forecast"], None, values.get("Cluster"))
+        if repeated := watch.state.repeated_rows(batch):
+            raise PersuadeError(
+                f"{resume} has already counted the first {repeated:,} rows of {table}. Give only"
+                " new rows, or start again with --time"
+            )
     watch.update(
         values["Outcome"],
         values["Forecast"],

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import persuade
-from persuade.cli.flags import Positive, Reading, Weight, added_to, option, read
+from persuade.cli.flags import Positive, Weight, added_to, option, read
 from persuade.cli.runner import Reporting, Result
 from persuade.errors import PersuadeError, Setting
 
@@ -61,10 +61,30 @@ class BinaryJob:
     run: Reporting
     flags: BinaryFlags
     column: Column
+    outcome: str | None
+    cluster: str | None
+    method: str | None
+    seed: int
     output: str | None
     name: str
 
-    def apply(self, table: Table, path: str) -> Result:
+    def result(self, table: Table, recalibrator: str | None, save: str | None) -> Result:
+        """Use the saved `recalibrator`, or else learn one."""
+        inputs = [*table.paths, recalibrator] if recalibrator else table.paths
+        self.run.claim(inputs, {"--save": save, "--output": self.output})
+        if recalibrator is not None:
+            learning = {"outcome": self.outcome, "method": self.method, "cluster": self.cluster}
+            learning |= {"save": save, "report": self.run.report}
+            others = vars(self.flags) | {"forecast": None, "score": None, "seed": self.seed or None}
+            refuse(learning | others, "is for learning, so it cannot go with --recalibrator")
+            return self._apply(table, recalibrator)
+        if self.outcome is None:
+            raise PersuadeError(
+                "give --outcome to learn a recalibrator, or --recalibrator to use one"
+            )
+        return self._learn(table, self.outcome)
+
+    def _apply(self, table: Table, path: str) -> Result:
         """Add a saved recalibrator's probabilities to the table."""
         if self.output is None:
             raise PersuadeError("--recalibrator needs --output, the table to write")
@@ -78,14 +98,17 @@ class BinaryJob:
         if (flag == "--score") != (self.flags.score is not None):
             raise PersuadeError(f"{path} was learnt from a {flag}, so name the column with {flag}")
         text = f"{added_to(self.run, self._write(table, saved, self.output), [self.name])}."
-        return Result(text, {"method": saved.method_, "output": self.output, "columns": [self.name]})
+        return Result(
+            text, {"method": saved.method_, "output": self.output, "columns": [self.name]}
+        )
 
-    def learn(self, table: Table, outcome: str, cluster: str | None, method: str, seed: int) -> Result:
+    def _learn(self, table: Table, outcome: str) -> Result:
         """Choose and fit a recalibrator, and report its held-out gain."""
         from persuade.io.tables.extend import check_addition
         from persuade.io.tables.table import Column
 
-        run, flags = self.run, self.flags
+        run, flags, cluster, seed = self.run, self.flags, self.cluster, self.seed
+        method = self.method or "auto"
         learner = persuade.Recalibrator(
             method,
             confidence=0.95 if flags.confidence is None else flags.confidence,

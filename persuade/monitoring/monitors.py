@@ -60,8 +60,8 @@ def monitor(
     >>> watch = monitor([0, 1] * 100, [0.5] * 200)
     >>> watch.alarm is None
     True
-    >>> watch.update([0, 1] * 100, [0.8] * 200).pattern
-    'too high'
+    >>> watch.update([0, 1] * 100, [0.8] * 200).alarm > 200
+    True
     """
     start = Monitor(eps, confidence, MonitorState())
     return start.update(outcomes, forecasts, times=times, clusters=clusters)
@@ -92,7 +92,7 @@ class Monitor(Printable):
     --------
     >>> watch = monitor([0] * 30, [0.5] * 30)
     >>> watch.alarm, round(watch.threshold)
-    (19, 20)
+    (22, 20)
     """
 
     def __init__(self, eps: float, confidence: float, state: MonitorState) -> None:

@@ -66,7 +66,9 @@ def long_runs(state: MonitorState) -> str:
     return (
         f"the outcome changes only {state.changes.seen:,} times in {state.wealth.rows:,} rows, so"
         " they seem to share events or to be sorted by outcome, and an alarm may be false. Start"
-        " again, with the column that names each row's cluster or gives its time"
+        " again, with the column that names each row's cluster"
+        + " or gives its time"
+        * (state.clock == "none")
     )
 
 

@@ -4,7 +4,9 @@ from persuade.plot.audit_figure import audit
 from persuade.plot.comparison_figures import murphy, net_benefit
 from persuade.plot.frontier_figure import frontier
 from persuade.plot.miscalibration_figure import miscalibration
+from persuade.plot.monitor_figure import monitor
 from persuade.plot.price_figure import price
+from persuade.plot.recalibration_figure import recalibration
 from persuade.plot.reliability_figure import reliability
 from persuade.plot.rule_figure import rule
 from persuade.plot.tce_figure import tce_surface
@@ -13,9 +15,11 @@ __all__ = [
     "audit",
     "frontier",
     "miscalibration",
+    "monitor",
     "murphy",
     "net_benefit",
     "price",
+    "recalibration",
     "reliability",
     "rule",
     "tce_surface",

@@ -45,7 +45,7 @@ def recalibration(recalibrator: Recalibrator, ax: Axes | None = None) -> Axes:
     entries: dict[str, Any] = {}
     if found.of_probabilities:
         low, high = max(low, 0), min(high, 1)
-        [entries["Unchanged"]] = ax.plot([low, high], [low, high], **style.GUIDE | {"linewidth": 1})
+        [entries["Unchanged"]] = ax.plot([low, high], [low, high], ":", color=style.GREY, lw=1)
     if found.method != "none":
         grid = np.linspace(low, high, _POINTS)
         [entries["Recalibrated"]] = ax.plot(grid, recalibrator.transform(grid), color=style.BLUE)

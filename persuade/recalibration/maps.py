@@ -9,6 +9,7 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats
+from persuade.data.isotonic import isotonic
 from persuade.stats.logistic import log_odds, logistic_regression, sigmoid
 from persuade.stats.table import FrequencyTable
 
@@ -18,6 +19,9 @@ METHODS = ("none", "logistic", "isotonic")
 #: Each end of an isotonic fit gets this many rows of the unlikely outcome. Otherwise the lowest
 #: scores would usually be given a probability of exactly 0, and the highest exactly 1.
 _ROWS_AT_ENDS = 0.5
+
+#: Stands for a jump of 0 in a denominator.
+_TINY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -73,16 +77,24 @@ class IsotonicMap:
 
     @classmethod
     def fitted(cls, table: FrequencyTable) -> IsotonicMap:
-        """Join the centres of the isotonic fit's blocks. Steps would tie rows that scores rank."""
+        """Fit isotonic steps, and join them by ramps so that fewer scores are tied."""
         extra = _ROWS_AT_ENDS * table.total / table.rows
         masses, positives = table.masses.copy(), table.positives.copy()
         positives[0] += extra
         masses[0] += extra
         masses[-1] += extra
-        padded = FrequencyTable.of_counts(table.forecasts, masses, positives)
-        blocks = padded.pooled(padded.blocks)
-        rising = np.maximum.accumulate(blocks.frequencies)  # sums can fall by a rounding error
-        return cls(check.frozen(blocks.forecasts), check.frozen(rising))
+        starts = isotonic(masses, positives)
+        levels = np.add.reduceat(positives, starts) / np.add.reduceat(masses, starts)
+        levels = np.maximum.accumulate(levels)  # sums can fall by a rounding error
+        # A jump of d is located to within about 1 / d**2 rows, so its ramp reaches that far into
+        # each block, but never past the middle. A sharp jump thus stays sharp.
+        reach = 1 / np.maximum(np.diff(levels, prepend=levels[0], append=levels[-1]), _TINY) ** 2
+        sizes, ranks = np.add.reduceat(table.counts, starts), table.counts.cumsum()
+        low = sizes.cumsum() - sizes + np.minimum(reach[:-1], sizes / 2)
+        high = sizes.cumsum() - np.minimum(reach[1:], sizes / 2)
+        entries = np.unique(ranks.searchsorted(np.append(low, high)))
+        blocks = starts.searchsorted(entries, side="right") - 1
+        return cls(check.frozen(table.forecasts[entries]), check.frozen(levels[blocks]))
 
     def __call__(self, scores: Floats) -> Floats:
         """Return the probability of each score."""

@@ -30,7 +30,11 @@ class Folds:
 
     def __init__(self, sample: Sample, of_probabilities: bool, rng: np.random.Generator) -> None:
         self.sample, self.of_probabilities = sample, of_probabilities
-        self.units = np.arange(len(sample)) if sample.clusters is None else sample.clusters.codes
+        self.units = np.arange(len(sample))
+        if sample.clusters is not None:
+            # Clusters are numbered by their first rows, so that renaming them changes nothing.
+            first_rows = np.unique(sample.clusters.codes, return_index=True)[1]
+            self.units = first_rows.argsort().argsort()[sample.clusters.codes]
         self.unit_masses = sums(self.units, sample.masses)
         self.unit_folds = rng.permutation(len(self.unit_masses)) % FOLDS
         self.row_folds = self.unit_folds[self.units]
@@ -100,7 +104,8 @@ class Folds:
         counts, masses, positives = (sums(self.entries, kept * column) for column in columns)
         seen = counts > 0
         # No fit reads the squared weights, so the masses stand in for them.
-        return FrequencyTable(self.scores[seen], counts[seen], *[masses[seen]] * 2, positives[seen])
+        masses = masses[seen]
+        return FrequencyTable(self.scores[seen], counts[seen], masses, masses, positives[seen])
 
     def _candidate(self, method: str, table: FrequencyTable) -> Callable[[Floats], Floats]:
         if method == "none" and not self.of_probabilities:

@@ -17,7 +17,7 @@ _CAPTION = (
 )
 _METHOD = (
     "Bets are placed on the forecasts being too high, too low, too extreme or not extreme enough,"
-    " and on errors in ranges of the forecast. Each is fixed before its row's outcome is seen. Fresh"
+    " and on errors in ranges of the forecast. Each is fixed before its row's outcome is seen. New"
     " bets start as rows arrive, so that a fault which begins late is found too. A row multiplies"
     " a bet's wealth by 1 + stake x (sign x (outcome - forecast) - allowed ECE).",
     "The total wealth is a test supermartingale, and the guarantee is Ville's inequality. Rows"
@@ -35,7 +35,7 @@ def monitor_page(monitor: Monitor, name: str) -> Page:
         "Alarm": str(monitor.alarm_time) if monitor.alarm and state.clock == "dates" else when,
         f"Evidence now (alarm at {monitor.threshold:.6g})": evidence,
         "Rows": f"{monitor.rows:,}",
-        "Events, of those forecast": f"{data['events']:,} of {data['expected_events']:,.0f}",
+        f"Events ({data['expected_events']:,.0f} were forecast)": f"{data['events']:,}",
     }
     meaning = [
         "A forecast is calibrated if events happen as often as it says: 70% of the time when it"
@@ -43,7 +43,7 @@ def monitor_page(monitor: Monitor, name: str) -> Page:
         "The evidence is how many times over one would have multiplied one's money by betting"
         " against the forecasts. It starts at 1, and against sound forecasts it tends to fall.",
         wording.assumption(state, monitor.eps, monitor.confidence),
-        "An alarm stays raised. It says that something was wrong by then, and not that it still is.",
+        "An alarm stays raised. It says that something was wrong by then, not that it still is.",
     ]
     rows = [
         (

@@ -49,11 +49,12 @@ def recalibration_page(recalibrator: Recalibrator, name: str) -> Page:
         (f"{each.rows:,}", plainly(each.score), *map(plainly, (each.recalibrated, each.outcome)))
         for each in found.bins
     ]
+    header = "rows", term, "recalibrated", "outcome"
     reading = f"Means for the rows in order of {term}. The recalibrated values are held out."
     choice = _CHOICE if recalibrator.method == "auto" else "The method was given, and not chosen."
     sections = [
         Section("The methods compared", replace(summary, lines=_MEASURES, footer=())),
-        Section("Before and after", Summary([reading], ("rows", term, "recalibrated", "outcome"), rows)),
+        Section("Before and after", Summary([reading], header, rows)),
         Section("For the statistician", Summary([choice, _INTERVALS])),
     ]
     conclusion += found.assumptions()

@@ -104,7 +104,7 @@ def test_a_file_cut_short(opened):
 @pytest.mark.parametrize(
     ("name", "place", "value", "message"),
     [
-        ("predictor", "version", 2, "version 2 .* reads up to 1. Upgrade"),
+        ("predictor", "version", 3, "version 3 .* reads up to 2. Upgrade"),
         ("predictor", "version", True, "its version must be .* not True"),
         ("predictor", "kind", "oracle", "its kind is 'oracle'"),
         ("predictor", "masses", MISSING, "masses: it is missing"),

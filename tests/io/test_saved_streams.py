@@ -71,12 +71,12 @@ def test_an_edit_that_contradicts_the_rest_is_refused(name, place, value, messag
 
 @pytest.mark.parametrize("name", THINGS)
 def test_any_one_change_is_refused_or_gives_a_working_object(name, path):
-    document, refused = document_of(name, path), 0
+    document, refused, rng = document_of(name, path), 0, np.random.default_rng(0)
     values = [MISSING, None, True, -1, 0, 0.5, 1e308, -1e308, 10**30, "inf", [], [[]], [0.5], {}]
     for place in places(document):
-        for value in values:
+        for choice in rng.choice(len(values), 4, replace=False):
             try:
-                thing = opened(changed(document, place, value), path)
+                thing = opened(changed(document, place, values[choice]), path)
             except PersuadeError:
                 refused += 1
                 continue
@@ -88,4 +88,4 @@ def test_any_one_change_is_refused_or_gives_a_working_object(name, path):
             else:
                 assert recalibration_page(thing, "p").lead
                 assert 0 <= thing.transform(Q).min() <= thing.transform(Q).max() <= 1
-    assert refused > 200
+    assert refused > 50

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -86,7 +86,7 @@ class SavedValidation(Record):
         check.integer("validation.events", self.events, 1, self.rows - 1)
         if sum(each.rows for each in self.bins) != self.rows:
             raise PersuadeError("validation.bins must hold all of validation.rows")
-        parts = {
+        parts: dict[str, Any] = {
             "method": method,
             "interval": _around(self.gain, self.interval),
             "candidates": tuple(each.build() for each in self.candidates),
@@ -117,7 +117,9 @@ class SavedRecalibrator(Record):
         )
 
     def build(self) -> Recalibrator:
-        of_probabilities = check.choice("takes", self.takes, ("probabilities", "scores")) != "scores"
+        of_probabilities = (
+            check.choice("takes", self.takes, ("probabilities", "scores")) != "scores"
+        )
         validation = self.validation.build(self.method, of_probabilities)
         for name in METHODS[1:]:
             if (getattr(self, name) is None) == (self.method == name):

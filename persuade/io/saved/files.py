@@ -1,4 +1,4 @@
-"""Solutions, predictors and recalibrators as versioned JSON."""
+"""Solutions, predictors, recalibrators and monitors as versioned JSON."""
 
 from __future__ import annotations
 
@@ -18,20 +18,20 @@ from persuade.model.solution import Solution
 
 FORMAT = "persuasive-calibration"
 #: The newest version that is read. A file is written in the earliest version that can hold it.
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 250_000_000
 MAX_SAVED_STATES = 4_000_000
 
 
 def save(obj: Any, path: PathLike) -> None:
-    """Write a solution, a predictor or a fitted recalibrator to a JSON file.
+    """Write a solution, a predictor, a fitted recalibrator or a monitor to a JSON file.
 
     The file appears whole or not at all, and `load` gives back every number exactly. A solution
     holds its whole prior. To ship only the predictor, save ``solution.predictor``.
 
     Parameters
     ----------
-    obj : Solution, Predictor or recalibrator
+    obj : Solution, Predictor, recalibrator or Monitor
     path : str or path-like
         A file that is there already is replaced.
 
@@ -50,7 +50,7 @@ def save(obj: Any, path: PathLike) -> None:
     found = next(((kind, record) for kind, cls, record in _kinds() if type(obj) is cls), None)
     if found is None:
         raise PersuadeError(
-            "save takes a Solution, a Predictor or a recalibrator, then a path, "
+            "save takes a Solution, a Predictor, a recalibrator or a Monitor, then a path, "
             f"but was given a {type(obj).__name__} first"
         )
     kind, record_type = found
@@ -83,7 +83,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    Solution, Predictor or recalibrator
+    Solution, Predictor, recalibrator or Monitor
 
     Raises
     ------
@@ -125,6 +125,13 @@ def _kinds() -> Iterator[tuple[str, type, Any]]:
     from persuade.auditing.worst_cases import WorstCase
 
     yield "worst-case", WorstCase, SavedSolution
+    from persuade.io.saved.binary_recalibrators import SavedRecalibrator
+    from persuade.io.saved.monitors import SavedMonitor
+    from persuade.monitoring.monitors import Monitor
+    from persuade.recalibration.recalibrator import Recalibrator
+
+    yield "recalibrator", Recalibrator, SavedRecalibrator
+    yield "monitor", Monitor, SavedMonitor
 
 
 def _name(path: Any) -> str:

@@ -33,6 +33,7 @@ class SavedWealth(Record):
 
     def build(self) -> Wealth:
         errors = _matrix("wealth.errors", self.errors, (2, BINS))
+        check.require("wealth.errors", errors, np.abs(errors) <= self.rows, "at most rows in size")
         learned = _matrix("wealth.learned", self.learned, (2, BINS))
         check.require("wealth.learned", learned, np.isin(learned, (-1, 0, 1)), "-1, 0 or 1")
         _matrix("wealth.logs", [self.logs], (1, len(SIGNS) * len(STAKES)))
@@ -40,7 +41,9 @@ class SavedWealth(Record):
         possible = np.abs(self.logs) <= math.log(10) * (self.rows + 10)
         check.require("wealth.logs", self.logs, possible, "within reach of so many rows")
         check.integer("wealth.units", self.units, self.staked_at, self.rows - self.unused)
-        return Wealth(self.rows, self.units, self.unused, self.staked_at, self.logs, errors, learned)
+        return Wealth(
+            self.rows, self.units, self.unused, self.staked_at, self.logs, errors, learned
+        )
 
 
 class SavedAlarm(Record):
@@ -148,13 +151,13 @@ def _check_counts(state: MonitorState) -> None:
 
 def _check_alarm(state: MonitorState, log_threshold: float) -> None:
     """Require an alarm exactly if the evidence has reached the threshold."""
-    alarm, (_, times, logs, _, _) = state.alarm, state.history
-    check.number("log_peak", state.log_peak, logs.max(initial=0), state.wealth.rows)
+    alarm, logs = state.alarm, state.history[2]
+    check.number("log_peak", state.log_peak, float(logs.max(initial=0)), state.wealth.rows)
     if (alarm is not None) != (state.log_peak >= log_threshold):
         raise PersuadeError("alarm must be null exactly if log_peak is below the threshold")
     if alarm is not None:
         check.integer("alarm.row", alarm.row, 1, state.wealth.rows)
         earliest = DATE_RANGE[0] if state.clock == "dates" else -math.inf
-        check.number("alarm.time", alarm.time, earliest, times[-1])
+        check.number("alarm.time", alarm.time, earliest, state.last_time)
         check.number("alarm.log_evidence", alarm.log_evidence, log_threshold, state.log_peak)
         check.choice("alarm.pattern", alarm.pattern, tuple(SIGNS))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, model_serializer
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_serializer
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
@@ -107,6 +107,8 @@ def _unbounded(value: Any) -> float:
 _AS_LIST = PlainSerializer(np.ndarray.tolist, return_type=Any)
 Numbers = Annotated[Floats, PlainValidator(_numbers), _AS_LIST]
 Positions = Annotated[Ints, PlainValidator(_positions), _AS_LIST]
+Count = Annotated[int, Field(ge=0, le=2**53)]
+Probability = Annotated[float, Field(ge=0, le=1)]
 #: JSON has no infinity, so it is written "inf".
 Unbounded = Annotated[
     float,
