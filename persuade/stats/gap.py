@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,9 @@ STAKES = 2.0
 
 #: Running sums over millions of weights are wrong by up to about this share of their terms.
 _SUM_ERROR = 1e-12
+
+#: Stretches handled at a time, so that the temporary arrays stay in the processor's cache.
+_BLOCK = 1 << 14
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,15 +108,21 @@ class GainDifference:
             np.left_shift(forecasts.view(np.uint64), 2, out=key)
             key |= tag
         merged = keys.ravel()
-        sizes = 1.0 if weights is None else weights.take(merged.argsort()[:-1], mode="wrap")
+        sizes: Any = 1 if weights is None else weights.take(merged.argsort(), mode="wrap")
         merged.sort()  # which is quicker than gathering them in that order
-        tags = merged[:-1].astype(np.int8)
+        opens = np.append(True, merged[1:] != merged[:-1])
+        if np.count_nonzero(opens) < len(a):  # with so many ties, pooling them saves time
+            starts = np.flatnonzero(opens)
+            counts = np.diff(starts, append=len(merged))
+            merged = merged[starts]
+            sizes = counts if weights is None else np.add.reduceat(sizes, starts)
+        tags = merged.astype(np.int8)
         steps = ((tags & 2) - 1) * sizes
         merged >>= 2
-        positives = steps * (tags & 1)
+        kind = np.float64 if weights is not None else np.min_scalar_type(-2 * len(a))
+        masses, positives = (x[:-1].cumsum(dtype=kind) for x in (steps, steps * (tags & 1)))
         total = len(a) if weights is None else float(weights.sum())
-        running = steps.cumsum(out=steps), positives.cumsum(out=positives)
-        return cls(merged.view(np.float64), *running, total)
+        return cls(merged.view(np.float64), masses, positives, total)
 
     def reversed(self) -> GainDifference:
         """Return what believing B in place of A gains."""
@@ -121,15 +131,15 @@ class GainDifference:
     @cached_property
     def peaks(self) -> Floats:
         """Twice the greatest D on each stretch, which is at one of its ends."""
-        starts, ends = self.forecasts[:-1], self.forecasts[1:]
-        # No threshold separates forecasts that are equal, or that differ only by rounding.
-        peaks = ends * (1 - SLACK)
-        separate = starts < peaks
-        np.multiply(starts, self.masses, out=peaks)
-        np.maximum(peaks, ends * self.masses, out=peaks)
-        peaks -= self.positives
-        peaks *= separate
-        peaks /= self.total / STAKES
+        peaks = np.empty(len(self.masses))
+        for first in range(0, len(peaks), _BLOCK):
+            block = slice(first, first + _BLOCK)
+            starts, ends = self.forecasts[:-1][block], self.forecasts[1:][block]
+            masses = self.masses[block].astype(np.float64)
+            highest = np.maximum(starts * masses, ends * masses) - self.positives[block]
+            # No threshold separates forecasts that are equal, or that differ only by rounding.
+            highest *= starts < ends * (1 - SLACK)
+            np.divide(highest, self.total / STAKES, out=peaks[block])
         return peaks
 
     def gap(self) -> Gap:
