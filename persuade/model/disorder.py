@@ -46,6 +46,8 @@ def sentences(
         if by_interval is not None:
             return _percent(float(by_interval[rule.intervals[entries]] @ rule.shares[entries]))
         bound = float(masses[np.unique(rule.signals[entries])].sum())
+        if bound > 1 - _LEAST_SHOWN:  # "up to 100%" would alarm, and say nothing
+            return "some"
         return f"up to {_percent(max(bound, _LEAST_SHOWN))}"
 
     lines = []

@@ -100,23 +100,25 @@ def _checked_keys(keys: Any) -> Any:
     import pyarrow.compute as pc
 
     column = _as_arrow(keys)
-    if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
     if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+        column = _in_one_piece(column).dictionary_decode()
     if column.null_count:
         _refuse_missing(pc.index(column.is_null(), True).as_py())
     if not len(column):
         return pa.array([], pa.int64())
     if pa.types.is_integer(column.type):
-        return column
+        return _in_one_piece(column)
     if column.type not in (pa.string(), pa.large_string(), pa.string_view()):
         _refuse_type(f"they are of type {column.type}", pa.types.is_floating(column.type))
     # Tables are read without the white space round a cell, and the two must agree.
     column = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
     if (blank := pc.index(pc.binary_length(column), 0).as_py()) >= 0:
         _refuse_missing(blank)
-    return column
+    return _in_one_piece(column)  # only now, since a plain string array holds at most 2 GB
+
+
+def _in_one_piece(column: Any) -> Any:
+    return column.combine_chunks() if hasattr(column, "combine_chunks") else column
 
 
 def _as_arrow(keys: Any) -> Any:

@@ -56,6 +56,8 @@ def test_a_solution_says_that_it_draws_lots_and_a_bare_file_gives_a_bound(tmp_pa
             assert "draws lots for 70% of the cases" in text  # all of the innocent
             assert "monotone" in text
             assert "falls:" not in text
+    persuade.save(solution.predictor, tmp_path / "p.json")
+    assert "draws lots for some of" in repr(persuade.load(tmp_path / "p.json"))
     kernel = [[0.5, 0.5, 0], [0, 1, 0], [0, 0, 1]]
     bare = Predictor.from_kernel(Prior([0, 0.5, 1], [1, 1, 2]), [0, 0.4, 1], kernel)
     persuade.save(bare, tmp_path / "p.json")
