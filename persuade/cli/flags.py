@@ -89,6 +89,8 @@ def saved_predictor(path: str) -> persuade.Predictor:
     saved = persuade.load(path)
     predictor = saved.predictor if isinstance(saved, persuade.Solution) else saved
     if not isinstance(predictor, persuade.Predictor):
+        if isinstance(saved, persuade.Monitor):
+            raise PersuadeError(f"{path} holds a monitor, and a predictor is needed")
         raise PersuadeError(
             f"{path} holds a recalibrator. Use it with `persuade recalibrate --recalibrator`"
         )

@@ -54,7 +54,7 @@ class Tracer:
     """Traces one problem's frontier. Raises `SolverError` if no budget is feasible."""
 
     def __init__(self, problem: CompiledProblem, make: MethodFactory, tol: float) -> None:
-        self._problem, self._make, self._tol = problem, make, tol
+        self._problem, self._make_method, self._tol = problem, make, tol
         self._point_tol = min(tol / 8, GAP if problem.norm == 1 else _CURVED_POINT_GAP)
         self._kept: Method | None = None
         # With no limit on error, the least ECE of an optimum is where the frontier levels off.
@@ -77,7 +77,9 @@ class Tracer:
         try:
             first = self._at(0.0)
         except Unattainable:
-            first = self._at(driver.most_calibrated(self._problem, self._make).ece * (1 + _JUST))
+            first = self._at(
+                driver.most_calibrated(self._problem, self._make_method).ece * (1 + _JUST)
+            )
         rise = self._last.value - first.value
         scale = max(self._scale.size, rise)
         if self._last.eps <= first.eps or rise <= _SAME * scale:
@@ -134,9 +136,9 @@ class Tracer:
         except SolverError:
             # A program that has served many budgets can be ill-conditioned for the next.
             self._kept = None
-            start = driver.most_calibrated(self._problem, self._make)
+            start = driver.most_calibrated(self._problem, self._make_method)
             problem = self._problem.with_eps(eps)
-            method, best = driver.optimise(problem, self._make, self._point_tol, start)
+            method, best = driver.optimise(problem, self._make_method, self._point_tol, start)
             best.require_feasible()
         return _point(method, best, eps)
 
@@ -146,9 +148,9 @@ class Tracer:
             return self._kept
         norm = self._problem.norm
         roomy = self._last.eps if norm == 1 else min(self._last.eps, eps * _HEADROOM ** (1 / norm))
-        self._kept = self._make(self._problem.with_eps(roomy), self._scale)
+        self._kept = self._make_method(self._problem.with_eps(roomy), self._scale)
         if roomy != eps and not self._kept.move_budget(eps):
-            self._kept = self._make(self._problem.with_eps(eps), self._scale)
+            self._kept = self._make_method(self._problem.with_eps(eps), self._scale)
         return self._kept
 
 

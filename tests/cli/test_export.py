@@ -56,3 +56,8 @@ def test_actions_stay_text_or_are_empty(run):
 def test_a_mistake_writes_nothing(run, predictor, flags, message):
     assert message in run.error(f"export p.json {flags}")
     assert not list(Path().glob("r.*"))
+
+
+def test_another_kind_of_file_is_named(run):
+    persuade.save(persuade.monitor([0, 1], [0.4, 0.6]), "m.json")
+    assert "holds a monitor" in run.error("export m.json")
