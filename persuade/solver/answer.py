@@ -12,6 +12,7 @@ from persuade.errors import SolverError
 from persuade.model.cells import Cells, expected
 from persuade.model.compiled import CompiledProblem, Payoff
 from persuade.model.predictor import Predictor
+from persuade.model.rule import Rule
 from persuade.model.solution import Calibrated, Miscalibration, Solution
 from persuade.solver.binary.scaling import spread
 from persuade.solver.method import Assignment, Method, SignallingScheme
@@ -27,7 +28,7 @@ def solution(
 ) -> Solution:
     """Carry out `chosen`. The bound comes from `best`, the optimum before ties were broken."""
     problem, scheme, evidence = method.problem, chosen.scheme(), best.evidence()
-    predictor, cell = _predictor(problem, scheme)
+    predictor, cell = _predictor(problem, _rounded_where_free(problem, scheme))
     masses, truths = predictor.masses, predictor.true_probabilities
 
     def total(payoff: Payoff, origin: float = 0.0) -> float:
@@ -86,6 +87,39 @@ def _predictor(problem: CompiledProblem, scheme: SignallingScheme) -> tuple[Pred
     takes_scores = scheme.prior.score_edges is not None
     figures = predictions[order], masses[order], truths[order]
     return Predictor(*figures, actions, takes_scores, rule), cell
+
+
+def _rounded_where_free(problem: CompiledProblem, scheme: SignallingScheme) -> SignallingScheme:
+    """Merge a cell's allowed predictions into one, if they overlap and the budget has room.
+
+    They are mixed only to be calibrated. While there is budget to spare, that gains nothing.
+    """
+    cells, rule = problem.cells, scheme.rule
+    if cells.allowed is None or problem.values_variance:
+        return scheme
+    cell, predictions = scheme.cell, scheme.predictions.copy()
+    masses, truths = scheme.masses.copy(), scheme.true_probabilities.copy()
+    into = np.arange(len(cell))
+    for shared in np.flatnonzero(np.bincount(cell) > 1):
+        entries = np.flatnonzero(cell[rule.signals] == shared)
+        drawn = np.diff(rule.intervals[entries]) == 0
+        if not (drawn | (np.diff(predictions[rule.signals[entries]]) < 0)).any():
+            continue
+        pool, errors = cell == shared, np.abs(predictions - truths)
+        mean = np.average(truths[pool], weights=masses[pool], keepdims=True)
+        rounded = cells.nearest(np.array([shared]), mean)
+        errors[pool] = np.abs(rounded - mean)
+        if weighted_norm(errors, masses, problem.norm) <= problem.eps:
+            predictions[pool], truths[pool], into[pool] = rounded, mean, pool.argmax()
+    kept, signal = np.unique(into, return_inverse=True)
+    if len(kept) == len(cell):
+        return scheme
+    pairs, entry = np.unique(rule.intervals * len(kept) + signal[rule.signals], return_inverse=True)
+    intervals, shares = pairs // len(kept), sums(entry, rule.shares)
+    shares /= sums(intervals, shares)[intervals]
+    rule = Rule.from_entries(rule.edges, intervals, pairs % len(kept), shares)
+    figures = predictions[kept], sums(signal, masses), truths[kept]
+    return SignallingScheme(scheme.prior, rule, cell[kept], *figures)
 
 
 def _without_strays(problem: CompiledProblem, cell: Ints, truths: Floats, masses: Floats) -> Ints:

@@ -42,6 +42,9 @@ _RELAXATION = 1.001
 _TINY_BUDGET = 1e-9
 #: The weights of a second objective, tried in turn, as shares of the weight before it.
 _TIE_WEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8)
+#: A weight on the agent that is too small to move a unique optimum, and the scaled gain for the
+#: agent that is worth breaking a tie for.
+_PROBE_WEIGHT, _WORTH_FAVOURING = 1e-6, 1e-4
 #: With no first objective to protect, the first weight that is tried can be a full 1.
 _FULL_WEIGHT = 1 / _TIE_WEIGHTS[0]
 #: An ECE under this share of the prior's mean, or of the budget, is rounding error.
@@ -127,16 +130,39 @@ def maximise(method: Method, objective: Weights, tol: float) -> Assignment:
 def break_ties(
     method: Method, make: MethodFactory, best: Assignment, tol: float, among_optima: str
 ) -> Assignment:
-    """Return the optimum that suits the agent as asked, and then spends the least ECE."""
+    """Return the optimum that suits the agent as asked, and then spends the least ECE.
+
+    If nothing is asked, the least ECE comes first, and then the best value for the agent.
+    """
     chosen, objective, weight, allowed_loss = best, PRINCIPAL, 1.0, tol / 4
     if direction := _WEIGHT_OF_AGENT[among_optima]:
         chosen, weight = _favour(method, best, objective, {AGENT: direction}, weight, allowed_loss)
         objective = {**objective, AGENT: weight * direction}
         # The next step must not undo this one, which is worth only `weight` in the sum.
         allowed_loss = min(allowed_loss, _TIE_WEIGHTS[-1] * weight)
-    if method.problem.eps == 0 or not best.may_spend_less(tol):
+    problem = method.problem
+    if thrifty := problem.eps > 0 and best.may_spend_less(tol):
+        chosen = _least_error(method, make, chosen, objective, weight, allowed_loss)
+    if direction or problem.cells.agent is None or problem.values_variance:
         return chosen
-    return _least_error(method, make, chosen, objective, weight, allowed_loss)
+    with suppress(SolverError):
+        if thrifty:  # a budget of just what is needed keeps the next step from spending more
+            needed = chosen.ece if chosen.ece > _NO_ERROR * problem.cases.mean else 0.0
+            method = make(problem.with_eps(needed), method.scale, chosen)
+        return _better_for_agent(method, chosen, tol)
+    return chosen
+
+
+def _better_for_agent(method: Method, best: Assignment, tol: float) -> Assignment:
+    """Return the optimum that is best for the agent, unless `best` is nearly that already.
+
+    Most optima are unique. One rough solve shows that, in far less time than breaking the tie.
+    """
+    rough = max(best.gap, 0) + _PROBE_WEIGHT * _WORTH_FAVOURING
+    probe = maximise(method, {**PRINCIPAL, AGENT: _PROBE_WEIGHT}, rough)
+    if probe.total({AGENT: 1.0}) <= best.total({AGENT: 1.0}) + _WORTH_FAVOURING:
+        return best
+    return _favour(method, best, PRINCIPAL, {AGENT: 1.0}, 1.0, tol / 8)[0]
 
 
 def _favour(

@@ -160,7 +160,7 @@ def test_highs_failing_every_way_names_its_status(monkeypatch):
 def test_a_near_miss_of_highs_is_used(monkeypatch):
     runs = intercept(monkeypatch, LinearProgram, "_run", lambda *_: HighsModelStatus.kUnknown)
     assert verify(solve(GUILT, JUDGE, 0.05)).optimal
-    assert len(runs) == 1
+    assert runs[0][0]._reusable  # no fallback was tried
 
 
 @pytest.mark.parametrize(("entry", "message"), [(math.nan, "overflow"), (1e30, "out of range")])

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from persuade.checks import Floats, Ints, sums
+from persuade.checks import Bools, Floats, Ints, sums
 from persuade.errors import SolverError
 from persuade.model.cells import expected
 from persuade.model.compiled import CompiledProblem
@@ -29,7 +29,7 @@ from persuade.solver.method import (
     Weights,
 )
 from persuade.stats.norms import weighted_norm
-from persuade.tolerances import FEASIBLE, GAP, ROUNDING
+from persuade.tolerances import FEASIBLE, GAP, ROUNDING, TINY
 
 #: A budget that is spent to less than this share does not bind.
 _ALL_SPENT = 0.999
@@ -120,6 +120,12 @@ class Shares:
     signal: Ints
     shares: Floats
 
+    def means(self, signals: int) -> Floats:
+        """Return the true probability of each signal, or 0 for one that has no cases."""
+        masses = self.bins.masses[self.atom] * self.shares
+        moments = sums(self.signal, masses * self.bins.means[self.atom], signals)
+        return moments / np.maximum(sums(self.signal, masses, signals), TINY**3)
+
     def scheme(self, prior: Prior, targets: Columns) -> SignallingScheme:
         """Return the rule, and count each signal's mass and mean. `targets` has their cells."""
         bins, states = self.bins, self.bins.states.detached()  # or a large input would stay alive
@@ -132,10 +138,19 @@ class Shares:
         means = np.minimum(np.maximum(moments[used] / totals[used], low), high)
         filled = bins.cuts[1:] > bins.cuts[:-1]  # the first and the last bin may have no states
         edges = prior.input_edges(bins.cuts[:-1][filled][1:])
-        intervals = self.atom - (not filled[0])
-        rule = Rule.from_entries(edges, intervals, used.searchsorted(self.signal), self.shares)
+        new = ~self._repeated_lotteries()
+        intervals, signals = self.atom[new] - (not filled[0]), used.searchsorted(self.signal[new])
+        rule = Rule.from_entries(edges, intervals, signals, self.shares[new])
         cell, predictions = targets.cell[used], targets.predictions[used]
         return SignallingScheme(prior, rule, cell, predictions, totals[used], means)
+
+    def _repeated_lotteries(self) -> Bools:
+        """Mark the entries of each bin that has the same two-way lottery as the bin before it."""
+        repeated = np.zeros(len(self.atom), dtype=bool)
+        in_pairs = np.bincount(self.atom)[self.atom] == 2
+        same = (self.signal[2:] == self.signal[:-2]) & (self.shares[2:] == self.shares[:-2])
+        repeated[2:] = same & in_pairs[2:] & in_pairs[:-2] & (self.atom[2:] == self.atom[:-2] + 1)
+        return np.asarray(sums(self.atom, 1.0 * repeated)[self.atom] == 2)
 
 
 class BinaryMethod(Method):

@@ -1,9 +1,10 @@
-"""Who gets each signal: windows of consecutive quantiles, cut from the pooled prior."""
+"""Who gets each signal: windows of quantiles, cut from the pooled prior."""
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,19 +18,71 @@ _NOISE = 1e-12
 _MAX_SHARED_MASS = 1e-5
 
 
-def cut_windows(bins: Bins, masses: Floats, means: Floats) -> Shares:
-    """Give each signal its mass and mean, randomising only single states and very light bins."""
+def nested_windows(bins: Bins, masses: Floats, means: Floats, sliver: float = 0.0) -> Shares:
+    """Give each signal its mass and its mean. One signal's cases may lie around another's.
+
+    A range of a density with no more than the mass `sliver` goes whole to a neighbour's signal.
+    """
+    return _refining(bins, sliver, lambda each: _cut(each, masses.tolist(), means.tolist()))
+
+
+def consecutive_windows(bins: Bins, masses: Floats, sliver: float | None) -> Shares:
+    """Give each signal its mass, from the lowest cases up, so that the rule never falls.
+
+    `sliver` is as for `nested_windows`. If it is None, the bins are not refined at all.
+    """
+
+    def cut(bins: Bins) -> Shares:
+        filled = bins.masses.nonzero()[0]
+        bin_ends, signal_ends = bins.masses[filled].cumsum(), masses.cumsum()[:-1]
+        # An end within rounding of a bin's end is on it, or there would be a needless lottery.
+        nearest = bin_ends[np.searchsorted((bin_ends[1:] + bin_ends[:-1]) / 2, signal_ends)]
+        noise = _NOISE * np.minimum(masses[1:], masses[:-1])
+        signal_ends = np.where(np.abs(nearest - signal_ends) <= noise, nearest, signal_ends)
+        # Each piece between two ends has one bin and one signal. A bin that is too light to move
+        # the running sum still gets a piece.
+        ends = np.concatenate([bin_ends, signal_ends[signal_ends < bin_ends[-1]]])
+        order = ends.argsort(kind="stable")
+        ends_bin = order < len(filled)
+        atom, signal = ends_bin.cumsum() - ends_bin, (~ends_bin).cumsum() - ~ends_bin
+        amounts = np.diff(ends[order], prepend=0)
+        amounts[ends_bin & (sums(atom, amounts)[atom] == 0)] = 1
+        atom, signal, amounts = atom[amounts > 0], signal[amounts > 0], amounts[amounts > 0]
+        return Shares(bins, filled[atom], signal, amounts / sums(atom, amounts)[atom])
+
+    return cut(bins) if sliver is None else _refining(bins, sliver, cut)
+
+
+def _refining(bins: Bins, sliver: float, cut: Callable[[Bins], Shares]) -> Shares:
+    """Cut, and split the bins that signals share, until only single states and slivers are."""
+    source = bins.states.source
+    divisible = source is not None and not getattr(source, "holds_data", False)
+    sliver *= divisible
     while True:
-        windows = _cut(bins, masses.tolist(), means.tolist())
+        windows = cut(bins)
         shared = windows.atom[1:][windows.atom[1:] == windows.atom[:-1]]
         states, starts, stops = bins.states, bins.cuts[shared], bins.cuts[shared + 1]
         wide = stops - starts > 1
-        if not getattr(states.source, "holds_data", False):  # it is not worth reading data again
+        if divisible:  # a summary could be divided too, but only by reading its data again
             wide |= states.lows[starts] < states.highs[starts]
-        heavy = shared[wide & (bins.masses[shared] > _MAX_SHARED_MASS)]
+        heavy = shared[wide & (bins.masses[shared] > (sliver or _MAX_SHARED_MASS))]
         if not len(heavy) or (finer := bins.refined(heavy, np.empty(0))) is bins:
-            return windows
+            return _without_slivers(windows, sliver) if sliver else windows
         bins = finer
+
+
+def _without_slivers(windows: Shares, sliver: float) -> Shares:
+    """Give each very light range, or run of them, to the signal just below it."""
+    bins, atom, signal = windows.bins, windows.atom, windows.signal
+    run = (np.diff(signal, prepend=-1) != 0).cumsum()
+    in_light_run = sums(run, bins.masses[atom] * windows.shares)[run] <= sliver
+    light = in_light_run | ((bins.masses[atom] <= sliver) & (windows.shares < 1))
+    light &= bins.states.lows[bins.cuts[atom]] < bins.states.highs[bins.cuts[atom + 1] - 1]
+    below = np.maximum.accumulate(np.where(light, light.argmin(), np.arange(len(atom))))
+    signal = signal[below]
+    first = np.append(True, (atom[1:] != atom[:-1]) | (signal[1:] != signal[:-1]))
+    shares = sums(first.cumsum() - 1, windows.shares)
+    return Shares(bins, atom[first], signal[first], shares / sums(atom[first], shares)[atom[first]])
 
 
 def _cut(bins: Bins, masses: list[float], means: list[float]) -> Shares:

@@ -1,0 +1,90 @@
+"""Of optima that tie, the one that is better for the agent, then the more orderly, is returned."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from persuade import Prior, Utilities, solve, verify
+from tests.oracle import best_on_grid
+
+thresholds = Utilities.from_thresholds
+X = (np.arange(10_000) + 0.5) / 10_000
+
+
+def never_falls(predictor, x=X):
+    """A higher input gets at least as good a chance of reaching each prediction."""
+    return np.diff(predictor.kernel(x).cumsum(axis=1), axis=0).max() < 1e-9
+
+
+def random_share(predictor, x=X):
+    return ((predictor.kernel(x) > 0).sum(axis=1) > 1).mean()
+
+
+@pytest.mark.parametrize("norm", [1, 2, math.inf])
+@pytest.mark.parametrize("eps", [0, 0.02])
+@pytest.mark.parametrize("decimals", [None, 2])
+def test_a_cap_says_yes_to_the_top(eps, norm, decimals):
+    options = {"max_action_rates": {"1": 0.3}, "decimals": decimals}
+    solution = solve(stats.uniform(), thresholds([0.6], [0, 1]), eps, norm, **options)
+    assert solution.predictor.predict(X) == pytest.approx(np.where(X > 0.7, 0.85, 0.35), abs=1e-6)
+    assert len(solution.predictor.rule.shares) == 2
+    assert solution.agent_value == pytest.approx(0.3 * (0.85 - 0.6))
+    assert verify(solution).optimal
+
+
+def test_the_agent_gets_its_best_among_optima_with_the_same_ece():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        states, cuts = rng.choice(21, 4, replace=False) / 20, np.sort(rng.choice(19, 2, False) + 1)
+        utilities = thresholds(cuts / 20, rng.integers(0, 2, 3))
+        grid = np.setdiff1d(np.arange(21), cuts) / 20
+        solution = solve(states, utilities, [0.05, 0.3][seed % 2], margin=1e-3, predictions=grid)
+        if solution.ece < solution.problem.eps - 1e-9:
+            continue  # spare budget may have gone on rounding
+        actions = np.searchsorted(cuts / 20, grid)
+        floor = [(utilities.principal[actions], solution.value - 1e-10)]
+        agent, eps = utilities.agent[actions], solution.problem.eps
+        best = best_on_grid(states, [0.25] * 4, grid, agent, eps, floors=floor)
+        assert solution.agent_value >= best - 1e-4
+    either = thresholds([0.3, 0.6], [0, 1, 1])
+    assert solve([0.1, 0.9], either, 0.02).agent_value == pytest.approx(0.3)
+    assert solve([0.1, 0.9], either, 0.02).ece < 1e-12
+
+
+@pytest.mark.parametrize("threshold", [0.6, 0.75, 0.83])
+@pytest.mark.parametrize("prior", [stats.uniform(), X[::50]], ids=["density", "states"])
+def test_decimals_never_make_the_rule_fall(prior, threshold):
+    solution = solve(prior, thresholds([threshold], [0, 1]), 0.01, decimals=2)
+    assert never_falls(solution.predictor)
+    assert random_share(solution.predictor) < 0.06
+    assert len(solution.predictor.rule.edges) < 8
+    assert verify(solution).optimal
+
+
+def test_decimals_draw_no_lots_while_the_budget_has_room():
+    options = {"max_action_rates": {"1": 0.333}, "decimals": 2}
+    solution = solve(stats.uniform(), thresholds([0.6], [0, 1]), 0.02, **options)
+    assert solution.predictor.predictions.tolist() == [0.33, 0.83]
+    assert random_share(solution.predictor) == 0
+    assert verify(solution).optimal
+
+
+def test_a_density_with_few_signals_needs_no_lots():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        utilities = thresholds(np.sort(rng.random(3)), np.sort(rng.random(4)))
+        solution = solve(stats.beta(2, 3), utilities, [0, 0.02][seed % 2])
+        assert (solution.predictor.rule.shares == 1).all()
+        assert verify(solution).optimal
+
+
+@pytest.mark.parametrize("decimals", [None, 2])
+def test_the_best_customers_are_not_turned_away_under_a_cap(data_folder, decimals):
+    table = pd.read_csv(data_folder / "binary" / "credit.csv.gz")
+    lender = thresholds([0.7, 0.85], [0, 1, 3], ["refuse", "small", "large"])
+    prior = Prior.from_scores(table["score"], table["outcome"])
+    solution = solve(prior, lender, 0.02, max_action_rates={"large": 0.3}, decimals=decimals)
+    assert never_falls(solution.predictor)
