@@ -14,7 +14,9 @@ from persuade.auditing.compliance import Compliance
 from persuade.auditing.contracts import Contract, Terms, contract
 from persuade.auditing.findings import AgentAudit, Audit, AuditCurves, Measure
 from persuade.auditing.prior_checks import Contradiction
+from persuade.auditing.promises import Promise
 from persuade.auditing.worst_cases import WorstCase, worst_case
+from persuade.stats.estimates import Performance
 from persuade.stats.paired import Estimate
 
 __all__ = [
@@ -31,6 +33,8 @@ __all__ = [
     "Lead",
     "Measure",
     "Pair",
+    "Performance",
+    "Promise",
     "Standing",
     "Terms",
     "WorstCase",

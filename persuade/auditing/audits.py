@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,25 +11,22 @@ from numpy.typing import ArrayLike
 
 from persuade import checks as check
 from persuade.auditing.agent import ThresholdSteps, opposed
-from persuade.auditing.findings import AgentAudit, Audit, AuditCurves, Measure, label
-from persuade.auditing.scoring import Scorecard, Scorer, simulate
-from persuade.checks import Floats, Seed, frozen
-from persuade.errors import PersuadeError
-from persuade.model.cells import expected
-from persuade.results import FrozenDict
-from persuade.stats import null, statistics
-from persuade.stats.ranges import biased_ranges
-from persuade.stats.sample import Sample
-from persuade.stats.table import TIE_RULES, Edges, FrequencyTable
+from persuade.auditing.examination import Examination, Settings, null_model
+from persuade.auditing.findings import Audit
+from persuade.auditing.groups import audit_groups
+from persuade.checks import Seed
+from persuade.errors import PersuadeError, Setting
+from persuade.stats import null
+from persuade.stats.dependence import dependence_note
+from persuade.stats.labels import groups_of
+from persuade.stats.sample import Sample, recalibrated
+from persuade.stats.table import BINNINGS, TIE_RULES
 
 _MAX_BINS = 10_000
 _MAX_SIMULATIONS = 20_000
 
-#: A forecast with fewer rows than this has a frequency that is mostly noise.
-_FEW_ROWS = 10
-
-#: With no more distinct forecasts than this, it is the sample that is small, and no note is due.
-_FEW_FORECASTS = 10
+#: NumPy's hypergeometric draws take fewer cases than this.
+_MAX_RANKED_CASES = 10**9 - 1
 
 
 def audit(
@@ -40,22 +39,31 @@ def audit(
     simulations: int = 499,
     rng: Seed = 0,
     ties: str = "worse",
+    weights: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
+    by: Any = None,
+    ranks: bool = False,
+    eps: float | None = None,
+    norm: float = 1,
+    binning: str = "width",
+    progress: Callable[[float], object] | None = None,
 ) -> Audit:
     """Measure the errors of probability forecasts, beside those of a calibrated forecaster.
 
     On a finite sample every forecaster shows some error. So each figure is also computed for
-    outcomes drawn from the forecasts themselves, which are calibrated by construction.
+    outcomes drawn as if the forecasts were calibrated.
 
     Parameters
     ----------
     outcomes : array_like
-        What happened: 0 or 1 for each row. Rows are taken to be independent.
+        What happened: 0 or 1 for each row, or with `trials` the number of events.
     forecasts : array_like
         The stated probabilities of outcome 1.
     agent : float, array_like, Utilities or Population, optional
         Who acts on the forecasts: a threshold, or payoffs by action and outcome.
     bins : int, default 10
-        How many equally wide bins the binned ECE uses.
+        How many bins the binned ECE uses.
     confidence : float, default 0.95
         A calibrated forecaster is called miscalibrated with at most 1 minus this probability.
     simulations : int, default 499
@@ -65,6 +73,27 @@ def audit(
     ties : {"worse", "act", "pass"}, default "worse"
         What an agent does on a forecast that equals its threshold: whichever turned out worse,
         the action for higher forecasts, or the action for lower ones.
+    weights : array_like, optional
+        Survey weights, on any scale. They say how much a row matters, and add no evidence.
+    trials : array_like, optional
+        How many cases each row stands for. The answer is that of the cases written out as rows.
+    clusters : array_like, optional
+        A label for each row, shared by those of one event, patient or day. Without it the rows
+        are taken as independent.
+    by : array_like, dict or DataFrame, optional
+        A label for each row, to audit each group too. The chance of flagging any calibrated group
+        is at most 1 - `confidence`. Several named columns each give groups, as "sex=Female".
+    ranks : bool, default False
+        Take `forecasts` as scores on any scale, and recalibrate them once on all the rows. Each
+        group of `by` is then tested for whether a score means the same in it as in the others.
+    eps : float, optional
+        A promised ECE by distinct forecast, for `Audit.promise` to judge.
+    norm : float, default 1
+        The norm of that promise.
+    binning : {"width", "mass"}, default "width"
+        What the bins have equal.
+    progress : callable, optional
+        Called now and then with the share of the work that is done.
 
     Returns
     -------
@@ -79,6 +108,13 @@ def audit(
     >>> result = audit(outcomes, forecasts, agent=0.45)
     >>> round(result.binned_ece, 9), round(result.agent.ece, 9), result.miscalibrated
     (0.0, 0.46, True)
+
+    Ten rows on each event are no more evidence than one:
+
+    >>> outcomes = np.repeat([1] * 24 + [0] * 16, 10)
+    >>> events = np.arange(400) // 10
+    >>> [audit(outcomes, [0.5] * 400, clusters=each).miscalibrated for each in (None, events)]
+    [True, False]
     """
     bins = check.integer("bins", bins, 1, _MAX_BINS)
     confidence = check.number("confidence", confidence, 0.5, 1, strict=True)
@@ -88,96 +124,72 @@ def audit(
             f"simulations must be at least {null.least_draws(confidence):,} for "
             f"confidence {confidence!r}, but is {simulations}"
         )
-    generator, ties = check.generator(rng), check.choice("ties", ties, TIE_RULES)
-    steps = None if agent is None else ThresholdSteps.of(opposed(agent))
-    table = Sample.of(outcomes, forecasts).table
-
-    regret = statistics.regret(table, ties)
-    scorer = Scorer.of(table, bins, steps, ties, regret.worst_threshold)
-    observed = scorer(table)
-    comparable, draws = simulate(table, scorer, observed, simulations, generator)
-
-    simulated = np.array([list(draw.figures.values()) for draw in draws])
-    each, p_value = null.p_values(comparable, simulated)
-    baselines = np.column_stack([simulated.mean(axis=0), null.limit(simulated, confidence), each])
-    measures = FrozenDict(
-        (name, Measure(label(name, bins), figure, *baseline))
-        for (name, figure), baseline in zip(
-            observed.figures.items(), baselines.tolist(), strict=True
-        )
-    )
-    miscalibrated = null.is_significant(p_value, confidence)
-    range_limit = measures["range_score"].limit
-    for_agent = None if steps is None else _agent_audit(table, steps, ties, observed)
-    return Audit(
-        rows=table.rows,
-        decomposition=statistics.corp(table),
-        cutoff=statistics.cutoff(table),
-        regret=regret,
-        ranges=biased_ranges(table, scorer.scan_edges, range_limit) if miscalibrated else (),
-        agent=for_agent,
-        comparisons=measures,
-        p_value=p_value,
+    settings = Settings(
+        agent=None if agent is None else ThresholdSteps.of(opposed(agent)),
+        ties=check.choice("ties", ties, TIE_RULES),
+        bins=bins,
+        binning=check.choice("binning", binning, BINNINGS),
         confidence=confidence,
-        curves=_curves(table, scorer.grid.values, observed, draws, confidence),
-        notes=_notes(table, for_agent),
+        simulations=simulations,
+        eps=None if eps is None else check.number("eps", eps, 0, 1),
+        norm=check.norm(norm),
+        ranks=bool(ranks),
+        rng=check.generator(rng),
     )
+    _check_combination(settings, by)
+    check.same_order(outcomes=outcomes, forecasts=forecasts if ranks else None, by=by)
+    forecasts = _as_shares(forecasts) if ranks else forecasts
+    given = Sample.of(outcomes, forecasts, weights, clusters=clusters, trials=trials)
+    sample = given.without_empty_rows()
+    if sample.clusters is not None and len(sample.clusters) == 1:
+        raise PersuadeError("only one of the clusters has a row with any weight or trials")
+    groups = {} if by is None else groups_of("by", by, given.masses > 0, given.counts)
+    sample = _recalibrated_ranks(sample) if ranks else sample
+
+    report = progress or (lambda share: None)
+    first_part = 0.5 if groups else 1.0
+    model = null_model(sample, sample, np.arange(len(sample)), ranks=settings.ranks)
+    whole = Examination(sample, model, settings, lambda share: report(first_part * share))
+    result = whole.audit(whole.p_value, dependence=dependence_note(sample))
+    if not groups:
+        return result
+    found = audit_groups(sample, groups, settings, lambda share: report((1 + share) / 2))
+    return replace(result, groups=found)
 
 
-def _agent_audit(
-    table: FrequencyTable, steps: ThresholdSteps, ties: str, observed: Scorecard
-) -> AgentAudit:
-    rate, thresholds = table.base_rate, Edges.of(steps.thresholds)
-    start = float(expected(steps.first, rate))
-    values = {
-        rule: start + float(steps.stakes @ table.tail_sums.gains(thresholds, rule))
-        for rule in TIE_RULES
-    }
-    return AgentAudit(
-        value=values[ties],
-        uninformed_value=start + float(steps.stakes @ np.maximum(rate - steps.thresholds, 0)),
-        regret=observed.figures["agent_regret"],
-        ece=observed.figures["agent_ece"],
-        thresholds=frozen(steps.thresholds),
-        ties=ties,
-        tied_rows=table.count_on(thresholds),
-        value_by_ties=FrozenDict(values),
-    )
-
-
-def _curves(
-    table: FrequencyTable,
-    grid: Floats,
-    observed: Scorecard,
-    draws: list[Scorecard],
-    confidence: float,
-) -> AuditCurves:
-    fits, each_side = np.array([draw.frequency for draw in draws]), (1 + confidence) / 2
-    at_or_below = table.masses.cumsum()[table.forecasts.searchsorted(grid, "right") - 1]
-    return AuditCurves(
-        grid=frozen(grid),
-        frequency=frozen(observed.frequency),
-        frequency_low=frozen(-null.limit(-fits, each_side)),
-        frequency_high=frozen(null.limit(fits, each_side)),
-        regret=frozen(observed.regret),
-        regret_limit=frozen(null.limit(np.array([draw.regret for draw in draws]), confidence)),
-        share=frozen(at_or_below / table.total),
-    )
-
-
-def _notes(table: FrequencyTable, agent: AgentAudit | None) -> tuple[str, ...]:
-    q, rows, notes = table.forecasts, table.counts, []
-    if len(q) > _FEW_FORECASTS and rows[rows < _FEW_ROWS].sum() > table.rows / 2:
-        notes.append(
-            "Most forecasts rarely repeat, so the ECE by distinct forecast is mostly noise."
+def _check_combination(settings: Settings, by: Any) -> None:
+    if settings.eps is None and settings.norm != 1:
+        raise PersuadeError(
+            Setting("norm"), " is that of a promised ECE, so it needs ", Setting("eps")
         )
-    wrong = table.positives[q == 0].sum() + (rows - table.positives)[q == 1].sum()
-    if wrong:
-        notes.append(
-            f"A forecast of exactly 0 or 1 was wrong in {wrong:,.0f} of the rows, which a"
-            " calibrated one never is. The test gives these rows no extra weight, since rounding"
-            " can cause them."
+    if settings.ranks and by is None:
+        raise PersuadeError(
+            Setting("ranks", True),
+            " needs ",
+            Setting("by"),
+            ": scores that are recalibrated on these rows cannot be wrong on them as a whole",
         )
-    if agent is not None and agent.tied_rows:
-        notes.append(agent.ties_note())
-    return tuple(notes)
+    if settings.ranks and settings.eps is not None:
+        raise PersuadeError(
+            Setting("eps"),
+            " is a promise about probabilities, so it cannot be checked with ",
+            Setting("ranks", True),
+        )
+
+
+def _as_shares(scores: ArrayLike) -> ArrayLike:
+    """Return numbers in [0, 1] that are in the same order as the scores."""
+    distinct, positions = np.unique(check.vector("forecasts", scores), return_inverse=True)
+    return positions / len(distinct)
+
+
+def _recalibrated_ranks(sample: Sample) -> Sample:
+    check.at_most("cases with scores that are ranks", sample.table.rows, _MAX_RANKED_CASES)
+    fitted = recalibrated(sample)
+    if len(fitted.table) == 1 < len(sample.table):
+        check.warn(
+            "the outcome gets no likelier as the scores rise, so every row has the same forecast"
+            " and the groups are compared by base rate alone. If low scores mean high risk, negate"
+            " them"
+        )
+    return fitted

@@ -99,7 +99,9 @@ class Contract(Printable, AsDict):
     _prior: BandedPrior
     _second_moment: float
 
-    def check(self, outcomes: ArrayLike, forecasts: ArrayLike) -> Compliance:
+    def check(
+        self, outcomes: ArrayLike, forecasts: ArrayLike, *, trials: ArrayLike | None = None
+    ) -> Compliance:
         """Hold a sample of forecasts against the contract.
 
         The rows are first held against the prior. If they contradict it, the terms say nothing
@@ -110,6 +112,8 @@ class Contract(Printable, AsDict):
         outcomes, forecasts : array_like
             Independent rows. A forecast on an edge belongs to the band above it, unless the edge is
             a threshold and `ties` is "pass".
+        trials : array_like, optional
+            How many independent cases each row stands for. `outcomes` then counts the events.
 
         Returns
         -------
@@ -123,7 +127,7 @@ class Contract(Printable, AsDict):
         >>> terms.check([0, 1, 1] * 5000, [0.2, 0.8, 0.8] * 5000).verdict  # too many positives
         'prior contradicted'
         """
-        table, prior = Sample.of(outcomes, forecasts).table, self._prior
+        table, prior = Sample.of(outcomes, forecasts, trials=trials).table, self._prior
         bands, counts = table.binned(prior.edges), prior.count(table)
         z, prior_risk = z_score(self.confidence), _PRIOR_RISK * (1 - self.confidence)
         found = Compliance(

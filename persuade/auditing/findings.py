@@ -1,4 +1,4 @@
-"""What an audit finds, and how it is put into words."""
+"""What an audit finds."""
 
 from __future__ import annotations
 
@@ -6,24 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from persuade.auditing.wording import contrasted, rows_text, without_residue
+from persuade.auditing import conclusions
+from persuade.auditing.promises import Promise
+from persuade.auditing.wording import contrasted, without_residue
 from persuade.checks import Floats
 from persuade.results import AsDict, plain
+from persuade.stats.estimates import Performance
 from persuade.stats.null import is_significant
 from persuade.stats.results import Cutoff, Decomposition, RegretCurve
 from persuade.text import Printable, Summary
-
-_LABELS = {
-    "brier": "Brier score",
-    "miscalibration": "miscalibration",
-    "ece": "ECE by distinct forecast",
-    "binned_ece": "ECE in {bins} bins",
-    "cutoff_error": "cutoff error",
-    "range_score": "clearest range, in standard errors",
-    "worst_regret": "regret at the worst threshold",
-    "agent_ece": "ECE by the agent's action",
-    "agent_regret": "the agent's regret",
-}
 
 _TIE_WORDS = {
     "worse": "the action that turned out worse is counted",
@@ -137,6 +128,14 @@ class Audit(Printable):
     Attributes
     ----------
     rows : int
+        The cases that count: every trial, but no row with a weight of 0.
+    clusters : int or None
+        How many there are. None if the rows are taken as independent.
+    weighted : bool
+    effective_size : float
+        How many clusters, or else cases, of equal weight the rows are worth.
+    performance : Performance
+        Events, observed over expected, intercept, slope, AUC and losses, with intervals.
     decomposition : Decomposition
         The Brier score and its CORP parts.
     cutoff : Cutoff
@@ -148,17 +147,35 @@ class Audit(Printable):
     agent : AgentAudit or None
     comparisons : dict of str to Measure
         Each error figure with its baseline: "brier", "miscalibration", "ece", "binned_ece",
-        "cutoff_error", "range_score", "worst_regret" and, with an agent, "agent_ece" and
-        "agent_regret".
+        "cutoff_error", "worst_regret", "slope_score", "intercept_score", "range_score" and, with an
+        agent, "agent_ece" and "agent_regret".
     p_value : float
         The chance that a calibrated forecaster would look as bad, over all the figures at once.
+        A group's is adjusted for the number of groups.
     confidence : float
     curves : AuditCurves
     notes : tuple of str
         Cautions on reading the figures.
+    promised : Promise or None
+        The bounds behind `promise`.
+    groups : dict of Audit
+        An audit for each group, worst first. Empty without `by`.
+    group_count : int
+        In a group's audit, how many groups its p-value and its promise allow for. Otherwise 0.
+    too_small : bool
+        Whether nothing was found in rows too few to show even a large error: an effective size
+        under 30 cases or 10 clusters, or under 5 expected of either outcome.
+    ranks : bool
+        Whether the forecasts are a recalibration of scores, fitted to the rows of all the groups.
+    looks_dependent : bool
+        Whether the rows were taken as independent, and plainly are not. A note says why.
     """
 
     rows: int
+    clusters: int | None
+    weighted: bool
+    effective_size: float
+    performance: Performance
     decomposition: Decomposition
     cutoff: Cutoff
     regret: RegretCurve
@@ -169,6 +186,12 @@ class Audit(Printable):
     confidence: float
     curves: AuditCurves
     notes: tuple[str, ...]
+    promised: Promise | None
+    groups: Mapping[Any, Audit]
+    group_count: int
+    too_small: bool
+    ranks: bool
+    looks_dependent: bool
 
     @property
     def brier(self) -> float:
@@ -182,13 +205,23 @@ class Audit(Printable):
 
     @property
     def binned_ece(self) -> float:
-        """The ECE in equally wide bins."""
+        """The ECE in bins."""
         return self.comparisons["binned_ece"].observed
 
     @property
     def miscalibrated(self) -> bool:
         """Whether the errors are too large for chance. False is no proof of calibration."""
         return is_significant(self.p_value, self.confidence)
+
+    @property
+    def flagged(self) -> tuple[Any, ...]:
+        """The groups that are miscalibrated, worst first."""
+        return tuple(name for name, group in self.groups.items() if group.miscalibrated)
+
+    @property
+    def promise(self) -> str | None:
+        """Whether the promised ECE is "kept", "broken" or "undecided". None without `eps`."""
+        return None if self.promised is None else self.promised.verdict
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures and the conclusion as values that `json.dumps` accepts.
@@ -207,66 +240,20 @@ class Audit(Printable):
         """
         names = ("rows", "miscalibrated", "p_value", "confidence", "brier", "ece", "binned_ece")
         parts = ("decomposition", "cutoff", "regret", "ranges", "agent", "comparisons")
-        figures = {name: plain(getattr(self, name)) for name in (*names, *parts)}
-        return figures | {"conclusion": self.conclusion(), "notes": list(self.notes)}
+        design = ("clusters", "weighted", "effective_size", "ranks", "looks_dependent")
+        more = ("too_small", "group_count", "performance", "promise", "promised")
+        figures = {name: plain(getattr(self, name)) for name in (*names, *parts, *design, *more)}
+        return figures | {
+            "flagged": [str(name) for name in self.flagged],
+            "groups": {str(name): group.to_dict() for name, group in self.groups.items()},
+            "conclusion": self.conclusion(),
+            "notes": list(self.notes),
+        }
 
     def conclusion(self) -> list[str]:
         """Return the findings in words, the verdict first."""
-        evidence = f"on {rows_text(self.rows)} (p = {self.p_value:.2g})."
-        if self.miscalibrated:
-            lines = [f"The forecasts are miscalibrated, by more than chance explains {evidence}"]
-            lines += self._where()
-        else:
-            lines = [f"The errors are no larger than a calibrated forecaster's could be {evidence}"]
-            if unseen := self.comparisons["cutoff_error"].limit:
-                lines.append(f"A cutoff error under about {unseen:.2g} could go unseen.")
-        if self.decomposition.uncertainty:
-            skill = 1 - self.brier / self.decomposition.uncertainty
-            lines.append(
-                f"The Brier score is {abs(skill):.1%} {'better' if skill >= 0 else 'worse'} than"
-                " that of always forecasting these rows' base rate."
-            )
-        if self.agent is not None:
-            lines += self.agent.conclusion()
-        return [*lines, "The test takes the rows as independent."]
-
-    def _where(self) -> list[str]:
-        """Say where the miscalibration is, or failing that, which measures show it."""
-        showing = {
-            name: measure.label
-            for name, measure in self.comparisons.items()
-            if is_significant(measure.p_value, self.confidence)
-        }
-        if not self.ranges:
-            return [f"No one range stands out. It shows in: {', '.join(showing.values())}."]
-        lines = [_range_text(found) for found in self.ranges]
-        if "binned_ece" not in showing:
-            lines.append(f"The {self.comparisons['binned_ece'].label} does not show this.")
-        return lines
+        return conclusions.findings(self)
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        header = "measure", "observed", "if calibrated", f"{100 * self.confidence:g}% limit", "p"
-        rows = []
-        for measure in self.comparisons.values():
-            figures = measure.observed, measure.typical, measure.limit
-            cells = (f"{without_residue(figure, max(figures)):.3g}" for figure in figures)
-            rows.append((measure.label, *cells, f"{measure.p_value:.2g}"))
-        footer = [f"{self.decomposition}.", f"{self.regret}.", *self.notes]
-        return Summary(self.conclusion(), header, rows, footer, text_columns=header[:1])
-
-
-def label(name: str, bins: int) -> str:
-    """Return what a table calls one of the figures."""
-    return _LABELS[name].format(bins=bins)
-
-
-def _range_text(found: Cutoff) -> str:
-    low, high = contrasted(found.low, found.high)
-    forecast, frequency = contrasted(found.forecast, found.frequency)
-    where = f"of {low}" if low == high else f"from {low} to {high}"
-    way = "over" if found.forecast > found.frequency else "under"
-    return (
-        f"Forecasts {where} ({100 * found.mass:.3g}% of rows) {way}-predict:"
-        f" they average {forecast}, and their outcomes {frequency}."
-    )
+        return conclusions.summary(self)

@@ -15,9 +15,9 @@ def contrasted(first: float, second: float, digits: int = 3) -> tuple[str, str]:
     return f"{first:.{digits}g}", f"{second:.{digits}g}"
 
 
-def rows_text(rows: int) -> str:
+def rows_text(rows: int, noun: str = "row") -> str:
     """Return "1 row", "2,000 rows" and so on."""
-    return f"{rows:,} row{'s' * (rows != 1)}"
+    return f"{rows:,} {noun}{'s' * (rows != 1)}"
 
 
 def without_residue(number: float, scale: float) -> float:

@@ -2,23 +2,94 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
+
 from persuade.cli.contract import terms_of
-from persuade.cli.flags import Positive, Reading, Tables, option, read
+from persuade.cli.flags import Positive, Reading, Tables, Weight, option, read
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
 from persuade.errors import PersuadeError, Setting
 
 if TYPE_CHECKING:
+    from persuade.io.tables.table import Table
     from persuade.report.page import Page
+
+
+@dataclass(frozen=True)
+class RowFlags:
+    """What the table's rows are."""
+
+    forecast: Annotated[str, option("COLUMN", "The stated probabilities, as 0.35 or 35%.")]
+    outcome: Annotated[str, option("COLUMN", "What happened: 1 or 0, true or false, yes or no.")]
+    cluster: Annotated[
+        str | None, option("COLUMN", "Rows with one label here share an event, a case or a day.")
+    ] = None
+    weight: Weight = None
+    trials: Annotated[
+        str | None, option("COLUMN", "The cases in each row. --outcome then counts the events.")
+    ] = None
+    by: Annotated[
+        list[str] | None, option("COLUMN", "Also audit each group in this column. Repeatable.")
+    ] = None
+    cross: Annotated[
+        bool, typer.Option("--cross", help="Make a group of each combination of the --by columns.")
+    ] = False
+    ranks: Annotated[
+        bool,
+        typer.Option("--ranks", help="The forecasts are only scores: recalibrate, then use --by."),
+    ] = False
+
+    def check(self, positive: str | None, max_loss: float | None) -> None:
+        """Refuse the flags that cannot go together, before any long work."""
+        if self.cross and len(set(self.by or ())) < 2:
+            raise PersuadeError("--cross combines columns, so it needs --by twice or more")
+        if self.trials is not None and positive is not None:
+            raise PersuadeError(
+                "--positive names a label, but with --trials the outcomes are counts"
+            )
+        given = {"--cluster": self.cluster, "--weight": self.weight, "--ranks": self.ranks or None}
+        for flag, value in given.items():
+            if value is not None and max_loss is not None:
+                raise PersuadeError(
+                    f"--max-loss cannot be used with {flag}: a contract's marks are set for"
+                    " probabilities on independent rows of equal weight. Leave out one of the two"
+                )
+
+    def read(self, run: Reporting, table: Table) -> dict[str, Any]:
+        """Return the columns, as arguments of `persuade.audit`."""
+        from persuade.io.tables.table import Column
+
+        wanted = {
+            "forecasts": Column(self.forecast, "number" if self.ranks else "probability"),
+            "outcomes": Column(self.outcome, "outcome" if self.trials is None else "non-negative"),
+        }
+        if self.cluster is not None:
+            wanted["clusters"] = Column(self.cluster, "label")
+        if self.weight is not None:
+            wanted["weights"] = Column(self.weight, "weight")
+        if self.trials is not None:
+            wanted["trials"] = Column(self.trials, "non-negative")
+        titles = list(dict.fromkeys(self.by or ()))
+        values = read(run, table, [*wanted.values(), *(Column(each, "label") for each in titles)])
+        run.sources |= {name.capitalize(): column.name for name, column in wanted.items()}
+        by: Any = dict(zip(titles, values[len(wanted) :], strict=True))
+        if titles:
+            run.sources["Groups"] = (" by " if self.cross else ", ").join(titles)
+        if self.cross:
+            first, *others = (f"{title}=" + labels for title, labels in by.items())
+            by = sum((" & " + labels for labels in others), first)
+        return dict(zip(wanted, values, strict=False)) | {"by": by if titles else None}
 
 
 def audit(
     *,
     tables: Tables,
-    forecast: Annotated[str, option("COLUMN", "The stated probabilities, as 0.35 or 35%.")],
-    outcome: Annotated[str, option("COLUMN", "What happened: 1 or 0, true or false, yes or no.")],
+    rows: RowFlags,
+    eps: Annotated[float | None, option("X", "Check a promise that the ECE is within X.")] = None,
+    norm: Annotated[float, option("T", "The norm of that ECE: 1 or more, or inf.")] = 1,
     threshold: Annotated[
         float | None, option("P", "Also audit for an agent who acts on forecasts above P.")
     ] = None,
@@ -32,7 +103,11 @@ def audit(
         str, option("RULE", "On a forecast equal to a threshold: act, pass, or whichever is worse.")
     ] = "worse",
     run: Reporting,
+    name: Annotated[
+        str | None, option("TEXT", "What the report calls the forecaster. By default, its column.")
+    ] = None,
     bins: Annotated[int, option("N", "The bins of the binned ECE.")] = 10,
+    binning: Annotated[str, option("RULE", "What the bins have equal: width or mass.")] = "width",
     confidence: Annotated[float, option("P", "How sure a finding must be.")] = 0.95,
     simulations: Annotated[int, option("N", "Calibrated forecasters to compare with.")] = 499,
     seed: Annotated[int, option("N", "Fixes those simulations.", min=0)] = 0,
@@ -41,8 +116,9 @@ def audit(
 ) -> Result:
     """Audit probability forecasts of a yes-or-no outcome.
 
-    Each error stands beside what a calibrated forecaster would score on as many rows. With
-    --max-loss, the exit status is 1 unless the rows pass the contract.
+    Each error stands beside what a calibrated forecaster would score on as many rows. The
+    exit status is 1 unless the rows pass the contract of --max-loss, and show the promise of --eps
+    kept.
 
     \b
     Example:
@@ -52,14 +128,15 @@ def audit(
     """
     from persuade import auditing, checks
     from persuade.io.problems.file import read_problem
-    from persuade.io.tables.table import Column
-    from persuade.stats.table import TIE_RULES
+    from persuade.stats.table import BINNINGS, TIE_RULES
 
     if threshold is not None and problem is not None:
         raise PersuadeError("--threshold and --problem both describe the agent. Give one of them")
     if max_loss is not None and problem is None:
         raise PersuadeError("--max-loss needs --problem, whose prior and agent make the contract")
     checks.choice("--ties", ties, TIE_RULES)
+    checks.choice("--binning", binning, BINNINGS)
+    rows.check(positive, max_loss)
     table, given, terms = reading.table(tables, positive), None, None
     if threshold is not None:
         where = "at or above" if ties == "act" else "above"
@@ -81,35 +158,44 @@ def audit(
         ]
         terms = terms_of(run, given, **used)
         run.sources["Loss allowed"] = f"{100 * max_loss:g}% of the truthful forecast's worth"
-    columns = [Column(forecast, "probability"), Column(outcome, "outcome")]
-    forecasts, outcomes = read(run, table, columns)
-    run.sources |= {"Forecast": forecast, "Outcome": outcome}
+    columns = rows.read(run, table)
     run.sources["Simulations"] = f"{simulations:,}, with seed {seed}"
     if positive is not None:
         run.sources["Outcome 1 is"] = positive
-    run.display.step("Simulating calibrated forecasters")
+    advance, length = run.display.step("Simulating calibrated forecasters"), run.counts["rows"]
     found = auditing.audit(
-        outcomes,
-        forecasts,
-        threshold if given is None else given.utilities,
+        **columns,
+        agent=threshold if given is None else given.utilities,
+        ranks=rows.ranks,
+        eps=eps,
+        norm=norm,
+        binning=binning,
+        progress=lambda share: advance(round(share * length), length),
         bins=bins,
         confidence=confidence,
         simulations=simulations,
         rng=seed,
         ties=ties,
     )
-    compliance = None if terms is None else terms.check(outcomes, forecasts)
+    compliance = None
+    if terms is not None:
+        outcomes, forecasts = columns["outcomes"], columns["forecasts"]
+        compliance = terms.check(outcomes, forecasts, trials=columns.get("trials"))
     data = found.to_dict() | {"contract": None if compliance is None else compliance.to_dict()}
+    data["cases"] = found.rows  # "rows" counts those of the table
     run.notes += found.notes
+    if found.looks_dependent:
+        run.notes.append("To name the clusters, use --cluster COLUMN.")
     shown = replace(found, notes=())  # the run prints them, with its own
 
     def page() -> Page:
         from persuade.report.audits import audit_page
 
-        return audit_page(shown, compliance)
+        source = PurePath(str(table)).name  # the folder is among the page's inputs
+        return audit_page(shown, compliance, name or f"Column {rows.forecast!r} of {source}")
 
     text = shown.summary().text()
-    if compliance is None:
-        return Result(text, data, page)
-    text = f"{compliance.summary().text()}\n\nCalibration, apart from the contract:\n{text}"
-    return Result(text, data, page, status=0 if compliance.ok else NOT_VERIFIED)
+    if compliance is not None:
+        text = f"{compliance.summary().text()}\n\nCalibration, apart from the contract:\n{text}"
+    passed = (compliance is None or compliance.ok) and found.promise in (None, "kept")
+    return Result(text, data, page, status=0 if passed else NOT_VERIFIED)

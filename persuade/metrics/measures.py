@@ -10,7 +10,7 @@ from persuade.errors import PersuadeError
 from persuade.stats import statistics
 from persuade.stats.results import Cutoff, Decomposition, RegretCurve
 from persuade.stats.sample import Sample
-from persuade.stats.table import TIE_RULES, Edges, FrequencyTable
+from persuade.stats.table import BINNINGS, TIE_RULES, Edges, FrequencyTable
 
 _MAX_BINS = 1_000_000
 
@@ -21,6 +21,8 @@ def ece(
     bins: int | ArrayLike | None = None,
     norm: float = 1,
     weights: ArrayLike | None = None,
+    *,
+    binning: str = "width",
 ) -> float:
     """Return the expected calibration error, ``(E |q - E[Y|q]|^t)^(1/t)`` for norm t.
 
@@ -31,13 +33,15 @@ def ece(
     forecasts : array_like
         The stated probabilities of outcome 1.
     bins : int or array_like, optional
-        A number of equally wide bins, or increasing edges that span the forecasts. A bin holds
+        A number of bins, or increasing edges that span the forecasts. A bin holds
         its lower edge, and the last bin both. Repeated edges merge. By default each distinct
         forecast is its own bin.
     norm : float, default 1
         At least 1. With ``inf`` the result is the largest error of any bin.
     weights : array_like, optional
         Non-negative weights of the cases, on any scale.
+    binning : {"width", "mass"}, default "width"
+        What a number of bins have equal. Equal forecasts always share a bin.
 
     Returns
     -------
@@ -57,8 +61,10 @@ def ece(
     """
     exponent = check.norm(norm)
     table = Sample.of(outcomes, forecasts, weights).table
+    if check.choice("binning", binning, BINNINGS) == "mass" and not np.isscalar(bins):
+        raise PersuadeError("binning='mass' needs bins to be a number of bins")
     if bins is not None:
-        table = table.binned(_inner_edges(bins, table))
+        table = table.binned(_inner_edges(bins, binning, table))
     return statistics.ece(table, exponent)
 
 
@@ -175,9 +181,9 @@ def regret(
     return statistics.regret(Sample.of(outcomes, forecasts, weights).table, ties)
 
 
-def _inner_edges(bins: int | ArrayLike, table: FrequencyTable) -> Edges:
+def _inner_edges(bins: int | ArrayLike, binning: str, table: FrequencyTable) -> Edges:
     if np.isscalar(bins):
-        return Edges.of_equal_bins(check.integer("bins", bins, 1, _MAX_BINS))
+        return Edges.of_bins(check.integer("bins", bins, 1, _MAX_BINS), binning, table)
     edges = check.vector("bins", bins)
     check.require("bins", edges, np.append(True, np.diff(edges) >= 0), "increasing")
     forecasts, ends = table.forecasts, Edges.of(edges[[0, -1]])

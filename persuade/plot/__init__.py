@@ -3,6 +3,7 @@
 from persuade.plot.audit_figure import audit
 from persuade.plot.comparison_figures import murphy, net_benefit
 from persuade.plot.frontier_figure import frontier
+from persuade.plot.groups_figure import groups
 from persuade.plot.miscalibration_figure import miscalibration
 from persuade.plot.monitor_figure import monitor
 from persuade.plot.price_figure import price
@@ -14,6 +15,7 @@ from persuade.plot.tce_figure import tce_surface
 __all__ = [
     "audit",
     "frontier",
+    "groups",
     "miscalibration",
     "monitor",
     "murphy",

@@ -7,10 +7,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from persuade import plot
-from persuade.auditing import Audit, Compliance, Contract
-from persuade.auditing.wording import without_residue
+from persuade.auditing import Audit, Compliance, Contract, conclusions
 from persuade.model.utilities import Preferences
 from persuade.plot import style
+from persuade.plot.groups_figure import groups_height
 from persuade.report import problems
 from persuade.report.page import Figure, Page, Section, percent, plainly
 from persuade.text import Summary
@@ -19,39 +19,170 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _RESOLUTION = "Resolution is the share of the prior's variance that the predictions keep."
+_ECE = (
+    "The ECE, or expected calibration error, is the mean gap between a forecast and how often the"
+    " outcome follows it."
+)
+
+#: What each line of the table of performance means.
+_MEANINGS = {
+    "events": "Cases with outcome 1.",
+    "mean forecast": "How often the forecasts expected that outcome.",
+    "base rate": "How often it came.",
+    "observed / expected": "1 if calibrated. Under 1, the forecasts are too high on average.",
+    "calibration intercept": "0 if calibrated. What to add to the log odds to get the mean right.",
+    "calibration slope": "1 if calibrated. Under 1 is over-confident, and over 1 under-confident.",
+    "AUC": "The chance that a case with the outcome had a higher forecast than one without."
+    " Guessing gives 0.5.",
+    "Brier score": "The mean squared error. Lower is better.",
+    "log loss": "Like the Brier score, but harsher on confident mistakes. Lower is better.",
+}
+
+#: The same for the tests, by their keys in `Audit.comparisons`.
+_TEST_MEANINGS = {
+    "brier": "the mean squared error",
+    "miscalibration": "what the best order-keeping recalibration would take off the Brier score",
+    "ece": "the mean gap between a forecast and the frequency of the outcome after it",
+    "binned_ece": "the same gap with similar forecasts pooled, where opposite errors can cancel",
+    "cutoff_error": "the largest net error of any range of forecasts, as a share of all the cases",
+    "worst_regret": "the most that anyone who acts above a threshold loses by believing them",
+    "agent_ece": "the gap with the forecasts pooled by the action that they lead to",
+    "agent_regret": "what the best cutoffs in hindsight would have gained the agent",
+    "slope_score": "how clearly the calibration slope differs from 1",
+    "intercept_score": "how clearly the calibration intercept differs from 0",
+    "range_score": "how clearly the worst range of forecasts is wrong",
+}
 
 
-def audit_page(audit: Audit, compliance: Compliance | None = None) -> Page:
-    """Return the report of an audit. If a contract was checked, its verdict is the headline."""
-    lead, *conclusion = audit.conclusion()
-    highlights = {"Rows": f"{audit.rows:,}", "Brier score": plainly(audit.brier)}
-    for name in ("binned_ece", "cutoff_error"):
-        figure = audit.comparisons[name]
-        label = f"{figure.label[0].upper()}{figure.label[1:]} ({figure.typical:.2g} if calibrated)"
-        highlights[label] = f"{without_residue(figure.observed, figure.limit):.3g}"
-    caption = (
-        "Above: how often outcome 1 followed each forecast. Below: what an agent with each"
-        " threshold loses by taking the forecasts at face value. A calibrated forecaster's curves"
-        " would stay mostly within the grey."
+def audit_page(audit: Audit, compliance: Compliance | None = None, name: str = "") -> Page:
+    """Return the report of an audit of the forecaster with that `name`.
+
+    If a contract was checked, its verdict is the headline.
+    """
+    sections = [Section("Performance", _performance(audit))]
+    if audit.groups:
+        sections.insert(0, Section("Groups", _groups(audit)))
+    if not audit.ranks:
+        sections.append(Section("Statistical tests", _tests(audit)))
+    title, lead, conclusion = "Audit of forecasts", _finding(audit), audit.conclusion()
+    if audit.promised is not None:
+        conclusion.append(_ECE)
+    if compliance is not None:
+        calibration = Section("Calibration, apart from the contract", Summary(conclusion))
+        sections[:0] = [Section("The contract", _marks(compliance)), calibration]
+        title = "Audit against a contract"
+        lead, conclusion = compliance.headline(), compliance.explanation()
+    if name:
+        lead = f"{name}: {lead[0].lower()}{lead[1:]}"
+    return Page(title, lead, conclusion, _highlights(audit), _figures(audit), sections)
+
+
+def _finding(audit: Audit) -> str:
+    """Return the promise's verdict, the overall one and the groups', in one sentence."""
+    clauses = [] if audit.promised is None else [audit.promised.finding()]
+    if audit.miscalibrated:
+        faults = " and ".join(conclusions.faults(audit))
+        clauses.append(f"the forecasts are miscalibrated{f' ({faults})' * bool(faults)}")
+    elif not audit.ranks:
+        overall = "no miscalibration was found" + " overall" * bool(audit.groups)
+        clauses.append("the rows are too few to judge calibration" if audit.too_small else overall)
+    flagged = conclusions.listed(list(audit.flagged))
+    if audit.flagged and audit.ranks:
+        clauses.append(f"a score does not mean the same risk in every group (flagged: {flagged})")
+    elif audit.flagged:
+        subject = "they" if audit.miscalibrated else "the forecasts"
+        clauses.append(f"{subject} are miscalibrated for {flagged}")
+    elif audit.groups:
+        clauses.append("no group is flagged")
+    if audit.looks_dependent:
+        clauses.append("but that takes the rows as independent, and they do not look it")
+    sentence = "; ".join(clauses)
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _highlights(audit: Audit) -> dict[str, str]:
+    found = audit.performance
+    cases = "Cases" if audit.clusters is None else f"Cases, in {audit.clusters:,} clusters"
+    shown = {f"{cases} ({found.events:,} with outcome 1)": f"{audit.rows:,}"}
+    if audit.groups:
+        shown["Groups flagged"] = f"{len(audit.flagged):,} of {len(audit.groups):,}"
+    if not audit.ranks:
+        ratio = found.observed_over_expected.value
+        shown["Observed / expected (1 is right)"] = conclusions.figure_text(ratio)
+        shown["Calibration slope (1 is right)"] = conclusions.figure_text(found.slope.value)
+    return shown | {"AUC": conclusions.figure_text(found.auc.value)}
+
+
+def _figures(audit: Audit) -> list[Figure]:
+    figures = []
+    if audit.groups:
+        caption = (
+            "How far each group's mean forecast is from its outcomes, worst first. Each bar is a"
+            f" {percent(audit.confidence)} interval on its own, so among many groups some miss 0 by"
+            " chance. A flag allows for that, and also sees errors that cancel in the mean."
+        )
+        draw = partial(plot.groups, audit)
+        figures.append(Figure("Each group", caption, draw, groups_height(audit)))
+    if not audit.ranks:  # their overall curve is the diagonal, by construction
+        caption = (
+            "Above: how often outcome 1 followed each forecast. Below: what an agent with each"
+            " threshold loses by taking the forecasts at face value. A calibrated forecaster's"
+            " curves would stay mostly within the grey."
+        )
+        draw = partial(plot.audit, audit)
+        figures.append(Figure("Forecasts against outcomes", caption, draw, 5.2))
+    return figures
+
+
+def _groups(audit: Audit) -> Summary:
+    lines = [
+        "Flagged groups come first, and within each finding the largest cutoff error: the net error"
+        " of the worst range of forecasts, as a share of the group. Forecast and outcome are means."
+        " Each p is adjusted for the number of groups, by Holm's method. A group that is not"
+        " flagged has not been shown to be calibrated."
+    ]
+    if audit.ranks:
+        lines.append(
+            "A score's forecast is the rate that followed it in all the groups together, fitted so"
+            " that it never falls as the score rises. Where one group is above that rate, the rest"
+            " are below it."
+        )
+    return replace(conclusions.groups_table(audit), lines=lines)
+
+
+def _performance(audit: Audit) -> Summary:
+    table = conclusions.performance_table(audit)
+    rows = [(*row, _MEANINGS[row[0]]) for row in table.rows]
+    footer = ["The intervals are normal approximations."]
+    if audit.weighted:
+        footer.append("Every figure but the count of events uses the weights.")
+    if audit.ranks:
+        footer.append("The forecasts were fitted to these rows, so these figures are in sample.")
+    header = (*table.header, "meaning")
+    return Summary([], header, rows, footer, text_columns=(header[0], header[-1]))
+
+
+def _tests(audit: Audit) -> Summary:
+    drawn = "outcomes were drawn from the forecasts themselves"
+    verdict = (
+        "The verdict tests all of them at once, and gives the slope and the intercept most weight."
     )
-    figures = [Figure("Forecasts against outcomes", caption, partial(plot.audit, audit), 5.2)]
+    if audit.clusters is not None or audit.weighted:
+        part = "case" if audit.clusters is None else "cluster"
+        drawn = f"each {part}'s errors had their sign flipped at random"
+        verdict = "The verdict tests the last three at once. The other baselines are only a guide."
     reading = (
         "On a finite sample every forecaster shows some error. So each measure stands beside what"
-        " it would be if outcomes were drawn from the forecasts themselves: its mean, the limit"
-        f" that it stays under {percent(audit.confidence)} of the time, and the chance p of a"
-        " value as large as the one observed."
+        f" it would be if {drawn}: its mean, the limit that it stays under"
+        f" {percent(audit.confidence)} of the time, and the chance p of a value as large as the one"
+        f" observed. {verdict}"
     )
-    measures = replace(audit.summary(), lines=[reading])
-    if compliance is None:
-        sections = [Section("Measures", measures)]
-        return Page("Audit of forecasts", lead, conclusion, highlights, figures, sections)
-    sections = [
-        Section("The contract", _marks(compliance)),
-        Section("Calibration, apart from the contract", Summary(audit.conclusion())),
-        Section("Measures", measures),
+    table = conclusions.measures_table(audit)
+    meanings = [
+        f"{each.label[0].upper()}{each.label[1:]}: {_TEST_MEANINGS[key]}."
+        for key, each in audit.comparisons.items()
     ]
-    lead, conclusion = compliance.headline(), compliance.explanation()
-    return Page("Audit against a contract", lead, conclusion, highlights, figures, sections)
+    return replace(table, lines=[reading], footer=[*meanings, *table.footer])
 
 
 def _marks(found: Compliance) -> Summary:

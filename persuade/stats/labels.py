@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from persuade.checks import Bools, Floats, Ints, sums
+from persuade.checks import Bools, Floats, Ints, at_most, sums
 from persuade.errors import PersuadeError
+
+#: More groups than this could not be read, and each takes longer to test the more there are.
+MAX_GROUPS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +61,47 @@ class Labels:
         return np.split(order, np.bincount(self.codes).cumsum()[:-1])
 
 
+def groups_of(name: str, by: Any, used: Bools, cases: Floats | None = None) -> dict[Any, Ints]:
+    """Return each group's rows, as positions among the `used` ones, by the group's name.
+
+    One column names its groups by their labels. A mapping or a table of columns names them as
+    "column=label". `cases` is how many each row stands for, if not one.
+    """
+    groups: dict[Any, Ints] = {}
+    for title, column in _named_columns(name, by).items():
+        where = name if title is None else f"{name}[{title!r}]"
+        labels = Labels.of(where, column, len(used)).select(used)
+        if 1 < len(labels) == (used.sum() if cases is None else cases[used].sum()):
+            raise PersuadeError(
+                f"{where} gives each of the {len(labels):,} rows a group of its own. Choose a"
+                " column with few values, or cut this one into bands"
+            )
+        at_most(f"groups in {name}", len(groups) + len(labels), MAX_GROUPS)
+        # Python has no exact type for NumPy's dates, which would become integers.
+        names = list(labels.names) if labels.names.dtype.kind in "mM" else labels.names.tolist()
+        keys = names if title is None else [f"{title}={label}" for label in names]
+        if len({*map(str, groups), *map(str, keys)}) < len(groups) + len(keys):
+            raise PersuadeError(f"{where} has different labels that print alike, as 1 and '1' do")
+        groups |= zip(keys, labels.members(), strict=True)
+    return groups
+
+
+def _named_columns(name: str, by: Any) -> dict[Any, Any]:
+    if isinstance(by, Mapping):
+        columns = dict(by)
+    elif hasattr(type(by), "columns"):  # a table of pandas, polars or Arrow
+        columns = {title: by[title] for title in getattr(by, "column_names", by.columns)}
+    else:
+        return {None: by}
+    if not columns:
+        raise PersuadeError(f"{name} has no columns")
+    return columns
+
+
 def _column(name: str, values: Any) -> NDArray[Any]:
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         values = values.tolist()  # a masked value becomes None
-    if hasattr(values, "to_pylist") and getattr(values, "null_count", 0):
+    if hasattr(values, "to_pylist") and getattr(values, "null_count", False):
         values = values.to_pylist()  # Arrow would hand NumPy some other category for a null
     if isinstance(values, list | tuple):
         # NumPy would turn a NaN among text into "nan", and a tuple into a row of a table.

@@ -1,6 +1,6 @@
 """What a calibrated forecaster would score, and p-values against that.
 
-A null model makes the draws. `p_values` and `limit` take any model's draws.
+A null model draws outcomes. `p_values` and `limit` take any model's figures.
 """
 
 from __future__ import annotations
@@ -8,16 +8,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from persuade.checks import Floats, Ints, sums
+from persuade.stats.contrasts import Contrasts, Variances
 from persuade.stats.table import FrequencyTable
 
 #: More distinct forecasts than this are pooled for the simulation, into about as many runs.
 MAX_ENTRIES = 2**14
 
-#: In the ECE of more forecasts than that, this many of the noisiest terms are drawn one by one.
+#: Draws are made in batches of about this many numbers: enough to hide the cost of each call.
+_BATCH_SIZE = 2**17
+
+#: In the ECE of pooled forecasts, this many of the noisiest terms are drawn one by one.
 _EXACT_TERMS = 512
 
 #: Figures that differ by less than this share of their size are tied, as they would be without
@@ -31,46 +36,80 @@ _LEAST_SPREAD = 1e3
 _STANDARD_TIE_TOLERANCE = 1e-6
 
 
+class NullModel(Protocol):
+    """A way to draw the outcomes of a table's forecasts as if they were calibrated."""
+
+    def draws(
+        self, starts: Ints, count: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """Yield `count` draws in batches, for the entries pooled into runs from `starts`.
+
+        A batch is the mass of outcome 1 by draw and run, and each draw's ECE by distinct forecast.
+        """
+
+    def variances(self, contrasts: Contrasts, starts: Ints) -> tuple[Variances, Variances]:
+        """Return the variances that standardise the real runs' contrasts, and a draw's."""
+
+
+def run_starts(table: FrequencyTable, kept_cuts: Ints) -> Ints:
+    """Return where runs of neighbouring entries start. No run crosses one of the `kept_cuts`."""
+    if len(table) <= MAX_ENTRIES:
+        return np.arange(len(table))
+    # A run is short both in rows and in variance, so that rare events keep their detail.
+    variances = table.counts * table.forecasts * (1 - table.forecasts)
+    sizes = (table.counts / table.rows + variances / variances.sum()).cumsum()
+    cuts = sizes.searchsorted(np.linspace(0, sizes[-1], MAX_ENTRIES, endpoint=False))
+    return table.starts(np.append(cuts, kept_cuts))
+
+
+def batch_sizes(count: int, width: int) -> list[int]:
+    """Divide `count` draws of `width` numbers each into batches."""
+    size = max(_BATCH_SIZE // width, 1)
+    return [min(size, count - done) for done in range(0, count, size)]
+
+
+def binomials(trials: Floats, chances: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Return `count` draws of each binomial. A single trial takes a much quicker route."""
+    drawn = rng.random((count, len(trials)))
+    np.less(drawn, chances, out=drawn)
+    many = np.flatnonzero(trials != 1)
+    drawn[:, many] = rng.binomial(trials[many].astype(np.int64), chances[many], (count, len(many)))
+    return drawn
+
+
+def _eces(table: FrequencyTable, positives: Floats) -> Floats:
+    errors = positives - table.masses * table.forecasts
+    return np.asarray(np.abs(errors, out=errors).sum(axis=1) / table.total)
+
+
 @dataclass(frozen=True, eq=False)
 class IndependentOutcomes:
     """The null model in which each row's outcome is drawn independently from its forecast.
 
-    The rows must have equal weights, so that an entry's positives are binomial.
-
-    Attributes
-    ----------
-    table
-        The real rows.
-    runs
-        The entries that are drawn, with their real outcomes: `table` itself, or its neighbours
-        pooled if they are many. Compare the figures of a draw with the figures of this.
+    The rows of `table` must have weight 1, so that an entry's positives are binomial.
     """
 
     table: FrequencyTable
-    runs: FrequencyTable
 
-    @classmethod
-    def of(cls, table: FrequencyTable, kept_cuts: Ints) -> IndependentOutcomes:
-        """Return the model of a table. No run crosses one of the `kept_cuts`."""
-        assert np.array_equal(table.masses, table.counts)
-        if len(table) <= MAX_ENTRIES:
-            return cls(table, table)
-        # A run is short both in rows and in variance, so that rare events keep their detail.
-        variances = table.counts * table.forecasts * (1 - table.forecasts)
-        sizes = (table.counts / table.total + variances / variances.sum()).cumsum()
-        cuts = sizes.searchsorted(np.linspace(0, sizes[-1], MAX_ENTRIES, endpoint=False))
-        return cls(table, table.pooled(np.append(cuts, kept_cuts)))
+    def draws(
+        self, starts: Ints, count: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """Do as `NullModel.draws` says."""
+        runs, done = self.table.pooled(starts), 0
+        eces = self.distinct_eces(count, rng) if len(runs) < len(self.table) else None
+        for size in batch_sizes(count, len(runs)):
+            positives = binomials(runs.counts, runs.forecasts, size, rng)
+            yield positives, _eces(runs, positives) if eces is None else eces[done : done + size]
+            done += size
 
-    @property
-    def is_pooled(self) -> bool:
-        """Whether the draws have fewer entries than the real rows."""
-        return self.runs is not self.table
-
-    def tables(self, count: int, rng: np.random.Generator) -> Iterator[FrequencyTable]:
-        """Yield `count` draws of the runs."""
-        runs, rows = self.runs, self.runs.counts.astype(np.int64)
-        for _ in range(count):
-            yield runs.with_positives(rng.binomial(rows, runs.forecasts).astype(np.float64))
+    def variances(self, contrasts: Contrasts, starts: Ints) -> tuple[Variances, Variances]:
+        """Do as `NullModel.variances` says."""
+        q = self.table.forecasts
+        variances = self.table.counts * q * (1 - q)
+        third_moment = np.add.reduceat(variances * (1 - 2 * q), starts) @ contrasts.slope**3
+        exact = contrasts.variances(np.add.reduceat(variances, starts))
+        exact = exact._replace(slope_third_moment=float(third_moment))
+        return exact, exact
 
     def distinct_eces(self, count: int, rng: np.random.Generator) -> Floats:
         """Return `count` draws of the ECE by distinct forecast, which pooled runs cannot give.
@@ -97,6 +136,35 @@ class IndependentOutcomes:
         return np.asarray(errors / self.table.total)
 
 
+@dataclass(frozen=True, eq=False)
+class ShuffledOutcomes:
+    """The null model of a group whose forecasts were fitted to the rows of all the groups.
+
+    The fit has used up each entry's total, so the outcomes are not drawn afresh. They are shuffled
+    among all the rows with that forecast, of which there are `all_counts`.
+    """
+
+    table: FrequencyTable
+    all_counts: Floats
+
+    def draws(
+        self, starts: Ints, count: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """Do as `NullModel.draws` says."""
+        ones = np.rint(self.all_counts * self.table.forecasts)
+        urns = np.array([ones, self.all_counts - ones, self.table.counts], dtype=np.int64)
+        for size in batch_sizes(count, len(ones)):
+            drawn = rng.hypergeometric(urns[0], urns[1], urns[2], (size, len(ones))).astype(float)
+            yield np.add.reduceat(drawn, starts, axis=1), _eces(self.table, drawn)
+
+    def variances(self, contrasts: Contrasts, starts: Ints) -> tuple[Variances, Variances]:
+        """Do as `NullModel.variances` says."""
+        n, q = self.table.counts, self.table.forecasts
+        others = (self.all_counts - n) / np.maximum(self.all_counts - 1, 1)
+        exact = contrasts.variances(np.add.reduceat(n * q * (1 - q) * others, starts))
+        return exact, exact
+
+
 def _absolute_error_moments(n: Floats, q: Floats) -> tuple[Floats, Floats]:
     """Return the mean and the variance of ``abs(X - n q)``, for X binomial."""
     from scipy.special import gammaln, xlog1py, xlogy
@@ -113,18 +181,37 @@ def _absolute_error_moments(n: Floats, q: Floats) -> tuple[Floats, Floats]:
     return means, variances
 
 
-def p_values(observed: Floats, simulated: Floats) -> tuple[Floats, float]:
-    """Return the p-value of each figure, and one for all of them together.
+def p_values(observed: Floats, simulated: Floats) -> Floats:
+    """Return each figure's p-value. `simulated` has a row for each draw, and a column a figure."""
+    figures = np.vstack([observed, simulated])
+    return np.asarray((figures >= observed - _tolerances(figures)).mean(axis=0))
 
-    `simulated` has a row for each draw and a column for each figure. Under the null model the real
-    outcomes are one more draw, so the rank of their largest standardised figure is an exact test.
+
+def joint_p_value(observed: Floats, simulated: Floats, head_starts: Floats) -> float:
+    """Return one p-value for all the figures together.
+
+    Under the null model the real outcomes are one more draw, so the rank of their largest
+    standardised figure is an exact test. A figure with a head start takes more of the risk.
     """
     figures = np.vstack([observed, simulated])
-    tolerance = _TIE_TOLERANCE * np.abs(figures).max(axis=0) + np.finfo(float).tiny
-    each = (figures >= observed - tolerance).mean(axis=0)
-    spread = figures.std(axis=0) + _LEAST_SPREAD * tolerance
-    largest = ((figures - figures.mean(axis=0)) / spread).max(axis=1)
-    return each, float((largest >= largest[0] - _STANDARD_TIE_TOLERANCE).mean())
+    spread = figures.std(axis=0) + _LEAST_SPREAD * _tolerances(figures)
+    scores = (figures - figures.mean(axis=0)) / spread
+    # A gross error inflates the spread that it is divided by. This takes its own part out again,
+    # so that among few draws it still beats a head start.
+    scores /= np.sqrt(1 - scores**2 / len(figures))
+    largest = (scores + head_starts).max(axis=1)
+    return float((largest >= largest[0] - _STANDARD_TIE_TOLERANCE).mean())
+
+
+def _tolerances(figures: Floats) -> Floats:
+    return np.asarray(_TIE_TOLERANCE * np.abs(figures).max(axis=0) + np.finfo(float).tiny)
+
+
+def holm(p: Floats) -> Floats:
+    """Adjust p-values by Holm's method, which bounds the chance of any false finding among them."""
+    order, adjusted = np.argsort(p), np.empty(len(p))
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return adjusted.clip(max=1.0)
 
 
 def limit(simulated: Floats, confidence: float) -> Floats:

@@ -22,9 +22,6 @@ _MAX_RANGES = 8
 #: point of chi-squared with a degree of freedom for each end.
 _EQUAL_FIT = 6.0
 
-#: Added to each variance, so that one surprise among near-certain forecasts cannot top the scan.
-_VARIANCE_FLOOR = 1.0
-
 #: A score must pass the limit by this share of it, so that rounding does not break a tie.
 _TIE_TOLERANCE = 1e-9
 
@@ -40,26 +37,14 @@ def scan_edges(table: FrequencyTable, thresholds: Floats) -> Edges:
     return Edges.of(np.concatenate([quantiles, steps, some_thresholds]))
 
 
-def scan(table: FrequencyTable, edges: Edges) -> tuple[Ints, Floats]:
-    """Return the cuts at `edges`, and the error between each two in standard errors."""
-    q = table.forecasts
-    cuts = np.unique(np.append([0, len(q)], edges.below(q)))
-
-    def between_cuts(terms: Floats) -> Floats:
-        before = np.append(0, np.add.reduceat(terms, cuts[:-1]).cumsum())
-        return np.asarray(np.abs(before - before[:, None]))
-
-    errors = between_cuts(table.masses * q - table.positives)
-    variances = between_cuts(table.squared_weights * q * (1 - q))
-    return cuts, errors / np.sqrt(variances + _VARIANCE_FLOOR)
-
-
-def biased_ranges(table: FrequencyTable, edges: Edges, limit: float) -> tuple[Cutoff, ...]:
+def biased_ranges(
+    table: FrequencyTable, cuts: Ints, scores: Floats, limit: float
+) -> tuple[Cutoff, ...]:
     """Return disjoint intervals that score above `limit`, taking the clearest first.
 
+    `scores` has the error between each two `cuts`, in standard errors.
     The limit is one for the highest score of any interval, so searching does not inflate it.
     """
-    cuts, scores = scan(table, edges)
     scores, q, limit = np.triu(scores), table.forecasts, limit * (1 + _TIE_TOLERANCE)
     widths = q[cuts - 1] - q[np.minimum(cuts, len(q) - 1), None]
     found: list[Cutoff] = []

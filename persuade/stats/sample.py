@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -104,18 +104,58 @@ class Sample:
         """Sum the rows' `values` into independent terms: one a cluster, or else one a row."""
         return values if self.clusters is None else self.clusters.totals(values)
 
+    def without_empty_rows(self) -> Sample:
+        """Return the rows that have weight and trials. Weights that are all equal are dropped."""
+        kept = self if self.masses.all() else self.select(self.masses > 0)
+        if kept.weights is None:
+            return kept
+        largest = kept.weights.max()
+        equal = kept.weights.min() == largest
+        return replace(kept, weights=None if equal else kept.weights / largest)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the cases are independent and count equally."""
+        return self.weights is None and self.clusters is None
+
+    @cached_property
+    def entries(self) -> Ints:
+        """Each row's position among the distinct forecasts, as in `table` if no row is empty."""
+        return np.unique(self.forecasts, return_inverse=True)[1]
+
     @cached_property
     def table(self) -> FrequencyTable:
         """The rows summed by distinct forecast. Rows with no weight or no trials are left out."""
         masses = self.masses
         if not masses.all():
             return self.select(masses > 0).table
-        forecasts, entry = np.unique(self.forecasts, return_inverse=True)
+        entry = self.entries
         counts, positives = sums(entry, self.counts), sums(entry, self.positives)
+        forecasts = np.empty(len(counts))
+        forecasts[entry] = self.forecasts
         if self.weights is None:
             return FrequencyTable.of_counts(forecasts, counts, positives)
         squared_weights = sums(entry, self.squared_weights)
         return FrequencyTable(forecasts, counts, sums(entry, masses), squared_weights, positives)
+
+    def squares(self, if_zero: Floats, if_one: Floats) -> Floats:
+        """Sum the squares of weighted terms over each row's cases, given one for each outcome."""
+        squares = self.outcomes * if_one**2 + (self.counts - self.outcomes) * if_zero**2
+        return self._weighted(self._weighted(squares))
+
+    def variance_of_sum(self, if_zero: Floats, if_one: Floats) -> float:
+        """Estimate the variance of the weighted sum of terms with mean 0, by the sandwich rule."""
+        if self.clusters is None:
+            return float(self.squares(if_zero, if_one).sum())
+        totals = self.clusters.totals(self.masses * if_zero + self.positives * (if_one - if_zero))
+        return float(totals @ totals) * len(totals) / max(len(totals) - 1, 1)
+
+    @cached_property
+    def effective_size(self) -> float:
+        """How many equal clusters, or else equal cases, these are worth: Kish's figure."""
+        masses = self.cluster_totals(self.masses)
+        squares = self.squared_weights.sum() if self.clusters is None else masses @ masses
+        return float(masses.sum() ** 2 / squares)
 
     def _weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else self.weights * values
@@ -202,3 +242,10 @@ def _checked_outcomes(
             f" trials[{row}] is {cases[row]:.0f}"
         )
     return events, cases
+
+
+def recalibrated(sample: Sample) -> Sample:
+    """Return the rows with each forecast replaced by the isotonic fit to these same rows."""
+    table = sample.table
+    blocks = table.forecasts[table.blocks].searchsorted(sample.forecasts, side="right") - 1
+    return replace(sample, forecasts=table.recalibrated.forecasts[blocks.clip(min=0)])

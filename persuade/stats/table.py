@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,9 @@ from persuade.data.isotonic import isotonic
 #: What an agent does when the forecast equals its threshold: whichever turned out worse, the
 #: action for higher forecasts, or the action for lower ones.
 TIE_RULES = ("worse", "act", "pass")
+
+#: What a number of bins have equal: their width on [0, 1], or their mass.
+BINNINGS = ("width", "mass")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,18 @@ class Edges:
     def of_equal_bins(cls, count: int) -> Edges:
         """Return the inner edges of `count` equally wide bins on [0, 1]."""
         return cls.of(np.arange(1.0, count) / count)
+
+    @classmethod
+    def of_bins(cls, count: int, binning: str, table: FrequencyTable) -> Edges:
+        """Return the inner edges of up to `count` bins, by one of the `BINNINGS`.
+
+        Equal forecasts are never parted, so each cut is the one nearest to its share of the mass.
+        """
+        if binning == "width":
+            return cls.of_equal_bins(count)
+        middles = (table.masses.cumsum() - table.masses / 2) / table.total
+        cuts = np.unique(middles.searchsorted(np.arange(1, count) / count))
+        return cls.exact(table.forecasts[cuts[(cuts > 0) & (cuts < len(table))]])
 
     def just_above(self, moved: Bools | bool = True) -> Edges:
         """Return these edges, with the `moved` ones sending a forecast on them to the bin below."""
@@ -118,18 +133,18 @@ class FrequencyTable:
         counts, masses, squared_weights, positives = self._sums(self.blocks)
         return FrequencyTable(positives / masses, counts, masses, squared_weights, positives)
 
-    def with_positives(self, positives: Floats) -> FrequencyTable:
-        """Return the same forecasts with other outcomes, as a simulation needs."""
-        return replace(self, positives=positives)
-
     def binned(self, edges: Edges) -> FrequencyTable:
         """Pool the entries between inner `edges`. One on an edge goes to the bin above."""
         return self.pooled(edges.below(self.forecasts))
 
+    def starts(self, cuts: Ints) -> Ints:
+        """Return the first entry of each run between `cuts`, which may be in any order."""
+        starts = np.unique(np.append(0, cuts))
+        return starts[starts < len(self)]
+
     def pooled(self, cuts: Ints) -> FrequencyTable:
         """Pool the entries between `cuts`, in any order, at their mean forecast."""
-        starts = np.unique(np.append(0, cuts))
-        starts = starts[starts < len(self)]
+        starts = self.starts(cuts)
         counts, masses, squared_weights, positives = self._sums(starts)
         means = np.add.reduceat(self.masses * self.forecasts, starts) / masses
         # Rounding must not carry a mean across an edge, nor off a threshold that it was on.

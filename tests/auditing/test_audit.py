@@ -62,7 +62,9 @@ def test_pooling_many_forecasts_keeps_the_baselines(monkeypatch):
     exact = audit(outcomes, forecasts, 0.4, simulations=199).comparisons
     monkeypatch.setattr(null, "MAX_ENTRIES", 2000)
     for name, pooled in audit(outcomes, forecasts, 0.4, simulations=199).comparisons.items():
-        assert pooled.observed == exact[name].observed
+        # A score is a test statistic, and is taken on the runs. The errors are exact.
+        tolerance = 1e-4 if name.endswith("_score") else 0
+        assert pooled.observed == pytest.approx(exact[name].observed, rel=tolerance, abs=0)
         assert pooled.typical == pytest.approx(exact[name].typical, rel=0.15), name
 
 

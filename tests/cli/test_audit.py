@@ -17,7 +17,7 @@ def test_the_audit_is_the_librarys(run, forecasts):
     answer = run.json(f"{AUDIT} forecasts.csv --threshold 0.305 --seed 2 --bins 5")
     assert answer["brier"] == pytest.approx(np.mean((p - y) ** 2))
     expected = persuade.audit(y, p, 0.305, bins=5, simulations=19, rng=2).to_dict()
-    assert answer == expected | {"dropped": 0, "contract": None}
+    assert answer == expected | {"dropped": 0, "contract": None, "cases": len(p)}
 
 
 def test_the_agent_may_come_from_a_problem_with_nothing_else(run, forecasts):
@@ -100,7 +100,7 @@ def test_the_headline_is_the_contracts_verdict(run, agent, low, high, blocks, ve
     Path("t.csv").write_text("forecast,outcome\n" + block * blocks)
     line, status = f"{AUDIT} t.csv --problem agent.toml --max-loss 0.5", int(verdict != "passed")
     assert run(f"{line} --report r.html", status=status).stdout.startswith(headline)
-    assert f'class="lead">{headline}' in Path("r.html").read_text(encoding="utf-8")
+    assert f"of t.csv: {headline.lower()}" in Path("r.html").read_text(encoding="utf-8")
     found = json.loads(run(f"{line} --json", status=status).stdout)["contract"]
     assert (found["verdict"], found["ok"]) == (verdict, not status)
 

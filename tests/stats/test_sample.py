@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from persuade.stats import statistics
 from persuade.stats.sample import Sample, SortedScores
 from persuade.stats.table import Edges
 
@@ -23,14 +22,6 @@ def test_rows_keep_their_places():
     assert SAMPLE.forecasts.tolist() == [0.7, 0.2, 0.2, 0.7, 0.9]
     group = SAMPLE.select(np.array(list("abbba")) == "b")
     assert (len(group), group.table.base_rate) == pytest.approx((3, 1 / 5))
-
-
-def test_a_table_scores_other_outcomes_without_sorting_again():
-    table = SAMPLE.table
-    statistics.corp(table)  # fills the caches, which must not carry over
-    flipped = Sample(1 - SAMPLE.outcomes, SAMPLE.forecasts, SAMPLE.weights).table
-    other = table.with_positives(flipped.positives)
-    assert statistics.corp(other) == statistics.corp(flipped) != statistics.corp(table)
 
 
 def test_pooling_leaves_a_lone_forecast_exactly_where_it_was():

@@ -1,0 +1,200 @@
+"""Whether rows show that a promised ECE is kept.
+
+A promise is about the ECE by distinct forecast. Errors can only cancel when forecasts are pooled,
+so a large error in any bins shows it broken. Only the distinct forecasts can show it kept.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from persuade.auditing.bands import z_score
+from persuade.checks import Floats, Ints, sums
+from persuade.results import AsDict
+from persuade.stats import null, statistics
+from persuade.stats.betting import OutcomeCounts, by_outcome
+from persuade.stats.flips import SignFlips
+from persuade.stats.norms import weighted_norm
+from persuade.stats.sample import Sample
+from persuade.stats.table import Edges, FrequencyTable
+
+#: The lower bound tries this many bins of equal mass, as well as the distinct forecasts.
+_BIN_COUNTS = (1, 2, 8, 32)
+
+#: More distinct forecasts than this get no bound of their own, whose memory grows with them.
+_MAX_DISTINCT = 4096
+
+#: The draws behind a bound from flipped signs leave at least this many beyond it.
+_DRAWS_BEYOND = 5
+
+#: An effective size below this is a single case or cluster, but for rounding.
+_ONE_CASE = 1 + 1e-9
+
+_VERDICTS = {
+    "kept": "is kept",
+    "broken": "is broken",
+    "undecided": "can be shown neither kept nor broken",
+}
+
+
+@dataclass(frozen=True)
+class Promise(AsDict):
+    """A promised ECE, held against the rows.
+
+    Attributes
+    ----------
+    eps, norm : float
+        The promise.
+    ece : float
+        The ECE of the rows by distinct forecast, which noise makes too high on average.
+    low, high : float
+        Bounds on the true ECE of these rows' forecasts, which hold together with `confidence`.
+    confidence : float
+    exact : bool
+        Whether they hold at every sample size. With weights or clusters they are approximate.
+    repeats : bool
+        Whether most rows share their forecast with others, from other clusters if there are any.
+        If not, no number of such rows can show a small `eps` kept.
+    """
+
+    eps: float
+    norm: float
+    ece: float
+    low: float
+    high: float
+    confidence: float
+    exact: bool
+    repeats: bool
+
+    @property
+    def verdict(self) -> str:
+        """One of "kept", "broken" and "undecided"."""
+        return "broken" if self.low > self.eps else "kept" if self.high <= self.eps else "undecided"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the verdict and the figures, as values that `json.dumps` accepts."""
+        norm = "inf" if np.isinf(self.norm) else self.norm
+        return {"verdict": self.verdict} | super().to_dict() | {"norm": norm}
+
+    def finding(self) -> str:
+        """Return the verdict in words, as a clause."""
+        norm = "" if self.norm == 1 else f" in norm {self.norm:g}"
+        return f"the promise of an ECE within {self.eps:g}{norm} {_VERDICTS[self.verdict]}"
+
+    def conclusion(self) -> list[str]:
+        """Return the verdict with its bounds, and what could never be shown."""
+        lines = [
+            f"On these rows {self.finding()}: the true ECE is from {self.low:.3g} to"
+            f" {self.high:.3g}, with {'' if self.exact else 'about '}"
+            f"{100 * self.confidence:.4g}% confidence."
+        ]
+        if self.verdict != "undecided":
+            return lines
+        if not self.eps:
+            return [*lines, "No number of rows can show that an ECE is exactly 0."]
+        if not self.repeats:
+            return [
+                *lines,
+                "Most of these forecasts do not repeat, so errors could hide between neighbours."
+                " More such rows could show the promise broken, but never kept. Ask for a promise"
+                " about the forecasts after rounding.",
+            ]
+        return [
+            *lines,
+            "More rows, or fewer distinct forecasts, would narrow those bounds.",
+        ]
+
+
+def check_promise(
+    sample: Sample, eps: float, norm: float, risk: float, draws: int, rng: np.random.Generator
+) -> Promise:
+    """Bound the ECE of a sample with no empty rows."""
+    table = sample.table
+    binnings = [
+        table.starts(Edges.of_bins(count, "mass", table).below(table.forecasts))
+        for count in _BIN_COUNTS
+        if count < len(table)
+    ]
+    if len(table) <= _MAX_DISTINCT:
+        binnings.append(np.arange(len(table)))
+    # Half of the risk is for the upper bound, and the binnings share the other half.
+    risks = risk / 2 / len(binnings), risk / 2
+    if sample.is_plain:
+        low, high = _betting_bounds(table, binnings, eps, norm, risks)
+    else:
+        draws = max(draws, int(_DRAWS_BEYOND / risks[0]))
+        noise = _noise(SignFlips(table, sample), binnings, norm, draws, rng)
+        low, high = _flip_bounds(sample, binnings, noise, norm, risks)
+    if len(table) > _MAX_DISTINCT:
+        high = 1.0
+    largest = np.maximum(table.forecasts, 1 - table.forecasts)
+    high = min(high, weighted_norm(largest, table.masses / table.total, norm))
+    shared = _effective_sizes(sample, np.arange(len(table))) > _ONE_CASE
+    repeats = bool(table.masses[shared].sum() > table.total / 2)
+    ece = statistics.ece(table, norm)
+    return Promise(eps, norm, ece, low, max(low, high), 1 - risk, sample.is_plain, repeats)
+
+
+def _effective_sizes(sample: Sample, starts: Ints) -> Floats:
+    """Return how many equal, independent cases each bin is worth if its clusters act as one."""
+    table = sample.table.pooled(starts)
+    if sample.clusters is None:
+        return table.masses**2 / table.squared_weights
+    bins = starts.searchsorted(sample.entries, side="right") - 1
+    pairs, pair = np.unique(sample.clusters.codes * len(table) + bins, return_inverse=True)
+    return table.masses**2 / sums(pairs % len(table), sums(pair, sample.masses) ** 2)
+
+
+def _betting_bounds(
+    table: FrequencyTable, binnings: list[Ints], eps: float, norm: float, risks: tuple[float, float]
+) -> tuple[float, float]:
+    """Return the best lower bound of any binning, and the upper bound of the last.
+
+    The stakes depend on the forecasts alone, so the bounds hold given those.
+    """
+    lows, near = [], max(eps, table.total**-0.5)
+    for starts in binnings:
+        bins = table.pooled(starts)
+        seen = np.column_stack([bins.masses - bins.positives, bins.positives])
+        expected = by_outcome(bins.masses / bins.total, bins.forecasts)
+        counts = OutcomeCounts(bins.forecasts, expected, seen, bins.total)
+        lows.append(counts.ece_lower_bound(norm, risks[0], near))
+    return max(lows), counts.ece_upper_bound(norm, risks[1], near)
+
+
+def _noise(
+    model: SignFlips, binnings: list[Ints], norm: float, draws: int, rng: np.random.Generator
+) -> Floats:
+    """Return the ECE of noise alone, by draw and binning."""
+    masses = [np.add.reduceat(model.table.masses, starts) for starts in binnings]
+    return np.array(
+        [
+            [
+                weighted_norm(np.abs(np.add.reduceat(draw, starts)) / mass, mass / mass.sum(), norm)
+                for starts, mass in zip(binnings, masses, strict=True)
+            ]
+            for batch in model.noise(draws, rng)
+            for draw in batch
+        ]
+    )
+
+
+def _flip_bounds(
+    sample: Sample, binnings: list[Ints], noise: Floats, norm: float, risks: tuple[float, float]
+) -> tuple[float, float]:
+    """Return the same bounds by the triangle inequality: the ECE is off by at most the noise's."""
+    table = sample.table
+
+    def margin(binning: int, risk: float) -> float:
+        # As in Wilson's interval, z ** 2 allows for errors too rare to have appeared.
+        starts, z = binnings[binning], z_score(1 - 2 * risk)
+        unseen = z**2 / (z**2 + _effective_sizes(sample, starts))
+        allowance = weighted_norm(unseen, np.add.reduceat(table.masses, starts) / table.total, norm)
+        return float(np.hypot(null.limit(noise[:, binning], 1 - risk), allowance))
+
+    eces = [statistics.ece(table.pooled(starts), norm) for starts in binnings]
+    low = max(ece - margin(binning, risks[0]) for binning, ece in enumerate(eces))
+    return max(low, 0.0), eces[-1] + margin(-1, risks[1])

@@ -1,0 +1,203 @@
+"""The figures that a reviewer of a risk model expects, each with a confidence interval.
+
+The intervals are normal approximations. For plain rows they are the textbook ones: Wilson's for
+the base rate, Wald's for the intercept and the slope, and DeLong's for the AUC. With weights or
+clusters the variances are sandwich estimates, and with clusters the quantile is Student's.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from persuade.checks import Floats
+from persuade.results import AsDict
+from persuade.stats.logistic import log_odds, logistic_regression, sigmoid
+from persuade.stats.paired import Estimate
+from persuade.stats.sample import Sample
+
+#: No positive float is smaller, so the log odds of every forecast but 0 and 1 are exact.
+_LEAST_FORECAST = 5e-324
+
+#: An AUC this near to 0 or 1 is that, but for rounding, and has no interval.
+_SEPARATED = 1e-12
+
+
+@dataclass(frozen=True)
+class Performance(AsDict):
+    """The usual figures of a risk model. All but `events` use the weights.
+
+    NaN stands for what the rows do not define, such as the slope of a constant forecast.
+
+    Attributes
+    ----------
+    events : int
+        The number of cases with outcome 1.
+    mean_forecast : float
+    base_rate : Estimate
+        The mean outcome.
+    bias : Estimate
+        The mean forecast less the base rate.
+    observed_over_expected : Estimate
+        The base rate over the mean forecast.
+    intercept : Estimate
+        What to add to every forecast's log odds to make the mean right. 0 if calibrated.
+    slope : Estimate
+        The coefficient of the log odds in a logistic regression of the outcomes. 1 if calibrated,
+        and less if the forecasts are too extreme. Both leave out forecasts of 0 and 1.
+    auc : Estimate
+        The chance that a case with outcome 1 has a higher forecast than one with outcome 0.
+    brier, log_loss : Estimate
+        The log loss is in nats, and is infinite if a forecast of 0 or 1 was wrong.
+    """
+
+    events: int
+    mean_forecast: float
+    base_rate: Estimate
+    bias: Estimate
+    observed_over_expected: Estimate
+    intercept: Estimate
+    slope: Estimate
+    auc: Estimate
+    brier: Estimate
+    log_loss: Estimate
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures as values that `json.dumps` accepts, with None for any not finite."""
+        figures = super().to_dict()
+        for name, figure in figures.items():
+            if isinstance(figure, dict):
+                figures[name] = {key: x if math.isfinite(x) else None for key, x in figure.items()}
+        return figures
+
+
+def performance(sample: Sample, confidence: float) -> Performance:
+    """Return the figures of a sample with no empty rows."""
+    from scipy.special import ndtri, stdtrit
+
+    level, clusters = (1 + confidence) / 2, sample.clusters
+    z = ndtri(level) if clusters is None else stdtrit(len(clusters) - 1, level)
+    table, estimator = sample.table, _Estimator(sample, float(z))
+    q, mean = table.forecasts, float(table.masses @ table.forecasts) / table.total
+    base_rate = estimator.base_rate()
+    return Performance(
+        events=round(sample.outcomes.sum()),
+        mean_forecast=mean,
+        base_rate=base_rate,
+        bias=estimator.bias(mean, base_rate),
+        observed_over_expected=estimator.ratio(mean, base_rate),
+        intercept=estimator.coefficient(of_slope=False),
+        slope=estimator.coefficient(of_slope=True),
+        auc=estimator.auc(),
+        brier=estimator.loss(q**2, (1 - q) ** 2),
+        log_loss=estimator.log_loss(),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Estimator:
+    """Makes estimates that reach `z` standard errors either way. Terms are given by entry."""
+
+    sample: Sample
+    z: float
+
+    def margin(self, if_zero: Floats, if_one: Floats) -> float:
+        """Return the half-width for a mean of terms, given for each outcome and centred."""
+        entries = self.sample.entries
+        variance = self.sample.variance_of_sum(if_zero[entries], if_one[entries])
+        return self.z * math.sqrt(variance) / self.sample.table.total
+
+    def base_rate(self) -> Estimate:
+        """Return Wilson's interval, for as many plain rows as would have the same variance."""
+        table, z = self.sample.table, self.z
+        rate, rows, ones = table.base_rate, self.sample.effective_size, np.ones(len(table))
+        if 0 < rate < 1 and not self.sample.is_plain:
+            margin = self.margin(-rate * ones, (1 - rate) * ones)
+            rows = rate * (1 - rate) * (z / margin) ** 2 if margin else math.inf
+        prior = z**2 / rows
+        centre, half = rate + prior / 2, math.sqrt(prior * (rate * (1 - rate) + prior / 4))
+        low, high = np.clip(np.array([centre - half, centre + half]) / (1 + prior), 0, 1).tolist()
+        return Estimate(rate, low, high)
+
+    def bias(self, mean: float, rate: Estimate) -> Estimate:
+        """Return the mean forecast less the base rate."""
+        q, bias = self.sample.table.forecasts, mean - rate.value
+        if not 0 < rate.value < 1:  # with one outcome the residuals say nothing of the spread
+            return Estimate(bias, mean - rate.high, mean - rate.low)
+        margin = self.margin(q - bias, q - 1 - bias)
+        return Estimate(bias, bias - margin, bias + margin)
+
+    def ratio(self, mean: float, rate: Estimate) -> Estimate:
+        """Return the base rate over the mean forecast, with an interval even in its logarithm."""
+        if not mean:
+            return _without_interval(math.nan)
+        q, ratio = self.sample.table.forecasts, rate.value / mean
+        if not 0 < rate.value < 1:
+            return Estimate(ratio, rate.low / mean, rate.high / mean)
+        factor = math.exp(self.margin(-q / mean, 1 / rate.value - q / mean))
+        return Estimate(ratio, ratio / factor, ratio * factor)
+
+    def coefficient(self, *, of_slope: bool) -> Estimate:
+        """Return the calibration slope, or the intercept with the slope held at 1."""
+        table = self.sample.table
+        inside = (table.forecasts > 0) & (table.forecasts < 1)
+        x = log_odds(table.forecasts[inside], _LEAST_FORECAST)
+        if len(x) <= of_slope:
+            return _without_interval(math.nan)
+        columns = np.column_stack([np.ones(len(x)), x])[:, : 1 + of_slope]
+        offset = 0.0 if of_slope else x
+        fit = logistic_regression(columns, table.positives[inside], table.masses[inside], offset)
+        if fit is None:
+            return _without_interval(math.nan)
+        if self.sample.is_plain:
+            margin = self.z * math.sqrt(fit.inverse_information[-1, -1])
+        else:
+            leverage, fitted = np.zeros((2, len(table)))
+            leverage[inside] = table.total * columns @ fit.inverse_information[-1]
+            fitted[inside] = fit.probabilities
+            margin = self.margin(-fitted * leverage, (1 - fitted) * leverage)
+        value = float(fit.coefficients[-1])
+        return Estimate(value, value - margin, value + margin)
+
+    def auc(self) -> Estimate:
+        """Return the area under the ROC curve, with an interval even in its log odds."""
+        table = self.sample.table
+        rate, negatives = table.base_rate, table.masses - table.positives
+        if not 0 < rate < 1:
+            return _without_interval(math.nan)
+        ones, zeros = table.positives / table.positives.sum(), negatives / negatives.sum()
+        zeros_below, ones_above = zeros.cumsum() - zeros / 2, 1 - ones.cumsum() + ones / 2
+        area = min(float(ones @ zeros_below), 1.0)
+        if not (ones @ (1 - zeros_below) > _SEPARATED and area > _SEPARATED):
+            return _without_interval(area)
+        margin = self.margin((ones_above - area) / (1 - rate), (zeros_below - area) / rate)
+        steps = np.array([-1, 1]) * margin / (area * (1 - area))
+        return Estimate(area, *sigmoid(math.log(area / (1 - area)) + steps).tolist())
+
+    def loss(self, if_zero: Floats, if_one: Floats) -> Estimate:
+        """Return the mean of a loss that is never negative."""
+        table = self.sample.table
+        total = table.positives @ if_one + (table.masses - table.positives) @ if_zero
+        mean = float(total) / table.total
+        margin = self.margin(if_zero - mean, if_one - mean)
+        return Estimate(mean, max(mean - margin, 0.0), mean + margin)
+
+    def log_loss(self) -> Estimate:
+        """Return the mean of minus the logarithm of the chance that was given to the outcome."""
+        if certain_and_wrong(self.sample):
+            return _without_interval(math.inf)
+        q = self.sample.table.forecasts
+        return self.loss(-np.log1p(-np.where(q < 1, q, 0)), -np.log(np.where(q > 0, q, 1)))
+
+
+def _without_interval(value: float) -> Estimate:
+    return Estimate(value, math.nan, math.nan)
+
+
+def certain_and_wrong(sample: Sample) -> int:
+    """Return the number of cases in which a forecast of 0 or 1 was wrong."""
+    q, events = sample.forecasts, sample.outcomes
+    return int(events[q == 0].sum() + (sample.counts - events)[q == 1].sum())
