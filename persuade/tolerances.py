@@ -36,6 +36,15 @@ MAX_GRID_POINTS = 20_001
 MAX_GRID_COLUMNS = 2_000_000
 MAX_DIRECT_VARIABLES = 2_000_000
 
+#: Limits on `Cases`, past which a solve takes many minutes. See docs/cases.md.
+MAX_OUTCOMES = 100
+MAX_GROUPS = 200
+MAX_GROUPS_COMPARED = 20
+MAX_SIGNAL_SIZE = 400
+MAX_FIXED_PREDICTIONS = 1_001
+MAX_SIGNAL_ROWS = 10_000
+MAX_BLIND_KINDS = 20_000
+
 
 def ece_allowance(mean: float, eps: float) -> float:
     """Return how far an ECE may pass `eps`: the room that predictions have to leave a tie."""

@@ -259,6 +259,8 @@ def frontier(
     predictions: Any = None,
     min_agent_value: float | None = None,
     max_action_rates: Mapping[Any, float] | None = None,
+    max_rate_gaps: Mapping[Any, float] | None = None,
+    blind: bool = False,
 ) -> Frontier:
     """Find the principal's value for every budget eps.
 
@@ -269,7 +271,7 @@ def frontier(
     tol : float, default 1e-7
         How close the curve is certified to be, as a share of the payoff at stake. Many states
         mean many knots, so a looser one is faster.
-    decimals, margin, predictions, min_agent_value, max_action_rates
+    decimals, margin, predictions, min_agent_value, max_action_rates, max_rate_gaps, blind
         As for `solve`. If they make eps 0 infeasible, the curve starts at the least feasible eps.
 
     Returns

@@ -37,6 +37,8 @@ def solve(
     predictions: Any = None,
     min_agent_value: float | None = None,
     max_action_rates: Mapping[Any, float] | None = None,
+    max_rate_gaps: Mapping[Any, float] | None = None,
+    blind: bool = False,
     among_optima: str = "least_ece",
 ) -> Solution:
     """Find the predictor that is best for the principal among those with ECE at most `eps`.
@@ -69,6 +71,11 @@ def solve(
         A floor on the agent's expected utility.
     max_action_rates : dict, optional
         For an action's name, the largest share of cases in which it may be taken.
+    max_rate_gaps : dict, optional
+        For an action's name, the most by which its share of cases may differ between two groups.
+    blind : bool, default False
+        Give the same lottery to cases that differ only in group. This needs `decimals` or
+        `predictions`.
     among_optima : {"least_ece", "best_for_agent", "worst_for_agent"}
         Which optimal predictor to return.
 

@@ -212,6 +212,23 @@ _ROWS = (
         example="{ convict = 0.5 }",
     ),
     Option(
+        "max_rate_gaps",
+        ActionRates(),
+        ("solve", "frontier"),
+        "The largest difference between groups in an action's share of cases.",
+        label="Largest differences between groups",
+        saved_since=2,
+    ),
+    Option(
+        "blind",
+        Switch(),
+        ("solve", "frontier"),
+        "The rule may not see the group. It needs decimals or predictions.",
+        label="Blind to the group",
+        default=False,
+        saved_since=2,
+    ),
+    Option(
         "min_resolution",
         Real(0, 1),
         ("worst_case",),

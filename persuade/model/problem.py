@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats
-from persuade.errors import InfeasibleError, PersuadeError
+from persuade.errors import InfeasibleError, PersuadeError, Setting
+from persuade.model.cases.limits import (
+    NEED_GROUPS,
+    each_prediction,
+    group_budgets,
+    require_supported,
+)
+from persuade.model.cases.polytopes import Polytopes
+from persuade.model.cases.table import Cases
 from persuade.model.cells import Cells, Decimals, Listed
 from persuade.model.options import LIMITS
 from persuade.model.pickles import Unpickles
 from persuade.model.prior import Prior, as_prior
-from persuade.model.utilities import Preferences
+from persuade.model.utilities import Preferences, Utilities
 from persuade.tolerances import ece_allowance
 
 #: A prior with fewer ranges is divided once more before it is fixed, so that their means keep
@@ -34,6 +43,7 @@ class Rail:
 class Problem(Unpickles):
     """What was asked for. The fields are the arguments of `persuade.solve`, once checked."""
 
+    #: Or `Cases`, which code that takes them reads through `cases`.
     prior: Prior
     utilities: Preferences
     eps: float
@@ -44,6 +54,22 @@ class Problem(Unpickles):
     min_agent_value: float | None = None
     max_action_rates: tuple[tuple[str, float], ...] = ()
     min_resolution: float = 0.0
+    max_rate_gaps: tuple[tuple[str, float], ...] = ()
+    blind: bool = False
+    #: The budget of each group, if they were given one by one. `eps` is then the largest.
+    group_eps: tuple[float, ...] = ()
+
+    @property
+    def cases(self) -> Cases | None:
+        """The prior, if it is `Cases`. Those that a `Prior` can stand for have become one."""
+        prior: object = self.prior
+        return prior if isinstance(prior, Cases) else None
+
+    @property
+    def budgets(self) -> tuple[float, ...]:
+        """The budget of each group, or the only one."""
+        groups = 0 if self.cases is None else len(self.cases.group_names)
+        return self.group_eps or (self.eps,) * max(groups, 1)
 
     @property
     def limits(self) -> dict[str, Any]:
@@ -54,6 +80,8 @@ class Problem(Unpickles):
     @cached_property
     def cells(self) -> Cells:
         """The ranges of predictions over which the payoffs are fixed."""
+        if self.cases is not None:
+            return self._cells_of_cases(self.cases)
         given, allowance = self.utilities.cells, ece_allowance(self.prior.mean, self.eps) / 2
         cells = self._publishable(allowance) if self.restricted else given.within_reach(allowance)
         (low, high), radius = self.prior.support.hull, self.eps * (self.norm == math.inf)
@@ -61,6 +89,16 @@ class Problem(Unpickles):
             return cells  # no end comes from a threshold, or a small distance costs little
         below, above = (errors[cells.origin] for errors in given.end_errors(allowance))
         return cells.touching(low - radius, high + radius, below, above)
+
+    def _cells_of_cases(self, cases: Cases) -> Cells:
+        if cases.outcome_count > 2:
+            assert isinstance(self.utilities, Utilities)
+            # They have the payoffs and origins of ranges. Only the solver of cases reads more.
+            return cast(Cells, Polytopes.of(self.utilities, self.margin))
+        allowance = ece_allowance(cases.error_scale, min(self.budgets)) / 2
+        if self.restricted:
+            return each_prediction(self._publishable(allowance))
+        return self.utilities.cells.within_reach(allowance)
 
     def _publishable(self, allowance: float) -> Cells:
         self.utilities._require_no_twins()
@@ -90,10 +128,22 @@ def checked_problem(prior: Any, utilities: Any, eps: Any, norm: Any = 1, **limit
             "utilities must be a Utilities, a Population or an IndirectUtility, "
             f"but is {utilities!r:.80}"
         )
-    eps, norm = check.number("eps", eps, 0), check.norm(norm)
+    groups = prior.group_names if isinstance(prior, Cases) else ()
+    group_eps = group_budgets(eps, groups) if isinstance(eps, Mapping) else ()
+    eps, norm = check.number("eps", max(group_eps, default=eps), 0), check.norm(norm)
     limits = {name: LIMITS[name].checked(value) for name, value in limits.items()}
     if limits.get("predictions") is not None and limits.get("decimals") is not None:
         limits["predictions"] = _rounded(limits["predictions"], limits["decimals"])
+    asked = [name for name, value in limits.items() if LIMITS[name].is_set(value)]
+    for name in asked:
+        if name in NEED_GROUPS and not groups:
+            raise PersuadeError(Setting(name), " needs Cases that have groups")
+    if isinstance(prior, Cases):
+        prior = prior.as_prior() or prior
+    if isinstance(prior, Cases):
+        require_supported(prior, utilities, norm, asked)
+        cases: Any = prior.blinded() if "blind" in asked else prior
+        return Problem(cases, utilities, eps, norm, **limits, group_eps=group_eps)
     prior = as_prior(prior)
     if limits.get("min_resolution") and prior.support.source is not None:
         # The floor is a share of the states' variance, so the states must not change later.

@@ -11,12 +11,13 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
+from persuade.data.outcomes import column_names, require_same_order
 from persuade.errors import PersuadeError
 from persuade.model.cells import Cells
 from persuade.model.envelope import envelope, safe_ends, snapped
 from persuade.model.pickles import Unpickles
 from persuade.text import Printable, Summary
-from persuade.tolerances import MAX_ACTIONS
+from persuade.tolerances import MAX_ACTIONS, MAX_OUTCOMES
 
 _LARGEST_PAYOFF = 1e100
 
@@ -47,18 +48,20 @@ class Utilities(Preferences):
 
     Parameters
     ----------
-    agent : array_like, shape (actions, 2)
-        The agent's payoff for each action, under outcome 0 and outcome 1. Actions may come in
-        any order, and may be dominated or duplicated.
-    principal : array_like, shape (actions,) or (actions, 2)
+    agent : array_like, shape (actions, outcomes)
+        The agent's payoff for each action, under outcome 0, outcome 1 and any others. Actions may
+        come in any order, and may be dominated or duplicated. More than two outcomes need `Cases`.
+    principal : array_like, shape (actions,) or (actions, outcomes)
         The principal's payoff for each action, or for each action and outcome.
     actions : sequence of str, optional
         Distinct names. By default, the actions' positions: "0", "1" and so on.
+    outcomes : sequence of str, optional
+        Distinct names, and by default positions too.
 
     Attributes
     ----------
-    agent, principal : ndarray, shape (actions, 2)
-    actions : tuple of str
+    agent, principal : ndarray, shape (actions, outcomes)
+    actions, outcomes : tuple of str
 
     Examples
     --------
@@ -75,16 +78,31 @@ class Utilities(Preferences):
     actions: tuple[str, ...]
     #: The thresholds as the user gave them, which the agent's payoffs give only to rounding.
     given_thresholds: Floats | None
+    outcomes: tuple[str, ...] = ("0", "1")
 
-    def __init__(self, agent: Any, principal: Any, actions: Iterable[Any] | None = None) -> None:
-        agent = payoff_table("agent", agent)
-        principal = payoff_table("principal", principal, per_action=True)
+    def __init__(
+        self,
+        agent: Any,
+        principal: Any,
+        actions: Iterable[Any] | None = None,
+        *,
+        outcomes: Iterable[Any] | None = None,
+    ) -> None:
+        headings = {"agent": column_names(agent), "principal": column_names(principal)}
+        agent = payoff_table("agent", agent, outcomes=None)
+        principal = payoff_table("principal", principal, per_action=True, outcomes=agent.shape[1])
+        if outcomes is not None or agent.shape[1] > 2:  # two unnamed outcomes go by position alone
+            given = headings["agent"] if outcomes is None else outcomes
+            named = distinct_names("outcomes", given, agent.shape[1])
+            for name, found in headings.items():
+                require_same_order(name, found, named)
+            vars(self)["outcomes"] = named
         if len(principal) != len(agent):
             raise PersuadeError(
                 f"principal must have a payoff for each of the {len(agent)} actions, "
                 f"but has {len(principal)}"
             )
-        names = _names(actions, len(agent))
+        names = distinct_names("actions", actions, len(agent))
         vars(self).update(agent=agent, principal=principal, actions=names, given_thresholds=None)
 
     @classmethod
@@ -136,6 +154,7 @@ class Utilities(Preferences):
     @cached_property
     def _ranges(self) -> tuple[Ints, Floats, Floats]:
         """The action of each cell, and the cell's ends."""
+        require_two_outcomes(self)
         if self.given_thresholds is None:
             # Of actions that are alike to both parties, an argmax takes the first.
             both = np.hstack([self._meant, self.principal]) + 0.0
@@ -153,14 +172,19 @@ class Utilities(Preferences):
         payoffs = self.principal[actions], self.agent[actions]
         return Cells(lo, hi, *safe, *payoffs, np.arange(len(actions)))
 
+    @property
+    def cell_actions(self) -> Ints:
+        """The action of each cell. With more than two outcomes, each has one that may be empty."""
+        return self._ranges[0] if len(self.outcomes) == 2 else np.arange(len(self.actions))
+
     def action_in(self, cell: int) -> str:
         """Say what is done in one of the cells."""
-        return self.actions[int(self._ranges[0][cell])]
+        return self.actions[int(self.cell_actions[cell])]
 
     def action_shares(self, action: Any) -> Floats:
         """Return the share of agents that take `action` in each cell."""
         position = self.actions.index(check.choice("an action", str(action), self.actions))
-        return np.asarray(self._ranges[0] == position, dtype=np.float64)
+        return np.asarray(self.cell_actions == position, dtype=np.float64)
 
     def _require_no_twins(self) -> None:
         cells = self.cells
@@ -176,41 +200,64 @@ class Utilities(Preferences):
 
     def summary(self) -> Summary:
         """Return what it prints as."""
+        title = f"An agent with {len(self.actions)} action{'s' * (len(self.actions) > 1)}"
+        if len(self.outcomes) > 2:
+            agent, principal = map(payoff_text, self.agent), map(payoff_text, self.principal)
+            table = list(zip(self.actions, agent, principal, strict=True))
+            title += f", and the outcomes {', '.join(self.outcomes)}."
+            return Summary([title], ("action", "agent", "principal"), table)
         best = {a: f"{lo:.4g} to {hi:.4g}" for a, lo, hi in zip(*self._ranges, strict=True)}
         rows = [
             (name, best.get(a, "never"), payoff_text(self.agent[a]), payoff_text(self.principal[a]))
             for a, name in enumerate(self.actions)
         ]
-        title = f"An agent with {len(rows)} action{'s' * (len(rows) > 1)}."
-        return Summary([title], ("action", "best for", "agent", "principal"), rows)
+        return Summary([f"{title}."], ("action", "best for", "agent", "principal"), rows)
 
 
-def payoff_table(name: str, values: Any, *, per_action: bool = False) -> Floats:
-    """Return payoffs by action and outcome. With `per_action`, one column may stand for both."""
+def require_two_outcomes(utilities: Utilities) -> None:
+    """Refuse an agent whose choice does not turn on a single probability."""
+    if (count := len(utilities.outcomes)) > 2:
+        raise PersuadeError(
+            f"the utilities have {count} outcomes, and this takes two. More need Cases with a row "
+            f"of {count} probabilities each"
+        )
+
+
+def payoff_table(
+    name: str, values: Any, *, per_action: bool = False, outcomes: int | None = 2
+) -> Floats:
+    """Return payoffs by action and outcome. With `per_action`, one column may stand for all.
+
+    If `outcomes` is None, there may be any number from two.
+    """
     table = check.floats(name, values)
+    if outcomes is None:
+        outcomes = max(table.shape[1], 2) if table.ndim == 2 else 2
+        check.at_most("outcomes", outcomes, MAX_OUTCOMES)
     single = per_action and (table.ndim == 1 or table.shape[1:] == (1,))
-    if not (single or table.shape[1:] == (2,)) or not len(table):
-        shapes = "(actions,) or (actions, 2)" if per_action else "(actions, 2)"
+    if not (single or table.shape[1:] == (outcomes,)) or not len(table):
+        shapes = "(actions,) or " * per_action + f"(actions, {outcomes})"
         raise PersuadeError(f"{name} must have shape {shapes}, but has shape {table.shape}")
     check.at_most("actions", len(table), MAX_ACTIONS)
     check.require(name, table, np.abs(table) <= _LARGEST_PAYOFF, "finite, and within 1e100 of 0")
-    return check.frozen(table.reshape(-1, 1).repeat(2, axis=1) if single else table)
+    return check.frozen(table.reshape(-1, 1).repeat(outcomes, axis=1) if single else table)
 
 
 def payoff_text(payoffs: Floats) -> str:
-    """Show the payoffs under both outcomes, once if they are equal."""
-    return ", ".join(f"{payoff + 0:.6g}" for payoff in dict.fromkeys(payoffs.tolist()))
+    """Show the payoff under each outcome, once if they are all equal."""
+    return ", ".join(f"{payoff + 0:.6g}" for payoff in payoffs[: None if np.ptp(payoffs) else 1])
 
 
-def _names(actions: Iterable[Any] | None, count: int) -> tuple[str, ...]:
-    if actions is None:
+def distinct_names(what: str, given: Iterable[Any] | None, count: int) -> tuple[str, ...]:
+    """Return `count` different names as text, which are by default their positions."""
+    if given is None:
         return tuple(map(str, range(count)))
-    if isinstance(actions, str | set) or not isinstance(actions, Iterable):
-        raise PersuadeError(f"actions must be a list of names, but is {actions!r}")
-    names = tuple(map(str, actions))
+    if isinstance(given, str | set) or not isinstance(given, Iterable):
+        raise PersuadeError(f"{what} must be a list of names, but is {given!r}")
+    names = tuple(map(str, given))
     if len(names) != count:
-        raise PersuadeError(f"actions must have {count} names, but has {len(names)}")
+        raise PersuadeError(f"{what} must have {count} names, but has {len(names)}")
     if len(set(names)) < count:
         repeated = next(name for i, name in enumerate(names) if name in names[:i])
-        raise PersuadeError(f"actions must be distinct, but {repeated!r} is repeated")
+        raise PersuadeError(f"{what} must be distinct, but {repeated!r} is repeated")
     return names

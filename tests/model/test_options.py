@@ -14,6 +14,7 @@ import persuade
 from persuade import PersuadeError
 from persuade.cli import app
 from persuade.estimator import PersuasiveClassifier
+from persuade.model.cases.limits import NEED_GROUPS
 from persuade.model.options import LIMITS, OPTIONS, Option, Switch, options_of
 from persuade.model.problem import Problem
 from persuade.report.constraints import conditions
@@ -44,6 +45,7 @@ def test_the_estimator_and_the_problem_have_every_limit():
     of_fit = {name: LIMITS[name].default for name in LIMITS.keys() & options_of("fit")}
     assert of_fit.items() <= parameters(PersuasiveClassifier).items()
     defaults = {each.name: each.default for each in fields(Problem) if each.name not in SUBJECTS}
+    del defaults["group_eps"]  # another form of eps
     assert defaults == {name: each.checked(each.default) for name, each in LIMITS.items()}
 
 
@@ -59,7 +61,8 @@ def test_the_manual_lists_every_option():
 
 
 @pytest.mark.parametrize(
-    ("name", "function"), [(name, each) for name in LIMITS for each in LIMITS[name].functions]
+    ("name", "function"),
+    [(name, each) for name in LIMITS if name not in NEED_GROUPS for each in LIMITS[name].functions],
 )
 def test_a_limit_reaches_the_problem_its_file_and_its_report(name, function, tmp_path):
     limit = tomllib.loads(f"{name} = {LIMITS[name].example}")

@@ -1,0 +1,288 @@
+"""`Cases`: what is known about each case, and what is at stake in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from persuade import checks as check
+from persuade.checks import Floats, Ints
+from persuade.data.outcomes import column_names, outcome_codes, probability_rows
+from persuade.errors import PersuadeError
+from persuade.model.cases.block import CaseBlock, as_rows, checked_stakes, is_table, read_only
+from persuade.model.cases.scores import IsotonicSteps, ScoreMap, TemperatureMap, recalibrated
+from persuade.model.prior import Prior
+from persuade.model.utilities import distinct_names
+from persuade.stats.labels import Labels
+from persuade.tolerances import MAX_GROUPS, MAX_OUTCOMES
+
+Total = TypeVar("Total")
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Cases:
+    """Cases that differ in stake or group, or that have more than two outcomes.
+
+    Pass them wherever a prior goes.
+
+    Parameters
+    ----------
+    probabilities : array_like, shape (cases,) or (cases, outcomes)
+        The true probability of outcome 1, or of each outcome. A row that sums to 1 only after
+        rounding is divided by its sum. A data frame's headings name the outcomes.
+    weights : array_like, optional
+        How many cases each row stands for, on any scale. They count in every figure.
+    stakes : array_like, shape (cases,) or (cases, actions), optional
+        Multiplies the principal's payoff. It enters neither the ECE nor the agent's payoff.
+    groups : array_like, optional
+        A label for each case. The budget then holds within each group.
+
+    Attributes
+    ----------
+    probabilities, weights : ndarray
+        The weights sum to 1.
+    stakes, groups : ndarray or None
+    group_names : tuple
+        The distinct labels, in order. Empty without groups.
+    recalibration : str or None
+        How `from_scores` turned scores into probabilities.
+
+    Examples
+    --------
+    >>> import persuade
+    >>> loans = Cases([0, 0, 0, 1], stakes=[1, 1, 10, 1])
+    >>> lender = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+    >>> round(persuade.solve(loans, lender, eps=0.05).value, 6)
+    2.85
+    """
+
+    block: CaseBlock
+    #: Whether a case is one number, as against a row of them. Its prediction has the same form.
+    scalar: bool
+    group_names: tuple[Any, ...]
+    #: The headings of the probabilities and of the stakes, if they came in a table.
+    outcome_names: tuple[str, ...] | None
+    stake_names: tuple[str, ...] | None
+    #: From `from_scores`: the raw columns, and a map for each group or one for all.
+    scores: Floats | None = None
+    outcomes: Ints | None = None
+    maps: tuple[ScoreMap, ...] = ()
+    #: What a rule that is blind to the group sees, if that differs from the true probabilities.
+    blind_rows: Floats | None = None
+
+    def __init__(
+        self, probabilities: Any, weights: Any = None, stakes: Any = None, groups: Any = None
+    ) -> None:
+        check.same_order(probabilities=probabilities, weights=weights, stakes=stakes, groups=groups)
+        given = check.floats("probabilities", probabilities)
+        if is_table(given):
+            check.at_most("outcomes", given.shape[1], MAX_OUTCOMES)
+        rows = read_only(as_rows("probabilities", given))
+        shares = None if weights is None else read_only(check.weights(weights, len(rows)))
+        labels = None if groups is None else Labels.of("groups", groups, len(rows))
+        codes = None if labels is None else read_only(labels.codes)
+        vars(self).update(
+            block=CaseBlock(rows, shares, checked_stakes(stakes, len(rows)), codes),
+            scalar=not is_table(given),
+            group_names=() if labels is None else tuple(labels.names.tolist()),
+            outcome_names=column_names(probabilities) if is_table(given) else None,
+            stake_names=column_names(stakes),
+        )
+        check.at_most("groups", len(self.group_names), MAX_GROUPS)
+        for name, mass in zip(self.group_names, self.group_masses, strict=False):
+            if mass == 0:
+                raise PersuadeError(f"group {name!r} has no weight; leave its rows out")
+
+    @classmethod
+    def from_scores(
+        cls,
+        scores: Any,
+        outcomes: Any,
+        weights: Any = None,
+        stakes: Any = None,
+        groups: Any = None,
+        *,
+        names: Iterable[Any] | None = None,
+    ) -> Cases:
+        """Estimate true probabilities from a model's scores and what happened.
+
+        One score a case is recalibrated by isotonic regression. A row of them is recalibrated by
+        temperature scaling with a bias for each outcome. Each group has its own fit. Stakes play
+        no part in it, so they must say nothing about the outcome that the score does not.
+
+        Parameters
+        ----------
+        scores : array_like, shape (cases,) or (cases, outcomes)
+            Any number that rises with the chance of outcome 1, or a row of probabilities. They
+            must be for rows that the model was not trained on.
+        outcomes : array_like
+            0 or 1; for rows, the name or the position of the outcome that occurred.
+        weights, stakes, groups : array_like, optional
+            As for `Cases`.
+        names : sequence of str, optional
+            The outcome of each column of `scores`. By default, a data frame's headings.
+
+        Returns
+        -------
+        Cases
+            A predictor that is made from them takes scores.
+
+        Examples
+        --------
+        >>> Cases.from_scores([1, 2, 1, 2], [0, 1, 0, 0], groups=list("aabb")).probabilities
+        array([0., 1., 0., 0.])
+        """
+        check.same_order(
+            scores=scores, outcomes=outcomes, weights=weights, stakes=stakes, groups=groups
+        )
+        given = check.floats("scores", scores)
+        kind: type[IsotonicSteps | TemperatureMap]
+        if is_table(given):
+            given, kind = probability_rows("scores", given), TemperatureMap
+            count = given.shape[1]
+            named = column_names(scores) if names is None else distinct_names("names", names, count)
+            happened, start = outcome_codes("outcomes", outcomes, count, named), given
+        else:
+            if names is not None:
+                raise PersuadeError("names is for scores that have a column for each outcome")
+            given, kind, named = check.vector("scores", given).copy(), IsotonicSteps, None
+            happened = start = check.outcomes("outcomes", outcomes).astype(np.intp)
+        check.same_length(scores=given, outcomes=happened)
+        cases = cls(start, weights, stakes, groups)
+        block, counts = cases.block, None if weights is None else check.vector("weights", weights)
+        members: list[Any] = [slice(None)]
+        if block.codes is not None:
+            members = [block.codes == code for code in range(len(cases.group_names))]
+        maps = tuple(
+            kind.fitted(given[at], happened[at], None if counts is None else counts[at])
+            for at in members
+        )
+        return cases._with(
+            recalibrated(maps, given, block.codes),
+            outcome_names=named,
+            scores=read_only(given),
+            outcomes=read_only(happened),
+            maps=maps,
+        )
+
+    def _with(self, rows: Floats, **changes: Any) -> Cases:
+        """Return these cases with other true probabilities."""
+        changed = copy(self)
+        vars(changed).pop("moments", None)
+        vars(changed).update(block=replace(self.block, rows=read_only(rows)), **changes)
+        return changed
+
+    def blinded(self) -> Cases:
+        """Return the cases as a rule that may not see the group must take them.
+
+        Scores are binned by one isotonic fit to all groups, or their last digits would give the
+        group away. A case's true probability is then its own group's rate in its bin.
+        """
+        if self.scores is None or self.outcomes is None or self.blind_rows is not None:
+            return self
+        if not self.scalar:
+            raise PersuadeError("blind needs one score a case: that of outcome 1")
+        shared = IsotonicSteps.fitted(self.scores, self.outcomes, self.block.weights)
+        bins = shared.edges.searchsorted(self.scores, side="right")
+        pairs = bins * len(self.group_names) + self.block.codes
+        masses, ones = (check.sums(pairs, self.weights * x)[pairs] for x in (1, self.outcomes))
+        rates = np.minimum(np.divide(ones, masses, out=shared.levels[bins], where=masses > 0), 1)
+        seen = read_only(shared(self.scores))
+        return self._with(np.column_stack([1 - rates, rates]), maps=(shared,), blind_rows=seen)
+
+    def as_prior(self) -> Prior | None:
+        """Return the `Prior` that says all that these cases do, if there is one."""
+        if not self.scalar or self.stake_columns or self.group_names:
+            return None
+        if self.scores is None:
+            return Prior(self.probabilities, self.block.weights)
+        return Prior.from_scores(self.scores, self.outcomes, self.block.weights)
+
+    def fold(
+        self, work: Callable[[CaseBlock], Total], merge: Callable[[Total, Total], Total]
+    ) -> Total:
+        """Run `work` on each block of cases, and merge the results in a fixed order.
+
+        The blocks' weights are on a common scale, on which they sum to `total_weight`.
+        """
+        return work(self.block)
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    @property
+    def probabilities(self) -> Floats:
+        """The true probabilities, in the form that they were given in."""
+        return self.block.rows[:, 1] if self.scalar else self.block.rows
+
+    @property
+    def weights(self) -> Floats:
+        """The mass of each case. They sum to 1."""
+        weights = self.block.weights
+        return np.broadcast_to(1 / len(self), len(self)) if weights is None else weights
+
+    @property
+    def stakes(self) -> Floats | None:
+        """What multiplies the principal's payoff, for each case or each case and action."""
+        stakes = self.block.stakes
+        return stakes if stakes is None or is_table(stakes) else stakes[:, 0]
+
+    @property
+    def groups(self) -> Any:
+        """The label of each case, or None."""
+        names = np.fromiter(self.group_names, object, len(self.group_names))
+        return None if self.block.codes is None else names[self.block.codes]
+
+    @property
+    def recalibration(self) -> str | None:
+        """How `from_scores` turned scores into probabilities."""
+        if not self.maps:
+            return None
+        return self.maps[0].method + " within each group" * (len(self.maps) > 1)
+
+    @property
+    def outcome_count(self) -> int:
+        """How many outcomes there are."""
+        return int(self.moments.shape[1])
+
+    @property
+    def stake_columns(self) -> int:
+        """How many stakes a case has: 0, 1 or one for each action."""
+        return 0 if self.block.stakes is None else int(self.block.stakes.shape[1])
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of the weights that `fold` hands out."""
+        return float(len(self)) if self.block.weights is None else 1.0
+
+    @cached_property
+    def moments(self) -> Floats:
+        """The joint probability of each group and outcome. Without groups there is one row."""
+        block = self.block
+        totals = block.totals(block.rows, block.codes, len(self.group_names))
+        return read_only(totals / self.total_weight)
+
+    @property
+    def group_masses(self) -> Floats:
+        """The share of the cases that is in each group."""
+        return np.asarray(self.moments.sum(axis=1))
+
+    @property
+    def error_scale(self) -> float:
+        """The probability beside which an error is large or small: that of the rarer outcomes."""
+        means = self.moments.sum(axis=0)
+        return float(min(means[1], 1) if len(means) == 2 else np.sort(means)[:-1].sum())
+
+    def __repr__(self) -> str:
+        parts = [f"{len(self):,} with {self.outcome_count} outcomes"]
+        parts += ["stakes"] * (self.stake_columns > 0)
+        if count := len(self.group_names):
+            parts.append(f"{count} group{'s' * (count > 1)}")
+        if self.recalibration:
+            parts.append(f"from scores by {self.recalibration}")
+        return f"<Cases: {', '.join(parts)}>"
