@@ -2,6 +2,7 @@
 
 Run ``python examples/monitor_alarms.py [RUNS]``. Each sound stream is run RUNS times, by default
 1,000, and its faulty twin a fifth as often. The monitor is looked at after every row or cluster.
+The late fault is slow, so its false alarms are those that ring before it begins.
 """
 
 import sys
@@ -76,8 +77,9 @@ def main(runs=1000):
     print("| --- | --- | --- | --- |")
     for seed, (name, stream, start) in enumerate(STREAMS):
         rng = np.random.default_rng(seed)
-        false = np.mean([stream(rng, False).alarm is not None for _ in range(runs)])
+        sound = [stream(rng, False).alarm is not None for _ in range(0 if start else runs)]
         alarms = np.array([stream(rng, True).alarm or np.inf for _ in range(runs // 5)])
+        false = np.mean(alarms <= start if start else sound)
         delays = alarms[alarms > start] - start  # an alarm before the fault did not find it
         found = np.isfinite(delays).mean()
         print(f"| {name} | {false:.1%} | {found:.0%} | {np.median(delays):,.0f} |", flush=True)

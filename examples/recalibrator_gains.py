@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 import persuade
 
-RUNS, ROWS = 500, 2000
+RUNS, ROWS = 300, 2000
 
 #: Forecasts are uniform on this range, so a true gain is a mean over an even grid.
 LOW, HIGH = 0.05, 0.95
@@ -32,8 +32,8 @@ TRUTHS = {
 
 def coverage(runs=RUNS):
     """Print how often the interval holds the fitted map's true gain."""
-    print("| truth | usual choice | mean true gain | interval covers it |")
-    print("| --- | --- | --- | --- |")
+    print("| truth | usual choice | mean true gain | interval covers it | gain claimed falsely |")
+    print("| --- | --- | --- | --- | --- |")
     for seed, (name, (truth, repeats)) in enumerate(TRUTHS.items()):
         rng, results = np.random.default_rng(seed), []
         for _ in range(runs):
@@ -48,8 +48,7 @@ def coverage(runs=RUNS):
         shares = found.method.value_counts(normalize=True)
         print(
             f"| {name} | {shares.index[0]}, {shares.iloc[0]:.0%} | {found.gain.mean():.2g} |"
-            f" {found.covered.mean():.1%} | (a gain was claimed falsely in"
-            f" {found.false_claim.mean():.1%})",
+            f" {found.covered.mean():.1%} | {found.false_claim.mean():.1%} |",
             flush=True,
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,7 @@ import typer
 import persuade
 from persuade.cli.flags import Positive, Reading, Tables, option, read
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, PersuadeWarning
 from persuade.io.atomic import check_output
 
 if TYPE_CHECKING:
@@ -82,14 +83,16 @@ def monitor(
                 f"{resume} has already counted the first {repeated:,} rows of {table}. Give only"
                 " new rows, or start again with --time"
             )
-    watch.update(
-        values["Outcome"],
-        values["Forecast"],
-        times=values.get("Time"),
-        clusters=values.get("Cluster"),
-        skip_seen=skip_seen,
-        progress=run.display.step("Monitoring"),
-    )
+    # The monitor's notes repeat its warnings, and the run prints those.
+    with warnings.catch_warnings(action="ignore", category=PersuadeWarning):
+        watch.update(
+            values["Outcome"],
+            values["Forecast"],
+            times=values.get("Time"),
+            clusters=values.get("Cluster"),
+            skip_seen=skip_seen,
+            progress=run.display.step("Monitoring"),
+        )
     # The rows of the JSON are those of the whole monitor, and not only of this table.
     run.counts |= {"rows": watch.rows, "new_rows": watch.rows - before}
     run.sources["Rows used"] = f"{watch.rows - before:,}"

@@ -61,8 +61,8 @@ _RESERVE, _RESERVE_UNITS = 0.5, 3000
 #: The second learned sign forgets half of what it has seen in this many units.
 _HALF_LIFE = 1000
 
-#: At most this many units are bet on at once, which bounds the memory.
-_BLOCK = 2048
+#: At most this many factors are multiplied at once. Each is from 0.2 to 1.8, so none underflows.
+_BLOCK = 200
 
 #: A cluster's rows are bet on up to this multiple of the mean size of earlier clusters.
 _CLUSTER_ALLOWANCE = 2
@@ -105,7 +105,7 @@ class Wealth:
     @property
     def log_total(self) -> float:
         """The log of all the money, staked or not: the evidence."""
-        return float(_log_totals(self.logs[None], self.staked_at)[0])
+        return float(_with_reserve(np.logaddexp.reduce(self.logs), self.staked_at))
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,16 +150,17 @@ def bet(wealth: Wealth, batch: OrderedRows, eps: float) -> Winnings:
         gains = _signs(forecasts, bins, learned) * residuals - eps * share
         if batch.clusters is not None:
             gains = np.add.reduceat(gains, starts[first:last] - rows.start, axis=1)
-        factors = 1 + (gains.T[:, :, None] * stakes).reshape(last - first, -1)
-        path = logs + np.log(factors).cumsum(axis=0)
-        logs, errors = path[-1], errors + sums(bins, residuals, BINS)
+        growth = (1 + gains[:, None, :] * stakes[:, None]).cumprod(axis=2)
         ended = slice(*steps[1:].searchsorted([first, last], side="right"))
-        at_ends = path[steps[1:][ended] - first - 1]
-        log_totals[ended] = _log_totals(at_ends, staked_at)
-        leaders[ended] = at_ends.argmax(axis=1) // len(STAKES)
+        ends, richest = steps[1:][ended] - first - 1, logs.max()
+        money = np.exp(logs - richest).reshape(len(SIGNS), 1, len(STAKES))
+        at_ends = (money @ growth)[:, 0, ends]  # by sign and step
+        log_totals[ended] = _with_reserve(richest + np.log(at_ends.sum(axis=0)), staked_at)
+        leaders[ended] = at_ends.argmax(axis=0)
+        logs, errors = logs + np.log(growth[:, :, -1].ravel()), errors + sums(bins, residuals, BINS)
     counts = wealth.rows + len(batch), wealth.units + units
     unused = wealth.unused + int(np.count_nonzero(shares == 0))
-    after = Wealth(*counts, unused, staked_at, logs.copy(), errors, learned)
+    after = Wealth(*counts, unused, staked_at, logs, errors, learned)
     return Winnings(after, log_totals, leaders)
 
 
@@ -191,7 +192,5 @@ def _reserve(units: int) -> float:
     return _RESERVE / math.sqrt(1 + units / _RESERVE_UNITS)
 
 
-def _log_totals(logs: Floats, staked_at: int) -> Floats:
-    largest = logs.max(axis=1)
-    staked = largest + np.log(np.exp(logs - largest[:, None]).sum(axis=1))
-    return np.asarray(np.logaddexp(staked, math.log(_reserve(staked_at))))
+def _with_reserve(log_staked: Floats, staked_at: int) -> Floats:
+    return np.asarray(np.logaddexp(log_staked, math.log(_reserve(staked_at))))

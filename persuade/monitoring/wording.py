@@ -58,6 +58,8 @@ def assumption(state: MonitorState, eps: float, confidence: float) -> str:
         f"While {holds}, the chance of ever raising an alarm is at most"
         f" {100 * (1 - confidence):.6g}%, however often one looks. This takes {units} as"
         " independent, apart from what their forecasts allow for."
+        + " It also takes the promise to hold throughout, and not only over all the rows together."
+        * (eps > 0)
     )
 
 

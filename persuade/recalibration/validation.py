@@ -82,15 +82,19 @@ class Folds:
                 nested[rows] = probabilities[choice, rows]
         names = ("none" if self.of_probabilities else "base rate", *METHODS[1:])
         overall = self._scored(METHODS[chosen], nested, probabilities[0], confidence)
+        candidates = tuple(
+            self._scored(name, each, probabilities[0], confidence)
+            for name, each in zip(names, probabilities, strict=True)
+        )
+        # When the choice is close, some folds leave their rows alone. The nested interval is then
+        # too low and too narrow for the map that was chosen, so it is widened to hold that map's.
+        ends = *overall.interval, *candidates[chosen].interval
         return CrossValidation(
             method=overall.method,
             gain=overall.gain,
-            interval=overall.interval,
+            interval=(min(ends), max(ends)),
             confidence=confidence,
-            candidates=tuple(
-                self._scored(name, each, probabilities[0], confidence)
-                for name, each in zip(names, probabilities, strict=True)
-            ),
+            candidates=candidates,
             bins=self._bins(nested),
             rows=len(sample),
             events=int(sample.outcomes.sum()),

@@ -13,7 +13,7 @@ from persuade.text import Summary
 _CAPTION = (
     "Above: the evidence against the forecasts, on a logarithmic scale. The alarm rings when it"
     " first reaches the dashed line. Below: how far the mean forecast was above the mean outcome in"
-    " each stretch of rows. Chance alone moves those bars."
+    " each stretch of rows. Those bars also vary by chance."
 )
 _METHOD = (
     "Bets are placed on the forecasts being too high, too low, too extreme or not extreme enough,"

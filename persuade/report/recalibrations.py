@@ -8,20 +8,20 @@ from functools import partial
 from persuade import plot
 from persuade.recalibration.recalibrator import Recalibrator
 from persuade.recalibration.results import interval_text
-from persuade.report.page import Figure, Page, Section, plainly
+from persuade.report.page import Figure, Page, Section
 from persuade.text import Summary
 
+_BRIER = "The Brier score is the mean squared error of the probabilities, so lower is better."
 _MEASURES = (
-    "Each row was scored by a fit that had not seen it. The Brier score is the mean squared error"
-    " of the probabilities. The log loss punishes confident mistakes more. For both, lower is"
-    " better, and the gain is the fall in Brier score.",
+    "Each row was scored by a fit that had not seen it. The gain is the fall in Brier score. The"
+    " log loss is another error, which punishes confident mistakes more.",
     "Logistic recalibration shifts and stretches the odds. Isotonic recalibration follows the"
     " outcomes with a curve that never falls, and needs more rows.",
 )
 _CHOICE = (
     "The method is the simplest whose held-out Brier score is within one standard error of the"
     " best. For the gain in the headline, that choice was made again without each fold, so it is"
-    " not flattered by being the best of several."
+    " not flattered by being the best of several. Its interval is widened to hold the method's own."
 )
 _INTERVALS = (
     "Intervals are Student's t on the paired differences in squared error, summed by cluster if"
@@ -33,7 +33,7 @@ _INTERVALS = (
 def recalibration_page(recalibrator: Recalibrator, name: str) -> Page:
     """Return the report on the forecaster of this `name`."""
     found, summary = recalibrator.validation_, recalibrator.summary(name)
-    lead, *conclusion = summary.lines
+    lead, conclusion = found.headline(name), [*found.conclusion(), _BRIER, *found.assumptions()]
     highlights = {"Method": found.method.capitalize(), "Rows": f"{found.rows:,}"}
     if found.method != "none":
         highlights["Held-out gain in Brier score"] = f"{found.gain:.2g}"
@@ -46,7 +46,7 @@ def recalibration_page(recalibrator: Recalibrator, name: str) -> Page:
     )
     figure = Figure("The recalibration", caption, partial(plot.recalibration, recalibrator), 4.4)
     rows = [
-        (f"{each.rows:,}", plainly(each.score), *map(plainly, (each.recalibrated, each.outcome)))
+        (f"{each.rows:,}", *(f"{x:#.4g}" for x in (each.score, each.recalibrated, each.outcome)))
         for each in found.bins
     ]
     header = "rows", term, "recalibrated", "outcome"
@@ -55,7 +55,6 @@ def recalibration_page(recalibrator: Recalibrator, name: str) -> Page:
     sections = [
         Section("The methods compared", replace(summary, lines=_MEASURES, footer=())),
         Section("Before and after", Summary([reading], header, rows)),
-        Section("For the statistician", Summary([choice, _INTERVALS])),
+        Section("For the statistician", Summary([recalibrator.formula(), choice, _INTERVALS])),
     ]
-    conclusion += found.assumptions()
     return Page("Recalibration of forecasts", lead, conclusion, highlights, [figure], sections)
