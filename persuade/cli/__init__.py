@@ -15,6 +15,7 @@ from persuade import __version__
 from persuade.cli import (
     apply,
     audit,
+    compare,
     contract,
     export,
     frontier,
@@ -42,6 +43,7 @@ for function in (
     export.export,
     verify.verify,
     audit.audit,
+    compare.compare,
     worst_case.worst_case,
     contract.contract,
     score.score,

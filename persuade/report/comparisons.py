@@ -11,7 +11,7 @@ from persuade.auditing.comparing import sentences
 from persuade.report.page import Figure, Page, Section, percent
 from persuade.text import Summary
 
-#: A table of pairs with more rows than this starts folded.
+#: A table of pairs or of thresholds with more rows than this starts folded.
 _MAX_OPEN_ROWS = 12
 
 
@@ -50,6 +50,10 @@ def comparison_page(result: Comparison) -> Page:
     return Page("Comparison of forecasters", lead, conclusion, {}, figures, sections)
 
 
+def _section(title: str, table: Summary) -> Section:
+    return Section(title, table, "Show the table" * (len(table.rows) > _MAX_OPEN_ROWS))
+
+
 def _leads(result: Comparison) -> Section:
     reading = (
         "A threshold is the chance at which acting becomes worthwhile: 0.2 if a miss costs four"
@@ -57,7 +61,7 @@ def _leads(result: Comparison) -> Section:
         f" crowd. These findings hold together with about {percent(result.confidence)} confidence."
     )
     table = replace(sentences.lead_table(result), lines=[reading])
-    return Section("Who is best at which thresholds", table)
+    return _section("Who is best at which thresholds", table)
 
 
 def _gaps(result: Comparison) -> Section:
@@ -67,8 +71,7 @@ def _gaps(result: Comparison) -> Section:
         " only an interval that starts above 0 shows that someone gains."
     )
     table = replace(sentences.gap_table(result), lines=[reading])
-    folded = "Each pair, both ways" * (len(table.rows) > _MAX_OPEN_ROWS)
-    return Section("The informativeness gap", table, folded)
+    return _section("The informativeness gap", table)
 
 
 def _brier(result: Comparison) -> Section:

@@ -67,11 +67,15 @@ def write_csv(path, **columns):
 
 @pytest.fixture
 def forecasts(tmp_path):
-    """Calibrated forecasts and their outcomes, in forecasts.csv."""
+    """Calibrated forecasts in forecasts.csv, and beside a rival's in rivals.csv and long.csv."""
     rng = np.random.default_rng(0)
     p = rng.beta(2, 5, 5000).round(2)
     y = (rng.random(len(p)) < p).astype(int)
     write_csv(tmp_path / "forecasts.csv", id=np.arange(len(p)), forecast=p, outcome=y)
+    write_csv(tmp_path / "rivals.csv", ours=p, theirs=p[::-1], outcome=y)
+    ids, models = np.tile(np.arange(len(p)), 2), np.repeat(["ours", "theirs"], len(p))
+    both = np.r_[p, p[::-1]]
+    write_csv(tmp_path / "long.csv", id=ids, model=models, forecast=both, outcome=y[ids])
     return p, y
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import combinations, groupby, permutations
+from itertools import combinations, compress, groupby, permutations
 from typing import Any
 
 import numpy as np
@@ -178,12 +178,15 @@ def _leads(
             )
             wins[winner] += clear
             beaten[loser] |= clear
-    bests = [names[at.argmax()] if at.max() == len(names) - 1 else None for at in wins.T]
+    sweeps = np.equal(wins, len(names) - 1)
+    findings = [
+        (next(compress(names, sweeps[:, at]), None), tuple(compress(names, ~beaten[:, at])))
+        for at in range(len(thresholds))
+    ]
     leads = []
-    for best, found in groupby(range(len(thresholds)), bests.__getitem__):
-        run = list(found)
-        contenders = tuple(n for n, lost in zip(names, beaten, strict=True) if not lost[run].all())
-        leads.append(Lead(float(thresholds[run[0]]), float(thresholds[run[-1]]), best, contenders))
+    for finding, positions in groupby(range(len(thresholds)), findings.__getitem__):
+        run = thresholds[list(positions)].tolist()
+        leads.append(Lead(run[0], run[-1], *finding))
     return tuple(leads)
 
 

@@ -78,7 +78,7 @@ class Lead(AsDict):
     best : str or None
         Who beats every other at each of them by more than chance. None if the rows cannot tell.
     contenders : tuple of str
-        Who may be best somewhere on the run. Each other is beaten at all its thresholds.
+        Who may be best. Each of the rest is beaten by more than chance, at each threshold.
     """
 
     low: float

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from persuade.auditing.wording import contrasted, rows_text, without_residue
@@ -39,19 +40,22 @@ def headline(result: Comparison) -> str:
     if len(leaders) > 1:
         return f"The choice depends on your threshold: {_who_leads(leaders)}."
     for name, leads in leaders.items():
-        if all(name in lead.contenders for lead in result.leads):
+        if _is_beaten(result, name):
             return (
-                f"Use {name!r}: it is the best {_where(leads)}, and is not shown to be beaten at"
-                " any threshold."
+                f"Use {name!r} {_where(leads)}, where it is the best; at some other thresholds it"
+                " is beaten."
             )
         return (
-            f"Use {name!r} if you act {_where(leads)}, where it is the best; at some other"
-            " thresholds it is beaten."
+            f"Use {name!r}: it is the best {_where(leads)}, and is not shown to be beaten at any"
+            " threshold."
         )
     if result.best is not None:
+        doubt = "the rows show no best forecaster at any one threshold"
+        if _is_beaten(result, result.best):
+            doubt = "at some thresholds it is beaten"
         return (
-            f"Prefer {result.best!r}: its Brier score is the lowest by more than chance, though the"
-            " rows show no best forecaster at any one threshold."
+            f"If your threshold is not known, use {result.best!r}: its Brier score is the lowest by"
+            f" more than chance, though {doubt}."
         )
     first, *others = result.ranking
     close = [repr(other) for other in others if result.advantage(first, other).low <= 0]
@@ -64,7 +68,7 @@ def headline(result: Comparison) -> str:
 def conclusion(result: Comparison) -> list[str]:
     """Return the sentences that support the headline."""
     lines, (first, second, *_) = [], result.ranking
-    leaders, unknown = _leaders(result), [lead for lead in result.leads if lead.best is None]
+    leaders, unknown = _leaders(result), _runs(result).get(None)
     if result.agent is not None:
         found = _who_leads(leaders) if leaders else "the rows show no best forecaster at any"
         lines.append(f"Over all thresholds, {found}.")
@@ -143,12 +147,23 @@ def _margin(result: Comparison, agent: AgentComparison, lead: Estimate) -> str:
     )
 
 
+def _runs(result: Comparison) -> dict[str | None, list[Lead]]:
+    """Return the runs of thresholds by who is best. Neighbours merge, whoever the contenders."""
+    runs: dict[str | None, list[Lead]] = {}
+    for best, neighbours in groupby(result.leads, lambda lead: lead.best):
+        leads = list(neighbours)
+        runs.setdefault(best, []).append(replace(leads[0], high=leads[-1].high))
+    return runs
+
+
 def _leaders(result: Comparison) -> dict[str, list[Lead]]:
-    leaders: dict[str, list[Lead]] = {}
-    for lead in result.leads:
-        if lead.best is not None:
-            leaders.setdefault(lead.best, []).append(lead)
-    return leaders
+    return {best: leads for best, leads in _runs(result).items() if best is not None}
+
+
+def _is_beaten(result: Comparison, name: str) -> bool:
+    """Return whether the leads, or the interval of a gap, show that someone does better."""
+    gaps = (pair.gap for pair in result.pairs.values() if pair.b == name)
+    return any(name not in lead.contenders for lead in result.leads) or any(g.low for g in gaps)
 
 
 def _who_leads(leaders: dict[str, list[Lead]]) -> str:
@@ -220,10 +235,10 @@ def lead_table(result: Comparison) -> Summary:
     """Return who is best on each run of thresholds."""
     rows = []
     for lead in result.leads:
-        out = [name for name in result.forecasters if name not in lead.contenders]
-        beaten = "all others" if lead.best is not None else listed(out) if out else ""
-        rows.append((_run(lead), "(cannot tell)" if lead.best is None else lead.best, beaten))
-    header = ("thresholds", "best", "beaten")
+        rivals = [name for name in result.ranking if name in lead.contenders]
+        doubt = f"cannot tell: {listed(rivals)}" if len(rivals) > 1 else f"probably {rivals[0]}"
+        rows.append((_run(lead), f"({doubt})" if lead.best is None else lead.best))
+    header = ("thresholds", "best")
     return Summary([], header, rows, text_columns=header)
 
 

@@ -28,6 +28,10 @@ _MAX_GROUPS = 1000
 #: Enough for about 50 draws beyond a 95% limit.
 DRAWS = 999
 
+#: The draws are float32. A difference of two with less than this share of their variance is mostly
+#: rounding error, and standardising it would swamp the real extremes.
+_RESOLUTION = 1e-9
+
 
 def threshold_grid(tables: Sequence[FrequencyTable]) -> Edges:
     """Return round thresholds that span the forecasts. An agent acts from each one's `low` up.
@@ -65,8 +69,8 @@ class GainCurve:
         At each threshold, the mean gain and the share of the rows that are acted on.
     gain_residuals, acting_residuals
         Each group's part of those, less what its weight would predict.
-    draws
-        The bootstrap's errors of `gains`.
+    draws, variances
+        The bootstrap's errors of `gains`, and their variances.
     """
 
     reach: NDArray[np.int16]
@@ -75,6 +79,7 @@ class GainCurve:
     gain_residuals: NDArray[np.float32]
     acting_residuals: NDArray[np.float32]
     draws: NDArray[np.float32]
+    variances: NDArray[np.float32]
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +129,7 @@ class GainCurves:
             gain_residuals,
             acting_residuals,
             draws=self._multipliers @ gain_residuals,
+            variances=(gain_residuals**2).sum(axis=0),
         )
 
     def _acted_on(self, reach: Ints, values: Floats, groups: Ints) -> Floats:
@@ -137,7 +143,8 @@ class GainCurves:
         a, b = self.curves[first], self.curves[second]
         variances = ((a.gain_residuals - b.gain_residuals) ** 2).sum(axis=0)
         standardised = a.draws - b.draws
-        standardised /= np.sqrt(np.where(variances > 0, variances, np.inf))
+        resolved = variances > _RESOLUTION * (a.variances + b.variances)
+        standardised /= np.sqrt(np.where(resolved, variances, np.inf))
         t = self.grid.values
         variances = np.maximum(variances, t * (1 - t) * self._disagreement(a, b))
         errors = np.sqrt(variances + np.maximum(t, 1 - t) ** 2 * self._rows.one_case_variance)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +60,9 @@ class Believer:
             return self.thresholds.low.searchsorted(forecasts, "right")
         return self.thresholds.high.searchsorted(forecasts, "left")
 
-    def difference(self, rows: CommonRows, one: Ints, other: Ints, confidence: float) -> Estimate:
+    def difference(
+        self, rows: CommonRows, one: Ints, other: Ints | int, confidence: float
+    ) -> Estimate:
         """Return the mean payoff of `one` action for each row, less that of the `other`."""
         units = rows.units
         if_0, if_1 = (column[one] - column[other] for column in self.payoffs.T)
@@ -72,12 +75,12 @@ class Believer:
         one_case = np.ptp(self.payoffs, axis=0).max() ** 2 * rows.one_case_variance
         return units.around(mean, max(variance, floor) + one_case, confidence)
 
-    def value(self, rows: CommonRows, actions: Ints, confidence: float) -> Estimate:
-        """Return the mean payoff of an action for each row."""
+    def value(self, rows: CommonRows, actions: Ints | int, confidence: float) -> Estimate:
+        """Return the mean payoff of an action for each row, or of one action for all."""
         payoffs = self.payoffs[actions, rows.outcomes.astype(np.intp)]
         mean, variance = rows.units.mean_and_variance(payoffs)
-        used = self.payoffs[actions.min() : actions.max() + 1]
-        one_case = np.ptp(used) ** 2 * rows.one_case_variance
+        possible = self.payoffs[actions] if isinstance(actions, int) else self.payoffs
+        one_case = np.ptp(possible) ** 2 * rows.one_case_variance
         return rows.units.around(mean, variance + one_case, confidence)
 
     def baselines(self, base_rate: float) -> dict[str, int]:
@@ -102,12 +105,9 @@ def agent_comparison(
         {name: agent.actions(sample.forecasts, rule) for name, sample in samples.items()}
         for rule in (ties, "pass" if ties == "act" else "act")
     )
-    fixed = {
-        name: np.full(len(rows.outcomes), action)
-        for name, action in agent.baselines(rows.base_rate).items()
-    }
+    fixed = agent.baselines(rows.base_rate)
 
-    def values(actions: dict[str, Ints]) -> FrozenDict[str, Estimate]:
+    def values(actions: Mapping[str, Ints | int]) -> FrozenDict[str, Estimate]:
         return FrozenDict({n: agent.value(rows, each, confidence) for n, each in actions.items()})
 
     def over_baselines(actions: Ints) -> FrozenDict[str, Estimate]:

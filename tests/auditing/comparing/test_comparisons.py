@@ -106,11 +106,27 @@ def test_each_forecaster_leads_where_it_knows_more():
     y = [0, 0, 0, 1, 1, 1] * 200
     forecasts = {"low": [0, 0, *[0.75] * 4] * 200, "high": [*[0.25] * 4, 1, 1] * 200}
     found = compare(y, forecasts | {"flat": [0.5] * 1200})
-    first, middle, last = (lead for lead in found.leads if lead.high - lead.low > 0.05)
+    first, middle, last = (
+        next(lead for lead in found.leads if lead.low <= t <= lead.high) for t in (0.2, 0.5, 0.8)
+    )
     assert (first.best, middle.best, last.best) == ("low", None, "high")
-    assert middle.low < 0.5 < middle.high
     assert middle.contenders == ("low", "high")
     assert repr(found).startswith("The choice depends on your threshold: 'low' is the best at")
+
+
+def test_a_threshold_at_which_forecasters_barely_differ_does_not_widen_the_band():
+    rng = np.random.default_rng(0)
+    p = rng.beta(1.2, 2.4, 20_000)
+    forecasts = {"bold": p**3 / (p**3 + (1 - p) ** 3), "coarse": np.where(p < 0.25, p, 0.48)}
+    found = compare(rng.random(len(p)) < p, forecasts | {"flat": np.full(len(p), 0.33)})
+    assert any(lead.best == "coarse" and lead.low < 0.1 < lead.high for lead in found.leads)
+
+
+def test_a_leader_that_is_beaten_elsewhere_is_not_recommended_outright():
+    low, high = [0, 0, *[0.75] * 4] * 200, [*[0.25] * 4, 1, 1] * 200
+    found = compare([0, 0, 0, 1, 1, 1] * 200, {"low": low, "high": high, "twin": high})
+    assert {lead.best for lead in found.leads} == {"low", None}
+    assert "where it is the best; at some other thresholds it is beaten" in repr(found)
 
 
 def test_rare_events_get_thresholds_of_their_own_size():

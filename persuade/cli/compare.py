@@ -1,0 +1,163 @@
+"""`persuade compare`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+from persuade.cli.flags import Positive, Reading, Tables, Weight, option, read
+from persuade.cli.runner import Reporting, Result, Run
+from persuade.errors import PersuadeError
+
+if TYPE_CHECKING:
+    from persuade.io.tables.table import Column, Table
+    from persuade.report.page import Page
+
+
+def compare(
+    *,
+    tables: Tables,
+    forecast: Annotated[
+        list[str], option("COLUMN", "A forecaster's probabilities. Give it once for each.")
+    ],
+    outcome: Annotated[str, option("COLUMN", "What happened: 1 or 0, true or false, yes or no.")],
+    model: Annotated[
+        str | None, option("COLUMN", "In a long table, whose forecast each row holds.")
+    ] = None,
+    key: Annotated[
+        list[str] | None, option("COLUMN", "In a long table, which event it is of. Repeatable.")
+    ] = None,
+    threshold: Annotated[
+        float | None, option("P", "Compare for an agent who acts on forecasts from P up.")
+    ] = None,
+    problem: Annotated[
+        str | None, option("FILE", "Compare for the agent of this problem file.")
+    ] = None,
+    ties: Annotated[
+        str, option("RULE", "What it does on a forecast equal to a threshold: act or pass.")
+    ] = "act",
+    weight: Weight = None,
+    cluster: Annotated[
+        str | None, option("COLUMN", "What rows that depend on each other share, such as a game.")
+    ] = None,
+    run: Reporting,
+    confidence: Annotated[float, option("P", "How sure a finding must be.")] = 0.95,
+    seed: Annotated[int, option("N", "Fixes the bootstrap.", min=0)] = 0,
+    positive: Positive = None,
+    reading: Reading,
+) -> Result:
+    """Find which of several forecasters to believe.
+
+    Give a column for each forecaster, or a long table with a row for each forecaster and event.
+    Only the events that all of them forecast are used, and the others are counted.
+
+    \b
+    Example:
+      persuade compare rivals.csv --forecast ours --forecast theirs --outcome outcome
+      persuade compare long.csv --model model --key id --forecast forecast \\
+          --outcome outcome --threshold 0.3 --report compare.html
+    """
+    from persuade import auditing, checks
+    from persuade.io.problems.file import read_problem
+    from persuade.io.tables.table import Column
+
+    _check_layout(forecast, model, key)
+    if threshold is not None and problem is not None:
+        raise PersuadeError("--threshold and --problem both describe the agent. Give one of them")
+    checks.choice("--ties", ties, ("act", "pass"))
+    table, given = reading.table(tables, positive), None
+    if threshold is not None:
+        checks.number("--threshold", threshold, 0, 1, strict=True)
+        run.sources["Agent"] = f"acts {'at or ' * (ties == 'act')}above {threshold:g}"
+    if problem is not None:
+        given = read_problem(problem, needs=("agent",))
+        run.sources["Agent"] = f"as in {problem}"
+    run.claim([*table.paths, *(given.inputs if given else ())], {})
+
+    of_events = {"outcomes": Column(outcome, "outcome")}
+    if weight is not None:
+        of_events["weights"] = Column(weight, "weight")
+    if cluster is not None:
+        of_events["clusters"] = Column(cluster, "label")
+    if model is None:
+        columns = _read_wide(run, table, forecast, of_events)
+    else:
+        columns = _read_long(run, table, forecast[0], model, key or [], of_events)
+    named = {"Outcome": outcome, "Outcome 1 is": positive, "Weight": weight, "Cluster": cluster}
+    run.sources |= {label: value for label, value in named.items() if value is not None}
+    run.sources["Seed"] = str(seed)
+
+    run.display.step("Comparing")
+    agent = threshold if given is None else given.utilities
+    found = auditing.compare(**columns, agent=agent, ties=ties, confidence=confidence, rng=seed)
+    run.counts["rows"], run.sources["Rows used"] = found.rows, f"{found.rows:,}"
+    run.notes += found.notes
+    shown = replace(found, notes=())  # the run prints them, with its own
+
+    def page() -> Page:
+        from persuade.report.comparisons import comparison_page
+
+        return comparison_page(shown)
+
+    return Result(shown.summary().text(), found.to_dict(), page)
+
+
+def _check_layout(forecast: list[str], model: str | None, key: list[str] | None) -> None:
+    """Refuse flags that describe neither a wide table nor a long one."""
+    from persuade import checks
+    from persuade.auditing.comparing.rows import MAX_FORECASTERS
+
+    checks.at_most("forecasters", len(forecast), MAX_FORECASTERS)
+    name, times = Counter(forecast).most_common(1)[0]
+    if times > 1:
+        raise PersuadeError(f"--forecast names {name!r} {times} times. Name each forecaster once")
+    if model is None and key:
+        raise PersuadeError("--key is for a long table, and needs --model to name the forecaster")
+    if model is None and len(forecast) < 2:
+        raise PersuadeError(
+            "a comparison needs two forecasters or more. Give --forecast once for each, or"
+            " --model and --key for a table with a row for each forecaster and event"
+        )
+    if model is not None and not key:
+        raise PersuadeError("--model needs --key, the columns that say which event a row is of")
+    if model is not None and len(forecast) > 1:
+        raise PersuadeError("with --model, give --forecast once: the column that has them all")
+
+
+def _read_wide(
+    run: Run, table: Table, names: list[str], of_events: dict[str, Column]
+) -> dict[str, Any]:
+    """Return the library's arguments, from a column for each forecaster."""
+    from persuade.io.tables.table import Column
+
+    columns = [Column(name, "probability", optional=True) for name in names]
+    values = read(run, table, [*columns, *of_events.values()])
+    run.sources["Forecasters"] = ", ".join(names)
+    forecasts = dict(zip(names, values, strict=False))
+    return {"forecasts": forecasts, **dict(zip(of_events, values[len(names) :], strict=True))}
+
+
+def _read_long(
+    run: Run, table: Table, forecast: str, model: str, key: list[str], of_events: dict[str, Column]
+) -> dict[str, Any]:
+    """Return the library's arguments, from a row for each forecaster and event."""
+    from persuade import checks
+    from persuade.auditing.comparing.rows import MAX_FORECASTERS
+    from persuade.io.tables.long import RowKeys, pivot
+    from persuade.io.tables.table import Column
+
+    columns = [Column(forecast, "probability", optional=True), *of_events.values()]
+    values, *rest = read(run, table, [*columns, *(Column(n, "label") for n in (model, *key))])
+    models, *labels = rest[len(of_events) :]
+    keys = RowKeys(str(table), dict(zip(key, labels, strict=True)))
+    wide = pivot(keys, model, models, forecast, values)
+    checks.at_most(f"forecasters in the column {model!r}", len(wide.labels), MAX_FORECASTERS)
+    run.notes += wide.notes()
+    run.sources["Forecasters"] = f"{forecast}, by {model}"
+    run.sources["Rows"] = f"one for each {' and '.join(key)}, from {len(values):,} in the table"
+    constants = {
+        argument: wide.constant(column.name, cells)
+        for (argument, column), cells in zip(of_events.items(), rest, strict=False)
+    }
+    return {"forecasts": dict(zip(wide.labels, wide.values.T, strict=True)), **constants}
