@@ -189,3 +189,34 @@ def test_the_result_of_solve_can_be_scored():
     mean, noise = np.random.default_rng(0).normal(size=(2, 500))
     persuasion = bridge.solve(Gaussian(mean, 1), mean + noise, threshold=1, costs=EVEN, eps=0.03)
     assert bridge.score(persuasion).ece == pytest.approx(0.03)
+
+
+@pytest.mark.parametrize("mass", [0.3, 0.1 + 0.2, np.float32(0.3)])
+@pytest.mark.parametrize("threshold", [0.3, 0.1 + 0.2, float(np.float32(0.3))])
+def test_a_point_mass_that_misses_the_threshold_by_rounding_reaches_it(mass, threshold):
+    forecast = regression.Quantiles(np.array([[0, mass, mass, 1]]), [0, 0.25, 0.75, 1])
+    assert bridge.exceedance(forecast, threshold) == pytest.approx(0.75)
+    lifted = bridge.lift(forecast, threshold, [0.3])
+    assert bridge.exceedance(lifted, threshold) == pytest.approx(0.3)
+    assert lifted.cdf(0.31) - lifted.cdf(0.29) > 0.2  # the mass is scaled with the upper side
+
+
+@pytest.mark.parametrize("threshold", [0.3, 5 / 6, 0, -7])
+def test_mass_lifted_below_a_threshold_stays_below_it(threshold):
+    lifted = bridge.lift(Gaussian(100, 1), threshold, [0.25])
+    assert bridge.exceedance(lifted, threshold) == 0.25
+
+
+def test_a_prediction_on_a_rule_acts_however_it_was_rounded():
+    for percent in range(1, 100):
+        q = percent / 100
+        costs = Costs(false_positive=percent, false_negative=100 - percent)
+        on, above = (
+            bridge.score(
+                persuade.Predictor.from_kernel([0, 1], [0, high], [[1, 0], [0, 1]]),
+                costs=costs,
+                alphas=(100 - percent) / 100,
+            )
+            for high in (q, q + 1e-9)
+        )
+        assert on.to_dict() == pytest.approx(above.to_dict(), abs=1e-6)

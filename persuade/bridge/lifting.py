@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
+from persuade import rounding
 from persuade.checks import Floats, Seed
 from persuade.design.solve import solve as solve_binary
 from persuade.errors import PersuadeError
@@ -20,7 +21,7 @@ from persuade.regression.forecast import Forecast, paired, same_rows
 from persuade.regression.labelled import Labelled, below
 from persuade.regression.loops import inclusive
 from persuade.regression.parametric import as_forecast
-from persuade.regression.rescaled import Rescaled
+from persuade.regression.rescaled import NEGLIGIBLE, Rescaled
 from persuade.results import AsDict
 from persuade.text import Printable, Summary
 
@@ -28,7 +29,8 @@ from persuade.text import Printable, Summary
 def exceedance(forecast: Any, threshold: float) -> Floats:
     """Return each row's probability that the label reaches `threshold`.
 
-    These are the scores for `Prior.from_scores`, with the outcomes ``y >= threshold``.
+    These are the scores for `Prior.from_scores`, with the outcomes ``y >= threshold``. A point
+    mass that misses the threshold only by rounding reaches it.
 
     Parameters
     ----------
@@ -45,7 +47,14 @@ def exceedance(forecast: Any, threshold: float) -> Floats:
     >>> exceedance(Gaussian([0, 1], std=1), threshold=1).round(3)
     array([0.159, 0.5  ])
     """
-    return 1 - below(as_forecast(forecast), check.number("threshold", threshold))
+    base, threshold = as_forecast(forecast), check.number("threshold", threshold)
+    exact, rounded = below(base, np.array([threshold, _least_to_reach(threshold)]))
+    # Only a point mass makes the two differ by more than rounding.
+    return np.asarray(1 - np.where(exact - rounded > NEGLIGIBLE, rounded, exact))
+
+
+def _least_to_reach(threshold: float) -> float:
+    return float(rounding.span(threshold)[0])
 
 
 def lift(forecast: Any, threshold: float, predictions: ArrayLike) -> Forecast:
@@ -79,6 +88,9 @@ def lift(forecast: Any, threshold: float, predictions: ArrayLike) -> Forecast:
 
 
 def _with_level(base: Forecast, threshold: float, level: Floats) -> Forecast:
+    least = _least_to_reach(threshold)
+    if np.any(below(base, threshold) - below(base, least) > NEGLIGIBLE):
+        threshold = least  # so that a point mass on the threshold, up to rounding, stays above it
     old, new = (check.frozen(p[:, None]) for p in (below(base, threshold), level))
     return same_rows(Rescaled(base, check.frozen([threshold]), old, new, check.frozen([])), base)
 

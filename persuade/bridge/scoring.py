@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from persuade import rounding
 from persuade.bridge.lifting import Persuasion
 from persuade.checks import Bools, Floats
 from persuade.errors import PersuadeError
@@ -78,7 +79,8 @@ class _Signals(NamedTuple):
         return self.masses * self.predictions - self.positives
 
     def acts(self, alphas: Floats) -> Bools:
-        return 1 - self.predictions <= alphas[:, None]
+        below, rules = 1 - self.predictions, alphas[:, None]
+        return np.asarray((below <= rules) | rounding.equal(below, rules, self.predictions))
 
 
 def score(

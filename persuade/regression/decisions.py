@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
+from persuade import rounding
 from persuade.checks import Bools, Floats, Ints
 from persuade.errors import PersuadeError
 from persuade.regression.calibration import alphas_or
@@ -98,7 +99,9 @@ class Costs(AsDict):
         This is the Bayes rule. It avoids alpha, because 1 - q loses the last digits of a small q.
         """
         of_acting, of_waiting = self._regrets()
-        return np.outer(of_acting, 1 - predictions) <= np.outer(of_waiting, predictions)
+        acting, waiting = np.outer(of_acting, 1 - predictions), np.outer(of_waiting, predictions)
+        tied = rounding.equal(acting, waiting, np.outer(of_acting, predictions))
+        return np.asarray((acting <= waiting) | tied)
 
     def _regrets(self) -> tuple[Floats, Floats]:
         return self.false_positive - self.true_negative, self.false_negative - self.true_positive
@@ -125,8 +128,9 @@ def decision_loss(
         The observed labels.
     forecast : Forecast or frozen SciPy distribution
         One forecast for each label.
-    thresholds : array_like, optional
-        By default 50, evenly spaced from the least label to the greatest.
+    thresholds : array_like or "rank", optional
+        By default 50, evenly spaced from the least label to the greatest. ``"rank"`` takes the
+        labels at 50 evenly spaced ranks, which suits skewed labels.
     costs : Costs, optional
         By default `Costs.paper`.
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from persuade import rounding
 from persuade.checks import Bools, Floats, Ints
 from persuade.regression.forecast import Forecast, count_preceding, keep_inside
 
-_NEGLIGIBLE = 1e-9  # a difference of two CDF values this small has too few digits to rescale
+NEGLIGIBLE = 1e-9  # a difference of two CDF values this small has too few digits to rescale
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,11 +66,11 @@ class Rescaled(Forecast):
         low, high = _at_ends(self.base_levels, k)
         has_atom = np.zeros(len(self.thresholds) + 1, bool)
         has_atom[self._atom_intervals()] = True
-        return low, high, (high - low > _NEGLIGIBLE) & ~has_atom[k]
+        return low, high, (high - low > NEGLIGIBLE) & ~has_atom[k]
 
     def _spans(self, k: Ints) -> tuple[Floats, Floats]:
         """Return where the mass of interval `k` lies when the base's shape is not used."""
-        just_below = np.nextafter(self.thresholds[0], -np.inf)
+        just_below = np.nextafter(rounding.span(self.thresholds[0])[0], -np.inf)
         start = np.r_[just_below, self.thresholds]
         end = np.r_[just_below, self.thresholds[1:], self.thresholds[-1]]
         start[self._atom_intervals()] = end[self._atom_intervals()] = self.atoms
