@@ -6,6 +6,7 @@ from persuade.plot.frontier_figure import frontier
 from persuade.plot.groups_figure import groups
 from persuade.plot.miscalibration_figure import miscalibration
 from persuade.plot.monitor_figure import monitor
+from persuade.plot.pit_figure import pit_histogram
 from persuade.plot.price_figure import price
 from persuade.plot.recalibration_figure import recalibration
 from persuade.plot.reliability_figure import reliability
@@ -20,6 +21,7 @@ __all__ = [
     "monitor",
     "murphy",
     "net_benefit",
+    "pit_histogram",
     "price",
     "recalibration",
     "reliability",

@@ -124,7 +124,12 @@ def ece(y: ArrayLike, forecast: Any) -> float:
     """
     sample = Labelled.to_score(y, forecast)
     sample.require_varied()
-    pit = np.sort(sample.pit())
+    return distance_from_uniform(sample.pit())
+
+
+def distance_from_uniform(levels: Floats) -> float:
+    """Return the `ece` of the labels' levels."""
+    pit = np.sort(levels)
     edges, shares = np.concatenate([[0], pit, [1]]), np.linspace(0, 1, len(pit) + 1)
     start, end = edges[:-1] - shares, edges[1:] - shares
     return float(np.sum(end * np.abs(end) - start * np.abs(start)) / 2)
@@ -183,8 +188,9 @@ def tce_surface(
         The observed labels.
     forecast : Forecast or frozen SciPy distribution
         One forecast for each label.
-    thresholds : array_like, optional
-        By default 50, evenly spaced from the least label to the greatest.
+    thresholds : array_like or "rank", optional
+        By default 50, evenly spaced from the least label to the greatest. ``"rank"`` takes the
+        labels at 50 evenly spaced ranks, which suits skewed labels.
     alphas : array_like, optional
         By default 20, evenly spaced from 0.05 to 0.95.
     min_rows : int, default 21
@@ -221,7 +227,7 @@ def tce_surface(
             f"too few rows for any TCE cell: no threshold and alpha leave {min_rows} rows on each "
             "side. The forecasts are nearly all alike, or lie far from the thresholds"
         )
-    given = grid if thresholds is None else check.vector("thresholds", thresholds)
+    given = grid if isinstance(thresholds, str | None) else check.vector("thresholds", thresholds)
     return TCESurface(check.frozen(given), splits, values)
 
 

@@ -210,6 +210,13 @@ class Warped(Forecast):
         return self.base._quantile(keep_inside(self._unwarp(np.array(level, order="C")), level))
 
 
+def original(forecast: Forecast) -> Forecast:
+    """Return the forecast as it was first given, before any recalibration."""
+    while (base := getattr(forecast, "base", None)) is not None:
+        forecast = base
+    return forecast
+
+
 def paired(forecast: Forecast, **columns: Any) -> None:
     """Warn if the caller's `columns` have the forecast's pandas labels in another order."""
     forecast._check_order(**columns)

@@ -10,13 +10,16 @@ from numpy.typing import ArrayLike
 
 from persuade import checks as check
 from persuade import rounding
-from persuade.checks import Floats
+from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
 from persuade.regression.forecast import Forecast, require_moderate
 from persuade.regression.parametric import as_forecast
 
 #: The number of thresholds in the paper's evaluation.
 THRESHOLD_COUNT = 50
+
+#: The value of `thresholds` that places them by the labels' ranks.
+BY_RANK = "rank"
 
 #: Rows at a time, so that a table with a line for each threshold stays small.
 _BLOCK = 16_384
@@ -65,12 +68,16 @@ class Labelled:
         (low,), (high,) = self.forecast._level_range(self.y[None])
         return np.asarray(low + np.random.default_rng(_SEED).random(len(self)) * (high - low))
 
+    def select(self, rows: Ints) -> Labelled:
+        """Return some of the rows."""
+        return Labelled(self.y[rows], self.forecast[rows])
+
     def thinned(self, size: int) -> Labelled:
         """Return at most `size` of the rows, drawn reproducibly."""
         if len(self) <= size:
             return self
-        rows = np.sort(np.random.default_rng(_SEED).choice(len(self), size, replace=False))
-        return Labelled(self.y[rows], self.forecast[rows])
+        rows = np.random.default_rng(_SEED).choice(len(self), size, replace=False)
+        return self.select(np.sort(rows))
 
     def require_varied(self) -> None:
         """Raise if every label is the same."""
@@ -78,13 +85,23 @@ class Labelled:
             raise PersuadeError(f"the labels are constant: every y is {self.y[0]}")
 
     def thresholds(self, given: ArrayLike | None) -> Floats:
-        """Return the caller's thresholds, or the paper's: evenly spaced over the labels."""
+        """Return the caller's thresholds, those placed by rank, or the paper's even steps."""
+        if isinstance(given, str):
+            check.choice("thresholds", given, (BY_RANK,))
+            return self._ranked_thresholds()
         if given is not None:
             return self.on_labels(check.vector("thresholds", given))
         self.require_varied()
         grid = self.even_thresholds(self.y.min(), self.y.max())
         self._warn_if_crowded(grid)
         return grid
+
+    def _ranked_thresholds(self) -> Floats:
+        """Return the distinct labels at evenly spaced ranks, but for the least, which all reach."""
+        self.require_varied()
+        labels = np.sort(self.y)
+        ranks = np.arange(1, THRESHOLD_COUNT + 1) * len(labels) // (THRESHOLD_COUNT + 1)
+        return np.unique(labels[ranks.clip(min=labels.searchsorted(labels[0], "right"))])
 
     def on_labels(self, thresholds: Floats) -> Floats:
         """Move each threshold onto the least label that it misses only by rounding, if any."""
@@ -115,7 +132,7 @@ class Labelled:
                 f"{len(inside) / len(self):.0%} of the outcomes lie between two neighbouring "
                 f"default thresholds, {grid[step]:.4g} and {grid[step + 1]:.4g}, so TCE, the gap "
                 "and the loss depend mostly on the few extreme outcomes. Give the thresholds at "
-                "which people act"
+                "which people act, or use the option that places them by rank"
             )
 
 

@@ -179,6 +179,15 @@ class SciPy(Forecast):
     def _parameters(self) -> dict[str, Floats]:
         return {name: column.clip(-_FAR, _FAR) for name, column in self._keywords().items()}
 
+    def _steps(self, low: Floats, high: Floats, most: int) -> Floats | None:
+        """Return where each row's CDF can jump from `low` to `high`, if at `most` so often."""
+        if hasattr(self.family, "xk"):
+            support = self.family.xk[:, None]
+            return support + self._keywords()["loc"] if len(support) <= most else None
+        span = np.max(high - low)
+        discrete = hasattr(self.family, "pmf") and span < most
+        return low + np.arange(span + 1)[:, None] if discrete else None
+
     def _keywords(self) -> dict[str, Floats]:
         return dict(zip(self.names, self.arguments.T, strict=True))
 

@@ -9,9 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
+from persuade import rounding
 from persuade.checks import Bools, Floats, Ints
 from persuade.errors import PersuadeError
-from persuade.regression.forecast import REPAIR, Forecast, count_preceding, require_moderate
+from persuade.regression.forecast import (
+    REPAIR,
+    Forecast,
+    count_preceding,
+    original,
+    require_moderate,
+)
 
 #: Fewer ties between labels and quantiles than this share, or this number, move no score by much.
 _TIED_SHARE, _TIED_ROWS = 0.05, 10
@@ -179,6 +186,21 @@ class Quantiles(Forecast):
     def _levels_up_to(self, level: Floats) -> Ints:
         """Count each row's levels that are at most `level`."""
         return np.searchsorted(self.levels, level, side="right")
+
+
+def stated_levels(forecast: Forecast) -> Floats | None:
+    """Return the levels of the quantiles that a forecast was first given as, if it was."""
+    source = original(forecast)
+    return source.levels if type(source) is Quantiles else None
+
+
+def quantiles_at(forecast: Forecast, levels: Floats) -> Floats:
+    """Return a line of quantiles for each level. Those that were given come back unchanged."""
+    if type(forecast) is Quantiles:
+        same = rounding.equal(levels[:, None], forecast.levels)
+        if same.any(axis=1).all():
+            return np.asarray(forecast.values.T[same.argmax(axis=1)])
+    return forecast.quantile(levels[:, None])
 
 
 def require_table(name: str, table: Floats) -> Floats:

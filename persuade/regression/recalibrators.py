@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
-from persuade.errors import PersuadeError
-from persuade.regression.forecast import Forecast, same_rows
+from persuade.errors import PersuadeError, Setting
+from persuade.regression.floored import floored
+from persuade.regression.forecast import Forecast, original, same_rows
 from persuade.regression.labelled import Labelled
 from persuade.regression.loops import groups
 from persuade.regression.maps import LevelMap, Recalibrated
@@ -24,11 +25,22 @@ State = TypeVar("State")
 _MAX_BINS = 10**6
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ForecastRecalibrator(ABC, Generic[State]):
     """Settings, given to the constructor, and the frozen `state_` that `fit` learns."""
 
     state_: State | None = field(default=None, init=False, repr=False)
+    minimum: float | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.minimum is not None:
+            self.minimum = check.number("minimum", self.minimum)
+
+    def __repr__(self) -> str:
+        settings = [each.name for each in fields(self) if each.repr and each.name != "minimum"]
+        settings += ["minimum"] * (self.minimum is not None)
+        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
+        return f"{type(self).__name__}({arguments})"
 
     def fit(self, forecast: Any, y: ArrayLike) -> Self:
         """Learn from forecasts and their labels, and return this recalibrator.
@@ -53,7 +65,13 @@ class ForecastRecalibrator(ABC, Generic[State]):
         """
         sample = Labelled.of(y, forecast)
         sample.require_varied()
-        self.state_ = self._fit(sample)
+        if self.minimum is not None and (under := sample.y < self.minimum).any():
+            raise PersuadeError(
+                Setting("minimum"),
+                f" is {self.minimum:g}, but {under.sum():,} of the outcomes are below that, down"
+                f" to {sample.y.min():g}",
+            )
+        self.state_ = self._fit(Labelled(sample.y, floored(sample.forecast, self.minimum)))
         return self
 
     def transform(self, forecast: Any) -> Forecast:
@@ -77,7 +95,11 @@ class ForecastRecalibrator(ABC, Generic[State]):
         if self.state_ is None:
             raise PersuadeError(f"this {type(self).__name__} is not fitted: call fit first")
         base = as_forecast(forecast)
-        return same_rows(self._transform(self.state_, base), base)
+        recalibrated = self._transform(self.state_, floored(base, self.minimum))
+        # Recalibration can put mass where the forecast had none, so the floor is applied again.
+        if getattr(original(base), "counts", False):
+            recalibrated = floored(recalibrated, 0.0)
+        return same_rows(floored(recalibrated, self.minimum), base)
 
     @abstractmethod
     def _fit(self, sample: Labelled) -> State: ...
@@ -86,9 +108,14 @@ class ForecastRecalibrator(ABC, Generic[State]):
     def _transform(self, state: State, forecast: Forecast) -> Forecast: ...
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class AverageRecalibrator(ForecastRecalibrator[LevelMap]):
     """Pass every CDF through one map, which makes the levels ``F(y)`` uniform overall.
+
+    Parameters
+    ----------
+    minimum : float, optional
+        The least possible label, such as 0 for counts. No recalibrated quantile is below it.
 
     Examples
     --------
@@ -127,7 +154,7 @@ class CellMaps:
             raise PersuadeError("cells must have a line for each map and a column per parameter")
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class DistributionRecalibrator(ForecastRecalibrator[CellMaps]):
     """Fit one map for each cell of a grid over the forecast's parameters.
 
@@ -138,6 +165,8 @@ class DistributionRecalibrator(ForecastRecalibrator[CellMaps]):
     ----------
     bins : int, default 20
         Equal bins for each parameter, over its range in the calibration rows.
+    minimum : float, optional
+        The least possible label, such as 0 for counts. No recalibrated quantile is below it.
 
     Examples
     --------
@@ -152,6 +181,7 @@ class DistributionRecalibrator(ForecastRecalibrator[CellMaps]):
     bins: int = 20
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.bins = check.integer("bins", self.bins, 1, _MAX_BINS)
 
     def _fit(self, sample: Labelled) -> CellMaps:

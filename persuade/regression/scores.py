@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
@@ -11,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from persuade import checks as check
 from persuade import rounding
-from persuade.checks import Floats
+from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
-from persuade.regression.calibration import TCESurface, ece, tce_surface
+from persuade.regression.calibration import TCESurface, distance_from_uniform, tce_surface
 from persuade.regression.decisions import (
     GAP_ALPHAS,
     Costs,
@@ -26,19 +27,22 @@ from persuade.regression.decisions import (
 )
 from persuade.regression.ensemble import Ensemble
 from persuade.regression.forecast import Forecast
+from persuade.regression.groups import Grouping
+from persuade.regression.intervals import CONFIDENCE, clusters_of, skewed_mean
 from persuade.regression.labelled import Labelled
 from persuade.regression.loops import inclusive, loops_for
-from persuade.regression.quantiles import Quantiles
-from persuade.results import AsDict, plain
+from persuade.regression.pit import PITHistogram
+from persuade.regression.proper import row_scores
+from persuade.regression.quantiles import Quantiles, stated_levels
+from persuade.results import AsDict, FrozenDict, plain
+from persuade.stats.labels import Labels
+from persuade.stats.paired import Units
 
 #: The levels at which `Scores.covered` is counted.
 PERCENTS = check.frozen(np.arange(101) / 100)
 
 #: The ends of the central 90% interval.
 CENTRAL_LEVELS = (0.05, 0.95)
-
-#: The confidence of the interval around a `Change`.
-CONFIDENCE = 0.95
 
 #: Groups of rows that the jackknife leaves out in turn. With more, its t quantile hardly falls.
 _JACKKNIFE_GROUPS = 40
@@ -64,6 +68,10 @@ class Scores:
     rows: int
     thresholds: Floats
     costs: Costs
+    #: The weighted interval score if it has `crps_levels`.
+    crps: float
+    crps_levels: Floats | None
+    pit: PITHistogram
     ece: float
     reliability_gap: float
     decision_loss: float
@@ -81,30 +89,38 @@ class Scores:
 
     @classmethod
     def of(
-        cls, y: Floats, forecast: Forecast, thresholds: ArrayLike | None, costs: Costs | None
+        cls,
+        y: Floats,
+        forecast: Forecast,
+        thresholds: ArrayLike | None,
+        costs: Costs | None,
+        clusters: Labels | None = None,
     ) -> Self:
         """Score a forecast. Too few rows for a TCE leave only that one out."""
         sample, costs = Labelled.of(y, forecast), costs_or_paper(costs)
-        average_error = ece(y, forecast)
         grid = check.frozen(sample.thresholds(thresholds))
         try:
             surface, why_no_tce = tce_surface(y, forecast, thresholds=grid), None
         except PersuadeError as error:
             surface, why_no_tce = None, str(error)
+        pit = sample.pit()
         low, high = forecast.quantile(np.c_[list(CENTRAL_LEVELS)])
         on_ends = rounding.equal(y, low) | rounding.equal(y, high)
         return cls(
             rows=len(y),
             thresholds=grid,
             costs=costs,
-            ece=average_error,
+            crps=float(row_scores(sample).mean()),
+            crps_levels=stated_levels(forecast),
+            pit=PITHistogram.of(sample, clusters),
+            ece=distance_from_uniform(pit),
             reliability_gap=reliability_gap(y, forecast, thresholds=grid, costs=costs),
             decision_loss=decision_loss(y, forecast, thresholds=grid, costs=costs),
             surface=surface,
             why_no_tce=why_no_tce,
             coverage_90=float(np.mean(on_ends | (low < y) & (y < high))),
             on_ends=float(on_ends.mean()),
-            covered=check.frozen(np.sort(sample.pit()).searchsorted(PERCENTS, "right") / len(y)),
+            covered=check.frozen(np.sort(pit).searchsorted(PERCENTS, "right") / len(y)),
             stated_levels=_stated_levels(y, forecast),
             members=len(forecast.levels) if isinstance(forecast, Ensemble) else 0,
         )
@@ -116,9 +132,45 @@ class Scores:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the scores as plain data, without the tables behind them."""
-        names = ("ece", "tce", "reliability_gap", "decision_loss", "coverage_90", "stated_levels")
+        names: tuple[str, ...] = (
+            "ece",
+            "tce",
+            "reliability_gap",
+            "decision_loss",
+            "coverage_90",
+            "stated_levels",
+        )
+        names += ("crps", "crps_levels", "pit")
         worst = None if self.surface is None else self.surface.worst.to_dict()
         return {name: plain(getattr(self, name)) for name in names} | {"worst_tce": worst}
+
+
+@dataclass(frozen=True, eq=False)
+class GroupScores:
+    """The scores of one group's rows, and those after recalibration if there was one."""
+
+    group: FrozenDict[str, str]
+    scores: Scores
+    recalibrated: Scores | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the scores as plain data."""
+        ends = {"group": dict(self.group), "rows": self.scores.rows}
+        return ends | self.scores.to_dict() | {"recalibrated": plain(self.recalibrated)}
+
+
+def group_scores(
+    y: Floats, stages: Sequence[Forecast], whole: Scores, by: Any, clusters: Labels | None
+) -> tuple[GroupScores, ...]:
+    """Score each group alone, at the thresholds and costs of the `whole`, so that they compare.
+
+    `stages` are the forecast, and then its recalibration if there is one.
+    """
+    found = []
+    for group, rows in Grouping.of(by, stages[0]):
+        settings = whole.thresholds, whole.costs, clusters_of(clusters, rows)
+        found.append(GroupScores(group, *(Scores.of(y[rows], f[rows], *settings) for f in stages)))
+    return tuple(found)
 
 
 def _stated_levels(y: Floats, forecast: Forecast) -> tuple[StatedLevel, ...]:
@@ -141,12 +193,13 @@ class Change(AsDict):
 
 @dataclass(frozen=True, eq=False)
 class Recalibration(AsDict):
-    """The scores of the same rows before and after recalibration, and the changes in two."""
+    """The scores of the same rows before and after recalibration, and the changes in three."""
 
     before: Scores
     after: Scores
     gap_change: Change
     loss_change: Change
+    crps_change: Change
 
     @classmethod
     def of(
@@ -156,41 +209,69 @@ class Recalibration(AsDict):
         after: Forecast,
         thresholds: ArrayLike | None,
         costs: Costs | None,
+        clusters: Labels | None = None,
     ) -> Self:
-        """Score both forecasts. The intervals are a paired jackknife's, for independent rows."""
-        from scipy.special import stdtrit
-
-        old, new = (Scores.of(y, forecast, thresholds, costs) for forecast in (before, after))
-        left_out = _without_each_group(y, after, old) - _without_each_group(y, before, old)
-        groups = len(left_out)
-        standard_errors = np.sqrt((groups - 1) * left_out.var(axis=0))
-        margins = stdtrit(groups - 1, (1 + CONFIDENCE) / 2) * standard_errors
-        changes = new.reliability_gap - old.reliability_gap, new.decision_loss - old.decision_loss
-        pairs = zip(changes, margins.tolist(), strict=True)
-        return cls(old, new, *(Change(c, c - margin, c + margin) for c, margin in pairs))
+        """Score both forecasts. The intervals take the rows, or the clusters, as independent."""
+        old, new = (Scores.of(y, each, thresholds, costs, clusters) for each in (before, after))
+        units = Units.of(len(y), None, clusters)
+        gap, loss = decision_changes(y, before, after, old.thresholds, old.costs, units)
+        by_row = row_scores(Labelled(y, after)) - row_scores(Labelled(y, before))
+        crps = skewed_mean(units, by_row, CONFIDENCE)
+        return cls(old, new, gap, loss, Change(crps.value, crps.low, crps.high))
 
 
-def _without_each_group(y: Floats, forecast: Forecast, scores: Scores) -> Floats:
-    """Return the gap and the loss, with a line for each random group of rows that is left out."""
-    order = np.random.default_rng(_GROUP_SEED).permutation(len(y))
-    y, forecast = y[order], forecast[order]
-    ends = np.linspace(0, len(y), min(_JACKKNIFE_GROUPS, len(y)) + 1).astype(int)
-    rules = inclusive(np.r_[GAP_ALPHAS, scores.costs.bayes_alpha])
+def decision_changes(
+    y: Floats, before: Forecast, after: Forecast, thresholds: Floats, costs: Costs, units: Units
+) -> tuple[Change, Change]:
+    """Return the changes in the gap and in the loss, with a paired jackknife's intervals."""
+    from scipy.special import stdtrit
+
+    order, ends = _jackknife_groups(units)
+    was, now = (
+        _without_each_group(y[order], forecast[order], thresholds, costs, ends)
+        for forecast in (before, after)
+    )
+    (gap, loss), left_out = (now - was)[0].tolist(), (now - was)[1:]
+    groups = len(left_out)
+    reach = stdtrit(min(groups - 1, units.degrees_of_freedom), (1 + CONFIDENCE) / 2)
+    gap_margin, loss_margin = (reach * np.sqrt((groups - 1) * left_out.var(axis=0))).tolist()
+    # Noise adds to a gap, and more to a small one. The interval also covers the corrected change.
+    low, high = sorted([gap, gap - (groups - 1) * (float(left_out[:, 0].mean()) - gap)])
+    return Change(gap, low - gap_margin, high + gap_margin), Change(
+        loss, loss - loss_margin, loss + loss_margin
+    )
+
+
+def _jackknife_groups(units: Units) -> tuple[Ints, Ints]:
+    """Return the rows in a random order that keeps clusters together, and where each group ends."""
+    order = np.random.default_rng(_GROUP_SEED).permutation(len(units))
+    ends = np.linspace(0, len(units), min(_JACKKNIFE_GROUPS, len(units)) + 1).astype(int)
+    if units.clusters is None:
+        return order, ends
+    places = np.argsort(order)[units.clusters.codes]
+    return np.argsort(places, kind="stable"), np.sort(places).searchsorted(ends)
+
+
+def _without_each_group(
+    y: Floats, forecast: Forecast, thresholds: Floats, costs: Costs, ends: Ints
+) -> Floats:
+    """Return the gap and the loss: a line for all rows, then one for each group left out."""
+    rules = inclusive(np.r_[GAP_ALPHAS, costs.bayes_alpha])
     alphas, places = np.unique(rules, return_inverse=True)
     gap_places, loss_places = np.split(places, [len(GAP_ALPHAS)])
-    loops = loops_for(len(y) * len(scores.thresholds))
+    loops = loops_for(len(y) * len(thresholds))
 
     def tallies(threshold: float) -> list[Floats]:
         p = forecast._scan(threshold, loops)
         return [loops.tally(p[a:b], y[a:b], threshold, alphas) for a, b in pairwise(ends)]
 
-    by_group = np.swapaxes(np.array(list(loops.map(tallies, scores.thresholds))), 0, 1)
+    by_group = np.swapaxes(np.array(list(loops.map(tallies, thresholds))), 0, 1)
     return np.array(
         [
             (
-                mean_gap(*sides(others, gap_places), scores.costs),
-                mean_loss(*sides(others, loss_places), scores.costs),
+                mean_gap(*sides(others, gap_places), costs),
+                mean_loss(*sides(others, loss_places), costs),
             )
-            for others in by_group.sum(axis=0) - by_group
+            for others in [by_group.sum(axis=0), *(by_group.sum(axis=0) - by_group)]
         ]
     )

@@ -19,7 +19,7 @@ from persuade.regression.splits import Split, fit_splits, replay
 
 #: The default for the fewest rows on a side of a split. The published tables used over 200.
 _MIN_ROWS = {"regularised": 30, "paper": 201}
-_FEWEST_ROWS = 20  # four for each fold of the curves' cross-validation
+FEWEST_ROWS = 20  # four for each fold of the curves' cross-validation
 _SPLIT_ROWS = 50_000  # with more, noise is already far below the error that the curves remove
 _MAX_THRESHOLDS = 200  # a recalibrated forecast holds two numbers for each row and threshold
 _MAX_ROUNDS = 1000  # applying the splits takes time in proportion to the square of their number
@@ -37,7 +37,7 @@ class Layers:
     curves: Curves | None
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
     """Make forecasts reliable for everyone who acts on ``P(Y < threshold) <= alpha``.
 
@@ -57,6 +57,8 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
         The fewest rows on each side of a split: by default 30, and 201 for ``"paper"``.
     thresholds : array_like, optional
         Up to 200 thresholds that decision makers use, beside those taken from the labels.
+    minimum : float, optional
+        The least possible label, such as 0 for counts. No recalibrated quantile is below it.
 
     Examples
     --------
@@ -78,6 +80,7 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
     thresholds: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.method = check.choice("method", self.method, tuple(_MIN_ROWS))
         self.rounds = check.integer("rounds", self.rounds, 1, _MAX_ROUNDS)
         if self.min_rows is not None:
@@ -130,10 +133,10 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
         return Layers(splits, None)
 
     def _fit_regularised(self, sample: Labelled, min_rows: int) -> Layers:
-        if len(sample) < _FEWEST_ROWS:
+        if len(sample) < FEWEST_ROWS:
             raise PersuadeError(
                 f"too few rows for threshold recalibration: its cross-validation needs "
-                f"{_FEWEST_ROWS}, and there are {len(sample)}"
+                f"{FEWEST_ROWS}, and there are {len(sample)}"
             )
         curves = Curves.unshifted(sample.y, np.union1d(cuts(sample.y), self._given(sample)))
         some = sample.thinned(_SPLIT_ROWS)

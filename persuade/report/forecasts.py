@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from persuade import plot
 from persuade.plot import style
 from persuade.regression.decisions import GAP_ALPHAS
+from persuade.regression.intervals import CONFIDENCE
 from persuade.regression.scores import (
     CENTRAL_LEVELS,
-    CONFIDENCE,
     PERCENTS,
     Change,
     Recalibration,

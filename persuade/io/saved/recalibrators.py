@@ -1,15 +1,16 @@
-"""The records of the three fitted recalibrators."""
+"""The records of the fitted recalibrators."""
 
 from __future__ import annotations
 
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 
 from persuade import checks as check
 from persuade.errors import PersuadeError
-from persuade.io.saved.records import Numbers, Positions, Record, require_within
+from persuade.io.saved.records import Numbers, Positions, Record, Since, require_within
 from persuade.regression.curves import Curves
+from persuade.regression.grouped import GroupFits, GroupRecalibrator
 from persuade.regression.maps import LevelMap
 from persuade.regression.recalibrators import (
     AverageRecalibrator,
@@ -19,6 +20,7 @@ from persuade.regression.recalibrators import (
 )
 from persuade.regression.splits import Split
 from persuade.regression.threshold import Layers, ThresholdRecalibrator
+from persuade.results import FrozenDict
 
 State = TypeVar("State")
 Fitted = TypeVar("Fitted", bound=ForecastRecalibrator[Any])
@@ -35,6 +37,9 @@ def _fitted(recalibrator: Fitted, state: Any) -> Fitted:
     return recalibrator
 
 
+Minimum = Annotated[float | None, Since(2)]
+
+
 class SavedMap(Record):
     knots: Numbers
     levels: Numbers
@@ -45,13 +50,14 @@ class SavedMap(Record):
 
 class SavedAverage(Record):
     map: SavedMap
+    minimum: Minimum = None
 
     @classmethod
     def of(cls, recalibrator: AverageRecalibrator) -> Self:
-        return cls(map=SavedMap.copied(_state(recalibrator)))
+        return cls.copied(recalibrator, map=SavedMap.copied(_state(recalibrator)))
 
     def build(self) -> AverageRecalibrator:
-        return _fitted(AverageRecalibrator(), self.map.build())
+        return _fitted(AverageRecalibrator(minimum=self.minimum), self.map.build())
 
 
 class SavedCell(Record):
@@ -65,16 +71,19 @@ class SavedDistribution(Record):
     low: Numbers
     high: Numbers
     cells: list[SavedCell]
+    minimum: Minimum = None
 
     @classmethod
     def of(cls, recalibrator: DistributionRecalibrator) -> Self:
         state = _state(recalibrator)
         pairs = zip(state.cells, state.maps, strict=True)
         cells = [SavedCell(bins=bins, map=SavedMap.copied(levels)) for bins, levels in pairs]
-        return cls.copied(state, parameters=list(state.parameters), cells=cells)
+        return cls.copied(
+            state, parameters=list(state.parameters), cells=cells, minimum=recalibrator.minimum
+        )
 
     def build(self) -> DistributionRecalibrator:
-        recalibrator = DistributionRecalibrator(bins=self.bins)
+        recalibrator = DistributionRecalibrator(bins=self.bins, minimum=self.minimum)
         if not self.cells or not self.parameters:
             raise PersuadeError("cells and parameters must not be empty")
         for i, cell in enumerate(self.cells):
@@ -123,6 +132,7 @@ class SavedThreshold(Record):
     thresholds: list[float] | None
     splits: list[SavedSplit]
     curves: SavedCurves | None
+    minimum: Minimum = None
 
     @classmethod
     def of(cls, recalibrator: ThresholdRecalibrator) -> Self:
@@ -140,6 +150,7 @@ class SavedThreshold(Record):
             rounds=self.rounds,
             min_rows=self.min_rows,
             thresholds=None if self.thresholds is None else tuple(self.thresholds),
+            minimum=self.minimum,
         )
         check.at_most("splits", len(self.splits), self.rounds)
         splits = tuple(split.build() for split in self.splits)
@@ -147,8 +158,68 @@ class SavedThreshold(Record):
         return _fitted(recalibrator, Layers(splits, curves))
 
 
+class SavedFit(Record):
+    """One fitted recalibrator, in the field that names its kind."""
+
+    since = 2
+    average: Annotated[SavedAverage | None, Since(2)] = None
+    distribution: Annotated[SavedDistribution | None, Since(2)] = None
+    threshold: Annotated[SavedThreshold | None, Since(2)] = None
+
+    @classmethod
+    def of(cls, recalibrator: ForecastRecalibrator[Any]) -> Self:
+        if type(recalibrator) is AverageRecalibrator:
+            return cls(average=SavedAverage.of(recalibrator))
+        if type(recalibrator) is DistributionRecalibrator:
+            return cls(distribution=SavedDistribution.of(recalibrator))
+        if type(recalibrator) is ThresholdRecalibrator:
+            return cls(threshold=SavedThreshold.of(recalibrator))
+        raise PersuadeError(f"a {type(recalibrator).__name__} has no saved form")
+
+    def build(self) -> ForecastRecalibrator[Any]:
+        given = [each for each in (self.average, self.distribution, self.threshold) if each]
+        if len(given) != 1:
+            raise PersuadeError("a fit must have one of average, distribution and threshold")
+        return given[0].build()
+
+
+class SavedGroup(Record):
+    labels: list[str]
+    fit: SavedFit
+
+
+class SavedGrouped(Record):
+    since = 2
+    by: list[str]
+    min_rows: int
+    pooled: SavedFit
+    groups: list[SavedGroup]
+
+    @classmethod
+    def of(cls, recalibrator: GroupRecalibrator) -> Self:
+        if (state := recalibrator.state_) is None:
+            raise PersuadeError("this GroupRecalibrator is not fitted: call fit first")
+        groups = [SavedGroup(labels=list(k), fit=SavedFit.of(v)) for k, v in state.fits.items()]
+        pooled = SavedFit.of(state.pooled)
+        return cls.copied(recalibrator, by=list(state.names), pooled=pooled, groups=groups)
+
+    def build(self) -> GroupRecalibrator:
+        if not self.by or len(set(self.by)) < len(self.by):
+            raise PersuadeError("by must name one or more columns, each once")
+        for i, group in enumerate(self.groups):
+            check.same_length(**{f"groups[{i}].labels": group.labels}, by=self.by)
+        fits = {tuple(group.labels): group.fit.build() for group in self.groups}
+        if len(fits) < len(self.groups):
+            raise PersuadeError("two groups have the same labels")
+        pooled = self.pooled.build()
+        recalibrator = GroupRecalibrator(pooled, min_rows=self.min_rows)
+        recalibrator.state_ = GroupFits(tuple(self.by), pooled, FrozenDict(fits))
+        return recalibrator
+
+
 KINDS = (
     ("average-recalibrator", AverageRecalibrator, SavedAverage),
     ("distribution-recalibrator", DistributionRecalibrator, SavedDistribution),
     ("threshold-recalibrator", ThresholdRecalibrator, SavedThreshold),
+    ("group-recalibrator", GroupRecalibrator, SavedGrouped),
 )

@@ -54,8 +54,8 @@ class RowKeys:
         """Return the number of each row's key, in order of appearance, and each key's first row."""
         numbers = np.zeros(len(self), np.intp)
         for column in self.columns.values():
-            codes, distinct = _encoded(column)
-            numbers, _ = _encoded(numbers * len(distinct) + codes)
+            codes, labels = encoded(column)
+            numbers, _ = encoded(numbers * len(labels) + codes)
         return numbers, np.unique(numbers, return_index=True)[1]
 
     def describe(self, row: int) -> str:
@@ -92,7 +92,7 @@ class Pivot:
 
     def notes(self) -> list[str]:
         """Return a sentence about repeated rows, if there were any."""
-        return _repeats(self.keys.table, self.repeated)
+        return repeats(self.keys.table, self.repeated)
 
 
 def pivot(keys: RowKeys, across: str, labels: NDArray[Any], name: str, values: Floats) -> Pivot:
@@ -109,17 +109,17 @@ def pivot(keys: RowKeys, across: str, labels: NDArray[Any], name: str, values: F
     array([0, 1])
     """
     lines, first = keys.numbered()
-    places, distinct = _encoded(labels)
+    places, names = encoded(labels)
     what = f"pairs of a key and a value of {across!r} in {keys.table}"
-    check.at_most(what, len(first) * len(distinct), MAX_VALUES)
-    cells = lines * len(distinct) + places
+    check.at_most(what, len(first) * len(names), MAX_VALUES)
+    cells = lines * len(names) + places
     _, kept, copies = np.unique(cells, return_index=True, return_inverse=True)
     if (row := _first_difference(values, kept[copies])) is not None:
         whole = RowKeys(keys.table, {**keys.columns, across: labels.astype(object)})
         raise _disagreement(whole, row, name, values[[kept[copies[row]], row]])
-    table = np.full((len(first), len(distinct)), np.nan)
+    table = np.full((len(first), len(names)), np.nan)
     table[lines, places] = values
-    return Pivot(keys.select(first), tuple(distinct), table, lines, places, len(cells) - len(kept))
+    return Pivot(keys.select(first), tuple(names), table, lines, places, len(cells) - len(kept))
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +142,7 @@ class Join:
 
     def notes(self, things: str) -> list[str]:
         """Return sentences that count what was not used. `things` are the first table's lines."""
-        notes = _repeats(self.other, self.repeated)
+        notes = repeats(self.other, self.repeated)
         if len(lacking := np.flatnonzero(~self.matched)):
             notes.append(
                 f"{len(lacking):,} of {len(self.values):,} {things} had no {self.name!r} in"
@@ -167,9 +167,7 @@ def join(keys: RowKeys, other: RowKeys, name: str, values: Floats) -> Join:
     >>> join(places, observed, "cases", np.array([90.0, 7.0])).values
     array([ 7., 90., nan])
     """
-    numbers, first = other.numbered()
-    if (row := _first_difference(values, first[numbers])) is not None:
-        raise _disagreement(other, row, name, values[[first[numbers[row]], row]], "on")
+    first = distinct(other, {name: values}, "on")
     pairs = zip(keys.columns.items(), other.select(first).columns.values(), strict=True)
     both = {column: np.r_[theirs, _respelt(ours, theirs)] for (column, ours), theirs in pairs}
     # The second table's distinct keys come first, so each is numbered by its own position.
@@ -186,11 +184,23 @@ def join(keys: RowKeys, other: RowKeys, name: str, values: Floats) -> Join:
     return Join(keys, other.table, name, joined, unused, len(other) - len(first))
 
 
-def _encoded(column: NDArray[Any]) -> tuple[Ints, list[Any]]:
+def distinct(keys: RowKeys, columns: Mapping[str, Floats], setting: str = "key") -> Ints:
+    """Return the first row of each key. Its other rows must agree with that one in `columns`.
+
+    `setting` is the one that names the key's columns, for the error.
+    """
+    numbers, first = keys.numbered()
+    for name, values in columns.items():
+        if (row := _first_difference(values, first[numbers])) is not None:
+            raise _disagreement(keys, row, name, values[[first[numbers[row]], row]], setting)
+    return first
+
+
+def encoded(column: NDArray[Any]) -> tuple[Ints, list[Any]]:
     """Return the position of each value among the distinct ones, and those, as they appear."""
     cells = pa.array(column, pa.large_string() if column.dtype == object else None)
-    encoded = cells.dictionary_encode(null_encoding="encode")
-    return encoded.indices.to_numpy().astype(np.intp), encoded.dictionary.to_pylist()
+    coded = cells.dictionary_encode(null_encoding="encode")
+    return coded.indices.to_numpy().astype(np.intp), coded.dictionary.to_pylist()
 
 
 def _first_difference(column: NDArray[Any], earlier: Ints) -> int | None:
@@ -214,7 +224,7 @@ def _disagreement(
 
 def _respelt(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[Any]:
     """Return our labels, each spelt as the one of theirs that is the same number or time."""
-    (codes, our_labels), (_, their_labels) = _encoded(ours), _encoded(theirs)
+    (codes, our_labels), (_, their_labels) = encoded(ours), encoded(theirs)
     if set(our_labels) <= set(their_labels):
         return ours
     our_meanings, their_meanings = _meanings(our_labels), _meanings(their_labels)
@@ -245,6 +255,7 @@ def _rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
 
 
-def _repeats(table: str, count: int) -> list[str]:
+def repeats(table: str, count: int) -> list[str]:
+    """Return a sentence about `count` rows that repeat others, if there are any."""
     sentence = f"{_rows(count)} of {table} repeated an earlier key and its value, and counted once."
     return [sentence] if count else []

@@ -1,0 +1,226 @@
+"""Where the labels fall in their forecasts, and whether those run high, low, narrow or wide."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from persuade import checks as check
+from persuade import rounding
+from persuade.checks import Floats
+from persuade.regression.forecast import original
+from persuade.regression.intervals import CONFIDENCE, assumption, checked_clusters, share, units_of
+from persuade.regression.labelled import Labelled
+from persuade.regression.quantiles import Quantiles, quantiles_at
+from persuade.results import AsDict
+from persuade.stats.labels import Labels
+from persuade.stats.paired import Estimate
+from persuade.text import Printable, Summary
+
+#: Tenths, whose edges are among the levels that forecast hubs ask for.
+BINS = 10
+_MAX_BINS = 1_000
+#: The central 80% interval. A wider one would leave few labels outside it to count.
+_ENDS = (0.1, 0.9)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PITHistogram(AsDict, Printable):
+    """Where labels fall in their forecasts, from `pit_histogram`. It prints as plain sentences.
+
+    Attributes
+    ----------
+    shares : ndarray
+        The share of the levels ``F(y)`` in each of equal bins from 0 to 1.
+    bias : {"high", "low", None}
+        Which way the forecast runs, if the rows show it clearly.
+    spread : {"narrow", "wide", None}
+        Likewise for its intervals. It is narrow only if its bias cannot account for their misses.
+    middle, ends : tuple of float
+        The levels of the quantiles that were judged: the median twice, and 0.1 and 0.9. For
+        quantiles and ensembles they are the nearest that the forecast states.
+    below, above : Estimate
+        The shares of labels strictly below and strictly above the `middle` quantiles.
+    covered, inside : Estimate
+        The share of labels between the `ends`, with and without those on an end.
+    rows : int
+    clusters : int or None
+    confidence : float
+
+    Examples
+    --------
+    >>> from persuade.regression import Gaussian
+    >>> y = np.linspace(-2, 2, 100)
+    >>> pit_histogram(y, Gaussian(np.zeros(100), std=0.5), bins=2).shares
+    array([0.5, 0.5])
+    """
+
+    shares: Floats
+    bias: Literal["high", "low"] | None
+    spread: Literal["narrow", "wide"] | None
+    middle: tuple[float, float]
+    ends: tuple[float, float]
+    below: Estimate
+    above: Estimate
+    covered: Estimate
+    inside: Estimate
+    rows: int
+    clusters: int | None
+    confidence: float
+
+    @classmethod
+    def of(
+        cls,
+        sample: Labelled,
+        clusters: Labels | None,
+        bins: int = BINS,
+        confidence: float = CONFIDENCE,
+    ) -> Self:
+        """Return the histogram of checked rows."""
+        middle, ends = _judged_levels(sample)
+        values = quantiles_at(sample.forecast, np.r_[middle, ends])
+        # A label on a quantile is on neither side of it, so ties never count against a forecast.
+        on = rounding.equal(sample.y, values) & np.isfinite(values)
+        under, over = (sample.y < values) & ~on, (sample.y > values) & ~on
+        hits = under[:2].mean(0), over[:2].mean(0), ~under[2] & ~over[3], over[2] & under[3]
+        units = units_of(len(sample), clusters)
+        below, above, covered, inside = (share(units, 1.0 * each, confidence) for each in hits)
+
+        centre = float(np.mean(middle))
+        bias: Literal["high", "low"] | None = None
+        expected = ends[1] - ends[0]
+        if below.low > centre:
+            bias, expected = "high", _covered_after_shift(ends, centre, below.high)
+        elif above.low > 1 - centre:
+            bias, expected = "low", _covered_after_shift(ends, centre, 1 - above.high)
+        spread: Literal["narrow", "wide"] | None = None
+        if covered.high < expected:
+            spread = "narrow"
+        elif inside.low > ends[1] - ends[0]:
+            spread = "wide"
+
+        shares = check.frozen(np.histogram(sample.pit(), bins, (0, 1))[0] / len(sample))
+        counts = len(sample), None if clusters is None else len(clusters)
+        estimates = below, above, covered, inside
+        return cls(shares, bias, spread, middle, ends, *estimates, *counts, confidence)
+
+    @property
+    def verdict(self) -> str:
+        """A few words for a table, such as ``"low, narrow"``."""
+        return ", ".join(filter(None, [self.bias, self.spread])) or "unclear"
+
+    def sentences(self, subject: str = "The forecast") -> list[str]:
+        """Return the verdict in one plain sentence, and then the figures behind it."""
+        found = [f"runs {self.bias}"] * bool(self.bias)
+        found += [f"is too {self.spread}"] * bool(self.spread)
+        verdict = f"{subject} {' and '.join(found)}."
+        if not found:
+            count, unit = (
+                (self.rows, "row") if self.clusters is None else (self.clusters, "cluster")
+            )
+            evidence = f"{count:,} {unit}{'s' * (count != 1)}"
+            verdict = f"{subject} cannot be called high, low, narrow or wide from {evidence}."
+        return [verdict, f"{self._about_bias()} {self._about_spread()}"]
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        basis = f"Ranges are {_percent(self.confidence)} intervals, and assume"
+        return Summary([*self.sentences(), f"{basis} {assumption(self.clusters)}."])
+
+    def _about_bias(self) -> str:
+        low, high = self.middle
+        centre = (low + high) / 2
+        where = "median" if low == high == 0.5 else f"{_percent(low)} quantile"
+        if low < high:
+            where = f"{_percent(low)} and {_percent(high)} quantiles, on average"
+        side, found, due = "below", self.below, centre
+        if self.above.value - (1 - centre) > self.below.value - centre:
+            side, found, due = "above", self.above, 1 - centre
+        return f"{_shown(found)} of outcomes are {side} its {where}, against {_percent(due)} due."
+
+    def _about_spread(self) -> str:
+        due = self.ends[1] - self.ends[0]
+        if self.spread == "wide" and self.inside.value < self.covered.value:
+            return f"Its {_percent(due)} intervals hold {_shown(self.inside)}, without their ends."
+        excused = self.spread is None and self.covered.high < due
+        excuse = f", which running {self.bias} could account for" * excused
+        return f"Its {_percent(due)} intervals hold {_shown(self.covered)}{excuse}."
+
+
+def pit_histogram(
+    y: ArrayLike,
+    forecast: Any,
+    *,
+    bins: int = BINS,
+    clusters: ArrayLike | None = None,
+    confidence: float = CONFIDENCE,
+) -> PITHistogram:
+    """Return the histogram of the levels ``F(y)``, and whether the forecast runs high or narrow.
+
+    The levels are the probability integral transform (PIT). For a calibrated forecast their
+    histogram is flat. `persuade.plot.pit_histogram` draws it.
+
+    Parameters
+    ----------
+    y : array_like
+        The observed labels.
+    forecast : Forecast or frozen SciPy distribution
+        One forecast for each label.
+    bins : int, default 10
+    clusters : array_like, optional
+        A label for each row. Rows with the same one may err together, as those of one week do.
+    confidence : float, default 0.95
+        Of the intervals that decide the verdict, one for the bias and one for the spread.
+
+    Returns
+    -------
+    PITHistogram
+
+    Examples
+    --------
+    >>> from persuade.regression import Gaussian
+    >>> y = np.random.default_rng(0).normal(1, 2, size=500)
+    >>> pit_histogram(y, Gaussian(np.zeros(500), std=1)).sentences()[0]
+    'The forecast runs low and is too narrow.'
+    """
+    sample = Labelled.of(y, forecast)
+    sample.forecast._check_labels(sample.y)
+    bins = check.integer("bins", bins, 2, _MAX_BINS)
+    confidence = check.number("confidence", confidence, 0, 1, strict=True)
+    return PITHistogram.of(sample, checked_clusters(sample, clusters), bins, confidence)
+
+
+def _judged_levels(sample: Labelled) -> tuple[tuple[float, float], tuple[float, float]]:
+    """Return the levels around the median, and those of an interval's ends.
+
+    Quantiles are judged only at their own levels, so that no verdict rests on interpolation.
+    """
+    source = original(sample.forecast)
+    if not isinstance(source, Quantiles):
+        return (0.5, 0.5), _ENDS
+    levels, last = source.levels, len(source.levels) - 1
+    lower = levels[max(int(levels.searchsorted(0.5, "right")) - 1, 0)]
+    upper = levels[min(int(levels.searchsorted(0.5)), last)]
+    first = int(np.abs(levels[:last] - _ENDS[0]).argmin())
+    second = first + 1 + int(np.abs(levels[first + 1 :] - _ENDS[1]).argmin())
+    return (float(lower), float(upper)), (float(levels[first]), float(levels[second]))
+
+
+def _covered_after_shift(ends: tuple[float, float], level: float, below: float) -> float:
+    """Return what a normal forecast of the right width covers, if `below` fall under `level`."""
+    from scipy.special import ndtr, ndtri
+
+    with np.errstate(invalid="ignore"):  # an infinite shift covers nothing
+        low, high = ndtr(ndtri(ends) + ndtri(below) - ndtri(level))
+    return min(float(np.nan_to_num(high - low)), ends[1] - ends[0])
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _shown(estimate: Estimate) -> str:
+    return f"{estimate.value:.1%} ({estimate.low:.1%} to {estimate.high:.1%})"
