@@ -172,7 +172,7 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         return self
 
     def evaluate(
-        self, X: Any, y: Any, *, confidence: float = 0.95, weights: Any = None
+        self, X: Any, y: Any, *, confidence: float = 0.95, weights: Any = None, by: Any = None
     ) -> Evaluation:
         """Return `Solution.evaluate` for held-out cases and their classes.
 
@@ -183,6 +183,8 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         confidence : float, default 0.95
         weights : array_like, optional
             How much of the population each case stands for.
+        by : array_like, dict or DataFrame, optional
+            Labels, to evaluate each group too.
 
         Returns
         -------
@@ -199,7 +201,7 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         0.4375
         """
         check_is_fitted(self)
-        same_order(X=X, y=y, weights=weights)
+        same_order(X=X, y=y, weights=weights, by=by)
         y = _labels(y)
         if not (known := np.isin(y, self.classes_)).all():
             raise PersuadeError(
@@ -207,7 +209,7 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
             )
         scores = scores_of(self.estimator_, X, self.classes_[1])
         return self.solution_.evaluate(
-            scores, y == self.classes_[1], confidence=confidence, weights=weights
+            scores, y == self.classes_[1], confidence=confidence, weights=weights, by=by
         )
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,9 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats, sums
 from persuade.model.predictor import Predictor
-from persuade.results import AsDict
+from persuade.results import AsDict, FrozenDict
 from persuade.stats.betting import OutcomeCounts, by_outcome
+from persuade.stats.labels import groups_of
 from persuade.stats.sample import SortedScores, relative_weights
 from persuade.text import Printable, Summary, number_text
 
@@ -24,6 +26,8 @@ _VERDICTS = {
     "broken": "These rows show that the population's ECE is over {eps:g}.",
     "undecided": "These rows cannot tell whether the population's ECE is within {eps:g}.",
 }
+
+_WITHIN = {"kept": "yes", "broken": "no", "undecided": "cannot tell"}
 
 #: The solver's figures are good to about a billionth. Scaling a row of the table by this makes
 #: `number_text` print anything smaller, beside the row's largest figure, as 0.
@@ -58,6 +62,9 @@ class Evaluation(Printable, AsDict):
     guarantee : Guarantee or None
     prior_ece, prior_value, prior_agent_value : float
         The solution's own figures, which are counted on its prior and promise nothing beyond it.
+    groups : dict of Evaluation
+        One for each group of `by`, the highest lower bound on the ECE first. Each has an equal
+        share of the risk, so a figure's intervals hold for all the groups together.
     """
 
     ece: float
@@ -77,6 +84,7 @@ class Evaluation(Printable, AsDict):
     prior_ece: float
     prior_value: float | None
     prior_agent_value: float | None
+    groups: Mapping[Any, Evaluation]
 
     @property
     def promise(self) -> str | None:
@@ -89,7 +97,9 @@ class Evaluation(Printable, AsDict):
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as values that `json.dumps` accepts, with None for NaN."""
         frequencies = [None if math.isnan(p) else p for p in self.true_probabilities.tolist()]
-        return super().to_dict() | {"true_probabilities": frequencies, "promise": self.promise}
+        groups = {str(name): group.to_dict() for name, group in self.groups.items()}
+        derived = {"true_probabilities": frequencies, "promise": self.promise, "groups": groups}
+        return super().to_dict() | derived
 
     def summary(self) -> Summary:
         """Return what it prints as."""
@@ -127,18 +137,38 @@ class Evaluation(Printable, AsDict):
                 f"With their weights they count as {self.effective_rows:,.0f}, if no case in the"
                 " population weighs more than the heaviest here."
             )
-        return Summary(lines, ("", "on the prior", "held out", "from", "to"), rows, footer)
+        header = "", "on the prior", "held out", "from", "to"
+        return Summary(lines, header, rows, footer, more=[self._groups()] if self.groups else ())
+
+    def _groups(self) -> Summary:
+        header = ["group", "rows", "ECE", "from", "to"] + ["value"] * (self.value is not None)
+        lines = ["The intervals of the groups hold all together."]
+        if self.eps is not None:
+            header.append(f"within {self.eps:g}")
+            lines.append("A budget for all the rows does not bound the ECE within a group.")
+        rows = []
+        for name, group in self.groups.items():
+            figures = group.ece, *group.ece_interval, group.value
+            cells = [str(name), f"{group.rows:,}", *(f"{x:.4g}" for x in figures if x is not None)]
+            rows.append(cells if group.promise is None else [*cells, _WITHIN[group.promise]])
+        return Summary(lines, header, rows)
 
 
 def checked_rows(
     predictor: Predictor, scores: Any, outcomes: Any, weights: Any = None
 ) -> SortedScores:
     """Check a caller's held-out rows as inputs of `predictor`."""
+    return SortedScores.of(*_checked_columns(predictor, scores, outcomes, weights))
+
+
+def _checked_columns(
+    predictor: Predictor, scores: Any, outcomes: Any, weights: Any
+) -> tuple[Floats, Floats, Floats | None]:
     check.same_order(scores=scores, outcomes=outcomes, weights=weights)
     scores = (check.vector if predictor.takes_scores else check.probabilities)("scores", scores)
     outcomes = check.outcomes("outcomes", outcomes)
     check.same_length(scores=scores, outcomes=outcomes)
-    return SortedScores.of(scores, outcomes, relative_weights(weights, len(scores)))
+    return scores, outcomes, relative_weights(weights, len(scores))
 
 
 def count_outcomes(predictor: Predictor, rows: SortedScores) -> OutcomeCounts:
@@ -151,11 +181,33 @@ def count_outcomes(predictor: Predictor, rows: SortedScores) -> OutcomeCounts:
 
 
 def evaluate(
-    solution: Solution, scores: Any, outcomes: Any, weights: Any, confidence: Any
+    predictor: Predictor,
+    measure: Callable[[SortedScores, float], Evaluation],
+    columns: tuple[Any, Any, Any],
+    by: Any,
+    confidence: Any,
 ) -> Evaluation:
-    """Do the work of `Solution.evaluate`."""
+    """Apply `measure` to a caller's scores, outcomes and weights: all the rows, then each group."""
+    confidence = check.number("confidence", confidence, 0, 1, strict=True)
+    scores, outcomes, weights = _checked_columns(predictor, *columns)
+    whole = measure(SortedScores.of(scores, outcomes, weights), confidence)
+    if by is None:
+        return whole
+    check.same_order(outcomes=columns[1], by=by)
+    used = np.ones(len(scores), dtype=bool) if weights is None else weights > 0
+    groups, positions, found = groups_of("by", by, used), np.flatnonzero(used), {}
+    for name, members in groups.items():
+        rows = positions[members]
+        shares = None if weights is None else relative_weights(weights[rows], len(rows))
+        group = SortedScores.of(scores[rows], outcomes[rows], shares)
+        found[name] = measure(group, 1 - (1 - confidence) / len(groups))
+    order = sorted(found, key=lambda name: (-found[name].ece_interval[0], -found[name].ece))
+    return replace(whole, groups=FrozenDict((name, found[name]) for name in order))
+
+
+def measure_solution(solution: Solution, rows: SortedScores, confidence: float) -> Evaluation:
+    """Return the figures of `Solution.evaluate` for one set of rows."""
     predictor, problem = solution.predictor, solution.problem
-    rows = checked_rows(predictor, scores, outcomes, weights)
     counted = count_outcomes(predictor, rows)
     bare = _calibration(counted, len(rows), solution.ece, problem.norm, confidence)
     risk = 1 - bare.confidence
@@ -174,20 +226,19 @@ def evaluate(
     )
 
 
-def evaluate_predictor(
-    predictor: Predictor, rows: SortedScores, eps: Any, norm: Any, confidence: Any
+def measure_predictor(
+    predictor: Predictor, eps: Any, norm: Any, rows: SortedScores, confidence: float
 ) -> Evaluation:
-    """Do the work of `Predictor.evaluate`."""
+    """Return the figures of `Predictor.evaluate` for one set of rows."""
     norm, eps = check.norm(norm), None if eps is None else check.number("eps", eps, 0)
     counted = count_outcomes(predictor, rows)
     return replace(_calibration(counted, len(rows), predictor.ece(norm), norm, confidence), eps=eps)
 
 
 def _calibration(
-    counted: OutcomeCounts, rows: int, prior_ece: float, norm: float, confidence: Any
+    counted: OutcomeCounts, rows: int, prior_ece: float, norm: float, confidence: float
 ) -> Evaluation:
     """Return the figures that need neither payoffs nor a budget."""
-    confidence = check.number("confidence", confidence, 0, 1, strict=True)
     risk, seen = 1 - confidence, counted.counts.sum(axis=1)
     # An ECE below the noise of the rows cannot be seen, so the bounds do not aim at one.
     near = max(prior_ece, math.sqrt(len(seen) / counted.rows))
@@ -212,4 +263,5 @@ def _calibration(
         prior_ece=prior_ece,
         prior_value=None,
         prior_agent_value=None,
+        groups=FrozenDict(),
     )

@@ -239,12 +239,13 @@ class Predictor(Printable, Unpickles):
         norm: float = 1,
         confidence: float = 0.95,
         weights: Any = None,
+        by: Any = None,
     ) -> Evaluation:
         """Measure the ECE on held-out rows, with an interval. It knows no payoffs to count.
 
         Parameters
         ----------
-        scores, outcomes, confidence, weights
+        scores, outcomes, confidence, weights, by
             As for `Solution.evaluate`.
         eps : float, optional
             A budget for the result's ``promise`` to judge.
@@ -261,10 +262,10 @@ class Predictor(Printable, Unpickles):
         >>> held_out.ece, held_out.promise
         (0.25, 'broken')
         """
-        from persuade.model.evaluation import checked_rows, evaluate_predictor
+        from persuade.model.evaluation import evaluate, measure_predictor
 
-        rows = checked_rows(self, scores, outcomes, weights)
-        return evaluate_predictor(self, rows, eps, norm, confidence)
+        measure = partial(measure_predictor, self, eps, norm)
+        return evaluate(self, measure, (scores, outcomes, weights), by, confidence)
 
     def to_frame(self) -> Any:
         """Return the rule as a pandas data frame, with a row for each interval and prediction.

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from persuade.checks import Floats, Ints
-from persuade.model.evaluation import Evaluation, evaluate
+from persuade.model.evaluation import Evaluation, evaluate, measure_solution
 from persuade.model.pickles import Unpickles
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
@@ -187,7 +188,13 @@ class Solution(Printable, Unpickles):
         return max(self.upper_bound - self.value, 0.0)
 
     def evaluate(
-        self, scores: Any, outcomes: Any, *, confidence: float = 0.95, weights: Any = None
+        self,
+        scores: Any,
+        outcomes: Any,
+        *,
+        confidence: float = 0.95,
+        weights: Any = None,
+        by: Any = None,
     ) -> Evaluation:
         """Measure the ECE and both parties' values on held-out rows, with intervals.
 
@@ -206,6 +213,8 @@ class Solution(Printable, Unpickles):
         weights : array_like, optional
             How much of the population each row stands for, on any scale, as for
             `Prior.from_scores`. The intervals take the largest as the largest that there is.
+        by : array_like, dict or DataFrame, optional
+            Labels, as for `persuade.audit`, to evaluate each group too.
 
         Returns
         -------
@@ -221,7 +230,8 @@ class Solution(Printable, Unpickles):
         >>> round(held_out.ece, 4), round(held_out.value, 4), held_out.ece_interval[0] > 0.05
         (0.1286, 0.6571, True)
         """
-        return evaluate(self, scores, outcomes, weights, confidence)
+        measure = partial(measure_solution, self)
+        return evaluate(self.predictor, measure, (scores, outcomes, weights), by, confidence)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures and the predictions, as plain data.

@@ -31,7 +31,7 @@ def dependence_note(sample: Sample) -> str | None:
     if sample.clusters is not None:
         return None
     remedy = "name the clusters, or chance will be underrated and a calibrated forecaster accused."
-    if sample.trials is None and _is_mirrored(sample):
+    if sample.trials is None and is_mirrored(sample):
         return (
             "The rows do not look independent: they come in pairs with opposite forecasts and"
             f" outcomes. If these are the two sides of one event, {remedy}"
@@ -55,7 +55,8 @@ def _move_together(residuals: Floats, length: int) -> bool:
     return bool(products.sum() > max(least))
 
 
-def _is_mirrored(sample: Sample) -> bool:
+def is_mirrored(sample: Sample) -> bool:
+    """Return whether the rows come in pairs with opposite forecasts and outcomes."""
     pairs = len(sample) // 2
     q, y = (column[: 2 * pairs].reshape(-1, 2) for column in (sample.forecasts, sample.outcomes))
     mirrored = (np.abs(q.sum(axis=1) - 1) <= _PRINTED_ROUNDING) & (y.sum(axis=1) == 1)
