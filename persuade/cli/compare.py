@@ -7,6 +7,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from persuade.cli.flags import Positive, Reading, Tables, Weight, option, read
+from persuade.cli.forecasts import ForecastFlags
+from persuade.cli.hub import HubFlags
+from persuade.cli.recalibrate_binary import refuse
 from persuade.cli.runner import Reporting, Result, Run
 from persuade.errors import PersuadeError
 
@@ -19,9 +22,9 @@ def compare(
     *,
     tables: Tables,
     forecast: Annotated[
-        list[str], option("COLUMN", "A forecaster's probabilities. Give it once for each.")
-    ],
-    outcome: Annotated[str, option("COLUMN", "What happened: 1 or 0, true or false, yes or no.")],
+        list[str] | None, option("COLUMN", "A forecaster's probabilities. Give it once for each.")
+    ] = None,
+    outcome: Annotated[str, option("COLUMN", "What happened: 1 or 0, yes or no, or the number.")],
     model: Annotated[
         str | None, option("COLUMN", "In a long table, whose forecast each row holds.")
     ] = None,
@@ -41,6 +44,8 @@ def compare(
     cluster: Annotated[
         str | None, option("COLUMN", "What rows that depend on each other share, such as a game.")
     ] = None,
+    numbers: ForecastFlags,
+    hub: HubFlags,
     run: Reporting,
     confidence: Annotated[float, option("P", "How sure a finding must be.")] = 0.95,
     seed: Annotated[int, option("N", "Fixes the bootstrap.", min=0)] = 0,
@@ -52,16 +57,29 @@ def compare(
     Give a column for each forecaster, or a long table with a row for each forecaster and event.
     Only the events that all of them forecast are used, and the others are counted.
 
+    Without --forecast, the forecasts are of a number, as in `persuade score`. The models are then
+    ranked by CRPS, which for quantiles is the weighted interval score.
+
     \b
     Example:
       persuade compare rivals.csv --forecast ours --forecast theirs --outcome outcome
       persuade compare long.csv --model model --key id --forecast forecast \\
           --outcome outcome --threshold 0.3 --report compare.html
+      persuade compare hub.csv --outcomes cases.csv --outcome cases --by horizon
     """
     from persuade import auditing, checks
     from persuade.io.problems.file import read_problem
     from persuade.io.tables.table import Column
 
+    if not forecast:
+        from persuade.cli.compare_numbers import compare_numbers, number_reader
+
+        flags = {"threshold": threshold, "problem": problem, "weight": weight, "positive": positive}
+        flags |= {"ties": None if ties == "act" else ties, "seed": seed or None}
+        refuse(flags, "is for a yes-or-no outcome, so it needs --forecast")
+        reader = number_reader(tables, reading, numbers, hub, outcome, key, model)
+        return compare_numbers(run, reader, hub.by or [], cluster, confidence)
+    refuse(vars(numbers) | vars(hub), "is for forecasts of a number, which need no --forecast")
     _check_layout(forecast, model, key)
     if threshold is not None and problem is not None:
         raise PersuadeError("--threshold and --problem both describe the agent. Give one of them")

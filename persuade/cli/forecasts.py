@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
 import persuade
-from persuade.cli.flags import number, option, read
+from persuade.cli.flags import number, option
 from persuade.cli.runner import Run
 from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from persuade.checks import Bools, Floats
     from persuade.io.tables.column import Column
-    from persuade.io.tables.table import Table
-    from persuade.regression import Forecast, Gaussian, GaussianLaplace, Quantiles
+    from persuade.regression import (
+        Forecast,
+        Gaussian,
+        GaussianLaplace,
+        GroupRecalibrator,
+        Quantiles,
+    )
     from persuade.regression.recalibrators import ForecastRecalibrator
+
+    AnyRecalibrator: TypeAlias = ForecastRecalibrator[Any] | GroupRecalibrator
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,8 @@ class Layout:
     cure: str
     #: The levels, if the forecast is quantiles.
     levels: Sequence[float] = ()
+    #: What holds one forecast.
+    unit: str = "row"
 
     def __str__(self) -> str:
         return f"{self.name}, from {', '.join(column.name for column in self.columns)}"
@@ -71,19 +82,6 @@ class ForecastBuilder:
         self.dropped += int(np.count_nonzero(~kept))
         return forecast, kept
 
-    def read(self, run: Run, table: Table, outcome: str) -> tuple[Floats, Forecast]:
-        """Return the table's outcomes and their forecasts."""
-        from persuade.io.tables.column import Column
-
-        *values, y = read(run, table, [*self.layout.columns, Column(outcome, "number")])
-        forecast, kept = self.forecast(*values)
-        if forecast is None:
-            raise PersuadeError(f"no row is left, because each has {self.layout.fault}")
-        run.sources |= {"Forecast": str(self.layout), "Outcome": outcome}
-        run.sources["Rows used"] = f"{len(forecast):,}"
-        self.report(run, "left out")
-        return y[kept], forecast
-
     def report(self, run: Run, fate: str) -> None:
         """Add the counts to the run. `fate` is what became of the rows that were not used."""
         run.counts["rows"] -= self.dropped
@@ -91,7 +89,7 @@ class ForecastBuilder:
         run.counts["repaired"] = self.repaired
         for count, done in (self.repaired, self.layout.cure), (self.dropped, fate):
             if count:
-                rows = "1 row" if count == 1 else f"{count:,} rows"
+                rows = f"{count:,} {self.layout.unit}{'s' * (count != 1)}"
                 were = "was" if count == 1 else "were"
                 run.notes.append(f"{rows} with {self.layout.fault} {were} {done}.")
 
@@ -127,6 +125,19 @@ class ForecastFlags:
         bool,
         typer.Option("--drop-invalid", help="Leave out and count such rows, unless repaired."),
     ] = False
+
+    @property
+    def names_columns(self) -> bool:
+        """Whether any flag names a column of a wide table."""
+        return bool(self.mean or self.std or self.laplace or self.quantile or self.member)
+
+    def long_builder(self, level: str, value: str, levels: Sequence[float]) -> ForecastBuilder:
+        """Return a builder of quantiles that were gathered from the rows of a long table."""
+        from persuade.io.tables.column import Column
+
+        columns = [Column(name, "label", optional=True) for name in (level, value)]
+        layout = replace(_quantile_layout(columns, levels, self.counts), unit="forecast")
+        return ForecastBuilder(layout, self.repair, self.drop_invalid)
 
     def builder(self) -> ForecastBuilder:
         """Return a builder of the one kind of forecast that the flags describe."""
@@ -182,10 +193,7 @@ def _ensemble(names: Sequence[str], lenient: bool) -> Layout:
 
 
 def _quantiles(pairs: Sequence[str], counts: bool, lenient: bool) -> Layout:
-    import numpy as np
-
     from persuade.io.tables.column import Column
-    from persuade.regression import Quantiles
     from persuade.regression.forecast import REPAIR
 
     names: dict[float, str] = {}
@@ -202,6 +210,13 @@ def _quantiles(pairs: Sequence[str], counts: bool, lenient: bool) -> Layout:
         Column(names[level], "number", rising=level > levels[0] and not lenient, remedy=REPAIR)
         for level in levels
     ]
+    return _quantile_layout(columns, levels, counts)
+
+
+def _quantile_layout(columns: Sequence[Column], levels: Sequence[float], counts: bool) -> Layout:
+    import numpy as np
+
+    from persuade.regression import Quantiles
 
     def make(*values: Floats) -> Quantiles:
         return Quantiles(np.column_stack(values), levels, counts=counts, repair=True)
@@ -210,15 +225,38 @@ def _quantiles(pairs: Sequence[str], counts: bool, lenient: bool) -> Layout:
     return Layout(kind, columns, make, "crossing quantiles", "sorted", levels)
 
 
-def saved_recalibrator(run: Run, path: str) -> ForecastRecalibrator[Any]:
+def saved_recalibrator(run: Run, path: str) -> AnyRecalibrator:
     """Load a recalibrator, and refuse any other saved file."""
+    from persuade.regression import GroupRecalibrator
     from persuade.regression.recalibrators import ForecastRecalibrator
 
     saved = persuade.load(path)
-    if not isinstance(saved, ForecastRecalibrator):
+    if isinstance(saved, persuade.Recalibrator):
+        raise PersuadeError(
+            f"{path} is for yes-or-no forecasts: use it with `persuade recalibrate --forecast`"
+        )
+    if not isinstance(saved, ForecastRecalibrator | GroupRecalibrator):
         raise PersuadeError(
             f"{path} holds a {type(saved).__name__}, and not a recalibrator."
             " Make one with `persuade recalibrate --save`"
         )
     run.sources["Recalibrator"] = path
     return saved
+
+
+def group_columns(recalibrator: AnyRecalibrator) -> Sequence[str]:
+    """Return the columns by which a fitted recalibrator tells its groups apart, if it has any."""
+    return tuple(getattr(recalibrator.state_, "names", ()))
+
+
+def transformed(
+    recalibrator: AnyRecalibrator, forecast: Forecast, labels: Sequence[NDArray[Any]]
+) -> Forecast:
+    """Return the forecast recalibrated, given its `labels` in each of the `group_columns`."""
+    from persuade.cli.forecast_rows import filled
+    from persuade.regression import GroupRecalibrator
+
+    if not isinstance(recalibrator, GroupRecalibrator):
+        return recalibrator.transform(forecast)
+    by = dict(zip(group_columns(recalibrator), map(filled, labels), strict=True))
+    return recalibrator.transform(forecast, by=by)

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from persuade.cli.deciders import Deciders
 from persuade.cli.flags import Reading, Tables, option
-from persuade.cli.forecasts import ForecastFlags, saved_recalibrator
+from persuade.cli.forecasts import ForecastFlags, group_columns, saved_recalibrator, transformed
+from persuade.cli.hub import Cluster, HubFlags, Key
 from persuade.cli.runner import Reporting, Result
 
 
@@ -16,6 +17,9 @@ def score(
     tables: Tables,
     outcome: Annotated[str, option("COLUMN", "The number that was observed.")],
     forecasts: ForecastFlags,
+    hub: HubFlags,
+    key: Key = None,
+    cluster: Cluster = None,
     deciders: Deciders,
     recalibrator: Annotated[
         str | None, option("FILE", "Also score the forecasts after this saved recalibrator.")
@@ -25,8 +29,10 @@ def score(
 ) -> Result:
     """Score forecasts of a number, for those who act on them.
 
-    It gives the regression ECE, the threshold calibration error (TCE), the reliability gap and
-    the decision loss. Lower is better for each.
+    It says whether they run high, low, narrow or wide. It gives the CRPS, which for quantiles is
+    the weighted interval score, the regression ECE, the threshold calibration error (TCE), the
+    reliability gap and the decision loss. Lower is better for each. A forecast hub's table, with
+    a row for each quantile, needs no flag for its columns.
 
     \b
     Example:
@@ -34,19 +40,24 @@ def score(
       persuade score demand.csv --outcome sold --quantile 0.1=p10 --quantile 0.9=p90
       persuade score demand.csv --outcome sold --threshold 120 --costs 1 4
     """
-    from persuade.report.forecasts import scores_page, scores_summary
+    from persuade.cli.forecast_reader import ForecastReader
+    from persuade.report.forecasts import scores_page, scores_text
 
-    table, builder = reading.table(tables), forecasts.builder()
-    run.claim([*table.paths, recalibrator] if recalibrator else table.paths, {})
+    reader = ForecastReader(tables, reading, forecasts, hub, outcome, key)
+    run.claim([*reader.paths, recalibrator] if recalibrator else reader.paths, {})
     saved = None if recalibrator is None else saved_recalibrator(run, recalibrator)
     deciders.checked_costs()
-    y, forecast = builder.read(run, table, outcome)
+    by, cluster = reader.all_spelt(hub.by or ()), cluster and reader.spelt(cluster)
+    its_groups = reader.all_spelt(group_columns(saved)) if saved else []
+    rows = reader.read(run, [*by, cluster, *its_groups]).observed()
+    labels = [rows.labels[name] for name in its_groups]
+    after = None if saved is None else transformed(saved, rows.forecast, labels)
+    found = deciders.judge(run, rows, rows.with_models(run, by), rows.clusters(run, cluster), after)
+    data = found.whole.to_dict()
     if saved is None:
-        scores = deciders.scores(run, y, forecast)
-        data = scores.to_dict() | {"recalibrated": None}
-        return Result(scores_summary(scores).text(), data, partial(scores_page, scores))
-    result = deciders.compare(run, y, forecast, saved.transform(forecast))
-    run.notes.append("If the recalibrator was learnt from these rows, any gain is overstated.")
-    data = result.to_dict()
-    data |= data.pop("before") | {"recalibrated": data.pop("after")}
-    return Result(scores_summary(result).text(), data, partial(scores_page, result))
+        data["recalibrated"] = None
+    else:
+        run.notes.append("If the recalibrator was learnt from these rows, any gain is overstated.")
+        data |= data.pop("before") | {"recalibrated": data.pop("after")}
+    data["groups"] = [group.to_dict() for group in found.groups]
+    return Result(scores_text(found), data, partial(scores_page, found))

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from persuade import plot
 from persuade.plot import style
 from persuade.regression.decisions import GAP_ALPHAS
-from persuade.regression.intervals import CONFIDENCE
+from persuade.regression.groups import described
+from persuade.regression.intervals import CONFIDENCE, assumption
+from persuade.regression.proper import score_name
 from persuade.regression.scores import (
     CENTRAL_LEVELS,
     PERCENTS,
     Change,
+    GroupScores,
     Recalibration,
     Scores,
 )
+from persuade.report.forecast_groups import groups_lead, groups_table
 from persuade.report.page import Figure, Page, Section, percent, plainly
+from persuade.report.rankings import pit_figures
 from persuade.text import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from persuade.regression import TCESurface
 
 #: Each score's label, its attribute and its meaning.
 _SCORES = (
@@ -37,30 +46,59 @@ _SCORES = (
 
 #: A smaller share of outcomes on the ends of their intervals does not move the coverage visibly.
 _NOTABLE_TIES = 0.01
+#: With more groups than this, a page draws only the histogram of all rows.
+_MOST_HISTOGRAMS = 4
+#: The ticks on an axis of thresholds that are spaced by rank.
+_RANK_TICKS = 5
 
 
-def scores_summary(result: Scores | Recalibration) -> Summary:
-    """Return the conclusion, the table of scores, and what they rest on."""
-    stages = _stages(result)
-    first = next(iter(stages.values()))
-    rows = [(label, *(_text(s, name) for s in stages.values())) for label, name, _ in _SCORES]
-    footer = [_decision_makers(first), _noise(first)]
+@dataclass(frozen=True, eq=False)
+class Judgement:
+    """The scores of all rows and of their groups, and what the user asked of them."""
+
+    whole: Scores | Recalibration
+    groups: tuple[GroupScores, ...] = ()
+    #: Whether the user described a decision, which the conclusion then starts with.
+    about_decisions: bool = False
+    thresholds_by_rank: bool = False
+
+    @property
+    def first(self) -> Scores:
+        """The scores of all rows before any recalibration."""
+        return self.whole if isinstance(self.whole, Scores) else self.whole.before
+
+
+def scores_text(found: Judgement) -> str:
+    """Return the conclusion, the tables of scores, and what they rest on."""
+    return _summary(found).text()
+
+
+def _summary(found: Judgement) -> Summary:
+    result, first, stages = found.whole, found.first, _stages(found.whole)
+    rows = [
+        (label, *(_text(s, name) for s in stages.values())) for label, name, _ in _listed(first)
+    ]
+    basis = (
+        f"Ranges are {percent(CONFIDENCE)} intervals, and assume {assumption(first.pit.clusters)}."
+    )
     if isinstance(result, Scores):
-        lines, header = _conclusion(result), ["score", "value"]
+        lines, header = _conclusion(found, result), ["score", "value"]
     else:
-        lines, header = _comparison(result), ["score", "before", "after"]
-        footer.append(
-            f"A change is called one only if its {percent(CONFIDENCE)} interval leaves out 0."
-            " The intervals assume independent rows."
-        )
-    return Summary(lines, header, rows, footer, text_columns=("score",))
+        lines, header = _comparison(found, result), ["score", "before", "after"]
+        basis += " A change is called one only if its interval leaves out 0."
+    footer = [_decision_makers(first), _noise(first), basis]
+    more = [groups_table(found.groups)] if found.groups else []
+    return Summary(lines, header, rows, footer, ("score",), more)
 
 
-def scores_page(result: Scores | Recalibration) -> Page:
+def scores_page(found: Judgement) -> Page:
     """Return the report of a forecast's scores, and of what recalibration does to them."""
-    summary, stages = scores_summary(result), _stages(result)
-    compared = isinstance(result, Recalibration)
-    figures = []
+    summary, stages, listed = _summary(found), _stages(found.whole), _listed(found.first)
+    compared = isinstance(found.whole, Recalibration)
+    histograms = {name.lower() * compared: each.pit for name, each in stages.items()}
+    if 1 < len(found.groups) <= _MOST_HISTOGRAMS and not compared:
+        histograms = {described(each.group): each.scores.pit for each in found.groups}
+    figures = pit_figures(histograms)
     surfaces = {name: each.surface for name, each in stages.items() if each.surface is not None}
     top = max((surface.worst.value for surface in surfaces.values()), default=0) or None
     for name, surface in surfaces.items():
@@ -68,24 +106,32 @@ def scores_page(result: Scores | Recalibration) -> Page:
         caption = (
             "The TCE for one who acts when the chance of falling below the threshold is at most"
             " alpha. Blank cells have too few rows."
-        )
-        figures.append(Figure(title, caption, partial(plot.tce_surface, surface, vmax=top)))
+        ) + " The thresholds are spaced by rank." * found.thresholds_by_rank
+        draw = _surface_by_rank if found.thresholds_by_rank else plot.tce_surface
+        figures.append(Figure(title, caption, partial(draw, surface, vmax=top)))
     caption = (
         "With no excess, 10% of outcomes fall below the 10% quantile, and so on. An outcome that"
         " ties with several quantiles is placed at random among them."
     )
     figures.append(Figure("Coverage of the quantiles", caption, partial(_coverage, stages)))
     highlights = {}
-    for label, name, _ in _SCORES:
+    for label, name, _ in listed:
         values = [_text(scores, name) for scores in stages.values()]
         if all(values):
             was = f" (was {values[0]})" * compared
             highlights[label[0].upper() + label[1:] + was] = values[-1]
-    footer = [*(f"The {label} is {meaning}." for label, _, meaning in _SCORES), *summary.footer]
-    table = replace(summary, lines=["Lower is better for each."], footer=footer)
-    sections = [Section("Scores", table), *_stated_levels(next(iter(stages.values())))]
+    footer = [*(f"The {label} is {meaning}." for label, _, meaning in listed), *summary.footer]
+    table = replace(summary, lines=["Lower is better for each."], footer=footer, more=())
+    sections = [Section("By group", each) for each in summary.more]
+    sections += [Section("Scores" + " of all rows" * bool(found.groups), table)]
+    sections += _stated_levels(found.first)
     title = "Recalibration" if compared else "Scores of a forecast"
     return Page(title, summary.lines[0], summary.lines[1:], highlights, figures, sections)
+
+
+def _listed(scores: Scores) -> list[tuple[str, str, str]]:
+    meaning = "the proper score to rank by: a mean distance from the outcome, in its units"
+    return [(score_name(scores.crps_levels), "crps", meaning), *_SCORES]
 
 
 def _stages(result: Scores | Recalibration) -> dict[str, Scores]:
@@ -99,13 +145,22 @@ def _text(scores: Scores, name: str) -> str:
     return "" if value is None else plainly(value)
 
 
-def _conclusion(scores: Scores) -> list[str]:
-    lines = [
-        f"Those who act on the forecast lose {plainly(scores.decision_loss)} a case on these rows."
-        f" The loss that it predicts is off by {plainly(scores.reliability_gap)} on average.",
-        f"{_coverage_sentence(scores)}.",
-        *_about_coverage(scores),
+def _conclusion(found: Judgement, scores: Scores) -> list[str]:
+    verdict, figures = scores.pit.sentences(
+        "Over all groups, the forecast" if found.groups else "The forecast"
+    )
+    overall = [
+        f"{verdict} Its {score_name(scores.crps_levels)} is {plainly(scores.crps)}.",
+        figures,
     ]
+    if len(found.groups) > 1:
+        overall.insert(0, groups_lead(found.groups))
+    decisions = [
+        f"Those who act on the forecast lose {plainly(scores.decision_loss)} a case on these rows."
+        f" The loss that it predicts is off by {plainly(scores.reliability_gap)} on average."
+    ]
+    lines = decisions + overall if found.about_decisions else overall + decisions
+    lines += [f"{_coverage_sentence(scores)}.", *_about_coverage(scores)]
     if scores.surface is not None:
         threshold, alpha, value = scores.surface.worst
         lines.append(
@@ -115,13 +170,19 @@ def _conclusion(scores: Scores) -> list[str]:
     return [*lines, *_about_form(scores)]
 
 
-def _comparison(result: Recalibration) -> list[str]:
+def _comparison(found: Judgement, result: Recalibration) -> list[str]:
     before, after = result.before, result.after
     gaps = before.reliability_gap, after.reliability_gap
     losses = before.decision_loss, after.decision_loss
-    return [
+    decisions = [
         _change("the error in the loss that the forecast predicts", result.gap_change, *gaps),
         _change("the loss a case", result.loss_change, *losses),
+    ]
+    name = f"the {score_name(before.crps_levels)}"
+    overall = [_change(name, result.crps_change, before.crps, after.crps)]
+    return [
+        *(decisions + overall if found.about_decisions else overall + decisions),
+        f"{before.pit.sentences('Before, the forecast')[0]} {after.pit.sentences('After, it')[0]}",
         f"{_coverage_sentence(before)} before, and {percent(after.coverage_90)} after.",
         *_about_coverage(before, after),
         *_about_form(before),
@@ -132,10 +193,14 @@ def _change(what: str, change: Change, before: float, after: float) -> str:
     if change.low == change.high == 0:
         return f"Recalibration leaves {what} at {plainly(before)}."
     values = f"from {plainly(before)} to {plainly(after)}"
-    interval = f"(the change is between {change.low:.2g} and {change.high:.2g})"
+    interval = f"(the change is between {_rough(change.low)} and {_rough(change.high)})"
     if change.low <= 0 <= change.high:
         return f"Recalibration makes no clear difference to {what}: {values} {interval}."
     return f"Recalibration {'lowers' if change.high < 0 else 'raises'} {what}, {values} {interval}."
+
+
+def _rough(number: float) -> str:
+    return plainly(float(f"{number:.2g}"))
 
 
 def _coverage_sentence(scores: Scores) -> str:
@@ -166,8 +231,8 @@ def _about_form(scores: Scores) -> list[str]:
         stated, key=lambda each: max(each.below - each.level, each.level - each.at_or_below)
     )
     return [
-        f"The scores{' and the 90% intervals' * bool(ends)} rest on interpolating {len(stated)}"
-        " quantiles, so even true quantiles show some error.",
+        f"The ECE, TCE, gap and loss{', and the 90% intervals,' * bool(ends)} rest on interpolating"
+        f" {len(stated)} quantiles, so even true quantiles show some error.",
         f"Among the quantiles as given, the level that fits worst is {percent(worst.level)}:"
         f" {percent(worst.below)} of outcomes are below its quantiles, and"
         f" {percent(worst.at_or_below)} at or below.",
@@ -217,3 +282,11 @@ def _coverage(stages: dict[str, Scores], ax: Axes) -> None:
     style.few_ticks(ax)
     if len(lines) > 1:
         style.legend(ax, lines)
+
+
+def _surface_by_rank(surface: TCESurface, ax: Axes, vmax: float | None) -> None:
+    """Draw each threshold equally wide, since skewed ones would crowd into one corner."""
+    thresholds = surface.thresholds
+    plot.tce_surface(replace(surface, thresholds=np.arange(float(len(thresholds)))), ax, vmax=vmax)
+    ticks = np.unique(np.linspace(0, len(thresholds) - 1, _RANK_TICKS).round().astype(int))
+    ax.set_xticks(ticks, [plainly(value) for value in thresholds[ticks]])

@@ -88,3 +88,25 @@ def demand(tmp_path):
     low, high = mean - 1.28 * std, mean + 1.28 * std
     write_csv(tmp_path / "demand.csv", mean=mean, std=std, p10=low, p90=high, sold=sold)
     return mean, std, sold
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """Two models' quantiles as a hub stores them, in hub.csv, and their outcomes in cases.csv."""
+    rng = np.random.default_rng(0)
+    dates = np.repeat(np.datetime64("2024-11-23") + 7 * np.arange(12), 10).astype(str)
+    places, mean = np.tile([f"{place:02}" for place in range(10)], 12), rng.uniform(20, 80, 120)
+    cases = rng.normal(mean, 5).round()
+    write_csv(tmp_path / "cases.csv", target_end_date=dates, location=places, cases=cases)
+    model, horizon, event, level = np.indices((2, 2, 120, 5)).reshape(4, -1)
+    z = np.array([-1.645, -0.674, 0, 0.674, 1.645])[level]
+    write_csv(
+        tmp_path / "hub.csv",
+        model_id=np.array(["sharp", "low"])[model],
+        horizon=horizon,
+        target_end_date=dates[event],
+        location=places[event],
+        output_type=["quantile"] * len(z),
+        output_type_id=np.array([0.05, 0.25, 0.5, 0.75, 0.95])[level],
+        value=(mean[event] - 8 * model + (5 + horizon) * z).round(3),
+    )

@@ -1,0 +1,246 @@
+"""Forecasts of a number as hubs store them, through score, recalibrate and compare."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import persuade
+from persuade import regression
+
+FILES = "hub.csv --outcomes cases.csv --outcome cases"
+EVENT = ["target_end_date", "location"]
+
+
+def read(name):
+    return pd.read_csv(name, dtype={"location": str})
+
+
+def edit(name, change):
+    change(read(name)).to_csv(name, index=False)
+
+
+def scores(keys="model_id"):
+    """Twice the mean pinball loss, by pandas alone."""
+    rows = read("hub.csv").merge(read("cases.csv"), on=EVENT)
+    error = rows.value - rows.cases
+    return (2 * ((error > 0) - rows.output_type_id) * error).groupby(rows[keys]).mean().to_dict()
+
+
+def ranked(result):
+    return {each["name"]: each["crps"] for each in result["placings"]}
+
+
+def test_the_flu_hub_is_ranked_as_it_is(run, data_folder):
+    folder = data_folder / "hub"
+    files = [str(folder / "flu_forecasts.csv.gz"), "--outcomes", str(folder / "flu_outcomes.csv")]
+    result = run.json("compare --outcome admissions", *files)
+    expected = {"FluSight-ensemble": 203.324, "FluSight-baseline": 265.830}
+    assert ranked(result) == pytest.approx(expected, abs=5e-4)
+    assert (result["rows"], result["unmatched"], len(result["levels"])) == (636, 0, 23)
+
+
+def test_the_commands_agree_with_pandas(run, hub):
+    result = run.json(f"compare {FILES} --by horizon")
+    assert ranked(result) == pytest.approx(scores())
+    assert (result["best"], result["clear"], result["clusters"]) == ("sharp", True, 12)
+    assert [group["group"] for group in result["groups"]] == [{"horizon": "0"}, {"horizon": "1"}]
+    result = run.json(f"score {FILES}")
+    assert {g["group"]["model_id"]: g["crps"] for g in result["groups"]} == pytest.approx(scores())
+    assert [group["pit"]["bias"] for group in result["groups"]] == ["low", None]
+    assert result["rows"] == 480
+
+
+def test_a_wide_table_gives_what_the_long_one_does(run, hub):
+    long = read("hub.csv")
+    wide = long.pivot(
+        index=["model_id", "horizon", *EVENT], columns="output_type_id", values="value"
+    )
+    wide.reset_index().rename(columns={"model_id": "team"}).to_csv("wide.csv", index=False)
+    flags = " ".join(f"--quantile {level}={level}" for level in wide.columns)
+    line = f"wide.csv {flags} --outcomes cases.csv --outcome cases"
+    assert ranked(run.json(f"compare {line} --model team")) == pytest.approx(scores())
+    result = run.json(f"score {line} --where team=sharp")
+    assert (result["crps"], result["rows"]) == (pytest.approx(scores()["sharp"]), 240)
+    run(f"recalibrate {line} --by team --where horizon=1 --save by.json --output out.csv")
+    written = pd.read_csv("out.csv")
+    assert written["recalibrated_q0.5"].notna().equals(written.horizon == 1)
+    mended = persuade.load("by.json").transform(
+        regression.Quantiles(wide, wide.columns), by=written.team.to_numpy()
+    )
+    np.testing.assert_allclose(
+        written["recalibrated_q0.5"].dropna(), mended.quantile(0.5)[written.horizon == 1]
+    )
+    pd.concat([pd.read_csv("wide.csv")] * 2).to_csv("wide.csv", index=False)
+    assert run.json(f"compare {line} --model team")["repeated"] == 480
+
+
+def test_other_columns_and_outcomes_in_the_same_table(run, hub):
+    expected = scores()
+    names = {"output_type_id": "p", "value": "q", "model_id": "team"}
+    rows = read("hub.csv").merge(read("cases.csv"), on=EVENT).drop(columns="output_type")
+    rows = rows.assign(output_type_id=[f"{100 * p:g}%" for p in rows.output_type_id])
+    rows.rename(columns=names).sample(frac=1, random_state=0).to_csv("own.csv")
+    assert ranked(run.json("compare own.csv --long p q --model team --outcome cases")) == (
+        pytest.approx(expected)
+    )
+
+
+def test_a_hubs_own_files_are_read_with_their_other_outputs_and_targets(run, hub):
+    expected, files = scores(), []
+    for model, rows in read("hub.csv").groupby("model_id"):
+        rows = rows.drop(columns="model_id").assign(target="cases")
+        other = rows[:3].assign(output_type="pmf", output_type_id=["up", "down", "level"])
+        visits = rows.assign(target="visits", value=rows.value / 1000)
+        files.append(f"2024-11-23-{model}.csv")
+        pd.concat([other, rows, visits]).to_csv(files[-1], index=False)
+    edit("cases.csv", lambda t: t.rename(columns={"target_end_date": "date", "cases": "value"}))
+    line = f"{' '.join(files)} --outcomes cases.csv --outcome value"
+    assert "2 targets: 'cases', 'visits'. Choose one, as with --where target=cases" in run.error(
+        f"compare {line}"
+    )
+    result = run.json(f"compare {line} --where target=cases")
+    assert ranked(result) == pytest.approx(expected)
+    assert (result["not_quantiles"], result["not_chosen"]) == (6, 2400)
+    run(f"recalibrate {line} --where target!=visits --method average --output out.csv")
+    out = read("out.csv")
+    assert out.recalibrated.notna().equals(
+        (out.target == "cases") & (out.output_type == "quantile")
+    )
+    assert out.model_id.value_counts().to_dict() == {"low": 2403, "sharp": 2403}
+
+
+def test_unmatched_and_repeated_keys_are_counted(run, hub):
+    edit("cases.csv", lambda t: pd.concat([t[1:], t[5:7], t[:3].assign(location="XX")[:1]]))
+    edit("hub.csv", lambda t: t[~((t.model_id == "low") & (t.location == "03"))])
+    edit("hub.csv", lambda t: pd.concat([t, t[:7]]))
+    result = run.json(f"compare {FILES}")
+    counted = {"unmatched": 4, "unused_outcomes": 1, "repeated_outcomes": 2, "repeated": 7}
+    assert result.items() >= (counted | {"not_shared": {"sharp": 0, "low": 24}}).items()
+    assert result["rows"] == 240 - 24 - 2
+    notes = " ".join(result["notes"])
+    assert "4 of 456 forecasts had no 'cases'" in notes
+    assert "low lacks 24" in notes
+
+
+def test_keys_match_after_a_spreadsheet_has_respelt_them(run, hub):
+    expected = scores()
+    table = pd.read_csv("cases.csv", parse_dates=["target_end_date"])
+    table.to_csv("cases.csv", index=False, date_format="%m/%d/%Y")
+    assert ranked(run.json(f"compare {FILES}")) == pytest.approx(expected)
+    table.rename(columns={"location": "fips"}).to_parquet("cases.parquet")
+    line = "compare hub.csv --outcomes cases.parquet --outcome cases"
+    assert "tells them apart with --on" in run.error(line)
+    assert ranked(run.json(f"{line} --on location=fips --on target_end_date")) == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message", "cure", "count"),
+    [
+        (lambda t: t[1:], "lack some of the 5 levels", "--drop-invalid", "dropped"),
+        (
+            lambda t: t.assign(value=np.r_[999, t.value[1:]]),
+            "quantiles cross",
+            "--repair",
+            "repaired",
+        ),
+        (
+            lambda t: t.assign(value=np.r_[999, t.value[1:]]),
+            "location '00'",
+            "--drop-invalid",
+            "dropped",
+        ),
+        (
+            lambda t: t.assign(value=np.r_[np.nan, t.value[1:]]),
+            "lacks 0.05",
+            "--drop-missing",
+            "dropped",
+        ),
+    ],
+)
+def test_a_faulty_forecast_is_refused_until_a_flag_deals_with_it(
+    run, hub, change, message, cure, count
+):
+    edit("hub.csv", change)
+    assert message in run.error(f"score {FILES}")
+    result = run.json(f"recalibrate {FILES} {cure} --method average --output out.csv")
+    assert (result[count], result["rows"] + result["dropped"]) == (1, 480)
+    out = read("out.csv")
+    first = (out.model_id == "sharp") & (out.horizon == 0) & (out.location == "00")
+    first &= out.target_end_date == out.target_end_date[0]
+    assert out.recalibrated.isna().equals(first & (count == "dropped"))
+
+
+@pytest.mark.parametrize(
+    ("change", "line", "message"),
+    [
+        (lambda t: pd.concat([t, t[:1].assign(value=-1)]), "score", "differ in 'value'"),
+        (lambda t: t.assign(id=range(len(t))), "score", "name the others with --key"),
+        (
+            lambda t: t.assign(output_type_id=t.output_type_id * 100),
+            "score",
+            "not a quantile's level",
+        ),
+        (lambda t: t.assign(output_type="sample"), "score", "2,400 of output_type 'sample'"),
+        (lambda t: t.assign(location="x" + t.location), "score", "no row of hub.csv has a 'cases'"),
+        (None, "score --where model_id=shrap", "It has 'sharp', 'low'"),
+        (None, "score --where model_id", "COLUMN=VALUE"),
+        (None, "score --by place", "has no column 'place'"),
+        (None, "score --threshold 5 --rank-thresholds", "not both"),
+        (None, "score --long a b --std s", "one kind of forecast"),
+        (None, "compare --where model_id=low", "2 to 50 models"),
+        (None, "compare --by model_id", "cannot also group"),
+        (None, "compare --threshold 0.3", "--threshold is for"),
+        (None, "compare --forecast value", "--outcomes is for"),
+        (None, "compare --report cases.csv", "cases.csv"),
+        (None, "recalibrate --output out.csv --level 0.5", "--level has no use"),
+        (None, "recalibrate --minimum 50", "--minimum is 50"),
+    ],
+)
+def test_mistakes_are_named(run, hub, change, line, message):
+    if change:
+        edit("hub.csv", change)
+    assert message in run.error(f"{line} {FILES}")
+
+
+def test_recalibration_by_group_is_saved_and_gives_new_forecasts_the_same(run, hub):
+    edit("cases.csv", lambda t: t[:-10])
+    result = run.json(f"recalibrate {FILES} --by horizon --minimum 0 --save r.json --output a.csv")
+    assert result["before"]["pit"]["clusters"] == 3
+    assert result["held_out"] == 3 * 40
+    assert result["crps_change"]["estimate"] == pytest.approx(
+        result["after"]["crps"] - result["before"]["crps"]
+    )
+    run("recalibrate hub.csv --recalibrator r.json --output b.csv")
+    assert Path("a.csv").read_text() == Path("b.csv").read_text()
+    assert read("a.csv").recalibrated.min() >= 0
+    assert read("a.csv").recalibrated.notna().all()  # forecasts with no outcome yet included
+    judged = run.json(f"score {FILES} --recalibrator r.json")
+    written = run.json(
+        "score a.csv --long output_type_id recalibrated --outcomes cases.csv --outcome cases"
+    )
+    assert written["crps"] == pytest.approx(judged["recalibrated"]["crps"])
+    assert judged["groups"][0]["recalibrated"]["crps"] < judged["groups"][0]["crps"]
+    line = "recalibrate hub.csv --recalibrator r.json --output b.csv --by location"
+    assert "was learnt by model_id, horizon" in run.error(line)
+
+
+def test_negative_quantiles_of_counts_get_advice(run, hub):
+    edit("hub.csv", lambda t: t.assign(value=t.value - 30))
+    edit("cases.csv", lambda t: t.assign(cases=(t.cases - 30).clip(0)))
+    line = f"recalibrate {FILES} --method average --output out.csv"
+    assert "add --minimum 0" in run(line).stdout
+    assert "add --minimum 0" not in run(f"{line} --minimum 0").stdout
+
+
+def test_the_pages_show_names_as_text(run, hub):
+    edit("hub.csv", lambda t: t.replace({"sharp": "<b>$a^$"}))
+    for line in "compare --by horizon", "score --rank-thresholds":
+        run(f"{line} {FILES} --report page.html")
+        page = Path("page.html").read_text()
+        assert "&lt;b&gt;$a^$" in page
+        assert "<b>$a" not in page
+        assert "PIT histogram" in page
