@@ -30,7 +30,7 @@ def dependence_note(sample: Sample) -> str | None:
     """
     if sample.clusters is not None:
         return None
-    remedy = "name the clusters, or chance will be underrated and a calibrated forecaster accused."
+    remedy = "name the clusters, or chance will be underrated."
     if sample.trials is None and is_mirrored(sample):
         return (
             "The rows do not look independent: they come in pairs with opposite forecasts and"

@@ -81,10 +81,8 @@ class SignFlips:
             sandwich.between * _shortfall(expected.between, seen.between),
             sandwich.slope * float(_shortfall(expected.slope, seen.slope)),
         )
-        # The draws are larger by the inflation, so their floor must be too.
-        more = (self._inflation - 1) * contrasts.floor
-        drawn = self._inflation * sandwich.between + more, self._inflation * sandwich.slope + more
-        return raised, Variances(*drawn)
+        drawn = Variances(self._inflation * sandwich.between, self._inflation * sandwich.slope)
+        return raised, drawn
 
     def _sandwich(self, contrasts: Contrasts, starts: Ints) -> Variances:
         """Return the sum, over the clusters, of the square of each contrast."""

@@ -142,3 +142,65 @@ def test_a_report_cannot_replace_a_file_of_the_folder_that_is_read(run):
     pd.DataFrame({"forecast": [0.5], "outcome": [1]}).to_parquet("parts/a.parquet")
     assert "parts/a.parquet" in run.error(f"{AUDIT} parts --report parts/a.parquet")
     assert run.json(f"{AUDIT} parts")["rows"] == 1
+
+
+@pytest.fixture
+def visits(run):
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"forecast": rng.choice([0.2, 0.8], 240), "n": rng.integers(1, 99, 240)})
+    table = table.assign(patient=np.arange(240) // 3, w=rng.integers(1, 4, 240))
+    table = table.assign(sex=["f", "<b>m"] * 120, site=["NA", "EU", "EU"] * 80)
+    table["outcome"] = rng.binomial(table.n, table.forecast - 0.1 * (table.sex == "f"))
+    table.to_csv("visits.csv", index=False)
+    return table
+
+
+def test_every_column_reaches_the_audit_and_the_page(run, visits):
+    flags = "--trials n --weight w --cluster patient --by sex --by site --eps 0.2 --norm 2"
+    answer = run.json(f"{AUDIT} visits.csv {flags} --binning mass --name Acme --report r.html")
+    columns = {"trials": visits.n, "weights": visits.w, "clusters": visits.patient.astype(str)}
+    options = {"by": visits[["sex", "site"]], "eps": 0.2, "norm": 2, "binning": "mass"}
+    expected = persuade.audit(visits.outcome, visits.forecast, simulations=19, **columns, **options)
+    extra = {"rows": 240, "cases": visits.n.sum(), "dropped": 0, "contract": None}
+    assert answer == expected.to_dict() | extra
+    assert (answer["promise"], answer["flagged"][0]) == ("kept", "sex=f")
+    page = Path("r.html").read_text(encoding="utf-8")
+    assert 'class="lead">Acme: the promise of an ECE within 0.2 in norm 2 is kept; ' in page
+    assert "<b>m" not in page
+    headings = [f"<h2>{title}" for title in ("Groups", "Performance", "Statistical tests")]
+    assert sorted(headings, key=page.index) == headings
+
+
+def test_crossed_groups_of_ranks(run, visits):
+    answer = run.json(f"{AUDIT} visits.csv --trials n --by sex --by site --cross --ranks")
+    assert len(answer["groups"]) == 4
+    women = visits[(visits.sex == "f") & (visits.site == "NA")]
+    assert answer["groups"]["sex=f & site=NA"]["rows"] == women.n.sum()
+
+
+@pytest.mark.parametrize(("eps", "status"), [(0.01, 1), (0.05, 1), (0.2, 0)])
+def test_only_a_kept_promise_exits_with_0(run, visits, eps, status):
+    run(f"{AUDIT} visits.csv --trials n --eps {eps}", status=status)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--ranks", "--ranks needs --by"),
+        ("--by sex --cross", "needs --by twice"),
+        ("--positive 1", "the outcomes are counts"),
+        ("--norm 2", "needs --eps"),
+        ("--problem agent.toml --max-loss 0.5 --cluster patient", "cannot be used with --cluster"),
+        ("--problem agent.toml --max-loss 0.5 --weight w", "cannot be used with --weight"),
+    ],
+)
+def test_flags_that_cannot_go_together(run, visits, agent, flags, message):
+    assert message in run.error(f"{AUDIT} visits.csv --trials n {flags}")
+
+
+def test_a_contract_is_checked_on_counts(run, agent):
+    Path("t.csv").write_text("forecast,outcome,n\n0.2,1000,5000\n0.8,4000,5000\n")
+    line = f"{AUDIT} t.csv --trials n --problem agent.toml --max-loss 0.5"
+    assert run.json(line)["contract"]["rows"] == 10_000
