@@ -20,6 +20,7 @@ from persuade.cli import (
     export,
     frontier,
     init,
+    monitor,
     recalibrate,
     score,
     solve,
@@ -43,6 +44,7 @@ for function in (
     export.export,
     verify.verify,
     audit.audit,
+    monitor.monitor,
     compare.compare,
     worst_case.worst_case,
     contract.contract,
@@ -72,8 +74,8 @@ def _persuade(
       persuade init judge.toml
       persuade solve judge.toml --report judge.html
 
-    Exit status: 0 done, 1 not verified, 2 a mistake in the input, 3 no predictor meets the
-    request, 4 a numerical breakdown or a fault in this program, 130 interrupted.
+    Exit status: 0 done, 1 not verified or an alarm, 2 a mistake in the input, 3 no predictor meets
+    the request, 4 a numerical breakdown or a fault in this program, 130 interrupted.
     """
 
 

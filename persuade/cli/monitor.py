@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,7 @@ import typer
 import persuade
 from persuade.cli.flags import Positive, Reading, Tables, option, read
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
-from persuade.errors import PersuadeError, PersuadeWarning
+from persuade.errors import PersuadeError
 from persuade.io.atomic import check_output
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ def monitor(
     run.sources |= {label: column.name for label, column in columns.items()}
     if positive is not None:
         run.sources["Outcome 1 is"] = positive
-    before = watch.rows
+    before, had_long_runs = watch.rows, watch.state.has_long_runs
     if time is None and before:
         batch = OrderedRows.of(values["Outcome"], values["Forecast"], None, values.get("Cluster"))
         if repeated := watch.state.repeated_rows(batch):
@@ -83,16 +82,14 @@ def monitor(
                 f"{resume} has already counted the first {repeated:,} rows of {table}. Give only"
                 " new rows, or start again with --time"
             )
-    # The monitor's notes repeat its warnings, and the run prints those.
-    with warnings.catch_warnings(action="ignore", category=PersuadeWarning):
-        watch.update(
-            values["Outcome"],
-            values["Forecast"],
-            times=values.get("Time"),
-            clusters=values.get("Cluster"),
-            skip_seen=skip_seen,
-            progress=run.display.step("Monitoring"),
-        )
+    watch.update(
+        values["Outcome"],
+        values["Forecast"],
+        times=values.get("Time"),
+        clusters=values.get("Cluster"),
+        skip_seen=skip_seen,
+        progress=run.display.step("Monitoring"),
+    )
     # The rows of the JSON are those of the whole monitor, and not only of this table.
     run.counts |= {"rows": watch.rows, "new_rows": watch.rows - before}
     run.sources["Rows used"] = f"{watch.rows - before:,}"
@@ -101,7 +98,8 @@ def monitor(
         run.notes.append(f"Resumed from {resume}. New rows: {watch.rows - before:,}.")
     if time is None:
         run.notes.append("There is no --time, so the rows were taken as new, and in order.")
-    run.notes += watch.notes
+    # When long runs first show, the first note also comes as a warning, which the run prints.
+    run.notes += watch.notes[watch.state.has_long_runs and not had_long_runs :]
 
     def page() -> Page:
         from persuade.report.monitors import monitor_page

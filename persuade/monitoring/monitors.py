@@ -18,6 +18,8 @@ from persuade.monitoring import wording
 from persuade.monitoring.batches import OrderedRows, label_digest, time_value
 from persuade.monitoring.bets import BIN_EDGES
 from persuade.monitoring.records import MonitorState
+from persuade.stats.dependence import is_mirrored
+from persuade.stats.sample import Sample
 from persuade.text import Printable, Summary
 
 #: A long batch is taken in parts of about this many rows, so that progress can be shown.
@@ -57,7 +59,7 @@ def monitor(
 
     Examples
     --------
-    >>> watch = monitor([0, 1] * 100, [0.5] * 200)
+    >>> watch = monitor([0, 1, 1, 1] * 50, [0.75] * 200)
     >>> watch.alarm is None
     True
     >>> watch.update([0, 1] * 100, [0.8] * 200).alarm > 200
@@ -158,6 +160,11 @@ class Monitor(Printable):
                     progress(last, len(new))
         if state.has_long_runs and not self._state.has_long_runs:
             check.warn(wording.long_runs(state))
+        if clusters is None and len(new) and is_mirrored(Sample(new.outcomes, new.forecasts)):
+            check.warn(
+                "the rows come in pairs with opposite forecasts and outcomes. If these are the two"
+                " sides of one event, an alarm may be false: keep one side, or name the clusters"
+            )
         self._state = state
         return self
 

@@ -33,7 +33,7 @@ def recalibration(recalibrator: Recalibrator, ax: Axes | None = None) -> Axes:
     Examples
     --------
     >>> from matplotlib.figure import Figure
-    >>> fitted = Recalibrator().fit([0.8, 0.9] * 100, [0, 0, 1, 1] * 50)
+    >>> fitted = Recalibrator().fit([0.8, 0.8, 0.9, 0.9] * 50, [0, 1] * 100)
     >>> recalibration(fitted, Figure().add_subplot()).get_xlabel()
     'Forecast'
     """

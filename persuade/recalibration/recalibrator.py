@@ -17,6 +17,7 @@ from persuade.recalibration.maps import METHODS, LogisticMap, ProbabilityMap
 from persuade.recalibration.results import CrossValidation
 from persuade.recalibration.validation import FOLDS, Folds
 from persuade.results import plain
+from persuade.stats.dependence import dependence_note
 from persuade.stats.sample import Sample, checked_clusters, relative_weights
 from persuade.text import Printable, Summary
 
@@ -105,7 +106,7 @@ class Recalibrator(Printable):
 
         Examples
         --------
-        >>> Recalibrator().fit([0.5] * 100, [0, 1] * 50).method_
+        >>> Recalibrator().fit([0.25] * 100, [0, 0, 0, 1] * 25).method_
         'none'
         """
         sample = _checked(scores, outcomes, weights, clusters, self.scores == "probabilities")
@@ -118,6 +119,9 @@ class Recalibrator(Printable):
         validation = folds.validate(methods, self.confidence, progress)
         self.state_ = folds.fitted(validation.method), validation
         _warn_if_reversed(sample, validation)
+        stated = sample.forecasts if of_probabilities else self.map_(sample.forecasts)
+        if note := dependence_note(replace(sample, forecasts=stated)):
+            check.warn(note.removesuffix("."))
         return self
 
     def transform(self, scores: ArrayLike) -> Floats:

@@ -189,6 +189,13 @@ def test_shared_events_are_noticed_even_one_row_at_a_time():
     assert watch.to_dict()["dependent"]
 
 
+def test_both_sides_of_each_game_warn():
+    y, q = (np.column_stack([column, 1 - column]).ravel() for column in stream(200))
+    with pytest.warns(PersuadeWarning, match="two sides of one event"):
+        monitor(y, q)
+    assert monitor(y, q, clusters=np.arange(400) // 2).alarm is None
+
+
 @pytest.mark.parametrize("rows", [1, 3000])
 def test_the_figure_shows_the_alarm_and_the_bias(rows):
     watch = monitor(*stream(rows, 0.1), times=np.datetime64("2024-01-01") + np.arange(rows))

@@ -121,6 +121,8 @@ def test_likely_mistakes_warn():
         Recalibrator().fit(1 - q, y)
     with pytest.warns(PersuadeWarning, match="1 of them, such as 1.3"):
         Recalibrator().fit(np.append(q, 1.3), np.append(y, 1))
+    with pytest.warns(PersuadeWarning, match="do not look independent"):
+        Recalibrator().fit(q.repeat(5), y.repeat(5))
 
 
 Q, Y = rows(shrunk, 40)
