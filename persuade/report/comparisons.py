@@ -57,8 +57,9 @@ def _section(title: str, table: Summary) -> Section:
 def _leads(result: Comparison) -> Section:
     reading = (
         "A threshold is the chance at which acting becomes worthwhile: 0.2 if a miss costs four"
-        " times as much as a false alarm. Every hundredth was tried, and more where the forecasts"
-        f" crowd. These findings hold together with about {percent(result.confidence)} confidence."
+        " times as much as a false alarm. Every hundredth among the forecasts was tried, and more"
+        " where they crowd. These findings hold together, with about"
+        f" {percent(result.confidence)} confidence."
     )
     table = replace(sentences.lead_table(result), lines=[reading])
     return _section("Who is best at which thresholds", table)

@@ -7,7 +7,8 @@ import numpy as np
 from persuade.auditing.comparing.results import AgentComparison
 from persuade.auditing.comparing.rows import CommonRows
 from persuade.auditing.comparing.sentences import listed
-from persuade.auditing.wording import rows_text
+from persuade.auditing.wording import rows_text, without_residue
+from persuade.stats.dependence import dependence_note
 
 #: With fewer independent units than this, the intervals have not been seen to hold.
 _FEW_UNITS = 20
@@ -23,8 +24,10 @@ def caveats(rows: CommonRows, agent: AgentComparison | None) -> tuple[str, ...]:
         notes.append(_missing(rows))
     if rows.weightless:
         notes.append(f"{rows_text(rows.weightless)} had a weight of 0, and played no part.")
+    if dependence := dependence_note(rows.samples[0]):
+        notes.append(dependence)
     if rows.base_rate in (0, 1):
-        notes.append(f"Every outcome is {rows.base_rate:g}, so these rows reward only boldness.")
+        notes.append(f"Every outcome is {rows.base_rate:g}, so these rows cannot test any skill.")
     worth = min(len(rows.units), round(1 / float(rows.units.masses @ rows.units.masses)))
     if worth < _FEW_UNITS:
         unit = "rows" if rows.units.clusters is None else "clusters"
@@ -56,11 +59,10 @@ def _missing(rows: CommonRows) -> str:
 
 def _ties(agent: AgentComparison) -> str:
     tied = [f"{count:,} from {name!r}" for name, count in agent.tied_rows.items() if count]
-    other, first = agent.values_with_other_ties, agent.ranking[0]
-    leader = max(other, key=other.__getitem__)
-    effect = (
-        f"{leader!r} would be ahead" if other[leader] > other[first] else "the leader is the same"
-    )
+    values = agent.values_with_other_ties
+    first, second, *_ = sorted(values, key=values.__getitem__, reverse=True)
+    margin = without_residue(values[first] - values[second], abs(values[first]))
+    effect = f"{first!r} would lead by {margin:.3g} a case" if margin else "the first two would tie"
     return (
         f"Some forecasts equal the agent's threshold: {listed(tied)}. It was taken to {agent.ties}"
         f" on them. Under the other rule, {effect}."

@@ -27,7 +27,13 @@ def listed(parts: Sequence[str]) -> str:
 
 def summary(result: Comparison) -> Summary:
     """Return the findings, above a table of the forecasters."""
-    table = brier_table(result) if result.agent is None else value_table(result)
+    table = brier_table(result)
+    if result.agent is not None:
+        values = value_table(result)
+        scores = [(row[1], row[-1]) for row in table.rows]
+        scores += [("", "")] * len(result.agent.baselines)
+        rows = [(*row, *more) for row, more in zip(values.rows, scores, strict=True)]
+        table = replace(values, header=(*values.header, "Brier", "recalibrated"), rows=rows)
     lines = [headline(result), *conclusion(result)]
     return replace(table, lines=lines, footer=[*table.footer, basis(result), *result.notes])
 
@@ -57,11 +63,9 @@ def headline(result: Comparison) -> str:
             f"If your threshold is not known, use {result.best!r}: its Brier score is the lowest by"
             f" more than chance, though {doubt}."
         )
-    first, *others = result.ranking
-    close = [repr(other) for other in others if result.advantage(first, other).low <= 0]
     return (
-        f"These rows do not show which forecaster to use: {first!r} has the lowest Brier score, but"
-        f" not by more than chance against {listed(close)}."
+        f"These rows do not show which forecaster to use: {result.ranking[0]!r} has the lowest"
+        f" Brier score, but not by more than chance against {_close_rivals(result)}."
     )
 
 
@@ -70,20 +74,19 @@ def conclusion(result: Comparison) -> list[str]:
     lines, (first, second, *_) = [], result.ranking
     leaders, unknown = _leaders(result), _runs(result).get(None)
     if result.agent is not None:
+        margin = _margin(result, result.agent, result.advantage(first, second))
+        following = ", the next best," * (len(result.ranking) > 2)
         found = _who_leads(leaders) if leaders else "the rows show no best forecaster at any"
-        lines.append(f"Over all thresholds, {found}.")
+        lines.append(f"{first!r} leads {second!r}{following} by {margin}.")
+        lines.append(f"Allowing for a search over all thresholds, {found}.")
     if leaders and unknown:
         lines.append(f"The rows cannot tell who is best {_where(unknown)}.")
-    for a, b in (first, second), (second, first):
-        pair = result.pairs[a, b]
-        if pair.threshold is None:
-            found = f"No agent gains by believing {a!r} instead of {b!r} on these rows"
-        else:
-            found = (
-                f"The most that any agent gains by believing {a!r} instead of {b!r} is"
-                f" {pair.gap.value:.3g} a case on these rows, at threshold {pair.threshold:.4g}"
-            )
-        lines.append(f"{found} ({_interval(result, pair.gap)}).")
+    there, back = result.pairs[first, second].gap, result.pairs[second, first].gap
+    lines.append(
+        f"With payoffs scaled to 1, the most that anyone gains by believing {first!r} instead of"
+        f" {second!r} is {there.value:.3g} a case on these rows ({_interval(result, there)}), and"
+        f" the other way {back.value:.3g} ({_ends(back)})."
+    )
     return [*lines, _after_recalibration(result)]
 
 
@@ -123,16 +126,14 @@ def _for_agent(result: Comparison, agent: AgentComparison) -> str:
             f" be as good to {rival}."
         )
     if result.best is not None:
-        margin = _margin(result, agent, result.advantage(first, others[0]))
-        second = repr(others[0]) + ", the next best," * (len(others) > 1)
-        return f"{who}, use {first!r}: it beats {second} by {margin}."
-    close = [other for other in others if result.advantage(first, other).low <= 0]
-    margin = _margin(result, agent, result.advantage(first, close[0]))
-    return (
-        f"{who}, {first!r} is worth using, but the rows cannot tell it from"
-        f" {listed([*map(repr, close)])}: it leads {'it' if len(close) == 1 else repr(close[0])} by"
-        f" {margin}."
-    )
+        rivals = repr(others[0]) if len(others) == 1 else "each of the others"
+        return f"{who}, use {first!r}: it beats {rivals} by more than chance."
+    return f"{who}, use {first!r}, though the rows cannot tell it from {_close_rivals(result)}."
+
+
+def _close_rivals(result: Comparison) -> str:
+    first, *others = result.ranking
+    return listed([repr(other) for other in others if result.advantage(first, other).low <= 0])
 
 
 def _margin(result: Comparison, agent: AgentComparison, lead: Estimate) -> str:
@@ -228,7 +229,7 @@ def value_table(result: Comparison) -> Summary:
         t = float(agent.thresholds[0])
         units = f"Values are means: acting gains {1 - t:g} on outcome 1, and loses {t:g} on 0."
     header = ("forecaster", "value", "behind the leader")
-    return Summary([], header, rows, [units], header[:1])
+    return Summary([], header, rows, [units], header)
 
 
 def lead_table(result: Comparison) -> Summary:
@@ -248,7 +249,7 @@ def gap_table(result: Comparison) -> Summary:
     for position, first in enumerate(ranking):
         for second in ranking[position + 1 :]:
             for pair in result.pairs[first, second], result.pairs[second, first]:
-                threshold = "" if pair.threshold is None else f"{pair.threshold:.4g}"
+                threshold = "" if pair.threshold is None else f"{pair.threshold:.6g}"
                 rows.append((pair.a, pair.b, _cell(pair.gap), threshold))
     header = ("believing", "instead of", "gains at most", "at threshold")
-    return Summary([], header, rows, text_columns=header[:2])
+    return Summary([], header, rows, text_columns=header[:3])

@@ -98,8 +98,9 @@ def test_the_rule_for_ties_can_change_the_leader_and_says_so(ties, leader, other
     forecasts = {"a": [0.1 + 0.2] * 4, "b": [0.9, 0, 0, 0]}
     found = compare([1, 1, 1, 0], forecasts, 0.3, ties=ties)
     assert found.ranking[0] == leader
+    margin = {"a": 0.275, "b": 0.175}[other]
     assert found.agent.tied_rows == {"a": 4, "b": 0}
-    assert f"Under the other rule, {other!r} would be ahead." in found.notes[-1]
+    assert f"Under the other rule, {other!r} would lead by {margin} a case." in found.notes[-1]
 
 
 def test_each_forecaster_leads_where_it_knows_more():
@@ -211,15 +212,15 @@ def test_fifty_forecasters():
     ("forecasts", "agent", "start"),
     [
         (FORECASTS, None, "Use 'a': it is the best at thresholds"),
-        (FORECASTS, 0.3, "At a threshold of 0.3, use 'a': it beats 'b' by the worth of"),
-        (FORECASTS, [[1, 0], [0, 1]], "For this agent, use 'a': it beats 'b' by 0."),
+        (FORECASTS, 0.3, "At a threshold of 0.3, use 'a': it beats 'b' by more than chance"),
+        (FORECASTS, [[1, 0], [0, 1]], "For this agent, use 'a': it beats 'b' by more"),
         (FORECASTS, 0.001, "At a threshold of 0.001, even the leading forecaster, 'a', is not"),
         ({n: 1 - q for n, q in FORECASTS.items()}, 0.3, "At a threshold of 0.3, use none of"),
         (dict.fromkeys("ab", FORECASTS["a"]), None, "These rows do not show which forecaster"),
         (
             dict.fromkeys("ab", FORECASTS["a"]),
             0.5,
-            "At a threshold of 0.5, 'a' is worth using, but",
+            "At a threshold of 0.5, use 'a', though the rows",
         ),
     ],
 )
@@ -237,6 +238,8 @@ def test_doubtful_rows_get_a_note():
     assert "With only 5 clusters" in compare(Y, FORECASTS, clusters=np.arange(1500) % 5).notes[0]
     assert "Is it the column of outcomes?" in compare(Y, FORECASTS | {"y": Y}).notes[0]
     assert "Every outcome is 0" in compare(0 * Y, FORECASTS).notes[0]
+    updates = {name: q.repeat(10) for name, q in FORECASTS.items()}
+    assert "do not look independent" in compare(Y.repeat(10), updates).notes[0]
     with pytest.warns(PersuadeWarning, match="different orders"):
         compare(pd.Series(Y)[::-1], pd.DataFrame(FORECASTS))
 
