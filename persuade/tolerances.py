@@ -35,6 +35,10 @@ MAX_DECIMALS = 12
 MAX_GRID_POINTS = 20_001
 MAX_GRID_COLUMNS = 2_000_000
 MAX_DIRECT_VARIABLES = 2_000_000
+#: A monotone rule may change between any two states, or else at no fewer places than this.
+LEAST_CUTS = 1000
+#: The runs of inputs that a monotone solve looks at, over all cells, and that it keeps (1 GB).
+MAX_MONOTONE_RUNS, MAX_MONOTONE_ARCS = 1_000_000_000, 25_000_000
 
 #: Limits on `Cases`, past which a solve takes many minutes. See docs/cases.md.
 MAX_OUTCOMES = 100

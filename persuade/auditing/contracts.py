@@ -24,6 +24,7 @@ from persuade.checks import Floats
 from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.prior import Prior, as_prior
 from persuade.model.problem import checked_problem
+from persuade.model.solution import Certificate
 from persuade.results import AsDict
 from persuade.stats import statistics
 from persuade.stats.sample import Sample
@@ -270,6 +271,7 @@ def _largest_eps(prior: Prior, agent: Any, resolution: float, loss: float) -> fl
     eps = 0.0
     for _ in range(_MAX_NEWTON_STEPS):
         worst = worst_case(prior, agent, eps, min_resolution=resolution)
+        assert isinstance(worst.certificate, Certificate)
         room, slope = loss - worst.loss - worst.gap, worst.certificate.alpha
         if room <= _LOSS_TOLERANCE * loss:
             break

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 import typer
 from typer.core import TyperCommand
 
+from persuade import progress
 from persuade.cli.terminal import Display, as_json, say
 from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, Setting, SolverError
 from persuade.io.atomic import atomic_output, check_output
@@ -148,7 +149,7 @@ def _fields(group: type) -> dict[str, inspect.Parameter]:
 
 def _status(work: Callable[[], Result], run: Run) -> int:
     try:
-        with closing(run.display):
+        with closing(run.display), progress.sent_to(run.display.detail):
             result = _noting_warnings(work, run)
             _write(result, run)
         _print(result, run)

@@ -62,6 +62,12 @@ class Display:
 
         return count
 
+    def detail(self, status: str) -> None:
+        """Show how far the step has got, in words."""
+        if self._bar is not None:
+            for task in self._bar.task_ids:
+                self._bar.update(task, rows=status)
+
     def close(self) -> None:
         """Remove the line."""
         if self._bar is not None:

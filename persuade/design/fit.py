@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from persuade import checks as check
+from persuade import progress
 from persuade.checks import Seed
 from persuade.design.solve import solve
 from persuade.errors import InfeasibleError
@@ -62,6 +63,7 @@ def fit(
     predictions: Any = None,
     min_agent_value: float | None = None,
     max_action_rates: Mapping[Any, float] | None = None,
+    monotone: bool = False,
     among_optima: str = "least_ece",
 ) -> Solution:
     """Learn a predictor whose ECE is within `eps` in the population, not only on these rows.
@@ -87,7 +89,7 @@ def fit(
         At least 1, or ``math.inf``. Norm 1 needs the fewest rows.
     rng : int or numpy.random.Generator, optional
         Splits the rows. Trying seeds until one suits voids the guarantee.
-    tol, decimals, margin, predictions, min_agent_value, max_action_rates, among_optima
+    tol, decimals, margin, predictions, min_agent_value, max_action_rates, monotone, among_optima
         As for `solve`. The two guard rails hold on the prior, with no promise beyond it.
 
     Returns
@@ -137,6 +139,7 @@ def fit(
     return guaranteed(partial(optimum, prior), len(fitted), rows, eps, confidence)
 
 
+@progress.shown()
 def guaranteed(
     optimum: Callable[..., Solution], fit_rows: int, rows: SortedScores, eps: Any, confidence: Any
 ) -> Solution:

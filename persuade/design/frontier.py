@@ -12,7 +12,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats
 from persuade.design.solve import solve_problem
-from persuade.errors import InfeasibleError, SolverError
+from persuade.errors import InfeasibleError, PersuadeError, SolverError
 from persuade.model.baselines import truthful_values, uninformed_values
 from persuade.model.compiled import compile_problem
 from persuade.model.options import limits_among
@@ -259,6 +259,7 @@ def frontier(
     predictions: Any = None,
     min_agent_value: float | None = None,
     max_action_rates: Mapping[Any, float] | None = None,
+    monotone: bool = False,
     max_rate_gaps: Mapping[Any, float] | None = None,
     blind: bool = False,
 ) -> Frontier:
@@ -273,6 +274,8 @@ def frontier(
         mean many knots, so a looser one is faster.
     decimals, margin, predictions, min_agent_value, max_action_rates, max_rate_gaps, blind
         As for `solve`. If they make eps 0 infeasible, the curve starts at the least feasible eps.
+    monotone : bool, default False
+        True is refused. A monotone rule's value rises by jumps, so there is no curve to certify.
 
     Returns
     -------
@@ -290,6 +293,11 @@ def frontier(
     0.2      1            0.3             0
     """
     problem = checked_problem(prior, utilities, 1.0, norm, **limits_among(locals()))
+    if problem.monotone:
+        raise PersuadeError(
+            "frontier does not support monotone, because the value then rises by many small jumps "
+            "and follows no curve. Solve at each budget of interest, or leave monotone out"
+        )
     tol = check.number("tol", tol, GAP)
     compiled, states = compile_problem(problem), problem.prior.support
     # Under the maximum norm, the value can jump where a cell comes within reach of the prior.

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning
+from persuade.checks import warn
+from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, SolverError
 from persuade.model.compiled import compile_problem
 from persuade.model.options import OPTIONS, limits_among
 from persuade.model.problem import Problem, checked_problem
@@ -19,6 +21,7 @@ from persuade.rounding import SLACK
 from persuade.solver import answer, driver
 from persuade.solver.direct.program import Direct
 from persuade.solver.method import MethodFactory, Unattainable
+from persuade.solver.monotone.method import Monotone
 from persuade.solver.two_step.search import FixedGrid, TwoStep
 from persuade.tolerances import GAP
 
@@ -37,6 +40,7 @@ def solve(
     predictions: Any = None,
     min_agent_value: float | None = None,
     max_action_rates: Mapping[Any, float] | None = None,
+    monotone: bool = False,
     max_rate_gaps: Mapping[Any, float] | None = None,
     blind: bool = False,
     among_optima: str = "least_ece",
@@ -76,6 +80,10 @@ def solve(
     blind : bool, default False
         Give the same lottery to cases that differ only in group. This needs `decimals` or
         `predictions`.
+    monotone : bool, default False
+        Return the best step function of the input that never falls and never draws lots. It is
+        exact for up to 1,100 states. Larger, continuous and score priors are cut at 1,000 places
+        or more. ``free_value`` is the optimum without this limit.
     among_optima : {"least_ece", "best_for_agent", "worst_for_agent"}
         Which optimal predictor to return.
 
@@ -130,8 +138,15 @@ def solve_problem(
         raise PersuadeError(f"among_optima={among_optima!r} needs an agent")
     make = _method(problem, OPTIONS["method"].checked(method), grid)
     finish = partial(answer.solution, tol=tol)
+    reference: MethodFactory = Monotone if problem.monotone else TwoStep
     try:
-        solution = driver.solve(compile_problem(problem), make, finish, tol, among_optima, TwoStep)
+        solution = driver.solve(
+            compile_problem(problem), make, finish, tol, among_optima, reference
+        )
+    except InfeasibleError as error:
+        if not problem.monotone:
+            raise
+        raise InfeasibleError(f"among monotone rules, {error}") from None
     except Unattainable:
         if grid is None:
             raise
@@ -149,10 +164,33 @@ def solve_problem(
             PersuadeWarning,
             stacklevel=3,
         )
-    return solution
+    return replace(solution, free_value=_free_value(problem)) if problem.monotone else solution
+
+
+def _free_value(problem: Problem) -> float | None:
+    """Return the optimum without `monotone`, if there is one.
+
+    There may be none for a prior from scores, whose isotonic fit is coarser than its counts.
+    """
+    try:
+        method, best = driver.optimise(
+            compile_problem(replace(problem, monotone=False)), TwoStep, GAP
+        )
+    except SolverError:
+        return None
+    return method.scale.unscaled(best.value)
 
 
 def _method(problem: Problem, method: str, grid: Any) -> MethodFactory:
+    if problem.monotone:
+        if method != "two-step" or grid is not None:
+            raise PersuadeError("monotone has a method of its own, so leave out method and grid")
+        if problem.prior.score_edges is not None and problem.prior.score_counts is None:
+            warn(
+                "this prior was loaded without its counts by score, so a monotone rule can change "
+                "only where its isotonic fit does. Build it again from the scores for finer cuts"
+            )
+        return Monotone
     if method == "direct":
         if grid is not None:
             raise PersuadeError("grid must be None when method is 'direct'")

@@ -56,7 +56,7 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
     random_state : int or random generator, optional
         Splits the rows, and draws the predictions that are random. An int repeats the same
         draws in every call, so to serve a few rows at a time, give `keys` or use None.
-    norm, decimals, margin, predictions, min_agent_value, max_action_rates, among_optima
+    norm, decimals, margin, predictions, min_agent_value, max_action_rates, monotone, among_optima
         As for `persuade.solve`.
 
     Attributes
@@ -82,6 +82,8 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
     ['buy', 'pass']
     """
 
+    monotone = False  # for an estimator that was pickled before this parameter existed
+
     def __init__(
         self,
         estimator: Any,
@@ -99,6 +101,7 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         predictions: Any = None,
         min_agent_value: float | None = None,
         max_action_rates: Mapping[Any, float] | None = None,
+        monotone: bool = False,
         among_optima: str = "least_ece",
     ) -> None:
         self.estimator = estimator
@@ -115,6 +118,7 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         self.predictions = predictions
         self.min_agent_value = min_agent_value
         self.max_action_rates = max_action_rates
+        self.monotone = monotone
         self.among_optima = among_optima
 
     def fit(self, X: Any, y: Any) -> Self:

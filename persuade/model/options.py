@@ -229,6 +229,17 @@ _ROWS = (
         saved_since=2,
     ),
     Option(
+        "monotone",
+        Switch(),
+        _DESIGN,
+        "Publish a step function that never falls and never draws lots.",
+        label="Monotone",
+        default=False,
+        saved_since=2,
+        example="true",
+        help_in={"frontier": "Not supported: solve at each budget instead."},
+    ),
+    Option(
         "min_resolution",
         Real(0, 1),
         ("worst_case",),

@@ -13,6 +13,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.data import columns, distributions
+from persuade.data.counts import ScoreCounts
 from persuade.data.isotonic import area_under_roc, isotonic, pool_ties
 from persuade.data.states import States, halfway
 from persuade.errors import PersuadeError
@@ -59,22 +60,26 @@ class Prior(Unpickles):
     support: States
     #: For a prior made from scores, the score at which each state after the first begins.
     score_edges: Floats | None
+    #: For a prior made from scores, the rows in finer ranges, between which a monotone rule may
+    #: change. A prior from a pickle or a file may lack them.
+    score_counts: ScoreCounts | None = None
 
     def __init__(self, states: Any, weights: Any = None) -> None:
         if isinstance(states, Prior) and weights is None:
-            self._fill(states.support, states.score_edges)
+            self._fill(states.support, states.score_edges, states.score_counts)
         else:
-            self._fill(_read(states, weights), None)
+            self._fill(_read(states, weights), None, None)
 
-    def _fill(self, states: States, score_edges: Floats | None) -> None:
-        object.__setattr__(self, "support", states)
-        object.__setattr__(self, "score_edges", score_edges)
+    def _fill(self, states: States, edges: Floats | None, counts: ScoreCounts | None) -> None:
+        vars(self).update(support=states, score_edges=edges, score_counts=counts)
 
     @classmethod
-    def of_support(cls, states: States, score_edges: Floats | None = None) -> Prior:
+    def of_support(
+        cls, states: States, score_edges: Floats | None = None, counts: ScoreCounts | None = None
+    ) -> Prior:
         """Return the prior of states that need no checking."""
         prior = cls.__new__(cls)
-        prior._fill(states, score_edges)
+        prior._fill(states, score_edges, counts)
         return prior
 
     @classmethod
@@ -82,6 +87,7 @@ class Prior(Unpickles):
         """Learn the prior from a model's scores, by isotonic regression.
 
         The prior remembers which scores have which probability, so its predictors take scores.
+        It also keeps the outcomes' counts at about 1,100 quantiles, for ``monotone=True``.
         Dask arrays and columns are summarised as in `from_chunks`.
 
         Parameters
@@ -174,7 +180,8 @@ class Prior(Unpickles):
                 break
             starts = starts[rising]  # rounding left two blocks level
         edges = check.frozen(halfway(highs[starts[1:] - 1], lows[starts[1:]]))
-        return cls.of_support(States.points(states, weights / weights.sum()), edges)
+        counts = ScoreCounts.of_groups(lows, highs, masses, positives, starts)
+        return cls.of_support(States.points(states, weights / weights.sum()), edges, counts)
 
     @classmethod
     def mixture(cls, components: Sequence[Any], weights: Any = None) -> Prior:

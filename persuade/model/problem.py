@@ -54,6 +54,7 @@ class Problem(Unpickles):
     min_agent_value: float | None = None
     max_action_rates: tuple[tuple[str, float], ...] = ()
     min_resolution: float = 0.0
+    monotone: bool = False
     max_rate_gaps: tuple[tuple[str, float], ...] = ()
     blind: bool = False
     #: The budget of each group, if they were given one by one. `eps` is then the largest.

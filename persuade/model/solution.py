@@ -11,13 +11,13 @@ import numpy as np
 
 from persuade.checks import Floats, Ints
 from persuade.model.evaluation import Evaluation, evaluate, measure_solution
+from persuade.model.monotone import MonotoneCertificate, cost_text
 from persuade.model.pickles import Unpickles
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
-from persuade.model.stake import allowed_gap, gap_text, payoff_at_stake
+from persuade.model.stake import allowed_gap, gap_text, optimal_text, payoff_at_stake
 from persuade.results import AsDict
 from persuade.text import Printable, Summary, number_text
-from persuade.tolerances import GAP
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,9 +129,11 @@ class Solution(Printable, Unpickles):
     ece : float
         The predictor's calibration error, in the problem's norm.
     upper_bound : float
-        No predictor that meets the request is worth more to the principal.
+        No predictor that meets the request is worth more to the principal. With `monotone`, that
+        covers the rules that change only at ``certificate.cuts``.
     shadow_price : float
-        The derivative of `value` with respect to eps.
+        The derivative of `value` with respect to eps. With `monotone` it is 0, because the value
+        rises only by jumps.
     calibrated : Calibrated
         F, the first step: the distribution of the true probability given the prediction.
     miscalibration : Miscalibration
@@ -141,7 +143,7 @@ class Solution(Printable, Unpickles):
     problem : Problem
         The arguments of `solve`, once checked: ``problem.prior``, ``problem.eps`` and so on.
     method : str
-        "two-step", "grid" or "direct".
+        "two-step", "grid", "direct" or "monotone".
     tol : float
         The gap that was asked for, as a share of ``certificate.scale``.
     among_optima : str
@@ -151,6 +153,8 @@ class Solution(Printable, Unpickles):
         ``problem.eps`` is then the part of ``guarantee.eps`` that it was safe to spend.
     from_file : bool
         Whether it was loaded, so that its figures are claims until `persuade.verify` checks them.
+    free_value : float or None
+        With `monotone`, the optimum without it, for the same prior, budget and other limits.
 
     Examples
     --------
@@ -169,7 +173,7 @@ class Solution(Printable, Unpickles):
     shadow_price: float
     calibrated: Calibrated
     miscalibration: Miscalibration
-    certificate: Certificate
+    certificate: Certificate | MonotoneCertificate
     problem: Problem
     method: str
     tol: float
@@ -178,6 +182,7 @@ class Solution(Printable, Unpickles):
     cell_indices: Ints
     guarantee: Guarantee | None = None
     from_file: bool = False
+    free_value: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "predictor", self.predictor.on(self.problem.prior))
@@ -186,6 +191,13 @@ class Solution(Printable, Unpickles):
     def gap(self) -> float:
         """The most that any other predictor could add to `value`."""
         return max(self.upper_bound - self.value, 0.0)
+
+    @property
+    def among(self) -> str | None:
+        """With `monotone`, the rules that `upper_bound` covers, in words. Otherwise None."""
+        if isinstance(self.certificate, MonotoneCertificate):
+            return self.certificate.rivals(self.problem.prior)
+        return None
 
     def evaluate(
         self,
@@ -252,6 +264,8 @@ class Solution(Printable, Unpickles):
             "eps": (promise or problem).eps,
             "norm": problem.norm,
             **{name: getattr(self, name) for name in figures},
+            "free_value": self.free_value,
+            "among": self.among,
             **self.predictor.to_dict(),
             "guarantee": promise and promise.to_dict() | {"design_eps": problem.eps},
         }
@@ -265,11 +279,17 @@ class Solution(Printable, Unpickles):
         budget = (
             f"ECE {number_text(self.ece, 1e3 * problem.prior.mean)} of a budget of {problem.eps:g}"
         )
-        budget += f" (norm {problem.norm:g}), shadow price {number_text(self.shadow_price, stake)}."
-        lines = [f"{values}.", budget]
+        budget += f" (norm {problem.norm:g})"
+        if not problem.monotone:
+            budget += f", shadow price {number_text(self.shadow_price, stake)}"
+        lines = [f"{values}.", f"{budget}."]
         after = []
-        if problem.limits:
-            lines.append(f"The predictor is also limited by {', '.join(problem.limits)}.")
+        if limits := [name for name in problem.limits if name != "monotone"]:
+            lines.append(f"The predictor is also limited by {', '.join(limits)}.")
+        if problem.monotone:
+            lines.append("The rule never falls and never draws lots.")
+        if self.free_value is not None:
+            lines.append(cost_text(self.value, self.free_value, stake))
         if (promise := self.guarantee) is not None:
             after.append(
                 f"Fitted on {promise.fit_rows:,} rows and tested on {promise.test_rows:,} others: "
@@ -288,12 +308,12 @@ class Solution(Printable, Unpickles):
         if self.predictor.takes_scores:
             lines.append("These figures are in sample, on the rows that gave the prior.")
         if optimal and not self.from_file:
-            lines.append(f"Certified optimal, to {GAP:g} of the payoff at stake.")
+            lines.append(f"Certified {optimal_text(self.among)}.")
         return replace(self.predictor.summary(), lines=[*lines, *after], footer=())
 
     def doubt(self, gap: float) -> str:
         """Say what a wide `gap` leaves open."""
-        return gap_text(gap)
+        return gap_text(gap, self.among)
 
     def _stake(self) -> float:
         cells, predictor = self.problem.cells, self.predictor

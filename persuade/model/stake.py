@@ -79,8 +79,15 @@ def rounded_up(gap: float) -> str:
     return f"{float(shown):g}"
 
 
-def gap_text(gap: float) -> str:
+def optimal_text(among: str | None) -> str:
+    """Say how nearly optimal a solution is. `among` names its rivals, if not all predictors."""
+    return f"optimal{f' among {among}' * bool(among)}, to {GAP:g} of the payoff at stake"
+
+
+def gap_text(gap: float, among: str | None = None) -> str:
     """Say that a solution has a gap too wide to call it optimal."""
+    if among and gap < np.inf:
+        return f"Not shown to be optimal among {among}: one could get up to {rounded_up(gap)} more."
     if gap == np.inf:
         return "Not shown to be optimal: nothing bounds what another predictor could get."
     return f"Not shown to be optimal: another predictor could get up to {rounded_up(gap)} more."

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from persuade.checks import Floats, Ints
+from persuade.errors import PersuadeError
 from persuade.model.cells import expected
-from persuade.model.solution import Solution
+from persuade.model.solution import Certificate, Solution
 from persuade.plot import style
 from persuade.plot.signals import View, areas, biases, required, shade_intervals
 from persuade.verification import verify
@@ -51,7 +52,11 @@ def price(solution: Solution, ax: Axes | None = None) -> Axes:
     1.0
     """
     predictor = required("solution", solution, Solution).predictor
-    structure, certificate = verify(solution).structure, solution.certificate
+    if not isinstance(certificate := solution.certificate, Certificate):
+        raise PersuadeError(
+            "a monotone solution has no price to draw, because its proof is a search"
+        )
+    structure = verify(solution).structure
     recount = Recount(solution)
     ax, view = style.axes(ax), View.around(predictor, solution.problem.prior)
     view.apply(ax, "Prediction $q$")

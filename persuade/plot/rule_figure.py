@@ -14,6 +14,7 @@ from persuade.model.prior import Prior
 from persuade.model.rule import Rule
 from persuade.model.solution import Solution
 from persuade.plot import style
+from persuade.plot.cuts import label_cuts, steps_by_score
 from persuade.plot.signals import View, biases, name_actions, required
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ def rule(solution: Solution, ax: Axes | None = None) -> Axes:
     """Draw the prediction that each true probability gets, above the prior.
 
     Where the prediction is random, its options are hollow or thin and show their chances. For a
-    prior from scores, the top axis gives the score at which the rule changes.
+    prior from scores, the top axis gives the score at which the rule changes. A monotone rule
+    that takes scores is drawn over their percentiles.
 
     Parameters
     ----------
@@ -51,7 +53,11 @@ def rule(solution: Solution, ax: Axes | None = None) -> Axes:
     """
     predictor = required("solution", solution, Solution).predictor
     prior = solution.problem.prior
-    ax, view = style.axes(ax), View.around(predictor, prior)
+    ax = style.axes(ax)
+    if solution.problem.monotone and prior.score_counts is not None:
+        steps_by_score(ax, predictor, prior, prior.score_counts)
+        return ax
+    view = View.around(predictor, prior)
     view.apply(ax, "True probability")
     _prediction_axis(ax, view)
     _draw_prior(ax, prior.support, view)
@@ -61,8 +67,9 @@ def rule(solution: Solution, ax: Axes | None = None) -> Axes:
     entries = _Entries.of(predictor, prior, view)
     keys = _draw_entries(ax, entries, prior.support)
     _draw_lotteries(ax, entries, view)
-    if prior.score_edges is not None:
-        _score_axis(ax, predictor.rule, prior, view)
+    if prior.score_edges is not None or solution.problem.monotone:
+        starts, stops = _extents(predictor.rule, prior)
+        label_cuts(ax, predictor, (stops[:-1] + starts[1:]) / 2)
     style.legend(ax, keys)
     return ax
 
@@ -197,22 +204,3 @@ def _draw_lotteries(ax: Axes, entries: _Entries, view: View) -> None:
             color=style.INK,
             **style.plain(),
         )
-
-
-def _score_axis(ax: Axes, table: Rule, prior: Prior, view: View) -> None:
-    """Mark each change of the rule with its score, between the two states that it parts."""
-    starts, stops = _extents(table, prior)
-    places = (stops[:-1] + starts[1:]) / 2
-    digits = next(n for n in range(3, 18) if _distinct(table.edges, n))
-    labels = [f"{edge:.{digits}g}" for edge in table.edges]
-    room = 0.75 * style.font_size() * max(map(len, labels), default=0) / style.size(ax)[0]
-    shown = style.spaced(places.tolist(), [0] * len(places), room * (view.high - view.low))
-    if shown:
-        top = ax.secondary_xaxis("top")
-        top.set_ticks(places[shown], [labels[i] for i in shown])
-        top.tick_params(labelsize=style.font_size(), length=3, pad=1)
-        top.set_xlabel("Score at which the rule changes", fontsize=style.font_size(0.8))
-
-
-def _distinct(values: Floats, digits: int) -> bool:
-    return len({f"{value:.{digits}g}" for value in values}) == len(set(values.tolist()))

@@ -23,6 +23,7 @@ _WORDED = {
     "margin",
     "decimals",
     "predictions",
+    "monotone",
 }
 
 
@@ -103,6 +104,9 @@ def _on_predictions(problem: Problem) -> Iterator[Condition]:
             demand = f"predictions must be among ({', '.join(f'{q:g}' for q in listed)})"
         breach = "it has values that are not listed or lie on a threshold"
         yield Condition(demand, breach * _excludes_truth(replace(free, predictions=listed)))
+    if problem.monotone:
+        rises = "score" if problem.prior.score_edges is not None else "true probability"
+        yield Condition(f"the prediction must not be random, or fall as the {rises} rises")
 
 
 def _unlimited(problem: Problem) -> Problem:

@@ -62,7 +62,9 @@ def evidence_page(
         ),
         Figure(
             "Which cases get which prediction",
-            "The prediction for each true probability, above the prior. Where two are shown,"
+            "The prediction for each case. It never falls, and is never random."
+            if solution.problem.monotone
+            else "The prediction for each true probability, above the prior. Where two are shown,"
             " the choice is random.",
             partial(plot.rule, solution),
         ),
@@ -71,12 +73,15 @@ def evidence_page(
             "Each band is as tall as its share of cases, and as wide as its error.",
             partial(plot.miscalibration, solution),
         ),
-        Figure(
-            "Why no predictor does better" if check.optimal else "The bound on other predictors",
-            "The principal's payoff at each prediction, and the convex price of the certificate.",
-            partial(plot.price, solution),
-        ),
     ]
+    if not solution.problem.monotone:
+        heading = (
+            "Why no predictor does better" if check.optimal else "The bound on other predictors"
+        )
+        caption = (
+            "The principal's payoff at each prediction, and the convex price of the certificate."
+        )
+        figures.append(Figure(heading, caption, partial(plot.price, solution)))
     predictor = solution.predictor
     sections = [_predictions(predictor), _rule(predictor), _certificate(solution, check)]
     appendices = [problems.payoffs(solution.problem.utilities)]
@@ -170,8 +175,11 @@ def _rule(predictor: Predictor) -> Section:
 
 def _certificate(solution: Solution, check: Verification) -> Section:
     value = solution.value
+    proof = "A convex price on true probabilities, and a price on error, bound"
+    if check.among is not None:
+        proof = f"Among {check.among}, a search that discards only rules that cannot win bounds"
     lines = [
-        f"A convex price on true probabilities, and a price on error, bound the value of every"
+        f"{proof} the value of every"
         f" predictor that meets the request by {value + check.gap:.10g}. This one has"
         f" {value:.10g}, so the gap is at most {rounded_up(check.gap)}.",
         "Code that shares nothing with the solver counted each figure again.",

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 from persuade.model.baselines import truthful_values
+from persuade.model.monotone import cost_text
 from persuade.model.solution import Solution
 from persuade.model.stake import gap_text
 from persuade.report import problems
@@ -23,8 +24,8 @@ def solution_page(
 ) -> Page:
     """Return the report of a predictor for the principal.
 
-    For a solution from a file it leaves out the guarantee and the shadow price, which `verify`
-    does not check. Without `gap_leads`, the caller must put a wide gap first.
+    For a solution from a file it leaves out the guarantee, the shadow price and the free optimum,
+    which `verify` does not check. Without `gap_leads`, the caller must put a wide gap first.
     """
     check = verify(solution) if check is None else check
     if not check:
@@ -38,7 +39,7 @@ def solution_page(
         f" {value}. {truth_text(problem, plainly(truth, check.stake))}"
     )
     if gap_leads and not check.optimal:
-        lead = f"{gap_text(check.gap)} {lead}"
+        lead = f"{gap_text(check.gap, check.among)} {lead}"
     conclusion = [f"The principal publishes the forecast. {behaviour(solution.predictor)}"]
     highlights = {"Principal's value": value}
     if solution.agent_value is not None and agent_truth is not None:
@@ -57,13 +58,16 @@ def solution_page(
             " Every other figure here is counted on the design's rows, and is not promised beyond."
         )
     claims = [_optimality(solution, bool(constraints))] * check.optimal
-    if check.optimal and not solution.from_file:
+    if solution.free_value is not None and not solution.from_file:
+        claims.append(cost_text(solution.value, solution.free_value, check.stake))
+    if check.optimal and not solution.from_file and not problem.monotone:
         claims.append(_worth_of_budget(solution.shadow_price, check.stake))
     conclusion += [" ".join(claims)] * bool(claims)
     if promise is None and solution.predictor.takes_scores:
         advice = " On new cases the error is usually larger: solve with a confidence to bound it."
         conclusion.append(IN_SAMPLE + advice * (not solution.guarantee))
-    title = "The best predictor" if check.optimal else "A predictor within the budget"
+    kind = "monotone predictor" if problem.monotone else "predictor"
+    title = f"The best {kind}" if check.optimal else f"A {kind} within the budget"
     return evidence_page(solution, check, title, lead, conclusion, highlights)
 
 
@@ -81,6 +85,8 @@ def _optimality(solution: Solution, constrained: bool) -> str:
         rival = f"predictor with an error within {solution.problem.eps:g} on the design's rows"
     if constrained:
         rival += " that meets the constraints"
+    if solution.among is not None:
+        return f"Among {solution.among}, no {rival} does better, as a search of them all proves."
     return f"No {rival} does better, as the certificate proves."
 
 

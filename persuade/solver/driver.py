@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
+from persuade import progress
 from persuade.errors import SolverError
 from persuade.model.compiled import CompiledProblem
 from persuade.solver import refusals
@@ -49,12 +50,15 @@ _PROBE_WEIGHT, _WORTH_FAVOURING = 1e-6, 1e-4
 _FULL_WEIGHT = 1 / _TIE_WEIGHTS[0]
 #: An ECE under this share of the prior's mean, or of the budget, is rounding error.
 _NO_ERROR = 1e-12
+#: An ECE over this share of the budget is all of it, but for rounding.
+_ALL_SPENT = 1 - 1e-7
 #: The least maximum error is found to this share of itself.
 _BISECTED = 1e-7
 #: A scaled error under the first share is measured again, but shrinks by at most the second.
 _WELL_MEASURED, _MAX_SHRINKAGE = 1e-2, 1e-8
 
 
+@progress.shown()
 def solve(
     problem: CompiledProblem,
     make: MethodFactory,
@@ -146,7 +150,8 @@ def break_ties(
     if direction or problem.cells.agent is None or problem.values_variance:
         return chosen
     with suppress(SolverError):
-        if thrifty:  # a budget of just what is needed keeps the next step from spending more
+        # A budget of just what is needed keeps the next step from spending more.
+        if thrifty or chosen.ece < _ALL_SPENT * problem.eps:
             needed = chosen.ece if chosen.ece > _NO_ERROR * problem.cases.mean else 0.0
             method = make(problem.with_eps(needed), method.scale, chosen)
         return _better_for_agent(method, chosen, tol)

@@ -15,6 +15,7 @@ from typing import Protocol, TypeAlias
 from persuade.checks import Floats, Ints
 from persuade.errors import SolverError
 from persuade.model.compiled import CompiledProblem
+from persuade.model.monotone import MonotoneCertificate
 from persuade.model.prior import Prior
 from persuade.model.rule import Rule
 from persuade.model.solution import Certificate
@@ -66,7 +67,7 @@ class Evidence:
 
     upper_bound: float
     shadow_price: float
-    certificate: Certificate
+    certificate: Certificate | MonotoneCertificate
 
 
 class Assignment(ABC):

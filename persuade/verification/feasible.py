@@ -49,7 +49,7 @@ def _plan_checks(recount: Recount) -> Iterator[Check]:
     """Check F against the prior, chi against F and the predictor, and that against its rule."""
     solution, replayed = recount.solution, recount.replayed
     f, chi, predictor = solution.calibrated, solution.miscalibration, solution.predictor
-    excess = overspread(f.probabilities, f.masses, solution.problem.prior)
+    excess = overspread(f.probabilities, f.masses, recount.inputs, solution.problem.prior.mean)
     yield Check("contraction", "F is a mean-preserving contraction of the prior", excess, SUMMED)
 
     points, group = np.unique(chi.true_probabilities, return_inverse=True)
@@ -69,6 +69,12 @@ def _plan_checks(recount: Recount) -> Iterator[Check]:
     ]
     claim = "the predictor's rule gives its stated masses and true probabilities"
     yield Check("replay", claim, np.max(misses), SUMMED)
+
+    if solution.problem.monotone:
+        rule = predictor.rule
+        falls = (np.diff(predictor.predictions[rule.signals]) < 0).sum()
+        lotteries = (np.diff(rule.starts) > 1).sum()
+        yield Check("monotone", "the rule never falls and never draws lots", falls + lotteries, 0)
 
 
 def _prediction_checks(recount: Recount) -> Iterator[Check]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from persuade.checks import Floats, sums
 from persuade.model.predictor import Predictor
-from persuade.model.prior import Prior
+from persuade.model.problem import Problem
 from persuade.verification.results import SUMMED
 
 _BLOCK = 2**13  # summing in blocks bounds both memory and the error that gathers
@@ -18,6 +18,31 @@ _BLOCK = 2**13  # summing in blocks bounds both memory and the error that gather
 def blocks(size: int, step: int = _BLOCK) -> Iterator[slice]:
     """Cut ``range(size)`` into slices."""
     return (slice(start, start + step) for start in range(0, size, step))
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The cases in order of input, score or probability, in ranges that no rule may divide."""
+
+    lows: Floats
+    highs: Floats
+    weights: Floats
+    #: The probability of outcome 1 in each range.
+    truths: Floats
+    #: For scores, the edges between the ranges.
+    score_edges: Floats | None
+
+    @classmethod
+    def of(cls, problem: Problem) -> Inputs:
+        """Return the prior's states, or for a monotone rule its counts by score if it has them."""
+        prior, states = problem.prior, problem.prior.support
+        edges, weights, truths = prior.score_edges, states.weights, states.means
+        if edges is None:
+            return cls(states.lows, states.highs, weights, truths, None)
+        if problem.monotone and (counts := prior.score_counts) is not None:
+            edges, weights, truths = counts.edges, counts.weights, counts.frequencies
+        lows = np.append(-np.inf, edges)
+        return cls(lows, np.nextafter(np.append(edges, np.inf), -np.inf), weights, truths, edges)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,26 +55,23 @@ class Replay:
     flaw: float
 
 
-def replay(predictor: Predictor, prior: Prior) -> Replay:
+def replay(predictor: Predictor, inputs: Inputs) -> Replay:
     """Send every state through the predictor's rule."""
-    rule, states, steps = predictor.rule, prior.support, prior.score_edges
+    rule, steps = predictor.rule, inputs.score_edges
     masses, moments = np.zeros((2, len(rule.edges) + 1))
     divided = 0.0
     if steps is not None:
         # The rule must not part scores that share a state.
         divided = float(not np.isin(rule.edges, steps).all())
-        steps = np.append(-np.inf, steps)
-    for block in blocks(len(states)):
-        weights = states.weights[block]
-        interval = rule.edges.searchsorted(
-            (states.lows if steps is None else steps)[block], "right"
-        )
-        if steps is None and not states.exact:
-            last = rule.edges.searchsorted(states.highs[block], "right")
+    for block in blocks(len(inputs.weights)):
+        weights = inputs.weights[block]
+        interval = rule.edges.searchsorted(inputs.lows[block], "right")
+        if inputs.highs is not inputs.lows:
+            last = rule.edges.searchsorted(inputs.highs[block], "right")
             divided += weights[last != interval].sum()
         starts = np.flatnonzero(np.diff(interval, prepend=-1))
         masses[interval[starts]] += np.add.reduceat(weights, starts)
-        moments[interval[starts]] += np.add.reduceat(weights * states.means[block], starts)
+        moments[interval[starts]] += np.add.reduceat(weights * inputs.truths[block], starts)
 
     size, interval = len(predictor.predictions), rule.intervals
     sent = sums(rule.signals, rule.shares * masses[interval], size)
@@ -63,7 +85,7 @@ def replay(predictor: Predictor, prior: Prior) -> Replay:
     return Replay(sent, truths, float(np.max(flaws)))
 
 
-def overspread(points: Floats, masses: Floats, prior: Prior) -> float:
+def overspread(points: Floats, masses: Floats, inputs: Inputs, mean: float) -> float:
     """Measure how far a distribution is from a mean-preserving contraction of the prior.
 
     In a contraction the lowest mass m has at least the moment of the prior's lowest m, and the
@@ -72,7 +94,9 @@ def overspread(points: Floats, masses: Floats, prior: Prior) -> float:
     """
     order = points.argsort()
     points, masses = points[order], masses[order]
-    means, weights = prior.states, prior.weights
+    # States increase already, but counts by score need not.
+    rising = slice(None) if inputs.score_edges is None else inputs.truths.argsort()
+    means, weights = inputs.truths[rising], inputs.weights[rising]
     least = _moments(means, weights, masses.cumsum() * (1 - SUMMED / 10))
     most = _moments(means[::-1], weights[::-1], masses[::-1].cumsum() * (1 + SUMMED / 10))
     lower, upper = (points * masses).cumsum(), (points * masses)[::-1].cumsum()
@@ -81,7 +105,7 @@ def overspread(points: Floats, masses: Floats, prior: Prior) -> float:
         np.max(-masses / np.maximum(np.abs(masses), 1e-300)),
         np.max((least - lower) / np.maximum(least, 1e-300)),
         np.max((upper - most) / np.maximum(upper, 1e-300)),
-        abs(lower[-1] - prior.mean) / max(prior.mean, 1e-300),
+        abs(lower[-1] - mean) / max(mean, 1e-300),
     ]
     return float(np.max(misses))
 

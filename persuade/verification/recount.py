@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from persuade.checks import Floats, Ints
-from persuade.model.solution import Solution
+from persuade.model.solution import Certificate, Solution
 from persuade.model.stake import payoff_at_stake
 from persuade.verification.cells import DerivedCells, problem_cells
 from persuade.verification.constraints import DerivedConstraint, constraints
-from persuade.verification.prior import Replay, replay
+from persuade.verification.prior import Inputs, Replay, replay
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +20,12 @@ class Recount:
     """A solution, beside what follows from its raw problem and its predictor's rule."""
 
     solution: Solution
+
+    @property
+    def prices(self) -> Certificate:
+        """The certificate, for code that runs only when it is of this kind."""
+        assert isinstance(self.solution.certificate, Certificate)
+        return self.solution.certificate
 
     @cached_property
     def cells(self) -> DerivedCells:
@@ -38,9 +44,14 @@ class Recount:
         return self.cells.locate(predictor.predictions, predictor.actions)
 
     @cached_property
+    def inputs(self) -> Inputs:
+        """The cases that the rule is applied to."""
+        return Inputs.of(self.solution.problem)
+
+    @cached_property
     def replayed(self) -> Replay:
         """The mass and the true probability of each prediction."""
-        return replay(self.solution.predictor, self.solution.problem.prior)
+        return replay(self.solution.predictor, self.inputs)
 
     @cached_property
     def stake(self) -> float:

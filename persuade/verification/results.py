@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from persuade.checks import Floats, frozen
-from persuade.model.stake import gap_text
+from persuade.model.stake import gap_text, optimal_text
 from persuade.results import AsDict
 from persuade.text import Printable, Summary
 from persuade.tolerances import GAP
@@ -124,6 +124,11 @@ class Proved:
     #: The most that another predictor could add to the value, if the checks pass.
     gap: float
     structure: Structure
+    #: The rivals that the gap covers, if not every predictor that meets the request.
+    among: str | None = None
+    #: What this kind of certificate leaves unchecked, and what must be said about it.
+    unchecked: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def nothing(cls, condition: str) -> Proved:
@@ -151,6 +156,8 @@ class Verification(Printable, AsDict):
         Whether every check passed and `gap` is within 1e-9 of `stake`.
     unchecked : tuple of str
         The attributes of the solution that no check covers.
+    among : str or None
+        For a monotone solution, the rules that `gap` and `optimal` compare it with.
     """
 
     checks: tuple[Check, ...]
@@ -160,6 +167,7 @@ class Verification(Printable, AsDict):
     stake: float = math.nan
     optimal: bool = False
     unchecked: tuple[str, ...] = ()
+    among: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -189,9 +197,9 @@ class Verification(Printable, AsDict):
             title = f"Not verified: {len(self.failures)} of {count} checks failed."
         lines = [title, *map(str, self.failures)]
         if self.optimal:
-            return [*lines, f"The solution is optimal, to {GAP:g} of the payoff at stake."]
+            return [*lines, f"The solution is {optimal_text(self.among)}."]
         if self.ok or GAP * self.stake < self.gap < math.inf:
-            return [gap_text(self.gap), *lines]
+            return [gap_text(self.gap, self.among), *lines]
         return lines
 
     def caveats(self) -> list[str]:

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from persuade import checks as check
+from persuade import progress
 from persuade.errors import PersuadeError
 from persuade.model.solution import Solution
 from persuade.model.stake import allowed_gap
@@ -57,7 +58,7 @@ def verify(solution: Solution, *, tol: float | None = None) -> Verification:
     if tol is not None:
         tol = check.number("tol", tol, 0)
     # NaN and overflow are findings here: they spread to a check, which then fails.
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), progress.shown("Verifying"):
         return _verify(Recount(solution), tol)
 
 
@@ -78,15 +79,22 @@ def _verify(recount: Recount, tol: float | None) -> Verification:
     sound = all(each or (each.name == "gap" and tol is not None) for each in checks)
     gap = proved.gap if sound else math.inf
     optimal = all(checks) and gap <= allowed_gap(solution.value, recount.stake)
-    notes = []
+    notes = list(proved.notes)
     if solution.guarantee is not None:
         notes.append(
             f"The promise of an ECE within {solution.guarantee.eps:g} on new cases was not"
             " checked, because it rests on rows that a solution does not hold."
         )
-    unchecked = _UNCHECKED + ("guarantee",) * (solution.guarantee is not None)
+    unchecked = _UNCHECKED + proved.unchecked + ("guarantee",) * (solution.guarantee is not None)
     return Verification(
-        tuple(checks), proved.structure, tuple(notes), gap, recount.stake, optimal, unchecked
+        tuple(checks),
+        proved.structure,
+        tuple(notes),
+        gap,
+        recount.stake,
+        optimal,
+        unchecked,
+        proved.among,
     )
 
 

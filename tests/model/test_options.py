@@ -71,6 +71,10 @@ def test_a_limit_reaches_the_problem_its_file_and_its_report(name, function, tmp
         "fit": (outcomes, outcomes, JUDGE, 0.05, None),
         "frontier": (outcomes, JUDGE),
     }.get(function, (outcomes, JUDGE, 0.05))
+    if (name, function) == ("monotone", "frontier"):
+        with pytest.raises(PersuadeError, match="frontier does not support monotone"):
+            persuade.frontier(*subjects, **limit)
+        return
     result = getattr(persuade, function)(*subjects, **limit)
     solution = result.solution(0.05) if function == "frontier" else result
     persuade.save(solution, tmp_path / "s.json")

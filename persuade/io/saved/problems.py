@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, create_model
 
 from persuade import checks as check
+from persuade.data.counts import ScoreCounts
 from persuade.data.states import States
 from persuade.errors import PersuadeError
 from persuade.io.saved.records import (
@@ -30,20 +32,38 @@ class Ranges(Record):
     highs: Numbers
 
 
+class SavedCounts(Record):
+    edges: Numbers
+    weights: Numbers
+    frequencies: Numbers
+
+    def build(self) -> ScoreCounts:
+        name = "prior.score_counts"
+        require_rising(f"{name}.edges", self.edges)
+        check.probabilities(f"{name}.frequencies", self.frequencies)
+        require_masses(f"{name}.weights", self.weights)
+        check.require(f"{name}.weights", self.weights, self.weights > 0, "positive")
+        if not len(self.weights) == len(self.frequencies) == len(self.edges) + 1:
+            raise PersuadeError(f"{name} must have one more weight and frequency than edges")
+        return ScoreCounts(self.edges, self.weights, self.frequencies)
+
+
 class SavedPrior(Record):
     states: Numbers
     weights: Numbers
     ranges: Ranges | None
     score_edges: Numbers | None
+    score_counts: Annotated[SavedCounts | None, Since(2)] = None
 
     @classmethod
-    def of(cls, prior: Prior) -> Self:
-        states = prior.support
+    def of(cls, prior: Prior, with_counts: bool) -> Self:
+        states, counts = prior.support, prior.score_counts if with_counts else None
         return cls(
             states=prior.states,
             weights=prior.weights,
             ranges=None if states.exact else Ranges(lows=states.lows, highs=states.highs),
             score_edges=prior.score_edges,
+            score_counts=None if counts is None else SavedCounts.copied(counts),
         )
 
     def build(self) -> Prior:
@@ -64,7 +84,12 @@ class SavedPrior(Record):
             require_rising("prior.score_edges", self.score_edges)
             if len(self.score_edges) != len(means) - 1:
                 raise PersuadeError("prior.score_edges must be one fewer than prior.states")
-        return Prior.of_support(States(means, weights, lows, highs), self.score_edges)
+        counts = None if self.score_counts is None else self.score_counts.build()
+        if counts and (
+            self.score_edges is None or not np.isin(self.score_edges, counts.edges).all()
+        ):
+            raise PersuadeError("prior.score_counts must have an edge at each of prior.score_edges")
+        return Prior.of_support(States(means, weights, lows, highs), self.score_edges, counts)
 
 
 class SavedPayoffs(Record):
@@ -175,7 +200,9 @@ class SavedProblem(SavedLimits):
             name: [Cap(action=action, rate=rate) for action, rate in getattr(problem, name)]
             for name in _RATES
         }
-        utilities, prior = _utilities(problem.utilities), SavedPrior.of(problem.prior)
+        # Only a monotone rule needs the counts, and without them version 1 can hold the prior.
+        prior = SavedPrior.of(problem.prior, with_counts=problem.monotone)
+        utilities = _utilities(problem.utilities)
         return cls.copied(problem, utilities=utilities, prior=prior, **caps)
 
     def build(self) -> Problem:

@@ -6,7 +6,7 @@ or not, for `verify` to judge.
 
 from __future__ import annotations
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -14,11 +14,13 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
+from persuade.io.saved.monotone import SavedMonotone
 from persuade.io.saved.problems import SavedProblem
 from persuade.io.saved.records import (
     Numbers,
     Positions,
     Record,
+    Since,
     Unbounded,
     require_masses,
     require_rising,
@@ -143,7 +145,7 @@ class SavedSolution(Record):
     ece: NonNegativeFloat
     upper_bound: Unbounded
     shadow_price: Unbounded
-    method: Literal["two-step", "grid", "direct"]
+    method: Literal["two-step", "grid", "direct", "monotone"]
     tol: PositiveFloat
     among_optima: Literal["least_ece", "best_for_agent", "worst_for_agent", "any"]
     guarantee: SavedGuarantee | None
@@ -151,11 +153,14 @@ class SavedSolution(Record):
     cells: Positions
     calibrated: SavedCalibrated
     miscalibration: SavedMiscalibration
-    certificate: SavedCertificate
+    certificate: SavedCertificate | None
+    monotone_certificate: Annotated[SavedMonotone | None, Since(2)] = None
+    free_value: Annotated[float | None, Since(2)] = None
     problem: SavedProblem
 
     @classmethod
     def of(cls, solution: Solution) -> Self:
+        certificate, priced = solution.certificate, isinstance(solution.certificate, Certificate)
         return cls.copied(
             solution,
             guarantee=solution.guarantee and SavedGuarantee.copied(solution.guarantee),
@@ -163,7 +168,8 @@ class SavedSolution(Record):
             cells=solution.problem.cells.origin[solution.cell_indices],
             calibrated=SavedCalibrated.copied(solution.calibrated),
             miscalibration=SavedMiscalibration.copied(solution.miscalibration),
-            certificate=SavedCertificate.copied(solution.certificate),
+            certificate=SavedCertificate.copied(certificate) if priced else None,
+            monotone_certificate=None if priced else SavedMonotone.copied(certificate),
             problem=SavedProblem.of(solution.problem),
         )
 
@@ -175,6 +181,13 @@ class SavedSolution(Record):
             raise PersuadeError("agent_value is null if and only if the utilities are indirect")
         if self.guarantee is not None and self.guarantee.eps < problem.eps:
             raise PersuadeError("guarantee.eps must be at least problem.eps")
+        certificate = self.monotone_certificate or self.certificate
+        if certificate is None or (self.monotone_certificate and self.certificate):
+            raise PersuadeError(
+                "a solution must have certificate or monotone_certificate, not both"
+            )
+        if not problem.monotone and (self.monotone_certificate or self.free_value is not None):
+            raise PersuadeError("monotone_certificate and free_value need a monotone problem")
         check.same_length(cells=self.cells, predictions=predictor.predictions)
         require_within("cells", self.cells, len(problem.utilities.cells))
         return Solution(
@@ -186,7 +199,7 @@ class SavedSolution(Record):
             shadow_price=self.shadow_price,
             calibrated=self.calibrated.build(),
             miscalibration=self.miscalibration.build(),
-            certificate=self.certificate.build(problem),
+            certificate=certificate.build(problem),
             problem=problem,
             method=self.method,
             tol=self.tol,
@@ -194,6 +207,7 @@ class SavedSolution(Record):
             guarantee=None if self.guarantee is None else Guarantee(**dict(self.guarantee)),
             cell_indices=check.frozen(_cell_indices(predictor, problem), np.intp),
             from_file=True,
+            free_value=self.free_value,
         )
 
 

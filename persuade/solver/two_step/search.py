@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from persuade import progress
 from persuade.checks import Floats, Ints
 from persuade.data.states import States
 from persuade.errors import SolverError
@@ -111,7 +112,8 @@ class TwoStep(BinaryMethod):
     def _search(self, objective: Weights, tol: float, phase_one: bool) -> TwoStepAssignment | None:
         """Solve and refine in turn. The value of phase one is minus the violation."""
         best, stalls = None, 0
-        for _ in range(_MAX_ROUNDS):
+        for round_ in range(_MAX_ROUNDS):
+            progress.report(f"round {round_ + 1}" + (f", gap {best.gap:.1g}" if best else ""))
             try:
                 vertex, bins = self._program.solve(), self._bins
             except SolverError:

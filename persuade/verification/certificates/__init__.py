@@ -8,12 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from persuade.model.monotone import MonotoneCertificate
 from persuade.model.solution import Certificate
+from persuade.verification.certificates.monotone import check_monotone
 from persuade.verification.certificates.prices import check_prices
 from persuade.verification.recount import Recount
 from persuade.verification.results import Proved
 
-_CHECKERS: dict[type, Callable[[Recount], Proved]] = {Certificate: check_prices}
+_CHECKERS: dict[type, Callable[[Recount], Proved]] = {
+    Certificate: check_prices,
+    MonotoneCertificate: check_monotone,
+}
 
 
 def check_certificate(recount: Recount) -> Proved:

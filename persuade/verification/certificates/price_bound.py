@@ -40,7 +40,7 @@ def prove(recount: Recount) -> Proof:
     """Return the bound that follows from a well-formed certificate."""
     solution = recount.solution
     certificate, origin, states = (
-        solution.certificate,
+        recount.prices,
         solution.value,
         solution.problem.prior.support,
     )
@@ -68,7 +68,7 @@ class _Lagrangian:
 
     def __init__(self, recount: Recount, gamma: Polyline) -> None:
         solution, self.cells, self.gamma = recount.solution, recount.cells, gamma
-        self.problem, self.certificate = solution.problem, solution.certificate
+        self.problem, self.certificate = solution.problem, recount.prices
         self.payoffs = self.cells.principal - solution.value
         self.sizes = np.abs(self.payoffs)
         self.curvature = self.priced_size = 0.0

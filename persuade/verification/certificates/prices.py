@@ -46,7 +46,7 @@ def check_prices(recount: Recount) -> Proved:
 
 def _unmet_condition(recount: Recount) -> str:
     """Name a condition that the certificate must meet to prove anything, and does not."""
-    certificate, problem = recount.solution.certificate, recount.solution.problem
+    certificate, problem = recount.prices, recount.solution.problem
     knots, price = certificate.knots, certificate.budget_price
     low, high = problem.prior.support.hull
     pointwise = problem.norm == math.inf or problem.eps == 0

@@ -33,7 +33,7 @@ def structure(recount: Recount, proof: Proof, gap: float) -> Structure:
     A solution that is within a gap of the optimum may hold light signals that break the pattern.
     """
     solution, stake = recount.solution, recount.stake
-    problem, certificate = solution.problem, solution.certificate
+    problem, certificate = solution.problem, recount.prices
     slack = problem.eps > 0 and certificate.budget_price <= _SLACK_PRICE * stake
     least_ece = solution.among_optima == "least_ece" and solution.method != "grid"
     reason = _obstacle(recount, gap)
@@ -80,8 +80,8 @@ def bias_checks(recount: Recount, proof: Proof, gap: float) -> tuple[Check, ...]
     solution, masses = recount.solution, recount.replayed.masses
     problem, price, unit = (
         solution.problem,
-        solution.certificate.budget_price,
-        solution.certificate.unit,
+        recount.prices.budget_price,
+        recount.prices.unit,
     )
     if _obstacle(recount, gap) or problem.norm == 1 or not 0 < price < math.inf:
         return ()

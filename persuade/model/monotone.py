@@ -1,0 +1,56 @@
+"""The certificate of a monotone solution, and the words for what it proves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from persuade.checks import Floats
+from persuade.model.prior import Prior
+from persuade.text import number_text
+
+
+@dataclass(frozen=True, eq=False)
+class MonotoneCertificate:
+    """Where a monotone rule could change, and prices that make a search of all such rules short.
+
+    Prices alone bound only the best mixture of rules. So `persuade.verify` repeats the search, and
+    uses them to discard each partial rule that cannot lead to a better one.
+
+    Attributes
+    ----------
+    cuts : ndarray
+        The inputs, scores or probabilities, at which a rule was allowed to change.
+    budget_price : float
+        The price of the whole budget on ``ece ** norm``. It is 0 under the maximum norm.
+    rail_prices : ndarray
+        The multipliers of the agent's floor and the caps on actions, in that order.
+    value_step : float
+        The values of any two rules differ by a multiple of this. It is 0 if no such step is known.
+    scale : float
+        The payoff at stake, of which ``tol`` is a share.
+    """
+
+    cuts: Floats
+    budget_price: float
+    rail_prices: Floats
+    value_step: float
+    scale: float
+
+    def rivals(self, prior: Prior) -> str:
+        """Name the predictors that the bound covers."""
+        states, count = prior.support, len(self.cuts)
+        if prior.score_edges is None and states.exact and count == len(states) - 1:
+            return "monotone rules"
+        inputs = "score" if prior.score_edges is not None else "point"
+        return f"monotone rules that change only at {count:,} chosen {inputs}{'s' * (count != 1)}"
+
+
+def cost_text(value: float, free_value: float, stake: float) -> str:
+    """Say what the principal gave up for a monotone rule."""
+    cost, free = number_text(abs(free_value - value), stake), number_text(free_value, stake)
+    if cost == number_text(0.0, stake):
+        return "Monotonicity costs nothing: the free optimum is worth the same."
+    if value > free_value:
+        # Only counts by score allow this, where they are finer than the isotonic prior.
+        return f"The free optimum gets only {free}, since it sees just the isotonic fit."
+    return f"Monotonicity costs {cost}: the free optimum gets {free}."
