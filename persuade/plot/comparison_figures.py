@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 #: One for each colour. Forecasters past these are drawn in grey, with no name.
 _DASHES = ("-", (0, (4, 1.2)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (2.5, 2.5)), (0, (8, 1.5)))
 
-#: The axis ends where no forecaster has more than this share of the cases acted on, so that a few
+#: The axis ends where the two best forecasters act on under this share of the cases, so that a few
 #: high forecasts of a rare event do not squeeze the rest into a corner.
 _TAIL = 0.005
 
@@ -100,7 +100,8 @@ def _axes(result: Comparison, ax: Axes | None) -> Axes:
     if not isinstance(result, Comparison):
         raise PersuadeError(f"result must come from persuade.compare, but is {result!r:.80}")
     ax, t = style.axes(ax), result.curves.thresholds
-    bulk = t[min(int(np.count_nonzero(result.curves.acting > _TAIL)), len(t) - 1)]
+    acting = np.maximum(*(result.curves.acting[name] for name in result.ranking[:2]))
+    bulk = t[min(int(np.count_nonzero(acting > _TAIL)), len(t) - 1)]
     led = [lead.high for lead in result.leads if lead.best is not None]
     own = _agent_thresholds(result)
     limits = style.padded(min([t[0], *own]), max([bulk, *led, *own]), 0.02)

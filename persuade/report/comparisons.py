@@ -8,6 +8,7 @@ from functools import partial
 from persuade import plot
 from persuade.auditing import Comparison
 from persuade.auditing.comparing import sentences
+from persuade.plot import style
 from persuade.report.page import Figure, Page, Section, percent
 from persuade.text import Summary
 
@@ -18,6 +19,8 @@ _MAX_OPEN_ROWS = 12
 def comparison_page(result: Comparison) -> Page:
     """Return the report: what to do, the curves, and then the tables behind them."""
     marks = "A line is thick, on a tint, where its forecaster is the best by more than chance."
+    if len(result.forecasters) > len(style.SERIES):
+        marks += " Only the leading forecasters are named, and the rest are pale."
     if result.agent is not None:
         marks += " A dashed upright marks the agent's threshold."
     figures = [

@@ -26,6 +26,7 @@ LINES = {
     "worst-case": ["worst-case", "p.toml"],
     "contract": ["contract", "p.toml", "--max-loss", "2"],
     "audit": ["audit", TABLE, "--forecast", COLUMN, "--outcome", "y", "--simulations", "19"],
+    "compare": ["compare", TABLE, "--forecast", COLUMN, "--forecast", "std", "--outcome", "y"],
     "recalibrate": ["recalibrate", TABLE, "--mean", COLUMN, "--outcome", "z"],
 }
 

@@ -192,7 +192,8 @@ def _leads(
 
 def _drawn_curves(rows: CommonRows, curves: GainCurves) -> ComparisonCurves:
     t = curves.grid.values
-    gains = {name: curve.gains for name, curve in zip(rows.names, curves.curves, strict=True)}
+    named = dict(zip(rows.names, curves.curves, strict=True))
+    gains = {name: curve.gains for name, curve in named.items()}
     perfect = (1 - t) * rows.base_rate
     return ComparisonCurves(
         thresholds=frozen(t),
@@ -200,5 +201,5 @@ def _drawn_curves(rows: CommonRows, curves: GainCurves) -> ComparisonCurves:
             {name: frozen(STAKES * (perfect - gain).clip(min=0)) for name, gain in gains.items()}
         ),
         net_benefit=FrozenDict({name: frozen(gain / (1 - t)) for name, gain in gains.items()}),
-        acting=frozen(np.max([curve.acting for curve in curves.curves], axis=0)),
+        acting=FrozenDict({name: frozen(curve.acting) for name, curve in named.items()}),
     )

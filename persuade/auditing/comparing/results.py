@@ -140,14 +140,14 @@ class ComparisonCurves(AsDict):
         area under a curve is the Brier score, and a gap is the most that one falls below another.
     net_benefit : dict of ndarray
         True positives less t / (1 - t) times false positives, as shares of all the cases.
-    acting : ndarray
-        The greatest share of the cases that any forecaster has the agent act on.
+    acting : dict of ndarray
+        The share of the cases that are acted on.
     """
 
     thresholds: Floats
     murphy: FrozenDict[str, Floats]
     net_benefit: FrozenDict[str, Floats]
-    acting: Floats
+    acting: FrozenDict[str, Floats]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
