@@ -50,8 +50,8 @@ def label(name: str, bins: int, binning: str) -> str:
 
 
 def findings(audit: Audit) -> list[str]:
-    """Return the findings in words, the verdict first."""
-    lines = [*verdict(audit), *group_findings(audit), *promise_findings(audit)]
+    """Return the findings in words: a promise's verdict if there is one, then the test's."""
+    lines = [*promise_findings(audit), *verdict(audit), *group_findings(audit)]
     return [*lines, *usefulness(audit), assumption(audit)]
 
 

@@ -26,16 +26,15 @@ _ECE = (
 
 #: What each line of the table of performance means.
 _MEANINGS = {
-    "events": "Cases with outcome 1.",
-    "mean forecast": "How often the forecasts expected that outcome.",
-    "base rate": "How often it came.",
-    "observed / expected": "1 if calibrated. Under 1, the forecasts are too high on average.",
-    "calibration intercept": "0 if calibrated. What to add to the log odds to get the mean right.",
-    "calibration slope": "1 if calibrated. Under 1 is over-confident, and over 1 under-confident.",
-    "AUC": "The chance that a case with the outcome had a higher forecast than one without."
-    " Guessing gives 0.5.",
-    "Brier score": "The mean squared error. Lower is better.",
-    "log loss": "Like the Brier score, but harsher on confident mistakes. Lower is better.",
+    "events": "cases with outcome 1",
+    "mean forecast": "how often the forecasts expected that outcome",
+    "base rate": "how often it came",
+    "observed / expected": "1 if calibrated, and less if the forecasts are too high",
+    "calibration intercept": "0 if calibrated; what to add to the log odds to get the mean right",
+    "calibration slope": "1 if calibrated, less if over-confident, and more if under-confident",
+    "AUC": "the chance that a case with outcome 1 had a higher forecast than one without",
+    "Brier score": "the mean squared error, so lower is better",
+    "log loss": "like the Brier score, but harsher on confident mistakes",
 }
 
 #: The same for the tests, by their keys in `Audit.comparisons`.
@@ -152,14 +151,17 @@ def _groups(audit: Audit) -> Summary:
 
 def _performance(audit: Audit) -> Summary:
     table = conclusions.performance_table(audit)
-    rows = [(*row, _MEANINGS[row[0]]) for row in table.rows]
+    rows = [(_explained(name, _MEANINGS[name]), *cells) for name, *cells in table.rows]
     footer = ["The intervals are normal approximations."]
     if audit.weighted:
         footer.append("Every figure but the count of events uses the weights.")
     if audit.ranks:
         footer.append("The forecasts were fitted to these rows, so these figures are in sample.")
-    header = (*table.header, "meaning")
-    return Summary([], header, rows, footer, text_columns=(header[0], header[-1]))
+    return replace(table, rows=rows, footer=footer)
+
+
+def _explained(name: str, meaning: str) -> str:
+    return f"{name[0].upper()}{name[1:]}: {meaning}."
 
 
 def _tests(audit: Audit) -> Summary:
@@ -179,8 +181,7 @@ def _tests(audit: Audit) -> Summary:
     )
     table = conclusions.measures_table(audit)
     meanings = [
-        f"{each.label[0].upper()}{each.label[1:]}: {_TEST_MEANINGS[key]}."
-        for key, each in audit.comparisons.items()
+        _explained(each.label, _TEST_MEANINGS[key]) for key, each in audit.comparisons.items()
     ]
     return replace(table, lines=[reading], footer=[*meanings, *table.footer])
 
