@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from persuade.design.frontier import Frontier, frontier
     from persuade.design.solve import solve
     from persuade.io.saved.files import load, save
+    from persuade.model.cases.predictor import CasePredictor
+    from persuade.model.cases.solution import CaseSolution
+    from persuade.model.cases.table import Cases
     from persuade.model.evaluation import Evaluation
     from persuade.model.indirect import IndirectUtility
     from persuade.model.population import Population
@@ -28,6 +31,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Candidate",
+    "CasePredictor",
+    "CaseSolution",
+    "Cases",
     "Check",
     "CrossValidation",
     "Evaluation",
@@ -70,6 +76,9 @@ __all__ = [
 # Each name loads its module on first use, so that `persuade --help` waits for none of them.
 _HOMES = {
     "Candidate": "recalibration.results",
+    "CasePredictor": "model.cases.predictor",
+    "CaseSolution": "model.cases.solution",
+    "Cases": "model.cases.table",
     "Check": "verification",
     "CrossValidation": "recalibration.results",
     "Evaluation": "model.evaluation",

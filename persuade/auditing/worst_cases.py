@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -13,16 +14,21 @@ from persuade.auditing.agent import opposed
 from persuade.design.solve import solve_problem
 from persuade.errors import PersuadeError
 from persuade.model.baselines import truthful_values, uninformed_values
+from persuade.model.cases.baselines import case_baselines
+from persuade.model.cases.solution import CaseSolution
+from persuade.model.cases.table import Cases
 from persuade.model.population import Population
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.stake import rounded_up
-from persuade.model.utilities import Utilities
+from persuade.model.utilities import Utilities, payoff_table
 from persuade.text import Summary
 from persuade.tolerances import GAP, ROUNDING
 
 # A floor on resolution curves the price, and then a gap of t needs about 1 / sqrt(t) signals.
 _CURVED_GAP = 1e-4
+# What a worst case may set beside its prior, its agent and its budget.
+_CHOSEN = ("min_resolution", "group_eps")
 _FEW_STATES = 200
 # Nearer 1 than this, almost every state needs a signal of its own.
 _MAX_RESOLUTION = 0.99999
@@ -49,7 +55,7 @@ class WorstCase(Solution):
         ):
             raise PersuadeError("in a worst case, the principal must gain what the agent loses")
         allowed = Problem(problem.prior, utilities, problem.eps, problem.norm)
-        for name in (field.name for field in fields(problem) if field.name != "min_resolution"):
+        for name in (field.name for field in fields(problem) if field.name not in _CHOSEN):
             given, default = getattr(problem, name), getattr(allowed, name)
             if given is not default and not np.array_equal(given, default):
                 raise PersuadeError(f"a worst case cannot have {name}")
@@ -85,6 +91,9 @@ class WorstCase(Solution):
 
     @cached_property
     def _baselines(self) -> tuple[float, float]:
+        if (cases := self.problem.cases) is not None:
+            truthful, _, uninformed, _ = case_baselines(cases, self.problem.utilities)
+            return -truthful + 0.0, -uninformed + 0.0
         given = self.problem.prior.support, self.problem.cells
         return -truthful_values(*given)[0] + 0.0, -uninformed_values(*given)[0] + 0.0
 
@@ -102,6 +111,10 @@ class WorstCase(Solution):
         """Return what it prints as."""
         problem = self.problem
         terms = f"ECE at most {problem.eps:g} (norm {problem.norm:g})"
+        if problem.group_eps:
+            terms = f"ECE within each group's budget (norm {problem.norm:g})"
+        elif len(problem.budgets) > 1:
+            terms += " in each group"
         if problem.min_resolution:
             terms += f" and resolution at least {problem.min_resolution:g}"
         loss = f"It loses {self.loss:.4g}"
@@ -118,10 +131,15 @@ class WorstCase(Solution):
         return self.qualified(lines, [])
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class WorstCaseOfCases(WorstCase, CaseSolution):
+    """A `WorstCase` for `Cases`, with the figures of each group."""
+
+
 def worst_case(
     prior: Any,
     agent: Any,
-    eps: float,
+    eps: float | Mapping[Any, float],
     norm: float = 1,
     min_resolution: float = 0,
     *,
@@ -134,7 +152,8 @@ def worst_case(
 
     Parameters
     ----------
-    prior : Prior, array_like, dict or SciPy distribution
+    prior : Prior, Cases, array_like, dict or SciPy distribution
+        Stakes are ignored, since they do not enter the agent's payoff.
     agent : float, array_like, Utilities or Population
         A threshold above which the agent acts, or its payoffs by action and outcome. The
         principal's payoffs in a `Utilities` are ignored.
@@ -163,7 +182,13 @@ def worst_case(
     >>> round(worst_case([0.2, 0.8], [[1, 0], [0, 1]], 0, min_resolution=0.9).loss_share, 6)
     0.1
     """
-    problem = checked_problem(prior, opposed(agent), eps, norm, min_resolution=min_resolution)
+    outcomes = 2
+    if isinstance(prior, Cases):
+        prior, outcomes = prior.without_stakes(), prior.outcome_count
+    utilities = opposed(agent) if outcomes == 2 else _opposed_over_many(agent, outcomes)
+    problem = checked_problem(prior, utilities, eps, norm, min_resolution=min_resolution)
+    if problem.cases is not None:
+        return WorstCaseOfCases(**vars(solve_problem(problem, tol=GAP if tol is None else tol)))
     states, cells = problem.prior.support, problem.cells
     if problem.min_resolution and (cells.safe_lo > cells.safe_hi).any():
         # An action that is best at a single point has room for only one signal. A population
@@ -179,3 +204,10 @@ def worst_case(
             f"more than {_MAX_DISTINGUISHED:,} states, but is {problem.min_resolution!r}"
         )
     return WorstCase(**vars(solve_problem(problem, tol=tol)))
+
+
+def _opposed_over_many(agent: Any, outcomes: int) -> Utilities:
+    """Do as `opposed` does, for more than two outcomes."""
+    if not isinstance(agent, Utilities):
+        agent = Utilities(agent, payoff_table("agent", agent, outcomes=outcomes))
+    return Utilities(agent.agent, -agent.agent, agent.actions, outcomes=agent.outcomes)

@@ -11,9 +11,10 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats
+from persuade.design.cases import compiled_cases
 from persuade.design.solve import solve_problem
 from persuade.errors import InfeasibleError, PersuadeError, SolverError
-from persuade.model.baselines import truthful_values, uninformed_values
+from persuade.model.baselines import baselines
 from persuade.model.compiled import compile_problem
 from persuade.model.options import limits_among
 from persuade.model.problem import Problem, checked_problem
@@ -21,6 +22,8 @@ from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
 from persuade.results import data_frame
 from persuade.solver import driver
+from persuade.solver.cases.search import CaseSearch
+from persuade.solver.method import MethodFactory
 from persuade.solver.tracing import Tracer
 from persuade.solver.two_step.search import TwoStep
 from persuade.text import Printable, Summary, number_text
@@ -30,6 +33,8 @@ from persuade.tolerances import GAP
 _JUMP_HEIGHT, _JUMP_WIDTH = 1e-5, 1e-8
 #: The rounding errors of an interpolated value and of its eps, as shares of their scales.
 _VALUE_NOISE, _EPS_NOISE = 1e-13, 1e-14
+#: More `Cases` than this have too many knots to list, so their table only samples the curve.
+_FEW_CASES = 100
 _FIGURES = (
     "norm",
     "saturation",
@@ -215,7 +220,7 @@ class Frontier(Printable):
             return float(self.values[row])
         if not self._certified[row]:
             problem = compile_problem(replace(self.problem, eps=eps))
-            method, best = driver.optimise(problem, TwoStep, min(self.tol, GAP))
+            method, best = driver.optimise(problem, _method(self.problem), min(self.tol, GAP))
             return method.scale.unscaled(best.value)
         start, here = (np.array([self.eps[row], eps]) / self.eps[row + 1]) ** self.norm
         return float(np.interp(here, [start, 1], self.values[row : row + 2]))
@@ -268,7 +273,7 @@ def frontier(
     Parameters
     ----------
     prior, utilities, norm
-        As for `solve`.
+        As for `solve`. The groups of `Cases` all have the same budget.
     tol : float, default 1e-7
         How close the curve is certified to be, as a share of the payoff at stake. Many states
         mean many knots, so a looser one is faster.
@@ -299,32 +304,40 @@ def frontier(
             "and follows no curve. Solve at each budget of interest, or leave monotone out"
         )
     tol = check.number("tol", tol, GAP)
-    compiled, states = compile_problem(problem), problem.prior.support
-    # Under the maximum norm, the value can jump where a cell comes within reach of the prior.
-    low, high = states.hull
-    distances = np.unique(np.maximum(compiled.cells.lo - high, low - compiled.cells.hi))
+    if problem.cases is None:
+        compiled, states = compile_problem(problem), problem.prior.support
+        # Under the maximum norm, the value can jump where a cell comes within reach of the prior.
+        (low, high), finite = states.hull, states.exact
+        distances = np.unique(np.maximum(compiled.cells.lo - high, low - compiled.cells.hi))
+    else:
+        compiled, finite = compiled_cases(problem), len(problem.cases) <= _FEW_CASES
+        distances = np.empty(0)
     try:
-        trace = Tracer(compiled, TwoStep, tol).trace(problem.norm == 1 and states.exact, distances)
+        trace = Tracer(compiled, _method(problem), tol).trace(
+            problem.norm == 1 and finite, distances
+        )
     except SolverError:
-        driver.require_attainable(compiled, TwoStep)
+        driver.require_attainable(compiled, _method(problem))
         raise
     table = [(p.eps, p.value, p.agent_value, p.shadow_price) for p in trace.points]
     eps, values, agent_values, prices = check.frozen(table).T
     sudden = (np.diff(eps) <= _JUMP_WIDTH * eps[1:]) & (
         np.diff(values) > _JUMP_HEIGHT * trace.scale
     )
-    cells = problem.utilities.cells
     return Frontier(
         eps,
         values,
-        None if cells.agent is None else agent_values,
+        None if compiled.cells.agent is None else agent_values,
         prices,
         check.frozen(eps[1:][sudden & (problem.norm == math.inf)]),
-        *truthful_values(states, cells),
-        *uninformed_values(states, cells),
+        *baselines(problem),
         problem.norm,
         tol,
         problem,
         tuple(gap <= tol * trace.scale for gap in trace.gaps),
         trace.scale,
     )
+
+
+def _method(problem: Problem) -> MethodFactory:
+    return TwoStep if problem.cases is None else CaseSearch

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from persuade.checks import warn
+from persuade.design.cases import solve_cases
 from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, SolverError
+from persuade.model.cases.limits import GENERAL
 from persuade.model.compiled import compile_problem
 from persuade.model.options import OPTIONS, limits_among
 from persuade.model.problem import Problem, checked_problem
@@ -29,7 +31,7 @@ from persuade.tolerances import GAP
 def solve(
     prior: Any,
     utilities: Preferences,
-    eps: float,
+    eps: float | Mapping[Any, float],
     norm: float = 1,
     method: str = "two-step",
     tol: float = GAP,
@@ -51,13 +53,14 @@ def solve(
 
     Parameters
     ----------
-    prior : Prior, array_like, dict or SciPy distribution
+    prior : Prior, Cases, array_like, dict or SciPy distribution
         The distribution of the true probability over cases.
     utilities : Utilities, Population or IndirectUtility
-    eps : float
-        The budget, at least 0.
+    eps : float or dict
+        The budget, at least 0. It holds within each group of `Cases`. A dict gives each its own.
     norm : float, default 1
-        At least 1. ``math.inf`` bounds the largest error.
+        At least 1. ``math.inf`` bounds the largest error. `Cases` with stakes, groups or rows of
+        probabilities take only these two.
     method : {"two-step", "direct"}
         "direct" is an independent formulation for cross-checks. It is slow past 10,000 states.
     tol : float, default 1e-9
@@ -136,21 +139,14 @@ def solve_problem(
     OPTIONS["among_optima"].checked(among_optima)
     if among_optima != "least_ece" and problem.cells.agent is None:
         raise PersuadeError(f"among_optima={among_optima!r} needs an agent")
-    make = _method(problem, OPTIONS["method"].checked(method), grid)
-    finish = partial(answer.solution, tol=tol)
-    reference: MethodFactory = Monotone if problem.monotone else TwoStep
-    try:
-        solution = driver.solve(
-            compile_problem(problem), make, finish, tol, among_optima, reference
-        )
-    except InfeasibleError as error:
-        if not problem.monotone:
-            raise
-        raise InfeasibleError(f"among monotone rules, {error}") from None
-    except Unattainable:
-        if grid is None:
-            raise
-        raise InfeasibleError("the request can be met, but not on this grid") from None
+    OPTIONS["method"].checked(method)
+    solution: Solution
+    if problem.cases is None:
+        solution = _solve_binary(problem, method, tol, grid, among_optima)
+    elif method != "two-step" or grid is not None:
+        raise PersuadeError(f"{GENERAL} have a method of their own, so leave out method and grid")
+    else:
+        solution = solve_cases(problem, tol, among_optima)
     gap = (solution.gap - 2 * SLACK * abs(solution.value)) / solution.certificate.scale
     if gap > tol and grid is None:
         warnings.warn(
@@ -165,6 +161,27 @@ def solve_problem(
             stacklevel=3,
         )
     return replace(solution, free_value=_free_value(problem)) if problem.monotone else solution
+
+
+def _solve_binary(
+    problem: Problem, method: str, tol: float, grid: Any, among_optima: str
+) -> Solution:
+    make = _method(problem, method, grid)
+    finish = partial(answer.solution, tol=tol)
+    reference: MethodFactory = Monotone if problem.monotone else TwoStep
+    try:
+        solution = driver.solve(
+            compile_problem(problem), make, finish, tol, among_optima, reference
+        )
+    except InfeasibleError as error:
+        if not problem.monotone:
+            raise
+        raise InfeasibleError(f"among monotone rules, {error}") from None
+    except Unattainable:
+        if grid is None:
+            raise
+        raise InfeasibleError("the request can be met, but not on this grid") from None
+    return solution
 
 
 def _free_value(problem: Problem) -> float | None:

@@ -6,7 +6,17 @@ import numpy as np
 
 from persuade.checks import Floats
 from persuade.data.states import States
+from persuade.model.cases.baselines import case_baselines
 from persuade.model.cells import Cells, expected
+from persuade.model.problem import Problem
+
+
+def baselines(problem: Problem) -> tuple[float, float | None, float, float | None]:
+    """Return the principal's and the agent's value from the truth, and then from no information."""
+    if problem.cases is not None:
+        return case_baselines(problem.cases, problem.utilities)
+    given = problem.prior.support, problem.utilities.cells
+    return *truthful_values(*given), *uninformed_values(*given)
 
 
 def truthful_values(states: States, cells: Cells) -> tuple[float, float | None]:

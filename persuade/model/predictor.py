@@ -15,6 +15,7 @@ from persuade.checks import Floats, Seed
 from persuade.data import columns
 from persuade.errors import PersuadeError
 from persuade.model import disorder, draws
+from persuade.model.cases.table import Cases
 from persuade.model.pickles import Unpickles
 from persuade.model.prior import Prior, as_prior
 from persuade.model.rule import Rule
@@ -346,7 +347,7 @@ class Predictor(Printable, Unpickles):
         return {"takes_scores": self.takes_scores, "predictions": rows}
 
     def _inputs(self, x: Any) -> Floats:
-        x = check.floats("x", x)
+        x = check.floats("x", x.inputs(self.takes_scores) if isinstance(x, Cases) else x)
         if x.shape == (0,):
             return np.empty(0)
         return check.vector("x", x) if self.takes_scores else check.probabilities("x", x)

@@ -152,8 +152,8 @@ def break_ties(
     with suppress(SolverError):
         # A budget of just what is needed keeps the next step from spending more.
         if thrifty or chosen.ece < _ALL_SPENT * problem.eps:
-            needed = chosen.ece if chosen.ece > _NO_ERROR * problem.cases.mean else 0.0
-            method = make(problem.with_eps(needed), method.scale, chosen)
+            needed = chosen.ece if chosen.ece > _NO_ERROR * problem.error_scale else 0.0
+            method = make(problem.tightened(needed), method.scale, chosen)
         return _better_for_agent(method, chosen, tol)
     return chosen
 
@@ -205,9 +205,11 @@ def _least_error(
     if problem.norm == math.inf:
         return _least_maximum_error(method, make, best, objective, allowed_loss)
     target = best.total(objective) - allowed_loss
-    while best.ece > _NO_ERROR * problem.cases.mean + TINY:
+    while best.ece > _NO_ERROR * problem.error_scale + TINY:
         left_to_lose = min(best.total(objective) - target, allowed_loss)
         trial, _ = _favour(method, best, objective, less_error, weight, left_to_lose)
+        if len(problem.budgets) > 1:  # `ece` is the largest group's, and would hide the others'
+            return trial
         best = min(trial, best, key=lambda each: each.ece)  # so that the rounds cannot cycle
         spent = (best.ece / method.error_unit) ** problem.norm
         if problem.norm == 1 or spent > _WELL_MEASURED or best.ece == 0:
@@ -229,7 +231,7 @@ def _least_maximum_error(
     while high - low > 2 * _BISECTED * high and high > _NO_ERROR * problem.eps:
         eps = likely.pop() if likely else (low + high) / 2
         with suppress(Unattainable):
-            tighter = make(problem.with_eps(eps), method.scale, best)
+            tighter = make(problem.tightened(eps), method.scale, best)
             trial = maximise(tighter, objective, max(allowed_loss / 4, LEAST_GAP))
             if trial.value >= target - min(allowed_loss, _NO_ERROR + trial.gap):
                 best, high = trial, min(eps, trial.ece)
@@ -243,9 +245,7 @@ def require_attainable(problem: CompiledProblem, make: MethodFactory) -> Assignm
 
     If there is none, return the assignment with the least ECE, guard rails aside.
     """
-    start = most_calibrated(problem, make)
-    if start.ece > problem.eps * (1 + _NO_ERROR) + _NO_ERROR * problem.cases.mean:
-        raise refusals.budget_too_small(problem.budgets, start.ece) from None
+    start = _within_budgets(problem, make)
     met = problem.budgets
     for rail in problem.guard_rails:
         alone = replace(problem, objective=rail.payoff.times(rail.sign), constraints=met)
@@ -257,10 +257,28 @@ def require_attainable(problem: CompiledProblem, make: MethodFactory) -> Assignm
     return start
 
 
+def _within_budgets(problem: CompiledProblem, make: MethodFactory) -> Assignment:
+    """Return an assignment that meets the budgets, or name one that cannot be met."""
+    if len(problem.budgets) == 1:
+        start = most_calibrated(problem, make)
+        if start.ece > problem.eps * (1 + _NO_ERROR) + _NO_ERROR * problem.error_scale:
+            raise refusals.budget_too_small(problem.budgets, start.ece) from None
+        return start
+    with suppress(SolverError):
+        return maximise(make(replace(problem, constraints=problem.budgets)), {}, GAP)
+    for budget in problem.budgets:
+        _within_budgets(replace(problem, constraints=(budget,)), make)
+    raise refusals.budgets_in_conflict(problem.budgets, most_calibrated(problem, make).ece)
+
+
 def most_calibrated(problem: CompiledProblem, make: MethodFactory) -> Assignment:
     """Return the assignment to the problem's cells that has the least ECE, guard rails aside."""
     method = make(replace(problem, constraints=problem.budgets).with_eps(1.0))
-    return _least_error(method, make, maximise(method, {}, GAP), {}, _FULL_WEIGHT, 0.0)
+    best = _least_error(method, make, maximise(method, {}, GAP), {}, _FULL_WEIGHT, 0.0)
+    if len(problem.budgets) > 1 and problem.norm == 1:
+        # That was the least sum of the groups' errors, which need not have the least largest one.
+        return _least_maximum_error(method, make, best, {}, 0.0)
+    return best
 
 
 def _on_budgets(method: Method, amount: float) -> Weights:

@@ -112,13 +112,14 @@ class Assignment(ABC):
     def require_feasible(self) -> None:
         """Raise `SolverError` unless it is feasible. This is for a value used without its rule."""
 
-    @abstractmethod
+    # Only `answer.solution` calls these two. A method that is finished otherwise needs neither.
     def scheme(self) -> SignallingScheme:
         """Return its rule."""
+        raise NotImplementedError
 
-    @abstractmethod
     def evidence(self) -> Evidence:
         """Return the proof of its bound. It must have come from maximising `OBJECTIVE` alone."""
+        raise NotImplementedError
 
 
 class Method(ABC):

@@ -17,6 +17,14 @@ def budget_too_small(budgets: Sequence[Constraint], least: float) -> InfeasibleE
     )
 
 
+def budgets_in_conflict(budgets: Sequence[Constraint], least: float) -> InfeasibleError:
+    """Return the error for groups whose budgets can each be met, but not all by one rule."""
+    return InfeasibleError(
+        f"no predictor with these predictions meets {_listed(budgets)} together; "
+        f"the least eps that would do for every group is {_rounded(least, ROUND_CEILING)}"
+    )
+
+
 def guard_rail_too_tight(
     rail: Constraint, met: Sequence[Constraint], attainable: float
 ) -> InfeasibleError:

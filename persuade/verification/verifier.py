@@ -9,9 +9,13 @@ import numpy as np
 from persuade import checks as check
 from persuade import progress
 from persuade.errors import PersuadeError
+from persuade.model.cases.solution import CaseSolution
 from persuade.model.solution import Solution
 from persuade.model.stake import allowed_gap
+from persuade.verification.cases import feasible as for_cases
+from persuade.verification.cases.recount import CaseRecount
 from persuade.verification.certificates import check_certificate
+from persuade.verification.certificates.case_prices import check_case_prices
 from persuade.verification.feasible import feasibility_checks, well_formed
 from persuade.verification.recount import Recount
 from persuade.verification.results import Check, Proved, Structure, Verification
@@ -59,21 +63,35 @@ def verify(solution: Solution, *, tol: float | None = None) -> Verification:
         tol = check.number("tol", tol, 0)
     # NaN and overflow are findings here: they spread to a check, which then fails.
     with np.errstate(all="ignore"), progress.shown("Verifying"):
-        return _verify(Recount(solution), tol)
+        return _verify(solution, tol)
 
 
-def _verify(recount: Recount, tol: float | None) -> Verification:
-    solution = recount.solution
-    if not well_formed(solution) or not recount.cells.open.any():
+def _verify(solution: Solution, tol: float | None) -> Verification:
+    recount: Recount | CaseRecount
+    if (cases := solution.problem.cases) is not None and isinstance(solution, CaseSolution):
+        recount = CaseRecount(solution, cases)
+        fits = for_cases.well_formed(recount)
+    else:
+        recount = Recount(solution)
+        binary = cases is None and not isinstance(solution, CaseSolution)
+        fits = binary and well_formed(solution) and bool(recount.cells.open.any())
+    if not fits:
         claim = "the solution's arrays fit together, and its problem allows some prediction"
         return Verification((Check("shapes", claim, math.inf, 0),), _MALFORMED)
-    checks = feasibility_checks(recount)
-    figures = [*solution.predictor.predictions, solution.value]
-    if not (np.isfinite(figures).all() and (recount.replayed.masses > 0).all()):
+    if isinstance(recount, CaseRecount):
+        checks, masses = for_cases.feasibility_checks(recount), recount.moments.sum(axis=(0, 2))
+    else:
+        checks, masses = feasibility_checks(recount), recount.replayed.masses
+    figures = np.append(solution.predictor.predictions, solution.value)
+    if not (np.isfinite(figures).all() and (masses > 0).all()):
         claim = "the value and the predictions are finite, and each prediction is made"
         return Verification((*checks, Check("shapes", claim, math.inf, 0)), _MALFORMED)
 
-    proved = check_certificate(recount)
+    proved = (
+        check_case_prices(recount)
+        if isinstance(recount, CaseRecount)
+        else check_certificate(recount)
+    )
     checks += [*proved.checks, *_gap_checks(recount, proved, tol), *proved.structure.checks]
     # A gap is proved only for a sound solution, but one that is only too wide is still known.
     sound = all(each or (each.name == "gap" and tol is not None) for each in checks)
@@ -98,7 +116,7 @@ def _verify(recount: Recount, tol: float | None) -> Verification:
     )
 
 
-def _gap_checks(recount: Recount, proved: Proved, tol: float | None) -> list[Check]:
+def _gap_checks(recount: Recount | CaseRecount, proved: Proved, tol: float | None) -> list[Check]:
     """Check the gap against the caller's `tol`. Without one, it must only not be negative."""
     if not any(each.name == "bound" for each in proved.checks):
         return []

@@ -13,6 +13,9 @@ from pydantic import ValidationError
 from persuade.errors import PersuadeError
 from persuade.io.atomic import PathLike, atomic_output
 from persuade.io.saved.solutions import SavedPredictor, SavedSolution
+from persuade.model.cases.limits import GENERAL
+from persuade.model.cases.predictor import CasePredictor
+from persuade.model.cases.solution import CaseSolution
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
 
@@ -48,6 +51,8 @@ def save(obj: Any, path: PathLike) -> None:
     array([0.8, 0.1])
     """
     found = next(((kind, record) for kind, cls, record in _kinds() if type(obj) is cls), None)
+    if isinstance(obj, CaseSolution | CasePredictor):
+        raise PersuadeError(f"save does not take the answers for {GENERAL}")
     if found is None:
         raise PersuadeError(
             "save takes a Solution, a Predictor, a recalibrator or a Monitor, then a path, "

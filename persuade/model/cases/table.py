@@ -187,6 +187,7 @@ class Cases:
             return self
         if not self.scalar:
             raise PersuadeError("blind needs one score a case: that of outcome 1")
+        assert self.block.codes is not None
         shared = IsotonicSteps.fitted(self.scores, self.outcomes, self.block.weights)
         bins = shared.edges.searchsorted(self.scores, side="right")
         pairs = bins * len(self.group_names) + self.block.codes
@@ -195,6 +196,12 @@ class Cases:
         seen = read_only(shared(self.scores))
         return self._with(np.column_stack([1 - rates, rates]), maps=(shared,), blind_rows=seen)
 
+    def without_stakes(self) -> Cases:
+        """Return the same cases with nothing that multiplies a payoff."""
+        changed = copy(self)
+        vars(changed).update(block=replace(self.block, stakes=None), stake_names=None)
+        return changed
+
     def as_prior(self) -> Prior | None:
         """Return the `Prior` that says all that these cases do, if there is one."""
         if not self.scalar or self.stake_columns or self.group_names:
@@ -202,6 +209,10 @@ class Cases:
         if self.scores is None:
             return Prior(self.probabilities, self.block.weights)
         return Prior.from_scores(self.scores, self.outcomes, self.block.weights)
+
+    def inputs(self, takes_scores: bool) -> Floats:
+        """Return what a predictor reads of these cases: their probabilities, or their scores."""
+        return self.scores if takes_scores and self.scores is not None else self.probabilities
 
     def fold(
         self, work: Callable[[CaseBlock], Total], merge: Callable[[Total, Total], Total]

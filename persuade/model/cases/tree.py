@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from persuade.checks import Floats, Ints
 
@@ -49,7 +50,7 @@ class Tree:
         last[nodes] = first[nodes] + counts
         return Tree(first, last, np.vstack([self.tests, tests]), np.append(self.children, children))
 
-    def route(self, features: Floats, nodes: Ints) -> Ints:
+    def route(self, features: Floats, nodes: NDArray[np.integer[Any]]) -> Ints:
         """Return the leaf that each case reaches from the node that it is at."""
         nodes = nodes.astype(np.intp)
         moving = np.flatnonzero((self.first < self.last)[nodes])

@@ -1,0 +1,78 @@
+"""What `solve` does for `Cases` beside the driver's work: their limits, and what groups cost."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from persuade import checks as check
+from persuade.errors import PersuadeError
+from persuade.model.cases.solution import CaseSolution
+from persuade.model.compiled import CalibrationError, CompiledProblem, Constraint, compile_problem
+from persuade.model.problem import Problem
+from persuade.solver import driver
+from persuade.solver.cases import answer
+from persuade.solver.cases.scaling import CaseLayout
+from persuade.solver.cases.search import CaseSearch
+from persuade.tolerances import MAX_BLIND_KINDS, MAX_SIGNAL_ROWS, MAX_SIGNAL_SIZE
+
+#: A blind rule is worth a warning if it can name the group of more than this share of the cases.
+_MOSTLY_TOLD_APART = 0.5
+
+
+def solve_cases(problem: Problem, tol: float, among_optima: str) -> CaseSolution:
+    """Solve a checked problem of `Cases`."""
+    compiled = compiled_cases(problem)
+    solution = driver.solve(
+        compiled, CaseSearch, lambda *found: answer.solution(*found, tol=tol), tol, among_optima
+    )
+    if len(compiled.budgets) < 2:
+        return solution
+    method, best = driver.optimise(_with_one_budget(compiled), CaseSearch, tol)
+    return replace(solution, group_cost=max(method.scale.unscaled(best.value) - solution.value, 0))
+
+
+def compiled_cases(problem: Problem) -> CompiledProblem:
+    """Compile a problem of `Cases`, or refuse at once one that would take many minutes."""
+    assert problem.cases is not None
+    cells, outcomes = len(problem.cells), problem.cases.outcome_count
+    if outcomes > 2 and cells * outcomes > MAX_SIGNAL_SIZE:
+        raise PersuadeError(
+            f"too many outcomes times actions: {outcomes} times {cells}, and the limit is "
+            f"{MAX_SIGNAL_SIZE}. Merge outcomes that the agent treats alike, or leave out actions"
+        )
+    size = len(problem.budgets) * cells * outcomes
+    check.at_most("groups times outcomes times actions or predictions", size, MAX_SIGNAL_ROWS)
+    compiled = compile_problem(problem)
+    if problem.blind:
+        _check_kinds(CaseLayout(compiled))
+    return compiled
+
+
+def _check_kinds(layout: CaseLayout) -> None:
+    kinds, cases = layout.kinds, layout.cases
+    if len(kinds) > MAX_BLIND_KINDS:
+        raise PersuadeError(
+            f"too many distinct cases for a blind rule: {len(kinds):,}, and the limit is "
+            f"{MAX_BLIND_KINDS:,}. Round the probabilities and the stakes"
+        )
+    count = len(cases.group_names)
+    masses = check.sums(kinds.pairs, cases.weights, len(kinds) * count)
+    masses = masses.reshape(-1, count)
+    alone = float(masses[np.count_nonzero(masses, axis=1) == 1].sum())
+    if count > 1 and alone > _MOSTLY_TOLD_APART:
+        check.warn(
+            f"{alone:.0%} of the cases have a probability and stake that occur in only one group, "
+            "so even a blind rule can tell their group. If that comes from their last digits, "
+            "round them"
+        )
+
+
+def _with_one_budget(problem: CompiledProblem) -> CompiledProblem:
+    """Return the problem with only the budget over all cases that the groups' budgets imply."""
+    assert problem.request.cases is not None
+    budgets = np.minimum(problem.request.budgets, 1)
+    eps = problem.request.cases.group_masses @ budgets if problem.norm == 1 else budgets.max()
+    overall = Constraint("eps", CalibrationError(problem.norm), "<=", float(eps))
+    return replace(problem, constraints=(overall, *problem.guard_rails))

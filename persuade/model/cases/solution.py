@@ -1,0 +1,169 @@
+"""The answer for `Cases`, with each group's share of it and the prices that prove it optimal."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+from persuade.checks import Floats
+from persuade.errors import PersuadeError
+from persuade.model.cases.limits import GENERAL
+from persuade.model.cases.predictor import CasePredictor
+from persuade.model.solution import Solution
+from persuade.results import AsDict, FrozenDict
+from persuade.text import Summary, number_text
+
+
+@dataclass(frozen=True, eq=False)
+class CaseCertificate:
+    """Prices that bound the value of every predictor within the budgets.
+
+    Attributes
+    ----------
+    prices : ndarray, shape (groups, cells, outcomes)
+        Lambda: a case with probabilities p is paid ``prices[group, cell] @ p`` for being sent to
+        a cell. That is never less than minus what its error would cost.
+    face_prices : ndarray, shape (groups, cells, cells)
+        The multiplier of "this cell's action is no worse than that one's", which proves it. With
+        two outcomes a cell's ends do, and the last axis is empty.
+    budget_prices : ndarray, shape (groups,)
+        Alpha: what error costs in each group. They are 0 under the maximum norm.
+    rail_prices : ndarray
+        The multipliers of the agent's floor, the caps on actions, and for each action in
+        ``max_rate_gaps`` each ordered pair of groups.
+    scale : float
+        The payoff at stake, of which ``tol`` is a share.
+    """
+
+    prices: Floats
+    face_prices: Floats
+    budget_prices: Floats
+    rail_prices: Floats
+    scale: float
+
+
+@dataclass(frozen=True)
+class GroupFigures(AsDict):
+    """What a solution does within one group.
+
+    Attributes
+    ----------
+    mass : float
+        The group's share of the cases.
+    eps, ece, value, agent_value : float
+        Its budget, its calibration error, and what each party gets from one of its cases.
+    shadow_price : float
+        The derivative of the whole solution's value with respect to this group's eps.
+    action_rates : dict
+        The share of its cases in which each action is taken, for those that are.
+    """
+
+    mass: float
+    eps: float
+    ece: float
+    value: float
+    agent_value: float | None
+    shadow_price: float
+    action_rates: Mapping[str, float]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CaseSolution(Solution):
+    """A `Solution` for `Cases` that have stakes, groups or rows of probabilities.
+
+    Its `ece` is over all the cases, and `shadow_price` is for raising every budget together.
+
+    Attributes
+    ----------
+    predictor : CasePredictor
+    groups : dict
+        For each group's label, its `mass`, `eps`, `ece`, `value`, `agent_value`, `shadow_price`
+        and `action_rates`. Empty without groups.
+    group_ece : dict
+    group_cost : float or None
+        How much more the principal would get if the budget held only over all the cases. That
+        budget is the mean of the groups' own, or the largest under the maximum norm.
+
+    Examples
+    --------
+    >>> import persuade
+    >>> people = persuade.Cases([0, 1, 0, 1], weights=[9, 1, 3, 7], groups=list("aabb"))
+    >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+    >>> solution = persuade.solve(people, judge, eps=0.05)
+    >>> [round(x, 6) for x in (solution.value, solution.group_ece["a"], solution.group_cost)]
+    [0.65, 0.05, 0.25]
+    """
+
+    predictor: CasePredictor  # type: ignore[assignment]
+    certificate: CaseCertificate  # type: ignore[assignment]
+    groups: Mapping[Any, GroupFigures] = field(default_factory=FrozenDict)
+    group_cost: float | None = None
+
+    def __post_init__(self) -> None:
+        """Leave the predictor as it is, since it has counted what it needs of the cases."""
+
+    @property
+    def group_ece(self) -> Mapping[Any, float]:
+        """The calibration error within each group."""
+        return FrozenDict({name: group.ece for name, group in self.groups.items()})
+
+    def evaluate(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Refuse, since held-out rows would need their stakes and groups."""
+        raise PersuadeError(f"evaluate does not take {GENERAL}")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures, the predictions and the groups, as plain data."""
+        groups = [{"group": str(name), **group.to_dict()} for name, group in self.groups.items()]
+        return super().to_dict() | {"groups": groups, "group_cost": self.group_cost}
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        problem, stake = self.problem, self._stake()
+        values = f"Principal's value {number_text(self.value, stake)}"
+        if self.agent_value is not None:
+            values += f", agent's value {self.agent_value:.6g}"
+        budget = " over all cases, with a budget for each group"
+        if not self.groups:
+            budget = f" of a budget of {problem.eps:g}"
+        lines = [
+            f"{values}.",
+            f"ECE {self._error_text(self.ece)}{budget} (norm {problem.norm:g}), "
+            f"shadow price {number_text(self.shadow_price, stake)}.",
+        ]
+        if self.group_cost is not None:
+            cost = number_text(self.group_cost, 1e3 * stake)
+            lines.append(f"One budget over all cases would give the principal {cost} more.")
+        if problem.limits:
+            lines.append(f"The predictor is also limited by {', '.join(problem.limits)}.")
+        return self.qualified(lines, [])
+
+    def qualified(self, figures: list[str], after: list[str]) -> Summary:
+        """Return a summary that says how far its `figures` can be trusted, and shows the groups."""
+        cases = self.problem.cases
+        if cases is not None and cases.recalibration:
+            figures = [*figures, f"The true probabilities are estimated by {cases.recalibration}."]
+        whole = replace(super().qualified(figures, after), footer=self.predictor.cautions())
+        if not self.groups:
+            return whole
+        rows = [
+            (
+                str(name),
+                f"{group.mass:.4g}",
+                f"{group.eps:g}",
+                self._error_text(group.ece),
+                number_text(group.value, self._stake()),
+                "" if group.agent_value is None else f"{group.agent_value:.6g}",
+                number_text(group.shadow_price, self._stake()),
+            )
+            for name, group in self.groups.items()
+        ]
+        header = ("group", "mass", "eps", "ECE", "value", "agent's value", "shadow price")
+        return Summary(whole.lines, header, rows, (), ["group"], [replace(whole, lines=[])])
+
+    def _error_text(self, error: float) -> str:
+        cases = self.problem.cases
+        return number_text(error, 1e3 * (1.0 if cases is None else cases.error_scale))
+
+    def _stake(self) -> float:
+        return self.certificate.scale

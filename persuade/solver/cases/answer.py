@@ -1,0 +1,191 @@
+"""An assignment of cases as the user sees it, with every figure counted from its rule."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from persuade import checks as check
+from persuade.checks import Floats, Ints, frozen
+from persuade.errors import SolverError
+from persuade.model.cases.predictor import CaseForm, CasePredictor, distances
+from persuade.model.cases.solution import CaseSolution, GroupFigures
+from persuade.model.cases.tree import CaseRule
+from persuade.model.solution import Calibrated, Miscalibration
+from persuade.results import FrozenDict
+from persuade.rounding import SLACK
+from persuade.solver.cases.assignment import CaseAssignment, cleaned
+from persuade.solver.cases.bins import CaseBins
+from persuade.solver.cases.blind import tree_of_kinds
+from persuade.solver.cases.lotteries import derandomised, is_random, pruned
+from persuade.solver.cases.placing import clear_of_ties
+from persuade.solver.cases.scaling import CaseLayout
+from persuade.solver.method import Assignment, Method
+from persuade.stats.norms import weighted_norm
+from persuade.tolerances import RAIL, ece_allowance
+
+
+@dataclass(frozen=True, eq=False)
+class Published:
+    """The distinct predictions, in order. Groups that publish the same one share it."""
+
+    rows: Floats
+    cell: Ints
+    #: The prediction that each group publishes for each cell, or -1 if it has no use for one.
+    index: Ints
+    #: The sums of the features that each group sends to each prediction.
+    sums: Floats
+    on_tie: bool
+
+
+def solution(
+    method: Method, chosen: Assignment, best: Assignment, among_optima: str, *, tol: float
+) -> CaseSolution:
+    """Carry out `chosen`. The bound comes from `best`, the optimum before ties were broken."""
+    assert isinstance(chosen, CaseAssignment)
+    assert isinstance(best, CaseAssignment)
+    layout, bins = best.scaled.layout, chosen.bins()
+    bins, lotteries = derandomised(bins, chosen.lotteries(bins), layout.outcomes)
+    sums = bins.signal_sums(lotteries, len(layout.group_masses))
+    published = _published(layout, sums)
+    predictor = _predictor(layout, bins, lotteries, published)
+    groups = _group_figures(layout, published, predictor.actions, best.shadow_prices)
+    _require_feasible(layout, groups, sums)
+    if published.on_tie:
+        check.warn(
+            "the predictor counts on an action that at best ties with another, so an agent may not "
+            "take it. To rule such actions out, set a margin"
+        )
+
+    problem, value = layout.problem, sum(group.mass * group.value for group in groups)
+    agent = None if layout.cells.agent is None else layout.cells.agent[published.cell]
+    truths, masses = predictor.true_probabilities, predictor.masses
+    distinct, merged = np.unique(truths, axis=0, return_inverse=True)
+    return CaseSolution(
+        predictor=predictor,
+        value=value,
+        agent_value=None
+        if agent is None
+        else float((published.sums[..., : layout.outcomes] * agent).sum()),
+        ece=predictor.ece(problem.norm),
+        upper_bound=max(best.scaled.scale.unscaled(best.bound), value),
+        shadow_price=best.shadow_price(problem.eps),
+        calibrated=Calibrated(frozen(distinct), frozen(check.sums(merged.ravel(), masses))),
+        miscalibration=Miscalibration(truths, predictor.predictions, masses),
+        certificate=best.prices.certificate(best.scaled, layout.stake(sums)[1]),
+        problem=problem.request,
+        method=method.name,
+        tol=tol,
+        among_optima=among_optima,
+        cell_indices=frozen(published.cell, np.intp),
+        groups=FrozenDict(zip(layout.cases.group_names, groups, strict=False)),
+    )
+
+
+def _published(layout: CaseLayout, sums: Floats) -> Published:
+    moments = sums[..., : layout.outcomes]
+    group, cell = np.nonzero(moments.any(axis=2))
+    truths = moments[group, cell] / moments[group, cell].sum(axis=1, keepdims=True)
+    rows, on_tie = clear_of_ties(layout, cell, truths)
+    keys = np.column_stack([rows[:, 1], cell] if layout.outcomes == 2 else [cell, rows])
+    _, first, signal = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    index, shared = np.full(sums.shape[:2], -1), np.zeros((len(sums), len(first), sums.shape[2]))
+    index[group, cell], shared[group, signal.ravel()] = signal.ravel(), sums[group, cell]
+    return Published(rows[first], cell[first], index, shared, bool(on_tie.any()))
+
+
+def _predictor(
+    layout: CaseLayout, bins: CaseBins, lotteries: Floats, published: Published
+) -> CasePredictor:
+    cases, request = layout.cases, layout.problem.request
+    moments = published.sums[..., : layout.outcomes].sum(axis=0)
+    masses = moments.sum(axis=1)
+    figures = [published.rows, moments / masses[:, None]]
+    predictions, truths = (rows[:, 1] if cases.scalar else rows for rows in figures)
+    actions = map(request.utilities.action_in, layout.cells.origin[published.cell].tolist())
+    random = float(bins.sums[is_random(lotteries), :, : layout.outcomes].sum())
+    form = CaseForm(
+        scalar=cases.scalar,
+        outcome_count=layout.outcomes,
+        outcome_names=cases.outcome_names or getattr(request.utilities, "outcomes", None),
+        stake_columns=cases.stake_columns,
+        stake_names=cases.stake_names or getattr(request.utilities, "actions", None),
+        group_names=() if request.blind else cases.group_names,
+        maps=cases.maps,
+    )
+    rule = _rule(layout, bins, lotteries, published)
+    return CasePredictor(predictions, masses, truths, tuple(actions), random, form, rule)
+
+
+def _rule(layout: CaseLayout, bins: CaseBins, lotteries: Floats, published: Published) -> CaseRule:
+    """Return the rule, with lotteries over predictions in place of cells."""
+    blind, filled = layout.problem.request.blind, bins.sums.any(axis=(1, 2))
+    leaves = np.flatnonzero(lotteries.any(axis=1) & (filled | (not blind)))
+    place, cell = lotteries[leaves].nonzero()
+    index = published.index.max(axis=0)[cell]
+    if not blind:
+        index = published.index[bins.groups[leaves[place], 0], cell]
+    table = np.zeros((len(leaves), len(published.cell) + 1))
+    table[place, index] = lotteries[leaves[place], cell]
+    # A leaf with no cases may name a cell that no case of its group got. That is the last column.
+    table = table[:, :-1]
+    for row in np.flatnonzero(~table.any(axis=1)):
+        table[row, published.index[bins.groups[leaves[row], 0]].max()] = 1
+    distinct, merged = np.unique(cleaned(table), axis=0, return_inverse=True)
+    labels = np.full(len(lotteries), -1)
+    labels[leaves] = merged.ravel()
+    if blind:
+        tree, labels = tree_of_kinds(layout.kinds, labels)
+    else:
+        tree, labels = pruned(bins.tree, len(layout.group_masses), labels)
+    table = np.where(labels[:, None] >= 0, distinct[labels], 0)
+    node, signals = table.nonzero()
+    starts = node.searchsorted(np.arange(len(tree) + 1))
+    return CaseRule(tree, starts, signals, table[node, signals], frozen(layout.principal))
+
+
+def _group_figures(
+    layout: CaseLayout, published: Published, actions: tuple[str, ...], prices: Floats
+) -> list[GroupFigures]:
+    problem, figures = layout.problem, []
+    tables = layout.linear(problem.objective)[:, published.cell]
+    for group, sums in enumerate(published.sums / layout.group_masses[:, None, None]):
+        moments, agent = sums[:, : layout.outcomes], layout.cells.agent
+        masses = moments.sum(axis=1)
+        used, rates = np.flatnonzero(masses), defaultdict[str, float](float)
+        truths, rows = moments[used] / masses[used, None], published.rows[used]
+        errors = distances(
+            *((rows[:, 1], truths[:, 1]) if layout.outcomes == 2 else (rows, truths))
+        )
+        for signal in used.tolist():
+            rates[actions[signal]] += float(masses[signal])
+        figures.append(
+            GroupFigures(
+                mass=float(layout.group_masses[group]),
+                eps=problem.request.budgets[group],
+                ece=weighted_norm(errors, masses[used], problem.norm),
+                value=float(np.vdot(tables[group], sums)),
+                agent_value=None
+                if agent is None
+                else float(np.vdot(agent[published.cell], moments)),
+                shadow_price=float(prices[group]),
+                action_rates=FrozenDict(rates),
+            )
+        )
+    return figures
+
+
+def _require_feasible(layout: CaseLayout, groups: list[GroupFigures], sums: Floats) -> None:
+    for group in groups:
+        allowed = ece_allowance(layout.cases.error_scale, group.eps) + layout.outcomes * SLACK
+        if group.ece > group.eps + allowed:
+            raise SolverError(
+                f"the best predictor found has ECE {group.ece!r}, over eps = {group.eps!r}; the "
+                "problem's scales are too far apart for float64"
+            )
+    for rail in layout.problem.guard_rails:
+        miss = rail.sign * (rail.bound - np.vdot(layout.linear(rail.payoff), sums))
+        if miss > RAIL * layout.rail_unit(rail.payoff):
+            raise SolverError(f"the best predictor found misses {rail.name} by {miss:.3g}")

@@ -1,0 +1,142 @@
+"""A problem of cases in the units that it is solved in, with every payoff linear in features."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from persuade.checks import Floats
+from persuade.model.cases.kinds import Kinds
+from persuade.model.cases.polytopes import Polytopes
+from persuade.model.cases.stake import stake_of_cases
+from persuade.model.cases.table import Cases
+from persuade.model.compiled import CalibrationError, CompiledProblem, Payoff
+from persuade.model.utilities import Utilities
+from persuade.solver.method import AGENT, OBJECTIVE, PayoffScale, Weights
+
+#: A budget is measured in this share of the unit of error. What the driver lets a constraint miss
+#: is then well within what an ECE may pass its budget by.
+BUDGET_SHARE = 1 / 8
+#: An outcome's unit is at least this share of the unit of error, which keeps the entries of its
+#: row within what HiGHS can tell apart.
+_LEAST_OUTCOME_UNIT = 1e-4
+
+
+class CaseLayout:
+    """The features, signals and budgets of a problem, before any choice of a payoff's scale.
+
+    A *pool* is a set of groups that share a budget, and so share their signals. It is one group,
+    or all of them. Each pool has a signal for each cell.
+    """
+
+    def __init__(self, problem: CompiledProblem) -> None:
+        request, self.cells = problem.request, problem.cells
+        assert request.cases is not None
+        self.problem, self.maximum_norm = problem, problem.norm == math.inf
+        self.cases: Cases = request.cases
+        self.outcomes, self.group_masses = self.cases.outcome_count, self.cases.group_masses
+        utilities, stakes = request.utilities, self.cases.stake_columns
+        #: What `CaseBlock.features` needs.
+        self.principal = (
+            utilities.principal if isinstance(utilities, Utilities) else np.empty((0, 2))
+        )
+        self.features = self.outcomes + (self.outcomes if stakes == 1 else stakes)
+        cells: object = self.cells
+        #: For each cell, the rows that its predictions must not make negative; or none.
+        self.faces = np.empty((len(self.cells), 0, 2))
+        if isinstance(cells, Polytopes):
+            self.faces = cells.faces
+
+        groups = [
+            c.quantity.group for c in problem.budgets if isinstance(c.quantity, CalibrationError)
+        ]
+        count = len(self.group_masses)
+        self.pool_of_group = np.zeros(count, np.intp) if None in groups else np.arange(count)
+        self.pool_masses = np.bincount(self.pool_of_group, self.group_masses)
+        #: The name of each pool's budget. A pool that has none may err as it likes.
+        self.budget_names = {g or 0: c.name for g, c in zip(groups, problem.budgets, strict=True)}
+        self.eps = np.ones(len(self.pool_masses))
+        self.eps[list(self.budget_names)] = [min(c.bound, 1.0) for c in problem.budgets]
+
+        self.error_unit = min(1.0, self.cases.error_scale + problem.eps) or 1.0
+        means = self.cases.moments.sum(axis=0)
+        self.outcome_units = np.clip(means + problem.eps, _LEAST_OUTCOME_UNIT * self.error_unit, 1)
+
+    def linear(self, payoff: Payoff) -> Floats:
+        """Return a payoff's coefficient for each group, cell and feature."""
+        table, stakes = np.zeros((len(self.cells), self.features)), self.cases.stake_columns
+        if not (payoff.staked and stakes):
+            table[:, : self.outcomes] = payoff.table
+        elif stakes == 1:
+            table[:, self.outcomes :] = payoff.table
+        else:
+            utilities = self.problem.request.utilities
+            assert isinstance(utilities, Utilities)
+            table[
+                np.arange(len(table)), self.outcomes + utilities.cell_actions[self.cells.origin]
+            ] = 1
+        factors = np.ones(len(self.group_masses)) if payoff.by_group is None else payoff.by_group
+        return np.asarray(factors[:, None, None] * table)
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        """The kinds of case that a blind rule can tell apart."""
+        return Kinds.of(self.cases, self.principal)
+
+    def stake(self, sums: Floats) -> tuple[float, float]:
+        """Return the value and the payoff at stake, given the sums by group and cell."""
+        table = self.linear(self.problem.objective)
+        for_all = np.einsum("gcf,gf->c", table, sums.sum(axis=1))
+        masses, payoffs = (
+            sums[..., : self.outcomes].sum(axis=(0, 2)),
+            (table * sums).sum(axis=(0, 2)),
+        )
+        return float(payoffs.sum()), stake_of_cases(
+            for_all, np.arange(len(masses)), masses, payoffs
+        )
+
+    def rail_unit(self, payoff: Payoff) -> float:
+        """Return how much a guard rail's payoffs vary between cells."""
+        return float(np.ptp(payoff.table, axis=0).max() or np.abs(payoff.table).max() or 1.0)
+
+
+class ScaledCases:
+    """The named quantities of a problem. Each constraint is "its quantity is at least its floor".
+
+    A guard rail's quantity is its slack, and a budget's is minus the error.
+    """
+
+    def __init__(self, layout: CaseLayout, scale: PayoffScale) -> None:
+        self.layout, self.scale, problem = layout, scale, layout.problem
+        self.rail_units = {c.name: layout.rail_unit(c.payoff) for c in problem.guard_rails}
+        terms = {OBJECTIVE: (problem.objective, scale.origin, scale.size)}
+        for rail in problem.guard_rails:
+            terms[rail.name] = rail.payoff, rail.bound, rail.sign * self.rail_units[rail.name]
+        if (table := layout.cells.agent) is not None:
+            agent = Payoff(table - table.max(axis=0))
+            terms[AGENT] = agent, 0.0, layout.rail_unit(agent)
+        self.payoff_names = tuple(terms)
+        self.names = (*terms, *layout.budget_names.values())
+        # A case's probabilities sum to 1, so a constant is a coefficient on each of them.
+        constant = np.arange(layout.features) < layout.outcomes
+        #: By quantity, group, cell and feature.
+        self.payoffs = np.array(
+            [(layout.linear(p) - origin * constant) / unit for p, origin, unit in terms.values()]
+        )
+        self.budget_unit = BUDGET_SHARE * layout.error_unit
+
+    def floors(self) -> dict[str, float]:
+        """Return each constraint's floor. Under the maximum norm, a budget counts only excess."""
+        layout = self.layout
+        budgets = layout.eps * (not layout.maximum_norm) / self.budget_unit
+        floors = {name: -float(budgets[pool]) for pool, name in layout.budget_names.items()}
+        return floors | dict.fromkeys(self.rail_units, 0.0)
+
+    def weighted(self, *weights: Weights) -> Floats:
+        """Return the coefficients of a weighted sum of the quantities, apart from the budgets."""
+        each = np.array([sum(w.get(name, 0.0) for w in weights) for name in self.payoff_names])
+        return np.asarray(
+            (each @ self.payoffs.reshape(len(each), -1)).reshape(self.payoffs[0].shape)
+        )

@@ -1,0 +1,188 @@
+"""Checks that a predictor for cases is what the solution says, and that it meets the request."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from persuade.checks import Floats, sums
+from persuade.model.cases.scores import recalibrated
+from persuade.model.stake import VALUE_ROUNDING
+from persuade.rounding import SLACK
+from persuade.tolerances import RAIL, ece_allowance
+from persuade.verification.cases.recount import CaseRecount
+from persuade.verification.feasible import power_mean
+from persuade.verification.results import SUMMED, Check, relative
+
+
+def well_formed(recount: CaseRecount) -> bool:
+    """Return whether the parts of a solution fit its cases well enough to be checked."""
+    cases, predictor = recount.cases, recount.solution.predictor
+    form, rule, tree = predictor.form, predictor.rule, predictor.rule.tree
+    size, count, stakes = len(predictor.actions), cases.outcome_count, cases.stake_columns
+    shape = (size,) if cases.scalar else (size, count)
+    if not (
+        size > 0
+        and len(recount.cells.principal) > 0
+        and predictor.predictions.shape == predictor.true_probabilities.shape == shape
+        and predictor.masses.shape == (size,)
+        and np.isfinite(predictor.predictions).all()
+        and (form.scalar, form.outcome_count, form.stake_columns) == (cases.scalar, count, stakes)
+        and form.group_names in ((), cases.group_names)
+        and len(form.maps) == len(cases.maps)
+        and (stakes <= 1 or rule.principal.shape == (stakes, count))
+        and tree.tests.shape == (len(tree.children), count + (count if stakes == 1 else stakes))
+        and np.isfinite(tree.tests).all()
+        and max(len(form.group_names), 1) <= len(tree) == len(tree.last) == len(rule.starts) - 1
+        and ((tree.first >= 0) & (tree.first <= tree.last) & (tree.last <= len(tree.tests))).all()
+        and rule.starts[0] == 0 < rule.starts[-1] == len(rule.signals) == len(rule.shares)
+        and (np.diff(rule.starts) >= (tree.first == tree.last)).all()
+        and 0 <= rule.signals.min() <= rule.signals.max() < size
+    ):
+        return False
+    # Children that come after their parents make every path end.
+    below = (tree.children[a:b] for a, b in zip(tree.first, tree.last, strict=True))
+    return all(((node < own) & (own < len(tree))).all() for node, own in enumerate(below))
+
+
+def feasibility_checks(recount: CaseRecount) -> list[Check]:
+    """Return every check that needs no certificate."""
+    parts = _rule_checks, _prediction_checks, _figure_checks, _group_checks, _constraint_checks
+    return [check for part in parts for check in part(recount)]
+
+
+def _rule_checks(recount: CaseRecount) -> Iterator[Check]:
+    """Check the predictor against its rule, and F and chi against the predictor."""
+    solution, cases, predictor = recount.solution, recount.cases, recount.solution.predictor
+    rule, moments = predictor.rule, recount.moments.sum(axis=0)
+    masses = moments.sum(axis=1)
+    truths = moments / masses[:, None]
+    nodes = np.arange(len(rule.tree)).repeat(np.diff(rule.starts))
+    misses = [
+        np.abs(sums(nodes, rule.shares)[nodes] - 1).max(),
+        -rule.shares.min(),
+        relative(masses, predictor.masses),
+        relative(truths[:, 1] if cases.scalar else truths, predictor.true_probabilities),
+        abs(recount.random_share - predictor.random_share),
+    ]
+    if cases.scores is not None:
+        seen = cases.block.rows if cases.blind_rows is None else cases.blind_rows
+        misses.append(
+            relative(recalibrated(predictor.form.maps, cases.scores, cases.block.codes), seen)
+        )
+    claim = "the predictor's rule gives its stated masses and true probabilities"
+    yield Check("replay", claim, np.max(misses), SUMMED)
+
+    f, chi = solution.calibrated, solution.miscalibration
+    points, merged = np.unique(predictor.true_probabilities, axis=0, return_inverse=True)
+    pairs = [
+        (points, f.probabilities),
+        (sums(merged.ravel(), predictor.masses), f.masses),
+        (chi.predictions, predictor.predictions),
+        (chi.true_probabilities, predictor.true_probabilities),
+        (chi.masses, predictor.masses),
+    ]
+    claim = "chi agrees with F and with the predictor"
+    yield Check("chi", claim, np.max([relative(*pair) for pair in pairs]), SUMMED)
+    if solution.problem.blind:
+        sees = bool(predictor.form.group_names) or len(predictor.form.maps) > 1
+        yield Check("blind", "the rule does not see the group", int(sees), 0)
+
+
+def _prediction_checks(recount: CaseRecount) -> Iterator[Check]:
+    """Check that each prediction may be published, and has the effect that is claimed."""
+    cells, cell, rows = recount.cells, recount.cell, recount.rows
+    unsummed = np.abs(rows.sum(axis=1) - 1) - rows.shape[1] * SLACK
+    outside = np.max([cells.outside(cell, rows), unsummed, -rows.min(axis=1)])
+    yield Check("predictions", "each prediction is allowed and in its cell", outside, 0)
+    wrong, _ = cells.misnamed(cell, rows, recount.solution.predictor.actions)
+    repeated = len(rows) - len(np.unique(np.column_stack([cell, rows]), axis=0))
+    claim = "predictions are distinct, and the agent takes the stated action at each"
+    yield Check("actions", claim, int(wrong.sum()) + repeated, 0)
+
+
+def _ece(recount: CaseRecount, moments: Floats) -> float:
+    """Return the calibration error of some of the cases, given their mass by prediction."""
+    used = moments.any(axis=1)
+    masses = moments[used].sum(axis=1)
+    gaps = np.abs(recount.rows[used] - moments[used] / masses[:, None])
+    errors = gaps[:, 1] if gaps.shape[1] == 2 else gaps.sum(axis=1) / 2
+    return power_mean(errors, masses / masses.sum(), recount.solution.problem.norm)
+
+
+def _figures(recount: CaseRecount, groups: slice, stated: object) -> Iterator[Check]:
+    """Check the `stated` value, agent's value and ECE of some of the groups together."""
+    moments, agent = recount.moments[groups].sum(axis=0), recount.cells.agent
+    terms = {"value": recount.received[groups]}
+    if agent is not None:
+        terms["agent_value"] = moments * agent[recount.cell]
+    for name, parts in terms.items():
+        figure, words = getattr(stated, name), name.replace("_", " ")
+        miss = math.nan if figure is None else abs(parts.sum() / moments.sum() - figure)
+        size = np.abs(parts).sum() / moments.sum() + recount.stake * (name == "value")
+        yield Check(words, f"the stated {words} is the predictor's", miss, SUMMED * size)
+    miss = abs(_ece(recount, moments) - getattr(stated, "ece", math.nan))
+    yield Check("ece", "the stated ECE is the predictor's", miss, _error_noise(recount))
+
+
+def _error_noise(recount: CaseRecount) -> float:
+    """Return how far two sums of the same probabilities can make an ECE differ."""
+    scale = recount.cases.error_scale + recount.solution.problem.eps
+    if recount.solution.problem.norm == math.inf:
+        scale = 1.0
+    return SUMMED * min(scale, 1.0) + recount.cases.outcome_count * VALUE_ROUNDING
+
+
+def _figure_checks(recount: CaseRecount) -> Iterator[Check]:
+    """Check the figures over all the cases, and then the budget that is missed by most."""
+    yield from _figures(recount, slice(None), recount.solution)
+    names, checks = recount.cases.group_names, []
+    for group, eps in enumerate(recount.solution.problem.budgets):
+        claim = "the ECE is at most eps" + (f" in group {names[group]!r}" if names else "")
+        allowed = ece_allowance(recount.cases.error_scale, eps) + _error_noise(recount)
+        checks.append(Check("budget", claim, _ece(recount, recount.moments[group]) - eps, allowed))
+    yield _worst(checks)
+
+
+def _group_checks(recount: CaseRecount) -> Iterator[Check]:
+    """Check what the solution says of each group."""
+    solution, names = recount.solution, recount.cases.group_names
+    if tuple(solution.groups) != names:
+        yield Check("groups", "the solution lists the groups of its cases", math.inf, 0)
+        return
+    checks = []
+    for at, (name, stated) in enumerate(solution.groups.items()):
+        masses, rates = recount.moments[at].sum(axis=1), defaultdict[str, float](float)
+        for action, mass in zip(solution.predictor.actions, masses / masses.sum(), strict=True):
+            rates[action] += mass
+        misses = [
+            abs(stated.mass / masses.sum() - 1),
+            abs(stated.eps - solution.problem.budgets[at]),
+        ]
+        misses += [
+            abs(rates[a] - stated.action_rates.get(a, 0)) for a in {*rates, *stated.action_rates}
+        ]
+        claim = f"the stated figures of group {name!r} are the predictor's"
+        checks.append(Check("groups", claim, np.max(misses), SUMMED))
+        own = _figures(recount, slice(at, at + 1), stated)
+        checks += [Check("groups", claim, each.excess, each.allowed) for each in own]
+    if checks:
+        yield _worst(checks)
+
+
+def _constraint_checks(recount: CaseRecount) -> Iterator[Check]:
+    """Check each guard rail, to a share of its range."""
+    found = defaultdict(list)
+    for rail in recount.constraints:
+        met = np.einsum("g,gsk,sk->", rail.factors, recount.moments, rail.payoffs[recount.cell])
+        span = np.ptp(rail.payoffs, axis=0).max() or np.abs(rail.payoffs).max() or 1.0
+        found[rail.name].append(Check(rail.name, rail.claim, rail.floor - met, RAIL * span))
+    yield from map(_worst, found.values())
+
+
+def _worst(checks: list[Check]) -> Check:
+    """Return a check that fails if any does, and of those the one that misses by most."""
+    return max(checks, key=lambda check: (not check.ok, check.excess))

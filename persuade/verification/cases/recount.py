@@ -1,0 +1,171 @@
+"""What the verifier works out for itself from the cases and the predictor's rule."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
+
+import numpy as np
+
+from persuade.checks import Floats, Ints
+from persuade.model.cases.block import CaseBlock
+from persuade.model.cases.solution import CaseSolution
+from persuade.model.cases.stake import stake_of_cases
+from persuade.model.cases.table import Cases
+from persuade.model.cases.tree import CaseRule
+from persuade.verification.cases.cells import CaseCells, case_cells
+
+#: How many numbers, one for each case and cell or prediction, are held at once.
+_PRODUCTS = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class GroupConstraint:
+    """The constraint ``E[factors[group] * payoffs[cell, outcome]] >= floor``."""
+
+    name: str
+    claim: str
+    payoffs: Floats
+    factors: Floats
+    floor: float
+
+
+@dataclass(frozen=True, eq=False)
+class CaseRecount:
+    """A solution, beside what follows from its raw problem and its predictor's rule."""
+
+    solution: CaseSolution
+    cases: Cases
+
+    @cached_property
+    def cells(self) -> CaseCells:
+        """The problem's cells."""
+        return case_cells(self.solution.problem, self.cases)
+
+    @cached_property
+    def rows(self) -> Floats:
+        """Each prediction, as a row of probabilities."""
+        q = self.solution.predictor.predictions
+        return np.column_stack([1 - q, q]) if q.ndim == 1 else q
+
+    @cached_property
+    def cell(self) -> Ints:
+        """The cell of each prediction."""
+        return self.cells.locate(self.rows, self.solution.predictor.actions)
+
+    @cached_property
+    def constraints(self) -> tuple[GroupConstraint, ...]:
+        """The guard rails, in the order of a certificate's `rail_prices`."""
+        problem, cells, masses = self.solution.problem, self.cells, self.cases.group_masses
+        found, everyone, ones = [], np.ones(len(masses)), np.ones(cells.principal.shape)
+        if (floor := problem.min_agent_value) is not None:
+            agent = ones * np.nan if cells.agent is None else cells.agent
+            claim = f"the agent's value is at least {floor:g}"
+            found.append(GroupConstraint("min_agent_value", claim, agent, everyone, floor))
+        for action, rate in problem.max_action_rates:
+            name, usage = f"max_action_rates[{action!r}]", cells.usage(action)[:, None] * ones
+            claim = f"the share of action {action!r} is at most {rate:g}"
+            found.append(GroupConstraint(name, claim, -usage, everyone, -rate))
+        for action, gap in problem.max_rate_gaps:
+            name, usage = f"max_rate_gaps[{action!r}]", cells.usage(action)[:, None] * ones
+            claim = f"the share of action {action!r} differs between groups by at most {gap:g}"
+            for high, low in permutations(range(len(masses)), 2):
+                factors = np.zeros(len(masses))
+                factors[high], factors[low] = -1 / masses[high], 1 / masses[low]
+                found.append(GroupConstraint(name, claim, usage, factors, -gap))
+        return tuple(found)
+
+    def payoffs(self, block: CaseBlock) -> Floats:
+        """Return what each cell would pay the principal in each of some cases."""
+        payoffs, stakes = block.rows @ self.cells.principal.T, block.stakes
+        if stakes is None:
+            return payoffs
+        return np.asarray(
+            payoffs * (stakes if stakes.shape[1] == 1 else stakes[:, self.cells.action])
+        )
+
+    def expectation(self, measure: Callable[[CaseBlock, Floats, Floats], Floats]) -> Floats:
+        """Sum ``measure(block, masses, seen)`` over the cases, a few at a time.
+
+        `seen` holds the probabilities as the rule sees them.
+        """
+        step = 1 + _PRODUCTS // max(len(self.cells.principal), len(self.rows))
+        total_weight, blind_rows = self.cases.total_weight, self.cases.blind_rows
+
+        def work(block: CaseBlock) -> Floats:
+            total = np.zeros(())
+            for start in range(0, len(block), step):
+                part = block[start : start + step]
+                weights = np.ones(len(part)) if part.weights is None else part.weights
+                seen = part.rows if blind_rows is None else blind_rows[start : start + step]
+                total = total + measure(part, weights / total_weight, seen)
+            return total
+
+        return self.cases.fold(work, operator.add)
+
+    @cached_property
+    def _replayed(self) -> Floats:
+        """By group and prediction: the mass of each outcome, the payoff, and the random mass."""
+        predictor, groups = self.solution.predictor, len(self.cases.group_masses)
+        rule, size = predictor.rule, len(self.rows)
+
+        def measure(block: CaseBlock, masses: Floats, seen: Floats) -> Floats:
+            codes = np.zeros(len(block), np.intp) if block.codes is None else block.codes
+            leaves = _leaves(rule, seen, block.stakes, codes * bool(predictor.form.group_names))
+            counts = np.diff(rule.starts)[leaves]
+            case = np.arange(len(block)).repeat(counts)
+            entry = np.arange(len(case)) + (rule.starts[leaves] - counts.cumsum() + counts)[case]
+            signal, sent = rule.signals[entry], masses[case] * rule.shares[entry]
+            columns = (
+                *block.rows[case].T,
+                self.payoffs(block)[case, self.cell[signal]],
+                counts[case] > 1,
+            )
+            places = codes[case] * size + signal
+            return np.column_stack([np.bincount(places, sent * x, groups * size) for x in columns])
+
+        return self.expectation(measure).reshape(groups, size, -1)
+
+    @property
+    def moments(self) -> Floats:
+        """The joint probability of each group, prediction and outcome."""
+        return self._replayed[..., :-2]
+
+    @property
+    def received(self) -> Floats:
+        """What each group and prediction adds to the principal's value."""
+        return self._replayed[..., -2]
+
+    @property
+    def random_share(self) -> float:
+        """The share of the cases for which the rule draws lots."""
+        return float(self._replayed[..., -1].sum())
+
+    @cached_property
+    def stake(self) -> float:
+        """The payoff at stake, against which a gap is measured."""
+        for_all = self.expectation(lambda block, masses, _: masses @ self.payoffs(block))
+        masses = self.moments.sum(axis=(0, 2))
+        return stake_of_cases(for_all, self.cell, masses, self.received.sum(axis=0))
+
+
+def _leaves(rule: CaseRule, seen: Floats, stakes: Floats | None, roots: Ints) -> Ints:
+    """Follow the tree's tests from each case's root."""
+    tree, features, leaves = rule.tree, seen, np.empty(len(seen), np.intp)
+    if stakes is not None:
+        staked = seen if stakes.shape[1] == 1 else seen @ rule.principal.T
+        features = np.hstack([seen, stakes * staked])
+    waiting = [(root, np.flatnonzero(roots == root)) for root in np.unique(roots).tolist()]
+    while waiting:
+        node, members = waiting.pop()
+        branches = slice(tree.first[node], tree.last[node])
+        if branches.start == branches.stop:
+            leaves[members] = node
+        elif len(members):
+            children = tree.children[branches]
+            reached = children[(features[members] @ tree.tests[branches].T).argmax(axis=1)]
+            waiting += [(child, members[reached == child]) for child in set(children.tolist())]
+    return leaves
