@@ -1,6 +1,7 @@
 """How often `fit` breaks its promise, and what the promise costs, where the truth is known.
 
-Run ``python examples/fit_coverage.py [TRIALS]``. It prints the table in docs/guarantee.md.
+Run ``python examples/fit_coverage.py [TRIALS] [monotone]``. It prints a table of
+docs/guarantee.md.
 """
 
 import math
@@ -37,7 +38,7 @@ class Truth:
         actions = (np.column_stack([1 - q, q]) @ self.utilities.agent.T).argmax(axis=1)
         return ece, (joint * self.utilities.principal[actions]).sum()
 
-    def trials(self, count, rows, confidence=0.95, norm=1):
+    def trials(self, count, rows, confidence=0.95, norm=1, monotone=False):
         """Return the ECE, and the share of the budget's worth kept, of each fit not refused."""
         prior = persuade.Prior(self.probabilities, self.density)
         nothing, best = (persuade.solve(prior, self.utilities, e, norm).value for e in (0, EPS))
@@ -45,7 +46,8 @@ class Truth:
         for rng in np.random.default_rng(rows).spawn(count):
             sample = self.sample(rows, rng)
             try:
-                fitted = persuade.fit(*sample, self.utilities, EPS, confidence, norm=norm, rng=rng)
+                options = {"norm": norm, "rng": rng, "monotone": monotone}
+                fitted = persuade.fit(*sample, self.utilities, EPS, confidence, **options)
             except persuade.InfeasibleError:
                 continue
             ece, value = self.figures(fitted.predictor, norm)
@@ -65,15 +67,18 @@ TRUTHS = {
 }
 
 
-def main(count):
+def main(count, monotone):
     cases = [(name, 20_000, 1, 0.95) for name in TRUTHS]
     cases += [("uniform", rows, 1, 0.95) for rows in (2_000, 5_000, 100_000)]
     cases += [("uniform", 20_000, norm, 0.95) for norm in (2, math.inf)]
     cases += [("uniform", 20_000, 1, confidence) for confidence in (0.5, None)]
+    if monotone:
+        cases = [(name, 20_000, 1, 0.95) for name in ("uniform", "skewed", "wavy")]
+        cases += [("uniform", 20_000, 2, 0.95), ("uniform", 20_000, 1, None)]
     print("| truth | rows | norm | confidence | refused | over budget | worth kept |")
     print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
     for name, rows, norm, confidence in cases:
-        ece, kept = TRUTHS[name].trials(count, rows, confidence, norm)
+        ece, kept = TRUTHS[name].trials(count, rows, confidence, norm, monotone)
         print(
             f"| {name} | {rows:,} | {norm} | {confidence} | {1 - len(ece) / count:.1%} "
             f"| {np.sum(ece > EPS) / count:.1%} | {kept.mean() if len(kept) else math.nan:.0%} |",
@@ -82,4 +87,4 @@ def main(count):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 500)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 500, "monotone" in sys.argv[2:])

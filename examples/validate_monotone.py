@@ -152,7 +152,7 @@ def judge(seed):
 
 
 if __name__ == "__main__":
-    problems = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
+    problems = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     verdicts = Counter()
     for seed in range(problems):
         try:

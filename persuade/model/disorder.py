@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from persuade.checks import Bools, Floats
+from persuade.checks import Bools, Floats, sums
 from persuade.model.prior import Prior
 from persuade.model.rule import Rule
 
@@ -22,7 +22,15 @@ def falling_entries(rule: Rule, predictions: Floats) -> Bools:
 
 def interval_masses(rule: Rule, prior: Prior) -> Floats:
     """Return the share of the prior's cases in each interval of the rule."""
-    states = prior.support
+    states, counts = prior.support, prior.score_counts
+    if (
+        counts is not None
+        and prior.score_edges is not None
+        and not np.isin(rule.edges, prior.score_edges).all()
+    ):
+        # A monotone rule may change inside a state.
+        interval = rule.locate(np.append(-np.inf, counts.edges))
+        return sums(interval, counts.weights, len(rule.edges) + 1)
     if prior.score_edges is None:
         cuts = states.means.searchsorted(rule.edges)
     else:  # a state goes where its lowest score does

@@ -29,6 +29,13 @@ class Runs:
     masses: Floats
     truths: Floats
 
+    @classmethod
+    def of_totals(cls, starts: Ints, stops: Ints, totals: Floats) -> Runs:
+        """Return the runs that have these masses, and masses of outcome 1."""
+        masses, positives = totals
+        truths = np.divide(positives, masses, out=np.zeros(len(masses)), where=masses > 0)
+        return cls(starts, stops, masses, np.minimum(truths, 1, out=truths))
+
     def select(self, kept: Ints | slice) -> Runs:
         """Return some of the runs."""
         return Runs(self.starts[kept], self.stops[kept], self.masses[kept], self.truths[kept])
@@ -79,10 +86,22 @@ class Blocks:
         for start in range(size):
             row = slice(self.position(start, start + 1), self.position(start, size) + 1)
             terms[:, start + 1 :].cumsum(axis=1, out=table[:, row])
-        masses, positives = table
-        truths = np.divide(positives, masses, out=positives, where=masses > 0)
         starts, stops = np.triu_indices(size + 1)
-        return Runs(starts, stops, masses, np.minimum(truths, 1, out=truths))
+        return Runs.of_totals(starts, stops, table)
+
+    @cached_property
+    def prefixes(self) -> Runs:
+        """The runs from the first cut. With `suffixes`, they are all that two cells need."""
+        cuts = np.arange(len(self) + 1)
+        terms = np.array([np.append(0, self.masses), np.append(0, self.positives)])
+        return Runs.of_totals(0 * cuts, cuts, terms.cumsum(axis=1))
+
+    @cached_property
+    def suffixes(self) -> Runs:
+        """The runs to the last cut."""
+        cuts = np.arange(len(self) + 1)
+        terms = np.array([np.append(self.masses, 0), np.append(self.positives, 0)])
+        return Runs.of_totals(cuts, 0 * cuts + len(self), terms[:, ::-1].cumsum(axis=1)[:, ::-1])
 
     def position(self, start: int, stop: int) -> int:
         """Return where a run is in `runs`."""

@@ -64,14 +64,15 @@ class Graph:
         end, count = len(blocks), len(cells)
         if count * end * (end + 1) // 2 > MAX_MONOTONE_RUNS:
             raise _too_large(count, end)
-        runs, layers, arcs = blocks.runs, [], 0
-        rests = runs.select(np.flatnonzero(runs.stops == end))
+        rests, layers, arcs = blocks.suffixes, [], 0
         spent = np.append(0, np.full(end, np.inf))  # the least error that reaches each cut
         for cell in range(count):
             progress.report(f"listing the runs for cell {cell + 1:,} of {count:,}")
             reached = int(np.flatnonzero(spent <= 1).max(initial=0))
-            some = runs.select(slice(blocks.position(reached, end) + 1))
-            some = rests if cell == count - 1 else some
+            if cell in (0, count - 1):
+                some = rests if cell else blocks.prefixes
+            else:
+                some = blocks.runs.select(slice(blocks.position(reached, end) + 1))
             costs = errors.least(cell, some)
             # Whatever follows is published in a higher cell, which takes at least this much error.
             owed = np.append(np.full(end, np.inf), 0)
@@ -87,6 +88,15 @@ class Graph:
             outcomes = some.masses * (1 - some.truths), some.masses * some.truths
             layers.append(Arcs(some.starts, some.stops, np.array([*outcomes, costs[kept]])))
         return cls(layers, end)
+
+    def tightened(self, factor: float) -> Graph:
+        """Return the graph for a budget of which each arc uses `factor` times as much."""
+        layers = [
+            arcs.select(np.flatnonzero(arcs.measures[2] * factor <= 1)) for arcs in self.layers
+        ]
+        for arcs in layers:
+            arcs.measures[2] *= factor
+        return Graph(layers, self.end)
 
     def onward(self, rates: Floats) -> Floats:
         """Return the most that a path earns from each layer and cut to the end."""

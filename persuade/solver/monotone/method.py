@@ -39,6 +39,8 @@ from persuade.tolerances import GAP, ece_allowance
 #: far worse. So it may use this share of the ECE's allowance, and miss a guard rail by this share
 #: of its range. The verifier's search allows less, so that it finds no rule that this one refused.
 _SHARE_OF_ALLOWANCE, _RAIL_ROUNDING = 0.25, 1e-11
+#: A graph serves budgets down to this share of its own. Smaller errors may have underflowed in it.
+_LEAST_SHARE = 1e-12
 #: The scale is changed if the payoff at stake turns out to be outside these multiples of it.
 _SUITABLE_STAKES = 1e-2, 1e2
 
@@ -48,6 +50,7 @@ class Monotone(Method):
 
     name = "monotone"
     blocks: Blocks
+    _graph: Graph
 
     def __init__(
         self,
@@ -83,30 +86,37 @@ class Monotone(Method):
                 max_masses[using] = np.minimum(max_masses[using], most)
             if not is_cap or len(using) > 1:
                 self.shared.append(rail.name)
-        self._graph = Graph.of(self.errors, max_masses)
         self._paths: list[Path] = []
         #: From the last search for the objective alone: its prices, and its bound as a constraint.
         self._prices: Floats | None = None
         self._implied: list[Floats] = []
-        if isinstance(start, MonotonePath):
+        if isinstance(start, MonotonePath) and self._tightens(start.method):
             self._carry_over(start)
+        else:
+            self._graph = Graph.of(self.errors, max_masses)
+
+    def _tightens(self, earlier: Monotone) -> bool:
+        """Return whether this is the `earlier` problem again, with a little less budget."""
+        old, new = earlier.problem, self.problem
+        same = old.objective is new.objective and old.guard_rails == new.guard_rails
+        same &= earlier.scale == self.scale
+        # A cell's ends depend on the budget only by rounding, and only for the maximum norm or 0.
+        same &= np.array_equal([old.cells.lo, old.cells.hi], [new.cells.lo, new.cells.hi])
+        return same and _LEAST_SHARE <= self._share_of(earlier) <= 1
+
+    def _share_of(self, earlier: Monotone) -> float:
+        """Return this budget as a share of the earlier one. More than that is infinite."""
+        ratio, norm = self.errors.unit / earlier.errors.unit, self.problem.norm
+        return math.inf if ratio > 1 else float(ratio ** (1 if norm == math.inf else norm))
 
     def _carry_over(self, start: MonotonePath) -> None:
-        """Keep an earlier path and what bounded it, if this is its problem with less budget."""
+        """Keep the graph of the looser problem, its best path, and what bounded that."""
         earlier, problem = start.method, self.problem
-        same = earlier.problem.objective is problem.objective and earlier.scale == self.scale
-        if not same or earlier.problem.guard_rails != problem.guard_rails:
-            return
-        if problem.eps > earlier.problem.eps:
-            return
+        self._graph = earlier._graph.tightened(1 / self._share_of(earlier))
         self._prices, self._implied = earlier._prices, earlier._implied
         if start.ece <= problem.eps:
-            scheme, path = start.scheme(), start.path.copy()
-            costs = self.errors.cost(
-                scheme.masses, abs(scheme.predictions - scheme.true_probabilities)
-            )
-            path[:, -1] = 0
-            (np.maximum if problem.norm == math.inf else np.add).at(path[:, -1], scheme.cell, costs)
+            path = start.path.copy()
+            path[:, -1] /= self._share_of(earlier)
             self._paths.append(path)
 
     def maximise(self, objective: Weights, tol: float) -> Assignment | None:
@@ -224,9 +234,12 @@ class MonotonePath(Assignment):
     @cached_property
     def _scheme(self) -> SignallingScheme:
         errors, blocks = self.method.errors, self.method.blocks
+        rows = self.path[self.used]
+        if errors.norm == math.inf:  # steps that leave the largest error as it is gain nothing
+            rows[:, -1] = rows[:, -1].max()
         steps = [
             (cell, *step)
-            for cell, (start, stop, _, _, cost) in zip(self.used, self.path[self.used], strict=True)
+            for cell, (start, stop, _, _, cost) in zip(self.used, rows, strict=True)
             for step in errors.divide(cell, int(start), int(stop), cost)
         ]
         cells, starts, predictions = map(np.array, zip(*steps, strict=True))

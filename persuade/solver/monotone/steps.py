@@ -67,10 +67,14 @@ class StepErrors:
         return table[runs.stops, runs.starts]
 
     def divide(self, cell: int, start: int, stop: int, cost: float) -> list[tuple[int, float]]:
-        """Return where each step starts, and its prediction, given the run's least `cost`."""
-        runs, position = self.blocks.runs, self.blocks.position(start, stop)
+        """Return where each step starts, and its prediction, for a run within this `cost`."""
+        blocks = self.blocks
+        if not self._divisible(cell):
+            truth = blocks.positives[start:stop].sum() / blocks.masses[start:stop].sum()
+            return [(start, float(self.cells.nearest(slice(cell, cell + 1), truth)[0]))]
+        runs, position = blocks.runs, blocks.position(start, stop)
         (whole,), (undivided,) = self.of_one_step(cell, runs.select(np.array([position])))
-        if not self._divisible(cell) or undivided <= cost * (1 + _WORTH_A_STEP):
+        if undivided <= cost * (1 + _WORTH_A_STEP):
             return [(start, float(whole))]
         inside = runs.select(np.flatnonzero((runs.starts >= start) & (runs.stops <= stop)))
         steps, predictions, costs = self._in_order(cell, inside, cost * (1 + _WORTH_A_STEP))
