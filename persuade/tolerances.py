@@ -7,6 +7,9 @@ ROUNDING = sys.float_info.epsilon
 #: Default certified gap, as a share of the payoff at stake.
 GAP = 1e-9
 
+#: How near straight pieces must come to a smooth utility, as a share of its range.
+INTERPOLATION = 5e-7
+
 #: A cell that few cases can reach still puts this share of its payoff at stake.
 LEAST_REACH = 1e-4
 
@@ -32,6 +35,8 @@ MAX_SORTED = 2_000_000
 MAX_ACTIONS = 20_000
 MAX_STATES = 200_000_000
 MAX_DECIMALS = 12
+#: Under a smooth utility each allowed prediction is a cell, so they must fit in `MAX_ACTIONS`.
+MAX_SMOOTH_DECIMALS = 4
 MAX_GRID_POINTS = 20_001
 MAX_GRID_COLUMNS = 2_000_000
 MAX_DIRECT_VARIABLES = 2_000_000

@@ -103,7 +103,23 @@ class Density:
         lows, highs = states.lows[positions], states.highs[positions]
         wide = highs - lows > _LEAST_RELATIVE_WIDTH * highs + _LEAST_WIDTH
         mesh = np.linspace(lows[wide], highs[wide], _PARTS + 1, axis=1)
-        left, right, weights, means = self._integrate(mesh[:, :-1].ravel(), mesh[:, 1:].ravel())
+        return self._parts(states, positions, mesh[:, :-1].ravel(), mesh[:, 1:].ravel())
+
+    def cut_at(self, states: States, positions: Ints, points: Floats) -> States:
+        """Divide the ranges at `positions` at the `points`, which lie inside them."""
+        lows, highs = states.lows[positions], states.highs[positions]
+        points = np.unique(points)
+        holder = lows.searchsorted(points) - 1
+        room = np.minimum(np.diff(points, prepend=0), points - lows[holder])
+        room = np.minimum(room, highs[holder] - points)
+        points = points[room > _LEAST_RELATIVE_WIDTH * points + _LEAST_WIDTH]
+        left, right = np.sort(np.append(lows, points)), np.sort(np.append(highs, points))
+        return self._parts(states, positions, left, right)
+
+    def _parts(self, states: States, positions: Ints, left: Floats, right: Floats) -> States:
+        """Return states for the intervals that the ranges at `positions` are divided into."""
+        lows = states.lows[positions]
+        left, right, weights, means = self._integrate(left, right)
         # The parts leave out the mass between a range's last float and the next range. Where
         # the density is unbounded that can matter, so scale them to the mass of the whole.
         parents = lows.searchsorted(left, side="right") - 1

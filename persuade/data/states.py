@@ -33,7 +33,8 @@ class States:
     highs: Floats
     #: Given the positions of some ranges, returns states that cover those and perhaps others,
     #: with weights on the scale of the whole prior. Ranges that cannot be divided come back as
-    #: they were. A source that keeps the user's data alive has ``holds_data = True``.
+    #: they were. A source that keeps the user's data alive has ``holds_data = True``. One that can divide
+    #: ranges at any point has a method ``cut_at``.
     source: Source | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -136,6 +137,26 @@ class States:
             above += at_low * np.maximum(points - low, 0)
         return np.maximum(moments - points * masses + self.weights[first] * above, 0)
 
+    @cached_property
+    def _borders(self) -> Floats:
+        """The ends of the hull, and the points halfway between neighbouring states."""
+        return np.concatenate([self.lows[:1], self.edges(np.arange(1, len(self))), self.highs[-1:]])
+
+    def below(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        """Estimate the mass and the first moment below each point, and the density at it.
+
+        Each range gets the linear density that has its mean. A single probability is spread out
+        halfway to its neighbours.
+        """
+        at = self._borders[1:-1].searchsorted(points)
+        low, width = self._borders[at], self._borders[at + 1] - self._borders[at]
+        t, weight = ((points - low) / width).clip(0, 1), self.weights[at]
+        skew = (6 * (self.means[at] - low) / width - 3).clip(-1, 1)
+        mass, moment = self._sums(np.zeros_like(at), at)
+        part = weight * t * (1 + skew * (t - 1))
+        moment += low * part + weight * width * t**2 * (1 / 2 + skew * (2 * t / 3 - 1 / 2))
+        return mass + part, moment, weight / width * (1 + skew * (2 * t - 1))
+
     def edges(self, cuts: Ints) -> Floats:
         """Return the probability at each inner cut: halfway between its two states."""
         return halfway(self.highs[cuts - 1], self.lows[cuts])
@@ -145,7 +166,19 @@ class States:
         positions = np.unique(positions[self.lows[positions] < self.highs[positions]])
         if self.source is None or not len(positions):
             return self
-        parts = self.source(self, positions)
+        return self._replaced(positions, self.source(self, positions))
+
+    def cut_at(self, points: Floats) -> States:
+        """Return the same distribution with ranges that end at `points`, if the source can."""
+        cut = getattr(self.source, "cut_at", None)
+        at = np.minimum(self.highs.searchsorted(points), len(self) - 1)
+        inside = (self.lows[at] < points) & (points < self.highs[at])
+        if cut is None or not inside.any():
+            return self
+        positions = np.unique(at[inside])
+        return self._replaced(positions, cut(self, positions, points[inside]))
+
+    def _replaced(self, positions: Ints, parts: States) -> States:
         kept = np.ones(len(self), dtype=bool)
         kept[positions] = kept[self.lows.searchsorted(parts.lows, side="right") - 1] = False
         order = np.concatenate([self.lows[kept], parts.lows]).argsort(kind="stable")

@@ -31,6 +31,8 @@ from persuade.tolerances import GAP
 
 #: A jump is a rise of this share of the payoff at stake, within this share of eps.
 _JUMP_HEIGHT, _JUMP_WIDTH = 1e-5, 1e-8
+#: Up to this many pieces of a smooth utility, the knots of its frontier are few enough to list.
+_FEW_PIECES = 50
 #: The rounding errors of an interpolated value and of its eps, as shares of their scales.
 _VALUE_NOISE, _EPS_NOISE = 1e-13, 1e-14
 #: More `Cases` than this have too many knots to list, so their table only samples the curve.
@@ -312,6 +314,9 @@ def frontier(
     else:
         compiled, finite = compiled_cases(problem), len(problem.cases) <= _FEW_CASES
         distances = np.empty(0)
+    if compiled.cells.tilt is not None:
+        # A smooth utility has no jumps, and its many pieces make the frontier as good as curved.
+        finite, distances = finite and len(compiled.cells) <= _FEW_PIECES, np.empty(0)
     try:
         trace = Tracer(compiled, _method(problem), tol).trace(
             problem.norm == 1 and finite, distances

@@ -199,6 +199,13 @@ def _free_value(problem: Problem) -> float | None:
 
 
 def _method(problem: Problem, method: str, grid: Any) -> MethodFactory:
+    if problem.cells.tilt is not None:
+        given = {"monotone": problem.monotone, "method='direct'": method == "direct"}
+        if names := [name for name, on in (given | {"grid": grid is not None}).items() if on]:
+            raise PersuadeError(
+                f"{names[0]} needs finitely many payoffs, and this utility pays differently for"
+                " every prediction; give decimals or predictions as well"
+            )
     if problem.monotone:
         if method != "two-step" or grid is not None:
             raise PersuadeError("monotone has a method of its own, so leave out method and grid")

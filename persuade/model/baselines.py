@@ -25,6 +25,10 @@ def truthful_values(states: States, cells: Cells) -> tuple[float, float | None]:
     A tie goes to the principal. A probability between cells is published as the nearest
     prediction that exists.
     """
+    if cells.tilt is not None:
+        states = states.cut_at(cells.lo)
+        payoffs = cells.payoffs(cells.holding(states.means), states.means)
+        return float(states.weights @ payoffs[:, 0]), None
     lo, hi = cells.lo.copy(), cells.hi.copy()
     apart = hi[:-1] < lo[1:]
     lo[1:][apart] = hi[:-1][apart] = ((hi[:-1] + lo[1:]) / 2)[apart]

@@ -7,11 +7,14 @@ knows nothing else.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from persuade.checks import Bools, Floats, Ints
+from persuade.errors import PersuadeError
 from persuade.rounding import SLACK
+from persuade.tolerances import MAX_SMOOTH_DECIMALS
 
 #: Twice the rounding of float32, so that a prediction stored as one stays clear of a threshold.
 _FLOAT32_GUARD = 2.0**-23
@@ -63,6 +66,9 @@ class Cells:
     allowed
         If given, only these predictions exist. Each is then a cell of width zero, made when it
         is needed, and `lo` and `hi` are among them.
+    tilt
+        For a smooth utility, the slope of the principal's payoff in the prediction. `principal`
+        is then what the better end of each cell pays. Such cells have no agent, and cover [0, 1].
     """
 
     lo: Floats
@@ -73,9 +79,43 @@ class Cells:
     agent: Floats | None
     origin: Ints
     allowed: Decimals | Listed | None = None
+    tilt: Floats | None = None
+
+    @classmethod
+    def at(cls, points: Floats, principal: Floats, origin: Ints) -> Cells:
+        """Return a cell of width zero at each of increasing `points`, with no agent."""
+        return cls(points, points, points, points, principal, None, origin)
+
+    @classmethod
+    def between(cls, knots: Floats, values: Floats) -> Cells:
+        """Return the cells of a utility that is linear between increasing `knots`."""
+        lo, hi, best = knots[:-1], knots[1:], np.maximum(values[:-1], values[1:])
+        principal, tilt = np.column_stack([best, best]), np.diff(values) / (hi - lo)
+        return cls(lo, hi, lo, hi, principal, None, np.arange(len(lo)), tilt=tilt)
 
     def __len__(self) -> int:
         return len(self.lo)
+
+    @cached_property
+    def better_end(self) -> Floats:
+        """A prediction in each cell that pays all of `principal`."""
+        return self.lo if self.tilt is None else np.where(self.tilt > 0, self.hi, self.lo)
+
+    def payoffs(self, cell: Ints, predictions: Floats) -> Floats:
+        """Return the principal's payoffs, by outcome, for each prediction in its `cell`."""
+        if self.tilt is None:
+            return self.principal[cell]
+        change = self.tilt[cell] * (predictions - self.better_end[cell])
+        return np.asarray(self.principal[cell] + change[..., None])
+
+    @property
+    def end_payoffs(self) -> Floats:
+        """What a smooth utility pays at each `lo` and at each `hi`, as two rows."""
+        return self.payoffs(np.arange(len(self)), np.array([self.lo, self.hi]))[..., 0]
+
+    def holding(self, points: Floats) -> Ints:
+        """Return the last cell that starts at or below each point, or else the first cell."""
+        return self.lo[1:].searchsorted(points, side="right")
 
     def nearest(self, cell: Ints | slice, points: Floats) -> Floats:
         """Return the prediction in each `cell` that is nearest to each of `points`."""
@@ -89,7 +129,8 @@ class Cells:
         """Return the cells that are `kept`."""
         ends = (self.lo[kept], self.hi[kept], self.safe_lo[kept], self.safe_hi[kept])
         agent = None if self.agent is None else self.agent[kept]
-        return Cells(*ends, self.principal[kept], agent, self.origin[kept], self.allowed)
+        tilt = None if self.tilt is None else self.tilt[kept]
+        return Cells(*ends, self.principal[kept], agent, self.origin[kept], self.allowed, tilt)
 
     def end_errors(self, allowance: float) -> tuple[Floats, Floats]:
         """Return how far rounding may have moved each `lo` and each `hi` from what was meant.
@@ -107,6 +148,8 @@ class Cells:
         self, margin: float, allowed: Decimals | Listed | None, allowance: float
     ) -> Cells:
         """Return the `allowed` predictions that are clear of every tie, and by `margin`."""
+        if self.tilt is not None:
+            return self if allowed is None else self._only_at(allowed)
         below, above = self.end_errors(allowance)
         # An end of [0, 1] that is no threshold, or a prediction with no agent, needs no margin.
         lo_margin, hi_margin = margin * (self.safe_lo > self.lo), margin * (self.safe_hi < self.hi)
@@ -124,6 +167,20 @@ class Cells:
         else:
             lo, hi = allowed.around(least)[1], allowed.around(most)[0]
         return replace(self, lo=lo, hi=hi, safe_lo=lo, safe_hi=hi, allowed=allowed).select(lo <= hi)
+
+    def _only_at(self, allowed: Decimals | Listed) -> Cells:
+        """Return a smooth utility's cells of width zero, one at each allowed prediction."""
+        if isinstance(allowed, Listed):
+            points = allowed.values
+        elif allowed.places <= MAX_SMOOTH_DECIMALS:
+            points = np.arange(10**allowed.places + 1) / 10**allowed.places
+        else:
+            raise PersuadeError(
+                f"decimals must be at most {MAX_SMOOTH_DECIMALS} for a utility with no grid, but"
+                f" is {allowed.places}; leave it out to allow any prediction"
+            )
+        cell = self.holding(points)
+        return Cells.at(points, self.payoffs(cell, points), self.origin[cell])
 
     def touching(self, low: float, high: float, below: Floats, above: Floats) -> Cells:
         """Stretch each cell that misses `low` or `high` only by the errors of its ends.

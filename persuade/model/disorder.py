@@ -20,22 +20,28 @@ def falling_entries(rule: Rule, predictions: Floats) -> Bools:
     return (values < before[rule.intervals]) & (rule.shares > 0)
 
 
-def interval_masses(rule: Rule, prior: Prior) -> Floats:
-    """Return the share of the prior's cases in each interval of the rule."""
-    states, counts = prior.support, prior.score_counts
-    if (
-        counts is not None
-        and prior.score_edges is not None
-        and not np.isin(rule.edges, prior.score_edges).all()
-    ):
-        # A monotone rule may change inside a state.
-        interval = rule.locate(np.append(-np.inf, counts.edges))
-        return sums(interval, counts.weights, len(rule.edges) + 1)
+def cuts_a_state(rule: Rule, prior: Prior) -> bool:
+    """Return whether the rule parts scores that share a state, as a monotone rule may."""
+    return prior.score_edges is not None and not np.isin(rule.edges, prior.score_edges).all()
+
+
+def state_cuts(rule: Rule, prior: Prior) -> Ints:
+    """Return cuts such that interval i of the rule has the states ``cuts[i]:cuts[i + 1]``."""
+    states = prior.support
     if prior.score_edges is None:
         cuts = states.means.searchsorted(rule.edges)
     else:  # a state goes where its lowest score does
         cuts = prior.score_edges.searchsorted(rule.edges) + 1
-    starts, stops = np.append(0, cuts), np.append(cuts, len(states))
+    return np.concatenate([[0], cuts, [len(states)]])
+
+
+def interval_masses(rule: Rule, prior: Prior) -> Floats:
+    """Return the share of the prior's cases in each interval of the rule."""
+    if (counts := prior.score_counts) is not None and cuts_a_state(rule, prior):
+        interval = rule.locate(np.append(-np.inf, counts.edges))
+        return sums(interval, counts.weights, len(rule.edges) + 1)
+    states, cuts = prior.support, state_cuts(rule, prior)
+    starts, stops = cuts[:-1], cuts[1:]
     masses, filled = np.zeros(len(starts)), starts < stops
     masses[filled] = states.pool(starts[filled], stops[filled])[0]
     return masses

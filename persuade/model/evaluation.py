@@ -211,7 +211,7 @@ def measure_solution(solution: Solution, rows: SortedScores, confidence: float) 
     counted = count_outcomes(predictor, rows)
     bare = _calibration(counted, len(rows), solution.ece, problem.norm, confidence)
     risk = 1 - bare.confidence
-    principal = problem.cells.principal[solution.cell_indices]
+    principal = problem.cells.payoffs(solution.cell_indices, predictor.predictions)
     agent = None if problem.cells.agent is None else problem.cells.agent[solution.cell_indices]
     return replace(
         bare,

@@ -13,59 +13,101 @@ from persuade import checks as check
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
 from persuade.model.cells import Cells
+from persuade.model.interpolation import Sampler, interpolate, one_payoff, pieces, probe
+from persuade.model.stake import rounded_up
 from persuade.model.utilities import Preferences, payoff_table, payoff_text
 from persuade.text import Summary
 from persuade.tolerances import MAX_ACTIONS
 
+#: Between nearer knots, the rounding of a prediction would change its payoff visibly.
+_LEAST_STEP = 1e-13
+_SHOWN = np.arange(11) / 10
+
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class IndirectUtility(Preferences):
-    """The principal's utility U(q) of each prediction q on a grid, with no agent described.
+    """The principal's utility U(q) of each prediction q, with no agent described.
+
+    Without `predictions`, any prediction may be published, and U is a line between each two
+    knots. By default the knots are placed so that the lines are within 5e-7 of the function's
+    range wherever it was tried.
 
     Parameters
     ----------
     utility : callable or array_like
-        A function that is called once with each prediction, or its values. A value is a
-        number, or a pair of payoffs under outcome 0 and outcome 1.
-    predictions : array_like
-        The distinct predictions that may be published.
+        A function that is called with one prediction at a time, or its values at `predictions`
+        or at `knots`. A value is a number. With `predictions` it may also be a pair of payoffs,
+        under outcome 0 and outcome 1.
+    predictions : array_like, optional
+        The only predictions that may be published.
+    knots : array_like, optional
+        The points to interpolate between, with 0 and 1 among them.
 
     Attributes
     ----------
-    predictions : ndarray
-        In increasing order.
-    principal : ndarray, shape (predictions, 2)
+    predictions, knots : ndarray or None
+        In increasing order. One of the two is None.
+    principal : ndarray, shape (predictions or knots, 2)
+    interpolation_error : float or None
+        The largest distance from the lines to the function, at the points tried. An optimum
+        moves by no more than the largest distance anywhere. None if no function was interpolated.
+    points_tried : int
+        At how many points the two were compared, knots included.
+
+    Raises
+    ------
+    PersuadeError
+        If a function with no grid jumps, is not finite, or pays by outcome.
 
     Examples
     --------
     >>> import persuade
-    >>> convex = IndirectUtility(lambda q: q**2, predictions=np.linspace(0, 1, 11))
-    >>> round(persuade.solve([0.2, 0.8], convex, eps=0).value, 9)
+    >>> round(persuade.solve([1 / 3], IndirectUtility(lambda q: q**2), eps=0).value, 5)
+    0.11111
+    >>> on_grid = IndirectUtility(lambda q: q**2, predictions=np.linspace(0, 1, 11))
+    >>> round(persuade.solve([0.2, 0.8], on_grid, eps=0).value, 9)
     0.34
     """
 
-    predictions: Floats
+    predictions: Floats | None
     principal: Floats
+    knots: Floats | None = None
+    interpolation_error: float | None = None
+    points_tried: int = 0
 
-    def __init__(self, utility: Callable[[float], Any] | Any, predictions: Any) -> None:
-        grid = check.probabilities("predictions", predictions)
-        check.at_most("predictions", len(grid), MAX_ACTIONS)
-        order = grid.argsort(kind="stable")
-        distinct = np.ones(len(grid), dtype=bool)
-        distinct[order[1:]] = np.diff(grid[order]) > 0
-        check.require("predictions", grid, distinct, "distinct")
-        values = [utility(q) for q in grid] if callable(utility) else utility
-        payoffs = payoff_table("utility", values, per_action=True)
-        check.same_length(utility=payoffs, predictions=grid)
-        vars(self).update(
-            predictions=check.frozen(grid[order]), principal=check.frozen(payoffs[order])
-        )
+    def __init__(
+        self, utility: Callable[[float], Any] | Any, predictions: Any = None, *, knots: Any = None
+    ) -> None:
+        if predictions is not None and knots is not None:
+            raise PersuadeError("give predictions or knots, but not both")
+        if predictions is not None:
+            grid, payoffs = _table("predictions", predictions, utility)
+            vars(self).update(predictions=grid, principal=payoffs)
+            return
+        if not callable(utility) and knots is None:
+            raise PersuadeError("utility must be a function, or come with predictions or knots")
+        sample, error = Sampler(utility), None
+        if knots is None:
+            knots, utility, error = interpolate(sample)
+        knots, payoffs = _table("knots", knots, sample if callable(utility) else utility)
+        if knots[0] != 0 or knots[-1] != 1:
+            raise PersuadeError(
+                f"knots must run from 0 to 1, but run from {knots[0]:g} to {knots[-1]:g}"
+            )
+        check.require("knots", knots, np.diff(knots, prepend=-1) > _LEAST_STEP, "over 1e-13 apart")
+        values = one_payoff(payoffs, knots)
+        if callable(utility):
+            error = float(probe(sample, pieces(knots), pieces(values))[1].max())
+        vars(self).update(predictions=None, principal=payoffs, knots=knots)
+        vars(self).update(interpolation_error=error, points_tried=sample.calls)
 
     @cached_property
     def cells(self) -> Cells:
-        """The ranges of predictions over which the payoffs are fixed."""
-        grid = self.predictions
-        return Cells(grid, grid, grid, grid, self.principal, None, np.arange(len(grid)))
+        """A cell for each prediction on the grid, or for each piece between knots."""
+        if self.knots is not None:
+            return Cells.between(self.knots, self.principal[:, 0])
+        assert self.predictions is not None
+        return Cells.at(self.predictions, self.principal, np.arange(len(self.predictions)))
 
     def action_in(self, cell: int) -> str:
         """Say what is done in one of the cells."""
@@ -77,7 +119,51 @@ class IndirectUtility(Preferences):
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        pairs = zip(self.predictions, self.principal, strict=True)
-        rows = [(f"{prediction:.6g}", payoff_text(payoffs)) for prediction, payoffs in pairs]
-        title = f"The principal's utility at {len(rows)} predictions."
-        return Summary([title], ("prediction", "principal"), rows)
+        if self.knots is None:
+            points, name = self.cells.lo, "prediction"
+            lines = [f"The principal's utility at {len(points)} predictions."]
+        else:
+            points, name = self.knots, "knot"
+            lines = [f"The principal's utility of any prediction, with {len(points):,} knots."]
+        shown = np.arange(len(points))
+        if self.interpolation_error is not None:
+            # The knots are only a means to follow the function, so a few of them show its shape.
+            shown = np.unique(points.searchsorted(_SHOWN))
+        rows = [(f"{points[i]:.6g}", payoff_text(self.principal[i])) for i in shown]
+        return Summary([*lines, *interpolation_text(self)], (name, "principal"), rows)
+
+
+def interpolation_figures(utilities: Preferences) -> dict[str, float]:
+    """Return how far a function is from the lines that replace it, or nothing if none do."""
+    if not isinstance(utilities, IndirectUtility) or utilities.interpolation_error is None:
+        return {}
+    return {
+        "interpolation_error": utilities.interpolation_error,
+        "points_tried": utilities.points_tried,
+    }
+
+
+def interpolation_text(utilities: Preferences) -> list[str]:
+    """Say how far the utility that is solved for is from the user's function, if it differs."""
+    if not (figures := interpolation_figures(utilities)):
+        return []
+    count = len(utilities.cells)
+    return [
+        f"U is taken as {count:,} straight piece{'s' * (count > 1)}, within"
+        f" {rounded_up(figures['interpolation_error'])} of the function at the"
+        f" {figures['points_tried']:,} points tried."
+    ]
+
+
+def _table(name: str, given: Any, utility: Any) -> tuple[Floats, Floats]:
+    """Return the `given` points in order, with the payoffs at each."""
+    points = check.probabilities(name, given)
+    check.at_most(name, len(points), MAX_ACTIONS)
+    order = points.argsort(kind="stable")
+    distinct = np.ones(len(points), dtype=bool)
+    distinct[order[1:]] = np.diff(points[order]) > 0
+    check.require(name, points, distinct, "distinct")
+    values = [utility(q) for q in points] if callable(utility) else utility
+    payoffs = payoff_table("utility", values, per_action=True)
+    check.same_length(**{"utility": payoffs, name: points})
+    return check.frozen(points[order]), check.frozen(payoffs[order])

@@ -16,6 +16,7 @@ from persuade.data import columns
 from persuade.errors import PersuadeError
 from persuade.model import disorder, draws
 from persuade.model.cases.table import Cases
+from persuade.model.outline import outline
 from persuade.model.pickles import Unpickles
 from persuade.model.prior import Prior, as_prior
 from persuade.model.rule import Rule
@@ -354,6 +355,15 @@ class Predictor(Printable, Unpickles):
 
     def summary(self) -> Summary:
         """Return what it prints as."""
+        title = f"A predictor that takes {'scores' if self.takes_scores else 'probabilities'}."
+        table = self.table(None)
+        return replace(table, lines=[title, *table.lines], footer=self.cautions())
+
+    def table(self, prior: Prior | None) -> Summary:
+        """List its predictions. A long run that reveals is one row, and is also said in words."""
+        if (brief := outline(self, prior)) is not None:
+            rows = [(q, truth, f"{mass:.4g}") for q, truth, mass in brief.rows()]
+            return Summary(brief.sentences(), ("prediction", "true probability", "mass"), rows)
         table = {
             "prediction": _distinct_text(self.predictions),
             "true probability": [f"{truth:.6g}" for truth in self.true_probabilities],
@@ -361,9 +371,7 @@ class Predictor(Printable, Unpickles):
         }
         if any(self.actions):
             table["action"] = list(self.actions)
-        title = f"A predictor that takes {'scores' if self.takes_scores else 'probabilities'}."
-        rows = list(zip(*table.values(), strict=True))
-        return Summary([title], tuple(table), rows, self.cautions())
+        return Summary([], tuple(table), list(zip(*table.values(), strict=True)))
 
     def cautions(self) -> list[str]:
         """Say for what share of the prior's cases the rule falls or draws lots, if it does."""

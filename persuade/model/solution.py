@@ -11,11 +11,12 @@ import numpy as np
 
 from persuade.checks import Floats, Ints
 from persuade.model.evaluation import Evaluation, evaluate, measure_solution
+from persuade.model.indirect import interpolation_figures, interpolation_text
 from persuade.model.monotone import MonotoneCertificate, cost_text
 from persuade.model.pickles import Unpickles
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
-from persuade.model.stake import allowed_gap, gap_text, optimal_text, payoff_at_stake
+from persuade.model.stake import allowed_gap, gap_text, optimal_text, payoff_at_stake, smooth_stake
 from persuade.results import AsDict
 from persuade.text import Printable, Summary, number_text
 
@@ -267,6 +268,7 @@ class Solution(Printable, Unpickles):
             "free_value": self.free_value,
             "among": self.among,
             **self.predictor.to_dict(),
+            **interpolation_figures(problem.utilities),
             "guarantee": promise and promise.to_dict() | {"design_eps": problem.eps},
         }
 
@@ -309,7 +311,9 @@ class Solution(Printable, Unpickles):
             lines.append("These figures are in sample, on the rows that gave the prior.")
         if optimal and not self.from_file:
             lines.append(f"Certified {optimal_text(self.among)}.")
-        return replace(self.predictor.summary(), lines=[*lines, *after], footer=())
+        table = self.predictor.table(self.problem.prior)
+        lines += [*interpolation_text(self.problem.utilities), *after, *table.lines]
+        return replace(table, lines=lines)
 
     def doubt(self, gap: float) -> str:
         """Say what a wide `gap` leaves open."""
@@ -317,5 +321,7 @@ class Solution(Printable, Unpickles):
 
     def _stake(self) -> float:
         cells, predictor = self.problem.cells, self.predictor
+        if cells.tilt is not None:
+            return smooth_stake(cells.end_payoffs)
         used = cells.principal[self.cell_indices], predictor.masses, predictor.true_probabilities
         return payoff_at_stake(self.problem, cells.lo, cells.hi, cells.principal, *used)

@@ -6,13 +6,16 @@ Neither rests on a solution's own `tol`, `method` or `certificate.scale`, which 
 from __future__ import annotations
 
 from decimal import ROUND_CEILING, Context
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from persuade.checks import Floats
-from persuade.model.problem import Problem
 from persuade.rounding import SLACK
 from persuade.tolerances import GAP
+
+if TYPE_CHECKING:
+    from persuade.model.problem import Problem
 
 #: Saying nothing may be ruinous, and that must not make every other difference look like rounding.
 #: So the gain over it counts for at most this many times the other payoffs in play.
@@ -56,6 +59,14 @@ def payoff_at_stake(
     stake = max(stake, (cancelled - np.abs(received) @ masses) * VALUE_ROUNDING / GAP)
     # If everything within reach pays the same, then every predictor is optimal, in any unit.
     return float(stake or np.abs(gains).max() or 1.0)
+
+
+def smooth_stake(values: Floats) -> float:
+    """Return the payoff at stake under a smooth utility with these `values` at its knots.
+
+    It is their range, since the lines between knots are only accurate to a share of that.
+    """
+    return float(np.ptp(values) or np.abs(values).max() or 1.0)
 
 
 def reach(problem: Problem, lo: Floats, hi: Floats) -> Floats:

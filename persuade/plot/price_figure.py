@@ -77,7 +77,7 @@ def price(solution: Solution, ax: Axes | None = None) -> Axes:
 
     predictions, truths = predictor.predictions, predictor.true_probabilities
     heights, feet = (
-        _payoff(recount, recount.cell, truths),
+        _payoff(recount, recount.cell, truths, predictions),
         np.interp(truths, knots, prices),
     )
     signs, sizes = biases(predictor), areas(predictor.masses)
@@ -110,10 +110,10 @@ def price(solution: Solution, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _payoff(recount: Recount, cell: Ints, truths: Floats) -> Floats:
+def _payoff(recount: Recount, cell: Ints, truths: Floats, predictions: Floats) -> Floats:
     """Return what each cell pays at a true probability, with the constraints at their prices."""
     mean, prices = recount.solution.problem.prior.mean, recount.solution.certificate.rail_prices
-    total = expected(recount.cells.principal[cell], truths)
+    total = expected(recount.cells.paid(cell, predictions), truths)
     for constraint, weight in zip(recount.constraints, prices, strict=True):
         spread = constraint.curvature * (truths - mean) ** 2
         total = total + weight * (expected(constraint.payoffs[cell], truths) + spread)
@@ -135,10 +135,13 @@ def _draw_payoff(ax: Axes, recount: Recount, view: View) -> tuple[Floats, Any]:
     wide = lo < hi
     curved = any(constraint.curvature for constraint in recount.constraints)
     x = np.linspace(lo[wide], hi[wide], 33 if curved else 2, axis=1)
-    y = _payoff(recount, cell[wide, None], x)
+    y = _payoff(recount, cell[wide, None], x, x)
     line: dict[str, Any] = {"color": style.INK, "linewidth": 1.6}
-    style.segments(ax, x, y, label="Payoff", **line)
-    single = _payoff(recount, cell[~wide], lo[~wide])
+    if cells.heights is None:
+        style.segments(ax, x, y, label="Payoff", **line)
+    else:  # the pieces join up, and drawn one by one they would show their seams
+        ax.plot(x.ravel(), y.ravel(), label="Payoff", **line)
+    single = _payoff(recount, cell[~wide], lo[~wide], lo[~wide])
     dot: dict[str, Any] = line | {"marker": "o", "markersize": 2.5, "linestyle": ""}
     (dots_drawn,) = ax.plot(lo[~wide], single, label="Payoff at a point", **dot)
     if len(single) > 60:

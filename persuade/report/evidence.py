@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from persuade import plot
+from persuade.model.outline import Outline, outline
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
 from persuade.model.stake import rounded_up
@@ -83,7 +84,12 @@ def evidence_page(
         )
         figures.append(Figure(heading, caption, partial(plot.price, solution)))
     predictor = solution.predictor
-    sections = [_predictions(predictor), _rule(predictor), _certificate(solution, check)]
+    brief = outline(predictor, solution.problem.prior)
+    sections = [
+        _predictions(predictor) if brief is None else _outlined(brief),
+        _rule(predictor, brief is not None),
+        _certificate(solution, check),
+    ]
     appendices = [problems.payoffs(solution.problem.utilities)]
     return Page(
         title,
@@ -155,7 +161,13 @@ def _predictions(predictor: Predictor) -> Section:
     )
 
 
-def _rule(predictor: Predictor) -> Section:
+def _outlined(brief: Outline) -> Section:
+    rows = [(prediction, truth, percent(mass)) for prediction, truth, mass in brief.rows()]
+    header = "prediction", "true probability", "share of cases"
+    return Section("Predictions", Summary([], header, rows))
+
+
+def _rule(predictor: Predictor, outlined: bool) -> Section:
     rule, names = predictor.rule, _names(predictor)
     ends = [None, *(f"{edge:.6g}" for edge in rule.edges), None]
     rows = []
@@ -169,7 +181,7 @@ def _rule(predictor: Predictor) -> Section:
         ]
         rows.append((span, " or ".join(options)))
     header = ("score" if predictor.takes_scores else "true probability", "prediction (chance)")
-    folded = f"Show the {len(rows):,} ranges" * (len(rows) > _MAX_OPEN_ROWS)
+    folded = f"Show the {len(rows):,} ranges" * (outlined or len(rows) > _MAX_OPEN_ROWS)
     return Section("Rule", Summary([], header, rows, text_columns=header), folded)
 
 

@@ -6,7 +6,9 @@ import math
 from dataclasses import replace
 
 from persuade.model.baselines import truthful_values
+from persuade.model.indirect import interpolation_text
 from persuade.model.monotone import cost_text
+from persuade.model.outline import outline
 from persuade.model.solution import Solution
 from persuade.model.stake import gap_text
 from persuade.report import problems
@@ -41,6 +43,8 @@ def solution_page(
     if gap_leads and not check.optimal:
         lead = f"{gap_text(check.gap, check.among)} {lead}"
     conclusion = [f"The principal publishes the forecast. {behaviour(solution.predictor)}"]
+    if (brief := outline(solution.predictor, problem.prior)) is not None:
+        conclusion = [" ".join(["The principal publishes the forecast.", *brief.sentences()])]
     highlights = {"Principal's value": value}
     if solution.agent_value is not None and agent_truth is not None:
         highlights["Agent's value"] = agent = plainly(solution.agent_value, abs(agent_truth))
@@ -62,6 +66,7 @@ def solution_page(
         claims.append(cost_text(solution.value, solution.free_value, check.stake))
     if check.optimal and not solution.from_file and not problem.monotone:
         claims.append(_worth_of_budget(solution.shadow_price, check.stake))
+    claims += interpolation_text(problem.utilities)
     conclusion += [" ".join(claims)] * bool(claims)
     if promise is None and solution.predictor.takes_scores:
         advice = " On new cases the error is usually larger: solve with a confidence to bound it."

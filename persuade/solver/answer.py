@@ -32,7 +32,10 @@ def solution(
     masses, truths = predictor.masses, predictor.true_probabilities
 
     def total(payoff: Payoff, origin: float = 0.0) -> float:
-        terms = expected(payoff.table[cell], truths) - origin
+        table = payoff.table[cell]
+        if problem.cells.tilt is not None:  # then there is no quantity but the principal's payoff
+            table = problem.cells.payoffs(cell, predictor.predictions)
+        terms = expected(table, truths) - origin
         if payoff.variance_weight:
             terms += payoff.variance_weight * (truths - problem.cases.mean) ** 2
         return float(masses @ terms)
@@ -77,7 +80,9 @@ def _predictor(problem: CompiledProblem, scheme: SignallingScheme) -> tuple[Pred
     """Return the predictor that publishes the signals, and the cell of each of its predictions."""
     cells, cell, predictions = problem.cells, scheme.cell, scheme.predictions
     masses, truths = scheme.masses, scheme.true_probabilities
-    if cells.allowed is None:
+    if cells.tilt is not None:
+        predictions = _clear_of_ties(cells, cell, predictions)
+    elif cells.allowed is None:
         cell = _without_strays(problem, cell, truths, masses)
         predictions = _clear_of_ties(cells, cell, truths)
     order = predictions.argsort(kind="stable")

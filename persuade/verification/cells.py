@@ -18,7 +18,7 @@ from persuade.model.population import Population
 from persuade.model.problem import Problem
 from persuade.model.utilities import Preferences, Utilities
 from persuade.rounding import SLACK
-from persuade.tolerances import ece_allowance
+from persuade.tolerances import MAX_SMOOTH_DECIMALS, ece_allowance
 from persuade.verification.agent import responses
 
 #: Under limits on predictions, one must stay clear of a tie even when it is stored as a float32.
@@ -53,6 +53,20 @@ class DerivedCells:
     listed: Floats | None = None
     #: For one agent: each cell's action, and the payoffs by which the agent chooses.
     choices: tuple[Ints, Floats] | None = None
+    #: For a smooth utility: what each end pays. `principal` is then the greater of the two.
+    heights: Floats | None = None
+
+    def paid(self, cell: Ints, predictions: Floats) -> Floats:
+        """Return the principal's payoffs, by outcome, for each prediction in its `cell`."""
+        if self.heights is None:
+            return self.principal[cell]
+        (lo, hi), (left, right) = self.ends[:, cell], self.heights[:, cell]
+        payoff = left + (right - left) * ((predictions - lo) / (hi - lo))
+        return np.stack([payoff, payoff], axis=-1)
+
+    def only_at(self, points: Floats) -> DerivedCells:
+        """Return a smooth utility's cells, if only these increasing `points` may be published."""
+        return _of_points(points, self.paid(self.locate(points), points))
 
     @property
     def separable(self) -> Bools:
@@ -128,6 +142,12 @@ def _label(shares: dict[str, float]) -> str:
 def problem_cells(problem: Problem) -> DerivedCells:
     """Return the cells of a problem, within its limits on predictions."""
     cells = utility_cells(problem.utilities)
+    if cells.heights is not None:
+        if problem.predictions is not None:
+            return cells.only_at(problem.predictions)
+        if problem.decimals is not None and problem.decimals <= MAX_SMOOTH_DECIMALS:
+            return cells.only_at(np.arange(10**problem.decimals + 1) / 10**problem.decimals)
+        return replace(cells, open=cells.open & (problem.decimals is None))
     if problem.margin or problem.decimals is not None or problem.predictions is not None:
         limited = replace(cells, decimals=problem.decimals, listed=problem.predictions)
         return _limited(limited, problem.margin)
@@ -141,9 +161,17 @@ def utility_cells(utilities: Preferences) -> DerivedCells:
     if isinstance(utilities, Population):
         return _of_population(utilities)
     assert isinstance(utilities, IndirectUtility)
-    ends = np.array([utilities.predictions] * 2)
-    everywhere = np.ones(ends.shape[1], bool)
-    return DerivedCells(ends, ends, SLACK * ends, utilities.principal, None, {}, everywhere)
+    if utilities.predictions is not None:
+        return _of_points(utilities.predictions, utilities.principal)
+    assert utilities.knots is not None
+    ends, heights = (np.array([x[:-1], x[1:]]) for x in (utilities.knots, utilities.principal))
+    cells = _of_points(ends[0], heights.max(axis=0))
+    return replace(cells, ends=ends, safe=ends, heights=heights[..., 0])
+
+
+def _of_points(points: Floats, payoffs: Floats) -> DerivedCells:
+    ends = np.array([points, points])
+    return DerivedCells(ends, ends, SLACK * ends, payoffs, None, {}, np.ones(len(points), bool))
 
 
 def _of_agent(utilities: Utilities) -> DerivedCells:

@@ -117,8 +117,10 @@ def _figure_checks(recount: Recount) -> Iterator[Check]:
     """Check the stated value, agent's value and ECE, and then the budget."""
     solution, replayed, cell = recount.solution, recount.replayed, recount.cell
     problem, q = solution.problem, solution.predictor.predictions
-    principal, agent = recount.cells.principal, recount.cells.agent
-    yield _value_check("value", principal[cell], solution.value, replayed)
+    agent = recount.cells.agent
+    # A payoff between two knots keeps the rounding of theirs, even where it is 0 itself.
+    between = 0.0 if recount.cells.heights is None else recount.stake
+    yield _value_check("value", recount.paid, solution.value, replayed, between)
     if agent is not None:
         stated = math.nan if solution.agent_value is None else solution.agent_value
         yield _value_check("agent value", agent[cell], stated, replayed)
@@ -131,13 +133,15 @@ def _figure_checks(recount: Recount) -> Iterator[Check]:
     yield Check("budget", "the ECE is at most eps", ece - problem.eps, allowed)
 
 
-def _value_check(name: str, payoffs: Floats, stated: float, replayed: Replay) -> Check:
+def _value_check(
+    name: str, payoffs: Floats, stated: float, replayed: Replay, size: float = 0.0
+) -> Check:
     masses, g = replayed.masses, replayed.truths
     # Measured from the stated figure, a large common offset hides no error.
     terms = masses[:, None] * np.column_stack([1 - g, g]) * (payoffs - stated)
     # A true probability is itself rounded, which moves the payoff by its slope.
     sensitivity = masses @ (np.abs(payoffs[:, 1] - payoffs[:, 0]) * g * (g != 1))
-    allowed = SUMMED * np.abs(terms).sum() + 2 * VALUE_ROUNDING * (abs(stated) + sensitivity)
+    allowed = SUMMED * np.abs(terms).sum() + 2 * VALUE_ROUNDING * (abs(stated) + sensitivity + size)
     return Check(name, f"the stated {name} is the predictor's", abs(terms.sum()), allowed)
 
 

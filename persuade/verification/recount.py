@@ -9,7 +9,7 @@ import numpy as np
 
 from persuade.checks import Floats, Ints
 from persuade.model.solution import Certificate, Solution
-from persuade.model.stake import payoff_at_stake
+from persuade.model.stake import payoff_at_stake, smooth_stake
 from persuade.verification.cells import DerivedCells, problem_cells
 from persuade.verification.constraints import DerivedConstraint, constraints
 from persuade.verification.prior import Inputs, Replay, replay
@@ -44,6 +44,11 @@ class Recount:
         return self.cells.locate(predictor.predictions, predictor.actions)
 
     @cached_property
+    def paid(self) -> Floats:
+        """The principal's payoffs from each prediction, by outcome."""
+        return self.cells.paid(self.cell, self.solution.predictor.predictions)
+
+    @cached_property
     def inputs(self) -> Inputs:
         """The cases that the rule is applied to."""
         return Inputs.of(self.solution.problem)
@@ -57,6 +62,8 @@ class Recount:
     def stake(self) -> float:
         """The payoff at stake, against which a gap is measured."""
         cells, replayed = self.cells, self.replayed
+        if cells.heights is not None:
+            return smooth_stake(cells.heights)
         lo, hi = cells.ends[:, cells.open]
         used = cells.principal[self.cell], replayed.masses, replayed.truths
         return payoff_at_stake(self.solution.problem, lo, hi, cells.principal[cells.open], *used)

@@ -97,6 +97,9 @@ def verify_structure(
     pattern = Check(*PATTERN, masses @ np.abs(bias) - masses @ np.abs(pooled), nothing)
     q_low, q_high = intervals(q, pooled * (masses * np.abs(pooled) > nothing))
 
+    if cells.heights is not None:
+        # Gamma* and U are both linear between these points, so no other needs checking.
+        cells = cells.only_at(np.union1d(cells.ends, q))
     payoffs = _indirect_utility(cells, q)
     origin = payoffs[masses.argmax()]
     support, heights = Polyline(q, payoffs - origin), cells.principal[:, 0] - origin

@@ -10,6 +10,7 @@ from persuade import checks as check
 from persuade import progress
 from persuade.errors import PersuadeError
 from persuade.model.cases.solution import CaseSolution
+from persuade.model.indirect import interpolation_figures
 from persuade.model.solution import Solution
 from persuade.model.stake import allowed_gap
 from persuade.verification.cases import feasible as for_cases
@@ -103,7 +104,13 @@ def _verify(solution: Solution, tol: float | None) -> Verification:
             f"The promise of an ECE within {solution.guarantee.eps:g} on new cases was not"
             " checked, because it rests on rows that a solution does not hold."
         )
+    if interpolation_figures(solution.problem.utilities):
+        notes.append(
+            "All of this is for the straight pieces that stand for U. Their distance from the"
+            " function was not checked, because a solution does not hold the function."
+        )
     unchecked = _UNCHECKED + proved.unchecked + ("guarantee",) * (solution.guarantee is not None)
+    unchecked += tuple(interpolation_figures(solution.problem.utilities))
     return Verification(
         tuple(checks),
         proved.structure,

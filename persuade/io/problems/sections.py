@@ -117,6 +117,15 @@ class PriorKeys(ReadingKeys, ColumnKeys, SpreadKeys):
         return self.spread(), f"{self.distribution}({values})"
 
 
+#: The keys that give a utility with no agent: on a grid, or as lines between knots.
+_INDIRECT = ("predictions", "knots")
+
+
+def _indirect_form(given: Collection[str]) -> str | None:
+    """Return the form of utility that is `given`, if it is the only one and has no agent."""
+    return next((form for form in _INDIRECT if set(given) == {form}), None)
+
+
 class AgentKeys(Keys):
     actions: list[Label] | None = None
     agent: list[keys.Pair] | None = None
@@ -125,9 +134,9 @@ class AgentKeys(Keys):
 
     @classmethod
     def conflicts(cls, content: dict[str, Any], needs: Collection[str]) -> Conflicts:
-        forms = [key for key in ("agent", "thresholds", "predictions") if key in cls.model_fields]
+        forms = [key for key in ("agent", "thresholds", *_INDIRECT) if key in cls.model_fields]
         yield from keys.one_form(content, dict.fromkeys(forms, ()))
-        if content.keys() & forms == {"predictions"}:
+        if _indirect_form(content.keys() & forms):
             return
         if "principal" in needs:
             yield from keys.required(content, "principal", "Give its payoff for each action")
@@ -155,22 +164,23 @@ class MemberKeys(AgentKeys):
 
 class UtilityKeys(AgentKeys):
     predictions: list[Probability] | None = None
+    knots: list[Probability] | None = None
 
     @classmethod
     def conflicts(cls, content: dict[str, Any], needs: Collection[str]) -> Conflicts:
         yield from super().conflicts(content, needs)
-        if content.keys() & {"agent", "thresholds", "predictions"} == {"predictions"}:
+        if form := _indirect_form(content.keys() & {"agent", "thresholds", *_INDIRECT}):
             if "agent" in needs:
                 yield (), "this command needs an agent: give agent or thresholds"
             if "actions" in content:
-                yield ("actions",), "with predictions there is no agent, and no action"
-            yield from keys.required(content, "principal", "Give a payoff for each prediction")
-            yield from keys.one_each(content, "principal", "predictions", "predictions")
+                yield ("actions",), f"with {form} there is no agent, and no action"
+            yield from keys.required(content, "principal", f"Give a payoff for each {form[:-1]}")
+            yield from keys.one_each(content, "principal", form, form)
 
     def build(self) -> Preferences:
-        if self.predictions is None:
+        if self.predictions is None and self.knots is None:
             return self.utilities()
-        return IndirectUtility(self.principal, self.predictions)
+        return IndirectUtility(self.principal, self.predictions, knots=self.knots)
 
 
 def _known_action(action: str, info: ValidationInfo) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, create_model
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, create_model
 
 from persuade import checks as check
 from persuade.data.counts import ScoreCounts
@@ -133,7 +133,24 @@ class SavedIndirect(Record):
         return IndirectUtility(self.principal, self.predictions)
 
 
-SavedUtilities = SavedPayoffs | SavedThresholds | SavedPopulation | SavedIndirect
+class SavedSmooth(Record):
+    since = 2
+
+    form: Literal["smooth"]
+    knots: Numbers
+    principal: Numbers
+    interpolation_error: NonNegativeFloat | None
+    points_tried: NonNegativeInt
+
+    def build(self) -> IndirectUtility:
+        utilities = IndirectUtility(self.principal, knots=self.knots)
+        vars(utilities).update(
+            interpolation_error=self.interpolation_error, points_tried=self.points_tried
+        )
+        return utilities
+
+
+SavedUtilities = SavedPayoffs | SavedThresholds | SavedPopulation | SavedIndirect | SavedSmooth
 
 
 def _one_agent(utilities: Utilities) -> SavedPayoffs | SavedThresholds:
@@ -156,6 +173,8 @@ def _utilities(utilities: Preferences) -> SavedUtilities:
         members = list(map(_one_agent, utilities.members))
         return SavedPopulation(form="population", members=members, shares=utilities.shares)
     assert isinstance(utilities, IndirectUtility)
+    if utilities.predictions is None:
+        return SavedSmooth.copied(utilities, form="smooth", principal=utilities.principal[:, 0])
     return SavedIndirect(
         form="indirect", predictions=utilities.predictions, principal=list(utilities.principal)
     )

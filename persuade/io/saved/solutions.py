@@ -217,6 +217,8 @@ def _cell_indices(predictor: Predictor, problem: Problem) -> Ints:
     The file's own `cells` could be false, and `verify` would not know, since it does not use them.
     """
     cells, utilities, q = problem.cells, problem.utilities, predictor.predictions
+    if cells.tilt is not None:
+        return cells.holding(q)
     nearest = ((cells.hi[:-1] + cells.lo[1:]) / 2).searchsorted(q)
     if not isinstance(utilities, Utilities):
         return nearest

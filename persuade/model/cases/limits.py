@@ -55,6 +55,10 @@ def require_supported(
             raise PersuadeError(
                 Setting(name), f" needs two outcomes, but the cases have {cases.outcome_count}"
             )
+    if isinstance(utilities, IndirectUtility) and utilities.predictions is None:
+        raise PersuadeError(
+            f"an IndirectUtility with no grid cannot be used with {GENERAL}; give it predictions"
+        )
     fixed = isinstance(utilities, IndirectUtility) or set(limits) & set(_FIX_PREDICTIONS)
     if "blind" in limits and not fixed:
         raise PersuadeError(

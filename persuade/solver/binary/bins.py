@@ -18,6 +18,12 @@ _FEW_STATES = 128
 _CLOSE = 1e-6
 #: A bin splits into this many parts, or twice as many if at most `_FEW_SPLITS` bins split.
 _PARTS, _FEW_SPLITS = 8, 16
+#: Along with narrow bins, cuts are made this far from each end, as shares of the prior's range.
+#: A tail that is lighter than the second number is left whole, as its end would be too light to see.
+_TAILS, _HEAVY_TAIL = np.array([5e-7, 5e-6]), 1e-4
+#: Half the width of the bin around a likely kink, at most and as a share of the distance to the
+#: next. Pooling loses the square of the width, so such bins lose about 1e-11 in all.
+_NARROW, _NARROW_SHARE = 2e-6, 2e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,21 +95,64 @@ class Bins:
         """Return finer bins where `chosen`, or these if there are none.
 
         Dividing a state means integrating, or reading the data again. That is costly, so it waits
-        until every chosen bin is down to one state.
+        until every chosen bin is down to one state, unless many bins of a density are chosen.
         """
         starts = self.cuts[chosen]
         several = self.cuts[chosen + 1] - starts > 1
-        if several.any():
-            bins = self._split(chosen[several], cell_ends)
+        old = states = self.states
+        if not several.any():
+            with_neighbours = (starts[:, None] + np.arange(-1, 2)).clip(0, len(old) - 1)
+            states = old.refined(with_neighbours.ravel())
+        elif len(chosen) > _FEW_SPLITS and hasattr(old.source, "cut_at"):
+            states = old.refined(starts[~several])
+        same = states is old or (
+            np.array_equal(states.lows, old.lows) and np.array_equal(states.highs, old.highs)
+        )
+        if same:
+            bins = self._split(chosen[several], cell_ends) if several.any() else self
             return bins if len(bins.cuts) > len(self.cuts) else self
-        old = self.states
-        with_neighbours = (starts[:, None] + np.arange(-1, 2)).clip(0, len(old) - 1)
-        states = old.refined(with_neighbours.ravel())
-        if np.array_equal(states.lows, old.lows) and np.array_equal(states.highs, old.highs):
-            return self
-        moved = np.append(states.means.searchsorted(old.lows), len(states))
-        bins = self.at(states, moved[self.cuts])
-        return bins._split(bins.cuts.searchsorted(moved[starts], side="right") - 1, cell_ends)
+        moved = self._cuts_in(states)
+        bins = self.at(states, moved)
+        return bins._split(bins.cuts.searchsorted(moved[chosen], side="right") - 1, cell_ends)
+
+    def around(self, kinks: Floats, chosen: Ints, most: float) -> tuple[Bins, Ints]:
+        """Give a narrow bin to each of the likely `kinks` in a `chosen` bin with at most `most`.
+
+        The price can then bend there at once, where even splits would take several rounds and
+        many more bins. Also return where the chosen bins that got no cut now are.
+        """
+        old, starts, stops = self.states, self.cuts[chosen], self.cuts[chosen + 1]
+        gaps = np.diff(kinks, prepend=-1, append=2)
+        radius = np.minimum(_NARROW, _NARROW_SHARE * np.minimum(gaps[:-1], gaps[1:]))
+        holder = np.minimum(old.highs[stops - 1].searchsorted(kinks), len(chosen) - 1)
+        inside = kinks - 2 * radius > old.lows[starts[holder]]
+        inside &= kinks + 2 * radius < old.highs[stops[holder] - 1]
+        counts = np.bincount(holder[inside], minlength=len(chosen))
+        inside &= counts[holder] <= most
+        if not inside.any():
+            return self, chosen
+        sides = kinks[inside] + np.outer([-1, 1], radius[inside])
+        # The price may also jump at an end of the prior, which only a very light bin can follow.
+        low, high = old.hull
+        tails = np.array([low + _TAILS * (high - low), high - _TAILS * (high - low)])
+        tails = tails[old.weights[[0, -1]] > _HEAVY_TAIL].ravel()
+        states = old.cut_at(np.append(sides, tails))
+        below, above = states.means.searchsorted(sides)
+        # A kink that falls between two states needs a bend at each of them.
+        beside = below[below == above] + np.array([[-1], [1]])
+        moved, beside = self._cuts_in(states), beside.ravel().clip(0, len(states))
+        cuts = np.concatenate([moved, below, above, beside, states.means.searchsorted(tails)])
+        bins = self.at(states, cuts)
+        if len(bins.cuts) == len(self.cuts):
+            return self, chosen
+        uncut = moved[chosen[(counts == 0) | (counts > most)]]
+        return bins, bins.cuts.searchsorted(uncut, side="right") - 1
+
+    def _cuts_in(self, finer: States) -> Ints:
+        """Return the same cuts, as positions among `finer` states."""
+        if finer is self.states:
+            return self.cuts
+        return np.append(finer.means.searchsorted(self.states.lows), len(finer))[self.cuts]
 
     def _split(self, chosen: Ints, cell_ends: Floats) -> Bins:
         """Split the `chosen` bins evenly, at their atoms, and at a few of the cells' ends."""

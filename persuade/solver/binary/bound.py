@@ -73,7 +73,7 @@ def shadow_price(
     """Return the derivative of the value with respect to eps, in the user's units."""
     error, size, norm = scaled.error, scaled.scale.size, scaled.problem.norm
     from_ends = 0.0
-    if not bins.states.exact and (eps == 0 or norm == math.inf):
+    if not bins.states.exact and scaled.cells.tilt is None and (eps == 0 or norm == math.inf):
         from_ends = _gain_from_ends(scaled, bound, bins)
         if from_ends and norm < math.inf:
             return math.inf
@@ -89,6 +89,12 @@ def shadow_price(
     downward = slopes[price.knots.searchsorted(points)] - slope
     upward = slope - slopes[price.knots.searchsorted(points, side="right")]
     gains = np.maximum(np.maximum(downward, upward), 0)
+    if (tilt := lagrangian.tilt) is not None:
+        # The prediction can move instead, along the piece on either side of it.
+        q, cells = used.predictions, scaled.cells
+        rising = tilt[cells.holding(q)] * (q < 1)
+        falling = -tilt[cells.hi.searchsorted(q)] * (q > 0)
+        gains = np.maximum(gains, np.maximum(rising, falling))
     if from_ends:
         gains[masses < _THIN_TAIL] = 0  # or those signals would be counted twice
     return size * (weighted_norm(gains, masses, 1 / (1 - 1 / norm)) + from_ends)

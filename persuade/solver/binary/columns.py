@@ -68,6 +68,16 @@ class ErrorCost:
             return distance
         return np.asarray(np.minimum(distance, _LARGEST_ERROR ** (1 / self.power)) ** self.power)
 
+    def best_bias(self, tilt: Floats, weight: float) -> Floats:
+        """Return the b in [-1, 1] that maximises ``tilt * b - weight * cost(b)``."""
+        gain = np.abs(tilt) * self.unit
+        if self.power == 1 or weight in (0, math.inf):
+            size = np.where(gain > weight, 1.0, self.radius)
+        else:
+            with np.errstate(over="ignore"):
+                size = self.unit * (gain / (weight * self.power)) ** (1 / (self.power - 1))
+        return np.asarray(np.sign(tilt) * np.minimum(size, 1))
+
 
 @dataclass(frozen=True, eq=False)
 class Linear:
@@ -75,7 +85,8 @@ class Linear:
 
     Unit mass with true probability g in cell a is worth
     ``base[a] + slope[a] * g + curvature * (g - centre) ** 2 - error_weight * error``.
-    An infinite `error_weight` forbids any error.
+    An infinite `error_weight` forbids any error. Under a smooth utility, its prediction q adds
+    ``tilt[a] * (q - anchor[a])``.
     """
 
     base: Floats
@@ -83,10 +94,14 @@ class Linear:
     curvature: float
     centre: float
     error_weight: float
+    tilt: Floats | None
+    anchor: Floats
 
     def __call__(self, columns: Columns, errors: Floats) -> Floats:
         """Return what unit mass is worth in each column, given the columns' error costs."""
         worth = self.base[columns.cell] + self.slope[columns.cell] * columns.points
+        if self.tilt is not None:
+            worth += self.tilt[columns.cell] * (columns.predictions - self.anchor[columns.cell])
         if self.curvature:
             worth += self.curvature * (columns.points - self.centre) ** 2
         if self.error_weight == math.inf:

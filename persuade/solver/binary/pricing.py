@@ -16,6 +16,8 @@ from persuade.tolerances import TINY
 
 #: Entries of a table of points by cells that are held at once.
 _BLOCK = 2**16
+#: Of many points, one in so many is compared with every cell.
+_STRIDE = 32
 #: A bend in the duals under this share of their size is rounding error, and not a kink.
 _LEAST_BEND = 1e-13
 
@@ -55,20 +57,60 @@ class Price:
         return np.asarray(np.interp(points, self.knots, self.values))
 
 
+def best_predictions(
+    cells: Cells, error: ErrorCost, worth: Linear, weight: float, cell: Ints, points: Floats
+) -> Floats:
+    """Return the best prediction in each `cell` for each point, with this `weight` on error."""
+    if worth.tilt is not None:
+        points = points + error.best_bias(worth.tilt, weight)[cell]
+    return cells.nearest(cell, points)
+
+
 def best_cells(
     cells: Cells, error: ErrorCost, worth: Linear, points: Floats, error_weights: list[float]
 ) -> Columns:
-    """For each point, return its best cell under each of several weights on error."""
-    best = np.empty((len(points), len(error_weights)), np.intp)
-    charges = np.minimum(error_weights, 1 / TINY)[:, None]  # infinity times no error would be NaN
-    step = max(_BLOCK // (len(cells) * len(error_weights)), 1)
-    for start in range(0, len(points), step):
-        block = points[start : start + step, None, None]
-        errors = error(block, cells.nearest(slice(None), block))
-        best[start : start + step] = (worth.base + worth.slope * block - charges * errors).argmax(2)
+    """For each point, return its best column under each of several weights on error."""
+    weights, every = np.array(error_weights)[:, None], np.arange(len(cells))
+    charges = np.minimum(weights, 1 / TINY)  # infinity times no error would be NaN
+    tilt = worth.tilt
+    biases = None if tilt is None else np.array([error.best_bias(tilt, w) for w in error_weights])
+
+    def predict(which: Ints, cell: Ints, at: Floats) -> Floats:
+        return cells.nearest(cell, at if biases is None else at + biases[which, cell])
+
+    def net_worth(which: Ints, cell: Ints, at: Floats) -> Floats:
+        predictions = predict(which, cell, at)
+        gross = worth.base[cell] + worth.slope[cell] * at
+        if tilt is not None:
+            gross = gross + tilt[cell] * (predictions - worth.anchor[cell])
+        return np.asarray(gross - charges[which, 0] * error(at, predictions))
+
+    which = np.arange(len(weights))
+    step = max(_BLOCK // (len(cells) * len(weights)), 1)
+
+    def among_all(some: Floats) -> Ints:
+        blocks = (some[start : start + step, None, None] for start in range(0, len(some), step))
+        found = [net_worth(which[:, None], every, block).argmax(2) for block in blocks]
+        return np.concatenate([np.empty((0, len(weights)), np.intp), *found])
+
+    if len(points) <= max(step, _STRIDE) or (np.diff(worth.slope) < 0).any():
+        best = among_all(points)
+    else:
+        # The best cell never falls as the point rises, so the best cells of a few points fence
+        # in those of the points between them.
+        order, rank = points.argsort(), points.argsort().argsort() // _STRIDE
+        fences = among_all(points[np.append(order[::_STRIDE], order[-1])])
+        first = np.minimum(fences[rank], fences[rank + 1]).ravel()
+        counts = np.abs(fences[rank + 1] - fences[rank]).ravel() + 1
+        starts, pair = counts.cumsum() - counts, np.arange(len(counts)).repeat(counts)
+        cell = np.arange(len(pair)) + (first - starts)[pair]
+        found = net_worth(pair % len(weights), cell, points[pair // len(weights)])
+        tops = (found == np.maximum.reduceat(found, starts)[pair]).nonzero()[0]
+        best = cell[tops[tops.searchsorted(starts)]].reshape(len(points), -1)
+    predictions = np.broadcast_to(predict(which, best, points[:, None]), best.shape)
     distinct = np.ones(best.shape, dtype=bool)
-    distinct[:, 1:] = best[:, 1:] != best[:, :-1]
-    return Columns.nearest(cells, points[distinct.nonzero()[0]], best[distinct])
+    distinct[:, 1:] = (best[:, 1:] != best[:, :-1]) | (predictions[:, 1:] != predictions[:, :-1])
+    return Columns(points[distinct.nonzero()[0]], best[distinct], predictions[distinct])
 
 
 def best_columns(
@@ -87,10 +129,20 @@ def best_columns(
         cell = np.tile(cell, len(pieces) - 1)
         slope = slope[cell] + curvature * (left + right - 2 * lagrangian.centre)
         lo, hi = lo[cell], hi[cell]
-    points = _best_points(price, error, weight, slope, lo, hi)
+    if lagrangian.tilt is None:
+        points = _best_points(price, error, weight, slope, lo, hi)
+    else:
+        # While the prediction can follow g, the error is fixed and the tilt adds to the slope.
+        # Beyond that, the prediction stays at one end of the cell.
+        following = price.knots[price.slopes.searchsorted(slope + lagrangian.tilt)]
+        lowest, highest = (_best_points(price, error, weight, slope, q, q) for q in (lo, hi))
+        points = np.minimum(np.maximum(following, lowest), highest)
     if curvature:
         points = points.clip(left, right)
-    predictions = np.minimum(np.maximum(points, lo), hi)
+    wanted = points
+    if lagrangian.tilt is not None:
+        wanted = points + error.best_bias(lagrangian.tilt, weight)
+    predictions = np.minimum(np.maximum(wanted, lo), hi)
     if cells.allowed is not None:
         # The best reduced cost is concave in the prediction too, so a neighbour of it is best.
         cell, predictions = np.tile(cell, 2), np.concatenate(cells.allowed.around(predictions))

@@ -12,6 +12,7 @@ import numpy as np
 from persuade.checks import Floats
 from persuade.model.cells import expected
 from persuade.model.compiled import CompiledProblem
+from persuade.model.stake import smooth_stake
 from persuade.rounding import SLACK
 from persuade.solver.binary.columns import Columns, ErrorCost, Linear
 from persuade.solver.method import AGENT, OBJECTIVE, PayoffScale, Weights
@@ -55,6 +56,7 @@ class ScaledProblem:
         curvatures = [p.variance_weight / unit for p, _, unit in terms.values()]
         self._curvature = np.array([*curvatures, 0.0, 0.0])
         self._curved = any(curvatures)
+        self._tilt = None if self.cells.tilt is None else self.cells.tilt / self.scale.size
 
     def floors(self, eps: float) -> dict[str, float]:
         """Return each constraint's floor, with a budget of `eps`."""
@@ -68,6 +70,9 @@ class ScaledProblem:
         """Return a line for each of `names`, with what unit mass is worth in each column."""
         cell, points = columns.cell, columns.points
         table = self._base.take(cell, axis=1) + self._slope.take(cell, axis=1) * points
+        if self._tilt is not None:
+            from_end = columns.predictions - self.cells.better_end[cell]
+            table[self.names.index(OBJECTIVE)] += self._tilt[cell] * from_end
         if self._curved:
             table += self._curvature[:, None] * (points - self.states.mean) ** 2
         table[self.names.index(self.budget.name)] = -errors
@@ -83,6 +88,8 @@ class ScaledProblem:
             float(weights @ self._curvature) if self._curved else 0.0,
             self.states.mean,
             math.inf if forbid_error else error_weight,
+            None if self._tilt is None else weights[self.names.index(OBJECTIVE)] * self._tilt,
+            self.cells.better_end,
         )
 
     def better_scale(self, used: Columns, masses: Floats, missed_tol: bool) -> PayoffScale | None:
@@ -91,6 +98,8 @@ class ScaledProblem:
         A guard rail can force far worse payoffs than were expected, and then the gap cannot close.
         Or it can rule out the best ones, and then `tol` would be a share of nothing real.
         """
+        if self._tilt is not None:
+            return None
         payoffs = expected(self.problem.objective.table[used.cell], used.points)
         span, size = float(payoffs.max() - payoffs.min()), self.scale.size
         too_small = missed_tol and span > _TOO_SMALL_BY * size
@@ -109,6 +118,9 @@ def payoff_scale(problem: CompiledProblem, origin: float | None = None) -> Payof
     """
     cells, states, eps = problem.cells, problem.cases.support, problem.eps
     (low, high), mean = states.hull, states.mean
+    if cells.tilt is not None:
+        ends = cells.end_payoffs
+        return PayoffScale(float(ends[0, cells.holding(np.array(mean))]), smooth_stake(ends))
     worth = expected(problem.objective.table, np.array([[low], [mean], [high]]))
     if origin is None:
         distance = np.abs(cells.nearest(slice(None), np.array([mean])) - mean)
@@ -150,5 +162,6 @@ def _error_cost(problem: CompiledProblem) -> ErrorCost:
         return ErrorCost(unit, 1.0, eps, pointwise=problem.norm > 1)
     # A budget beyond the largest possible error would make every real error look like nothing.
     farthest = max(float(cells.lo[-1]) - low, high - float(cells.hi[0]))
-    unit = min(eps, farthest if farthest > 0 and cells.allowed is None else 1.0)
+    nearest_is_best = cells.allowed is None and cells.tilt is None
+    unit = min(eps, farthest if farthest > 0 and nearest_is_best else 1.0)
     return ErrorCost(max(unit, TINY), problem.norm, 0.0, pointwise=False)

@@ -21,8 +21,10 @@ from persuade.solver.binary.bound import DualBound
 from persuade.solver.binary.pricing import Price
 from persuade.solver.method import Assignment, PayoffScale, Weights
 from persuade.solver.two_step.generation import ColumnGenerator
+from persuade.solver.two_step.kinks import at_knots, between_signals, guesses_allowed, likely_signals
 from persuade.solver.two_step.program import TwoStepProgram, Vertex
 from persuade.solver.two_step.signals import TwoStepAssignment
+from persuade.solver.two_step.smooth import SmoothAssignment
 from persuade.tolerances import FEASIBLE, LEAST_REDUCED_COST
 
 _MAX_ROUNDS = 200
@@ -34,6 +36,11 @@ _MAX_STALLS, _NO_GAIN = 20, 1e-15
 _WORTH_A_COLUMN, _WORTH_A_SPLIT, _WORTH_KEEPING = 0.05, 0.5, 0.1
 #: Shares of `tol` by which prices are raised against columns that HiGHS cannot see.
 _PADDINGS = (0.01, 0.2)
+#: Above norm 1 the kinks move with the budget's multiplier, which coarse bins give only roughly. So
+#: a bin splits evenly until it holds no more than this many.
+_KINKS_IN_A_BIN = 8
+#: The multiplier has settled once no column gains more than this share of what pooling loses.
+_SETTLED = 1e-2
 #: A program serves other budgets until it has grown by this factor and so many more columns.
 _STALE_FACTOR, _STALE_COLUMNS = 3, 500
 #: Above norm 1, a program serves budgets down to this share of the one that it was scaled for.
@@ -72,7 +79,7 @@ class TwoStep(BinaryMethod):
         self._breakpoints = self._generator.cell_ends
         # A continuous prior keeps the detail that it has gained.
         self._bins = self._first_bins(self.scaled.states if start is None else start.bins.states)
-        self._max_columns = 0
+        self._max_columns, self._guesses = 0, guesses_allowed(self.scaled)
 
     def maximise(self, objective: Weights, tol: float) -> Assignment | None:
         """Refine until the gap closes. Return None if the pooled problem is infeasible."""
@@ -96,7 +103,7 @@ class TwoStep(BinaryMethod):
         suits = error.power == 1 or _LEAST_BUDGET ** (1 / error.power) < eps / error.unit <= 1
         if error.pointwise or not suits or columns > self._max_columns:
             return False
-        self.floors = self.scaled.floors(eps)
+        self.floors, self._guesses = self.scaled.floors(eps), min(guesses_allowed(self.scaled), 1)
         self.relax(dict.fromkeys(self.floors, 0.0))
         return True
 
@@ -112,6 +119,7 @@ class TwoStep(BinaryMethod):
     def _search(self, objective: Weights, tol: float, phase_one: bool) -> TwoStepAssignment | None:
         """Solve and refine in turn. The value of phase one is minus the violation."""
         best, stalls = None, 0
+        kind = TwoStepAssignment if self.scaled.cells.tilt is None else SmoothAssignment
         for round_ in range(_MAX_ROUNDS):
             progress.report(f"round {round_ + 1}" + (f", gap {best.gap:.1g}" if best else ""))
             try:
@@ -130,7 +138,7 @@ class TwoStep(BinaryMethod):
             bound = last.bound
             if best is not None and best.upper_bound < bound.value - _WORTH_KEEPING * tol:
                 bound = best.bound
-            best = TwoStepAssignment(
+            best = kind(
                 self.scaled, bins, vertex.columns, vertex.masses, last.value, bound, self.budget
             )
             decided = phase_one and (best.value >= -tol or bound.value < -FEASIBLE)
@@ -200,16 +208,42 @@ class TwoStep(BinaryMethod):
             if bound.lagrangian.curvature:
                 gaining = bound.candidates.points[bound.reduced_costs > least]
                 self._breakpoints = np.append(self._breakpoints, gaining)
+            if self._multiplier_is_rough(last, tol) and self.master.columns > columns:
+                return True
         if losses.sum() > _WORTH_A_SPLIT * tol and len(atoms) < _MAX_ATOMS:
             # The bins that are left alone lose at most half of that between them.
             chosen = kinks[losses > _WORTH_A_SPLIT * tol / (2 * len(kinks))]
-            bins = self._bins.refined(chosen, generator.cell_ends)
+            bins = self._split(chosen, last)
             if bins is not self._bins:
                 self._bins = bins
                 new_atoms = program.contraction.set_bins(bins)
                 program.add(generator.after_split(bins.atoms, new_atoms, bound.lagrangian))
                 return True
         return self.master.columns > columns
+
+    def _multiplier_is_rough(self, last: _Round, tol: float) -> bool:
+        """Return whether a split should wait, because the kinks that it aims at would move."""
+        if self.scaled.cells.tilt is None or self.scaled.error.power == 1:
+            return False
+        gain = last.bound.max_reduced_cost
+        return bool(gain > max(tol, _SETTLED * last.losses.sum()))
+
+    def _split(self, chosen: Ints, last: _Round) -> Bins:
+        """Cut the `chosen` bins where the price is likely to bend, and otherwise evenly."""
+        bins, scaled, lagrangian = self._bins, self.scaled, last.bound.lagrangian
+        if lagrangian.tilt is not None:
+            most = _KINKS_IN_A_BIN if scaled.error.power > 1 else np.inf
+            bins, chosen = bins.around(at_knots(scaled, lagrangian), chosen, most)
+        elif self._guesses and not lagrangian.curvature:
+            ends = self._generator.at_ends
+            signals = likely_signals(scaled, bins, chosen, last.bound, last.vertex, ends)
+            if len(guess := between_signals(scaled, lagrangian, bins.states, signals)):
+                self._guesses -= 1
+                # Each of these kinks holds its neighbours in place, so all are cut together.
+                cut, _ = bins.around(guess, np.flatnonzero(np.diff(bins.cuts)), np.inf)
+                if cut is not bins:
+                    return cut
+        return bins.refined(chosen, self._generator.cell_ends) if len(chosen) else bins
 
 
 class FixedGrid(TwoStep):

@@ -26,10 +26,13 @@ def nested_windows(bins: Bins, masses: Floats, means: Floats, sliver: float = 0.
     return _refining(bins, sliver, lambda each: _cut(each, masses.tolist(), means.tolist()))
 
 
-def consecutive_windows(bins: Bins, masses: Floats, sliver: float | None) -> Shares:
+def consecutive_windows(
+    bins: Bins, masses: Floats, sliver: float | None, leeway: float = 0.0
+) -> Shares:
     """Give each signal its mass, from the lowest cases up, so that the rule never falls.
 
-    `sliver` is as for `nested_windows`. If it is None, the bins are not refined at all.
+    `sliver` is as for `nested_windows`. If it is None, the bins are not refined at all. A signal
+    may gain or lose a mass of `leeway` at each end, if it then ends with a bin.
     """
 
     def cut(bins: Bins) -> Shares:
@@ -37,7 +40,7 @@ def consecutive_windows(bins: Bins, masses: Floats, sliver: float | None) -> Sha
         bin_ends, signal_ends = bins.masses[filled].cumsum(), masses.cumsum()[:-1]
         # An end within rounding of a bin's end is on it, or there would be a needless lottery.
         nearest = bin_ends[np.searchsorted((bin_ends[1:] + bin_ends[:-1]) / 2, signal_ends)]
-        noise = _NOISE * np.minimum(masses[1:], masses[:-1])
+        noise = _NOISE * np.minimum(masses[1:], masses[:-1]) + leeway
         signal_ends = np.where(np.abs(nearest - signal_ends) <= noise, nearest, signal_ends)
         # Each piece between two ends has one bin and one signal. A bin that is too light to move
         # the running sum still gets a piece.

@@ -93,7 +93,9 @@ class _Lagrangian:
     def budget(self) -> float:
         """Return the price of the budget, or of as much of it as could be spent."""
         (lo, hi), (low, high) = self.cells.ends[:, self.cells.open], self.problem.prior.support.hull
-        farthest = 1.0 if self.cells.discrete else max(lo.max() - low, high - hi.min(), 0)
+        farthest = max(lo.max() - low, high - hi.min(), 0)
+        if self.cells.discrete or self.cells.heights is not None:
+            farthest = 1.0  # the best prediction in a cell need not be the nearest
         return float(self.cost(np.array(min(self.problem.eps, farthest))))
 
     def maximum(self) -> Floats:
@@ -129,18 +131,23 @@ class _Lagrangian:
         lo, hi = self._reaching(ends, rounding)
         slope = self.payoffs[cell, 1] - self.payoffs[cell, 0]
         mean = self.problem.prior.mean
-        if piece is None:
-            g, chord = self._search(slope, lo, hi), np.zeros(len(cell))
+        payoffs, chord = self.payoffs[cell], np.zeros(len(cell))
+        if self.cells.heights is not None:
+            g, q = self._along_line(cell, lo, hi)
+            payoffs = payoffs + (self.cells.paid(cell, q) - self.cells.principal[cell])
+        elif piece is None:
+            g = self._search(slope, lo, hi)
+            q = g.clip(lo, hi)
         else:
             left, right = self.knots[piece], self.knots[piece + 1]
             rise = self.curvature * ((left - mean) + (right - mean))
             charged = self.gamma.slopes[self.gamma.knots.searchsorted(left, "right") - 1]
             g = self._peak(slope + rise - charged, lo, hi).clip(left, right)
             chord = self.curvature * ((g - mean) ** 2 + (g - left) * (right - g))
-        q = g.clip(lo, hi)
+            q = g.clip(lo, hi)
         distance = np.abs(g - q)
         cost, odds = self.cost(distance), np.column_stack([1 - g, g])
-        gains = (odds * self.payoffs[cell]).sum(axis=1) + chord - cost - self.gamma(g)
+        gains = (odds * payoffs).sum(axis=1) + chord - cost - self.gamma(g)
         if self.certificate.budget_price == math.inf:
             eps = self.problem.eps
             gains[distance > eps + ROUNDING * np.maximum(g, q) * (eps > 0)] = -math.inf
@@ -149,6 +156,19 @@ class _Lagrangian:
         moved = self.cost(distance + ROUNDING * q * (distance > 0)) - cost
         sure = np.where(np.isfinite(gains), gains - VALUE_ROUNDING * size - moved, gains)
         return np.array([gains, sure]), g
+
+    def _along_line(self, cell: Ints, lo: Floats, hi: Floats) -> tuple[Floats, Floats]:
+        """Return the best true probability and prediction on each piece of a smooth utility.
+
+        The gain is concave in the two together. So the best g is the one that would be best if
+        the line had no ends, held between the best for a prediction at each end.
+        """
+        assert self.cells.heights is not None
+        rise = np.diff(self.cells.heights[:, cell], axis=0)[0]
+        slope, flat = rise / np.diff(self.cells.ends[:, cell], axis=0)[0], np.zeros(len(cell))
+        endless = self.gamma.knots[self.gamma.slopes.searchsorted(slope)]
+        g = endless.clip(self._search(flat, lo, lo), self._search(flat, hi, hi))
+        return g, self._peak(slope, g, g).clip(lo, hi)
 
     def _reaching(self, ends: Floats, rounding: Floats) -> tuple[Floats, Floats]:
         """Extend each range that misses the prior's hull by no more than rounding, to reach it."""

@@ -101,7 +101,7 @@ def _scale_check(recount: Recount) -> Check:
     used = payoffs[np.append(recount.cell, silent)]
     gains, shares = _gains(recount)
     most = float((gains * shares)[cells.open].max())
-    span = max(most, used.max()) - used.min()
+    span = max(most, used.max()) - used.min() if cells.heights is None else recount.stake
     # With nothing left to gain the gap is 0, whatever the unit.
     excess = solution.certificate.scale - span if most > _LEAST_GAIN * abs(solution.value) else 0.0
     return Check("scale", "the certificate's scale is payoff that is in play", excess, span)

@@ -60,7 +60,7 @@ def structure(recount: Recount, proof: Proof, gap: float) -> Structure:
     pooled = sorted_bias(bias, masses)
     needless = float(masses @ (np.abs(bias) - np.abs(pooled)))
     star = proof.gamma.flattened(alpha)
-    payoffs = recount.cells.principal[recount.cell, 0] - solution.value
+    payoffs = recount.paid[:, 0] - solution.value
     below = float(masses @ np.abs(star(q) - payoffs))
     bent = float(masses @ np.abs(star(g) + alpha * np.abs(bias) - star(q)))
     checks = Check(*PATTERN, needless, spare + allowance), Check(*PAYOFF, below + bent, room)
