@@ -33,8 +33,8 @@ class States:
     highs: Floats
     #: Given the positions of some ranges, returns states that cover those and perhaps others,
     #: with weights on the scale of the whole prior. Ranges that cannot be divided come back as
-    #: they were. A source that keeps the user's data alive has ``holds_data = True``. One that can divide
-    #: ranges at any point has a method ``cut_at``.
+    #: they were. A source that keeps the user's data alive has ``holds_data = True``. One that
+    #: can divide ranges at any point has a method ``cut_at``.
     source: Source | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:

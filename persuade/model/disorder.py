@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from persuade.checks import Bools, Floats, sums
+from persuade.checks import Bools, Floats, Ints, sums
 from persuade.model.prior import Prior
 from persuade.model.rule import Rule
 

@@ -174,7 +174,11 @@ def _blurs_a_cut(signals: list[Ints], interval: int, narrow: Bools) -> bool:
 
 
 def _shown(number: float) -> str:
-    return f"{number:.3g}" if abs(number) < 10.0 ** (2 - _DECIMALS) else f"{round(number, _DECIMALS):g}"
+    return (
+        f"{number:.3g}"
+        if abs(number) < 10.0 ** (2 - _DECIMALS)
+        else f"{round(number, _DECIMALS):g}"
+    )
 
 
 def _span(numbers: Floats) -> str:

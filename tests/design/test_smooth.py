@@ -221,6 +221,7 @@ def test_fit():
         ({"method": "direct"}, "method='direct' needs finitely many payoffs"),
         ({"grid": 11}, "grid needs finitely many payoffs"),
         ({"decimals": 5}, "decimals must be at most 4"),
+        ({"monotone": True}, "monotone needs finitely many payoffs"),
         ({"min_agent_value": 0}, "needs an agent"),
     ],
 )

@@ -18,7 +18,7 @@ _FEW_STATES = 128
 _CLOSE = 1e-6
 #: A bin splits into this many parts, or twice as many if at most `_FEW_SPLITS` bins split.
 _PARTS, _FEW_SPLITS = 8, 16
-#: Along with narrow bins, cuts are made this far from each end, as shares of the prior's range.
+#: With narrow bins come cuts this far from each end, as shares of the prior's range.
 #: A tail that is lighter than the second number is left whole, as its end would be too light to see.
 _TAILS, _HEAVY_TAIL = np.array([5e-7, 5e-6]), 1e-4
 #: Half the width of the bin around a likely kink, at most and as a share of the distance to the

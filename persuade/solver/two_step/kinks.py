@@ -145,7 +145,7 @@ class _Tangents:
         return self._derivatives(shares)[0]
 
     def _derivatives(self, shares: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the kinks, and the expected price's gradient and the three bands of its Hessian."""
+        """Return the kinks, the expected price's gradient, and the three bands of its Hessian."""
         points, ranges = self._points, self._ranges
         flatter, steeper = (ranges * (1 - shares))[:-1], (ranges * shares)[1:]
         bends = flatter + steeper

@@ -21,7 +21,12 @@ from persuade.solver.binary.bound import DualBound
 from persuade.solver.binary.pricing import Price
 from persuade.solver.method import Assignment, PayoffScale, Weights
 from persuade.solver.two_step.generation import ColumnGenerator
-from persuade.solver.two_step.kinks import at_knots, between_signals, guesses_allowed, likely_signals
+from persuade.solver.two_step.kinks import (
+    at_knots,
+    between_signals,
+    guesses_allowed,
+    likely_signals,
+)
 from persuade.solver.two_step.program import TwoStepProgram, Vertex
 from persuade.solver.two_step.signals import TwoStepAssignment
 from persuade.solver.two_step.smooth import SmoothAssignment
