@@ -251,3 +251,8 @@ def test_options_that_cannot_work_are_refused(option, message):
 def test_bad_utilities_are_refused_with_the_cause(utility, keywords, message):
     with pytest.raises(PersuadeError, match=message):
         IndirectUtility(utility, **keywords)
+
+
+def test_cases_with_stakes_are_refused():
+    with pytest.raises(PersuadeError, match="with no grid cannot be used"):
+        persuade.solve(persuade.Cases([0.2, 0.8], stakes=[3, 1]), SQUARE, 0)
