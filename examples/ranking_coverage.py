@@ -63,9 +63,10 @@ def figures(y: np.ndarray, forecasts: dict, clusters: np.ndarray | None) -> dict
 def main(runs: int) -> None:
     """Print a Markdown table of the lower of the two pairs' coverages."""
     warnings.simplefilter("ignore", PersuadeWarning)
-    rng, kinds = np.random.default_rng(0), ("CRPS", "below", "covered", "gap", "loss")
+    kinds = ("CRPS", "below", "covered", "gap", "loss")
     print(f"| design | {' | '.join(kinds)} |\n|{' --- |' * (len(kinds) + 1)}")
     for design, (clusters, size, common, skew) in DESIGNS.items():
+        rng = np.random.default_rng(0)
         truth = {k: v[0] for k, v in figures(*draw(rng, POPULATION, 1, common, skew)).items()}
         truth |= dict.fromkeys(["CRPS, b", "gap, b", "loss, b"], 0.0)  # by symmetry
         held = dict.fromkeys(truth, 0)

@@ -127,6 +127,8 @@ class OutcomeTable:
         joined = join(ours, theirs, self.outcome, values[kept])
         on = " and ".join(a if a == b else f"{a} = {b}" for a, b in pairs.items())
         run.sources["Outcome"] = f"{self.outcome} in {self.table}, joined on {on}"
-        run.notes += [f"The outcomes were joined on {on}.", *joined.notes("forecasts")]
+        run.notes.append(
+            " ".join([f"The outcomes were joined on {on}.", *joined.notes("forecasts")])
+        )
         run.counts |= {"unused_outcomes": joined.unused, "repeated_outcomes": joined.repeated}
         return joined.values

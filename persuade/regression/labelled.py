@@ -132,7 +132,7 @@ class Labelled:
                 f"{len(inside) / len(self):.0%} of the outcomes lie between two neighbouring "
                 f"default thresholds, {grid[step]:.4g} and {grid[step + 1]:.4g}, so TCE, the gap "
                 "and the loss depend mostly on the few extreme outcomes. Give the thresholds at "
-                "which people act, or use the option that places them by rank"
+                "which people act, or ask for rank thresholds"
             )
 
 

@@ -25,6 +25,8 @@ BINS = 10
 _MAX_BINS = 1_000
 #: The central 80% interval. A wider one would leave few labels outside it to count.
 _ENDS = (0.1, 0.9)
+#: A share that is off by this much is plain in the histogram, so the verdict must mention it.
+_LARGE = 0.15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,7 +112,20 @@ class PITHistogram(AsDict, Printable):
     @property
     def verdict(self) -> str:
         """A few words for a table, such as ``"low, narrow"``."""
-        return ", ".join(filter(None, [self.bias, self.spread])) or "unclear"
+        doubtful = f"perhaps {self._leaning}" if self._leaning else "unclear"
+        return ", ".join(filter(None, [self.bias, self.spread])) or doubtful
+
+    @property
+    def _leaning(self) -> str | None:
+        """The first fault that is large on these rows, whether or not it could be chance."""
+        centre, due = sum(self.middle) / 2, self.ends[1] - self.ends[0]
+        excesses = {
+            "high": self.below.value - centre,
+            "low": self.above.value - (1 - centre),
+            "narrow": due - self.covered.value,
+            "wide": self.inside.value - due,
+        }
+        return next((fault for fault, excess in excesses.items() if excess > _LARGE), None)
 
     def sentences(self, subject: str = "The forecast") -> list[str]:
         """Return the verdict in one plain sentence, and then the figures behind it."""
@@ -123,6 +138,10 @@ class PITHistogram(AsDict, Printable):
             )
             evidence = f"{count:,} {unit}{'s' * (count != 1)}"
             verdict = f"{subject} cannot be called high, low, narrow or wide from {evidence}."
+            if self._leaning:
+                verdict = (
+                    f"{subject} looks {self._leaning}, but with {evidence} that could be chance."
+                )
         return [verdict, f"{self._about_bias()} {self._about_spread()}"]
 
     def summary(self) -> Summary:
@@ -139,7 +158,9 @@ class PITHistogram(AsDict, Printable):
         side, found, due = "below", self.below, centre
         if self.above.value - (1 - centre) > self.below.value - centre:
             side, found, due = "above", self.above, 1 - centre
-        return f"{_shown(found)} of outcomes are {side} its {where}, against {_percent(due)} due."
+        return (
+            f"{_shown(found)} of outcomes are {side} its {where}, where {_percent(due)} should be."
+        )
 
     def _about_spread(self) -> str:
         due = self.ends[1] - self.ends[0]

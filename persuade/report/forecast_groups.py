@@ -37,8 +37,8 @@ def groups_table(groups: Sequence[GroupScores]) -> Summary:
             cells = cells[:3] + _cells(each.recalibrated)[:3]
         rows.append([*each.group.values(), f"{each.scores.rows:,}", *cells])
     footer = [
-        "Groups can hold different outcomes, so a lower score need not mean a better forecaster:"
-        " `persuade compare` ranks models on the same ones.",
+        "Groups can hold different outcomes, so a lower score need not mean a better forecaster."
+        " The compare command ranks models on the same ones.",
         "Each group is judged alone, so among many, a few are called high, low, narrow or wide by"
         " chance.",
     ]

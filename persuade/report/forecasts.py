@@ -46,8 +46,8 @@ _SCORES = (
 
 #: A smaller share of outcomes on the ends of their intervals does not move the coverage visibly.
 _NOTABLE_TIES = 0.01
-#: With more groups than this, a page draws only the histogram of all rows.
-_MOST_HISTOGRAMS = 4
+#: With more groups than this, a page leads with the histogram and the scores of all rows.
+_MOST_GROUPS_SHOWN = 4
 #: The ticks on an axis of thresholds that are spaced by rank.
 _RANK_TICKS = 5
 
@@ -96,8 +96,10 @@ def scores_page(found: Judgement) -> Page:
     summary, stages, listed = _summary(found), _stages(found.whole), _listed(found.first)
     compared = isinstance(found.whole, Recalibration)
     histograms = {name.lower() * compared: each.pit for name, each in stages.items()}
-    if 1 < len(found.groups) <= _MOST_HISTOGRAMS and not compared:
-        histograms = {described(each.group): each.scores.pit for each in found.groups}
+    shown = {described(each.group): each.scores for each in found.groups}
+    if compared or not 1 < len(shown) <= _MOST_GROUPS_SHOWN:
+        shown = {}
+    histograms = {name: each.pit for name, each in shown.items()} or histograms
     figures = pit_figures(histograms)
     surfaces = {name: each.surface for name, each in stages.items() if each.surface is not None}
     top = max((surface.worst.value for surface in surfaces.values()), default=0) or None
@@ -120,6 +122,9 @@ def scores_page(found: Judgement) -> Page:
         if all(values):
             was = f" (was {values[0]})" * compared
             highlights[label[0].upper() + label[1:] + was] = values[-1]
+    highlights = {
+        f"Score of {name}": plainly(each.crps) for name, each in shown.items()
+    } or highlights
     footer = [*(f"The {label} is {meaning}." for label, _, meaning in listed), *summary.footer]
     table = replace(summary, lines=["Lower is better for each."], footer=footer, more=())
     sections = [Section("By group", each) for each in summary.more]
@@ -160,7 +165,7 @@ def _conclusion(found: Judgement, scores: Scores) -> list[str]:
         f" The loss that it predicts is off by {plainly(scores.reliability_gap)} on average."
     ]
     lines = decisions + overall if found.about_decisions else overall + decisions
-    lines += [f"{_coverage_sentence(scores)}.", *_about_coverage(scores)]
+    lines.append(" ".join([f"{_coverage_sentence(scores)}.", *_about_coverage(scores)]))
     if scores.surface is not None:
         threshold, alpha, value = scores.surface.worst
         lines.append(

@@ -7,6 +7,7 @@ counted, and refused if none has one. Nothing is left out without a sentence tha
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -245,10 +246,9 @@ def _meanings(labels: Sequence[str | None]) -> list[object]:
         times = TimeReader().read(pa.array(labels, pa.string()))
         if times.dtype.kind == "M" and not np.isnat(times).any():
             return list(times.tolist())
-    return [
-        int(label.partition(".")[0]) if label and _WHOLE_NUMBER.fullmatch(label) else label
-        for label in labels
-    ]
+    # A Mac may store an accent apart from its letter.
+    texts = (unicodedata.normalize("NFC", label or "") for label in labels)
+    return [int(t.partition(".")[0]) if _WHOLE_NUMBER.fullmatch(t) else t for t in texts]
 
 
 def _rows(count: int) -> str:
