@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _MAX_ROWS = 30
+#: A number below this share of its scale is rounding error.
+_NOISE = 1e-8
 
 
 @dataclass(frozen=True)
@@ -71,3 +73,16 @@ class Printable:
 def number_text(number: float, scale: float) -> str:
     """Show six digits, and 0 for what is only rounding error beside `scale`."""
     return f"{number if abs(number) > 1e-12 * scale else 0:.6g}"
+
+
+def plainly(number: float, scale: float = 0.0) -> str:
+    """Show four digits, and 0 for what is only rounding error beside `scale`."""
+    if abs(number) <= _NOISE * scale:
+        return "0"
+    return f"{number:,.0f}" if 1e4 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
+def percent(share: float) -> str:
+    """Show a share with three digits, or more if it would look like all."""
+    text = f"{100 * share:.3g}"
+    return f"{100 * share:.7g}%" if text == "100" or "e+" in text else f"{text}%"

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from persuade.cli.deciders import Deciders
 from persuade.cli.flags import Reading, Tables, option
-from persuade.cli.forecasts import ForecastFlags
+from persuade.cli.forecasts import ForecastFlags, saved_recalibrator
 from persuade.cli.hub import HubFlags, Key
 from persuade.cli.recalibrate_binary import BinaryFlags, BinaryJob, refuse
 from persuade.cli.runner import Reporting, Result
@@ -99,6 +99,8 @@ def recalibrate(
         raise PersuadeError("give --outcome to learn a recalibrator, or --recalibrator to use one")
     for each in level or ():
         check.number("--level", each, 0, 1, strict=True)
+    # A recalibrator of the wrong kind says more than the columns that its table then lacks.
+    saved = None if recalibrator is None else saved_recalibrator(run, recalibrator)
     reader = ForecastReader(tables, reading, forecasts, hub, outcome, key)
     inputs = [*reader.paths, recalibrator] if recalibrator else reader.paths
     run.claim(inputs, {"--save": save, "--output": output})
@@ -107,7 +109,7 @@ def recalibrate(
         written = RecalibratedTable(reader, output, name, level, deciders.threshold or ())
     elif level or name != _NAME:
         run.notes.append("--level and --name were not used, because there is no --output.")
-    if recalibrator is None:
+    if saved is None:
         job_for_numbers = Learning(method or "threshold", minimum, deciders, seed)
         return job_for_numbers.result(run, reader, hub.by or (), cluster, written)
     if written is None:
@@ -116,4 +118,4 @@ def recalibrate(
         run.notes.append("--seed was not used, because --recalibrator holds out no rows.")
     if key and not reader.long:
         run.notes.append("--key was not used, because each row is recalibrated alone.")
-    return apply_saved(run, reader, recalibrator, hub.by or (), written)
+    return apply_saved(run, reader, saved, hub.by or (), written)

@@ -16,7 +16,7 @@ from persuade.checks import Bools
 from persuade.cli.deciders import Deciders
 from persuade.cli.forecast_reader import ForecastReader
 from persuade.cli.forecast_rows import ForecastRows
-from persuade.cli.forecasts import group_columns, saved_recalibrator, transformed
+from persuade.cli.forecasts import group_columns, transformed
 from persuade.cli.recalibrated_table import RecalibratedTable
 from persuade.cli.runner import Reporting, Result, Run
 from persuade.errors import PersuadeError, PersuadeWarning
@@ -36,14 +36,19 @@ _FEWEST_CLUSTERS_HELD_OUT = 2
 
 
 def apply_saved(
-    run: Run, reader: ForecastReader, path: str, by: Sequence[str], output: RecalibratedTable
+    run: Run,
+    reader: ForecastReader,
+    saved: AnyRecalibrator,
+    by: Sequence[str],
+    output: RecalibratedTable,
 ) -> Result:
     """Write new forecasts through a saved recalibrator. `by` may rename its groups' columns."""
-    saved = saved_recalibrator(run, path)
     names = group_columns(saved)
     if by and len(by) != len(names):
         learnt = f"by {', '.join(names)}" if names else "from all rows together"
-        raise PersuadeError(f"{path} was learnt {learnt}, so --by {', '.join(by)} does not fit it")
+        raise PersuadeError(
+            f"the recalibrator was learnt {learnt}, so --by {', '.join(by)} does not fit it"
+        )
     if sorted(by) == sorted(names):
         by = ()  # the order in which they are typed means nothing
     by = reader.all_spelt(by or names)

@@ -18,7 +18,7 @@ from persuade.regression.quantiles import Quantiles, quantiles_at
 from persuade.results import AsDict
 from persuade.stats.labels import Labels
 from persuade.stats.paired import Estimate
-from persuade.text import Printable, Summary
+from persuade.text import Printable, Summary, percent
 
 #: Tenths, whose edges are among the levels that forecast hubs ask for.
 BINS = 10
@@ -146,29 +146,29 @@ class PITHistogram(AsDict, Printable):
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        basis = f"Ranges are {_percent(self.confidence)} intervals, and assume"
+        basis = f"Ranges are {percent(self.confidence)} intervals, and assume"
         return Summary([*self.sentences(), f"{basis} {assumption(self.clusters)}."])
 
     def _about_bias(self) -> str:
         low, high = self.middle
         centre = (low + high) / 2
-        where = "median" if low == high == 0.5 else f"{_percent(low)} quantile"
+        where = "median" if low == high == 0.5 else f"{percent(low)} quantile"
         if low < high:
-            where = f"{_percent(low)} and {_percent(high)} quantiles, on average"
+            where = f"{percent(low)} and {percent(high)} quantiles, on average"
         side, found, due = "below", self.below, centre
         if self.above.value - (1 - centre) > self.below.value - centre:
             side, found, due = "above", self.above, 1 - centre
         return (
-            f"{_shown(found)} of outcomes are {side} its {where}, where {_percent(due)} should be."
+            f"{_shown(found)} of outcomes are {side} its {where}, where {percent(due)} should be."
         )
 
     def _about_spread(self) -> str:
         due = self.ends[1] - self.ends[0]
         if self.spread == "wide" and self.inside.value < self.covered.value:
-            return f"Its {_percent(due)} intervals hold {_shown(self.inside)}, without their ends."
+            return f"Its {percent(due)} intervals hold {_shown(self.inside)}, without their ends."
         excused = self.spread is None and self.covered.high < due
         excuse = f", which running {self.bias} could account for" * excused
-        return f"Its {_percent(due)} intervals hold {_shown(self.covered)}{excuse}."
+        return f"Its {percent(due)} intervals hold {_shown(self.covered)}{excuse}."
 
 
 def pit_histogram(
@@ -237,10 +237,6 @@ def _covered_after_shift(ends: tuple[float, float], level: float, below: float) 
     with np.errstate(invalid="ignore"):  # an infinite shift covers nothing
         low, high = ndtr(ndtri(ends) + ndtri(below) - ndtri(level))
     return min(float(np.nan_to_num(high - low)), ends[1] - ends[0])
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
 
 
 def _shown(estimate: Estimate) -> str:

@@ -141,7 +141,8 @@ def _mixed_distance(mean: Floats, std: Floats, scale: Floats) -> Floats:
         z = (ratio - centre / std) / np.sqrt(2)
         # The two forms are equal. Each is used where the other would overflow.
         scaled = np.exp(-((centre / std) ** 2) / 2) * erfcx(z)
-        return np.where(z > 0, scaled / 2, np.exp(ratio**2 / 2 - centre / scale) * erfc(z) / 2)
+        direct = np.exp(ratio**2 / 2 - centre / scale) * erfc(z)
+        return np.asarray(np.where(z > 0, scaled, direct) / 2)
 
     with np.errstate(all="ignore"):
         decay = np.where(std > 0, one_side(mean) + one_side(-mean), np.exp(-np.abs(mean) / scale))

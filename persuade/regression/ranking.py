@@ -31,7 +31,7 @@ from persuade.regression.quantiles import stated_levels
 from persuade.results import AsDict, FrozenDict
 from persuade.stats.labels import Labels
 from persuade.stats.paired import Estimate
-from persuade.text import Printable, Summary
+from persuade.text import Printable, Summary, plainly
 
 MAX_FORECASTERS = 50
 #: The scores are said to rest on few rows if this share of the rows makes up over half of them.
@@ -125,10 +125,10 @@ class Ranking(AsDict, Printable):
         """Return what it prints as."""
         first = self.placings[0]
         header = ("forecaster", self.short_name, "behind by", "interval", "wins", "runs")
-        rows = [(first.name, amount(first.crps), "", "", "", first.pit.verdict)]
+        rows = [(first.name, plainly(first.crps), "", "", "", first.pit.verdict)]
         for each in self.placings[1:]:
-            ends = each.behind and f"{amount(each.behind.low)} to {amount(each.behind.high)}"
-            figures = amount(each.crps), amount(each.crps - first.crps), ends or ""
+            ends = each.behind and f"{plainly(each.behind.low)} to {plainly(each.behind.high)}"
+            figures = plainly(each.crps), plainly(each.crps - first.crps), ends or ""
             rows.append((each.name, *figures, f"{each.wins:.0%}", each.pit.verdict))
         lines = [self._conclusion(), " ".join(first.pit.sentences(first.name))]
         more = [self._by_group()] if self.groups else []
@@ -142,7 +142,7 @@ class Ranking(AsDict, Printable):
     def _by_group(self) -> Summary:
         names, rows = tuple(self.groups[0].group), []
         for each in self.groups:
-            two = [cell for p in each.placings[:2] for cell in (p.name, amount(p.crps))]
+            two = [cell for p in each.placings[:2] for cell in (p.name, plainly(p.crps))]
             clear = "yes" if each.clear else "no"
             rows.append([*each.group.values(), f"{each.rows:,}", *two, clear])
         led = sum(each.best == self.best for each in self.groups)
@@ -157,10 +157,10 @@ class Ranking(AsDict, Printable):
         first, second, *_ = self.placings
         measure = score_name(self.levels)
         if first.crps == second.crps:
-            return f"{first.name} and {second.name} tie, with a {measure} of {amount(first.crps)}."
+            return f"{first.name} and {second.name} tie, with a {measure} of {plainly(first.crps)}."
         lead = (
-            f"{measure} is {amount(first.crps)}, {100 * (1 - first.crps / second.crps):.3g}% lower"
-            f" than {second.name}'s {amount(second.crps)}"
+            f"{measure} is {plainly(first.crps)}, {100 * (1 - first.crps / second.crps):.3g}% lower"
+            f" than {second.name}'s {plainly(second.crps)}"
         )
         if self.clear:
             return f"{first.name} is best, by more than chance: its {lead}."
@@ -256,11 +256,6 @@ def rank(
 
     whole = ranked(FrozenDict(), np.arange(len(first)))
     return replace(whole, groups=tuple(ranked(*each) for each in grouping))
-
-
-def amount(number: float) -> str:
-    """Show a score with four digits, or all of its whole part."""
-    return f"{number:,.0f}" if 1e4 <= abs(number) < 1e15 else f"{number:.4g}"
 
 
 def _checked(y: ArrayLike, forecasts: Mapping[str, Any]) -> dict[str, Labelled]:

@@ -68,8 +68,8 @@ class Scores:
     rows: int
     thresholds: Floats
     costs: Costs
-    #: The weighted interval score if it has `crps_levels`.
-    crps: float
+    #: Each row's score, which is the weighted interval score if there are `crps_levels`.
+    crps_by_row: Floats
     crps_levels: Floats | None
     pit: PITHistogram
     ece: float
@@ -110,7 +110,7 @@ class Scores:
             rows=len(y),
             thresholds=grid,
             costs=costs,
-            crps=float(row_scores(sample).mean()),
+            crps_by_row=check.frozen(row_scores(sample)),
             crps_levels=stated_levels(forecast),
             pit=PITHistogram.of(sample, clusters),
             ece=distance_from_uniform(pit),
@@ -124,6 +124,11 @@ class Scores:
             stated_levels=_stated_levels(y, forecast),
             members=len(forecast.levels) if isinstance(forecast, Ensemble) else 0,
         )
+
+    @property
+    def crps(self) -> float:
+        """The mean of the rows' scores."""
+        return float(self.crps_by_row.mean())
 
     @property
     def tce(self) -> float | None:
@@ -215,8 +220,7 @@ class Recalibration(AsDict):
         old, new = (Scores.of(y, each, thresholds, costs, clusters) for each in (before, after))
         units = Units.of(len(y), None, clusters)
         gap, loss = decision_changes(y, before, after, old.thresholds, old.costs, units)
-        by_row = row_scores(Labelled(y, after)) - row_scores(Labelled(y, before))
-        crps = skewed_mean(units, by_row, CONFIDENCE)
+        crps = skewed_mean(units, new.crps_by_row - old.crps_by_row, CONFIDENCE)
         return cls(old, new, gap, loss, Change(crps.value, crps.low, crps.high))
 
 

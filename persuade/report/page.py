@@ -10,17 +10,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from persuade import __version__
-from persuade.text import Summary
+from persuade.text import Summary, percent, plainly
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+__all__ = ["MAX_ROWS", "Figure", "Page", "Section", "percent", "plainly"]
 
 #: A longer table shows only its two ends.
 MAX_ROWS = 200
 #: In inches. Two figures fit side by side on a desktop, and one stays legible on a phone.
 _FIGURE_WIDTH = 4.8
-#: A number below this share of its scale is rounding error.
-_NOISE = 1e-8
 
 
 @dataclass(frozen=True)
@@ -110,16 +110,3 @@ class Page:
         return environment.get_template("page.html").render(
             page=self, inputs={**inputs, **self.settings}, notes=notes, version=__version__
         )
-
-
-def plainly(number: float, scale: float = 0.0) -> str:
-    """Show four digits, and 0 for what is only rounding error beside `scale`."""
-    if abs(number) <= _NOISE * scale:
-        return "0"
-    return f"{number:,.0f}" if 1e4 <= abs(number) < 1e15 else f"{number:.4g}"
-
-
-def percent(share: float) -> str:
-    """Show a share with three digits, or more if it would look like all."""
-    text = f"{100 * share:.3g}"
-    return f"{100 * share:.7g}%" if text == "100" or "e+" in text else f"{text}%"

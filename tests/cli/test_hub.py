@@ -244,3 +244,9 @@ def test_the_pages_show_names_as_text(run, hub):
         assert "&lt;b&gt;$a^$" in page
         assert "<b>$a" not in page
         assert "PIT histogram" in page
+
+
+def test_a_recalibrator_of_the_wrong_kind_is_named_before_any_column(run, forecasts):
+    persuade.save(persuade.Recalibrator().fit(*forecasts), "odds.json")
+    line = "recalibrate forecasts.csv --recalibrator odds.json --output out.csv"
+    assert "is for yes-or-no forecasts" in run.error(line)
