@@ -95,6 +95,8 @@ def recalibrate(
                 f"--recalibrator learns and scores nothing, so {', '.join(unused)} cannot go with"
                 " it. To judge a saved recalibrator, use `persuade score --recalibrator`"
             )
+        if output is None:
+            raise PersuadeError("--recalibrator needs --output, the table to write")
     elif outcome is None:
         raise PersuadeError("give --outcome to learn a recalibrator, or --recalibrator to use one")
     for each in level or ():
@@ -112,8 +114,7 @@ def recalibrate(
     if saved is None:
         job_for_numbers = Learning(method or "threshold", minimum, deciders, seed)
         return job_for_numbers.result(run, reader, hub.by or (), cluster, written)
-    if written is None:
-        raise PersuadeError("--recalibrator needs --output, the table to write")
+    assert written is not None
     if seed:
         run.notes.append("--seed was not used, because --recalibrator holds out no rows.")
     if key and not reader.long:
