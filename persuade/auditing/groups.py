@@ -10,8 +10,8 @@ import numpy as np
 
 from persuade.auditing.examination import Examination, Settings, null_model
 from persuade.auditing.findings import Audit
-from persuade.checks import Ints
-from persuade.errors import PersuadeError, Setting
+from persuade.checks import Ints, at_most
+from persuade.errors import PersuadeError
 from persuade.results import FrozenDict
 from persuade.stats import null
 from persuade.stats.sample import Sample
@@ -26,6 +26,9 @@ _DOUBTFUL_RANK = 5
 #: More draws than this for a group would take minutes.
 _MAX_DRAWS = 200_000
 
+#: A promise's bounds from flipped signs take more draws for each group the more groups there are.
+_MAX_FLIPPED_PROMISES = 100
+
 
 def audit_groups(
     whole: Sample, groups: dict[Any, Ints], settings: Settings, progress: Callable[[float], object]
@@ -34,10 +37,11 @@ def audit_groups(
     needed = math.ceil(_DRAWS_BEYOND * len(groups) / (1 - settings.confidence))
     if needed > _MAX_DRAWS:
         raise PersuadeError(
-            f"{len(groups):,} groups at ",
-            Setting("confidence", str(settings.confidence)),
-            f" would need {needed:,} simulations each, and the limit is {_MAX_DRAWS:,}",
+            f"{len(groups):,} groups at a confidence of {settings.confidence!r} would need"
+            f" {needed:,} simulations each, and the limit is {_MAX_DRAWS:,}"
         )
+    if settings.eps is not None and not whole.is_plain:
+        at_most("groups for a promise with weights or clusters", len(groups), _MAX_FLIPPED_PROMISES)
     # Only a group with one of the least p-values needs the resolution of more draws. Its new one
     # is capped at `doubtful`, so that it stays a valid p-value on either side of that.
     doubtful = _DOUBTFUL_RANK / (settings.simulations + 1)

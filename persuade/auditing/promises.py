@@ -169,17 +169,17 @@ def _noise(
     model: SignFlips, binnings: list[Ints], norm: float, draws: int, rng: np.random.Generator
 ) -> Floats:
     """Return the ECE of noise alone, by draw and binning."""
-    masses = [np.add.reduceat(model.table.masses, starts) for starts in binnings]
-    return np.array(
-        [
-            [
-                weighted_norm(np.abs(np.add.reduceat(draw, starts)) / mass, mass / mass.sum(), norm)
-                for starts, mass in zip(binnings, masses, strict=True)
-            ]
-            for batch in model.noise(draws, rng)
-            for draw in batch
-        ]
-    )
+
+    def eces(batch: Floats, starts: Ints) -> Floats:
+        masses = np.add.reduceat(model.table.masses, starts)
+        errors = np.abs(np.add.reduceat(batch, starts, axis=1)) / masses
+        largest = errors.max(axis=1)
+        # Dividing by the largest keeps a high power from underflowing, and gives norm inf too.
+        powers = (errors / np.where(largest > 0, largest, 1)[:, None]) ** norm
+        return np.asarray(largest * (powers @ masses / masses.sum()) ** (1 / norm))
+
+    batches = model.noise(draws, rng)
+    return np.hstack([[eces(batch, starts) for starts in binnings] for batch in batches]).T
 
 
 def _flip_bounds(

@@ -26,6 +26,9 @@ _VARIANCE_FLOOR = 1.0
 #: Log odds with a smaller spread than this are constant, but for rounding.
 _LEAST_SPREAD = 1e-9
 
+#: A smaller score is the rounding error of a sum that is 0, and must not be ranked among draws.
+_LEAST_SCORE = 1e-7
+
 
 class Variances(NamedTuple):
     """The variance of the sum between each two cuts, and of the sum for the slope.
@@ -90,7 +93,8 @@ class Contrasts:
             np.maximum(largest, scores.max(axis=0), out=largest)
         error = np.sqrt(variances.slope + self.floor)
         slope = np.abs(_unskewed(sums[:, -1] / error, variances.slope_third_moment / error**3))
-        return dict(zip(SCORES, (slope, np.abs(before[-1]) / errors[0, -1], largest), strict=True))
+        found = np.array([slope, np.abs(before[-1]) / errors[0, -1], largest])
+        return dict(zip(SCORES, np.where(found > _LEAST_SCORE, found, 0.0), strict=True))
 
     def interval_scores(self, sums: Floats, variances: Variances) -> Floats:
         """Return the score between each two cuts, for one row of `sums`."""

@@ -255,3 +255,11 @@ def test_real_clusters_and_groups(data_folder):
     women = result.groups["Female"].performance
     assert result.flagged[0] == "Female"
     assert (women.mean_forecast, women.base_rate.value) == pytest.approx((0.431, 0.357), abs=5e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_weighted_ranks_are_never_wrong_as_a_whole(seed):
+    """Their residuals add up to 0 but for rounding, which must not be tested."""
+    y, q, labels = events(seed, 300, 1)
+    weights = np.random.default_rng(seed).uniform(1, 3, 300)
+    assert audit(y, q, weights=weights, by=labels % 2, ranks=True, simulations=19).p_value == 1
