@@ -39,10 +39,17 @@ class Payoff:
 
 @dataclass(frozen=True)
 class CalibrationError:
-    """The ECE in one norm, over all cases or within the group that has this position."""
+    """The ECE in one norm, over all cases or within the group or bidder that has this position."""
 
     norm: float
     group: int | None = None
+
+
+@dataclass(frozen=True)
+class Gain:
+    """In an auction, what the bidder at this position wins, less what it pays."""
+
+    bidder: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +57,7 @@ class Constraint:
     """A budget or a guard rail. `name` is how the user would write it, such as "eps"."""
 
     name: str
-    quantity: Payoff | CalibrationError
+    quantity: Payoff | CalibrationError | Gain
     sense: Literal["<=", ">="]
     bound: float
 
@@ -69,16 +76,10 @@ class Constraint:
         return f"{self.name} = {self.bound:g}"
 
 
-@dataclass(frozen=True, eq=False)
-class CompiledProblem:
-    """Send each of the `cases` to `cells`, so as to maximise `objective` under `constraints`."""
+class Constrained:
+    """What every compiled problem has, whatever it maximises: named constraints."""
 
-    cases: Prior
-    cells: Cells
-    objective: Payoff
     constraints: tuple[Constraint, ...]
-    #: What the user asked for.
-    request: Problem
 
     @cached_property
     def budgets(self) -> tuple[Constraint, ...]:
@@ -94,6 +95,18 @@ class CompiledProblem:
     def eps(self) -> float:
         """The largest budget."""
         return max(budget.bound for budget in self.budgets)
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledProblem(Constrained):
+    """Send each of the `cases` to `cells`, so as to maximise `objective` under `constraints`."""
+
+    cases: Prior
+    cells: Cells
+    objective: Payoff
+    constraints: tuple[Constraint, ...]
+    #: What the user asked for.
+    request: Problem
 
     @property
     def norm(self) -> float:

@@ -19,8 +19,10 @@ from persuade.solver.method import (
     AGENT,
     OBJECTIVE,
     Assignment,
+    Found,
     Method,
     MethodFactory,
+    Optimiser,
     Unattainable,
     Weights,
 )
@@ -117,7 +119,7 @@ def maximise_payoff(method: Method, eps: float, tol: float) -> Assignment:
     return maximise(method, PRINCIPAL, tol / 2)  # the rest of `tol` is left for breaking ties
 
 
-def maximise(method: Method, objective: Weights, tol: float) -> Assignment:
+def maximise(method: Optimiser[Found], objective: Weights, tol: float) -> Found:
     """Maximise `objective`, with a phase one whenever the method has no feasible assignment."""
     for _ in range(_MAX_PHASE_ONES):
         if (best := method.maximise(objective, tol)) is not None:

@@ -10,17 +10,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
 from persuade.checks import Floats, Ints
 from persuade.errors import SolverError
-from persuade.model.compiled import CompiledProblem
+from persuade.model.compiled import CompiledProblem, Constrained
 from persuade.model.monotone import MonotoneCertificate
 from persuade.model.prior import Prior
 from persuade.model.rule import Rule
 from persuade.model.solution import Certificate
 
 Weights: TypeAlias = Mapping[str, float]
+Found = TypeVar("Found")
 
 OBJECTIVE = "objective"
 AGENT = "agent"
@@ -122,17 +123,13 @@ class Assignment(ABC):
         raise NotImplementedError
 
 
-class Method(ABC):
-    """One way to solve one problem. It keeps what it has learnt from call to call."""
+class Optimiser(ABC, Generic[Found]):
+    """All that the driver needs to find one optimum, with no rescaling and no ties to break."""
 
-    name: str
-    problem: CompiledProblem
-    scale: PayoffScale
-    #: The error that counts as 1. Errors far smaller, raised to a high power, are lost.
-    error_unit: float
+    problem: Constrained
 
     @abstractmethod
-    def maximise(self, objective: Weights, tol: float) -> Assignment | None:
+    def maximise(self, objective: Weights, tol: float) -> Found | None:
         """Return an assignment within `tol` of its bound, or as near as float64 allows.
 
         Return None if the variables generated so far cannot meet the constraints.
@@ -145,6 +142,16 @@ class Method(ABC):
     @abstractmethod
     def relax(self, amounts: Weights) -> None:
         """Let the named constraints be missed by these amounts, until told otherwise."""
+
+
+class Method(Optimiser[Assignment]):
+    """One way to solve one problem. It keeps what it has learnt from call to call."""
+
+    name: str
+    problem: CompiledProblem
+    scale: PayoffScale
+    #: The error that counts as 1. Errors far smaller, raised to a high power, are lost.
+    error_unit: float
 
     @abstractmethod
     def better_scale(self, best: Assignment, tol: float) -> PayoffScale | None:
