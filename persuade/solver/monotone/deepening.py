@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,6 +41,7 @@ class PathSearch:
 
     def __post_init__(self) -> None:
         self.best: Path | None = None
+        self.overflowed = False
         self.value, self._slack = -math.inf, 0.0
         self._consider(*self.paths)
         if self.hint is not None and self.best is not None:
@@ -56,28 +58,23 @@ class PathSearch:
     def _noise(value: float, prices: Floats) -> float:
         return _TIE * float(max(abs(value), 1, *prices))
 
-    def run(self, tol: float) -> None:
-        """Search until `best` is optimal or within `tol` of `bound`, or there is no more room."""
-        rooms, depth = list(ROOMS), max(_FIRST_DEPTH * self.program.precision, _TIE)
+    def run(self, tol: float, rooms: Sequence[int]) -> None:
+        """Search until `best` is optimal or within `tol` of `bound`, or the `rooms` are used up."""
+        depth = max(_FIRST_DEPTH * self.program.precision, _TIE)
         while self._priced_bound > -math.inf and (last := self._last_floor()) <= self._priced_bound:
-            if self.bound - self.value <= tol and not (
-                self.breaks_ties and len(rooms) == len(ROOMS)
-            ):
+            if self.bound - self.value <= tol and (self.overflowed or not self.breaks_ties):
                 return
             floor = max(self._priced_bound - depth, last)
-            if len(rooms) < len(ROOMS) and self._priced_bound - last < depth * _DEEPENING**2:
-                floor = last  # large searches are too slow to repeat for a little more depth
             if self._search(floor, rooms[0]):
                 if floor <= self._last_floor():
                     break
                 depth *= _DEEPENING
-            elif self.best is None and floor > last:
-                depth *= _DEEPENING**2  # any feasible path is worth more than a proof
-            elif len(rooms) > 1:
-                rooms.pop(0)
-            else:
-                if floor > last:
-                    self._search(self._last_floor(), rooms[0])
+                continue
+            # No proof will come from this room. A good path may, and it shortens the next search.
+            self.overflowed = True
+            if floor > last:
+                self._search(last, rooms[0])
+            if not (rooms := rooms[1:]):
                 return
         self.bound = min(self.bound, self.value + 2 * self._rounding + 2 * self.lattice.error)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,7 +26,7 @@ from persuade.solver.method import (
     SignallingScheme,
     Weights,
 )
-from persuade.solver.monotone import labels
+from persuade.solver.monotone import deepening, labels
 from persuade.solver.monotone.blocks import Blocks
 from persuade.solver.monotone.deepening import PathSearch
 from persuade.solver.monotone.graph import MEASURES, Graph, Path, totals_of
@@ -41,6 +42,8 @@ from persuade.tolerances import GAP, ece_allowance
 _SHARE_OF_ALLOWANCE, _RAIL_ROUNDING = 0.25, 1e-11
 #: A graph serves budgets down to this share of its own. Smaller errors may have underflowed in it.
 _LEAST_SHARE = 1e-12
+#: A search that ends with a wider scaled gap than this has not seen every path that it had to.
+_SETTLED = 1e-11
 #: The scale is changed if the payoff at stake turns out to be outside these multiples of it.
 _SUITABLE_STAKES = 1e-2, 1e2
 
@@ -87,6 +90,7 @@ class Monotone(Method):
             if not is_cap or len(using) > 1:
                 self.shared.append(rail.name)
         self._paths: list[Path] = []
+        self._rooms: Sequence[int] = deepening.ROOMS
         #: From the last search for the objective alone: its prices, and its bound as a constraint.
         self._prices: Floats | None = None
         self._implied: list[Floats] = []
@@ -113,7 +117,7 @@ class Monotone(Method):
         """Keep the graph of the looser problem, its best path, and what bounded that."""
         earlier, problem = start.method, self.problem
         self._graph = earlier._graph.tightened(1 / self._share_of(earlier))
-        self._prices, self._implied = earlier._prices, earlier._implied
+        self._prices, self._implied, self._rooms = earlier._prices, earlier._implied, earlier._rooms
         if start.ece <= problem.eps:
             path = start.path.copy()
             path[:, -1] /= self._share_of(earlier)
@@ -130,7 +134,9 @@ class Monotone(Method):
         breaks_ties = sums_errors and tol <= GAP and OBJECTIVE in objective
         lattice = Lattice.of(self.blocks, stated[0])
         found = PathSearch(self._graph, program, lattice, self._paths, breaks_ties, self._prices)
-        found.run(tol)
+        found.run(tol, self._rooms)
+        if found.overflowed and found.best is not None and found.bound - found.value > _SETTLED:
+            self._rooms = self._rooms[:1]  # breaking ties among paths this many would take as long
         if found.best is None:
             return None
         bound = max(found.bound, found.value) + len(found.best) * labels.RESOLUTION
