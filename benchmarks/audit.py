@@ -1,6 +1,8 @@
 """Time an audit beside drawing 499 samples and fitting each with SciPy, and as the rows grow.
 
 Usage: python benchmarks/audit.py [most rows]
+
+By default the rows grow to 100,000. Give 1000000 for a longer run.
 """
 
 import sys
@@ -23,11 +25,16 @@ def rows(count):
     return rng.random(count) < forecasts, forecasts
 
 
-def draw_and_fit(forecasts):
-    """Do only the isotonic fits, drawing by comparison, which is quicker than `binomial`."""
+DRAWS = {
+    "binomial": lambda rng, q: rng.binomial(1, q),
+    "comparison": lambda rng, q: rng.random(len(q)) < q,
+}
+
+
+def draw_and_fit(forecasts, draw):
     rng, ordered = np.random.default_rng(0), np.sort(forecasts)
     for _ in range(SIMULATIONS):
-        isotonic_regression(rng.random(len(ordered)) < ordered)
+        isotonic_regression(draw(rng, ordered))
 
 
 def peak_bytes(function):
@@ -38,11 +45,13 @@ def peak_bytes(function):
     return peak
 
 
-def main(most=1_000_000):
+def main(most=100_000):
     outcomes, forecasts = rows(10_000)
     ours = best_time(partial(persuade.audit, outcomes, forecasts))
-    peer = best_time(partial(draw_and_fit, forecasts))
-    print(f"10,000 rows: audit {ours:.3f} s, SciPy {peer:.3f} s, ratio {ours / peer:.2f}\n")
+    print(f"An audit of 10,000 rows: {ours:.3f} s")
+    for name, draw in DRAWS.items():
+        peer = best_time(partial(draw_and_fit, forecasts, draw))
+        print(f"SciPy, drawing by {name}: {peer:.3f} s, ratio {ours / peer:.2f}")
 
     print(f"{'rows':>10} {'with':>16} {'seconds':>8} {'peak MB':>8}")
     for count in (10_000, 100_000, 1_000_000):
@@ -55,7 +64,7 @@ def main(most=1_000_000):
         }
         for name, columns in designs.items() if count <= int(most) else ():
             run = partial(persuade.audit, *rows(count), **columns)
-            # Draws are made in batches, so a few need as much memory as many.
+            # Tracing is slow. Draws are made in batches, so fewer need nearly as much memory.
             seconds, peak = best_time(run, 1), peak_bytes(partial(run, simulations=99))
             print(f"{count:>10,} {name:>16} {seconds:>8.2f} {peak / 1e6:>8.0f}", flush=True)
 

@@ -24,6 +24,9 @@ _ECE = (
     " outcome follows it."
 )
 
+#: A headline counts the flagged groups if there are more than this to name.
+_HEADLINE_GROUPS = 3
+
 #: What each line of the table of performance means.
 _MEANINGS = {
     "events": "cases with outcome 1",
@@ -86,6 +89,8 @@ def _finding(audit: Audit) -> str:
         overall = "no miscalibration was found" + " overall" * bool(audit.groups)
         clauses.append("the rows are too few to judge calibration" if audit.too_small else overall)
     flagged = conclusions.listed(list(audit.flagged))
+    if len(audit.flagged) > _HEADLINE_GROUPS:
+        flagged = f"{len(audit.flagged):,} of {len(audit.groups):,} groups"
     if audit.flagged and audit.ranks:
         clauses.append(f"a score does not mean the same risk in every group (flagged: {flagged})")
     elif audit.flagged:
