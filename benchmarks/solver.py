@@ -12,6 +12,7 @@ from functools import partial
 
 import highspy
 import numpy as np
+from scipy import stats
 from timing import best_time
 
 import persuade
@@ -115,6 +116,17 @@ def by_actions(shape: str, seed: int) -> tuple[float, float]:
     return best_time(many.solve, 3), best_time(few.solve, 10)
 
 
+def by_pieces(form: str, extra: int) -> tuple[float, float]:
+    """Time U = q^2 on a uniform prior at eps 0, with `extra` more than 1,000 and 100 pieces."""
+
+    def solve(pieces: int) -> None:
+        points = {form: np.linspace(0, 1, pieces + 1)}
+        solution = persuade.solve(stats.uniform(), persuade.IndirectUtility(np.square, **points), 0)
+        assert solution.gap < 1e-9 and abs(solution.value - 1 / 3) < 1 / pieces**2
+
+    return best_time(partial(solve, 1000 + extra), 3), best_time(partial(solve, 100 + extra), 5)
+
+
 def sweep_and_frontier(seed: int) -> tuple[float, float]:
     problem = Arrays.random(20, 5, seed)
 
@@ -134,6 +146,9 @@ def main() -> None:
     report("sweep of 200 / frontier, 20 states, 5 actions", seeds(sweep_and_frontier), ">= 10")
     for shape in ("unordered", "rising", "convex"):
         report(f"1,000 / 100 actions, {shape} payoffs", seeds(partial(by_actions, shape)), "<= 15")
+    for form, label in (("predictions", "on a grid"), ("knots", "with no grid")):
+        pairs = [by_pieces(form, extra) for extra in (-1, 0, 1, 2)]
+        report(f"1,000 / 100 pieces of q^2, {label}", pairs, "<= 15")
     pairs = seeds(lambda seed: (with_prior_built(10**7, seed), with_prior_built(10**4, seed)))
     report("10^7 / 10^4 states, prior already built", pairs, "<= 2")
     pairs = seeds(partial(against_direct, 10**4, 10))

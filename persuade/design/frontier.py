@@ -16,6 +16,7 @@ from persuade.design.solve import solve_problem
 from persuade.errors import InfeasibleError, PersuadeError, SolverError
 from persuade.model.baselines import baselines
 from persuade.model.compiled import compile_problem
+from persuade.model.indirect import interpolation_text
 from persuade.model.options import limits_among
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
@@ -181,6 +182,7 @@ class Frontier(Printable):
         0  0.0    0.6          0.7           2.0           0.3                  0.0
         1  0.2    1.0          0.3           0.0           0.3                  0.4
         """
+        lines += interpolation_text(self.problem.utilities)
         columns = {
             "eps": self.eps,
             "value": self.values,

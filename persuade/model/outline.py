@@ -65,7 +65,7 @@ class Outline:
         where = " on the prior's cases" * self.on_prior
         return [
             f"{text[0].upper()}{text[1:]}.",
-            f"That is the rule to within {rounded_up(self.accuracy)}{where}. Exactly, it has"
+            f"That is the rule to within {rounded_up(self.accuracy)}{where}. In full it has"
             f" {len(self.predictor.predictions):,} predictions.",
         ]
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _FEW_STATES = 60  # up to here each state is drawn, and beyond it a histogram
+_MANY_ENTRIES = 100
 _BINS = 60
 _STRIP = 0.2  # the share of the height that the prior takes
 
@@ -93,6 +94,8 @@ class _Entries:
         starts, stops = (ends[table.intervals] for ends in _extents(table, prior))
         masses = _below(states, stops, closed=states.exact) - _below(states, starts)
         notable = _few(states) | (masses > np.where(table.shares == 1, 1e-4, 5e-3))
+        if len(masses) > _MANY_ENTRIES:  # steps that reveal join up into a line
+            notable &= masses > 1 / _MANY_ENTRIES
         starts, stops = np.maximum(starts, view.limits[0]), np.minimum(stops, view.limits[1])
         heights, signs = predictor.predictions[table.signals], biases(predictor)[table.signals]
         columns: list[Any] = [table.intervals, starts, stops, heights, table.shares, signs, notable]

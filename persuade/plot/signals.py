@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _TAIL = 5e-4  # the mass at either end that may be left out, if it would dwarf the rest
 _TIE_STEP = 1e-7  # an error below this share of a prediction only keeps it off a threshold
+_FLOOR = 1 / 11  # the least area of a marker, as a share of the largest
 T = TypeVar("T")
 
 
@@ -66,8 +67,15 @@ def biases(predictor: Predictor) -> Ints:
 
 def areas(masses: Floats) -> Floats:
     """Return marker areas in proportion to the masses, with a floor that keeps each one visible."""
-    largest = max(110 / max(len(masses) / 8, 1) ** 0.7, 12)
-    return largest * np.maximum(masses / float(masses.max()), 1 / 11)
+
+    def largest(count: int) -> float:
+        return float(max(110 / max(count / 8, 1) ** 0.7, 12))
+
+    # Markers at the floor take little room, so one pool among many light signals stays large.
+    shares = masses / float(masses.max())
+    return np.maximum(
+        largest(int((shares > _FLOOR**2).sum())) * shares, largest(len(masses)) * _FLOOR
+    )
 
 
 @dataclass(frozen=True)

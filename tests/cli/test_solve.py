@@ -159,3 +159,12 @@ def test_each_option_in_the_starter_works(run):
         if "confidence" not in line:
             Path("problem.toml").write_text(f"{head}[options]\n{line.removeprefix('# ')}")
             assert 0.3 < run.json("solve problem.toml")["value"] <= 0.7 + 1e-9
+
+
+def test_a_table_of_knots_allows_any_prediction(run):
+    table = "eps = 0.1\n[prior]\nstates = [0.3]\n[utilities]\nknots = [0, 0.5, 1]\nprincipal = "
+    Path("knots.toml").write_text(table + "[0, 1, 1]")
+    answer = run.json("solve knots.toml")
+    assert (answer["value"], answer["predictions"][0]["prediction"]) == pytest.approx((0.8, 0.4))
+    Path("knots.toml").write_text(table + "[0, 1]")
+    assert "knots" in run.error("solve knots.toml")

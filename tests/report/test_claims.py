@@ -91,3 +91,10 @@ def test_the_question_that_was_asked_is_the_headline():
 def test_a_rule_that_draws_lots_says_so():
     assert "draws lots for 70% of the cases" in words(solution_page(solve(COURT, JUDGE, 0.05)))
     assert "monotone" not in words(solution_page(solve(COURT, JUDGE, 0.5)))
+
+
+def test_a_smooth_utility_gets_its_rule_in_words_and_its_accuracy():
+    utility = IndirectUtility(lambda q: 3 * q**2 - 2 * q**3)
+    text = words(solution_page(solve(np.arange(101) / 100, utility, 0)))
+    assert "Reveal up to 0.245, pool the rest at 0.625." in text
+    assert "straight pieces, within 5e-07 of the function" in text

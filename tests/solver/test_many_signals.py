@@ -25,7 +25,7 @@ def test_revealing_takes_few_rounds(monkeypatch, pieces, form):
     expected = 1 / 3 + (1 / 6 if form == "knots" else -1 / 12) / pieces**2
     assert solution.value == pytest.approx(expected, abs=1.3 / pieces**3 + 1e-9)
     assert persuade.verify(solution).optimal
-    assert len(rounds) <= 10
+    assert len(rounds) <= 6
 
 
 def test_a_density_is_cut_exactly():

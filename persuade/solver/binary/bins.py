@@ -19,11 +19,13 @@ _CLOSE = 1e-6
 #: A bin splits into this many parts, or twice as many if at most `_FEW_SPLITS` bins split.
 _PARTS, _FEW_SPLITS = 8, 16
 #: With narrow bins come cuts this far from each end, as shares of the prior's range.
-#: A tail that is lighter than the second number is left whole, as its end would be too light to see.
+#: A tail lighter than the second number stays whole, or its end would be too light to see.
 _TAILS, _HEAVY_TAIL = np.array([5e-7, 5e-6]), 1e-4
 #: Half the width of the bin around a likely kink, at most and as a share of the distance to the
 #: next. Pooling loses the square of the width, so such bins lose about 1e-11 in all.
 _NARROW, _NARROW_SHARE = 2e-6, 2e-3
+#: A rough kink gets this many times the room, and only in a bin that holds at most so many.
+_ROUGH, _KINKS_IN_A_BIN = 8, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,18 +117,22 @@ class Bins:
         bins = self.at(states, moved)
         return bins._split(bins.cuts.searchsorted(moved[chosen], side="right") - 1, cell_ends)
 
-    def around(self, kinks: Floats, chosen: Ints, most: float) -> tuple[Bins, Ints]:
-        """Give a narrow bin to each of the likely `kinks` in a `chosen` bin with at most `most`.
+    def around(self, kinks: Floats, chosen: Ints, *, rough: bool = False) -> tuple[Bins, Ints]:
+        """Give a narrow bin to each of the likely `kinks` that lies in a `chosen` bin.
 
         The price can then bend there at once, where even splits would take several rounds and
         many more bins. Also return where the chosen bins that got no cut now are.
+
+        Kinks that are only `rough` get a bin on each side, so that they can lie anywhere between
+        the two atoms. They become less rough as bins shrink, so a bin with many is left uncut.
         """
         old, starts, stops = self.states, self.cuts[chosen], self.cuts[chosen + 1]
         gaps = np.diff(kinks, prepend=-1, append=2)
         radius = np.minimum(_NARROW, _NARROW_SHARE * np.minimum(gaps[:-1], gaps[1:]))
+        radius, most = (_ROUGH * radius, _KINKS_IN_A_BIN) if rough else (radius, np.inf)
         holder = np.minimum(old.highs[stops - 1].searchsorted(kinks), len(chosen) - 1)
-        inside = kinks - 2 * radius > old.lows[starts[holder]]
-        inside &= kinks + 2 * radius < old.highs[stops[holder] - 1]
+        lows, highs = old.lows[starts[holder]], old.highs[stops[holder] - 1]
+        inside = (lows <= kinks) & (kinks <= highs) & (highs - lows > 3 * radius)
         counts = np.bincount(holder[inside], minlength=len(chosen))
         inside &= counts[holder] <= most
         if not inside.any():
@@ -136,12 +142,13 @@ class Bins:
         low, high = old.hull
         tails = np.array([low + _TAILS * (high - low), high - _TAILS * (high - low)])
         tails = tails[old.weights[[0, -1]] > _HEAVY_TAIL].ravel()
-        states = old.cut_at(np.append(sides, tails))
+        others = np.append(tails, kinks[inside & rough])
+        states = old.cut_at(np.append(sides, others))
         below, above = states.means.searchsorted(sides)
         # A kink that falls between two states needs a bend at each of them.
         beside = below[below == above] + np.array([[-1], [1]])
         moved, beside = self._cuts_in(states), beside.ravel().clip(0, len(states))
-        cuts = np.concatenate([moved, below, above, beside, states.means.searchsorted(tails)])
+        cuts = np.concatenate([moved, below, above, beside, states.means.searchsorted(others)])
         bins = self.at(states, cuts)
         if len(bins.cuts) == len(self.cuts):
             return self, chosen

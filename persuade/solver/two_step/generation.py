@@ -25,7 +25,7 @@ _FIRST_ERRORS, _FIRST_COSTS = np.array([0.25, 0.5, 1]), np.array([4, 16, 256])
 _MANY_ATOMS = 200
 #: Under a smooth utility and a curved error, each multiplier has its own best predictions. Columns
 #: for two that differ by this share hold the multiplier between them, and lose about its square.
-_BRACKET = 1e-4
+_BRACKET = 4e-5
 #: Steps from a cell's present mean, as shares of the way to its best column.
 _STEPS = np.array([-1, -0.5, -0.25, -0.1, 0, 0.1, 0.25, 0.5, 0.75])
 

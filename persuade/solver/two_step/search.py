@@ -41,9 +41,6 @@ _MAX_STALLS, _NO_GAIN = 20, 1e-15
 _WORTH_A_COLUMN, _WORTH_A_SPLIT, _WORTH_KEEPING = 0.05, 0.5, 0.1
 #: Shares of `tol` by which prices are raised against columns that HiGHS cannot see.
 _PADDINGS = (0.01, 0.2)
-#: Above norm 1 the kinks move with the budget's multiplier, which coarse bins give only roughly. So
-#: a bin splits evenly until it holds no more than this many.
-_KINKS_IN_A_BIN = 8
 #: The multiplier has settled once no column gains more than this share of what pooling loses.
 _SETTLED = 1e-2
 #: A program serves other budgets until it has grown by this factor and so many more columns.
@@ -215,9 +212,10 @@ class TwoStep(BinaryMethod):
                 self._breakpoints = np.append(self._breakpoints, gaining)
             if self._multiplier_is_rough(last, tol) and self.master.columns > columns:
                 return True
-        if losses.sum() > _WORTH_A_SPLIT * tol and len(atoms) < _MAX_ATOMS:
-            # The bins that are left alone lose at most half of that between them.
-            chosen = kinks[losses > _WORTH_A_SPLIT * tol / (2 * len(kinks))]
+        # The bins that lose least are left alone, as long as they lose little in all.
+        order = losses.argsort()
+        chosen = np.sort(kinks[order[losses[order].cumsum() > _WORTH_A_SPLIT * tol]])
+        if len(chosen) and len(atoms) < _MAX_ATOMS:
             bins = self._split(chosen, last)
             if bins is not self._bins:
                 self._bins = bins
@@ -231,21 +229,22 @@ class TwoStep(BinaryMethod):
         if self.scaled.cells.tilt is None or self.scaled.error.power == 1:
             return False
         gain = last.bound.max_reduced_cost
-        return bool(gain > max(tol, _SETTLED * last.losses.sum()))
+        return bool(gain > max(_WORTH_KEEPING * tol, _SETTLED * last.losses.sum()))
 
     def _split(self, chosen: Ints, last: _Round) -> Bins:
         """Cut the `chosen` bins where the price is likely to bend, and otherwise evenly."""
         bins, scaled, lagrangian = self._bins, self.scaled, last.bound.lagrangian
         if lagrangian.tilt is not None:
-            most = _KINKS_IN_A_BIN if scaled.error.power > 1 else np.inf
-            bins, chosen = bins.around(at_knots(scaled, lagrangian), chosen, most)
+            # Above norm 1 the kinks move with the budget's multiplier, which is not yet exact.
+            kinks = at_knots(scaled, lagrangian)
+            bins, chosen = bins.around(kinks, chosen, rough=scaled.error.power > 1)
         elif self._guesses and not lagrangian.curvature:
             ends = self._generator.at_ends
             signals = likely_signals(scaled, bins, chosen, last.bound, last.vertex, ends)
             if len(guess := between_signals(scaled, lagrangian, bins.states, signals)):
                 self._guesses -= 1
                 # Each of these kinks holds its neighbours in place, so all are cut together.
-                cut, _ = bins.around(guess, np.flatnonzero(np.diff(bins.cuts)), np.inf)
+                cut, _ = bins.around(guess, np.flatnonzero(np.diff(bins.cuts)))
                 if cut is not bins:
                     return cut
         return bins.refined(chosen, self._generator.cell_ends) if len(chosen) else bins
