@@ -122,7 +122,8 @@ def by_pieces(form: str, extra: int) -> tuple[float, float]:
     def solve(pieces: int) -> None:
         points = {form: np.linspace(0, 1, pieces + 1)}
         solution = persuade.solve(stats.uniform(), persuade.IndirectUtility(np.square, **points), 0)
-        assert solution.gap < 1e-9 and abs(solution.value - 1 / 3) < 1 / pieces**2
+        assert solution.gap < 1e-9
+        assert abs(solution.value - 1 / 3) < 1 / pieces**2
 
     return best_time(partial(solve, 1000 + extra), 3), best_time(partial(solve, 100 + extra), 5)
 

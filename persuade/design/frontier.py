@@ -182,7 +182,6 @@ class Frontier(Printable):
         0  0.0    0.6          0.7           2.0           0.3                  0.0
         1  0.2    1.0          0.3           0.0           0.3                  0.4
         """
-        lines += interpolation_text(self.problem.utilities)
         columns = {
             "eps": self.eps,
             "value": self.values,
@@ -244,6 +243,7 @@ class Frontier(Printable):
         ]
         if len(self.jumps):
             lines.append(f"The value jumps at eps = {', '.join(f'{x:.6g}' for x in self.jumps)}.")
+        lines += interpolation_text(self.problem.utilities)
         columns = {
             "eps": self.eps,
             "value": self.values,
