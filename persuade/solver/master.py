@@ -74,11 +74,14 @@ class Master:
         """Move the floors of all the named constraints, given in their first order."""
         self._lp.bound_rows(self.constraint_rows, *self._row_bounds(floors))
 
-    def add_columns(self, rows: Ints, entries: Floats, quantities: Floats | None = None) -> Ints:
+    def add_columns(
+        self, rows: Ints, entries: Floats, quantities: Floats | None = None, *, padded: bool = False
+    ) -> Ints:
         """Add columns, and return their positions.
 
         `rows` and `entries` have a line for each column. `quantities` has a line for each named
-        quantity, with its value in each column, and is None if they are all 0.
+        quantity, with its value in each column, and is None if they are all 0. If lines are
+        `padded`, their entries of 0 may name any row, even twice.
         """
         count, costs = len(rows), np.zeros(len(rows))
         if quantities is not None:
@@ -86,7 +89,10 @@ class Master:
             costs = self._costs(quantities)
             rows = np.concatenate([rows, self.constraint_rows[None].repeat(count, 0)], axis=1)
             entries = np.concatenate([entries, quantities[self._constrained].T], axis=1)
-        if count:
+        if padded:
+            kept = entries != 0
+            self._unsent.append((costs, np.count_nonzero(kept, axis=1), rows[kept], entries[kept]))
+        elif count:
             lengths = np.full(count, rows.shape[1])
             self._unsent.append((costs, lengths, rows.ravel(), entries.ravel()))
         self.columns += count

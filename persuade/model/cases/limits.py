@@ -65,6 +65,8 @@ def require_supported(
             *(Setting("blind"), " needs ", Setting("decimals"), " or ", Setting("predictions")),
             ", because the groups share their predictions, which must be fixed beforehand",
         )
+    if "blind" in limits and cases.lazy:
+        raise PersuadeError(Setting("blind"), " needs Cases in memory; compute their columns first")
     if "max_rate_gaps" in limits:
         check.at_most("groups for max_rate_gaps", len(cases.group_names), MAX_GROUPS_COMPARED)
     _require_same_shape(cases, utilities)

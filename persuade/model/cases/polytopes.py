@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class Polytopes:
     principal: Floats
     agent: Floats
     origin: Ints
+    #: As for ranges: no payoff varies within a cell.
+    tilt: ClassVar[None] = None
 
     @classmethod
     def of(cls, utilities: Utilities, margin: float) -> Polytopes:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints, Seed
+from persuade.data.columns import is_dask
 from persuade.data.outcomes import column_names, require_same_order
 from persuade.errors import PersuadeError
 from persuade.model import draws
 from persuade.model.cases.block import CaseBlock, as_rows, checked_stakes, group_codes, positions_of
+from persuade.model.cases.partitions import CasePartitions, mapped
 from persuade.model.cases.scores import IsotonicSteps, ScoreMap, recalibrated
 from persuade.model.cases.table import Cases
 from persuade.model.cases.tree import CaseRule
@@ -40,8 +43,6 @@ class CaseForm:
         """Check new cases, given as `Cases` or as columns."""
         codes, names, stake_names = None, column_names(x), column_names(stakes)
         if isinstance(x, Cases):
-            if stakes is not None or groups is not None:
-                raise PersuadeError("give the stakes and groups in the Cases, not beside them")
             if self.group_names and x.block.codes is not None:
                 codes = positions_of(x.group_names, self.group_names)[x.block.codes]
             names, stake_names = x.outcome_names, x.stake_names
@@ -163,6 +164,8 @@ class CasePredictor(Printable):
         >>> persuade.solve(loans, lender, eps=0).predictor.kernel(loans).argmax(axis=1)
         array([0, 1, 1])
         """
+        if lazy := _lazy_columns(x, stakes=stakes, groups=groups):
+            return cast(Floats, mapped(self._kernel_of_part, lazy, (len(self.predictions),)))
         return self.rule.kernel(self._leaves(x, stakes, groups), len(self.predictions))
 
     def predict(
@@ -183,6 +186,7 @@ class CasePredictor(Printable):
         Returns
         -------
         ndarray, shape (cases,) or (cases, outcomes)
+            A lazy Dask array, if the cases are in Dask.
 
         Examples
         --------
@@ -193,11 +197,26 @@ class CasePredictor(Printable):
         >>> predictor.predict([0.4], rng=7, keys=["ann"], groups=["south"]).round(6)
         array([0.5])
         """
+        if lazy := _lazy_columns(x, stakes=stakes, groups=groups, keys=keys):
+            seed = (
+                int.from_bytes(check.generator(rng).bytes(16))
+                if keys is None
+                else draws.checked_seed(rng)
+            )
+            function = partial(self._predict_part, seed)
+            return cast(Floats, mapped(function, lazy, self.predictions.shape[1:]))
         check.same_order(x=x, keys=keys, stakes=stakes, groups=groups)
         leaves = self._leaves(x, stakes, groups)
         source = draws.draws_for(rng, keys, len(leaves))
         uniforms = draws.uniforms(source, np.flatnonzero(self.rule.is_random(leaves)))
         return self.predictions[self.rule.draw(leaves, uniforms)]
+
+    def _kernel_of_part(self, number: int, **columns: Any) -> Floats:
+        return self.kernel(**columns)
+
+    def _predict_part(self, seed: int, number: int, **columns: Any) -> Floats:
+        own = np.random.SeedSequence(seed, spawn_key=(number,))
+        return self.predict(rng=seed if "keys" in columns else own, **columns)
 
     def _leaves(self, x: Any, stakes: Any, groups: Any) -> Ints:
         block = self.form.read(x, stakes, groups)
@@ -246,6 +265,20 @@ class CasePredictor(Printable):
         title = f"A predictor that takes {' and '.join(taken)}."
         rows = list(zip(*table.values(), strict=True))
         return Summary([title], tuple(table), rows, self.cautions())
+
+
+def _lazy_columns(x: Any, **others: Any) -> dict[str, Any]:
+    """Return the columns by the names that `predict` gives them, if any is in Dask."""
+    columns = {"x": x, **others}
+    if isinstance(x, Cases):
+        if others["stakes"] is not None or others["groups"] is not None:
+            raise PersuadeError("give the stakes and groups in the Cases, not beside them")
+        if not isinstance(x.held, CasePartitions):
+            return {}
+        columns |= {name: x.held.columns.get(name) for name in ("stakes", "groups")}
+        columns["x"] = x.held.columns["probabilities"]
+    columns = {name: column for name, column in columns.items() if column is not None}
+    return columns if any(map(is_dask, columns.values())) else {}
 
 
 def distances(predictions: Floats, truths: Floats) -> Floats:

@@ -12,14 +12,16 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
+from persuade.data.columns import is_dask
 from persuade.data.outcomes import column_names, outcome_codes, probability_rows
 from persuade.errors import PersuadeError
 from persuade.model.cases.block import CaseBlock, as_rows, checked_stakes, is_table, read_only
+from persuade.model.cases.partitions import CasePartitions, width_of
 from persuade.model.cases.scores import IsotonicSteps, ScoreMap, TemperatureMap, recalibrated
 from persuade.model.prior import Prior
 from persuade.model.utilities import distinct_names
 from persuade.stats.labels import Labels
-from persuade.tolerances import MAX_GROUPS, MAX_OUTCOMES
+from persuade.tolerances import MAX_GROUPS, MAX_OUTCOMES, MAX_STATES
 
 Total = TypeVar("Total")
 
@@ -28,7 +30,8 @@ Total = TypeVar("Total")
 class Cases:
     """Cases that differ in stake or group, or that have more than two outcomes.
 
-    Pass them wherever a prior goes.
+    Pass them wherever a prior goes. Dask arrays, columns and data frames stay lazy, and are read
+    once now and again for each pass of a solve.
 
     Parameters
     ----------
@@ -61,7 +64,13 @@ class Cases:
     2.85
     """
 
-    block: CaseBlock
+    #: The cases themselves, in memory or in Dask, and their number.
+    held: CaseBlock | CasePartitions
+    count: int
+    #: How many stakes a case has: 0, 1 or one for each action.
+    stake_columns: int
+    #: The sum of the weights that `fold` hands out.
+    total_weight: float
     #: Whether a case is one number, as against a row of them. Its prediction has the same form.
     scalar: bool
     group_names: tuple[Any, ...]
@@ -78,6 +87,42 @@ class Cases:
     def __init__(
         self, probabilities: Any, weights: Any = None, stakes: Any = None, groups: Any = None
     ) -> None:
+        columns = {
+            "probabilities": probabilities,
+            "weights": weights,
+            "stakes": stakes,
+            "groups": groups,
+        }
+        if any(map(is_dask, columns.values())):
+            self._hold_lazily(columns)
+        else:
+            self._hold(**columns)
+        vars(self).update(
+            outcome_names=None if self.scalar else column_names(probabilities),
+            stake_names=column_names(stakes),
+        )
+        for name, mass in zip(self.group_names, self.group_masses, strict=False):
+            if mass == 0:
+                raise PersuadeError(f"group {name!r} has no weight; leave its rows out")
+
+    def _hold_lazily(self, columns: dict[str, Any]) -> None:
+        width, stakes = width_of(columns["probabilities"]), columns["stakes"]
+        check.at_most("outcomes", width, MAX_OUTCOMES)
+        held, count, moments = CasePartitions.of(**columns).counted()
+        if not moments.any():
+            raise PersuadeError("weights must not all be 0")
+        vars(self).update(
+            held=held,
+            count=count,
+            stake_columns=0 if stakes is None else width_of(stakes),
+            total_weight=float(moments.sum()),
+            moments=read_only(moments / moments.sum()),
+            scalar=width == 1,
+            group_names=held.group_names,
+        )
+
+    def _hold(self, probabilities: Any, weights: Any, stakes: Any, groups: Any) -> None:
+        check.not_too_long(MAX_STATES, probabilities=probabilities)
         check.same_order(probabilities=probabilities, weights=weights, stakes=stakes, groups=groups)
         given = check.floats("probabilities", probabilities)
         if is_table(given):
@@ -86,17 +131,16 @@ class Cases:
         shares = None if weights is None else read_only(check.weights(weights, len(rows)))
         labels = None if groups is None else Labels.of("groups", groups, len(rows))
         codes = None if labels is None else read_only(labels.codes)
+        block = CaseBlock(rows, shares, checked_stakes(stakes, len(rows)), codes)
         vars(self).update(
-            block=CaseBlock(rows, shares, checked_stakes(stakes, len(rows)), codes),
+            held=block,
+            count=len(rows),
+            stake_columns=0 if block.stakes is None else block.stakes.shape[1],
+            total_weight=float(len(rows)) if weights is None else 1.0,
             scalar=not is_table(given),
             group_names=() if labels is None else tuple(labels.names.tolist()),
-            outcome_names=column_names(probabilities) if is_table(given) else None,
-            stake_names=column_names(stakes),
         )
         check.at_most("groups", len(self.group_names), MAX_GROUPS)
-        for name, mass in zip(self.group_names, self.group_masses, strict=False):
-            if mass == 0:
-                raise PersuadeError(f"group {name!r} has no weight; leave its rows out")
 
     @classmethod
     def from_scores(
@@ -137,6 +181,8 @@ class Cases:
         >>> Cases.from_scores([1, 2, 1, 2], [0, 1, 0, 0], groups=list("aabb")).probabilities
         array([0., 1., 0., 0.])
         """
+        if any(map(is_dask, (scores, outcomes, weights, stakes, groups))):
+            raise PersuadeError("Cases.from_scores needs its columns in memory; compute them first")
         check.same_order(
             scores=scores, outcomes=outcomes, weights=weights, stakes=stakes, groups=groups
         )
@@ -174,7 +220,7 @@ class Cases:
         """Return these cases with other true probabilities."""
         changed = copy(self)
         vars(changed).pop("moments", None)
-        vars(changed).update(block=replace(self.block, rows=read_only(rows)), **changes)
+        vars(changed).update(held=replace(self.block, rows=read_only(rows)), **changes)
         return changed
 
     def blinded(self) -> Cases:
@@ -198,14 +244,17 @@ class Cases:
 
     def without_stakes(self) -> Cases:
         """Return the same cases with nothing that multiplies a payoff."""
-        changed = copy(self)
-        vars(changed).update(block=replace(self.block, stakes=None), stake_names=None)
+        changed, held = copy(self), self.held
+        held = replace(held, stakes=None) if isinstance(held, CaseBlock) else held.without_stakes()
+        vars(changed).update(held=held, stake_columns=0, stake_names=None)
         return changed
 
     def as_prior(self) -> Prior | None:
         """Return the `Prior` that says all that these cases do, if there is one."""
         if not self.scalar or self.stake_columns or self.group_names:
             return None
+        if isinstance(self.held, CasePartitions):
+            return Prior(self.held.columns["probabilities"], self.held.columns.get("weights"))
         if self.scores is None:
             return Prior(self.probabilities, self.block.weights)
         return Prior.from_scores(self.scores, self.outcomes, self.block.weights)
@@ -221,10 +270,24 @@ class Cases:
 
         The blocks' weights are on a common scale, on which they sum to `total_weight`.
         """
-        return work(self.block)
+        return work(self.held) if isinstance(self.held, CaseBlock) else self.held.fold(work, merge)
 
     def __len__(self) -> int:
-        return len(self.block)
+        return self.count
+
+    @property
+    def lazy(self) -> bool:
+        """Whether the cases are in Dask, so that only `fold` can read them."""
+        return isinstance(self.held, CasePartitions)
+
+    @property
+    def block(self) -> CaseBlock:
+        """All the cases, which must be in memory."""
+        if not isinstance(self.held, CaseBlock):
+            raise PersuadeError(
+                "this needs Cases in memory, but they are in Dask; compute their columns first"
+            )
+        return self.held
 
     @property
     def probabilities(self) -> Floats:
@@ -260,16 +323,6 @@ class Cases:
     def outcome_count(self) -> int:
         """How many outcomes there are."""
         return int(self.moments.shape[1])
-
-    @property
-    def stake_columns(self) -> int:
-        """How many stakes a case has: 0, 1 or one for each action."""
-        return 0 if self.block.stakes is None else int(self.block.stakes.shape[1])
-
-    @property
-    def total_weight(self) -> float:
-        """The sum of the weights that `fold` hands out."""
-        return float(len(self)) if self.block.weights is None else 1.0
 
     @cached_property
     def moments(self) -> Floats:

@@ -2,92 +2,140 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from persuade.checks import Bools, Floats
 from persuade.jit import in_threads, kernel
-
-if TYPE_CHECKING:
-    from persuade.solver.cases.scan import Question
+from persuade.solver.cases.points import Points, Question
 
 #: Each task takes at least this many cases. It depends on no count of cores, so neither do sums.
-_CASES_PER_TASK = 1 << 16
+_CASES_PER_TASK = 1 << 17
 #: A task's table of sums should cost little beside its cases.
 _CASES_PER_SUM = 4
+#: Cases are compared this many at a time, in loops with no branches that stay in the cache.
+_BATCH = 256
 
 
-def scan(features: Floats, weights: Floats, nodes: Any, question: Question) -> tuple[Floats, Bools]:
-    """Move `nodes` on to the leaves. Return the sums of a `Tally`, and which cases are close."""
-    tree, close = question.tree, np.empty(len(nodes), bool)
+def scan(points: Points, question: Question) -> tuple[Floats, Bools]:
+    """Do as `Points.scan` does."""
+    tree, close, weights = question.tree, np.empty(len(points), bool), points.weights
     shape = (2, len(question.groups), *question.worth.shape[1:])
     step = max(_CASES_PER_TASK, _CASES_PER_SUM * shape[1] * shape[2])
     # numba compiles for each length of a tuple, and can then unroll the loops over the features.
-    width = (0,) * features.shape[1]
-    fixed = (tree.first, tree.last, tree.tests, tree.children, question.slots, question.groups)
-    shared = tuple(map(_read_only, (*fixed, question.worth, question.radii)))
+    width = (0,) * shape[3]
+    paths = _read_only(question.jumps, tree.first, tree.last, tree.tests, tree.children)
+    asked = _read_only(question.slots, question.groups, question.worth, question.radii)
 
     def task(start: int) -> Floats:
         rows, sums = slice(start, start + step), np.zeros(shape)
-        own = _read_only(features[rows]), _read_only(weights[rows] if len(weights) > 1 else weights)
-        _scan(width, *own, nodes[rows], close[rows], sums, *shared)
+        features, own = _read_only(
+            points.features[rows], weights[rows] if len(weights) > 1 else weights
+        )
+        state = points.nodes[rows], points.choices[rows]
+        _route(width, features, *state, *paths)
+        _choose(width, features, own, *state, close[rows], sums, *asked)
         return sums
 
-    starts = range(0, len(nodes), step)
+    starts = range(0, len(points), step)
     parts = in_threads(task, starts) if len(starts) > 1 else [task(0)]
     return sum(parts[1:], parts[0]), close
 
 
-def _read_only(array: Any) -> Any:
-    """Return the one form of array that the loop is compiled for."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+def _read_only(*arrays: Any) -> tuple[Any, ...]:
+    """Return arrays in the one form that the loops are compiled for."""
+    views = tuple(np.ascontiguousarray(array).view() for array in arrays)
+    for view in views:
+        view.flags.writeable = False
+    return views
 
 
+# Positions are unsigned throughout, which spares numba its check for negative ones.
 @kernel
-def _scan(
+def _route(
     width: Any,
     features: Any,
-    weights: Any,
     nodes: Any,
-    close: Any,
-    sums: Any,
+    choices: Any,
+    jumps: Any,
     first: Any,
     last: Any,
     tests: Any,
     children: Any,
+) -> None:
+    for i in range(np.uint64(len(nodes))):
+        node = np.uint64(jumps[nodes[i], choices[i]] if len(jumps) else nodes[i])
+        while first[node] < last[node]:
+            taken, top = np.uint64(0), -np.inf
+            for branch in range(np.uint64(first[node]), np.uint64(last[node])):
+                score = 0.0
+                for f in range(len(width)):
+                    score += tests[branch, f] * features[i, f]
+                if score > top:
+                    taken, top = np.uint64(branch), score
+            node = np.uint64(children[taken])
+        nodes[i] = node
+
+
+@kernel
+def _choose(
+    width: Any,
+    features: Any,
+    weights: Any,
+    nodes: Any,
+    choices: Any,
+    close: Any,
+    sums: Any,
     slots: Any,
     groups: Any,
     worth: Any,
     radii: Any,
 ) -> None:
     size, stride = len(width), np.uint64(len(weights) > 1)
-    # Unsigned positions spare numba its check for negative ones.
-    for i in range(np.uint64(len(nodes))):
-        node = np.uint64(nodes[i])
-        while first[node] < last[node]:
-            taken, top = np.uint64(0), -np.inf
-            for branch in range(np.uint64(first[node]), np.uint64(last[node])):
-                score = 0.0
-                for f in range(size):
-                    score += tests[branch, f] * features[i, f]
-                taken = np.uint64(branch) if score > top else taken
-                top = score if score > top else top
-            node = np.uint64(children[taken])
-        nodes[i] = node
-        slot = np.uint64(slots[node])
-        group, best, top, second = np.uint64(groups[slot]), np.uint64(0), -np.inf, -np.inf
-        for cell in range(np.uint64(worth.shape[1])):
-            score = 0.0
+    columns, group = np.empty((size, _BATCH)), np.zeros(_BATCH, np.uint64)
+    scores, top, second = np.empty(_BATCH), np.empty(_BATCH), np.empty(_BATCH)
+    best = np.empty(_BATCH, np.uint64)
+    for start in range(0, len(nodes), _BATCH):
+        count, offset = np.uint64(min(_BATCH, len(nodes) - start)), np.uint64(start)
+        for j in range(count):
             for f in range(size):
-                score += worth[group, cell, f] * features[i, f]
-            second = max(second, min(top, score))
-            best = np.uint64(cell) if score > top else best
-            top = max(top, score)
-        is_close = top - second <= radii[slot]
-        close[i] = is_close
-        weight = weights[i * stride]
-        for f in range(size):
-            sums[np.uint64(is_close), slot, best, f] += weight * features[i, f]
+                columns[f, j] = features[offset + np.uint64(j), f]
+            top[j], second[j], best[j] = -np.inf, -np.inf, 0
+        if len(worth) > 1:
+            for j in range(count):
+                group[j] = groups[np.uint64(slots[nodes[offset + np.uint64(j)]])]
+        for cell in range(np.uint64(worth.shape[1])):
+            _score(width, worth, cell, group, columns, scores, count)
+            for j in range(count):
+                score, leader, rival, choice = scores[j], top[j], second[j], best[j]
+                lower = leader if score > leader else score
+                second[j] = lower if lower > rival else rival
+                best[j] = np.uint64(cell) if score > leader else choice
+                top[j] = score if score > leader else leader
+        for j in range(count):
+            i = offset + np.uint64(j)
+            slot, weight = np.uint64(slots[nodes[i]]), weights[i * stride]
+            is_close = top[j] - second[j] <= radii[slot]
+            close[i], choices[i] = is_close, best[j]
+            for f in range(size):
+                sums[np.uint64(is_close), slot, best[j], f] += weight * columns[f, j]
+
+
+@kernel
+def _score(
+    width: Any, worth: Any, cell: Any, group: Any, columns: Any, scores: Any, count: Any
+) -> None:
+    if len(worth) > 1:
+        for j in range(count):
+            score = 0.0
+            for f in range(len(width)):
+                score += worth[group[j], cell, f] * columns[f, j]
+            scores[j] = score
+        return
+    for j in range(count):
+        scores[j] = 0.0
+    for f in range(len(width)):
+        coefficient = worth[0, cell, f]
+        for j in range(count):
+            scores[j] += coefficient * columns[f, j]

@@ -9,12 +9,17 @@ from persuade.solver.cases.prices import SignalPrices
 from persuade.solver.cases.scaling import BUDGET_SHARE, ScaledCases
 from persuade.solver.master import Master, MasterSolution
 
+#: A default's payoff is taken away again in the bin's other columns, where a huge one would round
+#: away their own.
+_MAX_DEFAULT_PAYOFF = 1e3
+
 
 class PooledProgram:
     """Sends a share of each bin to each signal. Bins are numbered as the nodes of their tree.
 
     A bin that is split keeps its columns, and gains one that hands its share to all its children.
-    So the last basis stays feasible.
+    So the last basis stays feasible. That column sends each child to a default cell, and the
+    child's own columns move it from there. A child that stays put then costs HiGHS no pivot.
 
     A bin holds cases of one group, or of every group if the rule is blind. ``groups[bin]`` lists
     them, and ``sums[bin]`` has the sums of the features of each.
@@ -30,7 +35,11 @@ class PooledProgram:
         self.bin_rows = self.master.add_rows(*np.ones((2, len(sums))))
         #: Whether each bin has a column for each cell.
         self.offered: Bools = np.zeros((len(sums), len(self.layout.cells)), bool)
+        self.defaults = np.zeros(len(sums), np.intp)
+        #: Batches of columns, with the bin and the cell of each.
         self._columns: list[tuple[Ints, Ints, Ints]] = []
+        #: For each round, the parents' columns and the parents, then each child's and the children.
+        self._handovers: list[tuple[Ints, Ints, Ints, Ints]] = []
 
     def _add_signals(self) -> None:
         """Require each signal's cases, moved up and down by its error, to make a prediction."""
@@ -93,9 +102,61 @@ class PooledProgram:
         new = ~self.offered[bins, cells]
         if not new.any():
             return 0
-        layout, scaled, bins, cells = self.layout, self.scaled, bins[new], cells[new]
+        bins, cells = bins[new], cells[new]
         self.offered[bins, cells] = True
-        groups, sums = self.groups[bins], self.sums[bins]
+        parts = [self._sending(bins, cells)]
+        if bins.min() >= self.roots:  # roots are offered their cells before any bin is split
+            parts.append(self._leaving(bins))
+        rows, entries, quantities = zip(*parts, strict=True)
+        columns = self.master.add_columns(
+            np.column_stack([self.bin_rows[bins], *rows]),
+            np.column_stack([np.ones(len(bins)), *entries]),
+            np.sum(quantities, axis=0),
+        )
+        self._columns.append((columns, bins, cells))
+        return len(bins)
+
+    def split(self, parents: Ints, sums: Floats, worth: Floats) -> None:
+        """Add a bin for each of `parents`, whose default is the cell that is worth most to it."""
+        children, count = len(self.sums) + np.arange(len(parents)), len(parents)
+        defaults = self._best_defaults(self.groups[parents, 0], sums, worth)
+        rows = self.master.add_rows(np.full(count, -np.inf), np.zeros(count))
+        self.bin_rows, self.defaults = (
+            np.append(self.bin_rows, rows),
+            np.append(self.defaults, defaults),
+        )
+        self.groups = np.concatenate([self.groups, self.groups[parents]])
+        self.sums = np.concatenate([self.sums, sums[:, None]])
+        self.offered = np.vstack([self.offered, np.zeros_like(self.offered[parents])])
+        self.offered[children, defaults] = True
+
+        distinct, family = np.unique(parents, return_inverse=True)
+        own = np.arange(len(distinct))
+        arriving, leaving = self._sending(children, defaults), self._leaving(distinct)
+        quantities = leaving[2]
+        np.add.at(quantities.T, family, arriving[2].T)
+        parts = [
+            (own, self.bin_rows[distinct, None], np.ones((len(own), 1))),
+            (family, rows[:, None], -np.ones((count, 1))),
+            (family, *arriving[:2]),
+            (own, *leaving[:2]),
+        ]
+        columns = self.master.add_columns(
+            *_gathered(parts, self.master.rows), quantities, padded=True
+        )
+        self._handovers.append((columns, distinct, columns[family], children))
+
+    def _best_defaults(self, groups: Ints, sums: Floats, worth: Floats) -> Ints:
+        values, payoffs = (
+            np.einsum("bcf,bf->bc", x[groups], sums) for x in (worth, self.scaled.payoffs[0])
+        )
+        sizes = np.abs(payoffs)
+        modest = sizes <= np.maximum(sizes.min(axis=1, keepdims=True), _MAX_DEFAULT_PAYOFF)
+        return np.asarray(np.where(modest, values, -np.inf).argmax(axis=1))
+
+    def _sending(self, bins: Ints, cells: Ints) -> tuple[Ints, Floats, Floats]:
+        """Return the rows, entries and quantities of sending each of `bins` to one of `cells`."""
+        layout, scaled, groups, sums = self.layout, self.scaled, self.groups[bins], self.sums[bins]
         quantities = np.zeros((len(scaled.names), len(bins)))
         payoffs = scaled.payoffs[:, groups, cells[:, None]]
         quantities[: len(payoffs)] = np.einsum("qbgf,bgf->qb", payoffs, sums)
@@ -103,27 +164,21 @@ class PooledProgram:
         if len(layout.eps) == 1:
             pools, moments = pools[:, :1], moments.sum(axis=1, keepdims=True)
         moments = moments / (layout.pool_masses[pools][..., None] * layout.outcome_units)
-        rows = self._outcome_rows[pools, cells[:, None]].reshape(len(bins), -1)
-        rows = np.column_stack([self.bin_rows[bins], rows])
-        entries = np.column_stack([np.ones(len(bins)), moments.reshape(len(bins), -1)])
-        self._columns.append((self.master.add_columns(rows, entries, quantities), bins, cells))
-        return len(bins)
+        rows = self._outcome_rows[pools, cells[:, None]]
+        return rows.reshape(len(bins), -1), moments.reshape(len(bins), -1), quantities
 
-    def split(self, parents: Ints, sums: Floats) -> None:
-        """Add a bin for each of `parents`, which are in order, with these sums of features."""
-        rows = self.master.add_rows(*np.zeros((2, len(parents))))
-        distinct, starts, counts = np.unique(parents, return_index=True, return_counts=True)
-        # Columns must be equally long, so the families of each size go in together.
-        for count in set(counts.tolist()):
-            chosen = counts == count
-            children = rows[starts[chosen, None] + np.arange(count)]
-            entries = np.append(1.0, -np.ones(count))[None].repeat(len(children), axis=0)
-            at = np.column_stack([self.bin_rows[distinct[chosen]], children])
-            self.master.add_columns(at, entries)
-        self.bin_rows = np.append(self.bin_rows, rows)
-        self.groups = np.concatenate([self.groups, self.groups[parents]])
-        self.sums = np.concatenate([self.sums, sums[:, None]])
-        self.offered = np.vstack([self.offered, np.zeros_like(self.offered[parents])])
+    def _leaving(self, bins: Ints) -> tuple[Ints, Floats, Floats]:
+        """Return the same for taking each of `bins` out of its default cell, if it has one."""
+        rows, entries, quantities = self._sending(bins, self.defaults[bins])
+        sign = -1.0 * (bins >= self.roots)
+        return rows, sign[:, None] * entries, sign * quantities
+
+    def reduced_costs(self, leaves: Ints, worth: Floats, solution: MasterSolution) -> Floats:
+        """Return the reduced cost of each column that `leaves` lack, given the duals' `worth`."""
+        values = self.values(leaves, worth)
+        left = values[np.arange(len(leaves)), self.defaults[leaves]] * (leaves >= self.roots)
+        costs = values - (left + solution.duals[self.bin_rows[leaves]])[:, None]
+        return np.where(self.offered[leaves], -np.inf, costs)
 
     def values(self, bins: Ints, worth: Floats) -> Floats:
         """Return what each of `bins` is worth in each cell, given the features' coefficients."""
@@ -133,10 +188,16 @@ class PooledProgram:
         return np.asarray(np.einsum("bcf,bf->bc", worth[self.groups[bins, 0]], self.sums[bins, 0]))
 
     def shares(self, solution: MasterSolution) -> Floats:
-        """Return the share of each bin that its own columns send to each cell."""
+        """Return the share of each bin that it sends to each cell, and does not hand on."""
         columns, bins, cells = map(np.concatenate, zip(*self._columns, strict=True))
         shares = np.zeros(self.offered.shape)
         shares[bins, cells] = solution.x[columns]
+        left = -shares.sum(axis=1)
+        for own, parents, received, children in self._handovers:
+            left[parents] -= solution.x[own]
+            left[children] += solution.x[received]
+        children = np.arange(self.roots, len(shares))
+        shares[children, self.defaults[children]] = left[children]
         return shares
 
     def prices(self, solution: MasterSolution) -> SignalPrices:
@@ -146,3 +207,18 @@ class PooledProgram:
         outcomes = -duals[self._outcome_rows] / (masses * layout.outcome_units)
         faces = np.maximum(-duals[self._face_rows], 0) / (masses * self._face_units)
         return SignalPrices(outcomes, faces, solution.multipliers).levelled(layout)
+
+
+def _gathered(parts: list[tuple[Ints, Ints, Floats]], height: int) -> tuple[Ints, Floats]:
+    """Sum entries, given with their columns and rows, into equally long lines for `Master`.
+
+    A short line is padded with zeros.
+    """
+    keys = np.concatenate([(column[:, None] * height + rows).ravel() for column, rows, _ in parts])
+    keys, merged = np.unique(keys, return_inverse=True)
+    sums = np.bincount(merged, np.concatenate([entries.ravel() for *_, entries in parts]))
+    column = keys // height
+    place = np.arange(len(keys)) - column.searchsorted(column)
+    rows, entries = np.zeros((2, column[-1] + 1, place.max() + 1))
+    rows[column, place], entries[column, place] = keys % height, sums
+    return rows.astype(np.intp), entries

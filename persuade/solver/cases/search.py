@@ -27,21 +27,23 @@ from persuade.tolerances import FEASIBLE, LEAST_REDUCED_COST
 _SPLITS_PER_ROUND = 60
 #: A bin is split if it gains this share of the most that any does. A child is made if it has this
 #: share of its parent's gain.
-_WORTH_SPLITTING, _WORTH_A_CHILD = 0.01, 0.02
+_WORTH_SPLITTING, _WORTH_A_CHILD = 0.1, 0.7
 #: How many of its best signals a new bin is offered.
-_FIRST_SIGNALS = 3
+_FIRST_SIGNALS = 2
 #: The duals swing from round to round, so cases are priced this far towards them from the best
 #: prices so far.
 _STEP = 0.5
 #: If pooling explains less than this share of the gap, the next round goes all the way.
-_MOSTLY_STALE = 0.3
+_MOSTLY_STALE = 0.1
 #: The prices are expected to stay within this many times their last move.
 _MOVES_LEFT = 2.0
+#: Many small bins together can gain what each alone does not, so this is below HiGHS's tolerance.
+_LEAST_REDUCED_COST = LEAST_REDUCED_COST / 64
 _MAX_ROUNDS = 500
 #: The gap under which the steps that break ties between signals are most of it.
 _LEAST_GAP = 2e-11
-#: The unit of payoff is this share of the stake, so that a slightly smaller stake still suits it.
-_SHARE_OF_STAKE = 0.5
+#: The unit of payoff is this share of the stake, so that a smaller stake still suits it.
+_SHARE_OF_STAKE = 1 / 8
 #: A stake this many units large is solved again, since HiGHS's tolerances are absolute.
 _MAX_STAKE = 1e3
 #: A program that has served other budgets is kept until it has this many bins.
@@ -212,12 +214,9 @@ class CaseSearch(Method):
     def _offer_gaining(self, solution: MasterSolution, worth: Floats) -> int:
         """Offer each leaf its best signal under the duals, if that has a positive reduced cost."""
         program, leaves = self.program, self.tree.leaves
-        values = program.values(leaves, worth)
-        values[program.offered[leaves]] = -np.inf
-        gaining = (
-            values.max(axis=1) - solution.duals[program.bin_rows[leaves]] > LEAST_REDUCED_COST / 64
-        )
-        return program.offer(leaves[gaining], values[gaining].argmax(axis=1))
+        costs = program.reduced_costs(leaves, worth, solution)
+        gaining = costs.max(axis=1) > _LEAST_REDUCED_COST
+        return program.offer(leaves[gaining], costs[gaining].argmax(axis=1))
 
     def _offer_best(self, bins: Ints, worth: Floats) -> None:
         cells = np.argsort(-self.program.values(bins, worth), axis=1)[:, :_FIRST_SIGNALS]
@@ -249,8 +248,10 @@ class CaseSearch(Method):
         totals = np.zeros((len(keys), sums.shape[2]))
         np.add.at(totals, child, sums[leaf, cell])
         first, branches = len(self.tree), tests[self.program.groups[leaves[leaf], 0], cell]
+        assert self._scanner is not None
+        self._scanner.note_split((first, sums.shape[1]), leaves[leaf], cell, first + child)
         self.tree = self.tree.split(leaves[leaf], branches, first + child)
-        self.program.split(leaves[keys // width], totals)
+        self.program.split(leaves[keys // width], totals, tests)
         self._offer_best(first + np.arange(len(keys)), tests)
 
 

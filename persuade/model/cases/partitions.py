@@ -1,0 +1,201 @@
+"""Cases in Dask. Each partition is checked as it is read, and nothing holds them all."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from persuade import checks as check
+from persuade.checks import Floats
+from persuade.data.columns import is_dask, located
+from persuade.errors import PersuadeError
+from persuade.model.cases.block import CaseBlock, as_rows, checked_stakes, group_codes
+from persuade.stats.labels import Labels
+from persuade.tolerances import MAX_GROUPS
+
+Total = TypeVar("Total")
+
+#: Results are merged this many at a time, which bounds how many are in memory.
+_FAN_IN = 4
+#: The sum of larger weights could overflow, and no pass has yet found the largest to divide by.
+_LARGEST_WEIGHT = 1e100
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """What one pass learns of some cases."""
+
+    count: int
+    #: The weighted sum of the probabilities in each group, or under None if there are no groups.
+    moments: dict[Any, Floats]
+
+    def merged(self, other: Census) -> Census:
+        """Return the census of both sets of cases."""
+        moments = dict(self.moments)
+        for name, sums in other.moments.items():
+            moments[name] = moments.get(name, 0) + sums
+        check.at_most("groups", len(moments), MAX_GROUPS)
+        return Census(self.count + other.count, moments)
+
+
+@dataclass(frozen=True, eq=False)
+class CasePartitions:
+    """The arguments of `Cases`, and `parts` that are each a delayed dict of some of their rows."""
+
+    columns: dict[str, Any]
+    parts: Sequence[Any]
+    group_names: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, **columns: Any) -> CasePartitions:
+        """Line up columns by position. At least one is Dask's, and None stands for no column."""
+        import dask
+
+        columns = {name: column for name, column in columns.items() if column is not None}
+        return cls(columns, [dask.delayed(dict)(part) for part in aligned(columns)])
+
+    def without_stakes(self) -> CasePartitions:
+        """Return the same cases with no column of stakes."""
+        import dask
+
+        return replace(self, parts=[dask.delayed(dict)(part, stakes=None) for part in self.parts])
+
+    def counted(self) -> tuple[CasePartitions, int, Floats]:
+        """Return these cases with their groups named, their number, and each group's moments."""
+        census = self._fold(_census, Census.merged)
+        if census is None:
+            raise PersuadeError("probabilities is empty")
+        if None in census.moments:
+            return self, census.count, census.moments[None][None]
+        names = tuple(Labels.of("groups", list(census.moments), len(census.moments)).names.tolist())
+        moments = np.array([census.moments[name] for name in names])
+        return replace(self, group_names=names), census.count, moments
+
+    def fold(
+        self, work: Callable[[CaseBlock], Total], merge: Callable[[Total, Total], Total]
+    ) -> Total:
+        """Run `work` on each partition that has cases, and merge the results in a fixed tree."""
+        total = self._fold(partial(_on_block, work, self.group_names), merge)
+        if total is None:
+            raise PersuadeError("the cases changed while they were being read")
+        return total
+
+    def _fold(
+        self, work: Callable[[dict[str, Any]], Total], merge: Callable[[Total, Total], Total]
+    ) -> Total | None:
+        import dask
+
+        shared = dask.delayed(partial(_on_part, work))  # once in the graph
+        run, join = dask.delayed(operator.call), dask.delayed(partial(_merged, merge))
+        results = [run(shared, part, number) for number, part in enumerate(self.parts)]
+        while len(results) > 1:
+            results = [join(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
+        total: Total | None = results[0].compute()
+        return total
+
+
+def aligned(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the delayed partitions of each column, cut at the same rows.
+
+    Columns of Dask data frames that share their partitions keep them, with no pass to count rows.
+    """
+    import dask.array as da
+
+    frames = list(columns.values())
+    if all(is_dask(x) and hasattr(x, "divisions") for x in frames) and (
+        len({(x.npartitions, x.divisions) for x in frames}) == 1
+    ):
+        parts = [x.to_delayed() for x in frames]
+    else:
+        arrays = {name: _as_array(x, da) for name, x in columns.items()}
+        check.same_length(**arrays)
+        rows = next(arrays[name].chunks[0] for name, x in columns.items() if is_dask(x))
+        cut = (x.rechunk((rows, *x.shape[1:])) for x in arrays.values())
+        parts = [x.to_delayed().ravel().tolist() for x in cut]
+    return [dict(zip(columns, part, strict=True)) for part in zip(*parts, strict=True)]
+
+
+def _as_array(column: Any, da: Any) -> Any:
+    if not is_dask(column):
+        # From a list, NumPy would turn a missing label into the text "nan".
+        has_text = not hasattr(column, "__array__") and np.asarray(column).dtype.kind == "U"
+        array = np.atleast_1d(np.asarray(column, dtype=object if has_text else None))
+        return da.from_array(array, chunks=array.shape, name=False)
+    if hasattr(column, "to_dask_array"):
+        if column.ndim == 1 and not isinstance(column.dtype, np.dtype):
+            column = column.astype(object)  # such as pandas' own text, which arrays cannot hold
+        return column.to_dask_array(lengths=True)
+    return column.copy().compute_chunk_sizes() if np.isnan(column.size) else column
+
+
+def width_of(column: Any) -> int:
+    """Return how many numbers a case has in a column or a table, without computing it."""
+    shape = column.shape if hasattr(column, "shape") else np.shape(column)
+    return int(shape[1]) if len(shape) > 1 else 1
+
+
+def mapped(function: Callable[..., Floats], columns: dict[str, Any], shape: tuple[int, ...]) -> Any:
+    """Return the lazy array of ``function(number, **partition)``, which has this `shape` a case."""
+    import dask
+    import dask.array as da
+
+    first = next(column for column in columns.values() if is_dask(column))
+    parts, run = aligned(columns), dask.delayed(partial(_mapped_part, function))
+    lengths = first.chunks[0] if hasattr(type(first), "chunks") else [np.nan] * len(parts)
+    blocks = (dask.delayed(operator.call)(run, part, number) for number, part in enumerate(parts))
+    arrays = [da.from_delayed(x, (n, *shape), float) for x, n in zip(blocks, lengths, strict=True)]
+    return da.concatenate(arrays, allow_unknown_chunksizes=True)
+
+
+def _mapped_part(function: Callable[..., Floats], part: dict[str, Any], number: int) -> Floats:
+    with located(f"partition {number}"):
+        return function(number, **part)
+
+
+def _block(part: dict[str, Any]) -> CaseBlock:
+    check.same_order(**part)
+    rows, weights = as_rows("probabilities", part["probabilities"]), part.get("weights")
+    if weights is not None:
+        weights = check.vector("weights", weights)
+        check.same_length(probabilities=rows, weights=weights)
+        check.require(
+            "weights", weights, (weights >= 0) & (weights <= _LARGEST_WEIGHT), "from 0 to 1e100"
+        )
+    return CaseBlock(rows, weights, checked_stakes(part.get("stakes"), len(rows)))
+
+
+def _census(part: dict[str, Any]) -> Census:
+    block = _block(part)
+    if "groups" not in part:
+        return Census(len(block), {None: block.totals(block.rows, None, 1)[0]})
+    labels = Labels.of("groups", part["groups"], len(block))
+    check.at_most("groups", len(labels), MAX_GROUPS)
+    moments = block.totals(block.rows, labels.codes, len(labels))
+    return Census(len(block), dict(zip(labels.names.tolist(), moments, strict=True)))
+
+
+def _on_block(
+    work: Callable[[CaseBlock], Total], names: tuple[Any, ...], part: dict[str, Any]
+) -> Total:
+    block = _block(part)
+    return work(
+        replace(block, codes=group_codes(part["groups"], names, len(block))) if names else block
+    )
+
+
+def _on_part(
+    work: Callable[[dict[str, Any]], Total], part: dict[str, Any], number: int
+) -> Total | None:
+    with located(f"partition {number}"):
+        check.same_length(**{name: x for name, x in part.items() if x is not None})
+        return work(part) if len(next(iter(part.values()))) else None
+
+
+def _merged(merge: Callable[[Total, Total], Total], totals: list[Total | None]) -> Total | None:
+    found = [total for total in totals if total is not None]
+    return reduce(merge, found) if found else None
