@@ -24,8 +24,9 @@ _LEAST_RUN = 8
 _MAX_CLAUSES = 8
 #: An interval narrower and lighter than this, which only blurs a cut, is part of that cut.
 _SLIVER = 1e-4
-#: A smaller difference between a prediction and its true probability is rounding error.
-_NO_BIAS = 1e-8
+#: A smaller difference between a prediction and its true probability goes unsaid, and counts
+#: against the outline's accuracy.
+_NO_BIAS = 1e-4
 #: Numbers are shown to three digits, or to this many decimals if that is more.
 _DECIMALS = 4
 
@@ -143,7 +144,8 @@ def outline(predictor: Predictor, prior: Prior | None = None) -> Outline | None:
         used = np.unique(np.concatenate([signals[i] for i in run]))
         if sign is not None and len(used) >= _LEAST_RUN:
             clauses.append(Clause(ends[run[0]], stops[run[-1]], used, None))
-            accuracy = max(accuracy, np.maximum(truths - least, most - truths)[used].max())
+            centres = truths if sign else predictor.predictions
+            accuracy = max(accuracy, np.maximum(centres - least, most - centres)[used].max())
         else:
             clauses += [Clause(ends[i], stops[i], signals[i], rule.shares[entries[i]]) for i in run]
     if len(clauses) > _MAX_CLAUSES or all(clause.chances is not None for clause in clauses):
