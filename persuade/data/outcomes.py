@@ -98,9 +98,8 @@ def outcome_codes(name: str, values: Any, count: int, names: Sequence[str] | Non
         raise PersuadeError(f"{name} must have one outcome a row, as a name or a number") from None
     positions = tuple(map(str, range(count)))
     # Names such as "1", "2" and "3" look like positions, so the two are never mixed.
-    named = names is not None and (
-        set(texts.values()) <= set(names) or not set(texts.values()) <= set(positions)
-    )
+    found = set(texts.values())
+    named = len(found.intersection(names or ())) >= len(found.intersection(positions))
     known = {text: at for at, text in enumerate(names if names and named else positions)}
     codes = np.array([known.get(texts[label], -1) for label in labels], np.intp)
     if codes.min() < 0:

@@ -34,6 +34,8 @@ from persuade.tolerances import GAP
 _JUMP_HEIGHT, _JUMP_WIDTH = 1e-5, 1e-8
 #: Up to this many pieces of a smooth utility, the knots of its frontier are few enough to list.
 _FEW_PIECES = 50
+#: Those of `Cases` are found by bisection, which HiGHS's tolerance stops at about this share.
+_JUMP_WIDTH_OF_CASES = 1e-5
 #: The rounding errors of an interpolated value and of its eps, as shares of their scales.
 _VALUE_NOISE, _EPS_NOISE = 1e-13, 1e-14
 #: More `Cases` than this have too many knots to list, so their table only samples the curve.
@@ -308,6 +310,7 @@ def frontier(
             "and follows no curve. Solve at each budget of interest, or leave monotone out"
         )
     tol = check.number("tol", tol, GAP)
+    jump_width = _JUMP_WIDTH
     if problem.cases is None:
         compiled, states = compile_problem(problem), problem.prior.support
         # Under the maximum norm, the value can jump where a cell comes within reach of the prior.
@@ -315,22 +318,20 @@ def frontier(
         distances = np.unique(np.maximum(compiled.cells.lo - high, low - compiled.cells.hi))
     else:
         compiled, finite = compiled_cases(problem), len(problem.cases) <= _FEW_CASES
-        distances = np.empty(0)
+        distances, jump_width = np.empty(0), _JUMP_WIDTH_OF_CASES
     if compiled.cells.tilt is not None:
         # A smooth utility has no jumps, and its many pieces make the frontier as good as curved.
         finite, distances = finite and len(compiled.cells) <= _FEW_PIECES, np.empty(0)
     try:
         trace = Tracer(compiled, _method(problem), tol).trace(
-            problem.norm == 1 and finite, distances
+            problem.norm == 1 and finite, distances, jump_width / 10
         )
     except SolverError:
         driver.require_attainable(compiled, _method(problem))
         raise
     table = [(p.eps, p.value, p.agent_value, p.shadow_price) for p in trace.points]
     eps, values, agent_values, prices = check.frozen(table).T
-    sudden = (np.diff(eps) <= _JUMP_WIDTH * eps[1:]) & (
-        np.diff(values) > _JUMP_HEIGHT * trace.scale
-    )
+    sudden = (np.diff(eps) <= jump_width * eps[1:]) & (np.diff(values) > _JUMP_HEIGHT * trace.scale)
     return Frontier(
         eps,
         values,

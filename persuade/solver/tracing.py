@@ -68,11 +68,12 @@ class Tracer:
             agent_value=_agent_value(thrifty),
         )
 
-    def trace(self, polygonal: bool, possible_jumps: Floats) -> Trace:
+    def trace(self, polygonal: bool, possible_jumps: Floats, resolution: float = _JUST) -> Trace:
         """Return the frontier's table.
 
         A `polygonal` frontier is piecewise linear, and the table then has exactly its knots. Under
-        the maximum norm, both sides of each of the `possible_jumps` are measured if need be.
+        the maximum norm, both sides of each of the `possible_jumps` are measured if need be. Any
+        other jump is bracketed to a few times `resolution`, as a share of its eps.
         """
         try:
             first = self._at(0.0)
@@ -85,7 +86,7 @@ class Tracer:
         if self._last.eps <= first.eps or rise <= _SAME * scale:
             return Trace([replace(first, shadow_price=0.0)], [], scale)
         if self._problem.norm == math.inf:
-            return self._rising(first, scale, possible_jumps)
+            return self._rising(first, scale, possible_jumps, resolution)
         if polygonal:
             return _only_knots(self._concave(first, scale, self._tol))
         return self._concave(first, scale, max(self._tol, _CURVED_GAP))
@@ -104,7 +105,7 @@ class Tracer:
                 gaps.append(gap)
         return Trace(points, gaps, scale)
 
-    def _rising(self, first: Point, scale: float, jumps: Floats) -> Trace:
+    def _rising(self, first: Point, scale: float, jumps: Floats, resolution: float) -> Trace:
         """Trace the maximum norm by bisection, since its value is known only never to fall."""
         last = self._last
         points, ahead = [first], [last]
@@ -112,7 +113,7 @@ class Tracer:
             left, right = points[-1], ahead[-1]
             rise, width = right.value - left.value, right.eps - left.eps
             between = jumps[(jumps > left.eps) & (jumps < right.eps * (1 + _JUST))]
-            if rise <= self._tol * scale or width <= 3 * _JUST * right.eps + SLACK * last.eps:
+            if rise <= self._tol * scale or width <= 3 * resolution * right.eps + SLACK * last.eps:
                 points.append(ahead.pop())
             elif len(between):
                 jump = float(between[len(between) // 2])
@@ -122,7 +123,10 @@ class Tracer:
                     ahead.append(self._at(jump * (1 - _JUST)))
                 jumps = jumps[jumps != jump]
             elif rise > _STEP * (last.value - first.value) or width > 2 * _STEP * last.eps:
-                ahead.append(self._at(left.eps + width / 2))
+                try:
+                    ahead.append(self._at(left.eps + width / 2))
+                except SolverError:  # just short of a jump, HiGHS cannot tell what is within reach
+                    ahead.append(self._at(left.eps + width / 3))
             else:
                 points.append(ahead.pop())
         gaps = [right.upper_bound - left.value for left, right in pairwise(points)]

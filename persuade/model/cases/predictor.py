@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -251,8 +251,8 @@ class CasePredictor(Printable):
             return []
         return [f"The rule draws lots for {100 * self.random_share:.3g}% of the cases."]
 
-    def summary(self) -> Summary:
-        """Return what it prints as."""
+    def table(self, prior: object = None) -> Summary:
+        """List its predictions. It has counted all that it needs of the `prior`."""
         table = {
             "prediction": list(map(_row_text, self.predictions)),
             "true probability": list(map(_row_text, self.true_probabilities)),
@@ -260,11 +260,14 @@ class CasePredictor(Printable):
         }
         if any(self.actions):
             table["action"] = list(self.actions)
+        return Summary([], tuple(table), list(zip(*table.values(), strict=True)))
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
         form, taken = self.form, ["scores" if self.takes_scores else "probabilities"]
         taken += ["stakes"] * (form.stake_columns > 0) + ["groups"] * bool(form.group_names)
         title = f"A predictor that takes {' and '.join(taken)}."
-        rows = list(zip(*table.values(), strict=True))
-        return Summary([title], tuple(table), rows, self.cautions())
+        return replace(self.table(), lines=[title], footer=self.cautions())
 
 
 def _lazy_columns(x: Any, **others: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -108,10 +109,17 @@ class ScaledCases:
     A guard rail's quantity is its slack, and a budget's is minus the error.
     """
 
-    def __init__(self, layout: CaseLayout, scale: PayoffScale) -> None:
+    def __init__(self, layout: CaseLayout, scale: PayoffScale, totals: Floats) -> None:
+        """`totals` has the sum of each feature over all the cases."""
         self.layout, self.scale, problem = layout, scale, layout.problem
         self.rail_units = {c.name: layout.rail_unit(c.payoff) for c in problem.guard_rails}
-        terms = {OBJECTIVE: (problem.objective, scale.origin, scale.size)}
+        payoff, origin = problem.objective, scale.origin
+        if payoff.staked and layout.cases.stake_columns == 1:
+            # What every action pays alike changes no choice, but times the stakes it costs digits.
+            common = payoff.table[np.abs(payoff.table).max(axis=1).argmin()]
+            payoff = replace(payoff, table=payoff.table - common)
+            origin -= float(common @ totals[layout.outcomes :])
+        terms = {OBJECTIVE: (payoff, origin, scale.size)}
         for rail in problem.guard_rails:
             terms[rail.name] = rail.payoff, rail.bound, rail.sign * self.rail_units[rail.name]
         if (table := layout.cells.agent) is not None:
