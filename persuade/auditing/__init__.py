@@ -13,6 +13,7 @@ from persuade.auditing.comparing.results import (
 from persuade.auditing.compliance import Compliance
 from persuade.auditing.contracts import Contract, Terms, contract
 from persuade.auditing.findings import AgentAudit, Audit, AuditCurves, Measure
+from persuade.auditing.multiclass.results import ActionAudit, MulticlassAgentAudit, MulticlassAudit
 from persuade.auditing.prior_checks import Contradiction
 from persuade.auditing.promises import Promise
 from persuade.auditing.worst_cases import WorstCase, worst_case
@@ -20,6 +21,7 @@ from persuade.stats.estimates import Performance
 from persuade.stats.paired import Estimate
 
 __all__ = [
+    "ActionAudit",
     "AgentAudit",
     "AgentComparison",
     "Audit",
@@ -32,6 +34,8 @@ __all__ = [
     "Estimate",
     "Lead",
     "Measure",
+    "MulticlassAgentAudit",
+    "MulticlassAudit",
     "Pair",
     "Performance",
     "Promise",

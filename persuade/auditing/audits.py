@@ -1,8 +1,8 @@
-"""The audit of binary forecasts against their outcomes."""
+"""The audit of probability forecasts against their outcomes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,9 @@ from persuade.auditing.agent import ThresholdSteps, opposed
 from persuade.auditing.examination import Examination, Settings, null_model
 from persuade.auditing.findings import Audit
 from persuade.auditing.groups import audit_groups
+from persuade.auditing.multiclass.agent import checked_agent
+from persuade.auditing.multiclass.audits import audit_classes
+from persuade.auditing.multiclass.rows import ClassRows, has_rows
 from persuade.checks import Seed
 from persuade.errors import PersuadeError, Setting
 from persuade.stats import null
@@ -48,7 +51,8 @@ def audit(
     norm: float = 1,
     binning: str = "width",
     progress: Callable[[float], object] | None = None,
-) -> Audit:
+    names: Iterable[Any] | None = None,
+) -> Audit | Any:  # a union with MulticlassAudit would fail type checks of yes-or-no callers
     """Measure the errors of probability forecasts, beside those of a calibrated forecaster.
 
     On a finite sample every forecaster shows some error. So each figure is also computed for
@@ -57,9 +61,11 @@ def audit(
     Parameters
     ----------
     outcomes : array_like
-        What happened: 0 or 1 for each row, or with `trials` the number of events.
+        What happened: 0 or 1 for each row, or with `trials` the number of events. For rows of
+        forecasts, the outcome's name or position.
     forecasts : array_like
-        The stated probabilities of outcome 1.
+        The stated probabilities of outcome 1, or a row for each case with those of every outcome.
+        A row that sums to 1 only after rounding is divided by its sum.
     agent : float, array_like, Utilities or Population, optional
         Who acts on the forecasts: a threshold, or payoffs by action and outcome.
     bins : int, default 10
@@ -72,7 +78,8 @@ def audit(
         The default makes a report reproducible. None draws afresh.
     ties : {"worse", "act", "pass"}, default "worse"
         What an agent does on a forecast that equals its threshold: whichever turned out worse,
-        the action for higher forecasts, or the action for lower ones.
+        the action for higher forecasts, or the action for lower ones. With three or more outcomes,
+        "act" is the last listed of the tied actions, and "pass" the first.
     weights : array_like, optional
         Survey weights, on any scale. They say how much a row matters, and add no evidence.
     trials : array_like, optional
@@ -94,10 +101,15 @@ def audit(
         What the bins have equal.
     progress : callable, optional
         Called now and then with the share of the work that is done.
+    names : sequence of str, optional
+        The outcome of each column of `forecasts`. By default, a data frame's headings, or else the
+        agent's outcomes.
 
     Returns
     -------
-    Audit
+    Audit or MulticlassAudit
+        The latter for three or more columns, which take neither `trials` nor `ranks`. Two columns
+        give the `Audit` of the second.
 
     Examples
     --------
@@ -115,6 +127,11 @@ def audit(
     >>> events = np.arange(400) // 10
     >>> [audit(outcomes, [0.5] * 400, clusters=each).miscalibrated for each in (None, events)]
     [True, False]
+
+    Three outcomes, of which the last came too seldom:
+
+    >>> audit([0] * 110 + [1] * 80 + [2] * 10, [[0.5, 0.35, 0.15]] * 200).flagged_classes
+    ('2',)
     """
     bins = check.integer("bins", bins, 1, _MAX_BINS)
     confidence = check.number("confidence", confidence, 0.5, 1, strict=True)
@@ -125,7 +142,7 @@ def audit(
             f"confidence {confidence!r}, but is {simulations}"
         )
     settings = Settings(
-        agent=None if agent is None else ThresholdSteps.of(opposed(agent)),
+        agent=None,
         ties=check.choice("ties", ties, TIE_RULES),
         bins=bins,
         binning=check.choice("binning", binning, BINNINGS),
@@ -136,7 +153,21 @@ def audit(
         ranks=bool(ranks),
         rng=check.generator(rng),
     )
+    report = progress or (lambda share: None)
+    if has_rows(forecasts):
+        _check_columns(trials, settings.ranks)
     _check_combination(settings, by)
+    if has_rows(forecasts):
+        check.same_order(outcomes=outcomes, by=by)
+        rows = ClassRows.of(outcomes, forecasts, names, agent, weights, clusters)
+        if len(rows.names) > 2:
+            utilities = None if agent is None else checked_agent(agent, len(rows.names))
+            return audit_classes(rows, utilities, by, settings, report)
+        outcomes, forecasts = rows.outcomes, rows.forecasts[:, 1]
+    elif names is not None:
+        raise PersuadeError("names is for forecasts that have a column for each outcome")
+    if agent is not None:
+        settings = replace(settings, agent=ThresholdSteps.of(opposed(agent)))
     check.same_order(outcomes=outcomes, forecasts=forecasts if ranks else None, by=by)
     forecasts = _as_shares(forecasts) if ranks else forecasts
     given = Sample.of(outcomes, forecasts, weights, clusters=clusters, trials=trials)
@@ -146,7 +177,6 @@ def audit(
     groups = {} if by is None else groups_of("by", by, given.masses > 0, given.counts)
     sample = _recalibrated_ranks(sample) if ranks else sample
 
-    report = progress or (lambda share: None)
     first_part = 0.5 if groups else 1.0
     model = null_model(sample, sample, np.arange(len(sample)), ranks=settings.ranks)
     whole = Examination(sample, model, settings, lambda share: report(first_part * share))
@@ -155,6 +185,20 @@ def audit(
         return result
     found = audit_groups(sample, groups, settings, lambda share: report((1 + share) / 2))
     return replace(result, groups=found)
+
+
+def _check_columns(trials: ArrayLike | None, ranks: bool) -> None:
+    """Refuse what forecasts with a column for each outcome cannot take."""
+    if trials is not None:
+        raise PersuadeError(
+            Setting("trials"),
+            " counts the events of one yes-or-no outcome. With a forecast for each outcome, write"
+            " each case as a row, or audit one outcome at a time",
+        )
+    if ranks:
+        raise PersuadeError(
+            Setting("ranks", True), " takes one score a case, and not a column for each outcome"
+        )
 
 
 def _check_combination(settings: Settings, by: Any) -> None:

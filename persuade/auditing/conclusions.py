@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from persuade.text import Summary
 
 if TYPE_CHECKING:
     from persuade.auditing.findings import Audit
+    from persuade.auditing.multiclass.results import MulticlassAudit
 
 _LABELS = {
     "brier": "Brier score",
@@ -51,7 +53,11 @@ def label(name: str, bins: int, binning: str) -> str:
 
 def findings(audit: Audit) -> list[str]:
     """Return the findings in words: a promise's verdict if there is one, then the test's."""
-    lines = [*promise_findings(audit), *verdict(audit), *group_findings(audit)]
+
+    def how(name: Any) -> str:
+        return faults_text(audit.groups[name]) or "wrong in some ranges, though not on average"
+
+    lines = [*promise_findings(audit), *verdict(audit), *group_findings(audit, how)]
     return [*lines, *usefulness(audit), assumption(audit)]
 
 
@@ -100,8 +106,8 @@ def _shows(audit: Audit, name: str) -> bool:
 
 def _where(audit: Audit) -> list[str]:
     """Say where the miscalibration is, or failing that, which measures show it."""
-    lines = [f"They are {_faults_text(audit)}."] if faults(audit) else []
-    lines += map(_range_text, audit.ranges)
+    lines = [f"They are {faults_text(audit)}."] if faults(audit) else []
+    lines += map(range_text, audit.ranges)
     if not lines:
         showing = (each.label for name, each in audit.comparisons.items() if _shows(audit, name))
         return [f"No one range stands out. It shows in: {'; '.join(showing) or 'all together'}."]
@@ -110,7 +116,8 @@ def _where(audit: Audit) -> list[str]:
     return lines
 
 
-def _faults_text(audit: Audit) -> str:
+def faults_text(audit: Audit) -> str:
+    """Return the `faults`, each with the figures that show it."""
     figures = audit.performance
     forecast, rate = contrasted(figures.mean_forecast, figures.base_rate.value)
     return ", and ".join(
@@ -121,19 +128,20 @@ def _faults_text(audit: Audit) -> str:
     )
 
 
-def _range_text(found: Cutoff) -> str:
+def range_text(found: Cutoff, subject: str = "Forecasts") -> str:
+    """Return a sentence on one range of forecasts that is wrong."""
     low, high = contrasted(found.low, found.high)
     forecast, frequency = contrasted(found.forecast, found.frequency)
     where = f"of {low}" if low == high else f"from {low} to {high}"
     way = "over" if found.forecast > found.frequency else "under"
     return (
-        f"Forecasts {where} ({100 * found.mass:.3g}% of rows) {way}-predict:"
+        f"{subject} {where} ({100 * found.mass:.3g}% of rows) {way}-predict:"
         f" they average {forecast}, and their outcomes {frequency}."
     )
 
 
-def group_findings(audit: Audit) -> list[str]:
-    """Return which groups are flagged, and which are too small to judge."""
+def group_findings(audit: Audit | MulticlassAudit, how: Callable[[Any], str]) -> list[str]:
+    """Return which groups are flagged and `how`, and which are too small to judge."""
     if not audit.groups:
         return []
     flagged, count = audit.flagged, rows_text(len(audit.groups), "group")
@@ -142,15 +150,13 @@ def group_findings(audit: Audit) -> list[str]:
         " miscalibrated. The chance of flagging any calibrated group is held to"
         f" {100 * (1 - audit.confidence):.3g}%."
     ]
-    for name in flagged[:_NAMED_GROUPS]:
-        how = _faults_text(audit.groups[name]) or "wrong in some ranges, though not on average"
-        lines.append(f"For {name}, the forecasts are {how}.")
+    lines += [f"For {name}, the forecasts are {how(name)}." for name in flagged[:_NAMED_GROUPS]]
     if small := [name for name, group in audit.groups.items() if group.too_small]:
         lines.append(f"Too small to judge: {listed(small)}.")
     return lines
 
 
-def promise_findings(audit: Audit) -> list[str]:
+def promise_findings(audit: Audit | MulticlassAudit) -> list[str]:
     """Return whether the promise is kept, overall and within the groups."""
     if audit.promised is None:
         return []
@@ -181,7 +187,7 @@ def usefulness(audit: Audit) -> list[str]:
     return lines if audit.agent is None else [*lines, *audit.agent.conclusion()]
 
 
-def assumption(audit: Audit) -> str:
+def assumption(audit: Audit | MulticlassAudit) -> str:
     """Return what the test rests on."""
     if audit.clusters is not None:
         return "The test takes the clusters as independent, and its level is approximate."
@@ -219,7 +225,7 @@ def performance_table(audit: Audit) -> Summary:
     return Summary([], header, rows, text_columns=header[:1])
 
 
-def status(group: Audit) -> str:
+def status(group: Audit | MulticlassAudit) -> str:
     """Return a group's verdict in a word or two."""
     return "flagged" if group.miscalibrated else "too small" if group.too_small else "not flagged"
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from persuade.cli.classes import class_arguments, class_columns
 from persuade.cli.contract import terms_of
 from persuade.cli.flags import Positive, Reading, Tables, Weight, option, read
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
@@ -18,12 +19,18 @@ if TYPE_CHECKING:
     from persuade.report.page import Page
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RowFlags:
     """What the table's rows are."""
 
-    forecast: Annotated[str, option("COLUMN", "The stated probabilities, as 0.35 or 35%.")]
-    outcome: Annotated[str, option("COLUMN", "What happened: 1 or 0, true or false, yes or no.")]
+    forecast: Annotated[
+        str | None, option("COLUMN", "The stated probabilities, as 0.35 or 35%.")
+    ] = None
+    classes: Annotated[
+        list[str] | None,
+        option("[LABEL=]COLUMN", "In place of --forecast: once for each outcome.", "--class"),
+    ] = None
+    outcome: Annotated[str, option("COLUMN", "What happened: 1 or 0, true or false, or a class.")]
     cluster: Annotated[
         str | None, option("COLUMN", "Rows with one label here share an event, a case or a day.")
     ] = None
@@ -42,8 +49,28 @@ class RowFlags:
         typer.Option("--ranks", help="The forecasts are only scores: recalibrate, then use --by."),
     ] = False
 
-    def check(self, positive: str | None, max_loss: float | None) -> None:
+    def check(self, positive: str | None, max_loss: float | None, threshold: float | None) -> None:
         """Refuse the flags that cannot go together, before any long work."""
+        if (self.forecast is None) == (not self.classes):
+            raise PersuadeError(
+                "give either --forecast COLUMN, or --class COLUMN once for each of several outcomes"
+            )
+        if self.classes:
+            count = len(class_columns(self.classes))
+            refused: dict[str, object] = {
+                "--positive": positive,
+                "--trials": self.trials,
+                "--ranks": self.ranks or None,
+            }
+            if count > 2:
+                refused |= {"--threshold": threshold, "--max-loss": max_loss}
+            if flag := next((flag for flag in refused if refused[flag] is not None), None):
+                raise PersuadeError(
+                    f"{flag} is for the forecasts of one yes-or-no outcome, so it needs --forecast"
+                    " and not --class."
+                    + " Describe the agent with --problem"
+                    * (flag == "--threshold")
+                )
         if self.cross and len(set(self.by or ())) < 2:
             raise PersuadeError("--cross combines columns, so it needs --by twice or more")
         if self.trials is not None and positive is not None:
@@ -62,10 +89,15 @@ class RowFlags:
         """Return the columns, as arguments of `persuade.audit`."""
         from persuade.io.tables.table import Column
 
-        wanted = {
-            "forecasts": Column(self.forecast, "number" if self.ranks else "probability"),
-            "outcomes": Column(self.outcome, "outcome" if self.trials is None else "non-negative"),
-        }
+        classes = class_columns(self.classes) if self.classes else {}
+        wanted = {"outcomes": Column(self.outcome, "label")}
+        if self.forecast is not None:
+            wanted = {
+                "forecasts": Column(self.forecast, "number" if self.ranks else "probability"),
+                "outcomes": Column(
+                    self.outcome, "outcome" if self.trials is None else "non-negative"
+                ),
+            }
         if self.cluster is not None:
             wanted["clusters"] = Column(self.cluster, "label")
         if self.weight is not None:
@@ -73,7 +105,11 @@ class RowFlags:
         if self.trials is not None:
             wanted["trials"] = Column(self.trials, "non-negative")
         titles = list(dict.fromkeys(self.by or ()))
-        values = read(run, table, [*wanted.values(), *(Column(each, "label") for each in titles)])
+        columns = [Column(each, "probability") for each in classes.values()]
+        columns += [*wanted.values(), *(Column(each, "label") for each in titles)]
+        values = read(run, table, columns)
+        forecasts, values = values[: len(classes)], values[len(classes) :]
+        several = class_arguments(run, classes, forecasts, values[0]) if classes else {}
         run.sources |= {name.capitalize(): column.name for name, column in wanted.items()}
         by: Any = dict(zip(titles, values[len(wanted) :], strict=True))
         if titles:
@@ -81,7 +117,7 @@ class RowFlags:
         if self.cross:
             first, *others = (f"{title}=" + labels for title, labels in by.items())
             by = sum((" & " + labels for labels in others), first)
-        return dict(zip(wanted, values, strict=False)) | {"by": by if titles else None}
+        return dict(zip(wanted, values, strict=False)) | several | {"by": by if titles else None}
 
 
 def audit(
@@ -114,7 +150,7 @@ def audit(
     positive: Positive = None,
     reading: Reading,
 ) -> Result:
-    """Audit probability forecasts of a yes-or-no outcome.
+    """Audit probability forecasts of a yes-or-no outcome, or of several outcomes.
 
     Each error stands beside what a calibrated forecaster would score on as many rows. The
     exit status is 1 unless the rows pass the contract of --max-loss, and show the promise of --eps
@@ -125,6 +161,8 @@ def audit(
       persuade audit forecasts.csv --forecast forecast --outcome outcome
       persuade audit forecasts.csv --forecast forecast --outcome outcome \\
           --threshold 0.3 --report audit.html
+      persuade audit matches.csv --class home --class draw --class away \\
+          --outcome result
     """
     from persuade import auditing, checks
     from persuade.io.problems.file import read_problem
@@ -136,7 +174,7 @@ def audit(
         raise PersuadeError("--max-loss needs --problem, whose prior and agent make the contract")
     checks.choice("--ties", ties, TIE_RULES)
     checks.choice("--binning", binning, BINNINGS)
-    rows.check(positive, max_loss)
+    rows.check(positive, max_loss, threshold)
     table, given, terms = reading.table(tables, positive), None, None
     if threshold is not None:
         where = "at or above" if ties == "act" else "above"
@@ -190,9 +228,13 @@ def audit(
 
     def page() -> Page:
         from persuade.report.audits import audit_page
+        from persuade.report.multiclass import multiclass_page
 
         source = PurePath(str(table)).name  # the folder is among the page's inputs
-        return audit_page(shown, compliance, name or f"Column {rows.forecast!r} of {source}")
+        if isinstance(shown, auditing.MulticlassAudit):
+            return multiclass_page(shown, name or source)
+        subject = source if rows.classes else f"Column {rows.forecast!r} of {source}"
+        return audit_page(shown, compliance, name or subject)
 
     text = shown.summary().text()
     if compliance is not None:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from persuade.auditing import Audit
+from persuade.auditing import Audit, MulticlassAudit
 from persuade.errors import PersuadeError
 from persuade.plot import style
+from persuade.plot.classes_figure import reliability_curves
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,16 +25,19 @@ _RUG_SHARES = np.arange(0.01, 1, 0.02)
 _BULK_SHARES = 0.005, 0.995
 
 
-def audit(result: Audit, ax: Axes | None = None) -> Axes:
+def audit(result: Audit | MulticlassAudit, ax: Axes | None = None) -> Axes:
     """Draw the reliability curve of audited forecasts, above the regret at each threshold.
 
     The curve is the isotonic fit of outcomes to forecasts. Grey shows where a calibrated
     forecaster would lie. Markers show the ranges that are wrong by more than chance, which the
     fit hides if they are the wrong way round. The rug marks every 2% of the rows.
 
+    For three or more outcomes it draws each one's reliability curve, and names the worst six. Pass
+    one of ``result.classes`` to see that outcome in full.
+
     Parameters
     ----------
-    result : Audit
+    result : Audit or MulticlassAudit
     ax : matplotlib.axes.Axes, optional
         By default, those of a new figure. The regret takes the lowest part of their room.
 
@@ -51,6 +55,8 @@ def audit(result: Audit, ax: Axes | None = None) -> Axes:
     >>> [text.get_text() for text in ax.get_legend().get_texts()]
     ['Outcomes, fitted', 'If calibrated (95%)', 'Under-predicts', 'Over-predicts']
     """
+    if isinstance(result, MulticlassAudit):
+        return reliability_curves(result, ax)
     if not isinstance(result, Audit):
         raise PersuadeError(f"result must come from persuade.audit, but is {result!r:.80}")
     ax, curves = style.axes(ax, height=4.6), result.curves

@@ -58,7 +58,9 @@ def groups(result: Audit, ax: Axes | None = None) -> Axes:
     ['b', 'a']
     """
     if not isinstance(result, Audit) or not result.groups:
-        raise PersuadeError("result must come from persuade.audit, with groups given in by")
+        raise PersuadeError(
+            "result must be an audit of a yes-or-no outcome, with groups given in by"
+        )
     ax, audits = style.axes(ax, height=groups_height(result)), list(result.groups.values())
     biases = (each.performance.bias for each in audits)
     value, low, high = 100 * np.array([(bias.value, bias.low, bias.high) for bias in biases]).T

@@ -1,0 +1,204 @@
+"""The findings of an audit of three or more outcomes, in words and tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from persuade.auditing import conclusions
+from persuade.auditing.conclusions import figure_text, listed, status
+from persuade.auditing.wording import rows_text, without_residue
+from persuade.stats.null import is_significant
+from persuade.text import Summary
+
+if TYPE_CHECKING:
+    from persuade.auditing.findings import Audit
+    from persuade.auditing.multiclass.results import MulticlassAgentAudit, MulticlassAudit
+
+#: What the tables call the two tests that are not of one outcome.
+LIKELIEST, AGENT = "the likeliest outcome", "the agent's actions"
+
+#: The sentences describe at most this many outcomes. The table has them all.
+_DESCRIBED = 5
+
+_TIE_WORDS = {
+    "worse": "the one that turned out worse is counted",
+    "act": "it is taken to choose the last listed",
+    "pass": "it is taken to choose the first listed",
+}
+
+
+def findings(audit: MulticlassAudit) -> list[str]:
+    """Return the findings in words: a promise's verdict if there is one, then the tests'."""
+    lines = [*conclusions.promise_findings(audit), *_verdict(audit), *_group_findings(audit)]
+    return [*lines, *_usefulness(audit), conclusions.assumption(audit)]
+
+
+def agent_is_flagged(audit: MulticlassAudit) -> bool:
+    """Return whether the forecasts are wrong on the rows of some action, by more than chance."""
+    return audit.agent is not None and is_significant(audit.agent.p_value, audit.confidence)
+
+
+def flagged_tests(audit: MulticlassAudit) -> list[str]:
+    """Return the names of the tests that show miscalibration."""
+    others = [LIKELIEST] * audit.top_label.miscalibrated + [AGENT] * agent_is_flagged(audit)
+    return [*map(repr, audit.flagged_classes), *others]
+
+
+def _verdict(audit: MulticlassAudit) -> list[str]:
+    tests = f"{len(audit.classes) + 1 + (audit.agent is not None)} tests"
+    tests += f" in each of {audit.group_count:,} groups" * (audit.group_count > 1)
+    subject = f"The forecasts of {len(audit.classes)} outcomes"
+    size = conclusions.size_text(audit.top_label)
+    evidence = f"on {size} (p = {audit.p_value:.2g}, allowing for {tests})."
+    if audit.miscalibrated:
+        lines = [f"{subject} are miscalibrated, by more than chance explains {evidence}"]
+    else:
+        lines = [f"{subject} err no more than a calibrated forecaster's could {evidence}"]
+    worst = sorted(audit.flagged_classes, key=lambda name: -audit.classes[name].cutoff.error)
+    lines += [_how(repr(name), audit.classes[name]) for name in worst[:_DESCRIBED]]
+    if len(worst) > _DESCRIBED:
+        lines.append(f"Also flagged: {listed(list(map(repr, worst[_DESCRIBED:])))}.")
+    if audit.top_label.miscalibrated:
+        lines.append(_how("each row's likeliest outcome", audit.top_label))
+    if agent_is_flagged(audit):
+        lines.append("Pooled by the agent's action, the outcomes are not as forecast.")
+    lines.append(_size_of_errors(audit))
+    if audit.too_small:
+        lines.append("That says little: these rows are too few to show even a large error.")
+    elif small := [repr(name) for name, each in audit.classes.items() if each.too_small]:
+        lines.append(f"Outcomes too rare to judge: {listed(small)}.")
+    return lines
+
+
+def _how(subject: str, part: Audit) -> str:
+    """Say how one yes-or-no forecast is wrong: as a whole, or else in its worst range."""
+    if conclusions.faults(part):
+        return f"For {subject}, the forecasts are {conclusions.faults_text(part)}."
+    if not part.ranges:
+        return f"For {subject}, the forecasts are miscalibrated, though no one range stands out."
+    worst = max(part.ranges, key=lambda found: found.error)
+    return conclusions.range_text(worst, f"For {subject}, forecasts")
+
+
+def _size_of_errors(audit: MulticlassAudit) -> str:
+    """Say how large the errors are, since many rows can flag a small one."""
+    name = max(audit.classes, key=lambda name: audit.classes[name].binned_ece)
+    ece = audit.classes[name].comparisons["binned_ece"]
+    return (
+        f"The largest {ece.label} of any outcome is {figure_text(ece.observed)}, for {name!r},"
+        f" where chance alone gives about {figure_text(ece.typical)}."
+    )
+
+
+def _group_findings(audit: MulticlassAudit) -> list[str]:
+    return conclusions.group_findings(
+        audit, lambda name: f"flagged on {listed(flagged_tests(audit.groups[name]))}"
+    )
+
+
+def brier_skill(audit: MulticlassAudit) -> float | None:
+    """Return the share by which the Brier score beats that of the base rates, if that is not 0."""
+    uncertainty = sum(each.decomposition.uncertainty for each in audit.classes.values())
+    return 1 - audit.brier / uncertainty if uncertainty else None
+
+
+def _usefulness(audit: MulticlassAudit) -> list[str]:
+    lines = [f"The likeliest outcome occurred in {audit.accuracy:.1%} of the rows."]
+    if (skill := brier_skill(audit)) is not None:
+        lines[0] += (
+            f" The Brier score, summed over the outcomes, is {audit.brier:.4g}: {abs(skill):.1%}"
+            f" {'better' if skill >= 0 else 'worse'} than that of these rows' base rates."
+        )
+    return lines if audit.agent is None else [*lines, *_agent_findings(audit.agent, audit)]
+
+
+def _agent_findings(agent: MulticlassAgentAudit, audit: MulticlassAudit) -> list[str]:
+    figures = agent.value, agent.expected_value, agent.uninformed_value
+    scale, level = max(map(abs, figures)), f"{100 * audit.confidence:g}%"
+    value, expected, uninformed = (f"{without_residue(x, scale):.4g}" for x in figures)
+    limit = agent.comparisons["agent_regret"].limit
+    lines = [
+        f"On these rows the agent gets {value} a row. The forecasts led it to expect {expected},"
+        f" and the best single action gives {uninformed}.",
+        f"Its regret, from swapping each action for the best in hindsight, is {agent.regret:.3g}."
+        f" With calibrated forecasts it would be at most {limit:.3g}, {level} of the time.",
+    ]
+    if (gain := agent.recalibration_gain) is not None:
+        finding = "a gain" if gain.low > 0 else "a loss" if gain.high < 0 else "within chance"
+        lines.append(
+            f"On held-out rows, recalibration by temperature scaling changes its payoff by"
+            f" {gain.value:+.3g}, which is {finding} (approximate {level} interval {gain.low:.3g}"
+            f" to {gain.high:.3g})."
+        )
+    return lines
+
+
+def impossible_note(
+    names: Sequence[str], ruled_out: Sequence[int], wrong: Sequence[int]
+) -> list[str]:
+    """Return a note, if one is due, from how often each outcome got 0 and still occurred."""
+    counts = [
+        f"{name!r} in {occurred:,} of the {rows_text(given)} that gave it 0"
+        for name, given, occurred in zip(names, ruled_out, wrong, strict=True)
+        if occurred
+    ]
+    return [
+        f"An outcome that was given no chance occurred: {listed(counts)}. That never happens to a"
+        " calibrated forecaster, and makes the log loss infinite. The tests give these rows no"
+        " extra weight, since rounding can cause them."
+    ] * bool(counts)
+
+
+def ties_note(agent: MulticlassAgentAudit | None) -> list[str]:
+    """Return a note, if one is due, on how tied actions were counted."""
+    if agent is None or not agent.tied_rows:
+        return []
+    return [
+        f"The agent's best actions tie in {agent.tied_rows:,} of the rows, where"
+        f" {_TIE_WORDS[agent.ties]}."
+    ]
+
+
+def classes_table(audit: MulticlassAudit) -> Summary:
+    """Return a line for each outcome, and one for the likeliest."""
+    header = "outcome", "finding", "p", "events", "forecast", "observed", "slope", "binned ECE"
+    rows = []
+    for name, part in [*audit.classes.items(), (LIKELIEST, audit.top_label)]:
+        found, ece = part.performance, part.comparisons["binned_ece"]
+        figures = found.mean_forecast, found.base_rate.value, found.slope.value
+        cells = name, status(part), f"{part.p_value:.2g}", f"{found.events:,}"
+        rows.append((*cells, *map(figure_text, (*figures, ece.observed, ece.typical))))
+    return Summary([], (*header, "if calibrated"), rows, text_columns=header[:2])
+
+
+def actions_table(agent: MulticlassAgentAudit) -> Summary:
+    """Return a line for each action that the agent took."""
+    header = "action", "share of rows", "expected", "got", "best in hindsight", "would have got"
+    rows = []
+    for name, each in agent.actions.items():
+        payoffs = each.expected_value, each.value, each.best_value
+        scale = max(map(abs, payoffs))
+        expected, got, best = (f"{without_residue(x, scale):.4g}" for x in payoffs)
+        rows.append((name, f"{100 * each.share:.3g}%", expected, got, each.best_action, best))
+    return Summary([], header, rows, text_columns=(header[0], header[4]))
+
+
+def groups_table(audit: MulticlassAudit) -> Summary:
+    """Return a line for each group."""
+    header = ["group", "finding", "p", "rows", "Brier score", "flagged on"]
+    rows = []
+    for name, group in audit.groups.items():
+        verdict = str(name), status(group), f"{group.p_value:.2g}"
+        details = f"{group.rows:,}", figure_text(group.brier), listed(flagged_tests(group))
+        rows.append((*verdict, *details, *filter(None, [group.promise])))
+    header += ["promise"] * (audit.promised is not None)
+    return Summary([], header, rows, text_columns=(*header[:2], *header[5:]))
+
+
+def summary(audit: MulticlassAudit) -> Summary:
+    """Return what the audit prints as."""
+    more = [] if audit.agent is None else [actions_table(audit.agent)]
+    more += [groups_table(audit)] * bool(audit.groups) + [Summary(audit.notes)]
+    return replace(classes_table(audit), lines=findings(audit), more=more)
