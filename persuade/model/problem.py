@@ -73,6 +73,14 @@ class Problem(Unpickles):
         return self.group_eps or (self.eps,) * max(groups, 1)
 
     @property
+    def overall_budget(self) -> float:
+        """The budget over all the cases that those of the groups imply."""
+        budgets = np.minimum(self.budgets, 1)
+        if self.cases is None or self.norm == math.inf:
+            return float(budgets.max())
+        return float(self.cases.group_masses @ budgets)
+
+    @property
     def limits(self) -> dict[str, Any]:
         """The limits that are set, by their names in the table of options."""
         values = {name: getattr(self, name) for name in LIMITS}

@@ -6,20 +6,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from persuade.model.cases.predictor import CasePredictor
+from persuade.model.cases.solution import CaseSolution
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
 from persuade.plot import style
+from persuade.plot.cases.errors import budgets_spent
 from persuade.plot.signals import View, biases, name_actions, predictor_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def miscalibration(solution: Solution | Predictor, ax: Axes | None = None) -> Axes:
+def miscalibration(solution: Solution | Predictor | CasePredictor, ax: Axes | None = None) -> Axes:
     """Draw chi, as mass that moves from its true probability to its prediction.
 
     Each prediction is a slab as tall as its mass and as wide as its error, so the shaded area
-    is the ECE in norm 1.
+    is the ECE in norm 1. For `Cases` it draws each group's ECE beside its budget, by action.
 
     Parameters
     ----------
@@ -41,6 +44,8 @@ def miscalibration(solution: Solution | Predictor, ax: Axes | None = None) -> Ax
     >>> round(float(sum(slab.get_width() * slab.get_height() for slab in ax.containers[0])), 6)
     0.05
     """
+    if isinstance(solution, CaseSolution | CasePredictor):
+        return budgets_spent(solution, ax)
     predictor = predictor_of(solution)
     ax, view, signs = style.axes(ax), View.of(solution), biases(predictor)
     truths, predictions = predictor.true_probabilities, predictor.predictions

@@ -8,6 +8,8 @@ import numpy as np
 
 from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
+from persuade.model.cases.limits import GENERAL
+from persuade.model.cases.solution import CaseSolution
 from persuade.model.cells import expected
 from persuade.model.solution import Certificate, Solution
 from persuade.plot import style
@@ -52,6 +54,11 @@ def price(solution: Solution, ax: Axes | None = None) -> Axes:
     1.0
     """
     predictor = required("solution", solution, Solution).predictor
+    if isinstance(solution, CaseSolution):
+        raise PersuadeError(
+            f"there is no one price curve to draw for {GENERAL}, because each group and action has"
+            " its own prices. persuade.verify checks them, and plot.rule draws the solution"
+        )
     if not isinstance(certificate := solution.certificate, Certificate):
         raise PersuadeError(
             "a monotone solution has no price to draw, because its proof is a search"

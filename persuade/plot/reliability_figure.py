@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from persuade.model.cases.predictor import CasePredictor
+from persuade.model.cases.solution import CaseSolution
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
 from persuade.plot import style
+from persuade.plot.cases.errors import reliability_of_cases
+from persuade.plot.cases.looks import chosen_group
 from persuade.plot.signals import View, areas, biases, predictor_of, shade_intervals
 from persuade.verification import verify
 
@@ -14,18 +18,25 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def reliability(solution: Solution | Predictor, ax: Axes | None = None) -> Axes:
+def reliability(
+    solution: Solution | Predictor | CasePredictor, ax: Axes | None = None, *, group: Any = None
+) -> Axes:
     """Draw the true probability against the prediction, with the three intervals.
 
     A marker's area shows its mass. The shaded tails end at the ``q_low`` and ``q_high`` of
     `persuade.verify`, and are left out where no prediction errs that way, where the theorem does
     not apply, and for a bare predictor.
 
+    For `Cases`, each of the six largest groups has its own markers and its ECE. With more than two
+    outcomes, a prediction has a marker for each.
+
     Parameters
     ----------
     solution : Solution or Predictor
     ax : matplotlib.axes.Axes, optional
         By default, those of a new figure.
+    group : optional
+        The label of the one group of `Cases` to draw.
 
     Returns
     -------
@@ -41,6 +52,9 @@ def reliability(solution: Solution | Predictor, ax: Axes | None = None) -> Axes:
     >>> [text.get_text() for text in ax.get_legend().get_texts()]
     ['Calibrated', 'Over-predicts']
     """
+    chosen = chosen_group(solution, group)
+    if isinstance(solution, CaseSolution | CasePredictor):
+        return reliability_of_cases(solution, ax, chosen)
     predictor = predictor_of(solution)
     ax, view, signs = style.axes(ax), View.of(solution), biases(predictor)
     view.apply(ax, "Prediction $q$")

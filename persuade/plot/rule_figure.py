@@ -9,11 +9,16 @@ import numpy as np
 
 from persuade.checks import Bools, Floats, Ints
 from persuade.data.states import States
+from persuade.model.cases.solution import CaseSolution
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.rule import Rule
 from persuade.model.solution import Solution
 from persuade.plot import style
+from persuade.plot.cases.looks import cases_of, chosen_group
+from persuade.plot.cases.plane import rule_on_plane
+from persuade.plot.cases.switches import rule_as_switches
+from persuade.plot.cases.triangle import rule_on_triangle
 from persuade.plot.cuts import label_cuts, steps_by_score
 from persuade.plot.signals import View, biases, name_actions, required
 
@@ -26,18 +31,24 @@ _BINS = 60
 _STRIP = 0.2  # the share of the height that the prior takes
 
 
-def rule(solution: Solution, ax: Axes | None = None) -> Axes:
+def rule(solution: Solution, ax: Axes | None = None, *, group: Any = None) -> Axes:
     """Draw the prediction that each true probability gets, above the prior.
 
     Where the prediction is random, its options are hollow or thin and show their chances. For a
     prior from scores, the top axis gives the score at which the rule changes. A monotone rule
     that takes scores is drawn over their percentiles.
 
+    For `Cases` with two outcomes it draws the cases by probability and stake, and takes room from
+    `ax` for a panel for each of the four largest groups. Three outcomes are drawn on a triangle.
+    With more, it counts the cases by the agent's action under the truth and under the rule.
+
     Parameters
     ----------
     solution : Solution
     ax : matplotlib.axes.Axes, optional
         By default, those of a new figure.
+    group : optional
+        The label of the one group of `Cases` to draw.
 
     Returns
     -------
@@ -53,6 +64,12 @@ def rule(solution: Solution, ax: Axes | None = None) -> Axes:
     ['prior', 'no', 'yes', '43%', '57%']
     """
     predictor = required("solution", solution, Solution).predictor
+    chosen = chosen_group(solution, group)
+    if isinstance(solution, CaseSolution):
+        drawings = {2: rule_on_plane, 3: rule_on_triangle}
+        return drawings.get(cases_of(solution).outcome_count, rule_as_switches)(
+            solution, ax, chosen
+        )
     prior = solution.problem.prior
     ax = style.axes(ax)
     if solution.problem.monotone and prior.score_counts is not None:

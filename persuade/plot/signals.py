@@ -9,9 +9,6 @@ import numpy as np
 
 from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
-from persuade.model.cases.limits import GENERAL
-from persuade.model.cases.predictor import CasePredictor
-from persuade.model.cases.solution import CaseSolution
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.solution import Solution
@@ -30,7 +27,6 @@ T = TypeVar("T")
 
 def required(name: str, value: Any, kind: type[T]) -> T:
     """Return `value`, which must be of this `kind`."""
-    _refuse_cases(value)
     if not isinstance(value, kind):
         raise PersuadeError(
             f"{name} must be a {kind.__name__}, but is of type {type(value).__name__}"
@@ -38,14 +34,8 @@ def required(name: str, value: Any, kind: type[T]) -> T:
     return value
 
 
-def _refuse_cases(value: Any) -> None:
-    if isinstance(value, CaseSolution | CasePredictor):
-        raise PersuadeError(f"this figure does not take the answers for {GENERAL}")
-
-
 def predictor_of(solution: Any) -> Predictor:
     """Return a solution's predictor, or a predictor as it is."""
-    _refuse_cases(solution)
     if isinstance(solution, Solution):
         return solution.predictor
     if not isinstance(solution, Predictor):

@@ -53,21 +53,31 @@ def axes(ax: Axes | None, *, height: float = 3.9) -> Axes:
 
 def panel_below(ax: Axes, share: float) -> Axes:
     """Give the lowest `share` of the room of `ax` to new axes with the same x axis."""
+    return panels(ax, [1 - share, share])[1]
+
+
+def panels(ax: Axes, shares: Sequence[float]) -> list[Axes]:
+    """Divide the room of `ax`, from the top down, among it and new axes with the same x axis."""
+    if len(shares) == 1:
+        return [ax]
     if ax.get_axes_locator() is not None:
         raise PersuadeError("ax must have room for two panels, but is an inset")
-    place, current = ax.get_subplotspec(), ax.figure.gca()
+    place, current, added = ax.get_subplotspec(), ax.figure.gca(), []
     if place is None:
         x, y, width, height = ax.get_position().bounds
-        ax.set_position((x, y + share * height, width, (1 - share) * height))
-        panel = ax.figure.add_axes((x, y, width, 0.9 * share * height), sharex=ax)
+        bottoms = y + height * (1 - np.cumsum(shares))
+        ax.set_position((x, bottoms[0], width, shares[0] * height))
+        for bottom, share in zip(bottoms[1:], shares[1:], strict=True):
+            added.append(ax.figure.add_axes((x, bottom, width, 0.9 * share * height), sharex=ax))
     else:
         gap = None if ax.figure.get_constrained_layout() else 0.12
-        rows = place.subgridspec(2, 1, height_ratios=[1 - share, share], hspace=gap)
+        rows = place.subgridspec(len(shares), 1, height_ratios=shares, hspace=gap)
         ax.set_subplotspec(rows[0])
-        panel = ax.figure.add_subplot(rows[1], sharex=ax)
+        added = [ax.figure.add_subplot(rows[row], sharex=ax) for row in range(1, len(shares))]
     ax.figure.sca(current)
-    ax.tick_params(labelbottom=False)
-    return axes(panel)
+    for upper in [ax, *added[:-1]]:
+        upper.tick_params(labelbottom=False)
+    return [ax, *map(axes, added)]
 
 
 def font_size(share: float = 0.72) -> float:

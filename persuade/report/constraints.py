@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from persuade.model.baselines import truthful_values
+from persuade.checks import Floats
+from persuade.model.baselines import baselines, truthful_values
+from persuade.model.cases.baselines import truthful_by_group, truthful_parts
+from persuade.model.cases.block import CaseBlock
+from persuade.model.cases.polytopes import Polytopes
+from persuade.model.cases.table import Cases
 from persuade.model.indirect import IndirectUtility
+from persuade.model.prior import Prior
 from persuade.model.problem import Problem
+from persuade.model.utilities import Utilities
 from persuade.report.page import percent, plainly
-from persuade.rounding import equal
-from persuade.verification.cells import problem_cells
+from persuade.rounding import SLACK, equal
+from persuade.verification.cells import DerivedCells, problem_cells
 
 #: More allowed predictions than this are counted and not listed.
 _MAX_LISTED = 6
@@ -24,6 +32,8 @@ _WORDED = {
     "decimals",
     "predictions",
     "monotone",
+    "max_rate_gaps",
+    "blind",
 }
 
 
@@ -70,30 +80,52 @@ def joined(parts: Sequence[str]) -> str:
 
 
 def _on_values(problem: Problem) -> Iterator[Condition]:
-    states, cells = problem.prior.support, problem.utilities.cells
     if (floor := problem.min_agent_value) is not None:
-        value = truthful_values(states, cells)[1]
+        value = baselines(problem)[1]
         assert value is not None
         # No forecast serves the agent better than the truth, but ties may be settled otherwise.
         breach = f"it gives the agent {plainly(value)}" * _exceeds(floor, value)
         yield Condition(f"the agent must get at least {floor:g}", breach)
     for action, rate in problem.max_action_rates:
-        # The share of an action is the value of an agent who is paid 1 for taking it.
-        paid = problem.utilities.action_shares(action)[:, None].repeat(2, axis=1)
-        share = truthful_values(states, replace(cells, agent=paid))[1]
-        assert share is not None
+        masses = np.ones(1) if problem.cases is None else problem.cases.group_masses
+        share = float(masses @ _truthful_rates(problem, action))
         breach = f"it leads to “{action}” in {percent(share)} of cases" * _exceeds(share, rate)
         yield Condition(f"“{action}” may be chosen in at most {percent(rate)} of cases", breach)
+    for action, gap in problem.max_rate_gaps:
+        rates = _truthful_rates(problem, action)
+        breach = f"its rates of “{action}” differ by {_points(np.ptp(rates))}"
+        yield Condition(
+            f"the rate of “{action}” may differ between groups by at most {_points(gap)}",
+            breach * _exceeds(rates.max(), rates.min() + gap),
+        )
     if problem.min_resolution:
         yield Condition(f"the resolution must be at least {problem.min_resolution:g}")
+
+
+def _truthful_rates(problem: Problem, action: str) -> Floats:
+    """Return how often the truth leads to an action, in each group or in all the cases."""
+    utilities = problem.utilities
+    if problem.cases is not None:
+        return truthful_by_group(problem.cases, utilities).action_rates(utilities, action)
+    # The share of an action is the value of an agent who is paid 1 for taking it.
+    paid = utilities.action_shares(action)[:, None].repeat(2, axis=1)
+    return np.array(
+        [truthful_values(problem.prior.support, replace(utilities.cells, agent=paid))[1]]
+    )
+
+
+def _points(share: float) -> str:
+    number = percent(share).removesuffix("%")
+    return f"{number} percentage point{'s' * (number != '1')}"
 
 
 def _on_predictions(problem: Problem) -> Iterator[Condition]:
     free = _unlimited(problem)
     # An indirect utility has no thresholds, so a margin asks nothing of it.
     if (margin := problem.margin) and not isinstance(problem.utilities, IndirectUtility):
-        breach = "it comes nearer to a threshold" * _excludes_truth(replace(free, margin=margin))
-        yield Condition(f"predictions must stay {margin:g} from every threshold", breach)
+        edge = "tie between actions" if _has_many_outcomes(problem) else "threshold"
+        breach = f"it comes nearer to a {edge}" * _excludes_truth(replace(free, margin=margin))
+        yield Condition(f"predictions must stay {margin:g} from every {edge}", breach)
     if (places := problem.decimals) is not None:
         demand = f"predictions must have at most {places} decimal{'s' * (places != 1)}"
         breach = "it has more decimals or lies on a threshold"
@@ -107,6 +139,17 @@ def _on_predictions(problem: Problem) -> Iterator[Condition]:
     if problem.monotone:
         rises = "score" if problem.prior.score_edges is not None else "true probability"
         yield Condition(f"the prediction must not be random, or fall as the {rises} rises")
+    if problem.blind:
+        # A true probability says nothing of the group, unless it was estimated within the group.
+        cases = problem.cases
+        seen = None if cases is None else cases.blind_rows
+        differs = cases is not None and seen is not None and not equal(seen, cases.block.rows).all()
+        breach = "it differs between groups at the same score" * differs
+        yield Condition("cases that differ only in group must be treated alike", breach)
+
+
+def _has_many_outcomes(problem: Problem) -> bool:
+    return problem.cases is not None and problem.cases.outcome_count > 2
 
 
 def _unlimited(problem: Problem) -> Problem:
@@ -119,12 +162,42 @@ def _exceeds(a: float, b: float) -> bool:
 
 def _excludes_truth(problem: Problem) -> bool:
     """Return whether the limits on predictions rule out some true probability."""
-    cells, states = problem_cells(problem), problem.prior.support
+    if (cases := problem.cases) is None:
+        cells, states = problem_cells(problem), problem.prior.support
+        points = [states.means] if states.exact else [states.lows, states.means, states.highs]
+        return any(_excludes(cells, each) for each in points)
+    if _has_many_outcomes(problem):
+        return _near_a_tie(problem, cases)
+    # The cells turn on the prior only through the size of its probabilities.
+    cells = problem_cells(replace(problem, prior=Prior([cases.error_scale]), group_eps=()))
+    return bool(
+        cases.fold(lambda block: _excludes(cells, _counted(block).rows[:, 1]), operator.or_)
+    )
+
+
+def _excludes(cells: DerivedCells, points: Floats) -> bool:
     if not cells.open.any():
         return True
-    for points in [states.means] if states.exact else [states.lows, states.means, states.highs]:
-        if not equal(
-            points + np.maximum(cells.outside(cells.locate(points), points), 0), points
-        ).all():
-            return True
-    return False
+    return not equal(
+        points + np.maximum(cells.outside(cells.locate(points), points), 0), points
+    ).all()
+
+
+def _counted(block: CaseBlock) -> CaseBlock:
+    return block if block.weights is None else block[np.flatnonzero(block.weights)]
+
+
+def _near_a_tie(problem: Problem, cases: Cases) -> bool:
+    """Return whether some row of true probabilities is within the margin of a tie."""
+    assert isinstance(problem.utilities, Utilities)
+    cells = Polytopes.of(problem.utilities, problem.margin)
+
+    def work(block: CaseBlock) -> bool:
+        for part, _, _ in truthful_parts(_counted(block), problem.utilities):
+            best = (part.rows @ cells.agent.T).argmax(axis=1)
+            for cell, faces in enumerate(cells.faces):
+                if (part.rows[best == cell] @ faces.T < -SLACK * np.abs(faces).max(axis=1)).any():
+                    return True
+        return False
+
+    return bool(cases.fold(work, operator.or_))

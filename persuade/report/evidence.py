@@ -11,11 +11,16 @@ from itertools import pairwise
 import numpy as np
 
 from persuade import plot
+from persuade.auditing import WorstCase
+from persuade.checks import Floats
+from persuade.model.cases.predictor import CasePredictor
+from persuade.model.cases.solution import CaseSolution
 from persuade.model.outline import Outline, outline
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
 from persuade.model.stake import rounded_up
 from persuade.report import problems
+from persuade.report.cases import case_figures, group_sections, rule_section
 from persuade.report.constraints import joined
 from persuade.report.page import Figure, Page, Section, percent, plainly
 from persuade.text import Summary
@@ -54,6 +59,28 @@ def evidence_page(
     highlights: dict[str, str],
 ) -> Page:
     """Return a conclusion followed by the solution's figures, tables, certificate and inputs."""
+    if isinstance(solution, CaseSolution):
+        figures = case_figures(solution)
+        sections = group_sections(solution, check.stake, worst=isinstance(solution, WorstCase))
+        sections += [_predictions(solution.predictor), rule_section(solution)]
+    else:
+        figures, predictor = _figures(solution, check), solution.predictor
+        brief = outline(predictor, solution.problem.prior)
+        table = _predictions(predictor) if brief is None else _outlined(brief)
+        sections = [table, _rule(predictor, brief is not None)]
+    return Page(
+        title,
+        lead,
+        conclusion,
+        highlights,
+        figures,
+        [*sections, _certificate(solution, check)],
+        _settings(solution, check),
+        [problems.payoffs(solution.problem.utilities)],
+    )
+
+
+def _figures(solution: Solution, check: Verification) -> list[Figure]:
     figures = [
         Figure(
             "Predictions against the truth",
@@ -83,24 +110,7 @@ def evidence_page(
             "The principal's payoff at each prediction, and the convex price of the certificate."
         )
         figures.append(Figure(heading, caption, partial(plot.price, solution)))
-    predictor = solution.predictor
-    brief = outline(predictor, solution.problem.prior)
-    sections = [
-        _predictions(predictor) if brief is None else _outlined(brief),
-        _rule(predictor, brief is not None),
-        _certificate(solution, check),
-    ]
-    appendices = [problems.payoffs(solution.problem.utilities)]
-    return Page(
-        title,
-        lead,
-        conclusion,
-        highlights,
-        figures,
-        sections,
-        _settings(solution, check),
-        appendices,
-    )
+    return figures
 
 
 def behaviour(predictor: Predictor) -> str:
@@ -120,13 +130,13 @@ def behaviour(predictor: Predictor) -> str:
     return f"The agent takes each prediction at face value, and chooses {joined(parts)}."
 
 
-def _rounded(predictor: Predictor) -> list[float]:
+def _rounded(predictor: Predictor | CasePredictor) -> list[float]:
     """Return each prediction to the digits that are shown."""
     context = Context(prec=_DIGITS)
     return [float(context.create_decimal(q)) for q in predictor.predictions.tolist()]
 
 
-def _names(predictor: Predictor) -> list[str]:
+def _names(predictor: Predictor | CasePredictor) -> list[str]:
     """Show each prediction briefly, with words for two that lie on either side of a threshold."""
     predictions, rounded = predictor.predictions.tolist(), _rounded(predictor)
     sharing, names = Counter(rounded), []
@@ -141,24 +151,36 @@ def _names(predictor: Predictor) -> list[str]:
     return [name if uses[name] == 1 else str(q) for name, q in zip(names, predictions, strict=True)]
 
 
-def _predictions(predictor: Predictor) -> Section:
-    table = {
-        "prediction": _names(predictor),
-        "true probability": list(map(plainly, predictor.true_probabilities)),
-        "share of cases": list(map(percent, predictor.masses)),
-    }
+def _predictions(predictor: Predictor | CasePredictor) -> Section:
+    scalar, truths = predictor.predictions.ndim == 1, predictor.true_probabilities
+    if scalar:
+        table = {"prediction": _names(predictor), "true probability": list(map(plainly, truths))}
+    else:
+        table = {"prediction": _rows(predictor.predictions), "true probabilities": _rows(truths)}
+    # Rows of probabilities are aligned as words, so that they can wrap on a narrow page.
+    words = ("action",) if scalar else ("action", *table)
+    table["share of cases"] = list(map(percent, predictor.masses))
     if any(predictor.actions):
         table["action"] = list(predictor.actions)
     footer = [
         "Predictions are rounded here. One that looks equal to a threshold lies just on the side"
         " of its action."
     ]
-    exact = _rounded(predictor) == predictor.predictions.tolist()
+    if not scalar:
+        footer = [
+            "Each row of probabilities is rounded here, and is in the order of the outcomes. One"
+            " that looks like a tie lies just on the side of its action, if that action has room."
+        ]
+    exact = scalar and _rounded(predictor) == predictor.predictions.tolist()
     rows = list(zip(*table.values(), strict=True))
     return Section(
         "Predictions",
-        Summary([], tuple(table), rows, footer * (not exact), text_columns=("action",)),
+        Summary([], tuple(table), rows, footer * (not exact), text_columns=words),
     )
+
+
+def _rows(probabilities: Floats) -> list[str]:
+    return [", ".join(plainly(p, 1) for p in row) for row in probabilities.tolist()]
 
 
 def _outlined(brief: Outline) -> Section:
@@ -188,6 +210,9 @@ def _rule(predictor: Predictor, outlined: bool) -> Section:
 def _certificate(solution: Solution, check: Verification) -> Section:
     value = solution.value
     proof = "A convex price on true probabilities, and a price on error, bound"
+    if isinstance(solution, CaseSolution):
+        each = " in each group" * bool(solution.groups)
+        proof = f"Prices on the outcomes, for each action{each}, bound"
     if check.among is not None:
         proof = f"Among {check.among}, a search that discards only rules that cannot win bounds"
     lines = [
@@ -218,7 +243,9 @@ def _settings(solution: Solution, check: Verification) -> dict[str, str]:
     # A solution that was made in this run reports its own settings, but a file only claims them.
     mark = " (not checked)" * solution.from_file
     among = solution.among_optima.replace("_", " ").replace("ece", "ECE")
-    settings = {"Budget (eps)": f"{solution.problem.eps:g}", **problems.settings(solution.problem)}
+    problem = solution.problem
+    budget = problems.budget_text(problem, problem.budgets)
+    settings = {"Budget (eps)": budget, **problems.settings(problem)}
     if not check and solution.from_file:
         return settings
     return settings | {

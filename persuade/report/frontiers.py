@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from persuade import plot
 from persuade.design.frontier import Frontier
-from persuade.report import problems
+from persuade.model.cases.solution import CaseSolution
+from persuade.report import cases, problems
 from persuade.report.constraints import constraints_text, truth_text
 from persuade.report.evidence import IN_SAMPLE
 from persuade.report.page import Figure, Page, Section, plainly
@@ -25,6 +28,9 @@ def frontier_page(curve: Frontier, answers: Sequence[str], asides: Sequence[str]
     """
     shown = partial(plainly, scale=curve.scale)
     first, last, error = curve.values[0], curve.values[-1], problems.error_name(curve.norm)
+    problem = curve.problem
+    grouped = len(problem.budgets) > 1
+    error += " in each group" * grouped
     start = "calibrated predictions" if curve.eps[0] == 0 else f"an error of {curve.eps[0]:.4g}"
     course = (
         f"The principal's value rises from {shown(first)} with {start} to {shown(last)}, once the"
@@ -50,7 +56,11 @@ def frontier_page(curve: Frontier, answers: Sequence[str], asides: Sequence[str]
     conclusion += [*constraints, *asides]
     if len(curve.jumps):
         conclusion.append(f"The value jumps at eps = {', '.join(map(plainly, curve.jumps))}.")
-    if curve.problem.prior.score_edges is not None:
+    tables: list[Section] = []
+    if grouped:
+        paragraph, tables = _groups(curve)
+        conclusion.append(paragraph)
+    if problem.prior.score_edges is not None if problem.cases is None else problem.cases.maps:
         conclusion.append(IN_SAMPLE)
     highlights = {"Value of the truth": shown(curve.truthful_value)}
     if constraints or curve.eps[0]:
@@ -79,7 +89,7 @@ def frontier_page(curve: Frontier, answers: Sequence[str], asides: Sequence[str]
         f" {curve.tol:g} of the payoff at stake. That is the solver's own bound. For an"
         " independent check, solve at one budget and verify the solution."
     )
-    sections = [Section("Values", table, folded), Section("Certificate", Summary([proof]))]
+    sections = [Section("Values", table, folded), *tables, Section("Certificate", Summary([proof]))]
     settings, payoffs = (
         problems.settings(curve.problem),
         problems.payoffs(curve.problem.utilities),
@@ -94,3 +104,18 @@ def frontier_page(curve: Frontier, answers: Sequence[str], asides: Sequence[str]
         settings,
         [payoffs],
     )
+
+
+def _groups(curve: Frontier) -> tuple[str, list[Section]]:
+    """Describe the groups at one budget: the round one nearest to where half the gain is won."""
+    half = float(np.interp((curve.values[0] + curve.values[-1]) / 2, curve.values, curve.eps))
+    eps = max(float(f"{half:.1g}"), float(curve.eps[0]))
+    solution = curve.solution(eps)
+    assert isinstance(solution, CaseSolution)
+    opening = (
+        f"Every group has the same budget. At {eps:.4g}, for example, the principal gets"
+        f" {plainly(solution.value, curve.scale)}."
+    )
+    paragraph = " ".join([opening, *cases.groups_text(solution, curve.scale)])
+    tables = cases.group_sections(solution, curve.scale)
+    return paragraph, [replace(each, title=f"{each.title}, at eps = {eps:.4g}") for each in tables]

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from persuade.model.cases.table import Cases
 from persuade.model.options import LIMITS, ActionRates, Domain, ProbabilitySet
+from persuade.model.prior import Prior
 from persuade.model.problem import Problem
-from persuade.model.utilities import Preferences
+from persuade.model.utilities import Preferences, Utilities
+from persuade.report.constraints import joined
 from persuade.report.page import Section, percent, plainly
+
+#: A headline names the budgets of this many groups, and gives the range of more.
+_NAMED_BUDGETS = 3
 
 
 def error_name(norm: float) -> str:
@@ -20,17 +27,47 @@ def error_name(norm: float) -> str:
 
 def settings(problem: Problem) -> dict[str, str]:
     """Return the prior, the norm, and each limit that was set."""
-    prior = problem.prior
-    low, high = prior.support.hull
     return {
-        "Prior": f"true probabilities from {plainly(low)} to {plainly(high)},"
-        f" with mean {plainly(prior.mean)}",
+        **(_prior(problem.prior) if problem.cases is None else _cases(problem.cases)),
         "Norm": f"{problem.norm:g}, the {error_name(problem.norm)}",
         **{
             str(LIMITS[name].label): _shown(LIMITS[name].domain, value)
             for name, value in problem.limits.items()
         },
     }
+
+
+def _prior(prior: Prior) -> dict[str, str]:
+    low, high = map(plainly, prior.support.hull)
+    return {"Prior": f"true probabilities from {low} to {high}, with mean {plainly(prior.mean)}"}
+
+
+def _cases(cases: Cases) -> dict[str, str]:
+    means, groups = cases.moments.sum(axis=0), len(cases.group_names)
+    text = f"{len(cases):,}" + f" in {groups} group{'s' * (groups > 1)}" * (groups > 0)
+    if cases.outcome_count == 2:
+        found = {"Cases": f"{text}, with mean true probability {plainly(means[1])}"}
+    else:
+        found = {
+            "Cases": f"{text}, with mean true probabilities {', '.join(map(plainly, means))}",
+            "Error": "half the L1 distance from a prediction to its true probabilities",
+        }
+    if cases.stake_columns:
+        found["Stakes"] = "one for each case" + " and action" * (cases.stake_columns > 1)
+        found["Stakes"] += ", which multiplies the principal's payoff"
+    if cases.recalibration:
+        found["True probabilities"] = f"estimated by {cases.recalibration}"
+    return found
+
+
+def budget_text(problem: Problem, budgets: Sequence[float]) -> str:
+    """Say what the `budgets` are, one for each group, and where they hold."""
+    names = () if problem.cases is None else problem.cases.group_names
+    if len(set(budgets)) == 1:
+        return f"{budgets[0]:g}" + " in each group" * (len(names) > 1)
+    if len(names) > _NAMED_BUDGETS:
+        return f"between {min(budgets):g} and {max(budgets):g}, according to the group"
+    return joined([f"{eps:g} in “{name}”" for name, eps in zip(names, budgets, strict=True)])
 
 
 def _shown(domain: Domain, value: Any) -> str:
@@ -44,7 +81,10 @@ def _shown(domain: Domain, value: Any) -> str:
 def payoffs(utilities: Preferences) -> Section:
     """Return the table of both parties' utilities."""
     summary = replace(utilities.summary(), text_columns=("action", "actions", "best for"))
-    if "principal" in summary.header:
+    if isinstance(utilities, Utilities) and len(utilities.outcomes) > 2:
+        order = "Several payoffs are in the order of the outcomes. A single one holds under all."
+        summary = replace(summary, footer=[order])
+    elif "principal" in summary.header:
         pair = "Of two payoffs, the first is under outcome 0 and the second under outcome 1."
         summary = replace(summary, footer=[pair])
     return Section("Utilities", summary)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from persuade.auditing import WorstCase
-from persuade.report import problems
+from persuade.model.cases.solution import CaseSolution
+from persuade.report import cases, problems
 from persuade.report.evidence import IN_SAMPLE, behaviour, evidence_page, failed_page
 from persuade.report.page import Page, percent, plainly
 from persuade.verification import Verification, verify
@@ -20,7 +21,8 @@ def worst_case_page(worst: WorstCase, check: Verification | None = None) -> Page
         return replace(failed_page(worst, check), title=_TITLE)
     value, truth = plainly(-worst.value, check.stake), plainly(worst.truthful_value, check.stake)
     uninformed = plainly(worst.uninformed_value, check.stake)
-    terms = f"{problems.error_name(problem.norm)} is within {problem.eps:g}"
+    budget = problems.budget_text(problem, problem.budgets)
+    terms = f"{problems.error_name(problem.norm)} is within {budget}"
     if problem.min_resolution:
         terms += f", and whose resolution is at least {problem.min_resolution:g},"
     lead = f"A forecast whose {terms} can leave the agent with {value}"
@@ -39,13 +41,21 @@ def worst_case_page(worst: WorstCase, check: Verification | None = None) -> Page
         highlights["Share of the worth lost"] = share = percent(worst.loss_share)
         loss += f" So it can lose {share} of what the truthful forecast is worth to it."
     resolution = "Resolution is the share of the prior's variance that the predictions keep."
-    if not problem.min_resolution:
+    if isinstance(worst, CaseSolution):
+        # Cases take no floor on resolution, so there is none to advise.
+        resolution = "A constant forecast can be calibrated, so a budget promises little."
+    elif not problem.min_resolution:
         advice = "A constant forecast is perfectly calibrated, so also demand some resolution."
         resolution = f"{advice} {resolution}"
     conclusion = [
         loss,
         f"This page shows the predictor that does it. {behaviour(worst.predictor)} The principal's"
         " payoff here is the agent's loss.",
+        *(
+            cases.groups_text(worst, check.stake, worst=True)
+            if isinstance(worst, CaseSolution)
+            else []
+        ),
         resolution,
         *[IN_SAMPLE] * worst.predictor.takes_scores,
     ]

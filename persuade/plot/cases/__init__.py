@@ -1,0 +1,1 @@
+"""What `rule`, `reliability` and `miscalibration` draw for `Cases`."""
