@@ -64,10 +64,12 @@ def verify(
         outcome = f"a worst case for the agent of {-solution.value:.6g}"
         if check and not check.optimal:
             outcome += ", less up to that gap,"
-    claim = (
-        f"{path} {'has' if check else 'claims'} {outcome}"
-        f" for eps = {problem.eps:g} (norm {problem.norm:g})."
-    )
+    budget = f"eps = {problem.eps:g}"
+    if problem.cases is not None and (names := problem.cases.group_names):
+        data["group_eps"] = dict(zip(map(str, names), problem.budgets, strict=True))
+        each = (f"{eps:g} in group {name!r}" for name, eps in data["group_eps"].items())
+        budget = f"eps = {', '.join(each)}" if problem.group_eps else f"{budget} in each group"
+    claim = f"{path} {'has' if check else 'claims'} {outcome} for {budget} (norm {problem.norm:g})."
     lines = [*check.verdict(), claim, *_constraints(solution), *check.caveats()]
     return Result("\n".join(lines), data, page, status=0 if check else NOT_VERIFIED)
 

@@ -12,11 +12,13 @@ from pydantic import ValidationError
 
 from persuade.errors import PersuadeError
 from persuade.io.atomic import PathLike, atomic_output
+from persuade.io.saved.case_predictors import SavedCasePredictor
+from persuade.io.saved.case_solutions import SavedCaseSolution
 from persuade.io.saved.solutions import SavedPredictor, SavedSolution
-from persuade.model.cases.limits import GENERAL
 from persuade.model.cases.predictor import CasePredictor
 from persuade.model.cases.solution import CaseSolution
 from persuade.model.predictor import Predictor
+from persuade.model.problem import Problem
 from persuade.model.solution import Solution
 
 FORMAT = "persuasive-calibration"
@@ -51,8 +53,6 @@ def save(obj: Any, path: PathLike) -> None:
     array([0.8, 0.1])
     """
     found = next(((kind, record) for kind, cls, record in _kinds() if type(obj) is cls), None)
-    if isinstance(obj, CaseSolution | CasePredictor):
-        raise PersuadeError(f"save does not take the answers for {GENERAL}")
     if found is None:
         raise PersuadeError(
             "save takes a Solution, a Predictor, a recalibrator or a Monitor, then a path, "
@@ -61,11 +61,8 @@ def save(obj: Any, path: PathLike) -> None:
     kind, record_type = found
     name = _name(path)
     try:
-        if isinstance(obj, Solution) and len(obj.problem.prior.states) > MAX_SAVED_STATES:
-            raise PersuadeError(
-                f"its prior has {len(obj.problem.prior.states):,} states, and the limit is "
-                f"{MAX_SAVED_STATES:,}. Save solution.predictor, which is small"
-            )
+        if isinstance(obj, Solution):
+            _require_few_states(obj.problem)
         record = record_type.of(obj)
         record.build()  # never write what load would refuse
         header = {"format": FORMAT, "version": record.least_version(), "kind": kind}
@@ -124,12 +121,15 @@ def _kinds() -> Iterator[tuple[str, type, Any]]:
     """Yield each kind's name, class and record. A predictor does not wait for the last ones."""
     yield "predictor", Predictor, SavedPredictor
     yield "solution", Solution, SavedSolution
+    yield "case-predictor", CasePredictor, SavedCasePredictor
+    yield "case-solution", CaseSolution, SavedCaseSolution
     from persuade.io.saved.recalibrators import KINDS
 
     yield from KINDS
-    from persuade.auditing.worst_cases import WorstCase
+    from persuade.auditing.worst_cases import WorstCase, WorstCaseOfCases
 
     yield "worst-case", WorstCase, SavedSolution
+    yield "case-worst-case", WorstCaseOfCases, SavedCaseSolution
     from persuade.io.saved.binary_recalibrators import SavedRecalibrator
     from persuade.io.saved.monitors import SavedMonitor
     from persuade.monitoring.monitors import Monitor
@@ -143,6 +143,20 @@ def _name(path: Any) -> str:
     if not isinstance(path, str | os.PathLike):
         raise PersuadeError(f"path must be the name of a file, but is {path!r:.80}")
     return os.fsdecode(path)
+
+
+def _require_few_states(problem: Problem) -> None:
+    """Refuse at once a solution that is too large to write."""
+    if (cases := problem.cases) is None:
+        count, subject = len(problem.prior.states), "its prior has {:,} states"
+    else:
+        count = len(cases) * (1 if cases.scalar else cases.outcome_count)
+        subject = "its cases have {:,} probabilities"
+    if count > MAX_SAVED_STATES:
+        raise PersuadeError(
+            f"{subject.format(count)}, and the limit is {MAX_SAVED_STATES:,}. "
+            "Save solution.predictor, which is small"
+        )
 
 
 def _require_size(size: int) -> None:

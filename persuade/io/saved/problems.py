@@ -97,9 +97,10 @@ class SavedPayoffs(Record):
     actions: list[str]
     agent: list[Numbers]
     principal: list[Numbers]
+    outcomes: Annotated[list[str] | None, Since(2)] = None
 
     def build(self) -> Utilities:
-        return Utilities(self.agent, self.principal, self.actions)
+        return Utilities(self.agent, self.principal, self.actions, outcomes=self.outcomes)
 
 
 class SavedThresholds(Record):
@@ -157,7 +158,10 @@ def _one_agent(utilities: Utilities) -> SavedPayoffs | SavedThresholds:
     actions, principal = list(utilities.actions), list(utilities.principal)
     if utilities.given_thresholds is None:
         agent = list(utilities.agent)
-        return SavedPayoffs(form="payoffs", actions=actions, agent=agent, principal=principal)
+        named = None if utilities.outcomes == Utilities.outcomes else list(utilities.outcomes)
+        return SavedPayoffs(
+            form="payoffs", actions=actions, agent=agent, principal=principal, outcomes=named
+        )
     return SavedThresholds(
         form="thresholds",
         actions=actions,
@@ -207,26 +211,24 @@ else:
     SavedLimits = create_model("SavedLimits", __base__=Record, **_FIELDS)
 
 
-class SavedProblem(SavedLimits):
-    """The budget and a field for each limit in the table of options, then these."""
+class SavedRequest(SavedLimits):
+    """The budget, a field for each limit in the table of options, and the utilities."""
 
     utilities: Annotated[SavedUtilities, Field(discriminator="form")]
-    prior: SavedPrior
 
     @classmethod
-    def of(cls, problem: Problem) -> Self:
+    def described(cls, problem: Problem, **given: Any) -> Self:
+        """Return the record of a problem, `given` the fields that a subclass adds."""
         caps = {
             name: [Cap(action=action, rate=rate) for action, rate in getattr(problem, name)]
             for name in _RATES
         }
-        # Only a monotone rule needs the counts, and without them version 1 can hold the prior.
-        prior = SavedPrior.of(problem.prior, with_counts=problem.monotone)
-        utilities = _utilities(problem.utilities)
-        return cls.copied(problem, utilities=utilities, prior=prior, **caps)
+        return cls.copied(problem, utilities=_utilities(problem.utilities), **caps, **given)
 
-    def build(self) -> Problem:
-        arguments = {name: getattr(self, name) for name in _FIELDS}
-        prior, utilities = self.prior.build(), self.utilities.build()
+    def about(self, prior: Any, eps: Any) -> Problem:
+        """Return the problem for a prior or for cases, with this budget."""
+        arguments = {name: getattr(self, name) for name in _FIELDS} | {"eps": eps}
+        utilities = self.utilities.build()
         for name in _RATES:
             rates = {cap.action: cap.rate for cap in arguments[name]}
             if len(rates) < len(arguments[name]):
@@ -238,3 +240,15 @@ class SavedProblem(SavedLimits):
         if problem.min_agent_value is not None and isinstance(utilities, IndirectUtility):
             raise PersuadeError("min_agent_value needs an agent; an IndirectUtility has none")
         return problem
+
+
+class SavedProblem(SavedRequest):
+    prior: SavedPrior
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        # Only a monotone rule needs the counts, and without them version 1 can hold the prior.
+        return cls.described(problem, prior=SavedPrior.of(problem.prior, problem.monotone))
+
+    def build(self) -> Problem:
+        return self.about(self.prior.build(), dict(self)["eps"])

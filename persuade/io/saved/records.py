@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -100,6 +101,22 @@ def _positions(values: Any) -> Any:
     return _array(values, {int}, np.intp, "whole numbers")
 
 
+def _rows(values: Any) -> Any:
+    if isinstance(values, np.ndarray):
+        return _numbers(values)
+    if not isinstance(values, list) or not all(isinstance(row, list) for row in values):
+        raise ValueError(f"it must be a list of lists of numbers, but is {values!r:.40}")
+    if len(set(map(len, values))) > 1:
+        raise ValueError("its lists must all have the same length")
+    flat = _numbers(list(chain.from_iterable(values)))
+    return flat.reshape(len(values), len(values[0]) if values else 0)
+
+
+def _numbers_or_rows(values: Any) -> Any:
+    nested = isinstance(values, list) and values and isinstance(values[0], list)
+    return _rows(values) if nested else _numbers(values)
+
+
 def _unbounded(value: Any) -> float:
     return math.inf if value == "inf" else check.number("it", value)
 
@@ -107,6 +124,8 @@ def _unbounded(value: Any) -> float:
 _AS_LIST = PlainSerializer(np.ndarray.tolist, return_type=Any)
 Numbers = Annotated[Floats, PlainValidator(_numbers), _AS_LIST]
 Positions = Annotated[Ints, PlainValidator(_positions), _AS_LIST]
+Rows = Annotated[Floats, PlainValidator(_rows), _AS_LIST]
+NumbersOrRows = Annotated[Floats, PlainValidator(_numbers_or_rows), _AS_LIST]
 Count = Annotated[int, Field(ge=0, le=2**53)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 #: JSON has no infinity, so it is written "inf".
@@ -124,10 +143,10 @@ def require_rising(name: str, values: Floats, *, strictly: bool = True) -> None:
     check.require(name, values, valid, "in increasing order")
 
 
-def require_masses(name: str, masses: Floats) -> None:
+def require_masses(name: str, masses: Floats, within: float = 1e-6) -> None:
     """Raise unless the masses are a distribution. How exact one is, `verify` judges."""
     check.require(name, masses, (masses >= 0) & (masses < 2), "in [0, 1]")
-    if abs(masses.sum() - 1) > 1e-6:
+    if abs(masses.sum() - 1) > within:
         raise PersuadeError(f"{name} must sum to 1, but sum to {float(masses.sum())!r}")
 
 

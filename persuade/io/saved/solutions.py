@@ -32,6 +32,8 @@ from persuade.model.rule import Rule
 from persuade.model.solution import Calibrated, Certificate, Guarantee, Miscalibration, Solution
 from persuade.model.utilities import Utilities
 
+TieBreak = Literal["least_ece", "best_for_agent", "worst_for_agent", "any"]
+
 
 class SavedRule(Record):
     edges: Numbers
@@ -147,7 +149,7 @@ class SavedSolution(Record):
     shadow_price: Unbounded
     method: Literal["two-step", "grid", "direct", "monotone"]
     tol: PositiveFloat
-    among_optima: Literal["least_ece", "best_for_agent", "worst_for_agent", "any"]
+    among_optima: TieBreak
     guarantee: SavedGuarantee | None
     predictor: SavedPredictor
     cells: Positions

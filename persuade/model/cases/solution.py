@@ -10,7 +10,7 @@ from persuade.checks import Floats
 from persuade.errors import PersuadeError
 from persuade.model.cases.limits import GENERAL
 from persuade.model.cases.predictor import CasePredictor
-from persuade.model.solution import Solution
+from persuade.model.solution import Guarantee, Solution
 from persuade.results import AsDict, FrozenDict
 from persuade.text import Summary, number_text
 
@@ -66,6 +66,20 @@ class GroupFigures(AsDict):
     agent_value: float | None
     shadow_price: float
     action_rates: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class GroupGuarantee(Guarantee):
+    """A `Guarantee` for every group at once. Its `eps` is the largest of their budgets.
+
+    Attributes
+    ----------
+    group_eps : dict
+        The chance that `fit` returns a predictor whose ECE is over its budget in any of these
+        groups is at most ``1 - confidence``.
+    """
+
+    group_eps: Mapping[Any, float]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

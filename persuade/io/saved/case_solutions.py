@@ -1,0 +1,180 @@
+"""The record of a solution for `Cases`. Its stated figures are left for `verify` to judge."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+from pydantic import NonNegativeFloat, PositiveFloat
+
+from persuade import checks as check
+from persuade.checks import Ints
+from persuade.errors import PersuadeError
+from persuade.io.saved.case_predictors import SavedCasePredictor, require_lines
+from persuade.io.saved.cases import SavedCaseProblem
+from persuade.io.saved.problems import Cap
+from persuade.io.saved.records import Numbers, NumbersOrRows, Record, Rows, Unbounded
+from persuade.io.saved.solutions import SavedGuarantee, TieBreak
+from persuade.model.cases.predictor import CasePredictor
+from persuade.model.cases.solution import (
+    CaseCertificate,
+    CaseSolution,
+    GroupFigures,
+    GroupGuarantee,
+)
+from persuade.model.problem import Problem
+from persuade.model.solution import Calibrated, Guarantee, Miscalibration
+from persuade.results import FrozenDict
+
+
+class SavedCaseCertificate(Record):
+    prices: list[Rows]
+    face_prices: list[Rows]
+    budget_prices: Numbers
+    rail_prices: Numbers
+    scale: PositiveFloat
+
+    @classmethod
+    def of(cls, certificate: CaseCertificate) -> Self:
+        prices, face_prices = list(certificate.prices), list(certificate.face_prices)
+        return cls.copied(certificate, prices=prices, face_prices=face_prices)
+
+    def build(self) -> CaseCertificate:
+        stacked = {}
+        for name in ("prices", "face_prices"):
+            if len({table.shape for table in getattr(self, name)}) != 1:
+                raise PersuadeError(f"certificate.{name} must have one shape for every group")
+            stacked[name] = check.frozen(getattr(self, name))
+        return CaseCertificate(**dict(self) | stacked)
+
+
+class SavedGroup(Record):
+    mass: NonNegativeFloat
+    eps: NonNegativeFloat
+    ece: NonNegativeFloat
+    value: float
+    agent_value: float | None
+    shadow_price: Unbounded
+    action_rates: list[Cap]
+
+    @classmethod
+    def of(cls, group: GroupFigures) -> Self:
+        rates = [Cap(action=action, rate=rate) for action, rate in group.action_rates.items()]
+        return cls.copied(group, action_rates=rates)
+
+    def build(self) -> GroupFigures:
+        rates = FrozenDict((each.action, each.rate) for each in self.action_rates)
+        if len(rates) < len(self.action_rates):
+            raise PersuadeError("a group's action_rates names an action twice")
+        return GroupFigures(**dict(self) | {"action_rates": rates})
+
+
+class SavedCaseGuarantee(SavedGuarantee):
+    group_eps: Numbers | None
+
+    @classmethod
+    def of(cls, promise: Guarantee) -> Self:
+        if isinstance(promise, GroupGuarantee):
+            return cls.copied(promise, group_eps=list(promise.group_eps.values()))
+        return cls.copied(promise, group_eps=None)
+
+    def build(self, problem: Problem) -> Guarantee:
+        assert problem.cases is not None
+        terms, names = dict(self), problem.cases.group_names
+        group_eps = terms.pop("group_eps")
+        budgets = [self.eps] if group_eps is None else group_eps.tolist()
+        if bool(names) == (group_eps is None) or len(budgets) != len(problem.budgets):
+            raise PersuadeError("guarantee.group_eps must have a budget for each group, or be null")
+        if self.eps != max(budgets) or np.less(budgets, problem.budgets).any():
+            raise PersuadeError(
+                "the guarantee's budgets must be at least the problem's, and its eps the largest"
+            )
+        if not names:
+            return Guarantee(**terms)
+        return GroupGuarantee(**terms, group_eps=FrozenDict(zip(names, budgets, strict=True)))
+
+
+class SavedCaseCalibrated(Record):
+    probabilities: NumbersOrRows
+    masses: Numbers
+
+
+class SavedCaseSolution(Record):
+    since = 2
+
+    value: float
+    agent_value: float | None
+    ece: NonNegativeFloat
+    upper_bound: Unbounded
+    shadow_price: Unbounded
+    method: str
+    tol: PositiveFloat
+    among_optima: TieBreak
+    guarantee: SavedCaseGuarantee | None
+    groups: list[SavedGroup]
+    group_cost: NonNegativeFloat | None
+    predictor: SavedCasePredictor
+    calibrated: SavedCaseCalibrated
+    certificate: SavedCaseCertificate
+    problem: SavedCaseProblem
+
+    @classmethod
+    def of(cls, solution: CaseSolution) -> Self:
+        return cls.copied(
+            solution,
+            guarantee=solution.guarantee and SavedCaseGuarantee.of(solution.guarantee),
+            groups=list(map(SavedGroup.of, solution.groups.values())),
+            predictor=SavedCasePredictor.of(solution.predictor),
+            calibrated=SavedCaseCalibrated.copied(solution.calibrated),
+            certificate=SavedCaseCertificate.of(solution.certificate),
+            problem=SavedCaseProblem.of(solution.problem),
+        )
+
+    def build(self) -> CaseSolution:
+        predictor, problem, f = self.predictor.build(), self.problem.build(), self.calibrated
+        assert problem.cases is not None
+        names = problem.cases.group_names
+        if len(self.groups) != len(names):
+            raise PersuadeError("groups must have an entry for each group of the cases")
+        if predictor.predictions.shape[1:] != problem.cases.probabilities.shape[1:]:
+            raise PersuadeError("the predictions must have the form of the cases' probabilities")
+        _require_same_names(predictor, problem)
+        figures: list[SavedGroup | SavedCaseSolution] = [self, *self.groups]
+        if any((each.agent_value is None) != (problem.cells.agent is None) for each in figures):
+            raise PersuadeError("agent_value is null if and only if the utilities are indirect")
+        require_lines("calibrated", f.masses, probabilities=f.probabilities)
+        built = {
+            "predictor": predictor,
+            "problem": problem,
+            "guarantee": self.guarantee and self.guarantee.build(problem),
+            "groups": FrozenDict(zip(names, map(SavedGroup.build, self.groups), strict=True)),
+            "calibrated": Calibrated(f.probabilities, f.masses),
+            "certificate": self.certificate.build(),
+        }
+        chi = Miscalibration(predictor.true_probabilities, predictor.predictions, predictor.masses)
+        cells = check.frozen(_cell_indices(predictor, problem), np.intp)
+        return CaseSolution(
+            **dict(self) | built, miscalibration=chi, cell_indices=cells, from_file=True
+        )
+
+
+def _require_same_names(predictor: CasePredictor, problem: Problem) -> None:
+    """Raise if the predictor would label its columns otherwise than the problem does."""
+    for own, theirs in (("outcome_names", "outcomes"), ("stake_names", "actions")):
+        known = getattr(problem.cases, own) or getattr(problem.utilities, theirs, None)
+        if getattr(predictor.form, own) not in (None, known):
+            raise PersuadeError(f"predictor.{own} must be those of the problem")
+
+
+def _cell_indices(predictor: CasePredictor, problem: Problem) -> Ints:
+    """Return the cell of each prediction: the nearest of those in which its action is taken."""
+    cells, q = problem.cells, predictor.predictions
+    actions = np.array([problem.utilities.action_in(at) for at in cells.origin.tolist()], object)
+    found = []
+    for at, action in enumerate(predictor.actions):
+        distances = (actions != action).astype(float)
+        if predictor.form.outcome_count == 2:
+            ones = q[at] if q.ndim == 1 else q[at, 1]
+            distances += np.maximum(np.maximum(cells.lo - ones, ones - cells.hi), 0)
+        found.append(distances.argmin())
+    return np.array(found, np.intp)

@@ -1,0 +1,123 @@
+"""Solutions for cases come back whole, and no edit of their file gets a false claim verified."""
+
+import datetime
+import json
+import math
+import re
+
+import numpy as np
+import pytest
+
+import persuade
+from persuade import Cases, IndirectUtility, PersuadeError, Population, Utilities, solve, verify
+from tests.case_oracle import direct_value, random_problem, replay
+from tests.verification.test_edited_files import document_of, documented_fields, edits, verified
+
+pytestmark = pytest.mark.filterwarnings("ignore::persuade.PersuadeWarning")
+
+LENDER = Utilities([[1, 0], [0, 1]], [0, 1], ["refuse", "lend"])
+MATCH = Utilities(np.eye(3), [1, 0, 0.2], outcomes=["home", "draw", "away"])
+LOANS = Cases([0.1, 0.9, 0.2, 0.7], [9, 1, 3, 4], [5, 4, 1, 2], list("aabb"))
+ROWS = [[0.6, 0.3, 0.1], [0.1, 0.7, 0.2], [0.1, 0.1, 0.8], [0.2, 0.5, 0.3]]
+SCORED = Cases.from_scores([1, 2, 3] * 4, [0, 0, 1, 0, 1, 1, 0, 0, 0, 0, 0, 1], groups=[0] * 6 + [1] * 6)
+SOLUTIONS = {
+    "groups": lambda: solve(LOANS, LENDER, {"a": 0.02, "b": 0.05}, max_rate_gaps={"lend": 0.3}),
+    "rows": lambda: solve(Cases(ROWS, stakes=np.arange(1, 13).reshape(4, 3)), MATCH, 0.03),
+    "blind": lambda: solve(SCORED, LENDER, 0.2, predictions=[0.1, 0.6, 0.9], blind=True),
+    "worst case": lambda: persuade.worst_case(SCORED, LENDER, 0.05, math.inf),
+}
+OTHERS = {
+    "temperature": lambda: solve(Cases.from_scores(ROWS, [0, 1, 2, 0]), MATCH, 0.03),
+    "population": lambda: solve(LOANS, Population([LENDER, Utilities.from_thresholds([0.3], [0, 1])]), 0.05),
+    "indirect": lambda: solve(LOANS, IndirectUtility([0, 1, 0.5], [0.1, 0.5, 0.9]), 0.1),
+}
+
+
+def assert_round_trip(solution, folder):
+    document = document_of(solution, folder)
+    loaded, cases = persuade.load(folder / "file.json"), solution.problem.cases
+    assert document["version"] == 2
+    assert type(loaded) is type(solution)
+    assert loaded.to_dict() == solution.to_dict()
+    assert document_of(loaded, folder) == document
+    assert np.array_equal(loaded.problem.cases.block.rows, cases.block.rows)
+    assert np.array_equal(loaded.cell_indices, solution.cell_indices)
+    assert verify(loaded).optimal
+    persuade.save(solution.predictor, folder / "rule.json")
+    kernel = persuade.load(folder / "rule.json").kernel(cases)
+    assert np.array_equal(kernel, solution.predictor.kernel(cases))
+
+
+@pytest.mark.parametrize("name", SOLUTIONS | OTHERS)
+def test_a_solution_comes_back_whole(name, tmp_path):
+    assert_round_trip((SOLUTIONS | OTHERS)[name](), tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_random_solution_comes_back_whole(seed, tmp_path):
+    p, agent, principal, eps, norm, columns, limits = random_problem(seed)
+    if direct_value(p, agent, principal, eps, norm, **columns, **limits) is None:
+        pytest.skip("no predictor meets this request")
+    cases, utilities = Cases(p, **columns), Utilities(agent, principal)
+    assert_round_trip(solve(cases, utilities, eps, norm, **limits), tmp_path)
+
+
+def assert_true(result, folder):
+    """Compare the command's claims with a separate agent's replay, and with the direct program."""
+    solution, data = persuade.load(folder / "file.json"), result.data
+    problem, cases, utilities = solution.problem, solution.problem.cases, solution.problem.utilities
+    value, errors = replay(solution.predictor, cases, utilities, problem.norm)
+    budgets = dict(zip(cases.group_names or [0], problem.budgets, strict=True))
+    assert data["value"] == pytest.approx(value, abs=1e-9)
+    assert all(errors[name] <= eps + 1e-9 for name, eps in budgets.items())
+    assert all(errors[name] == pytest.approx(x, abs=1e-9) for name, x in solution.group_ece.items())
+    if problem.blind:  # the direct program cannot be told that the rule sees other probabilities
+        return
+    gaps = {utilities.actions.index(action): gap for action, gap in problem.max_rate_gaps}
+    columns = {"weights": cases.weights, "stakes": cases.stakes, "groups": cases.groups}
+    request = cases.probabilities, utilities.agent, utilities.principal, budgets, problem.norm
+    best = direct_value(*request, **columns, margin=problem.margin, max_rate_gaps=gaps)
+    assert best <= value + data["proved_gap"] + 1e-7
+    assert best <= value + 1e-7 or not re.search("is optimal", result.text)
+
+
+@pytest.mark.parametrize("name", SOLUTIONS)
+def test_every_claim_that_survives_an_edit_is_true(name, tmp_path):
+    document, fields = document_of(SOLUTIONS[name](), tmp_path), documented_fields()
+    original, survived = verified(document, tmp_path), set()
+    assert original.data["optimal"]
+    assert document.keys() <= fields.keys()
+    for place, edited in edits(document):
+        result = verified(edited, tmp_path)
+        if result is not None and not result.status:
+            survived.add(place[-1] if place[0] == "groups" else place[0])
+            if place[0] not in original.data["unchecked"]:
+                assert_true(result, tmp_path)
+    harmless = {"problem", "predictor", "certificate", "upper_bound"}
+    assert survived <= {*harmless, *original.data["unchecked"]}
+
+
+def test_a_tree_with_a_cycle_is_refused(tmp_path):
+    document = document_of(SOLUTIONS["rows"]().predictor, tmp_path)
+    document["nodes"][0]["children"][0] = 0
+    (tmp_path / "file.json").write_text(json.dumps(document))
+    with pytest.raises(PersuadeError, match=r"nodes\[0\].children must be later nodes"):
+        persuade.load(tmp_path / "file.json")
+
+
+def test_every_edit_of_a_predictor_is_refused_or_can_be_applied(tmp_path):
+    predictor = solve(SCORED, LENDER, 0.05).predictor
+    for _, edited in edits(document_of(predictor, tmp_path)):
+        (tmp_path / "file.json").write_text(json.dumps(edited))
+        try:
+            kernel = persuade.load(tmp_path / "file.json").kernel(SCORED)
+        except PersuadeError:
+            continue
+        assert kernel.sum(axis=1) == pytest.approx(1)
+
+
+def test_a_label_that_would_not_come_back_is_refused(tmp_path):
+    cases = Cases([0.2, 0.4], groups=[datetime.date(2020, 1, day) for day in (1, 2)])
+    with pytest.raises(PersuadeError, match="must be text or a number"):
+        persuade.save(solve(cases, LENDER, 0.1), tmp_path / "file.json")
+    assert not list(tmp_path.iterdir())
