@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import secrets
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import replace
+from typing import Annotated, Any
 
-from persuade.cli.flags import PredictorFile, Reading, Tables, added_to, option, saved_predictor
+from persuade.cli.flags import PredictorFile, Reading, Tables, Where, added_to, option, saved_predictor
 from persuade.cli.runner import Result, Run
 from persuade.errors import PersuadeError
 from persuade.tolerances import MAX_DECIMALS
-
-if TYPE_CHECKING:
-    from persuade.checks import Floats
 
 _FRAGILE = (
     "Predictions are written in full, because one may lie a hair inside a threshold. A spreadsheet"
@@ -27,8 +25,17 @@ def apply(
     path: PredictorFile,
     tables: Tables,
     column: Annotated[
-        str, option("COLUMN", "Scores, if the prior was learnt from scores. Else probabilities.")
-    ],
+        str | None,
+        option("COLUMN", "Scores, if the prior was learnt from scores. Else probabilities."),
+    ] = None,
+    columns: Annotated[
+        list[str] | None, option("COLUMN", "As --column, repeated for each outcome.")
+    ] = None,
+    stake: Annotated[
+        list[str] | None, option("COLUMN", "Stakes, as the predictor was solved with.")
+    ] = None,
+    group: Annotated[str | None, option("COLUMN", "Groups, if the predictor sees them.")] = None,
+    where: Where = None,
     output: Annotated[str, option("FILE", "The table to write: .csv, .tsv, .gz or .parquet.")],
     seed: Annotated[
         int | None, option("N", "Fixes the random draws. By default a new one is shown.", min=0)
@@ -49,7 +56,8 @@ def apply(
     """Add a saved predictor's predictions to a table.
 
     Every other column and the order of the rows are kept. The table is streamed, so it may be
-    larger than memory. With --drop-missing, a row without a value stays, with no prediction.
+    larger than memory. With --drop-missing, a row without a value stays, with no prediction. So
+    does one that --where leaves out. A row of probabilities adds a column for each outcome.
 
     \b
     Example:
@@ -59,6 +67,9 @@ def apply(
     """
     import numpy as np
 
+    from persuade.cli.serving import Inputs
+    from persuade.io.problems.table_prior import by_column, labels_of
+    from persuade.io.tables.conditions import RowCondition, chosen
     from persuade.io.tables.extend import add_columns
     from persuade.io.tables.table import PARQUET_SUFFIXES, Column
     from persuade.model.draws import KeyedDraws
@@ -67,32 +78,46 @@ def apply(
         raise PersuadeError("--key needs a --seed, and the same one in every run")
     table, predictor = reading.table(tables), saved_predictor(path)
     run.claim([path, *table.paths], {"--output": output})
-    added: dict[str, type] = {name: float}
+    inputs = Inputs.of(run, predictor, column, columns or [], stake or [], group)
+    conditions = [RowCondition.of(text) for text in where or ()]
+    added: dict[str, type] = dict.fromkeys(inputs.headings(name), float)
     if action_name is not None:
         if not any(predictor.actions):
             raise PersuadeError(f"{path} describes no agent, so --action-name has nothing to add")
-        if action_name == name:
-            raise PersuadeError(f"--name and --action-name are both {name!r}")
+        if action_name in added:
+            raise PersuadeError(f"--name and --action-name are both {action_name!r}")
         added[action_name] = str
     # A fixed default would give the first row of every small batch the same luck.
     seed = secrets.randbelow(10**9) if seed is None else seed
     rng, actions = np.random.default_rng(seed), np.array(predictor.actions, dtype=object)
 
-    def compute(x: Floats, keys: Any = None) -> list[Any]:
-        # Without keys, each lottery takes the next random number: where chunks end cannot matter.
-        draws = rng if keys is None else KeyedDraws.of(seed, _no_floats(keys, key), len(x))
-        signals = predictor.rule.draw(x, draws)
-        return [values[signals] for values in (predictor.predictions, actions)[: len(added)]]
+    published = [*predictor.predictions.reshape(len(actions), -1).T, actions][: len(added)]
+    keyed = [] if key is None else [Column(key, "label")]
+    sources, left_out = [*labels_of(conditions), *keyed, *inputs.columns], 0
 
-    sources = [Column(column, "number" if predictor.takes_scores else "probability")]
-    if key is not None:
-        sources.append(Column(key, "label"))
+    def compute(*values: Any) -> list[Any]:
+        nonlocal left_out
+        labels, values = values[: len(conditions)], values[len(conditions) :]
+        kept = chosen(conditions, by_column(conditions, labels), len(values[0]))
+        if not kept.all():
+            values, left_out = tuple(x[kept] for x in values), left_out + int((~kept).sum())
+        # Without keys, each lottery takes the next random number: where chunks end cannot matter.
+        draws = KeyedDraws.of(seed, _no_floats(values[0], key), len(values[0])) if keyed else rng
+        signals = np.full(len(kept), -1)
+        if kept.any():
+            signals[kept] = inputs.draw(values[len(keyed) :], draws)
+        # A row that is left out takes the last entry, which is an empty cell.
+        return [np.append(x, np.array(None, x.dtype))[signals] for x in published]
+
     progress = run.display.step("Predicting")
     written = add_columns(table, sources, compute, added, output, progress=progress)
+    if left_out:
+        run.notes.append(f"--where left {left_out:,} rows with empty cells.")
+    written = replace(written, rows=written.rows - left_out)
     text = f"{added_to(run, written, added)}, with seed {seed}"
     text += "." if key is None else f" and the keys in {key!r}."
     in_text = not output.lower().endswith(PARQUET_SUFFIXES)
-    if in_text and any(round(q, MAX_DECIMALS) != q for q in predictor.predictions.tolist()):
+    if in_text and any(round(q, MAX_DECIMALS) != q for q in predictor.predictions.ravel().tolist()):
         run.notes.append(_FRAGILE)
     return Result(text, {"output": output, "columns": list(added), "seed": seed, "key": key})
 

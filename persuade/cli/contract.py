@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import persuade
 from persuade.cli import problems
 from persuade.cli.problems import Files, OptionFlags, PriorFlags
 from persuade.cli.runner import Reporting, Result
+from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
     from persuade.auditing import Contract
@@ -56,5 +58,7 @@ def terms_of(run: Reporting, problem: ProblemFile, **options: Any) -> Contract:
     if problem.norm != 1:
         run.notes.append(f"A contract's ECE has norm 1, so norm = {problem.norm:g} was not used.")
     prior = problems.prior_of(run, problem)
+    if isinstance(prior, persuade.Cases):
+        raise PersuadeError("a contract needs one probability for each case, and no stake or group")
     run.display.step("Trying terms")
     return auditing.contract(prior, problem.utilities, **options)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from persuade.io.tables.extend import Written
     from persuade.io.tables.table import Column, Table
+    from persuade.model.cases.predictor import CasePredictor
 
 
 def option(metavar: str, text: str, *names: str, **settings: Any) -> Any:
@@ -33,6 +34,10 @@ Tables = Annotated[list[str], argument("TABLE", "CSV, Excel or Parquet files, or
 PredictorFile = Annotated[str, argument("PREDICTOR", "A saved predictor or solution.")]
 Positive = Annotated[
     str | None, option("LABEL", "The label of outcome 1, if it is not 1, true or yes.")
+]
+Where = Annotated[
+    list[str] | None,
+    option("COLUMN=VALUE", "Use only these rows, or with != only the others. Repeatable."),
 ]
 Weight = Annotated[str | None, option("COLUMN", "How much each row counts.")]
 
@@ -84,11 +89,13 @@ def added_to(run: Run, written: Written, names: Iterable[str]) -> str:
     return f"Added {', '.join(map(repr, names))} to {rows:,} row{'s' * (rows != 1)}"
 
 
-def saved_predictor(path: str) -> persuade.Predictor:
+def saved_predictor(path: str) -> persuade.Predictor | CasePredictor:
     """Return the predictor in a file, which may hold a whole solution."""
+    from persuade.model.cases.predictor import CasePredictor
+
     saved = persuade.load(path)
     predictor = saved.predictor if isinstance(saved, persuade.Solution) else saved
-    if not isinstance(predictor, persuade.Predictor):
+    if not isinstance(predictor, persuade.Predictor | CasePredictor):
         if isinstance(saved, persuade.Monitor):
             raise PersuadeError(f"{path} holds a monitor, and a predictor is needed")
         raise PersuadeError(

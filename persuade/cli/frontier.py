@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import persuade
 from persuade.cli import problems
 from persuade.cli.flags import option
-from persuade.cli.problems import Files, Norm, OptionFlags, PriorFlags
+from persuade.cli.problems import Files, Norm, OptionFlags, CaseFlags
 from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def frontier(
     ] = None,
     run: Reporting,
     options: FrontierFlags,
-    prior: PriorFlags,
+    prior: CaseFlags,
 ) -> Result:
     """Find what every calibration budget is worth.
 
@@ -50,6 +50,8 @@ def frontier(
     answers: list[str] = []
     asides: list[str] = []
     value = least = None
+    if problem.group_eps:
+        run.notes.append("A frontier gives every group the same budget, so their own were not used.")
     if target is not None:
         least = curve.least_eps(target)
         answers.append(f"The least eps that reaches a value of {target:g} is {least:.6g}.")

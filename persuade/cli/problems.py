@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from persuade.cli.flags import Positive, Reading, Weight, argument, number, option
+from persuade.cli.flags import Positive, Reading, Weight, Where, argument, number, option
 from persuade.cli.runner import Run
 from persuade.errors import PersuadeError, PersuadeWarning, Setting
 from persuade.model.options import OPTIONS, ActionRates, Option, ProbabilitySet, Switch, options_of
 
 if TYPE_CHECKING:
     from persuade.io.problems.file import ProblemFile
+    from persuade.model.cases.table import Cases
     from persuade.model.prior import Prior
 
 Eps = Annotated[float | None, option("X", "The budget: the most calibration error (ECE) allowed.")]
+GroupEps = Annotated[
+    list[str] | None, option("GROUP=X", "In place of --eps, one group's budget. Repeat it for each.")
+]
 Norm = Annotated[float | None, option("T", "The ECE's exponent: 1 or more, or inf.")]
 Save = Annotated[str | None, option("FILE", "Save the solution, for `persuade verify`.")]
 SavePredictor = Annotated[
@@ -76,16 +80,21 @@ def _value(each: Option, typed: Any) -> Any:
         return [number(flag, text) for text in typed]
     if not isinstance(each.domain, ActionRates):
         return typed
-    rates = {}
-    for pair in typed:
-        action, equals, rate = pair.rpartition("=")
+    return _by_name(flag, typed, "ACTION", "rate")
+
+
+def _by_name(flag: str, pairs: Sequence[str], key: str, what: str) -> dict[str, float]:
+    """Return the numbers of a repeated flag whose values are written NAME=X."""
+    numbers = {}
+    for pair in pairs:
+        name, equals, text = pair.rpartition("=")
         if not equals:
-            raise PersuadeError(f"{flag} takes ACTION=RATE, but was given {pair!r}")
-        if action in rates:
-            message = f"{flag} names {action!r} twice. Only the last rate, {rate}, was used"
+            raise PersuadeError(f"{flag} takes {key}={what.upper()}, but was given {pair!r}")
+        if name in numbers:
+            message = f"{flag} names {name!r} twice. Only the last {what}, {text}, was used"
             warnings.warn(message, PersuadeWarning, stacklevel=1)
-        rates[action] = number(flag, rate)
-    return rates
+        numbers[name] = number(flag, text)
+    return numbers
 
 
 @dataclass(frozen=True)
@@ -101,6 +110,25 @@ class _ColumnFlags:
 class PriorFlags(Reading, _ColumnFlags):
     """Flags for a prior that is columns of a table."""
 
+    where: Where = None
+
+
+@dataclass(frozen=True)
+class CaseFlags(PriorFlags):
+    """Those, and flags for cases that differ in more than one probability."""
+
+    group: Annotated[str | None, option("COLUMN", "Groups, each within its own budget.")] = None
+    stake: Annotated[
+        list[str] | None,
+        option("COLUMN", "Multiplies the principal's payoff. Give one, or one for each action."),
+    ] = None
+    probabilities: Annotated[
+        list[str] | None, option("COLUMN", "As --probability, repeated for each outcome.")
+    ] = None
+    scores: Annotated[
+        list[str] | None, option("COLUMN", "As --score, repeated for each outcome.")
+    ] = None
+
 
 def load(
     run: Run,
@@ -111,16 +139,22 @@ def load(
     needs: Collection[str],
     eps: float | None = None,
     norm: float | None = None,
+    group_eps: Sequence[str] | None = None,
 ) -> ProblemFile:
     """Read the problem with its flags."""
     from persuade.io.problems.file import read_problem
 
     flags = {"eps": eps, "norm": norm, **options.overrides(), **asdict(prior)}
+    if group_eps:
+        if eps is not None:
+            raise PersuadeError("give --eps or --group-eps, and not both")
+        flags["eps"] = _by_name("--group-eps", group_eps, "GROUP", "eps")
     flags["drop_missing"] = prior.drop_missing or None  # an absent switch replaces nothing
     problem = read_problem(files.problem, needs=needs, overrides=flags, tables=files.tables or ())
     run.sources |= {"Problem file": files.problem, "Prior from": problem.origin}
-    if problem.eps is not None and problem.eps >= 1:
-        run.notes.append(f"eps = {problem.eps:g} allows any predictor. For 1%, write 0.01.")
+    largest = max((problem.group_eps or {}).values(), default=problem.eps)
+    if largest is not None and largest >= 1:
+        run.notes.append(f"eps = {largest:g} allows any predictor. For 1%, write 0.01.")
     return problem
 
 
@@ -134,13 +168,18 @@ def options(run: Run, problem: ProblemFile, function: str) -> dict[str, Any]:
     return {name: value for name, value in problem.options.items() if name in taken}
 
 
-def prior_of(run: Run, problem: ProblemFile) -> Prior:
-    """Return the prior, after streaming its table if it has one."""
+def prior_of(run: Run, problem: ProblemFile) -> Prior | Cases:
+    """Return the prior, after reading its table if it has one."""
     from persuade.io.problems.table_prior import TablePrior
 
     if not isinstance(problem.prior, TablePrior):
         assert problem.prior is not None
         return problem.prior
-    prior, rows, dropped = problem.prior.stream(lambda: run.display.step("Reading"))
+    prior: Prior | Cases
+    if problem.prior.holds_cases or problem.prior.where:
+        cases, rows, dropped = problem.prior.cases(problem.utilities, run.display.step("Reading"))
+        prior = cases.as_prior() or cases
+    else:
+        prior, rows, dropped = problem.prior.stream(lambda: run.display.step("Reading"))
     run.count(rows, dropped)
     return prior

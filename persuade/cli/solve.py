@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import persuade
 from persuade.cli import problems
-from persuade.cli.flags import read
-from persuade.cli.problems import Eps, Files, Norm, OptionFlags, PriorFlags, Save, SavePredictor
+from persuade.cli.problems import Eps, GroupEps, Files, Norm, OptionFlags, CaseFlags, Save, SavePredictor
 from persuade.cli.runner import Reporting, Result
 from persuade.errors import PersuadeError
 
@@ -24,12 +23,13 @@ def solve(
     *,
     files: Files,
     eps: Eps = None,
+    group_eps: GroupEps = None,
     norm: Norm = None,
     save: Save = None,
     save_predictor: SavePredictor = None,
     run: Reporting,
     options: SolveFlags,
-    prior: PriorFlags,
+    prior: CaseFlags,
 ) -> Result:
     """Find the best predictor within a calibration budget.
 
@@ -44,11 +44,10 @@ def solve(
           --confidence 0.9
     """
     needs = ("eps", "prior", "principal")
-    problem = problems.load(run, files, prior, options, needs=needs, eps=eps, norm=norm)
+    problem = problems.load(run, files, prior, options, needs=needs, eps=eps, norm=norm, group_eps=group_eps)
     run.claim(problem.inputs, {"--save": save, "--save-predictor": save_predictor})
-    assert problem.eps is not None
     route = _fitted if "confidence" in problem.options else _solved
-    solution = route(run, problem, problem.eps)
+    solution = route(run, problem)
 
     def page() -> Page:
         from persuade.report.solutions import solution_page
@@ -59,26 +58,28 @@ def solve(
     return Result(repr(solution), solution.to_dict(), page, saves)
 
 
-def _solved(run: Reporting, problem: ProblemFile, eps: float) -> persuade.Solution:
+def _solved(run: Reporting, problem: ProblemFile) -> persuade.Solution:
     options = problems.options(run, problem, "solve")
     prior = problems.prior_of(run, problem)
     run.display.step("Solving")
-    return persuade.solve(prior, problem.utilities, eps, problem.norm, **options)
+    return persuade.solve(prior, problem.utilities, problem.budget, problem.norm, **options)
 
 
-def _fitted(run: Reporting, problem: ProblemFile, eps: float) -> persuade.Solution:
+def _fitted(run: Reporting, problem: ProblemFile) -> persuade.Solution:
     from persuade.io.problems.table_prior import TablePrior
 
     prior = problem.prior
-    if not isinstance(prior, TablePrior) or list(prior.columns) != ["scores", "outcomes"]:
+    if not isinstance(prior, TablePrior) or prior.outcome is None or prior.weight is not None:
         raise PersuadeError(
             "confidence needs a prior that is a table's score and outcome, with no weight"
         )
     options = problems.options(run, problem, "fit")
     seed = options.pop("seed", 0)
-    scores, outcomes = read(run, prior.table, list(prior.columns.values()))
+    columns, rows, dropped = prior.read(run.display.step("Reading"))
+    run.sources["Table"] = str(prior.table)
+    run.count(rows, dropped)
     run.sources["Seed"] = str(seed)
     run.display.step("Fitting and testing")
     return persuade.fit(
-        scores, outcomes, problem.utilities, eps, norm=problem.norm, rng=seed, **options
+        **columns, utilities=problem.utilities, eps=problem.budget, norm=problem.norm, rng=seed, **options
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from persuade.cli import problems
-from persuade.cli.problems import Eps, Files, Norm, OptionFlags, PriorFlags, Save, SavePredictor
+from persuade.cli.problems import Eps, GroupEps, Files, Norm, OptionFlags, CaseFlags, Save, SavePredictor
 from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
@@ -20,12 +20,13 @@ def worst_case(
     *,
     files: Files,
     eps: Eps = None,
+    group_eps: GroupEps = None,
     norm: Norm = None,
     options: WorstCaseFlags,
     save: Save = None,
     save_predictor: SavePredictor = None,
     run: Reporting,
-    prior: PriorFlags,
+    prior: CaseFlags,
 ) -> Result:
     """Find the least that the agent can get within a budget.
 
@@ -41,13 +42,12 @@ def worst_case(
     from persuade import auditing
 
     needs = ("eps", "prior", "agent")
-    problem = problems.load(run, files, prior, options, needs=needs, eps=eps, norm=norm)
+    problem = problems.load(run, files, prior, options, needs=needs, eps=eps, norm=norm, group_eps=group_eps)
     run.claim(problem.inputs, {"--save": save, "--save-predictor": save_predictor})
     chosen = problems.options(run, problem, "worst_case")
     states = problems.prior_of(run, problem)
     run.display.step("Solving")
-    assert problem.eps is not None
-    worst = auditing.worst_case(states, problem.utilities, problem.eps, problem.norm, **chosen)
+    worst = auditing.worst_case(states, problem.utilities, problem.budget, problem.norm, **chosen)
 
     def page() -> Page:
         from persuade.report.worst_cases import worst_case_page

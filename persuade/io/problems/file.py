@@ -49,6 +49,15 @@ class ProblemFile:
     origin: str
     #: Every file that the problem names, used or not, and the problem itself.
     inputs: tuple[str, ...]
+    #: The budget of each group, if they were given one by one. `eps` is then None.
+    group_eps: Mapping[str, float] | None = None
+
+    @property
+    def budget(self) -> float | Mapping[str, float]:
+        """The argument `eps` of `solve`, for a job that needs it."""
+        budget = self.group_eps or self.eps
+        assert budget is not None
+        return budget
 
 
 def read_problem(
@@ -99,7 +108,8 @@ def read_problem(
     opened = prior.table.paths if isinstance(prior, TablePrior) else ()  # inside folders too
     inputs = tuple(dict.fromkeys([path, *named, *tables, *opened]))
     options = built["options"].given()
-    return ProblemFile(path, prior, utilities, keys.eps, keys.norm, options, origin, inputs)
+    eps, by_group = (None, keys.eps) if isinstance(keys.eps, dict) else (keys.eps, None)
+    return ProblemFile(path, prior, utilities, eps, keys.norm, options, origin, inputs, by_group)
 
 
 def _document(path: str) -> dict[str, Any]:
@@ -173,8 +183,10 @@ def _override(
     if isinstance(prior, dict):
         rivals = {
             "table": (*SpreadKeys.model_fields, "mixture"),
-            "probability": ("score", "outcome"),
-            "score": ("probability",),
+            "probability": ("probabilities", "score", "scores", "outcome"),
+            "probabilities": ("probability", "score", "scores", "outcome"),
+            "score": ("probability", "probabilities", "scores"),
+            "scores": ("probability", "probabilities", "score", "positive"),
         }
         for key in (key for name in values for key in rivals.get(name, ())):
             prior.pop(key, None)

@@ -41,28 +41,48 @@ class Demands:
 
 def checked_by(rule: Callable[..., Any], *limits: Any) -> PlainValidator:
     """Return a validator that applies one of the library's checks, and calls the value "it"."""
+    return PlainValidator(lambda value: _checked(rule, "it", value, *limits))
 
-    def validate(value: Any) -> Any:
-        try:
-            return rule("it", value, *limits)
-        except OverflowError:
-            raise PersuadeError("it is too large") from None
 
-    return PlainValidator(validate)
+def _checked(rule: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return rule(*arguments)
+    except OverflowError:
+        raise PersuadeError("it is too large") from None
 
 
 def _norm(name: str, value: Any) -> float:
     return math.inf if value in ("inf", math.inf) else check.number(name, value, 1)
 
 
-def _pair(name: str, value: Any) -> list[float]:
-    if not isinstance(value, list) or len(value) != 2:
-        raise PersuadeError(f"it must be two payoffs, for outcomes 0 and 1, but is {shown(value)}")
-    return [check.number("a payoff", payoff) for payoff in value]
+def _count(info: ValidationInfo) -> int:
+    """Return how many outcomes there are: two, unless the section names more."""
+    return len(info.data.get("outcomes") or ()) or 2
 
 
-def _payoff(name: str, value: Any) -> list[float]:
-    return _pair(name, value) if isinstance(value, list) else [check.number(name, value)] * 2
+def _payoffs(value: Any, info: ValidationInfo) -> list[float]:
+    """Check an action's payoff under each outcome."""
+    outcomes = info.data.get("outcomes")
+    if not isinstance(value, list) or len(value) != _count(info):
+        need = "two payoffs, for outcomes 0 and 1"
+        if outcomes:
+            need = f"a payoff for each of the {len(outcomes)} outcomes"
+        more = not outcomes and isinstance(value, list) and len(value) > 2
+        advice = ". For more, name them in outcomes" * more
+        raise PersuadeError(f"it must be {need}, but is {shown(value)}{advice}")
+    return [_checked(check.number, "a payoff", payoff) for payoff in value]
+
+
+def _payoff(value: Any, info: ValidationInfo) -> list[float]:
+    if isinstance(value, list):
+        return _payoffs(value, info)
+    return [_checked(check.number, "it", value)] * _count(info)
+
+
+def _budget(name: str, value: Any) -> float | dict[str, float]:
+    if not isinstance(value, dict) or not value:
+        return check.number(name, value, 0)
+    return {group: check.number(f"that of {group!r}", eps, 0) for group, eps in value.items()}
 
 
 def _cell(name: str, value: Any) -> str | float:
@@ -78,10 +98,12 @@ Probability = Annotated[float, checked_by(check.number, 0, 1)]
 NonNegative = Annotated[float, checked_by(check.number, 0)]
 Whole = Annotated[int, checked_by(check.integer, 0)]
 Exponent = Annotated[float, checked_by(_norm)]
-Pair = Annotated[list[float], checked_by(_pair)]
-Payoff = Annotated[list[float], checked_by(_payoff)]
+Budget = Annotated[float | dict[str, float], checked_by(_budget)]
+Payoffs = Annotated[list[float], PlainValidator(_payoffs)]
+Payoff = Annotated[list[float], PlainValidator(_payoff)]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Names = Annotated[list[str], _ONE_OR_MORE]
+Labels = Annotated[list[Label], _ONE_OR_MORE]
 CellValues = Annotated[list[Annotated[str | float, checked_by(_cell)]], _ONE_OR_MORE]
 
 

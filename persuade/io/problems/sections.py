@@ -12,6 +12,7 @@ from persuade.errors import PersuadeError, Setting
 from persuade.io.problems import keys
 from persuade.io.problems.keys import Conflicts, Demands, Keys, Label, NonNegative, Probability
 from persuade.io.problems.table_prior import TablePrior
+from persuade.io.tables.conditions import RowCondition
 from persuade.io.tables.table import Table
 from persuade.model.indirect import IndirectUtility
 from persuade.model.options import OPTIONS, ActionRates, Domain, ProbabilitySet
@@ -56,6 +57,19 @@ class ComponentKeys(SpreadKeys):
         return self.spread(), self.share
 
 
+def _for_each_outcome(columns: list[str]) -> list[str]:
+    if len(set(columns)) < max(len(columns), 2):
+        raise PersuadeError("it must name a different column for each of two or more outcomes")
+    return columns
+
+
+def _conditions(texts: list[str]) -> Any:
+    return [RowCondition.of(text) for text in texts]
+
+
+_Columns = Annotated[keys.Labels, AfterValidator(_for_each_outcome)]
+
+
 class ColumnKeys(Keys):
     """The arguments of a `TablePrior`."""
 
@@ -63,6 +77,11 @@ class ColumnKeys(Keys):
     score: Label | None = None
     outcome: Label | None = None
     weight: Label | None = None
+    probabilities: _Columns | None = None
+    scores: _Columns | None = None
+    stake: keys.Labels | None = None
+    group: Label | None = None
+    where: Annotated[keys.Names, AfterValidator(_conditions)] | None = None
 
 
 class ReadingKeys(Keys):
@@ -97,9 +116,13 @@ class PriorKeys(ReadingKeys, ColumnKeys, SpreadKeys):
         yield from super().conflicts(content, needs)
         yield from keys.all_shares_or_none(content, "mixture")
         if content.keys() & cls.forms() == {"table"}:
-            columns = {"probability": (), "score": ("outcome",)}
+            columns: dict[str, Sequence[str]] = {"probability": (), "score": ("outcome",)}
+            if "probabilities" in content:
+                columns["probabilities"] = ()
+            if "scores" in content:
+                columns |= {"score": ("positive",), "scores": ("outcome",)}
             yield from keys.one_form(content, columns, "name the table's column with one of")
-            if "score" in content and "probability" not in content:
+            if content.keys() & columns in ({"score"}, {"scores"}):
                 yield from keys.required(content, "outcome", "Scores need a column of outcomes")
 
     def build(self) -> tuple[Prior | TablePrior, str]:
@@ -128,14 +151,15 @@ def _indirect_form(given: Collection[str]) -> str | None:
 
 class AgentKeys(Keys):
     actions: list[Label] | None = None
-    agent: list[keys.Pair] | None = None
+    outcomes: list[Label] | None = None
+    agent: list[keys.Payoffs] | None = None
     thresholds: list[Probability] | None = None
     principal: list[keys.Payoff] | None = None
 
     @classmethod
     def conflicts(cls, content: dict[str, Any], needs: Collection[str]) -> Conflicts:
         forms = [key for key in ("agent", "thresholds", *_INDIRECT) if key in cls.model_fields]
-        yield from keys.one_form(content, dict.fromkeys(forms, ()))
+        yield from keys.one_form(content, dict.fromkeys(forms, ()) | {"agent": ["outcomes"]})
         if _indirect_form(content.keys() & forms):
             return
         if "principal" in needs:
@@ -149,7 +173,8 @@ class AgentKeys(Keys):
 
     def utilities(self) -> Utilities:
         if self.agent is not None:
-            return Utilities(self.agent, self.principal or np.zeros(len(self.agent)), self.actions)
+            principal = self.principal or np.zeros(len(self.agent))
+            return Utilities(self.agent, principal, self.actions, outcomes=self.outcomes)
         assert self.thresholds is not None
         principal = self.principal or np.zeros(len(self.thresholds) + 1)
         return Utilities.from_thresholds(self.thresholds, principal, self.actions)
@@ -208,7 +233,7 @@ OptionKeys: type[Keys] = create_model("OptionKeys", __base__=Keys, **_OPTION_FIE
 class ProblemKeys(Keys):
     """The whole file. Fields are validated in this order, so the options can use the utilities."""
 
-    eps: NonNegative | None = None
+    eps: keys.Budget | None = None
     norm: keys.Exponent = 1.0
     prior: Annotated[PriorKeys, _BUILT] | None = None
     utilities: Annotated[UtilityKeys, _BUILT] | None = None

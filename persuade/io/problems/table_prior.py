@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from persuade.checks import Floats
+from persuade.errors import PersuadeError, Setting
 from persuade.io.tables.column import Kind
+from persuade.io.tables.conditions import RowCondition, chosen, require_present
 from persuade.io.tables.table import Column, Progress, Table
+from persuade.model.cases.rows import outcome_names
+from persuade.model.cases.table import Cases
 from persuade.model.prior import Prior
+from persuade.model.utilities import Preferences
 
 
 @dataclass(frozen=True, eq=False)
 class TablePrior:
-    r"""A table, and the names of its `probability` column or its `score` and `outcome` columns.
+    r"""A table, and the names of its columns. The fields are the keys of a problem file.
 
     Examples
     --------
@@ -29,19 +38,34 @@ class TablePrior:
     score: str | None = None
     outcome: str | None = None
     weight: str | None = None
+    #: In place of `probability` or `score`, a column for each outcome.
+    probabilities: Sequence[str] = ()
+    scores: Sequence[str] = ()
+    stake: Sequence[str] = ()
+    group: str | None = None
+    where: Sequence[RowCondition] = ()
 
     @property
-    def columns(self) -> dict[str, Column]:
-        """The columns to read, by their names in `Prior.from_chunks`."""
-        roles: dict[str, tuple[str | None, Kind]] = {
-            "probabilities": (self.probability, "probability"),
-            "scores": (self.score, "number"),
-            "outcomes": (self.outcome, "outcome"),
-            "weights": (self.weight, "weight"),
+    def columns(self) -> dict[str, list[Column]]:
+        """The columns to read, by the arguments of `Cases` or `Prior` that they fill."""
+        roles: dict[str, tuple[Sequence[str | None], Kind]] = {
+            "probabilities": (self.probabilities or [self.probability], "probability"),
+            "scores": (self.scores, "probability") if self.scores else ([self.score], "number"),
+            "outcomes": ([self.outcome], "label" if self.scores else "outcome"),
+            "weights": ([self.weight], "weight"),
+            "stakes": (self.stake, "number"),
+            "groups": ([self.group], "label"),
         }
-        return {
-            role: Column(name, kind) for role, (name, kind) in roles.items() if name is not None
+        found = {
+            role: [Column(name, kind) for name in names if name is not None]
+            for role, (names, kind) in roles.items()
         }
+        return {role: columns for role, columns in found.items() if columns}
+
+    @property
+    def holds_cases(self) -> bool:
+        """Whether a row has more than a `Prior` can hold."""
+        return bool(self.probabilities or self.scores or self.stake or self.group is not None)
 
     def stream(self, start: Callable[[], Progress] | None = None) -> tuple[Prior, int, int]:
         """Return the prior, the rows used and the rows dropped, in bounded memory.
@@ -54,13 +78,62 @@ class TablePrior:
         def chunks() -> Iterator[dict[str, Floats]]:
             nonlocal rows, dropped
             progress = None if start is None else start()
-            for chunk in self.table.chunks(list(columns.values()), progress=progress):
+            for chunk in self.table.chunks([one for (one,) in columns.values()], progress=progress):
                 rows, dropped = rows + len(chunk.values[0]), dropped + chunk.dropped
                 yield dict(zip(columns, chunk.values, strict=True))
 
         prior = Prior.from_chunks(chunks)
         return prior, rows, dropped
 
+    def read(self, progress: Progress | None = None) -> tuple[dict[str, Any], int, int]:
+        """Return the `columns` whole, for the rows that `where` keeps, then both counts of rows."""
+        wanted = [column for columns in self.columns.values() for column in columns]
+        chunk = self.table.read([*wanted, *labels_of(self.where)], progress=progress)
+        values = chunk.values[: len(wanted)]
+        if self.where:
+            labels = by_column(self.where, chunk.values[len(wanted) :])
+            require_present(str(self.table), self.where, labels)
+            if not (kept := chosen(self.where, labels, len(values[0]))).any():
+                raise PersuadeError(f"no row of {self.table} meets every ", Setting("where"))
+            values = tuple(column[kept] for column in values)
+        remaining = iter(values)
+        found = {role: joined(columns, remaining) for role, columns in self.columns.items()}
+        return found, len(values[0]), chunk.dropped
+
+    def cases(
+        self, utilities: Preferences, progress: Progress | None = None
+    ) -> tuple[Cases, int, int]:
+        """Return the rows as `Cases`, which are held in memory, then both counts of rows."""
+        columns, rows, dropped = self.read(progress)
+        if "scores" not in columns:
+            return Cases(**columns), rows, dropped
+        names = outcome_names(columns["scores"], utilities)
+        return Cases.from_scores(**columns, names=names), rows, dropped
+
     def __str__(self) -> str:
-        named = (f"{role} in {column.name!r}" for role, column in self.columns.items())
+        named = [
+            f"{role} in {', '.join(repr(column.name) for column in columns)}"
+            for role, columns in self.columns.items()
+        ]
+        named += [
+            f"where {each.column!r} is {'not ' * each.negated}{each.value!r}" for each in self.where
+        ]
         return f"{self.table}: {', '.join(named)}"
+
+
+def joined(columns: Sequence[Column], values: Iterator[Any]) -> Any:
+    """Take the next of `values` for each column. Several make a table, with their headings."""
+    taken = [next(values) for _ in columns]
+    if len(taken) == 1:
+        return taken[0]
+    return pa.table([np.asarray(each) for each in taken], [column.name for column in columns])
+
+
+def labels_of(conditions: Sequence[RowCondition]) -> list[Column]:
+    """Return the column that each condition reads."""
+    return [Column(each.column, "label", optional=True) for each in conditions]
+
+
+def by_column(conditions: Sequence[RowCondition], values: Sequence[Any]) -> dict[str, Any]:
+    """Return what was read for `labels_of`, by the columns' names."""
+    return dict(zip((each.column for each in conditions), values, strict=True))
