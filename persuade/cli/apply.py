@@ -6,7 +6,15 @@ import secrets
 from dataclasses import replace
 from typing import Annotated, Any
 
-from persuade.cli.flags import PredictorFile, Reading, Tables, Where, added_to, option, saved_predictor
+from persuade.cli.flags import (
+    PredictorFile,
+    Reading,
+    Tables,
+    Where,
+    added_to,
+    option,
+    saved_predictor,
+)
 from persuade.cli.runner import Result, Run
 from persuade.errors import PersuadeError
 from persuade.tolerances import MAX_DECIMALS
@@ -67,7 +75,7 @@ def apply(
     """
     import numpy as np
 
-    from persuade.cli.serving import Inputs
+    from persuade.cli.serving import PredictorColumns
     from persuade.io.problems.table_prior import by_column, labels_of
     from persuade.io.tables.conditions import RowCondition, chosen
     from persuade.io.tables.extend import add_columns
@@ -78,7 +86,7 @@ def apply(
         raise PersuadeError("--key needs a --seed, and the same one in every run")
     table, predictor = reading.table(tables), saved_predictor(path)
     run.claim([path, *table.paths], {"--output": output})
-    inputs = Inputs.of(run, predictor, column, columns or [], stake or [], group)
+    inputs = PredictorColumns.of(run, predictor, column, columns or [], stake or [], group)
     conditions = [RowCondition.of(text) for text in where or ()]
     added: dict[str, type] = dict.fromkeys(inputs.headings(name), float)
     if action_name is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import Annotated, Any
 
+import persuade
 from persuade.cli.flags import PredictorFile, option, saved_predictor
 from persuade.cli.runner import Result, Run
 from persuade.errors import PersuadeError
@@ -23,6 +24,9 @@ def export(
     draw: Annotated[
         str | None, option("NAME", "Its column that is uniform from 0 to 1, if lots are drawn.")
     ] = None,
+    group: Annotated[
+        str | None, option("LABEL", "The group whose rule the SQL is, if the predictor has groups.")
+    ] = None,
     run: Run,
 ) -> Result:
     """Write a saved predictor's rule as a table, and as SQL.
@@ -36,14 +40,19 @@ def export(
       persuade solve judge.toml --decimals 2 --save-predictor judge.json
       persuade export judge.json --table rule.csv --sql rule.sql --column forecast --draw u
     """
-    if column is None and (sql is not None or draw is not None):
+    if column is None and (sql is not None or draw is not None or group is not None):
         raise PersuadeError("SQL needs --column, the name of the database's column of inputs")
     if table is not None and not table.lower().endswith(".csv"):
         raise PersuadeError(f"cannot write {table}: its name must end in .csv")
     predictor = saved_predictor(path)
     run.claim([path], {"--table": table, "--sql": sql})
     columns = predictor.rule_columns()
-    expression = None if column is None else predictor.to_sql(column, draw=draw)
+    if not isinstance(predictor, persuade.Predictor):
+        expression = None if column is None else predictor.to_sql(column, draw=draw, group=group)
+    elif group is not None:
+        raise PersuadeError(f"{path} does not see groups, so leave out --group")
+    else:
+        expression = None if column is None else predictor.to_sql(column, draw=draw)
     with ExitStack() as outputs:  # neither file appears unless both can be written
         if table is not None:
             outputs.enter_context(atomic_output(table)).write_bytes(_csv(columns))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import persuade
 from persuade.cli import problems
 from persuade.cli.flags import option
-from persuade.cli.problems import Files, Norm, OptionFlags, CaseFlags
+from persuade.cli.problems import CaseFlags, Files, Norm, OptionFlags
 from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
@@ -51,7 +51,9 @@ def frontier(
     asides: list[str] = []
     value = least = None
     if problem.group_eps:
-        run.notes.append("A frontier gives every group the same budget, so their own were not used.")
+        run.notes.append(
+            "A frontier gives every group the same budget, so their own were not used."
+        )
     if target is not None:
         least = curve.least_eps(target)
         answers.append(f"The least eps that reaches a value of {target:g} is {least:.6g}.")

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 Eps = Annotated[float | None, option("X", "The budget: the most calibration error (ECE) allowed.")]
 GroupEps = Annotated[
-    list[str] | None, option("GROUP=X", "In place of --eps, one group's budget. Repeat it for each.")
+    list[str] | None,
+    option("GROUP=X", "In place of --eps, one group's budget. Repeat it for each."),
 ]
 Norm = Annotated[float | None, option("T", "The ECE's exponent: 1 or more, or inf.")]
 Save = Annotated[str | None, option("FILE", "Save the solution, for `persuade verify`.")]

@@ -21,7 +21,7 @@ _ONE_NUMBER = CaseForm(True, 2, None, 0, None, (), ())
 
 
 @dataclass(frozen=True)
-class Inputs:
+class PredictorColumns:
     """A predictor, and its columns by the arguments of `predict` that they fill."""
 
     predictor: Predictor | CasePredictor

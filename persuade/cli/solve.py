@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING
 
 import persuade
 from persuade.cli import problems
-from persuade.cli.problems import Eps, GroupEps, Files, Norm, OptionFlags, CaseFlags, Save, SavePredictor
+from persuade.cli.problems import (
+    CaseFlags,
+    Eps,
+    Files,
+    GroupEps,
+    Norm,
+    OptionFlags,
+    Save,
+    SavePredictor,
+)
 from persuade.cli.runner import Reporting, Result
 from persuade.errors import PersuadeError
 
@@ -44,7 +53,9 @@ def solve(
           --confidence 0.9
     """
     needs = ("eps", "prior", "principal")
-    problem = problems.load(run, files, prior, options, needs=needs, eps=eps, norm=norm, group_eps=group_eps)
+    problem = problems.load(
+        run, files, prior, options, needs=needs, eps=eps, norm=norm, group_eps=group_eps
+    )
     run.claim(problem.inputs, {"--save": save, "--save-predictor": save_predictor})
     route = _fitted if "confidence" in problem.options else _solved
     solution = route(run, problem)
@@ -81,5 +92,10 @@ def _fitted(run: Reporting, problem: ProblemFile) -> persuade.Solution:
     run.sources["Seed"] = str(seed)
     run.display.step("Fitting and testing")
     return persuade.fit(
-        **columns, utilities=problem.utilities, eps=problem.budget, norm=problem.norm, rng=seed, **options
+        **columns,
+        utilities=problem.utilities,
+        eps=problem.budget,
+        norm=problem.norm,
+        rng=seed,
+        **options,
     )

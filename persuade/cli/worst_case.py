@@ -5,7 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from persuade.cli import problems
-from persuade.cli.problems import Eps, GroupEps, Files, Norm, OptionFlags, CaseFlags, Save, SavePredictor
+from persuade.cli.problems import (
+    CaseFlags,
+    Eps,
+    Files,
+    GroupEps,
+    Norm,
+    OptionFlags,
+    Save,
+    SavePredictor,
+)
 from persuade.cli.runner import Reporting, Result
 
 if TYPE_CHECKING:
@@ -42,7 +51,9 @@ def worst_case(
     from persuade import auditing
 
     needs = ("eps", "prior", "agent")
-    problem = problems.load(run, files, prior, options, needs=needs, eps=eps, norm=norm, group_eps=group_eps)
+    problem = problems.load(
+        run, files, prior, options, needs=needs, eps=eps, norm=norm, group_eps=group_eps
+    )
     run.claim(problem.inputs, {"--save": save, "--save-predictor": save_predictor})
     chosen = problems.options(run, problem, "worst_case")
     states = problems.prior_of(run, problem)

@@ -23,13 +23,23 @@ _MOSTLY_TOLD_APART = 0.5
 
 def solve_cases(problem: Problem, tol: float, among_optima: str) -> CaseSolution:
     """Solve a checked problem of `Cases`."""
+    return with_group_cost(optimum_of_cases(problem, tol, among_optima))
+
+
+def optimum_of_cases(problem: Problem, tol: float, among_optima: str) -> CaseSolution:
+    """Solve it without finding what the groups cost, which takes as long again."""
     compiled = compiled_cases(problem)
-    solution = driver.solve(
+    return driver.solve(
         compiled, CaseSearch, lambda *found: answer.solution(*found, tol=tol), tol, among_optima
     )
-    if len(compiled.budgets) < 2:
+
+
+def with_group_cost(solution: CaseSolution) -> CaseSolution:
+    """Add what the principal would gain if the budget held only over all the cases."""
+    if len(solution.groups) < 2:
         return solution
-    method, best = driver.optimise(_with_one_budget(compiled), CaseSearch, tol)
+    overall = _with_one_budget(compile_problem(solution.problem))
+    method, best = driver.optimise(overall, CaseSearch, solution.tol)
     return replace(solution, group_cost=max(method.scale.unscaled(best.value) - solution.value, 0))
 
 

@@ -15,8 +15,17 @@ import numpy as np
 from persuade import checks as check
 from persuade import progress
 from persuade.checks import Seed
+from persuade.design.fit_cases import fit_cases
+from persuade.design.sequence import (
+    larger_sizes,
+    last_to_pass,
+    readable,
+    rows_to_fit,
+    unspent_shares,
+)
 from persuade.design.solve import solve
 from persuade.errors import InfeasibleError
+from persuade.model.cases.rows import cases_to_fit
 from persuade.model.evaluation import count_outcomes
 from persuade.model.options import limits_among
 from persuade.model.prior import Prior
@@ -26,20 +35,8 @@ from persuade.stats.betting import OutcomeCounts, by_outcome
 from persuade.stats.sample import SortedScores
 from persuade.tolerances import GAP, MAX_STATES
 
-#: The share of the rows that gives the prior. The test gets more, because its margin costs more of
-#: the budget than the prior's noise does.
-_FIT_SHARE = 0.3
-
-#: Each budget that is tried spends this share of what the one before left of eps.
-_STEP = 0.05
-
-#: The steps end when what is left is this share of the test's margin, about 1 / sqrt(rows).
-_LEAST_SHARE_OF_MARGIN = 0.1
-
-# A refusal advises a round number of rows that is clearly more than was given. It allows for every
-# prediction to be off by some standard errors, and for the estimator's other splits of the rows.
-_ROUND_NUMBERS = [step * 10**power for power in range(11) for step in (10, 15, 20, 30, 50, 70)]
-_LEAST_INCREASE = 1.3
+# A refusal's advice allows for every prediction to be off by some standard errors, and for the
+# estimator's other splits of the rows.
 _STANDARD_ERRORS = 1.5
 _FIT_SHARE_RANGE = 0.1, 0.9
 
@@ -52,11 +49,13 @@ def fit(
     scores: Any,
     outcomes: Any,
     utilities: Preferences,
-    eps: float,
+    eps: float | Mapping[Any, float],
     confidence: float | None = 0.95,
     *,
     norm: float = 1,
     rng: Seed = None,
+    stakes: Any = None,
+    groups: Any = None,
     tol: float = GAP,
     decimals: int | None = None,
     margin: float = 0.0,
@@ -64,6 +63,8 @@ def fit(
     min_agent_value: float | None = None,
     max_action_rates: Mapping[Any, float] | None = None,
     monotone: bool = False,
+    max_rate_gaps: Mapping[Any, float] | None = None,
+    blind: bool = False,
     among_optima: str = "least_ece",
 ) -> Solution:
     """Learn a predictor whose ECE is within `eps` in the population, not only on these rows.
@@ -75,12 +76,13 @@ def fit(
     ----------
     scores : array_like
         Any finite numbers, higher where outcome 1 is likelier. The rows must be independent,
-        and the model that scores them must not have been trained on them.
+        and the model that scores them must not have been trained on them. For more outcomes,
+        a row of probabilities. `Cases` with no weights give their scores, stakes and groups.
     outcomes : array_like
-        0 or 1 for each score.
+        0 or 1 for each score; for rows, the outcome's name or position.
     utilities : Utilities, Population or IndirectUtility
-    eps : float
-        The budget for the population's ECE.
+    eps : float or dict
+        The budget for the population's ECE, in each group if there are any.
     confidence : float or None, default 0.95
         The chance of returning a predictor that is over `eps` is at most ``1 - confidence``,
         at every sample size. None gives the bare optimum for all the rows, which on new rows
@@ -89,8 +91,12 @@ def fit(
         At least 1, or ``math.inf``. Norm 1 needs the fewest rows.
     rng : int or numpy.random.Generator, optional
         Splits the rows. Trying seeds until one suits voids the guarantee.
+    stakes, groups : array_like, optional
+        As for `Cases`. The confidence is for all the groups at once.
+    max_rate_gaps, blind
+        As for `solve`, with `groups`.
     tol, decimals, margin, predictions, min_agent_value, max_action_rates, monotone, among_optima
-        As for `solve`. The two guard rails hold on the prior, with no promise beyond it.
+        As for `solve`. Guard rails hold on the prior, with no promise beyond it.
 
     Returns
     -------
@@ -116,24 +122,25 @@ def fit(
     Traceback (most recent call last):
     persuade.errors.InfeasibleError: 500 rows are too few to promise an ECE within 0.04 ...
     """
+    limits, generator = limits_among(locals()), check.generator(rng)
+    optimum: Callable[..., Solution] = partial(
+        solve, utilities=utilities, norm=norm, tol=tol, among_optima=among_optima, **limits
+    )
     check.not_too_long(MAX_STATES, scores=scores, outcomes=outcomes)
+    if (cases := cases_to_fit(scores, outcomes, stakes, groups, utilities)) is not None:
+        if confidence is None:
+            return optimum(cases, eps=eps)
+        if cases.as_prior() is None:
+            request = {"utilities": utilities, "eps": eps, "norm": norm, **limits}
+            options = {"tol": tol, "among_optima": among_optima}
+            return fit_cases(cases, request, confidence, generator, **options)
+        scores = cases.scores
     check.same_order(scores=scores, outcomes=outcomes)
     scores, outcomes = check.vector("scores", scores), check.outcomes("outcomes", outcomes)
     check.same_length(scores=scores, outcomes=outcomes)
-    generator = check.generator(rng)
-    optimum: Callable[..., Solution] = partial(
-        solve,
-        utilities=utilities,
-        norm=norm,
-        tol=tol,
-        among_optima=among_optima,
-        **limits_among(locals()),
-    )
     if confidence is None:
         return optimum(Prior.from_scores(scores, outcomes), eps=eps)
-    fitted, tested = np.split(
-        generator.permutation(len(scores)), [max(round(_FIT_SHARE * len(scores)), 1)]
-    )
+    fitted, tested = np.split(generator.permutation(len(scores)), [rows_to_fit(len(scores))])
     prior = Prior.from_scores(scores[fitted], outcomes[fitted])
     rows = SortedScores.of(scores[tested], outcomes[tested])
     return guaranteed(partial(optimum, prior), len(fitted), rows, eps, confidence)
@@ -143,23 +150,18 @@ def fit(
 def guaranteed(
     optimum: Callable[..., Solution], fit_rows: int, rows: SortedScores, eps: Any, confidence: Any
 ) -> Solution:
-    """Test ``optimum(eps=budget)`` on `rows`, which it must not depend on, at growing budgets.
-
-    This is fixed-sequence testing. The result can be over `eps` only if the first predictor that
-    is over it passes, so the risk need not be divided among the predictors.
-    """
+    """Test ``optimum(eps=budget)`` on `rows`, which it must not depend on, at growing budgets."""
     confidence = check.number("confidence", confidence, 0, 1, strict=True)
     promise = Guarantee(check.number("eps", eps, 0), confidence, fit_rows, len(rows))
-    passed = None
-    for candidate in _candidates(optimum, promise):
-        bound = _bound(candidate, count_outcomes(candidate.predictor, rows), promise)
-        if bound <= promise.eps:
-            passed = candidate
-        elif passed is None:
-            raise InfeasibleError(_refusal(candidate, bound, promise))
-        else:
-            break
-    assert passed is not None
+
+    def bound(candidate: Solution) -> float:
+        return _bound(candidate, count_outcomes(candidate.predictor, rows), promise)
+
+    passed = last_to_pass(
+        _candidates(optimum, promise),
+        lambda candidate: bound(candidate) <= promise.eps,
+        lambda safest: _refusal(safest, bound(safest), promise),
+    )
     return replace(passed, guarantee=promise)
 
 
@@ -170,23 +172,18 @@ def _bound(solution: Solution, counts: OutcomeCounts, promise: Guarantee) -> flo
 def _candidates(optimum: Callable[..., Solution], promise: Guarantee) -> Iterator[Solution]:
     """Yield optima in order of budget, in steps that shrink as the budget nears eps."""
     last = optimum(eps=promise.eps)  # raises if no budget at all is feasible
-    eps_in_margins = max(promise.eps * math.sqrt(promise.test_rows), 1)
-    unspent, least = 1.0, min(_STEP, _LEAST_SHARE_OF_MARGIN / eps_in_margins)  # shares of eps
-    while unspent > least and (budget := _readable(min(promise.eps, 1) * (1 - unspent))) < last.ece:
+    for unspent in unspent_shares(promise.eps * math.sqrt(promise.test_rows)):
+        if (budget := readable(min(promise.eps, 1) * (1 - unspent))) >= last.ece:
+            break
         with suppress(InfeasibleError):
             yield optimum(eps=budget)
-        unspent *= 1 - _STEP
     yield last
-
-
-def _readable(budget: float) -> float:
-    return float(f"{budget:.4g}")
 
 
 def _refusal(safest: Solution, bound: float, promise: Guarantee) -> str:
     rows = promise.fit_rows + promise.test_rows
     request = f"an ECE within {promise.eps:g} with {100 * promise.confidence:.12g}% confidence"
-    larger = [size for size in _ROUND_NUMBERS if size >= _LEAST_INCREASE * rows]
+    larger = larger_sizes(rows)
     enough = bisect.bisect_left(larger, True, key=partial(_would_do, safest, promise))
     advice = "no number of rows within reach would do"
     if enough < len(larger):

@@ -17,11 +17,14 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from persuade import checks as check
-from persuade.checks import Floats, Ints, same_order
+from persuade.checks import Ints, same_order
 from persuade.design.fit import guaranteed
+from persuade.design.fit_cases import guaranteed_cases, taken
 from persuade.design.solve import solve
 from persuade.errors import PersuadeError
-from persuade.estimator.publishing import Publishes, scores_of
+from persuade.estimator.publishing import Publishes
+from persuade.estimator.scoring import ClassOrder, case_columns, fold_scores, outcome_count
+from persuade.model.cases.table import Cases
 from persuade.model.evaluation import Evaluation
 from persuade.model.options import limits_among
 from persuade.model.prior import Prior
@@ -32,10 +35,11 @@ from persuade.stats.sample import SortedScores
 
 
 class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
-    """Wrap a binary classifier, and publish the predictions that are best for the principal.
+    """Wrap a classifier, and publish the predictions that are best for the principal.
 
     The prior is learnt from out-of-fold scores, and the classifier is then fitted once more on
-    all of those rows. Outcome 1 is ``classes_[1]``.
+    all of those rows. Outcome 1 is ``classes_[1]``. With more than two outcomes in `utilities`,
+    each is the class of that name, or if they have no names, the class in that position.
 
     Parameters
     ----------
@@ -43,8 +47,8 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         A case's score is its ``predict_proba`` of outcome 1, or failing that its
         ``decision_function``, or failing that its ``predict``.
     utilities : Utilities, Population or IndirectUtility
-    eps : float
-        The budget on ECE.
+    eps : float or dict
+        The budget on ECE, in each group if `fit` is given any.
     confidence : float, optional
         Promise that the population's ECE is within `eps`, as `persuade.fit` does. This takes
         thousands of rows, so by default there is no promise.
@@ -58,13 +62,15 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         draws in every call, so to serve a few rows at a time, give `keys` or use None.
     norm, decimals, margin, predictions, min_agent_value, max_action_rates, monotone, among_optima
         As for `persuade.solve`.
+    max_rate_gaps, blind
+        As for `persuade.solve`, with groups.
 
     Attributes
     ----------
     solution_ : Solution
         Its predictor takes the scores of `estimator_`.
     estimator_ : classifier
-    classes_ : ndarray, shape (2,)
+    classes_ : ndarray
     n_features_in_, feature_names_in_
         Those of `estimator_`, if it has them.
 
@@ -82,13 +88,15 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
     ['buy', 'pass']
     """
 
-    monotone = False  # for an estimator that was pickled before this parameter existed
+    # For an estimator that was pickled before these parameters existed.
+    monotone = blind = False
+    max_rate_gaps: Mapping[Any, float] | None = None
 
     def __init__(
         self,
         estimator: Any,
         utilities: Preferences,
-        eps: float,
+        eps: float | Mapping[Any, float],
         *,
         confidence: float | None = None,
         test_size: float = 0.5,
@@ -102,6 +110,8 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         min_agent_value: float | None = None,
         max_action_rates: Mapping[Any, float] | None = None,
         monotone: bool = False,
+        max_rate_gaps: Mapping[Any, float] | None = None,
+        blind: bool = False,
         among_optima: str = "least_ece",
     ) -> None:
         self.estimator = estimator
@@ -119,9 +129,11 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         self.min_agent_value = min_agent_value
         self.max_action_rates = max_action_rates
         self.monotone = monotone
+        self.max_rate_gaps = max_rate_gaps
+        self.blind = blind
         self.among_optima = among_optima
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, *, stakes: Any = None, groups: Any = None) -> Self:
         """Fit the classifier and the predictor, and return this estimator.
 
         Parameters
@@ -129,7 +141,10 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         X : array_like
             The cases, in any form that the classifier takes.
         y : array_like
-            Their classes, of which there are two.
+            Their classes, one for each outcome.
+        stakes, groups : array_like, optional
+            As for `persuade.Cases`. The methods that predict then need them too. The groups have
+            budgets of their own, and do not choose the folds.
 
         Returns
         -------
@@ -150,33 +165,46 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         >>> round(model.solution_.value, 6)
         0.625
         """
+        same_order(X=X, stakes=stakes, groups=groups)
         X, y = indexable(X, _labels(y))
         classes = np.unique(y)
-        if len(classes) != 2:
-            found = f"{len(classes)} class{'es' * (len(classes) != 1)}"
-            raise PersuadeError(f"Only binary classification is supported, but y has {found}")
+        order = ClassOrder.of(classes, self.utilities)
         if is_regressor(self.estimator):
             raise PersuadeError(f"estimator must be a classifier, but is {self.estimator!r:.80}")
         options = {"norm": self.norm, **limits_among(vars(self))}
         # Utilities remember their cells, and scikit-learn wants parameters left as they came.
         options["utilities"] = copy.deepcopy(self.utilities)
-        checked_problem([0.5], eps=self.eps, **options)  # fail before the training, not after
+        blank = order.blank_cases(len(y), stakes, groups)
+        checked_problem(blank, eps=self.eps, **options)  # fail before the training, not after
+        columns = case_columns(blank) | {"outcomes": order.outcomes(y)}
         optimum: Callable[..., Solution] = partial(solve, among_optima=self.among_optima, **options)
         if self.confidence is None:
-            estimator, prior = self._train(X, y, classes[1])
+            estimator, prior = self._train(X, y, order, columns)
             solution = optimum(prior, eps=self.eps)
         else:
             fitted, tested = self._split(len(y))
-            estimator, prior = self._train(_safe_indexing(X, fitted), y[fitted], classes[1])
-            scores = scores_of(estimator, _safe_indexing(X, tested), classes[1])
-            rows = SortedScores.of(scores, (y[tested] == classes[1]).astype(np.float64))
-            within = partial(optimum, prior)
-            solution = guaranteed(within, len(fitted), rows, self.eps, self.confidence)
+            X_fitted, rows = _safe_indexing(X, fitted), taken(columns, tested)
+            estimator, prior = self._train(X_fitted, y[fitted], order, taken(columns, fitted))
+            rows["scores"] = order.scores(estimator, _safe_indexing(X, tested))
+            if isinstance(prior, Cases):
+                problem, among = checked_problem(prior, eps=self.eps, **options), self.among_optima
+                solution = guaranteed_cases(problem, rows, self.confidence, among_optima=among)
+            else:
+                within, test = partial(optimum, prior), SortedScores.of(**rows)
+                solution = guaranteed(within, len(fitted), test, self.eps, self.confidence)
         self.classes_, self.estimator_, self.solution_ = classes, estimator, solution
         return self
 
     def evaluate(
-        self, X: Any, y: Any, *, confidence: float = 0.95, weights: Any = None, by: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        confidence: float = 0.95,
+        weights: Any = None,
+        by: Any = None,
+        stakes: Any = None,
+        groups: Any = None,
     ) -> Evaluation:
         """Return `Solution.evaluate` for held-out cases and their classes.
 
@@ -189,6 +217,8 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
             How much of the population each case stands for.
         by : array_like, dict or DataFrame, optional
             Labels, to evaluate each group too.
+        stakes, groups : array_like, optional
+            If `fit` was given them.
 
         Returns
         -------
@@ -205,15 +235,20 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         0.4375
         """
         check_is_fitted(self)
-        same_order(X=X, y=y, weights=weights, by=by)
+        same_order(X=X, y=y, weights=weights, by=by, stakes=stakes, groups=groups)
         y = _labels(y)
         if not (known := np.isin(y, self.classes_)).all():
             raise PersuadeError(
                 f"y must be one of {self.classes_.tolist()}, but has {y[~known].tolist()[0]!r}"
             )
-        scores = scores_of(self.estimator_, X, self.classes_[1])
+        order = self._order
         return self.solution_.evaluate(
-            scores, y == self.classes_[1], confidence=confidence, weights=weights, by=by
+            order.scores(self.estimator_, X),
+            order.outcomes(y),
+            confidence=confidence,
+            weights=weights,
+            by=by,
+            **self._beside(stakes, groups),
         )
 
     @property
@@ -229,7 +264,7 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
     def __sklearn_tags__(self) -> Any:
         tags, wrapped = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.non_deterministic = True
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = outcome_count(self.utilities) > 2
         tags.classifier_tags.poor_score = True  # accuracy is not what it maximises
         tags.input_tags = replace(wrapped.input_tags, pairwise=False)
         return tags
@@ -246,7 +281,9 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
         order = check.generator(self.random_state).permutation(size)
         return [np.sort(rows) for rows in np.split(order, [size - int(share * size)])]
 
-    def _train(self, X: Any, y: Any, positive: Any) -> tuple[Any, Prior]:
+    def _train(
+        self, X: Any, y: Any, order: ClassOrder, columns: Mapping[str, Any]
+    ) -> tuple[Any, Prior | Cases]:
         """Return the classifier fitted on all these rows, and the prior from its folds."""
         estimator = clone(self.estimator).fit(X, y)
         # A frozen classifier keeps the classes that it was trained on.
@@ -255,20 +292,15 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
             raise PersuadeError(f"the classifier has classes {known}, but y has {classes}")
         folds = list(check_cv(self.cv, y, classifier=True).split(X, y))
         scores = Parallel(n_jobs=self.n_jobs)(
-            delayed(_fold_scores)(self.estimator, X, y, positive, *fold) for fold in folds
+            delayed(fold_scores)(self.estimator, X, y, order, *fold) for fold in folds
         )
-        outcomes = np.concatenate([y[test] == positive for _, test in folds])
-        return estimator, Prior.from_scores(np.concatenate(scores), outcomes)
+        rows = taken(columns, np.concatenate([test for _, test in folds]))
+        if order.names is None and rows.keys() == {"outcomes"}:
+            return estimator, Prior.from_scores(np.concatenate(scores), **rows)
+        return estimator, Cases.from_scores(np.concatenate(scores), **rows, names=order.names)
 
 
 def _labels(y: Any) -> Any:
     y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
     check_classification_targets(y)
     return y
-
-
-def _fold_scores(estimator: Any, X: Any, y: Any, positive: Any, train: Ints, test: Ints) -> Floats:
-    if len(np.unique(y[train])) < 2:
-        raise PersuadeError("a fold has only 1 class to train on: a class has too few rows")
-    fitted = clone(estimator).fit(_safe_indexing(X, train), y[train])
-    return scores_of(fitted, _safe_indexing(X, test), positive)

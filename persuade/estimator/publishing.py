@@ -10,7 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
+from persuade.errors import PersuadeError
+from persuade.estimator.scoring import ClassOrder
+from persuade.model.cases.predictor import CasePredictor
 from persuade.model.draws import checked_seed, draws_for
+from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
 
 #: Below this many rows a call, draws that repeat in every call are far from uniform.
@@ -25,7 +29,9 @@ class Publishes:
     random_state: Any
     solution_: Solution
 
-    def predict_with_action(self, X: Any, *, keys: Any = None) -> tuple[Floats, Any]:
+    def predict_with_action(
+        self, X: Any, *, keys: Any = None, stakes: Any = None, groups: Any = None
+    ) -> tuple[Floats, Any]:
         """Return each case's published prediction, and the action that the agent takes at it.
 
         Parameters
@@ -35,11 +41,13 @@ class Publishes:
         keys : array_like of int or str, optional
             Each case's identity, as for `Predictor.predict`. Its draw then depends on that and
             on `random_state` alone, which must be an int.
+        stakes, groups : array_like, optional
+            If `fit` was given them. An unseen group is an error.
 
         Returns
         -------
         predictions : ndarray
-            The published probability of ``classes_[1]``.
+            The published probability of ``classes_[1]``, or with more classes a row of them.
         actions : ndarray of str
 
         Examples
@@ -54,23 +62,27 @@ class Publishes:
         >>> predictions.round(6).tolist(), actions.tolist()
         ([0.8, 0.8], ['buy', 'buy'])
         """
-        signals = self._draw(X, keys)
+        signals = self._draw(X, keys, stakes, groups)
         predictor = self.solution_.predictor
-        return predictor.predictions[signals], np.array(predictor.actions)[signals]
+        return self._order.by_class(predictor.predictions)[signals], np.array(predictor.actions)[
+            signals
+        ]
 
-    def predict_proba(self, X: Any, *, keys: Any = None) -> Floats:
-        """Return the published predictions: a row ``[1 - q, q]`` for each case.
+    def predict_proba(
+        self, X: Any, *, keys: Any = None, stakes: Any = None, groups: Any = None
+    ) -> Floats:
+        """Return the published predictions: a row for each case, in the order of `classes_`.
 
         Parameters
         ----------
         X : array_like
             The cases, in any form that the classifier takes.
-        keys : array_like of int or str, optional
+        keys, stakes, groups : array_like, optional
             As for `predict_with_action`.
 
         Returns
         -------
-        ndarray, shape (cases, 2)
+        ndarray, shape (cases, classes)
 
         Examples
         --------
@@ -83,18 +95,18 @@ class Publishes:
         >>> model.predict_proba([[1]]).round(6)
         array([[0.2, 0.8]])
         """
-        signals = self._draw(X, keys)
-        published = self.solution_.predictor.predictions[signals]
-        return np.column_stack([1 - published, published])
+        signals = self._draw(X, keys, stakes, groups)
+        published = self._order.by_class(self.solution_.predictor.predictions)[signals]
+        return np.column_stack([1 - published, published]) if published.ndim == 1 else published
 
-    def predict(self, X: Any, *, keys: Any = None) -> Any:
+    def predict(self, X: Any, *, keys: Any = None, stakes: Any = None, groups: Any = None) -> Any:
         """Return the class that is published as the likelier. See also `predict_action`.
 
         Parameters
         ----------
         X : array_like
             The cases, in any form that the classifier takes.
-        keys : array_like of int or str, optional
+        keys, stakes, groups : array_like, optional
             As for `predict_with_action`.
 
         Returns
@@ -112,10 +124,12 @@ class Publishes:
         >>> model.predict([[1]]).tolist()
         ['yes']
         """
-        likelier = self.predict_proba(X, keys=keys).argmax(axis=1)
+        likelier = self.predict_proba(X, keys=keys, stakes=stakes, groups=groups).argmax(axis=1)
         return self.classes_[likelier]
 
-    def predict_action(self, X: Any, *, keys: Any = None) -> Any:
+    def predict_action(
+        self, X: Any, *, keys: Any = None, stakes: Any = None, groups: Any = None
+    ) -> Any:
         """Return the name of the action that the agent takes in each case.
 
         Each call draws afresh, so the actions match an earlier `predict_proba` only if
@@ -125,7 +139,7 @@ class Publishes:
         ----------
         X : array_like
             The cases, in any form that the classifier takes.
-        keys : array_like of int or str, optional
+        keys, stakes, groups : array_like, optional
             As for `predict_with_action`.
 
         Returns
@@ -143,33 +157,36 @@ class Publishes:
         >>> model.predict_action([[1]]).tolist()
         ['buy']
         """
-        return self.predict_with_action(X, keys=keys)[1]
+        return self.predict_with_action(X, keys=keys, stakes=stakes, groups=groups)[1]
 
-    def _draw(self, X: Any, keys: Any) -> Ints:
+    @property
+    def _order(self) -> ClassOrder:
+        return ClassOrder.of(self.classes_, self.solution_.problem.utilities)
+
+    def _beside(self, stakes: Any, groups: Any) -> dict[str, Any]:
+        """Return the arguments that go with the scores, which only a fit to cases takes."""
+        if self.solution_.problem.cases is not None:
+            return {"stakes": stakes, "groups": groups}
+        if stakes is not None or groups is not None:
+            raise PersuadeError("fit was given no stakes or groups, so leave them out here too")
+        return {}
+
+    def _draw(self, X: Any, keys: Any, stakes: Any, groups: Any) -> Ints:
         check_is_fitted(self)
-        rule, scores = (
-            self.solution_.predictor.rule,
-            scores_of(self.estimator_, X, self.classes_[1]),
-        )
+        check.same_order(X=X, stakes=stakes, groups=groups)
+        predictor: Predictor | CasePredictor = self.solution_.predictor
+        scores, beside = self._order.scores(self.estimator_, X), self._beside(stakes, groups)
         repeats = isinstance(self.random_state, numbers.Integral) and len(scores) < _SMALL_BATCH
         if keys is not None:
             checked_seed(self.random_state, "random_state")
             check.same_order(X=X, keys=keys)
-        elif repeats and (np.diff(rule.starts)[rule.locate(scores)] > 1).any():
+        elif repeats and (np.count_nonzero(predictor.kernel(scores, **beside), axis=1) > 1).any():
             check.warn(
                 "an int random_state repeats the same draws in every call, so predictions "
                 "made a few rows at a time miss their ECE. To serve, give keys, or set "
                 "random_state to None"
             )
-        return rule.draw(scores, draws_for(self.random_state, keys, len(scores)))
-
-
-def scores_of(estimator: Any, X: Any, positive: Any) -> Floats:
-    """Return the wrapped classifier's score of the class `positive` for each case."""
-    if hasattr(estimator, "predict_proba"):
-        scores = estimator.predict_proba(X)[:, 1]
-    elif hasattr(estimator, "decision_function"):
-        scores = estimator.decision_function(X)
-    else:
-        scores = estimator.predict(X) == positive
-    return check.vector("the classifier's scores", scores)
+        draws = draws_for(self.random_state, keys, len(scores))
+        if isinstance(predictor, CasePredictor):
+            return predictor.signals(draws, scores, **beside)
+        return predictor.rule.draw(scores, draws)

@@ -214,7 +214,7 @@ _ROWS = (
     Option(
         "max_rate_gaps",
         ActionRates(),
-        ("solve", "frontier"),
+        _DESIGN,
         "The largest difference between groups in an action's share of cases.",
         label="Largest differences between groups",
         saved_since=2,
@@ -222,7 +222,7 @@ _ROWS = (
     Option(
         "blind",
         Switch(),
-        ("solve", "frontier"),
+        _DESIGN,
         "The rule may not see the group. It needs decimals or predictions.",
         label="Blind to the group",
         default=False,

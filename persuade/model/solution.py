@@ -115,6 +115,14 @@ class Guarantee(AsDict):
     fit_rows: int
     test_rows: int
 
+    def text(self, budget: str) -> str:
+        """Return the promise in words, given those for its budget."""
+        return (
+            f"Fitted on {self.fit_rows:,} rows and tested on {self.test_rows:,} others: "
+            f"the population's ECE is within {budget}, "
+            f"with {100 * self.confidence:.12g}% confidence."
+        )
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution(Printable, Unpickles):
@@ -285,20 +293,18 @@ class Solution(Printable, Unpickles):
         if not problem.monotone:
             budget += f", shadow price {number_text(self.shadow_price, stake)}"
         lines = [f"{values}.", f"{budget}."]
-        after = []
         if limits := [name for name in problem.limits if name != "monotone"]:
             lines.append(f"The predictor is also limited by {', '.join(limits)}.")
         if problem.monotone:
             lines.append("The rule never falls and never draws lots.")
         if self.free_value is not None:
             lines.append(cost_text(self.value, self.free_value, stake))
-        if (promise := self.guarantee) is not None:
-            after.append(
-                f"Fitted on {promise.fit_rows:,} rows and tested on {promise.test_rows:,} others: "
-                f"the population's ECE is within {promise.eps:g}, "
-                f"with {100 * promise.confidence:.12g}% confidence."
-            )
-        return replace(self.qualified(lines, after), footer=self.predictor.cautions())
+        whole = self.qualified(lines, self._promise_text())
+        return replace(whole, footer=self.predictor.cautions())
+
+    def _promise_text(self) -> list[str]:
+        """Say what `fit` promised, if anything."""
+        return [] if self.guarantee is None else [self.guarantee.text(f"{self.guarantee.eps:g}")]
 
     def qualified(self, figures: list[str], after: list[str]) -> Summary:
         """Return a summary that says how far its `figures` can be trusted. Any doubt leads."""

@@ -19,7 +19,9 @@ LENDER = Utilities([[1, 0], [0, 1]], [0, 1], ["refuse", "lend"])
 MATCH = Utilities(np.eye(3), [1, 0, 0.2], outcomes=["home", "draw", "away"])
 LOANS = Cases([0.1, 0.9, 0.2, 0.7], [9, 1, 3, 4], [5, 4, 1, 2], list("aabb"))
 ROWS = [[0.6, 0.3, 0.1], [0.1, 0.7, 0.2], [0.1, 0.1, 0.8], [0.2, 0.5, 0.3]]
-SCORED = Cases.from_scores([1, 2, 3] * 4, [0, 0, 1, 0, 1, 1, 0, 0, 0, 0, 0, 1], groups=[0] * 6 + [1] * 6)
+SCORED = Cases.from_scores(
+    [1, 2, 3] * 4, [0, 0, 1, 0, 1, 1, 0, 0, 0, 0, 0, 1], groups=[0] * 6 + [1] * 6
+)
 SOLUTIONS = {
     "groups": lambda: solve(LOANS, LENDER, {"a": 0.02, "b": 0.05}, max_rate_gaps={"lend": 0.3}),
     "rows": lambda: solve(Cases(ROWS, stakes=np.arange(1, 13).reshape(4, 3)), MATCH, 0.03),
@@ -28,7 +30,9 @@ SOLUTIONS = {
 }
 OTHERS = {
     "temperature": lambda: solve(Cases.from_scores(ROWS, [0, 1, 2, 0]), MATCH, 0.03),
-    "population": lambda: solve(LOANS, Population([LENDER, Utilities.from_thresholds([0.3], [0, 1])]), 0.05),
+    "population": lambda: solve(
+        LOANS, Population([LENDER, Utilities.from_thresholds([0.3], [0, 1])]), 0.05
+    ),
     "indirect": lambda: solve(LOANS, IndirectUtility([0, 1, 0.5], [0.1, 0.5, 0.9]), 0.1),
 }
 

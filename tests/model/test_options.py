@@ -23,6 +23,7 @@ from persuade.report.problems import settings
 FUNCTIONS = sorted({name for option in OPTIONS.values() for name in option.functions})
 #: What the problem is about, which every function takes in its own way.
 SUBJECTS = {"prior", "scores", "outcomes", "weights", "utilities", "agent", "eps", "norm"}
+SUBJECTS |= {"stakes", "groups"}
 JUDGE = persuade.Utilities([[1, 0], [0, 1]], [0, 1], ["acquit", "convict"])
 
 

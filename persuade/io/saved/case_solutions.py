@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -40,7 +40,7 @@ class SavedCaseCertificate(Record):
         return cls.copied(certificate, prices=prices, face_prices=face_prices)
 
     def build(self) -> CaseCertificate:
-        stacked = {}
+        stacked: dict[str, Any] = {}
         for name in ("prices", "face_prices"):
             if len({table.shape for table in getattr(self, name)}) != 1:
                 raise PersuadeError(f"certificate.{name} must have one shape for every group")
@@ -48,7 +48,7 @@ class SavedCaseCertificate(Record):
         return CaseCertificate(**dict(self) | stacked)
 
 
-class SavedGroup(Record):
+class SavedGroupFigures(Record):
     mass: NonNegativeFloat
     eps: NonNegativeFloat
     ece: NonNegativeFloat
@@ -66,7 +66,8 @@ class SavedGroup(Record):
         rates = FrozenDict((each.action, each.rate) for each in self.action_rates)
         if len(rates) < len(self.action_rates):
             raise PersuadeError("a group's action_rates names an action twice")
-        return GroupFigures(**dict(self) | {"action_rates": rates})
+        figures: dict[str, Any] = dict(self, action_rates=rates)
+        return GroupFigures(**figures)
 
 
 class SavedCaseGuarantee(SavedGuarantee):
@@ -111,7 +112,7 @@ class SavedCaseSolution(Record):
     tol: PositiveFloat
     among_optima: TieBreak
     guarantee: SavedCaseGuarantee | None
-    groups: list[SavedGroup]
+    groups: list[SavedGroupFigures]
     group_cost: NonNegativeFloat | None
     predictor: SavedCasePredictor
     calibrated: SavedCaseCalibrated
@@ -123,7 +124,7 @@ class SavedCaseSolution(Record):
         return cls.copied(
             solution,
             guarantee=solution.guarantee and SavedCaseGuarantee.of(solution.guarantee),
-            groups=list(map(SavedGroup.of, solution.groups.values())),
+            groups=list(map(SavedGroupFigures.of, solution.groups.values())),
             predictor=SavedCasePredictor.of(solution.predictor),
             calibrated=SavedCaseCalibrated.copied(solution.calibrated),
             certificate=SavedCaseCertificate.of(solution.certificate),
@@ -139,15 +140,15 @@ class SavedCaseSolution(Record):
         if predictor.predictions.shape[1:] != problem.cases.probabilities.shape[1:]:
             raise PersuadeError("the predictions must have the form of the cases' probabilities")
         _require_same_names(predictor, problem)
-        figures: list[SavedGroup | SavedCaseSolution] = [self, *self.groups]
+        figures: list[SavedGroupFigures | SavedCaseSolution] = [self, *self.groups]
         if any((each.agent_value is None) != (problem.cells.agent is None) for each in figures):
             raise PersuadeError("agent_value is null if and only if the utilities are indirect")
         require_lines("calibrated", f.masses, probabilities=f.probabilities)
-        built = {
+        built: dict[str, Any] = {
             "predictor": predictor,
             "problem": problem,
             "guarantee": self.guarantee and self.guarantee.build(problem),
-            "groups": FrozenDict(zip(names, map(SavedGroup.build, self.groups), strict=True)),
+            "groups": FrozenDict(zip(names, map(SavedGroupFigures.build, self.groups), strict=True)),
             "calibrated": Calibrated(f.probabilities, f.masses),
             "certificate": self.certificate.build(),
         }

@@ -43,7 +43,9 @@ class SavedSteps(Record):
         require_rising("a map's edges", self.edges)
         check.probabilities("a map's levels", self.levels)
         if outcomes is not None or len(self.levels) != len(self.edges) + 1:
-            raise PersuadeError("an isotonic map takes one score, and has one more level than edges")
+            raise PersuadeError(
+                "an isotonic map takes one score, and has one more level than edges"
+            )
         return IsotonicSteps(self.edges, self.levels)
 
 

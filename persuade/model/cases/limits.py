@@ -49,6 +49,14 @@ def require_supported(
     if norm not in (1, math.inf):
         raise PersuadeError(f"norm must be 1 or inf for {GENERAL}, but is {norm:g}")
     for name in limits:
+        if name == "monotone" and cases.scalar and cases.group_names and not cases.stake_columns:
+            raise PersuadeError(
+                *(Setting(name), " cannot be used with groups. Solve or fit each group's rows on"),
+                " their own, which loses nothing unless a guard rail joins them. For a promise to",
+                f" all {len(cases.group_names)} at once, divide the risk: for 95%, give each ",
+                Setting("confidence"),
+                f" {1 - 0.05 / len(cases.group_names):.6g}",
+            )
         if name not in _TAKEN:
             raise PersuadeError(Setting(name), f" cannot be used with {GENERAL}")
         if name in (*_FIX_PREDICTIONS, "blind") and cases.outcome_count > 2:

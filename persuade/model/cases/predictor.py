@@ -18,6 +18,7 @@ from persuade.model import draws
 from persuade.model.cases.block import CaseBlock, as_rows, checked_stakes, group_codes, positions_of
 from persuade.model.cases.partitions import CasePartitions, mapped
 from persuade.model.cases.scores import IsotonicSteps, ScoreMap, recalibrated
+from persuade.model.cases.shipping import Ships
 from persuade.model.cases.table import Cases
 from persuade.model.cases.tree import CaseRule
 from persuade.stats.norms import weighted_norm
@@ -83,7 +84,7 @@ class CaseForm:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CasePredictor(Printable):
+class CasePredictor(Ships, Printable):
     """A map from `Cases` to a few predictions, by a tree of linear tests and a few lotteries.
 
     Attributes
@@ -219,9 +220,7 @@ class CasePredictor(Printable):
         return self.predict(rng=seed if "keys" in columns else own, **columns)
 
     def _leaves(self, x: Any, stakes: Any, groups: Any) -> Ints:
-        block = self.form.read(x, stakes, groups)
-        roots = np.zeros(len(block), np.intp) if block.codes is None else block.codes
-        return self.rule.tree.route(block.features(self.rule.principal), roots)
+        return self.leaves_of(self.form.read(x, stakes, groups))
 
     def to_dict(self) -> dict[str, Any]:
         """Return what it publishes, as plain data.

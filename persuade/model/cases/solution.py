@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
+from persuade import checks as check
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
-from persuade.model.cases.limits import GENERAL
+from persuade.model.cases.evaluation import CaseEvaluation, evaluated, measure_case_solution
+from persuade.model.cases.held_out import HeldOutCases
 from persuade.model.cases.predictor import CasePredictor
 from persuade.model.solution import Guarantee, Solution
 from persuade.results import AsDict, FrozenDict
@@ -81,6 +84,11 @@ class GroupGuarantee(Guarantee):
 
     group_eps: Mapping[Any, float]
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the terms as plain data, with the labels as text."""
+        budgets = {str(name): eps for name, eps in self.group_eps.items()}
+        return super().to_dict() | {"group_eps": budgets}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CaseSolution(Solution):
@@ -122,9 +130,53 @@ class CaseSolution(Solution):
         """The calibration error within each group."""
         return FrozenDict({name: group.ece for name, group in self.groups.items()})
 
-    def evaluate(self, *arguments: Any, **options: Any) -> NoReturn:
-        """Refuse, since held-out rows would need their stakes and groups."""
-        raise PersuadeError(f"evaluate does not take {GENERAL}")
+    def evaluate(
+        self,
+        scores: Any,
+        outcomes: Any,
+        *,
+        confidence: float = 0.95,
+        weights: Any = None,
+        by: Any = None,
+        stakes: Any = None,
+        groups: Any = None,
+    ) -> CaseEvaluation:
+        """Measure the ECE and both parties' values on held-out rows, overall and in each group.
+
+        Parameters
+        ----------
+        scores, stakes, groups
+            The cases, as for the predictor's `predict`.
+        outcomes : array_like
+            0 or 1; for rows of probabilities, the outcome's name or position.
+        confidence, weights, by
+            As for `Solution.evaluate`.
+
+        Returns
+        -------
+        Evaluation
+            Its ``promise`` is "kept" only if every group is shown to be within its budget.
+
+        Examples
+        --------
+        >>> import persuade
+        >>> people = persuade.Cases([0.2, 0.2], groups=["a", "b"])
+        >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+        >>> solution = persuade.solve(people, judge, eps=0.05)
+        >>> outcomes, groups = [0, 0, 0, 0, 1] * 20 + [1] * 100, ["a"] * 100 + ["b"] * 100
+        >>> solution.evaluate([0.2] * 200, outcomes, groups=groups).groups["b"].promise
+        'broken'
+        """
+        names, budgets = tuple(self.groups), self.problem.budgets
+        if groups is not None and not names:
+            raise PersuadeError("these cases had no groups. To evaluate some, give them as by")
+        if isinstance(self.guarantee, GroupGuarantee):
+            budgets = tuple(self.guarantee.group_eps.values())
+        check.same_order(outcomes=outcomes, by=by)
+        rows = HeldOutCases.of(
+            self.predictor.form, names, scores, outcomes, weights, stakes, groups
+        )
+        return evaluated(partial(measure_case_solution, self), rows, names, budgets, by, confidence)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures, the predictions and the groups, as plain data."""
@@ -150,7 +202,19 @@ class CaseSolution(Solution):
             lines.append(f"One budget over all cases would give the principal {cost} more.")
         if problem.limits:
             lines.append(f"The predictor is also limited by {', '.join(problem.limits)}.")
-        return self.qualified(lines, [])
+        return self.qualified(lines, self._promise_text())
+
+    def _promise_text(self) -> list[str]:
+        """Say what `fit` promised, if anything."""
+        if not isinstance(promise := self.guarantee, GroupGuarantee):
+            return super()._promise_text()
+        within = f"{promise.eps:g} in every group"
+        if len(set(promise.group_eps.values())) > 1:
+            within = ", ".join(f"{eps:g} in {name}" for name, eps in promise.group_eps.items())
+        return [
+            promise.text(f"{within} at once"),
+            "The table's eps is the part of each budget that it was safe to spend.",
+        ]
 
     def qualified(self, figures: list[str], after: list[str]) -> Summary:
         """Return a summary that says how far its `figures` can be trusted, and shows the groups."""

@@ -1,0 +1,175 @@
+"""What a predictor for `Cases` does once it is shipped: it is tested, and written as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from persuade import checks as check
+from persuade.checks import Ints
+from persuade.errors import PersuadeError, Setting
+from persuade.model.cases.block import CaseBlock, positions_of
+from persuade.model.cases.evaluation import CaseEvaluation, evaluated, measure_case_predictor
+from persuade.model.cases.held_out import HeldOutCases
+from persuade.model.cases.limits import group_budgets
+from persuade.model.cases.scores import IsotonicSteps
+from persuade.model.draws import Draws, uniforms
+from persuade.model.predictor import Predictor
+from persuade.model.rule import Rule
+from persuade.results import data_frame
+
+if TYPE_CHECKING:
+    from persuade.model.cases.predictor import CasePredictor
+
+
+class Ships:
+    """The methods of `CasePredictor` that are for an engineer who ships it."""
+
+    @property
+    def _whole(self) -> CasePredictor:
+        return cast("CasePredictor", self)
+
+    def leaves_of(self, block: CaseBlock) -> Ints:
+        """Return the leaf of the tree that each of some checked cases reaches."""
+        rule = self._whole.rule
+        roots = np.zeros(len(block), np.intp) if block.codes is None else block.codes
+        return rule.tree.route(block.features(rule.principal), roots)
+
+    def signals(self, draws: Draws, x: Any, stakes: Any = None, groups: Any = None) -> Ints:
+        """Return the position of each case's prediction, so that its action can be read too."""
+        rule, leaves = self._whole.rule, self.leaves_of(self._whole.form.read(x, stakes, groups))
+        return rule.draw(leaves, uniforms(draws, np.flatnonzero(rule.is_random(leaves))))
+
+    def evaluate(
+        self,
+        scores: Any,
+        outcomes: Any,
+        *,
+        eps: float | Mapping[Any, float] | None = None,
+        norm: float = 1,
+        confidence: float = 0.95,
+        weights: Any = None,
+        by: Any = None,
+        stakes: Any = None,
+        groups: Any = None,
+    ) -> CaseEvaluation:
+        """Measure the ECE on held-out rows, overall and in each group that the rule sees.
+
+        Parameters
+        ----------
+        scores, outcomes, confidence, weights, by, stakes, groups
+            As for a solution's `evaluate`. A blind rule knows no groups, so give those as `by`.
+        eps : float or dict, optional
+            A budget for each group, for the result's ``promise`` to judge.
+        norm : {1, math.inf}
+
+        Returns
+        -------
+        Evaluation
+
+        Examples
+        --------
+        >>> import persuade
+        >>> match = persuade.Utilities(np.eye(3), principal=[1, 0, 0])
+        >>> predictor = persuade.solve(persuade.Cases([[1, 0, 0]]), match, eps=0).predictor
+        >>> predictor.evaluate([[1, 0, 0]] * 90, [0, 1, 2] * 30, eps=0.1).promise
+        'broken'
+        """
+        form, budgets = self._whole.form, cast(tuple[float, ...], ())
+        if groups is not None and not form.group_names:
+            raise PersuadeError("this predictor knows no groups. To evaluate some, give them as by")
+        if isinstance(eps, Mapping):
+            budgets = group_budgets(eps, form.group_names)
+        elif eps is not None:
+            budgets = (check.number("eps", eps, 0),) * max(len(form.group_names), 1)
+        rows = HeldOutCases.of(form, form.group_names, scores, outcomes, weights, stakes, groups)
+        largest = max(budgets, default=None)
+        measure = partial(measure_case_predictor, self._whole, largest, check.norm(norm))
+        return evaluated(measure, rows, form.group_names, budgets, by, confidence)
+
+    def to_frame(self) -> Any:
+        """Return the rule as a pandas data frame, if it reads one score and no stake.
+
+        Returns
+        -------
+        DataFrame
+            As from `Predictor.to_frame`, with a first column ``group`` if the rule sees it.
+
+        Examples
+        --------
+        >>> import persuade
+        >>> people = persuade.Cases.from_scores([1, 2, 1, 2], [0, 1, 0, 0], groups=list("aabb"))
+        >>> lender = persuade.Utilities.from_thresholds([0.9], principal=[0, 1])
+        >>> frame = persuade.solve(people, lender, eps=0, predictions=[0, 1]).predictor.to_frame()
+        >>> frame[["group", "high", "prediction"]].to_numpy().tolist()
+        [['a', 1.5, 0.0], ['a', inf, 1.0], ['b', inf, 0.0]]
+        """
+        return data_frame(self.rule_columns())
+
+    def rule_columns(self) -> dict[str, list[Any]]:
+        """Return the columns of `to_frame`, which needs no pandas."""
+        names = self._whole.form.group_names
+        tables = [self._by_score(code).rule_columns() for code in range(max(len(names), 1))]
+        columns = {key: [cell for table in tables for cell in table[key]] for key in tables[0]}
+        labels = [name for name, table in zip(names, tables, strict=False) for _ in table["low"]]
+        return {"group": labels, **columns} if names else columns
+
+    def to_sql(self, column: str, *, draw: str | None = None, group: Any = None) -> str:
+        """Return one group's rule as an SQL expression, if it reads one score and no stake.
+
+        Parameters
+        ----------
+        column, draw
+            As for `Predictor.to_sql`.
+        group : label, optional
+            The group whose rule this is, if the rule sees groups. Choose among the expressions
+            with a CASE of your own.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import persuade
+        >>> people = persuade.Cases.from_scores([1, 2, 1, 2], [0, 1, 0, 0], groups=list("aabb"))
+        >>> lender = persuade.Utilities.from_thresholds([0.9], principal=[0, 1])
+        >>> predictor = persuade.solve(people, lender, eps=0, predictions=[0, 1]).predictor
+        >>> "< 1.5 THEN 0.0" in predictor.to_sql("score", group="a")
+        True
+        """
+        names = self._whole.form.group_names
+        self._require_intervals()
+        if (group is None) == bool(names):
+            known = f"one of {list(names)!r:.200}, since each has its own rule"
+            need = known if names else "left out, since the rule does not see groups"
+            raise PersuadeError(Setting("group"), f" must be {need}")
+        label = group if group in names else {str(name): name for name in names}.get(group, group)
+        code = int(positions_of((label,), names)[0]) if names else 0
+        return self._by_score(code).to_sql(column, draw=draw)
+
+    def _require_intervals(self) -> None:
+        form = self._whole.form
+        if form.stake_columns or not (form.scalar and form.maps):
+            raise PersuadeError(
+                "this rule is a tree of linear tests, and only one that reads a single score and "
+                "no stake can be written as a table or as SQL. Apply it with predict or "
+                "`persuade apply`, or read the tree in its saved file"
+            )
+
+    def _by_score(self, code: int) -> Predictor:
+        """Return one group's rule as intervals of the score. Its figures are of all the groups."""
+        self._require_intervals()
+        whole, steps = self._whole, self._whole.form.maps[code]
+        assert isinstance(steps, IsotonicSteps)
+        # The tree sees only the level of a score's step, so one score from each step tells all.
+        rows = steps(np.append(-np.inf, steps.edges))
+        leaves = self.leaves_of(CaseBlock(rows, codes=np.full(len(rows), code)))
+        table = whole.rule.kernel(leaves, len(whole.actions))
+        intervals, signals = table.nonzero()
+        rule = Rule.from_entries(steps.edges, intervals, signals, table[intervals, signals])
+        figures = whole.predictions, whole.masses, whole.true_probabilities, whole.actions
+        return Predictor(*figures, True, rule)
