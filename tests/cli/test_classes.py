@@ -51,6 +51,7 @@ def test_the_page(run, matches, tmp_path):
     run(f"{AUDIT} --by league --cluster day --name Ours --report page.html")
     page = (tmp_path / "page.html").read_text()
     assert "Ours: the tests found no miscalibration overall; in 1 row the outcome had" in page
+    assert "they are not calibrated all the same" in page
     assert page.count("<img") == 5
     assert "league=&lt;b&gt;$a$" in page
 

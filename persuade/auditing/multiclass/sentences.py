@@ -55,7 +55,12 @@ def _verdict(audit: MulticlassAudit) -> list[str]:
     if audit.miscalibrated:
         lines = [f"{subject} are miscalibrated, by more than chance explains {evidence}"]
     else:
-        lines = [f"{subject} err no more than a calibrated forecaster's could {evidence}"]
+        lines = [f"{subject} pass the tests of calibration {evidence}"]
+        if len(audit.impossible_rows):
+            lines.append(
+                "Unless their zeros come from rounding, they are not calibrated all the same: an"
+                " outcome that was given no chance occurred."
+            )
     worst = sorted(audit.flagged_classes, key=lambda name: -audit.classes[name].cutoff.error)
     lines += [_how(repr(name), audit.classes[name]) for name in worst[:_DESCRIBED]]
     if len(worst) > _DESCRIBED:
