@@ -74,3 +74,17 @@ def test_the_page(run, matches, tmp_path):
 )
 def test_refusals(run, matches, judge, line, message):
     assert message in run.error(line)
+
+
+def test_the_agent_of_a_problem_file(run, matches, tmp_path):
+    agent = [[0, 0, 0], [0.9, -1, -1], [-1, 2.4, -1]]
+    keys = f"outcomes = {NAMES}\nactions = ['wait', 'back home', 'back a draw']\nagent = {agent}"
+    (tmp_path / "bettor.toml").write_text(f"[utilities]\n{keys}\n")
+    found = run.json(f"{AUDIT} --problem bettor.toml")["agent"]
+    assert found["value"] == persuade.audit(matches.result, matches[NAMES], agent).agent.value
+    assert list(found["actions"]) == ["wait", "back home", "back a draw"]
+    swapped = f"{START} --class away --class draw --class home --problem bettor.toml"
+    assert "must be in the order" in run.error(swapped)
+    assert "3 outcomes" in run.error(
+        f"{START} --forecast home --outcome won --positive home --problem bettor.toml"
+    )
