@@ -47,6 +47,13 @@ def test_two_classes_are_the_binary_audit(run, matches):
     assert both == {key: one[key] for key in both}
 
 
+def test_two_classes_take_a_contract(run, matches, judge):
+    start = f"{START} --outcome won --problem judge.toml --max-loss 0.5"
+    both = run.json(f"{start} --class other --class home", status=1)
+    one = run.json(f"{start} --forecast home --positive home", status=1)
+    assert both["contract"] == one["contract"] is not None
+
+
 def test_the_page(run, matches, tmp_path):
     run(f"{AUDIT} --by league --cluster day --name Ours --report page.html")
     page = (tmp_path / "page.html").read_text()
