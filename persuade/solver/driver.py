@@ -151,6 +151,8 @@ def break_ties(
         chosen = _least_error(method, make, chosen, objective, weight, allowed_loss)
     if direction or problem.cells.agent is None or problem.values_variance:
         return chosen
+    if not thrifty and best.is_unique():
+        return best
     with suppress(SolverError):
         # A budget of just what is needed keeps the next step from spending more.
         if thrifty or chosen.ece < _ALL_SPENT * problem.eps:

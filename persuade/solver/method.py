@@ -109,6 +109,10 @@ class Assignment(ABC):
     def may_spend_less(self, tol: float) -> bool:
         """Return whether the same value, within `tol`, might be had with less error."""
 
+    def is_unique(self) -> bool:
+        """Return True if it is quick to see that no other optimum differs for the agent."""
+        return False
+
     @abstractmethod
     def require_feasible(self) -> None:
         """Raise `SolverError` unless it is feasible. This is for a value used without its rule."""

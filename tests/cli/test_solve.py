@@ -158,7 +158,9 @@ def test_each_option_in_the_starter_works(run):
     for line in options.splitlines():
         if "confidence" not in line:
             Path("problem.toml").write_text(f"{head}[options]\n{line.removeprefix('# ')}")
-            assert 0.3 < run.json("solve problem.toml")["value"] <= 0.7 + 1e-9
+            value = run.json("solve problem.toml")["value"]
+            # With no lots, the judge's two states leave only the truth within the budget.
+            assert value == pytest.approx(0.3) if "monotone" in line else 0.3 < value <= 0.7 + 1e-9
 
 
 def test_a_table_of_knots_allows_any_prediction(run):

@@ -8,6 +8,10 @@ import pytest
 from scipy import stats
 
 from persuade import Prior, Utilities, solve, verify
+from persuade.model.compiled import compile_problem
+from persuade.model.problem import checked_problem
+from persuade.solver.driver import optimise
+from persuade.solver.two_step.search import TwoStep
 from tests.oracle import best_on_grid
 
 thresholds = Utilities.from_thresholds
@@ -88,3 +92,20 @@ def test_the_best_customers_are_not_turned_away_under_a_cap(data_folder, decimal
     prior = Prior.from_scores(table["score"], table["outcome"])
     solution = solve(prior, lender, 0.02, max_action_rates={"large": 0.3}, decimals=decimals)
     assert never_falls(solution.predictor)
+
+
+def test_an_optimum_that_is_seen_to_be_unique_has_one_value_for_the_agent():
+    unique = 0
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        states = rng.choice(11, rng.integers(1, 6), replace=False) / 10
+        cuts = np.sort(rng.choice(9, 3, replace=False) + 1) / 10
+        utilities = thresholds(cuts, rng.integers(0, 4, (4, 1 + seed % 2)))
+        problem = states, utilities, rng.choice([0, 0.02, 0.1])
+        _, best = optimise(compile_problem(checked_problem(*problem)), TwoStep, 1e-9)
+        if best.is_unique() and not (problem[2] and best.may_spend_less(1e-9)):
+            unique += 1
+            for extreme in ("best_for_agent", "worst_for_agent"):
+                other = solve(*problem, among_optima=extreme).agent_value
+                assert other == pytest.approx(best.agent_value, abs=1e-6)
+    assert unique > 50

@@ -10,6 +10,7 @@ from persuade.solver.binary.bins import Bins
 from persuade.solver.binary.columns import Columns
 from persuade.solver.method import AGENT, OBJECTIVE, SignallingScheme
 from persuade.solver.two_step.allowed import onto_allowed
+from persuade.solver.two_step.uniqueness import is_unique
 from persuade.solver.two_step.windows import consecutive_windows, nested_windows
 from persuade.tolerances import FEASIBLE, GAP, ece_allowance
 
@@ -21,12 +22,18 @@ _SAME_FOR_AGENT = 1e-6
 #: With few signals, a density is split until the ranges that they share hold only this share of the
 #: prior's mean in all. Those then need no lottery. With many signals that would take too long.
 _FEW_SIGNALS, _SLIVERS = 16, 2e-10
+#: A rule in order that moves this much probability between signals is not the same for the agent.
+_FAR = 1e-3
 #: A pool is divided between allowed predictions on at least this many bins of the prior.
 _FINE_BINS = 512
 
 
 class TwoStepAssignment(BinaryAssignment):
     """An optimum of the two-step program, which gives each signal's mass but not its cases."""
+
+    def is_unique(self) -> bool:
+        """Return True if the duals show that this is the only optimum."""
+        return is_unique(self.scaled, self.bound, self.columns)
 
     def scheme(self) -> SignallingScheme:
         """Return a rule that gives each signal its mass and its mean, or is just as good."""
@@ -90,6 +97,14 @@ class TwoStepAssignment(BinaryAssignment):
         nested = nested_windows(bins, masses, signals.points, sliver)
         if (nested.signal[1:] >= nested.signal[:-1]).all():
             return nested
+        if scaled.cells.agent is not None:  # then most optima are quick to rule out
+            ends = np.append(0, masses.cumsum())
+            running = (
+                np.append(0, bins.masses.cumsum()),
+                np.append(0, (bins.masses * bins.atoms).cumsum()),
+            )
+            if np.abs(np.diff(np.interp(ends, *running)) - masses * signals.points).max() > _FAR:
+                return nested
         before = totals(signals.points)
         # Refining the bins is the slow part, and it moves the means only a little further apart.
         if as_good(consecutive_windows(nested.bins, masses, None).means(len(masses))):
