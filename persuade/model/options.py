@@ -12,6 +12,7 @@ import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 from persuade.errors import PersuadeError
@@ -164,8 +165,12 @@ class Option:
 
     def is_set(self, value: Any) -> bool:
         """Return whether a checked value differs from the default."""
-        default = self.checked(self.default)
+        default = self._checked_default
         return value is not None if default is None else bool(value != default)
+
+    @cached_property
+    def _checked_default(self) -> Any:
+        return self.checked(self.default)
 
 
 _DESIGN = ("solve", "fit", "frontier")

@@ -161,5 +161,7 @@ def test_a_monotone_rule_for_each_group(run, scored):
     out = pd.read_csv("out.csv")
     assert found["rows"] == len(women)
     assert out.prediction.isna().equals(out.sex != "f")
-    assert out.prediction.dropna().tolist() == pytest.approx(expected.predictor.predict(women.score))
+    assert out.prediction.dropna().tolist() == pytest.approx(
+        expected.predictor.predict(women.score)
+    )
     assert "no row of rows.csv has sex" in run.error("solve rows.toml --where sex=F")

@@ -148,7 +148,9 @@ class SavedCaseSolution(Record):
             "predictor": predictor,
             "problem": problem,
             "guarantee": self.guarantee and self.guarantee.build(problem),
-            "groups": FrozenDict(zip(names, map(SavedGroupFigures.build, self.groups), strict=True)),
+            "groups": FrozenDict(
+                zip(names, map(SavedGroupFigures.build, self.groups), strict=True)
+            ),
             "calibrated": Calibrated(f.probabilities, f.masses),
             "certificate": self.certificate.build(),
         }

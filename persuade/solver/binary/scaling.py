@@ -80,15 +80,18 @@ class ScaledProblem:
 
     def weighted_sum(self, *parts: Weights, forbid_error: bool = False) -> Linear:
         """Return the sum of the quantities under all of these weights."""
-        weights = np.array([sum(part.get(name, 0.0) for part in parts) for name in self.names])
-        error_weight = float(weights[self.names.index(self.budget.name)])
+        totals = dict.fromkeys(self.names, 0.0)
+        for part in parts:
+            for name, weight in part.items():
+                totals[name] += weight
+        weights, error_weight = np.array(list(totals.values())), totals[self.budget.name]
         return Linear(
             weights @ self._base,
             weights @ self._slope,
             float(weights @ self._curvature) if self._curved else 0.0,
             self.states.mean,
             math.inf if forbid_error else error_weight,
-            None if self._tilt is None else weights[self.names.index(OBJECTIVE)] * self._tilt,
+            None if self._tilt is None else totals[OBJECTIVE] * self._tilt,
             self.cells.better_end,
         )
 

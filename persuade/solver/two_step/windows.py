@@ -115,10 +115,10 @@ def _cut(bins: Bins, masses: list[float], means: list[float]) -> Shares:
         entry_masses += taken
         atoms[window], points[window], left[window] = zip(*stay, strict=True) if stay else ((),) * 3
     atom, amounts = np.array(entry_atoms + atoms), np.array(entry_masses + left)
-    order = atom.argsort(kind="stable")
+    signals = np.array(entry_signals + [heaviest] * len(atoms))
+    order = np.lexsort((signals, atom))
     order = order[amounts[order] > 0]
-    atom, amounts = atom[order], amounts[order]
-    signals = np.array(entry_signals + [heaviest] * len(atoms))[order]
+    atom, amounts, signals = atom[order], amounts[order], signals[order]
     return Shares(bins, atom, signals, amounts / sums(atom, amounts)[atom])
 
 
