@@ -123,10 +123,12 @@ class _Test:
         request = f"an ECE within {eps:g}{place} with {100 * self.confidence:.12g}% confidence"
         ending = "Raise eps, or ask for no confidence to get the optimum with no promise"
         if counts.rows and counts.ece_lower_bound(problem.norm, 1 - self.confidence, eps) > eps:
-            hint = " Stakes may foretell the outcome, which the fit to the scores ignores."
+            hint = "More rows would give a better fit"
+            if cases.stake_columns:
+                hint = "Stakes may foretell the outcome, which the fit to the scores ignores"
             return (
                 f"cannot promise {request}: on the test rows even the safest predictor has an ECE "
-                f"of {counts.ece(problem.norm):.3g}.{hint * bool(cases.stake_columns)} {ending}"
+                f"of {counts.ece(problem.norm):.3g}. {hint}. {ending}"
             )
         # Both the noise of the fit and the margin of the test shrink as the root of the rows.
         spent = list(safest.groups.values())[code].ece if safest.groups else safest.ece

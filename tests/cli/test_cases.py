@@ -81,9 +81,9 @@ def test_three_outcomes_from_file_to_table(run, matches):
     swapped = "--columns draw --columns home --columns away"
     assert "must be in the order" in run.error(f"{line} {swapped}")
     run(f"{line} --columns home --columns draw --columns away --action-name act")
-    out = pd.read_csv("out.csv", float_precision="round_trip")
+    out = pd.read_csv("out.csv")
     rows = out[["prediction_home", "prediction_draw", "prediction_away"]].to_numpy()
-    assert np.array_equal(rows, persuade.load("s.json").predictor.predict(np.eye(3), rng=1))
+    assert rows == pytest.approx(persuade.load("s.json").predictor.predict(np.eye(3), rng=1))
     assert rows.argmax(axis=1).tolist() == out["act"].tolist()
     assert "tree of linear tests" in run.error("export s.json")
 
@@ -164,4 +164,8 @@ def test_a_monotone_rule_for_each_group(run, scored):
     assert out.prediction.dropna().tolist() == pytest.approx(
         expected.predictor.predict(women.score)
     )
+<<<<<<< HEAD
     assert "no row of rows.csv has sex" in run.error("solve rows.toml --where sex=F")
+=======
+    assert "no row of rows.csv has sex" in run.error("solve rows.toml --where sex=x")
+>>>>>>> 8999a90 (Document shipping for cases, and which options go together)

@@ -137,6 +137,8 @@ class SavedCaseSolution(Record):
         names = problem.cases.group_names
         if len(self.groups) != len(names):
             raise PersuadeError("groups must have an entry for each group of the cases")
+        if self.group_cost is not None and len(names) < 2:
+            raise PersuadeError("group_cost must be null unless there are several groups")
         if predictor.predictions.shape[1:] != problem.cases.probabilities.shape[1:]:
             raise PersuadeError("the predictions must have the form of the cases' probabilities")
         _require_same_names(predictor, problem)
