@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, SolverError
 
 if TYPE_CHECKING:
-    from persuade import auditing, bridge, metrics, plot, regression
+    from persuade import auction, auditing, bridge, metrics, plot, regression
     from persuade.auditing import WorstCase, audit, compare, contract, worst_case
     from persuade.design.fit import fit
     from persuade.design.frontier import Frontier, frontier
@@ -54,6 +54,7 @@ __all__ = [
     "Utilities",
     "Verification",
     "WorstCase",
+    "auction",
     "audit",
     "auditing",
     "bridge",
@@ -108,7 +109,7 @@ _HOMES = {
     "verify_structure": "verification",
     "worst_case": "auditing",
 }
-_MODULES = ("auditing", "bridge", "estimator", "metrics", "plot", "regression")
+_MODULES = ("auction", "auditing", "bridge", "estimator", "metrics", "plot", "regression")
 
 if not TYPE_CHECKING:
 

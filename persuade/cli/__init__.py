@@ -14,6 +14,7 @@ import typer
 from persuade import __version__
 from persuade.cli import (
     apply,
+    auction,
     audit,
     compare,
     contract,
@@ -50,6 +51,7 @@ for function in (
     contract.contract,
     score.score,
     recalibrate.recalibrate,
+    auction.auction,
 ):
     app.command(cls=Command)(command(function))
 

@@ -96,6 +96,8 @@ def saved_predictor(path: str) -> persuade.Predictor | CasePredictor:
     saved = persuade.load(path)
     predictor = saved.predictor if isinstance(saved, persuade.Solution) else saved
     if not isinstance(predictor, persuade.Predictor | CasePredictor):
+        if isinstance(saved, persuade.auction.AuctionSolution):
+            raise PersuadeError(f"{path} holds an auction. Load it in Python, and call its predict")
         if isinstance(saved, persuade.Monitor):
             raise PersuadeError(f"{path} holds a monitor, and a predictor is needed")
         raise PersuadeError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated
 
 import persuade
+from persuade.cli.auction import verified_auction
 from persuade.cli.flags import argument, option
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
 from persuade.errors import PersuadeError
@@ -36,6 +37,8 @@ def verify(
     run.sources["Solution file"] = path
     run.display.step("Verifying")
     solution = persuade.load(path)
+    if isinstance(solution, persuade.auction.AuctionSolution):
+        return verified_auction(path, solution, tol)
     if not isinstance(solution, persuade.Solution):
         raise PersuadeError(
             f"{path} holds a {type(solution).__name__}, which has no certificate to check."

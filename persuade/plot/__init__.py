@@ -1,5 +1,6 @@
 """Figures. Each draws on `ax`, or on a new pyplot figure, and returns the Axes."""
 
+from persuade.plot.auction_figure import auction
 from persuade.plot.audit_figure import audit
 from persuade.plot.comparison_figures import murphy, net_benefit
 from persuade.plot.frontier_figure import frontier
@@ -14,6 +15,7 @@ from persuade.plot.rule_figure import rule
 from persuade.plot.tce_figure import tce_surface
 
 __all__ = [
+    "auction",
     "audit",
     "frontier",
     "groups",

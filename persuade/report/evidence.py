@@ -45,7 +45,7 @@ def failed_page(solution: Solution, check: Verification) -> Page:
         lead = f"{lead} {conclusion.pop(0)}"
     else:
         conclusion.insert(0, "Do not rely on this solution's figures.")
-    sections = [Section("Checks", _checks(check, [], []))]
+    sections = [Section("Checks", checks_table(check, [], []))]
     settings = _settings(solution, check)
     return Page("Verification", lead, conclusion, sections=sections, settings=settings)
 
@@ -222,10 +222,11 @@ def _certificate(solution: Solution, check: Verification) -> Section:
         "Code that shares nothing with the solver counted each figure again.",
     ]
     folded = f"Show the {len(check.checks)} checks"
-    return Section("Certificate", _checks(check, lines, check.caveats()), folded)
+    return Section("Certificate", checks_table(check, lines, check.caveats()), folded)
 
 
-def _checks(check: Verification, lines: Sequence[str], footer: Sequence[str]) -> Summary:
+def checks_table(check: Verification, lines: Sequence[str], footer: Sequence[str]) -> Summary:
+    """Return a row for each check, failures first."""
     rows = [
         (each.claim, "holds" if each else "FAILS", f"{each.excess:.2g}", f"{each.allowed:.2g}")
         for each in sorted(check.checks, key=bool)

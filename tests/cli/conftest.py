@@ -80,6 +80,14 @@ def forecasts(tmp_path):
 
 
 @pytest.fixture
+def clicks(tmp_path):
+    """Three bidders' click rates in eight auctions, in clicks.csv."""
+    rates = np.array([0.001, 0.003])[np.indices((2, 2, 2)).reshape(3, -1).T]
+    write_csv(tmp_path / "clicks.csv", shoes=rates[:, 0], books=rates[:, 1], games=rates[:, 2])
+    return rates
+
+
+@pytest.fixture
 def demand(tmp_path):
     """Forecasts that move twice as far as their outcomes, in demand.csv."""
     rng = np.random.default_rng(0)

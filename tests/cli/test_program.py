@@ -35,14 +35,14 @@ def no_drawing(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["", *COMMANDS])
-def test_each_example_in_the_help_runs(run, forecasts, demand, hub, no_drawing, name):
+def test_each_example_in_the_help_runs(run, forecasts, demand, hub, clicks, no_drawing, name):
     lines = examples(run(f"{name} --help").stdout)
     assert any(line.startswith(name) for line in lines)
     for line in lines:
         run(line)
 
 
-def test_each_example_in_the_manual_runs(run, forecasts, demand, hub, no_drawing):
+def test_each_example_in_the_manual_runs(run, forecasts, demand, hub, clicks, no_drawing):
     lines = examples("".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)))
     assert {line.split()[0] for line in lines} == set(COMMANDS)
     for line in lines:

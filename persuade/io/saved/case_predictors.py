@@ -59,7 +59,8 @@ class SavedNode(Record):
             require_masses(f"{name}.shares", self.shares)
 
 
-def _saved_nodes(rule: CaseRule) -> list[SavedNode]:
+def saved_nodes(rule: CaseRule) -> list[SavedNode]:
+    """Return the record of each node of a rule's tree."""
     tree, nodes = rule.tree, []
     for at, (first, last) in enumerate(zip(tree.first, tree.last, strict=True)):
         entries = slice(rule.starts[at], rule.starts[at + 1]) if first == last else slice(0)
@@ -72,6 +73,22 @@ def _saved_nodes(rule: CaseRule) -> list[SavedNode]:
             )
         )
     return nodes
+
+
+def built_rule(nodes: list[SavedNode], features: int, choices: int, principal: Floats) -> CaseRule:
+    """Check one or more nodes, and return their rule."""
+    for at, node in enumerate(nodes):
+        node.require_sound(at, len(nodes), features, choices)
+    branches = np.cumsum([0, *(len(node.children) for node in nodes)], dtype=np.intp)
+    tests = np.concatenate([node.tests.reshape(-1, features) for node in nodes])
+    children = np.concatenate([node.children for node in nodes])
+    return CaseRule(
+        Tree(branches[:-1], branches[1:], tests, children),
+        np.cumsum([0, *(len(node.choices) for node in nodes)], dtype=np.intp),
+        np.concatenate([node.choices for node in nodes]),
+        np.concatenate([node.shares for node in nodes]),
+        principal,
+    )
 
 
 class SavedCasePredictor(Record):
@@ -103,7 +120,7 @@ class SavedCasePredictor(Record):
             stake_names=listed(form.stake_names) if by_action else None,
             principal=predictor.rule.principal if by_action else None,
             maps=saved_maps(form.maps),
-            nodes=_saved_nodes(predictor.rule),
+            nodes=saved_nodes(predictor.rule),
         )
 
     def build(self) -> CasePredictor:
@@ -133,18 +150,7 @@ class SavedCasePredictor(Record):
         if len(nodes) < max(len(self.group_names), 1):
             raise PersuadeError("nodes must have a root for each group, or one for all")
         features = outcomes + (outcomes if stakes == 1 else stakes)
-        for at, node in enumerate(nodes):
-            node.require_sound(at, len(nodes), features, len(self.predictions))
-        branches = np.cumsum([0, *(len(node.children) for node in nodes)], dtype=np.intp)
-        tests = np.concatenate([node.tests.reshape(-1, features) for node in nodes])
-        children = np.concatenate([node.children for node in nodes])
-        return CaseRule(
-            Tree(branches[:-1], branches[1:], tests, children),
-            np.cumsum([0, *(len(node.choices) for node in nodes)], dtype=np.intp),
-            np.concatenate([node.choices for node in nodes]),
-            np.concatenate([node.shares for node in nodes]),
-            principal,
-        )
+        return built_rule(nodes, features, len(self.predictions), principal)
 
 
 def require_lines(name: str, masses: Floats, **columns: Floats) -> None:

@@ -36,7 +36,7 @@ def save(obj: Any, path: PathLike) -> None:
 
     Parameters
     ----------
-    obj : Solution, Predictor, recalibrator or Monitor
+    obj : Solution, AuctionSolution, Predictor, recalibrator or Monitor
     path : str or path-like
         A file that is there already is replaced.
 
@@ -85,7 +85,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    Solution, Predictor, recalibrator or Monitor
+    Solution, AuctionSolution, Predictor, recalibrator or Monitor
 
     Raises
     ------
@@ -137,6 +137,10 @@ def _kinds() -> Iterator[tuple[str, type, Any]]:
 
     yield "recalibrator", Recalibrator, SavedRecalibrator
     yield "monitor", Monitor, SavedMonitor
+    from persuade.io.saved.auctions import SavedAuction
+    from persuade.model.auction.solution import AuctionSolution
+
+    yield "auction", AuctionSolution, SavedAuction
 
 
 def _name(path: Any) -> str:

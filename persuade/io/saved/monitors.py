@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from persuade import checks as check
-from persuade.checks import Floats
 from persuade.errors import PersuadeError
+from persuade.io.saved.matrices import matrix
 from persuade.io.saved.records import Count, Numbers, Probability, Record, require_rising
 from persuade.monitoring.batches import CLOCKS, DATE_RANGE
 from persuade.monitoring.bets import BINS, SIGNS, STAKES, Wealth
@@ -32,11 +32,11 @@ class SavedWealth(Record):
     learned: list[Numbers]
 
     def build(self) -> Wealth:
-        errors = _matrix("wealth.errors", self.errors, (2, BINS))
+        errors = matrix("wealth.errors", self.errors, (2, BINS))
         check.require("wealth.errors", errors, np.abs(errors) <= self.rows, "at most rows in size")
-        learned = _matrix("wealth.learned", self.learned, (2, BINS))
+        learned = matrix("wealth.learned", self.learned, (2, BINS))
         check.require("wealth.learned", learned, np.isin(learned, (-1, 0, 1)), "-1, 0 or 1")
-        _matrix("wealth.logs", [self.logs], (1, len(SIGNS) * len(STAKES)))
+        matrix("wealth.logs", [self.logs], (1, len(SIGNS) * len(STAKES)))
         # No row can double a bet's wealth, and none can take more than nine tenths of it.
         possible = np.abs(self.logs) <= math.log(10) * (self.rows + 10)
         check.require("wealth.logs", self.logs, possible, "within reach of so many rows")
@@ -105,8 +105,8 @@ class SavedMonitor(Record):
             clock=check.choice("clock", self.clock, CLOCKS),
             wealth=wealth,
             alarm=None if self.alarm is None else FirstAlarm(**dict(self.alarm)),
-            history=_matrix("history", self.history, (len(HISTORY), points)),
-            bins=_matrix("bins", self.bins, (3, BINS)),
+            history=matrix("history", self.history, (len(HISTORY), points)),
+            bins=matrix("bins", self.bins, (3, BINS)),
             changes=Changes(**dict(self.changes)),
             recent_clusters=tuple(self.recent_clusters),
             recent_batches=tuple((each.rows, each.digest) for each in self.recent_batches),
@@ -117,12 +117,6 @@ class SavedMonitor(Record):
         _check_counts(state)
         _check_alarm(state, math.log(monitor.threshold))
         return monitor
-
-
-def _matrix(name: str, rows: list[Floats], shape: tuple[int, int]) -> Floats:
-    if [len(row) for row in rows] != [shape[1]] * shape[0]:
-        raise PersuadeError(f"{name} must have {shape[0]} by {shape[1]} numbers")
-    return check.frozen(rows)
 
 
 def _check_counts(state: MonitorState) -> None:

@@ -1,0 +1,133 @@
+"""The record of an auction's solution."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Annotated, ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+
+from persuade import checks as check
+from persuade.checks import Floats
+from persuade.errors import PersuadeError
+from persuade.io.saved.case_predictors import SavedNode, built_rule, saved_nodes
+from persuade.io.saved.matrices import matrix
+from persuade.io.saved.records import Numbers, Record, require_masses, require_rising
+from persuade.model.auction.problem import AuctionLog, AuctionProblem
+from persuade.model.auction.rule import AuctionRule, BidPolicy, barred
+from persuade.model.auction.solution import AuctionCertificate, AuctionSolution
+
+#: No solve makes a price near this, and under it no score can overflow.
+_MAX_PRICE = 1e100
+
+
+class SavedAuctionProblem(Record):
+    bidders: list[str]
+    rates: list[Numbers]
+    weights: Numbers
+    from_priors: bool
+    values: Numbers
+    eps: Numbers
+    participation: bool
+
+    @classmethod
+    def of(cls, problem: AuctionProblem) -> Self:
+        log = problem.log
+        given = {"bidders": list(log.bidders), "rates": list(log.rates.T), "weights": log.weights}
+        return cls.copied(problem, from_priors=log.from_priors, **given)
+
+    def build(self) -> AuctionProblem:
+        if not len(self.bidders) == len(set(self.bidders)) == len(self.rates):
+            raise PersuadeError("problem.bidders must have a distinct name for each list of rates")
+        log = AuctionLog.of(dict(zip(self.bidders, self.rates, strict=True)), self.weights)
+        require_masses("problem.weights", self.weights)
+        log = replace(log, weights=self.weights, from_priors=self.from_priors)
+        return AuctionProblem.of(log, self.values, self.eps, self.participation)
+
+
+class SavedPolicy(Record):
+    levels: Numbers
+    slopes: list[Numbers]
+    gain_prices: Numbers
+
+    def build(self, values: Floats, limits: Floats) -> BidPolicy:
+        require_rising("a policy's levels", self.levels)
+        slopes = matrix("a policy's slopes", self.slopes, (len(values), len(self.levels)))
+        matrix("a policy's gain_prices", [self.gain_prices], (1, len(values)))
+        for numbers in (slopes, self.gain_prices, self.levels / values.max()):
+            check.require("a policy", numbers, np.abs(numbers) < _MAX_PRICE, "of a moderate size")
+        if not (barred(self.levels, limits) == 0).any(axis=1).all():
+            raise PersuadeError("a policy must have a level within each bidder's limits")
+        return BidPolicy(self.levels, slopes, self.gain_prices)
+
+
+class SavedAuctionRule(Record):
+    limits: list[Numbers]
+    nodes: Annotated[list[SavedNode], Field(min_length=1)]
+    profiles: list[Numbers]
+    policies: list[SavedPolicy]
+
+    @classmethod
+    def of(cls, rule: AuctionRule) -> Self:
+        return cls(
+            limits=list(rule.limits),
+            nodes=saved_nodes(rule.lottery),
+            profiles=list(rule.profiles),
+            policies=[SavedPolicy.copied(each, slopes=list(each.slopes)) for each in rule.policies],
+        )
+
+    def build(self, values: Floats) -> AuctionRule:
+        limits = matrix("rule.limits", self.limits, (2, len(values)))
+        profiles = matrix("rule.profiles", self.profiles, (len(self.profiles), len(values)))
+        policies = tuple(each.build(values, limits) for each in self.policies)
+        choices = len(profiles) + len(policies)
+        lottery = built_rule(self.nodes, len(values) + 1, choices, np.empty((0, 0)))
+        return AuctionRule(values, limits, lottery, profiles, policies)
+
+
+class SavedAuctionCertificate(Record):
+    edges: Numbers
+    slopes: list[Numbers]
+    gain_prices: Numbers
+
+
+class SavedAuction(Record):
+    since: ClassVar[int] = 2
+    revenue: float
+    upper_bound: float
+    ece: Numbers
+    win_rates: Numbers
+    gains: Numbers
+    tol: float
+    problem: SavedAuctionProblem
+    rule: SavedAuctionRule
+    certificate: SavedAuctionCertificate
+
+    @classmethod
+    def of(cls, solution: AuctionSolution) -> Self:
+        proof = solution.certificate
+        return cls.copied(
+            solution,
+            problem=SavedAuctionProblem.of(solution.problem),
+            rule=SavedAuctionRule.of(solution.rule),
+            certificate=SavedAuctionCertificate.copied(proof, slopes=list(proof.slopes)),
+        )
+
+    def build(self) -> AuctionSolution:
+        problem, proof = self.problem.build(), self.certificate
+        bidders, each = len(problem.values), [self.ece, self.win_rates, self.gains]
+        matrix("ece, win_rates, gains and gain_prices", [*each, proof.gain_prices], (4, bidders))
+        slopes = matrix("certificate.slopes", proof.slopes, (bidders, len(proof.edges) - 1))
+        return AuctionSolution(
+            problem,
+            self.rule.build(problem.values),
+            AuctionCertificate(proof.edges, slopes, proof.gain_prices),
+            self.revenue,
+            self.upper_bound,
+            self.ece,
+            self.win_rates,
+            self.gains,
+            self.tol,
+            from_file=True,
+        )

@@ -1,0 +1,253 @@
+"""What a platform asks: the log of auctions, the bidders' values, and their constraints."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from persuade import checks as check
+from persuade.checks import Floats
+from persuade.errors import PersuadeError
+from persuade.model.compiled import CalibrationError, Constrained, Constraint, Gain
+from persuade.model.prior import Prior
+
+#: Past these a solve takes many minutes. See docs/auctions.md.
+MAX_BIDDERS = 10
+MAX_AUCTIONS = 500_000
+#: A finished rule takes this many auctions in one call, which needs a few gigabytes.
+_MAX_REPLAYED = 20_000_000
+#: Values, and the ratio of two of them, stay where the solver's sums keep enough digits.
+_VALUE_RANGE, _MAX_VALUE_RATIO = (1e-100, 1e100), 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class AuctionLog:
+    """Every bidder's true click rate in each auction. The `weights` sum to 1."""
+
+    bidders: tuple[str, ...]
+    rates: Floats
+    weights: Floats
+    #: Whether the rows list every combination of independent priors, and so are no sample.
+    from_priors: bool = False
+
+    @classmethod
+    def of(cls, rates: Any, weights: Any = None, bidders: Sequence[str] = ()) -> AuctionLog:
+        """Check a caller's log or priors. Given `bidders`, it must have just those."""
+        check.same_order(rates=rates, weights=weights)
+        names, parts = _named_parts(rates)
+        limit = _MAX_REPLAYED if bidders else MAX_AUCTIONS
+        if bidders and names:
+            parts, names = _by_bidder("rates", dict(zip(names, parts, strict=True)), bidders), ()
+        from_priors = isinstance(parts, list) and any(map(_is_prior, parts))
+        if from_priors:
+            if weights is not None:
+                raise PersuadeError("weights are for the rows of a log; each prior has its own")
+            table, weights = _product(parts)
+        elif isinstance(parts, list):
+            table = _joined(parts, names or bidders, limit)
+        else:
+            check.not_too_long(limit, auctions=parts)
+            table = check.floats("rates", parts)
+            if bidders and table.ndim == 1:
+                table = table[None]
+        names = tuple(bidders) or names
+        _check_table(table, names)
+        names = names or tuple(map(str, range(table.shape[1])))
+        shares = check.frozen(check.weights(weights, len(table)))
+        return cls(names, check.frozen(np.ascontiguousarray(table) + 0.0), shares, from_priors)
+
+
+@dataclass(frozen=True, eq=False)
+class AuctionProblem:
+    """A log, and for each bidder its value of a click and its budget of ECE."""
+
+    log: AuctionLog
+    values: Floats
+    eps: Floats
+    participation: bool
+
+    @classmethod
+    def of(cls, log: AuctionLog, values: Any, eps: Any, participation: Any) -> AuctionProblem:
+        """Check a caller's settings."""
+        values = _for_each("values", 1.0 if values is None else values, log.bidders)
+        check.require("values", values, values > 0, "positive")
+        low, high = _VALUE_RANGE
+        in_range = (values >= low) & (values <= high)
+        check.require("values", values, in_range, f"from {low:g} to {high:g}")
+        near = values * _MAX_VALUE_RATIO >= values.max()
+        check.require("values", values, near, f"within a factor of {_MAX_VALUE_RATIO:,.0f}")
+        eps = _for_each("eps", eps, log.bidders)
+        check.require("eps", eps, (eps >= 0) & (eps <= 1), "in [0, 1]")
+        if not isinstance(participation, bool | np.bool_):
+            raise PersuadeError(
+                f"participation must be True or False, but is {participation!r:.80}"
+            )
+        return cls(log, values, eps, bool(participation))
+
+    @cached_property
+    def baselines(self) -> tuple[float, float, float]:
+        """The revenue from telling the truth and from saying nothing, and the total welfare."""
+        worth, weights = self.log.rates * self.values, self.log.weights
+        ranked = np.sort(worth, axis=1)
+        silence = np.sort(weights @ worth)[-2]
+        return float(weights @ ranked[:, -2]), float(silence), float(weights @ ranked[:, -1])
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledAuction(Constrained):
+    """An auction as the solver sees it: distinct rows of true values, and named constraints.
+
+    A bidder's `worth` is its value of a click times its true rate, in the units of a bid.
+    """
+
+    worth: Floats
+    weights: Floats
+    constraints: tuple[Constraint, ...]
+    request: AuctionProblem
+
+    @classmethod
+    def of(cls, problem: AuctionProblem) -> CompiledAuction:
+        """Merge equal rows, and name a budget and a participation constraint for each bidder."""
+        log, used = problem.log, problem.log.weights > 0
+        worth, row = np.unique(log.rates[used] * problem.values, axis=0, return_inverse=True)
+        constraints = [
+            Constraint(f"eps[{name!r}]", CalibrationError(1, i), "<=", float(problem.eps[i]))
+            for i, name in enumerate(log.bidders)
+        ]
+        if problem.participation:
+            constraints += [
+                Constraint(f"participation[{name!r}]", Gain(i), ">=", 0.0)
+                for i, name in enumerate(log.bidders)
+            ]
+        weights = check.sums(row.ravel(), log.weights[used])
+        return cls(np.ascontiguousarray(worth), weights, tuple(constraints), problem)
+
+    @cached_property
+    def allowances(self) -> Floats:
+        """Each bidder's budget in the units of a bid."""
+        return np.array([budget.bound for budget in self.budgets]) * self.request.values
+
+    @cached_property
+    def hull(self) -> Floats:
+        """Each bidder's least worth, and its greatest."""
+        return np.array([self.worth.min(axis=0), self.worth.max(axis=0)])
+
+    @cached_property
+    def limits(self) -> Floats:
+        """Each bidder's least and greatest bid. With no budget, a bid is a mean of worths."""
+        anything = np.array([np.zeros_like(self.allowances), self.request.values])
+        return np.asarray(np.where(self.allowances > 0, anything, self.hull))
+
+    @cached_property
+    def unit(self) -> float:
+        """A bid of about the size of the revenue."""
+        truth, silence, welfare = self.request.baselines
+        inflated = np.sort(self.weights @ self.worth + self.allowances)[-2]
+        return float(max(truth, silence, inflated) or welfare or self.request.values.min())
+
+
+def _is_prior(part: Any) -> bool:
+    return isinstance(part, Prior | Mapping) or hasattr(part, "cdf")
+
+
+def _named_parts(rates: Any) -> tuple[tuple[str, ...], Any]:
+    """Return the bidders' names, if given, and a list of columns or priors, or else the rows."""
+    if isinstance(rates, Mapping):
+        labels = list(rates)
+    elif hasattr(type(rates), "columns"):  # a table of pandas, polars or Arrow
+        labels = list(getattr(rates, "column_names", rates.columns))
+    elif isinstance(rates, list | tuple):
+        return (), list(rates) if any(map(_is_prior, rates[: MAX_BIDDERS + 1])) else tuple(rates)
+    else:
+        return (), rates
+    names = tuple(map(str, labels))
+    if len(set(names)) < len(names):
+        raise PersuadeError(f"each bidder needs its own name, but rates has {list(names)!r:.200}")
+    return names, [rates[label] for label in labels]
+
+
+def _joined(columns: list[Any], names: Sequence[str], limit: int) -> Floats:
+    _check_count(len(columns))
+    named = {f"rates[{name!r}]": column for name, column in zip(names, columns, strict=True)}
+    check.not_too_long(limit, auctions=columns[0])
+    check.same_order(**named)
+    arrays = {name: check.column(name, column) for name, column in named.items()}
+    check.same_length(**arrays)
+    return np.column_stack(list(arrays.values()))
+
+
+def _product(parts: list[Any]) -> tuple[Floats, Floats]:
+    """Return every combination of the states of independent priors, and its chance."""
+    _check_count(len(parts))
+    if not all(map(_is_prior, parts)):
+        raise PersuadeError("rates mixes priors with columns. Give a Prior or a dict for each")
+    priors = [Prior(part) for part in parts]
+    for position, prior in enumerate(priors):
+        if not prior.support.exact:
+            raise PersuadeError(
+                f"the prior of bidder {position} is continuous, and the bound needs a finite one."
+                " Give a dict from rate to chance, or draw a log of auctions from it"
+            )
+    count = math.prod(len(prior.states) for prior in priors)
+    check.at_most("combinations of the bidders' rates", count, MAX_AUCTIONS)
+    rates = np.stack(np.meshgrid(*(prior.states for prior in priors), indexing="ij"), axis=-1)
+    chances = np.prod(np.meshgrid(*(prior.weights for prior in priors), indexing="ij"), axis=0)
+    return rates.reshape(count, -1), chances.ravel()
+
+
+def _check_count(bidders: int) -> None:
+    if bidders < 2:
+        raise PersuadeError(
+            f"an auction needs at least two bidders, but rates has {bidders}. A lone bidder pays"
+            " nothing, whatever it is told"
+        )
+    check.at_most("bidders", bidders, MAX_BIDDERS)
+
+
+def _check_table(table: Floats, names: Sequence[str]) -> None:
+    if table.ndim != 2 or not len(table):
+        raise PersuadeError(
+            "rates must have a row for each auction and a column for each of at least two bidders,"
+            f" but has shape {table.shape}"
+        )
+    if names and table.shape[1] != len(names):
+        raise PersuadeError(f"rates must have {len(names)} bidders, but has {table.shape[1]}")
+    _check_count(table.shape[1])
+    if (missing := np.isnan(table)).any():
+        row, column = np.argwhere(missing)[0].tolist()
+        raise PersuadeError(
+            f"bidder {names[column] if names else column!r} has no rate in"
+            f" {missing[:, column].sum():,} of the auctions, first in row {row}. Every bidder must"
+            " be in every auction: solve each set of bidders apart, or give a rate of 0 to one"
+            " who bids but is never clicked"
+        )
+    check.require("rates", table, (table >= 0) & (table <= 1), "in [0, 1]")
+
+
+def _by_bidder(name: str, given: Mapping[str, Any], bidders: Sequence[str]) -> list[Any]:
+    if set(given) != set(bidders):
+        raise PersuadeError(
+            f"{name} must name the bidders {list(bidders)}, but names {list(given)!r:.200}"
+        )
+    return [given[bidder] for bidder in bidders]
+
+
+def _for_each(name: str, given: Any, bidders: Sequence[str]) -> Floats:
+    """Return a number for each bidder, from one number, a list or a mapping by name."""
+    by_label = isinstance(given, Mapping) or (
+        check.index_of(given) is not None and not all(isinstance(k, int) for k in given.index)
+    )
+    if by_label:
+        given = _by_bidder(name, {str(key): value for key, value in given.items()}, bidders)
+    array = check.finite(name, given)
+    if array.shape not in ((), (len(bidders),)):
+        raise PersuadeError(
+            f"{name} must be one number, or one for each of the {len(bidders)} bidders, but has"
+            f" shape {array.shape}"
+        )
+    return check.frozen(np.broadcast_to(array, len(bidders)))

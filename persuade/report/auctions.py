@@ -1,0 +1,76 @@
+"""The report of an auction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from persuade import plot
+from persuade.auction import AuctionEvaluation, AuctionSolution
+from persuade.report.evidence import checks_table
+from persuade.report.page import Figure, Page, Section, plainly
+from persuade.text import Summary
+from persuade.verification import Verification
+
+_MODEL = (
+    "Each bidder is told a private prediction of its click rate, and bids that times its value of"
+    " a click. The highest bid wins, and pays the second. A bidder's ECE is over all auctions:"
+    " on those that it wins, its predictions can be much further off."
+)
+
+
+def auction_page(
+    result: AuctionSolution,
+    check: Verification,
+    curve: Sequence[AuctionSolution] = (),
+    held_out: AuctionEvaluation | None = None,
+) -> Page:
+    """Return the report. If a check fails, it repeats none of the solution's claims."""
+    verdict = check.verdict()
+    if not check:
+        sections = [Section("Checks", checks_table(check, [], []))]
+        return Page("Verification", verdict[0], verdict[1:], sections=sections)
+    summary = replace(result, from_file=False).summary()
+    lead, *conclusion = summary.lines
+    highlights = {
+        "Revenue": plainly(result.revenue),
+        "Telling the truth": plainly(result.truth),
+        "Saying nothing": plainly(result.no_information),
+        "Total welfare": plainly(result.welfare),
+    }
+    reading = "A true gain is the value of what a bidder wins, less what it pays, for each auction."
+    sections = [Section("The bidders", replace(summary, lines=[_MODEL, reading], footer=()))]
+    if held_out is not None:
+        sections.append(Section("On the held-out auctions", held_out.summary()))
+    figures = []
+    if len(curve) > 1:
+        caption = (
+            "The best rule that was found at each budget, with a band up to its bound. Rules that"
+            " earn nearly the same can share the gains differently. In the lower panel, “Truth” is"
+            " what all the bidders gain together if each is told its rate."
+        )
+        draw = partial(plot.auction, curve)
+        figures.append(Figure("Revenue and gains against the budget", caption, draw, 5.6))
+        sections.append(Section("At other budgets", _curve_table(curve)))
+    proof = [
+        f"The certificate bounds every predictor's revenue by {check.stake:.6g}.",
+        *verdict[-1:],
+    ]
+    sections.append(Section("Verification", checks_table(check, proof, []), "Show the checks"))
+    settings = {"Participation": "required" if result.participation else "not required"}
+    conclusion += summary.footer
+    return Page("Calibrated auction", lead, conclusion, highlights, figures, sections, settings)
+
+
+def _curve_table(curve: Sequence[AuctionSolution]) -> Summary:
+    rows = [
+        [
+            plainly(each.eps.max()),
+            plainly(each.revenue),
+            plainly(each.upper_bound),
+            plainly(each.gains.sum(), each.welfare),
+        ]
+        for each in curve
+    ]
+    return Summary([], ("largest eps", "revenue", "upper bound", "bidders' gains"), rows)

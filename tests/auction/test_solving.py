@@ -1,0 +1,177 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import persuade
+from persuade import PersuadeError, auction
+from persuade.solver.auction import search
+from tests.auction_oracle import brute_force
+
+COIN = {0: 0.5, 1: 0.5}
+#: Priors and values; truth, silence and welfare; the optimum on a grid of .02 at eps 0 and its
+#: bound; and that optimum at eps .05, without participation and with it.
+KNOWN = [
+    ([COIN] * 2, 1, (0.25, 0.5, 0.75), 0.5, 0.5, 0.55, 0.55),
+    ([COIN] * 3, 1, (0.5, 0.5, 0.875), 0.72929, 0.72951, 0.80429, 0.80429),
+    ([COIN] * 3, [1, 0.8, 0.5], (0.325, 0.4, 0.7625), 0.55916, 0.55940, 0.61306, 0.61306),
+    ([{0: 0.2, 1: 0.8}] * 3, 1, (0.896, 0.8, 0.992), 0.98394, 0.98406, 1, 0.992),
+    ([{0.1: 1, 0.3: 1}] * 3, 1, (0.2, 0.2, 0.275), 0.24575, 0.24718, 0.32075, 0.275),
+]
+
+
+@pytest.mark.parametrize("case", KNOWN)
+def test_known_answers(case):
+    priors, values, baselines, calibrated, bound, free, guarded = case
+    for eps, participation, known in (
+        (0, False, calibrated),
+        (0.05, False, free),
+        (0.05, True, guarded),
+    ):
+        result = auction.solve(priors, None, values, eps, participation, tol=1e-3)
+        assert (result.truth, result.no_information, result.welfare) == pytest.approx(baselines)
+        assert result.revenue == pytest.approx(known, rel=1e-3)
+        assert result.upper_bound >= known - 5e-6  # the figures have five decimals
+        assert eps or result.revenue <= bound + 5e-6
+        assert persuade.verify(result, tol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_two_bidders_give_the_closed_form(seed):
+    rng = np.random.default_rng(seed)
+    size = 0.002 if seed % 2 else 1
+    rates, values = size * rng.random((200 if seed == 5 else 6, 2)), rng.uniform(0.5, 2, 2)
+    eps = size * rng.random(2) * (seed > 0)
+    exact = (values * np.minimum(1, rates.mean(axis=0) + eps)).min()
+    result = auction.solve(rates, None, values, eps, participation=False)
+    assert 0.99 * exact <= result.revenue <= exact * (1 + 1e-9)
+    assert result.upper_bound >= exact * (1 - 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_grid_beats_the_bound_and_the_revenue_is_near_the_best_of_them(seed):
+    rng = np.random.default_rng(seed)
+    rates, weights = rng.integers(0, 6, (4, 3)) / 5, rng.dirichlet(np.ones(4))
+    values, eps = rng.choice([0.5, 1], 3), rng.choice([0, 0.02, 0.1], 3)
+    participation = seed % 3 > 0
+    result = auction.solve(rates, weights, values, eps, participation, tol=2e-3)
+    assert persuade.verify(result, tol=2e-3)
+    request = rates, weights, values, eps, participation
+    # The second grid is finest just where the rule bids, which is where it could be beaten.
+    grid, used = np.arange(11) / 10, np.sort(result.rule.profiles, axis=1)[:, -2]
+    near = np.quantile(used, [0.2, 0.5, 0.8])[:, None] * [0.997, 1.003]
+    for levels in grid, np.union1d(rates * values, near):
+        best = brute_force(*request, levels)
+        assert best <= result.upper_bound + 1e-7
+        assert result.revenue >= best * (1 - 2e-3) - 1e-7
+    # On the rule's own bids, the other formulation must find at least the rule.
+    if len(own := np.unique(result.rule.profiles)) <= 16:
+        assert result.revenue - 1e-7 <= brute_force(*request, own) <= result.upper_bound + 1e-7
+
+
+def test_the_units_of_rates_and_values_do_not_matter():
+    small = auction.solve([{1e-4: 1, 3e-4: 1}] * 3, values=2e6, eps=5e-5, tol=1e-3)
+    assert small.revenue == pytest.approx(0.275 * 2e3, rel=1e-3)
+    assert persuade.verify(small, tol=1e-3)
+
+
+def test_rates_that_are_nearly_always_0_and_sometimes_1():
+    """Bids a thousand times the revenue magnify every step in the certificate's slopes."""
+    result = auction.solve([{0: 0.999, 1: 0.001}] * 3)
+    assert persuade.verify(result, tol=0.01)
+    assert result.revenue > 1.4 * result.no_information
+
+
+@pytest.mark.parametrize(
+    ("rates", "revenue"),
+    [([[0, 0]], 0), ([[0.3, 0], [0.1, 0]], 0), ([[0.2, 0.2, 0.2]], 0.2), ([[1, 1], [1, 1]], 1)],
+)
+def test_logs_with_nothing_to_hide(rates, revenue):
+    result = auction.solve(rates)
+    assert result.revenue == pytest.approx(revenue) == result.upper_bound
+    assert persuade.verify(result)
+    assert "nan" not in repr(result) + repr(result.evaluate(rates))
+
+
+def test_simulated_auctions_give_the_stated_figures(fitted, logs):
+    rates = np.tile(logs[0], (100, 1))
+    told = fitted.predict(rates, rng=1)
+    bids = told * fitted.values
+    ranked = np.sort(bids, axis=1)
+    assert (ranked[:, -1] > ranked[:, -2]).all()  # so the rule for ties does not matter
+    price, won = ranked[:, -2], bids == ranked[:, -1:]
+    assert price.mean() == pytest.approx(fitted.revenue, rel=2e-3)
+    assert won.mean(axis=0) == pytest.approx(fitted.win_rates, abs=3e-3)
+    gains = (won * (rates * fitted.values - price[:, None])).mean(axis=0)
+    assert gains == pytest.approx(fitted.gains, abs=3e-6)
+    for i in range(3):
+        errors = pd.Series(rates[:, i] - told[:, i]).groupby(told[:, i]).sum()
+        assert errors.abs().sum() / len(rates) == pytest.approx(fitted.ece[i], abs=5e-6)
+    assert fitted.gap <= 0.01
+    assert fitted.revenue > 1.2 * fitted.truth
+
+
+def test_participation_holds_in_the_replay(fitted, logs):
+    again, later = fitted.evaluate(logs[0]), fitted.evaluate(logs[1])
+    assert again.revenue == fitted.revenue
+    assert again.gains.min() > -1e-12
+    assert later.revenue == pytest.approx(fitted.revenue, abs=5 * later.revenue_error)
+    assert again.losers == later.losers == ()
+    assert (later.gain_errors < 0.02 * later.revenue).all()
+
+
+def test_a_replay_names_those_who_lose():
+    result = auction.solve([{0.1: 1, 0.3: 1}] * 3, eps=0.05, participation=False)
+    assert result.revenue > result.welfare
+    replayed = result.evaluate(np.random.default_rng(0).choice([0.1, 0.3], (4000, 3)))
+    assert "0" in replayed.losers
+    assert "Losing by more than chance" in repr(replayed)
+
+
+def test_predictions_follow_names_and_keys(fitted, logs):
+    frame, keys = pd.DataFrame(logs[1], columns=list("abc")), np.arange(len(logs[1]))
+    told = fitted.predict(logs[1], 7, keys=keys)
+    assert (fitted.predict(frame[["c", "a", "b"]][::-1], 7, keys=keys[::-1])[::-1] == told).all()
+    assert (fitted.predict(logs[1][3], 7, keys=[3]) == told[3]).all()
+    extreme = fitted.predict([[0, 0, 0], [1, 1, 1]], 0)
+    assert ((extreme >= 0) & (extreme <= 1)).all()
+    with pytest.raises(PersuadeError, match="must name the bidders"):
+        fitted.predict(frame.rename(columns={"a": "z"}))
+    with pytest.raises(PersuadeError, match="must have 3 bidders, but has 2"):
+        fitted.evaluate(logs[1][:, :2])
+
+
+def test_a_search_that_is_cut_short_warns_and_is_still_sound(monkeypatch):
+    monkeypatch.setattr(search, "_MAX_PROGRAMS", 2)
+    with pytest.warns(persuade.PersuadeWarning, match="over tol = 0.001"):
+        result = auction.solve([COIN] * 3, tol=1e-3)
+    assert persuade.verify(result)
+    assert not persuade.verify(result, tol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"rates": [[0.1], [0.2]]}, "at least two bidders"),
+        ({"rates": [0.1, 0.2]}, "at least two bidders"),
+        ({"rates": [COIN]}, "at least two bidders"),
+        ({"rates": [[0.1, 1.2]]}, r"rates\[0, 1\] is 1.2"),
+        ({"rates": {"a": [0.1, 0.2], "b": [0.1, np.nan]}}, "'b' has no rate in 1 .* row 1"),
+        ({"rates": [[0.1, 0.2], [0.1]]}, "regular array"),
+        ({"rates": np.zeros((1, 11))}, "too many bidders: 11"),
+        ({"rates": np.broadcast_to(0.1, (10**9, 2))}, "too many auctions"),
+        ({"rates": [persuade.Prior(np.linspace(0, 1, 100))] * 5}, "too many combinations"),
+        ({"rates": [stats.beta(2, 9), COIN]}, "bidder 0 is continuous"),
+        ({"rates": [COIN, [0.1, 0.2]]}, "mixes priors"),
+        ({"rates": [COIN, COIN], "weights": [1, 1]}, "each prior has its own"),
+        ({"values": [1, 0]}, r"positive, but values\[1\] is 0"),
+        ({"values": [1, 2, 3]}, "one for each of the 2 bidders"),
+        ({"eps": {"0": 0.1}}, "must name the bidders"),
+        ({"eps": -0.1}, r"eps must be in \[0, 1\]"),
+        ({"participation": "no"}, "True or False"),
+        ({"tol": 0}, "tol must be at least"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(PersuadeError, match=message):
+        auction.solve(**{"rates": [[0.1, 0.2]], **arguments})

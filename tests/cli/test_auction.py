@@ -1,0 +1,61 @@
+import json
+
+import numpy as np
+import pytest
+
+import persuade
+from tests.cli.conftest import write_csv
+
+WIDE = "auction clicks.csv --rate shoes --rate books --rate games"
+LONG = "auction tall.csv --bidder who --key id --rate rate"
+
+
+@pytest.fixture
+def tall(tmp_path, clicks):
+    ids, names = np.arange(8).repeat(3), np.tile(["shoes", "books", "<games>"], 8)
+    write_csv(tmp_path / "tall.csv", id=ids, who=names, rate=clicks.ravel(), n=ids + 1)
+    write_csv(tmp_path / "gaps.csv", id=ids[:-1], who=names[:-1], rate=clicks.ravel()[:-1])
+
+
+def test_both_layouts_give_the_librarys_answer(run, clicks, tall):
+    flags = "--eps 0.0002 --eps books=0 --value shoes=1.5"
+    expected = persuade.auction.solve(clicks, None, [1.5, 1, 1], [2e-4, 0, 2e-4])
+    wide, long = run.json(f"{WIDE} {flags}"), run.json(f"{LONG} {flags} --held-out tall.csv")
+    assert wide["revenue"] == long["revenue"] == long["held_out"]["revenue"] == expected.revenue
+    assert wide["rows"] == long["rows"] == 8
+    weighted = persuade.auction.solve(clicks, np.arange(1, 9), participation=False)
+    assert run.json(f"{LONG} --weight n --no-participation")["revenue"] == weighted.revenue
+
+
+def test_a_saved_auction_is_verified_and_reported(run, tall, tmp_path):
+    run(f"{LONG} --eps 0.0002 --save auction.json --report page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "&lt;games&gt;" in page
+    assert "Revenue and gains against the budget" in page
+    assert run.json("verify auction.json --tol 0.01")["ok"]
+    assert "holds an auction" in run.error("export auction.json --table rule.csv")
+    saved = json.loads((tmp_path / "auction.json").read_text())
+    (tmp_path / "auction.json").write_text(json.dumps(saved | {"revenue": 0.777}))
+    assert "revenue fails" in run("verify auction.json --report page.html", status=1).stdout
+    assert "Total welfare" not in (tmp_path / "page.html").read_text()
+
+
+def test_an_auction_that_lacks_a_bidder_is_refused_or_counted(run, tall):
+    line = LONG.replace("tall", "gaps")
+    assert "has id '7', and lacks '<games>'" in run.error(line)
+    found = run.json(f"{line} --drop-missing")
+    assert (found["rows"], found["dropped"]) == (7, 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("auction clicks.csv --rate shoes", "at least two bidders"),
+        ("auction tall.csv --rate rate --bidder who", "needs both"),
+        (f"{WIDE} --value hats=2", "names 'hats'"),
+        (f"{WIDE} --value 0", "must be positive"),
+        (f"{WIDE} --eps 0.1 --eps 0.2", "given twice"),
+    ],
+)
+def test_mistakes_are_named(run, tall, line, message):
+    assert message in run.error(line)
