@@ -45,13 +45,13 @@ LEAST_CUTS = 1000
 #: The runs of inputs that a monotone solve looks at, over all cells, and that it keeps (1 GB).
 MAX_MONOTONE_RUNS, MAX_MONOTONE_ARCS = 1_000_000_000, 25_000_000
 
-#: Limits on `Cases`, past which a solve takes many minutes. See docs/cases.md.
+#: Limits on `Cases`, past which a solve's time grows steeply. See docs/cases.md.
 MAX_OUTCOMES = 100
 MAX_GROUPS = 200
 MAX_GROUPS_COMPARED = 20
 MAX_SIGNAL_SIZE = 400
-MAX_FIXED_PREDICTIONS = 1_001
-MAX_SIGNAL_ROWS = 10_000
+MAX_FIXED_PREDICTIONS = 101
+MAX_SIGNAL_ROWS = 5_000
 MAX_BLIND_KINDS = 20_000
 
 

@@ -15,7 +15,7 @@ from persuade.solver import driver
 from persuade.solver.cases import answer
 from persuade.solver.cases.scaling import CaseLayout
 from persuade.solver.cases.search import CaseSearch
-from persuade.tolerances import MAX_BLIND_KINDS, MAX_SIGNAL_ROWS, MAX_SIGNAL_SIZE
+from persuade.tolerances import MAX_BLIND_KINDS, MAX_FIXED_PREDICTIONS, MAX_SIGNAL_ROWS
 
 #: A blind rule is worth a warning if it can name the group of more than this share of the cases.
 _MOSTLY_TOLD_APART = 0.5
@@ -47,13 +47,13 @@ def compiled_cases(problem: Problem) -> CompiledProblem:
     """Compile a problem of `Cases`, or refuse at once one that would take many minutes."""
     assert problem.cases is not None
     cells, outcomes = len(problem.cells), problem.cases.outcome_count
-    if outcomes > 2 and cells * outcomes > MAX_SIGNAL_SIZE:
-        raise PersuadeError(
-            f"too many outcomes times actions: {outcomes} times {cells}, and the limit is "
-            f"{MAX_SIGNAL_SIZE}. Merge outcomes that the agent treats alike, or leave out actions"
-        )
-    size = len(problem.budgets) * cells * outcomes
-    check.at_most("groups times outcomes times actions or predictions", size, MAX_SIGNAL_ROWS)
+    if outcomes == 2:
+        check.at_most("actions or predictions for Cases", cells, MAX_FIXED_PREDICTIONS)
+    # Each signal has a row for each outcome and, in a polytope, for each rival action.
+    rows = len(problem.budgets) * cells * (outcomes + cells * (outcomes > 2))
+    check.at_most(
+        "groups times actions or predictions, in rows of the program", rows, MAX_SIGNAL_ROWS
+    )
     compiled = compile_problem(problem)
     if problem.blind:
         _check_kinds(CaseLayout(compiled))
@@ -81,8 +81,7 @@ def _check_kinds(layout: CaseLayout) -> None:
 
 def _with_one_budget(problem: CompiledProblem) -> CompiledProblem:
     """Return the problem with only the budget over all cases that the groups' budgets imply."""
-    assert problem.request.cases is not None
-    budgets = np.minimum(problem.request.budgets, 1)
-    eps = problem.request.cases.group_masses @ budgets if problem.norm == 1 else budgets.max()
-    overall = Constraint("eps", CalibrationError(problem.norm), "<=", float(eps))
+    overall = Constraint(
+        "eps", CalibrationError(problem.norm), "<=", problem.request.overall_budget
+    )
     return replace(problem, constraints=(overall, *problem.guard_rails))

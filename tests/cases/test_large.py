@@ -116,7 +116,7 @@ def test_dask_cases_name_the_partition_of_a_fault_and_refuse_what_needs_memory()
         (lambda: solve(Cases([0.5], stakes=[1]), LENDER, 0.1, decimals=9), "allowed predictions"),
         (
             lambda: solve(Cases(np.zeros(99), groups=range(99)), LENDER, 0.1, decimals=2),
-            "groups times outcomes times",
+            "groups times actions or predictions",
         ),
         (
             lambda: solve(Cases(np.zeros(21), groups=range(21)), LENDER, 0, max_rate_gaps={1: 0}),

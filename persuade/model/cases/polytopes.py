@@ -11,6 +11,7 @@ from persuade.checks import Floats, Ints, frozen
 from persuade.errors import PersuadeError
 from persuade.model.envelope import snapped
 from persuade.model.utilities import Utilities
+from persuade.tolerances import MAX_SIGNAL_SIZE
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,12 @@ class Polytopes:
     @classmethod
     def of(cls, utilities: Utilities, margin: float) -> Polytopes:
         """Return the predictions that are at least `margin` from every tie."""
+        if utilities.agent.size > MAX_SIGNAL_SIZE:
+            raise PersuadeError(
+                f"too many actions times outcomes: {len(utilities.actions)} times "
+                f"{len(utilities.outcomes)}, and the limit is {MAX_SIGNAL_SIZE}. Merge outcomes "
+                "that the agent treats alike, or leave out actions"
+            )
         agent = snapped(utilities.agent)
         # Of actions that are alike to both parties, an argmax takes the first.
         both = np.hstack([agent, utilities.principal]) + 0.0

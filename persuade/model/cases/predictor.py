@@ -259,14 +259,17 @@ class CasePredictor(Ships, Printable):
         }
         if any(self.actions):
             table["action"] = list(self.actions)
-        return Summary([], tuple(table), list(zip(*table.values(), strict=True)))
+        names = () if self.form.scalar else self.form.outcome_names or ()
+        lines = [f"The probabilities are of the outcomes {', '.join(names)}."] * bool(names)
+        return Summary(lines, tuple(table), list(zip(*table.values(), strict=True)))
 
     def summary(self) -> Summary:
         """Return what it prints as."""
         form, taken = self.form, ["scores" if self.takes_scores else "probabilities"]
         taken += ["stakes"] * (form.stake_columns > 0) + ["groups"] * bool(form.group_names)
         title = f"A predictor that takes {' and '.join(taken)}."
-        return replace(self.table(), lines=[title], footer=self.cautions())
+        table = self.table()
+        return replace(table, lines=[title, *table.lines], footer=self.cautions())
 
 
 def _lazy_columns(x: Any, **others: Any) -> dict[str, Any]:

@@ -27,7 +27,10 @@ from persuade.tolerances import FEASIBLE, LEAST_REDUCED_COST
 _SPLITS_PER_ROUND = 60
 #: A bin is split if it gains this share of the most that any does. A child is made if it has this
 #: share of its parent's gain.
-_WORTH_SPLITTING, _WORTH_A_CHILD = 0.1, 0.7
+_WORTH_SPLITTING, _WORTH_A_CHILD = 0.3, 0.7
+#: With fewer prices than this to a pool, the program is cheap beside a round of passes, and those
+#: shares fall in proportion.
+_MANY_PRICES = 100
 #: How many of its best signals a new bin is offered.
 _FIRST_SIGNALS = 2
 #: The duals swing from round to round, so cases are priced this far towards them from the best
@@ -231,11 +234,12 @@ class CaseSearch(Method):
         totals = gains.sum(axis=1)
         totals[np.count_nonzero(sums.any(axis=2), axis=1) < 2] = 0
         chosen = np.argsort(-totals, kind="stable")[: _SPLITS_PER_ROUND * len(self.layout.eps)]
-        least = max(_WORTH_SPLITTING * totals.max(), tol / (8 * len(leaves)))
+        thrift = min(1.0, len(self.layout.cells) * self.layout.outcomes / _MANY_PRICES)
+        least = max(thrift * _WORTH_SPLITTING * totals.max(), tol / (8 * len(leaves)))
         chosen = np.sort(chosen[totals[chosen] > least])
         if not len(chosen):
             return 0.0
-        apart = gains[chosen] >= _WORTH_A_CHILD * gains[chosen].max(axis=1, keepdims=True)
+        apart = gains[chosen] >= thrift * _WORTH_A_CHILD * gains[chosen].max(axis=1, keepdims=True)
         self._split(leaves[chosen], sums[chosen], tests, apart)
         return float(totals.sum())
 
