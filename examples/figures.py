@@ -47,6 +47,27 @@ def figures():
         draw(solution, ax)
     yield "optimum", figure
 
+    figure = Figure(figsize=(2.4 * COLUMN, 4), layout="constrained")
+    for solution, ax in zip(solved_cases(rng), figure.subplots(1, 2), strict=True):
+        plot.rule(solution, ax)
+    yield "cases", figure
+
+
+def solved_cases(rng):
+    """Yield the solutions for simulated loans and for simulated matches."""
+    groups = rng.choice(["north", "south"], 600)
+    chances = rng.beta(np.where(groups == "north", 4, 3), 3)
+    loans = persuade.Cases(chances, stakes=rng.lognormal(2, 0.9, 600), groups=groups)
+    lender = persuade.Utilities.from_thresholds([0.75], [0, 1], ["refuse", "lend"])
+    yield persuade.solve(loans, lender, eps=0.02)
+    bettor = persuade.Utilities(
+        [[0, 0, 0], [0.7, -1, -1], [-1, 1.5, -1], [-1, -1, 1.4]],
+        principal=[0, 1, 3, 2],
+        actions=["no bet", "back home", "back draw", "back away"],
+        outcomes=["home", "draw", "away"],
+    )
+    yield persuade.solve(persuade.Cases(rng.dirichlet([4, 2, 2], 400)), bettor, eps=0.02)
+
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -128,6 +128,7 @@ def legend(ax: Axes, entries: Mapping[str, Any], *, math: bool = False, **option
     box = ax.legend(list(entries.values()), ["x"] * len(entries), **settings | options)
     for text, label in zip(box.get_texts(), entries, strict=True):
         text.set(text=label, **({} if math else plain()))
+    box.get_title().set(**({} if math else plain()))
 
 
 def _underneath(ax: Axes, labels: list[str]) -> dict[str, Any]:

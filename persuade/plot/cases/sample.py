@@ -58,9 +58,10 @@ class CaseSample:
                 masses = weights[at]
                 if len(at) > room:
                     whole, total = False, masses.sum()
-                    at, counts = np.unique(
-                        rng.choice(at, room, p=masses / total), return_counts=True
-                    )
+                    # Unequal weights need replacement, or light cases would be drawn too often.
+                    odds = masses / total if np.ptp(masses) else None
+                    drawn = rng.choice(at, room, replace=odds is not None, p=odds)
+                    at, counts = np.unique(drawn, return_counts=True)
                     masses = counts * total / room
                 parts.append(replace(block[at], weights=masses))
             return cls(_joined(parts), whole)

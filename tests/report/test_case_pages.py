@@ -1,0 +1,131 @@
+"""The pages of `Cases` answer the question, name every constraint and show each group."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from persuade import Cases, Utilities, frontier, solve, verify, worst_case
+from persuade.report.frontiers import frontier_page
+from persuade.report.solutions import solution_page, verified_page
+from persuade.report.worst_cases import worst_case_page
+from tests.case_examples import AWKWARD, EXAMPLES, JUDGE, TWO_GROUPS, example
+
+
+def words(page):
+    return " ".join([page.lead, *page.conclusion])
+
+
+def table(page, title):
+    (content,) = (each.content for each in page.sections if each.title.startswith(title))
+    return [dict(zip(content.header, row, strict=True)) for row in content.rows]
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_headline_has_the_value_and_every_limit_has_words(name):
+    solution = example(name)
+    page = solution_page(solution)
+    assert f"the principal can get {solution.value:.4g}." in page.lead
+    assert ("within the constraints below" in page.lead) == bool(solution.problem.limits)
+    assert "is set" not in words(page)
+    assert ("Cost of group budgets" in page.highlights) == bool(solution.groups)
+
+
+def test_each_group_is_shown_beside_the_truth():
+    page = solution_page(example("groups"))
+    assert "held to 0.05 in each group, the principal can get 0.65" in page.lead
+    assert "cost the principal 0.25, against one budget of 0.05" in words(page)
+    a, b = table(page, "Groups")
+    assert (a["ECE"], a["principal"], b["ECE"], b["principal"]) == ("0.05", "0.3 (0.1)", "0", "1 (0.7)")
+    rates = [tuple(row.values()) for row in table(page, "Actions") if row["action"] == "yes"]
+    assert rates == [("yes", "a", "30%", "10%"), ("yes", "b", "100%", "70%")]
+
+
+def test_budgets_by_group_are_named_and_not_replaced_by_the_largest():
+    budgets = {"a": 0.02, "b": 0.1}
+    for page in (
+        solution_page(solve(TWO_GROUPS, JUDGE, budgets)),
+        worst_case_page(worst_case(TWO_GROUPS, JUDGE, budgets)),
+    ):
+        assert "0.02 in “a” and 0.1 in “b”" in page.lead
+        assert "one budget of 0.06 over all cases" in words(page)
+        assert page.settings["Budget (eps)"] == "0.02 in “a” and 0.1 in “b”"
+
+
+@pytest.mark.parametrize(
+    ("limit", "named", "breach"),
+    [
+        ({"max_rate_gaps": {"yes": 0.2}}, "at most 20 percentage points", "by 60 percentage points"),
+        ({"max_rate_gaps": {"yes": 0.6}}, "at most 60 percentage points", None),
+        ({"max_action_rates": {"yes": 0.3}}, "at most 30% of cases", "“yes” in 40% of cases"),
+        ({"max_action_rates": {"yes": 0.4}}, "at most 40% of cases", None),
+        ({"min_agent_value": 0.1}, "must get at least 0.1", None),
+        ({"margin": 0.1}, "0.1 from every threshold", None),
+        ({"blind": True, "decimals": 1}, "differ only in group", None),
+        ({"predictions": [0.05, 0.7]}, "among (0.05, 0.7)", "not listed"),
+    ],
+    ids=str,
+)
+def test_each_constraint_is_named_with_whether_the_truth_breaks_it(limit, named, breach):
+    solved = solution_page(solve(TWO_GROUPS, JUDGE, 0.1, **limit))
+    for page in (solved, frontier_page(frontier(TWO_GROUPS, JUDGE, **limit), [])):
+        assert named in words(page)
+        assert ("breaks the constraints" in words(page)) == bool(breach)
+        assert breach is None or breach in words(page)
+
+
+def test_a_truth_that_was_fitted_by_group_is_not_blind():
+    page = solution_page(example("blind"))
+    assert "differs between groups at the same score" in words(page)
+    assert "in sample" in words(page)
+
+
+@pytest.mark.parametrize(("margin", "breaks"), [(0.1, False), (0.11, True)])
+def test_a_margin_among_many_outcomes_is_measured_as_an_error(margin, breaks):
+    # Moving 0.1 from the first outcome to the second reaches a tie.
+    cases, agent = Cases([[0.5, 0.3, 0.2], [0, 0, 1]]), Utilities(np.eye(3), [0, 1, 0])
+    text = words(solution_page(solve(cases, agent, 0.1, margin=margin)))
+    assert "from every tie between actions" in text
+    assert ("breaks the constraints" in text) == breaks
+
+
+def test_a_files_unchecked_figures_are_not_stated_as_facts():
+    claimed = replace(example("groups"), from_file=True, group_cost=7.0)
+    page = verified_page(solution_page(claimed), verify(claimed))
+    assert page.lead.startswith("Verified")
+    assert re.search(r"The file says that [^.]* 7, .*That is not checked", words(page))
+    assert "Cost of group budgets" not in page.highlights
+    assert "shadow price" not in table(page, "Groups")[0]
+
+
+def test_a_spoiled_solution_repeats_no_claim():
+    page = solution_page(replace(example("names"), value=9.0))
+    assert page.lead.startswith("Not verified")
+    assert [section.title for section in page.sections] == ["Checks"]
+
+
+def test_a_worst_case_speaks_of_the_agent():
+    page = worst_case_page(worst_case(TWO_GROUPS, JUDGE, 0.05))
+    assert "resolution" not in words(page).lower()
+    assert "principal" not in table(page, "Groups")[0]
+    assert [row["agent"].split()[1] for row in table(page, "Groups")] == ["(0.05)", "(0.35)"]
+
+
+def test_a_frontier_shows_the_groups_at_one_budget():
+    page = frontier_page(frontier(TWO_GROUPS, JUDGE), ["The answer."])
+    assert page.lead == "The answer."
+    assert "At 0.2, for example, the principal gets 0.8." in words(page)
+    assert table(page, "Groups, at eps = 0.2")[0]["principal"] == "0.6 (0.1)"
+
+
+@pytest.mark.parametrize("width", [360, 1200])
+def test_names_stay_text_and_the_page_fits(browser, tmp_path, width):
+    path = tmp_path / "page.html"
+    path.write_text(solution_page(example("names")).html(inputs={}, notes=[]), encoding="utf-8")
+    browser.open(path, width)
+    assert all(name in browser.value("document.body.innerText") for name in AWKWARD)
+    assert browser.value("document.scripts.length") == 0
+    assert browser.value("document.documentElement.scrollWidth") <= width
+    assert browser.value("[...document.images].every(image => image.naturalWidth > 0)")
+    assert not browser.complaints()
