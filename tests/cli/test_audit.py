@@ -31,7 +31,7 @@ def test_the_agent_may_come_from_a_problem_with_nothing_else(run, forecasts):
     [
         ("t.csv", b"Forecast ;OUTCOME\r\n0,35;no\r\n;\r\n0,8;yes\r\n0,1;yes\r\n", ""),
         ("t.tsv", b"\xef\xbb\xbfRain\n\nforecast\toutcome\n35%\tFALSE\n80%\tTRUE\n10%\tTRUE\n", ""),
-        ("t.csv.gz", gzip.compress(CLEAN.encode()), ""),
+        ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0), ""),
         ("t.csv", CLEAN.encode("utf-16"), "--encoding utf-16"),
         ("t.csv", b"by,me\n" + CLEAN.replace(",", ":").encode(), "--skip 1 --delimiter :"),
         ("t.csv", b"forecast,outcome\n0.35,dry\n0.8,wet\n0.1,wet\n", "--positive wet"),

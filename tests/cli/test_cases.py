@@ -164,8 +164,4 @@ def test_a_monotone_rule_for_each_group(run, scored):
     assert out.prediction.dropna().tolist() == pytest.approx(
         expected.predictor.predict(women.score)
     )
-<<<<<<< HEAD
-    assert "no row of rows.csv has sex" in run.error("solve rows.toml --where sex=F")
-=======
     assert "no row of rows.csv has sex" in run.error("solve rows.toml --where sex=x")
->>>>>>> 8999a90 (Document shipping for cases, and which options go together)

@@ -32,7 +32,9 @@ def as_set(points):
 
 
 def on_triangle(points):
-    return np.linalg.solve(np.vstack([CORNERS.T, np.ones(3)]), np.c_[points, np.ones(len(points))].T).T
+    return np.linalg.solve(
+        np.vstack([CORNERS.T, np.ones(3)]), np.c_[points, np.ones(len(points))].T
+    ).T
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -37,7 +37,12 @@ def test_each_group_is_shown_beside_the_truth():
     assert "held to 0.05 in each group, the principal can get 0.65" in page.lead
     assert "cost the principal 0.25, against one budget of 0.05" in words(page)
     a, b = table(page, "Groups")
-    assert (a["ECE"], a["principal"], b["ECE"], b["principal"]) == ("0.05", "0.3 (0.1)", "0", "1 (0.7)")
+    assert (a["ECE"], a["principal"], b["ECE"], b["principal"]) == (
+        "0.05",
+        "0.3 (0.1)",
+        "0",
+        "1 (0.7)",
+    )
     rates = [tuple(row.values()) for row in table(page, "Actions") if row["action"] == "yes"]
     assert rates == [("yes", "a", "30%", "10%"), ("yes", "b", "100%", "70%")]
 
@@ -56,7 +61,11 @@ def test_budgets_by_group_are_named_and_not_replaced_by_the_largest():
 @pytest.mark.parametrize(
     ("limit", "named", "breach"),
     [
-        ({"max_rate_gaps": {"yes": 0.2}}, "at most 20 percentage points", "by 60 percentage points"),
+        (
+            {"max_rate_gaps": {"yes": 0.2}},
+            "at most 20 percentage points",
+            "by 60 percentage points",
+        ),
         ({"max_rate_gaps": {"yes": 0.6}}, "at most 60 percentage points", None),
         ({"max_action_rates": {"yes": 0.3}}, "at most 30% of cases", "“yes” in 40% of cases"),
         ({"max_action_rates": {"yes": 0.4}}, "at most 40% of cases", None),
