@@ -90,7 +90,7 @@ def frontier(
         _draw_baselines(panel, baselines)
         panel.set(xlim=(-0.02 * end, end), ylabel=f"{who.capitalize()}'s value")
         style.few_ticks(panel)
-    panel.set_xlabel(r"Budget $\varepsilon$")
+    panel.set_xlabel("Budget " + style.symbol(r"\varepsilon", "ε"))
     entries = {label: style.key(**look) for (label, _), look in zip(named, looks, strict=True)}
     style.legend(panel, entries, handlelength=2.4)
     return ax

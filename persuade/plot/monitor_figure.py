@@ -21,6 +21,7 @@ _STRETCHES, _FEWEST_ROWS = 12, 50
 
 #: Evidence up to this many powers of ten is labelled in full.
 _PLAIN_POWERS = 3
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def monitor(result: Monitor, ax: Axes | None = None) -> Axes:
@@ -100,4 +101,6 @@ def _stretches(rows: Floats, total_errors: Floats) -> tuple[Any, Floats]:
 
 
 def _power_of_ten(power: float) -> str:
-    return f"{10**power:,.3g}" if abs(power) < _PLAIN_POWERS else f"$10^{{{power:.0f}}}$"
+    if abs(power) < _PLAIN_POWERS:
+        return f"{10**power:,.3g}"
+    return style.symbol(f"10^{{{power:.0f}}}", "10" + f"{power:.0f}".translate(_SUPERSCRIPTS))

@@ -66,20 +66,20 @@ def price(solution: Solution, ax: Axes | None = None) -> Axes:
     structure = verify(solution).structure
     recount = Recount(solution)
     ax, view = style.axes(ax), View.around(predictor, solution.problem.prior)
-    view.apply(ax, "Prediction $q$")
+    view.apply(ax, style.prediction_label())
     shade_intervals(ax, structure, view, biases(predictor))
 
-    knots, prices, name = certificate.knots, certificate.prices, r"Price $\Gamma$"
+    knots, prices, name = certificate.knots, certificate.prices, style.symbol(r"\Gamma", "Γ")
     if structure.applies:
-        knots, prices, name = structure.knots, structure.values, r"Price $\Gamma^*$"
+        knots, prices, name = structure.knots, structure.values, style.symbol(r"\Gamma^*", "Γ*")
     payoffs, handle = _draw_payoff(ax, recount, view)
     priced = certificate.rail_prices.any()
     look: dict[str, Any] = {"color": style.GREEN, "linewidth": 1.3, "linestyle": (0, (4, 1.5))}
     # The price of a one-state prior is a single point.
     ax.plot(knots, prices, marker="s" if knots[0] == knots[-1] else "", label="Price", **look)
     entries = {
-        "Payoff, constraints priced in" if priced else "Payoff $U$": handle,
-        name: style.key(**look),
+        "Payoff, constraints priced in" if priced else f"Payoff {style.symbol('U')}": handle,
+        f"Price {name}": style.key(**look),
     }
 
     predictions, truths = predictor.predictions, predictor.true_probabilities

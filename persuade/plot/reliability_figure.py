@@ -57,8 +57,8 @@ def reliability(
         return reliability_of_cases(solution, ax, chosen)
     predictor = predictor_of(solution)
     ax, view, signs = style.axes(ax), View.of(solution), biases(predictor)
-    view.apply(ax, "Prediction $q$")
-    ax.set(ylim=view.limits, ylabel=r"True probability $\mathrm{E}[Y \mid q]$")
+    view.apply(ax, style.prediction_label())
+    ax.set(ylim=view.limits, ylabel=style.truth_label())
     style.few_ticks(ax, "y")
     ax.axline((view.low, view.low), slope=1, **style.GUIDE)
 

@@ -151,7 +151,7 @@ def shade_intervals(ax: Axes, structure: Structure, view: View, signs: Ints) -> 
         tails[sign] = ax.axvspan(start, stop, color=colour, alpha=0.11, lw=0, zorder=0, label=name)
         if left < end < right:
             ax.axvline(end, color=colour, linewidth=0.6, zorder=1)
-            marks[sign] = rf"$q_\mathrm{{{symbol}}}$", end
+            marks[sign] = style.symbol(rf"q_\mathrm{{{symbol}}}", f"q_{symbol}"), end
     crowded = len(marks) == 2 and structure.q_high - structure.q_low < 0.15 * (right - left)
     for sign, (symbol, end) in marks.items():
         ax.annotate(

@@ -7,6 +7,7 @@ in the figures, so that ``from persuade import *`` does not load it.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's palette. Colour never works alone: a shape, a dash or a position says the same.
 BLUE, VERMILION, GREEN = "#0072B2", "#D55E00", "#009E73"
@@ -44,11 +46,27 @@ def axes(ax: Axes | None, *, height: float = 3.9) -> Axes:
         ax = pyplot.figure(figsize=(4.8, height), layout="constrained").add_subplot()
     if not isinstance(ax, Axes):
         raise PersuadeError(f"ax must be one matplotlib Axes, but is of type {type(ax).__name__}")
+    root: Any = ax.figure.figure
+    if "savefig" not in vars(root):
+        root.savefig = partial(_save_with_truetype, root)
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(labelsize=font_size(0.8), length=3, pad=2)
     for axis in (ax.xaxis, ax.yaxis):
         axis.label.set_fontsize(font_size(0.9))
     return ax
+
+
+def _save_with_truetype(figure: Figure, fname: Any, **options: Any) -> None:
+    """Save as `Figure.savefig` does, but with no Type 3 fonts, which many journals refuse.
+
+    Matplotlib takes the type of font only from rcParams, at the time of saving.
+    """
+    from matplotlib import rc_context
+
+    # A PdfPages embeds its fonts when it closes, so its text must follow the user's own setting.
+    many_pages = hasattr(fname, "get_pagecount")
+    with rc_context({} if many_pages else {"pdf.fonttype": 42, "ps.fonttype": 42}):
+        type(figure).savefig(figure, fname, **options)
 
 
 def panel_below(ax: Axes, share: float) -> Axes:
@@ -90,6 +108,23 @@ def font_size(share: float = 0.72) -> float:
 def plain() -> dict[str, Any]:
     """Return the properties of small text in which ``$`` and ``_`` mean themselves."""
     return {"fontsize": font_size(), "parse_math": False, "usetex": False}
+
+
+def symbol(latex: str, unicode: str | None = None) -> str:
+    """Return a symbol as mathematics, or as plain `unicode` where ``text.parse_math`` is off."""
+    from matplotlib import rcParams
+
+    return f"${latex}$" if rcParams["text.parse_math"] else unicode or latex
+
+
+def prediction_label() -> str:
+    """Return the label of an axis of predictions."""
+    return f"Prediction {symbol('q')}"
+
+
+def truth_label() -> str:
+    """Return the label of an axis of the predictions' true probabilities."""
+    return "True probability " + symbol(r"\mathrm{E}[Y \mid q]", "E[Y | q]")
 
 
 def shortened(name: str, longest: int = 20) -> str:

@@ -60,7 +60,8 @@ def tce_surface(surface: TCESurface, ax: Axes | None = None, *, vmax: float | No
     )
     look: dict[str, Any] = {"marker": "X", "color": style.INK, "mec": "white", "linestyle": ""}
     (cross,) = ax.plot(worst.threshold, worst.alpha, markersize=7, clip_on=False, **look)
-    ax.set(xlabel="Threshold $y_0$", ylabel=r"Split at $\alpha$")
+    ax.set_xlabel("Threshold " + style.symbol("y_0", "y₀"))
+    ax.set_ylabel("Split at " + style.symbol(r"\alpha", "\N{GREEK SMALL LETTER ALPHA}"))
     style.few_ticks(ax)
     # A single cell has no real width, so other ticks would name values that were never scored.
     for axis, centres in (ax.xaxis, thresholds), (ax.yaxis, alphas):

@@ -7,7 +7,7 @@ import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from persuade import __version__
 from persuade.text import Summary, percent, plainly
@@ -21,6 +21,14 @@ __all__ = ["MAX_ROWS", "Figure", "Page", "Section", "percent", "plainly"]
 MAX_ROWS = 200
 #: In inches. Two figures fit side by side on a desktop, and one stays legible on a phone.
 _FIGURE_WIDTH = 4.8
+_SETTINGS: dict[Any, Any] = {
+    # The reader's own fonts draw the text, so that names in any script can be read.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "persuade",
+    "font.size": 12.5,
+    # Mathematics is slow to set, and its letters are placed for a font that the reader may lack.
+    "text.parse_math": False,
+}
 
 
 @dataclass(frozen=True)
@@ -35,18 +43,19 @@ class Figure:
 
     def source(self) -> str:
         """Return the drawing as the address of an image, in which no script could run."""
-        from matplotlib import figure, style
+        from matplotlib import figure, rc_context, rcParamsDefault
+        from matplotlib.backends.backend_svg import FigureCanvasSVG
 
-        # The reader's own fonts draw the text, so that names in any script can be read.
-        settings = {"svg.fonttype": "none", "svg.hashsalt": "persuade", "font.size": 12.5}
-        with style.context(["default", settings]), warnings.catch_warnings():
+        defaults = {name: rcParamsDefault[name] for name in rcParamsDefault if name != "backend"}
+        image = io.StringIO()
+        with rc_context(defaults | _SETTINGS), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-            canvas = figure.Figure((_FIGURE_WIDTH, self.height), layout="constrained")
-            image = io.BytesIO()
-            self.draw(canvas.add_subplot())
+            drawing = figure.Figure((_FIGURE_WIDTH, self.height), dpi=150, layout="constrained")
+            self.draw(drawing.add_subplot())
+            # savefig would draw everything twice: once for the layout, and once for the file.
             blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-            canvas.savefig(image, format="svg", dpi=150, metadata=blank)
-        return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+            FigureCanvasSVG(drawing).print_svg(image, metadata=blank)  # type: ignore[no-untyped-call]
+        return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue().encode()).decode()
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,14 @@
 import io
 import subprocess
 import sys
+from functools import partial
 from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -106,3 +108,33 @@ for figure in (plot.reliability, plot.price, plot.miscalibration, plot.rule):
 assert "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("kind", "type_3"), [("pdf", b"/Type3"), ("eps", b"/FontType 3 ")])
+def test_savefig_embeds_no_type_3_font_and_changes_no_setting(kind, type_3, case, ax):
+    def saved(figure):
+        figure.savefig(file := io.BytesIO(), format=kind)
+        return file.getvalue()
+
+    settings, foreign = matplotlib.rcParams.copy(), Figure()
+    assert type_3 not in saved(plot.reliability(case("three intervals"), ax).figure)
+    assert dict.__eq__(settings, matplotlib.rcParams)
+    foreign.text(0, 0, "not ours")
+    assert type_3 in saved(foreign)
+
+
+@pytest.mark.parametrize(("fonttype", "font"), [(3, b"/Type3"), (42, b"/CIDFontType2")])
+def test_a_file_of_many_pages_is_saved_as_the_user_has_set(fonttype, font, case, ax):
+    figure, files = plot.rule(case("judge"), ax).figure, []
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    for save in (figure.savefig, partial(Figure.savefig, figure)):
+        file = io.BytesIO()
+        with (
+            matplotlib.rc_context({"pdf.fonttype": fonttype}),
+            PdfPages(file, metadata={"CreationDate": None}) as pages,
+        ):
+            save(pages, format="pdf")
+        files.append(file.getvalue())
+    assert files[0] == files[1]
+    assert font in files[0]

@@ -4,6 +4,7 @@ import re
 from html import unescape
 from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 from typer.testing import CliRunner
@@ -142,3 +143,14 @@ def test_a_long_table_keeps_its_ends():
 def test_numbers_are_plain():
     assert [plainly(x, 1) for x in (1e-15, 0.123456, 123456.7)] == ["0", "0.1235", "123,457"]
     assert [percent(x) for x in (1, 0.9999, 0.12345, 25)] == ["100%", "99.99%", "12.3%", "2500%"]
+
+
+def test_a_figure_ignores_the_users_settings_and_shows_no_latex():
+    judge = persuade.Utilities([[1, 0], [0, 1]], [0, 1], ["acquit", "convict"])
+    figure = solution_page(persuade.solve({0: 0.7, 1: 0.3}, judge, 0.05)).figures[-1]
+    with matplotlib.rc_context({"font.size": 30, "axes.grid": True}):
+        source = figure.source()
+        assert matplotlib.rcParams["font.size"] == 30
+    assert source == figure.source()
+    texts = {text for each in drawings(f'src="{source}"') for text in each.itertext()}
+    assert {"Prediction q", "Price Γ*"} <= texts

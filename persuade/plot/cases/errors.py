@@ -110,8 +110,8 @@ def reliability_of_cases(
         seen += [x, y]
     low, high = float(np.concatenate(seen).min()), float(np.concatenate(seen).max())
     limits = style.padded(0 if low < high / 2 else low / 2, min(1.15 * high, 1) or 1)
-    ax.set(xlim=limits, ylim=limits, xlabel="Prediction $q$")
-    ax.set_ylabel(r"True probability $\mathrm{E}[Y \mid q]$")
+    ax.set(xlim=limits, ylim=limits, xlabel=style.prediction_label())
+    ax.set_ylabel(style.truth_label())
     ax.axline((0, 0), slope=1, **style.GUIDE)
     style.few_ticks(ax)
     style.legend(ax, keys, title="\n".join(filter(None, notes)) or None)
