@@ -7,7 +7,8 @@ from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, Sol
 
 if TYPE_CHECKING:
     from persuade import auction, auditing, bridge, metrics, plot, regression
-    from persuade.auditing import WorstCase, audit, compare, contract, worst_case
+    from persuade.auditing import audit, contract, worst_case
+    from persuade.auditing.comparing.comparisons import compare
     from persuade.design.fit import fit
     from persuade.design.frontier import Frontier, frontier
     from persuade.design.solve import solve
@@ -53,7 +54,6 @@ __all__ = [
     "Structure",
     "Utilities",
     "Verification",
-    "WorstCase",
     "auction",
     "audit",
     "auditing",
@@ -95,9 +95,8 @@ _HOMES = {
     "Structure": "verification",
     "Utilities": "model.utilities",
     "Verification": "verification",
-    "WorstCase": "auditing",
     "audit": "auditing",
-    "compare": "auditing",
+    "compare": "auditing.comparing.comparisons",
     "contract": "auditing",
     "fit": "design.fit",
     "frontier": "design.frontier",

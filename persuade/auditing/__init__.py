@@ -1,7 +1,6 @@
 """The side of the one who receives a forecast: its worst case, a contract for it, and its audit."""
 
 from persuade.auditing.audits import audit
-from persuade.auditing.comparing.comparisons import compare
 from persuade.auditing.comparing.results import (
     AgentComparison,
     Comparison,
@@ -43,7 +42,6 @@ __all__ = [
     "Terms",
     "WorstCase",
     "audit",
-    "compare",
     "contract",
     "worst_case",
 ]

@@ -36,6 +36,9 @@ class Compliance(Printable, AsDict):
     eps, min_resolution, pass_ece, pass_resolution, confidence : float
     ties : str
         As in the contract.
+    ok : bool
+    verdict : str
+    reasons : tuple of str
     """
 
     rows: int

@@ -51,7 +51,13 @@ _STEP_TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Terms(AsDict):
-    """A budget and a floor on resolution that together cap the loss, and the rows to check them."""
+    """A budget and a floor on resolution that together cap the loss, and the rows to check them.
+
+    Attributes
+    ----------
+    eps, min_resolution : float
+    rows : int
+    """
 
     eps: float
     min_resolution: float

@@ -169,6 +169,10 @@ class Audit(Printable):
         Whether the forecasts are a recalibration of scores, fitted to the rows of all the groups.
     looks_dependent : bool
         Whether the rows were taken as independent, and plainly are not. A note says why.
+    miscalibrated : bool
+    ece, binned_ece, brier : float
+    flagged : tuple
+    promise : str or None
     """
 
     rows: int

@@ -58,6 +58,7 @@ class Promise(AsDict):
     repeats : bool
         Whether most rows share their forecast with others, from other clusters if there are any.
         If not, no number of such rows can show a small `eps` kept.
+    verdict : str
     """
 
     eps: float

@@ -42,6 +42,10 @@ class WorstCase(Solution):
     """A `Solution` whose principal gains what the agent loses, so `value` is ``-agent_value``.
 
     No predictor that meets the request gives the agent less than ``agent_value - gap``.
+
+    Attributes
+    ----------
+    truthful_value, uninformed_value, worth, loss, loss_share : float
     """
 
     def __post_init__(self) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
+import persuade
 from persuade.cli.flags import Positive, Reading, Tables, Weight, option, read
 from persuade.cli.forecasts import ForecastFlags
 from persuade.cli.hub import HubFlags
@@ -67,7 +68,7 @@ def compare(
           --outcome outcome --threshold 0.3 --report compare.html
       persuade compare hub.csv --outcomes cases.csv --outcome cases --by horizon
     """
-    from persuade import auditing, checks
+    from persuade import checks
     from persuade.io.problems.file import read_problem
     from persuade.io.tables.table import Column
 
@@ -108,7 +109,7 @@ def compare(
 
     run.display.step("Comparing")
     agent = threshold if given is None else given.utilities
-    found = auditing.compare(**columns, agent=agent, ties=ties, confidence=confidence, rng=seed)
+    found = persuade.compare(**columns, agent=agent, ties=ties, confidence=confidence, rng=seed)
     run.counts["rows"], run.sources["Rows used"] = found.rows, f"{found.rows:,}"
     run.notes += found.notes
     shown = replace(found, notes=())  # the run prints them, with its own

@@ -53,7 +53,7 @@ def verify(
 
         if not check:
             return failed_page(solution, check)
-        if isinstance(solution, persuade.WorstCase):
+        if isinstance(solution, persuade.auditing.WorstCase):
             return verified_page(worst_case_page(solution, check), check)
         return verified_page(solution_page(solution, check, gap_leads=False), check)
 
@@ -63,7 +63,7 @@ def verify(
     # A file's promise is not checked, so the budget is the one that its predictor was solved for.
     data = check.to_dict() | data | {"eps": problem.eps, "proved_gap": check.gap}
     outcome = f"a value of {solution.value:.6g}"
-    if isinstance(solution, persuade.WorstCase):
+    if isinstance(solution, persuade.auditing.WorstCase):
         outcome = f"a worst case for the agent of {-solution.value:.6g}"
         if check and not check.optimal:
             outcome += ", less up to that gap,"

@@ -76,6 +76,7 @@ class Frontier(Printable):
         What each party gets when only the prior's mean is published. Neither baseline is held to
         guard rails or to limits on predictions.
     norm, tol : float
+    pooling_gain, saturation : float
 
     Examples
     --------

@@ -65,6 +65,7 @@ class Evaluation(Printable, AsDict):
     groups : dict of Evaluation
         One for each group of `by`, the highest lower bound on the ECE first. Each has an equal
         share of the risk, so a figure's intervals hold for all the groups together.
+    promise : str or None
     """
 
     ece: float

@@ -40,6 +40,10 @@ class Prior(Unpickles):
     weights : array_like, optional
         A non-negative weight for each probability. They need not sum to 1.
 
+    Attributes
+    ----------
+    mean : float
+
     Notes
     -----
     More than 2,000,000 probabilities, or a Dask array or column of them, are summarised as narrow

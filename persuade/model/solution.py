@@ -164,6 +164,7 @@ class Solution(Printable, Unpickles):
         Whether it was loaded, so that its figures are claims until `persuade.verify` checks them.
     free_value : float or None
         With `monotone`, the optimum without it, for the same prior, budget and other limits.
+    gap : float
 
     Examples
     --------

@@ -55,6 +55,8 @@ class TCESurface(AsDict, Printable):
         The two axes, as they were given.
     values : ndarray of shape (len(thresholds), len(alphas))
         NaN marks a cell with too few rows on one side. At least one cell is a number.
+    mean : float
+    worst : WorstCell
 
     Examples
     --------

@@ -37,6 +37,10 @@ class Costs(AsDict):
     true_positive, true_negative : array_like, default 0
         Acting, and not acting, when that is right. Neither may cost more than the mistake.
 
+    Attributes
+    ----------
+    bayes_alpha : ndarray
+
     Examples
     --------
     >>> Costs(false_positive=1, false_negative=3).bayes_alpha

@@ -51,6 +51,7 @@ class PITHistogram(AsDict, Printable):
     rows : int
     clusters : int or None
     confidence : float
+    verdict : str
 
     Examples
     --------

@@ -90,6 +90,8 @@ class Ranking(AsDict, Printable):
     groups : tuple of Ranking
         One for each group of `by`, whose labels are in its `group`.
     group : dict of str to str
+    best : str
+    clear : bool
 
     Examples
     --------

@@ -102,6 +102,7 @@ class RegretCurve(Printable):
     ----------
     ties : str
         What the agent does on a forecast that equals its threshold: "worse", "act" or "pass".
+    worst, worst_threshold : float
 
     Examples
     --------

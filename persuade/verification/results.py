@@ -31,6 +31,7 @@ class Check(AsDict):
         By how much the claim is missed: 0 if it holds exactly, NaN if it cannot be measured.
     allowed : float
         The excess that rounding, or the verifier's ``tol``, accounts for.
+    ok : bool
     """
 
     name: str
@@ -79,6 +80,7 @@ class Structure(Printable, AsDict):
         The size of the slope of Gamma* in both tails.
     knots, values : ndarray
         Gamma* on [0, 1], linear between its knots. Empty if the theorem does not apply.
+    holds : bool or None
     """
 
     applies: bool
@@ -158,6 +160,8 @@ class Verification(Printable, AsDict):
         The attributes of the solution that no check covers.
     among : str or None
         For a monotone solution, the rules that `gap` and `optimal` compare it with.
+    ok : bool
+    failures : tuple of Check
     """
 
     checks: tuple[Check, ...]

@@ -251,7 +251,7 @@ def test_the_worst_case_ignores_stakes_and_keeps_each_groups_budget():
     p, groups = np.random.default_rng(0).dirichlet(np.ones(3), 40), np.arange(40) % 2
     eps, agent = {0: 0.01, 1: 0.05}, BETTOR.agent
     worst = persuade.worst_case(Cases(p, stakes=np.arange(40), groups=groups), agent, eps)
-    assert isinstance(worst, persuade.WorstCase)
+    assert isinstance(worst, persuade.auditing.WorstCase)
     assert -worst.agent_value == pytest.approx(
         direct_value(p, agent, -agent, eps, groups=groups), abs=1e-9
     )

@@ -110,6 +110,7 @@ class AgentComparison(AsDict):
         How many of each forecaster's forecasts do.
     values_with_other_ties : dict of float
         Each forecaster's value under the other rule.
+    ranking : tuple of str
     """
 
     values: FrozenDict[str, Estimate]
@@ -171,6 +172,8 @@ class Comparison(Printable):
     base_rate, confidence : float
     notes : tuple of str
         Sentences that qualify the findings.
+    ranking : tuple of str
+    best : str or None
 
     Examples
     --------
@@ -208,7 +211,17 @@ class Comparison(Printable):
         return first if all(self.advantage(first, other).low > 0 for other in others) else None
 
     def advantage(self, a: str, b: str) -> Estimate:
-        """Return how much better `a` is than `b`, by the measure of `ranking`."""
+        """Return how much better `a` is than `b`, by the measure of `ranking`.
+
+        Parameters
+        ----------
+        a, b : str
+            The names of two forecasters.
+
+        Returns
+        -------
+        Estimate
+        """
         if (a, b) not in self.pairs:
             names = list(self.forecasters)
             raise PersuadeError(f"a and b must be two of {names}, but are {a!r} and {b!r}")
@@ -229,7 +242,12 @@ class Comparison(Printable):
         }
 
     def to_frame(self) -> Any:
-        """Return a pandas table with a row for each forecaster, in the order of `ranking`."""
+        """Return a pandas table with a row for each forecaster, in the order of `ranking`.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         import pandas
 
         def row(name: str) -> dict[str, float]:

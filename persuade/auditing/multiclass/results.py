@@ -62,6 +62,7 @@ class MulticlassAgentAudit(AsDict):
         Which of tied actions it is taken to choose: the one that did "worse", or the first listed
         ("pass"), or the last ("act").
     tied_rows : int
+    ece, regret : float
     """
 
     value: float
@@ -116,6 +117,11 @@ class MulticlassAudit(Printable):
     looks_dependent : bool
         Whether the rows were taken as independent, and plainly are not.
     notes : tuple of str
+    miscalibrated, too_small : bool
+    rows : int
+    accuracy, brier : float
+    flagged, flagged_classes : tuple
+    promise : str or None
 
     Examples
     --------
