@@ -1,8 +1,8 @@
 """Persuasive calibration: the best predictor within a calibration budget, and its audit."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from persuade import lazy
 from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, SolverError
 
 if TYPE_CHECKING:
@@ -111,14 +111,4 @@ _HOMES = {
 _MODULES = ("auction", "auditing", "bridge", "estimator", "metrics", "plot", "regression")
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name in _MODULES:
-            return importlib.import_module(f"persuade.{name}")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'persuade' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"persuade.{_HOMES[name]}"), name)
-        return globals()[name]
-
-    def __dir__() -> list[str]:
-        return sorted(__all__)
+    __getattr__, __dir__ = lazy.on_first_use(__name__, _HOMES, _MODULES)

@@ -12,48 +12,16 @@ from typing import Annotated
 import typer
 
 from persuade import __version__
-from persuade.cli import (
-    apply,
-    auction,
-    audit,
-    compare,
-    contract,
-    export,
-    frontier,
-    init,
-    monitor,
-    recalibrate,
-    score,
-    solve,
-    verify,
-    worst_case,
-)
-from persuade.cli.runner import Command, command
+from persuade.cli.commands import CommandGroup
 
 app = typer.Typer(
+    cls=CommandGroup,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for function in (
-    init.init,
-    solve.solve,
-    frontier.frontier,
-    apply.apply,
-    export.export,
-    verify.verify,
-    audit.audit,
-    monitor.monitor,
-    compare.compare,
-    worst_case.worst_case,
-    contract.contract,
-    score.score,
-    recalibrate.recalibrate,
-    auction.auction,
-):
-    app.command(cls=Command)(command(function))
 
 
 def _version(asked: bool) -> None:
