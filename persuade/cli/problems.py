@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import persuade
 from persuade.cli.flags import Positive, Reading, Weight, Where, argument, number, option
 from persuade.cli.runner import Run
 from persuade.errors import PersuadeError, PersuadeWarning, Setting
@@ -171,10 +172,8 @@ def options(run: Run, problem: ProblemFile, function: str) -> dict[str, Any]:
 
 def prior_of(run: Run, problem: ProblemFile) -> Prior | Cases:
     """Return the prior, after reading its table if it has one."""
-    from persuade.io.problems.table_prior import TablePrior
-
-    if not isinstance(problem.prior, TablePrior):
-        assert problem.prior is not None
+    assert problem.prior is not None
+    if isinstance(problem.prior, persuade.Prior):
         return problem.prior
     prior: Prior | Cases
     if problem.prior.holds_cases or problem.prior.where:

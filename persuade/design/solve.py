@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from persuade.checks import warn
-from persuade.design.cases import solve_cases
 from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, SolverError
 from persuade.model.cases.limits import GENERAL
 from persuade.model.compiled import compile_problem
@@ -21,9 +20,7 @@ from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
 from persuade.rounding import SLACK
 from persuade.solver import answer, driver
-from persuade.solver.direct.program import Direct
 from persuade.solver.method import MethodFactory, Unattainable
-from persuade.solver.monotone.method import Monotone
 from persuade.solver.two_step.search import FixedGrid, TwoStep
 from persuade.tolerances import GAP
 
@@ -146,6 +143,8 @@ def solve_problem(
     elif method != "two-step" or grid is not None:
         raise PersuadeError(f"{GENERAL} have a method of their own, so leave out method and grid")
     else:
+        from persuade.design.cases import solve_cases
+
         solution = solve_cases(problem, tol, among_optima)
     gap = (solution.gap - 2 * SLACK * abs(solution.value)) / solution.certificate.scale
     if gap > tol and grid is None:
@@ -168,7 +167,7 @@ def _solve_binary(
 ) -> Solution:
     make = _method(problem, method, grid)
     finish = partial(answer.solution, tol=tol)
-    reference: MethodFactory = Monotone if problem.monotone else TwoStep
+    reference: MethodFactory = make if problem.monotone else TwoStep
     try:
         solution = driver.solve(
             compile_problem(problem), make, finish, tol, among_optima, reference
@@ -199,6 +198,7 @@ def _free_value(problem: Problem) -> float | None:
 
 
 def _method(problem: Problem, method: str, grid: Any) -> MethodFactory:
+    """Choose the method. All but the default are imported only once they are chosen."""
     if problem.cells.tilt is not None:
         given = {"monotone": problem.monotone, "method='direct'": method == "direct"}
         if names := [name for name, on in (given | {"grid": grid is not None}).items() if on]:
@@ -214,10 +214,14 @@ def _method(problem: Problem, method: str, grid: Any) -> MethodFactory:
                 "this prior was loaded without its counts by score, so a monotone rule can change "
                 "only where its isotonic fit does. Build it again from the scores for finer cuts"
             )
+        from persuade.solver.monotone.method import Monotone
+
         return Monotone
     if method == "direct":
         if grid is not None:
             raise PersuadeError("grid must be None when method is 'direct'")
+        from persuade.solver.direct.program import Direct
+
         return Direct
     if grid is None:
         return TwoStep

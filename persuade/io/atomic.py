@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -83,7 +82,7 @@ def atomic_output(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Iterato
     'whole'
     """
     target = check_output(path, inputs=inputs)
-    draft = target.with_name(f".persuade-{secrets.token_hex(8)}.tmp")
+    draft = target.with_name(f".persuade-{os.urandom(8).hex()}.tmp")
     try:
         draft.touch(exist_ok=False)
         if target.exists():

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomli
 from pydantic import ValidationError
@@ -17,11 +17,13 @@ from persuade.io.patterns import matching_paths
 from persuade.io.problems.keys import Demands, Key
 from persuade.io.problems.mistakes import listed
 from persuade.io.problems.sections import PriorKeys, ProblemKeys, SpreadKeys
-from persuade.io.problems.table_prior import TablePrior
-from persuade.io.tables.table import PARQUET_SUFFIXES
+from persuade.io.tables.files import PARQUET_SUFFIXES
 from persuade.model.options import OPTIONS
 from persuade.model.prior import Prior
 from persuade.model.utilities import Preferences
+
+if TYPE_CHECKING:
+    from persuade.io.problems.table_prior import TablePrior
 
 MAX_BYTES = 10_000_000
 #: The parser's time and memory grow as the square of a dotted key's parts. Ours have up to four.
@@ -105,7 +107,7 @@ def read_problem(
     built = keys.given()
     prior, origin = built.get("prior", (None, ""))
     utilities = built["utilities" if "utilities" in built else "population"]
-    opened = prior.table.paths if isinstance(prior, TablePrior) else ()  # inside folders too
+    opened = () if isinstance(prior, Prior | None) else prior.table.paths  # inside folders too
     inputs = tuple(dict.fromkeys([path, *named, *tables, *opened]))
     options = built["options"].given()
     eps, by_group = (None, keys.eps) if isinstance(keys.eps, dict) else (keys.eps, None)

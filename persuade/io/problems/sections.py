@@ -1,9 +1,12 @@
-"""The sections of a problem file, as nested models. A valid one is replaced by what it builds."""
+"""The sections of a problem file, as nested models. A valid one is replaced by what it builds.
+
+The readers of tables bring Arrow, which is slow to import, so they wait until a key names one.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import AfterValidator, ValidationInfo, create_model, field_validator
@@ -11,14 +14,14 @@ from pydantic import AfterValidator, ValidationInfo, create_model, field_validat
 from persuade.errors import PersuadeError, Setting
 from persuade.io.problems import keys
 from persuade.io.problems.keys import Conflicts, Demands, Keys, Label, NonNegative, Probability
-from persuade.io.problems.table_prior import TablePrior
-from persuade.io.tables.conditions import RowCondition
-from persuade.io.tables.table import Table
 from persuade.model.indirect import IndirectUtility
 from persuade.model.options import OPTIONS, ActionRates, Domain, ProbabilitySet
 from persuade.model.population import Population
 from persuade.model.prior import Prior
 from persuade.model.utilities import Preferences, Utilities
+
+if TYPE_CHECKING:
+    from persuade.io.problems.table_prior import TablePrior
 
 #: Replaces a valid section by what it describes. An error in that is located at the section.
 _BUILT = AfterValidator(lambda section: section.build())
@@ -64,6 +67,8 @@ def _for_each_outcome(columns: list[str]) -> list[str]:
 
 
 def _conditions(texts: list[str]) -> Any:
+    from persuade.io.tables.conditions import RowCondition
+
     return [RowCondition.of(text) for text in texts]
 
 
@@ -103,6 +108,8 @@ class PriorKeys(ReadingKeys, ColumnKeys, SpreadKeys):
     @field_validator("table")
     @classmethod
     def _opened(cls, paths: list[str], info: ValidationInfo) -> Any:
+        from persuade.io.tables.table import Table
+
         reading = {key: info.data.get(key) for key in ReadingKeys.model_fields}
         return Table(paths, **{key: value for key, value in reading.items() if value is not None})
 
@@ -128,6 +135,8 @@ class PriorKeys(ReadingKeys, ColumnKeys, SpreadKeys):
     def build(self) -> tuple[Prior | TablePrior, str]:
         """Return the prior, and where it comes from in a few words."""
         if self.table is not None:
+            from persuade.io.problems.table_prior import TablePrior
+
             built = self.given()
             prior = TablePrior(built["table"], **self.given(*ColumnKeys.model_fields))
             return prior, str(prior)

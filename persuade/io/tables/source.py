@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Generator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from persuade.errors import PersuadeError, Setting
-from persuade.io.tables.files import TableFile
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from persuade.io.tables.files import TableFile
 
 MAX_COLUMNS = 2_000
 _MAX_LISTED = 40
