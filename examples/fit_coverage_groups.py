@@ -56,7 +56,7 @@ class Kinds:
 
 
 def three_groups():
-    """Groups of 50%, 30% and 20%, in which one score means different things."""
+    """Return groups of 50%, 30% and 20%, in which one score means different things."""
     scores, groups = np.tile(np.linspace(0.05, 0.95, 10), 3), np.repeat([0, 1, 2], 10)
     ones = scores ** np.array([1, 1.5, 2])[groups]
     lender = persuade.Utilities.from_thresholds([0.75], [0, 1])

@@ -43,6 +43,9 @@ _WORTH_A_COLUMN, _WORTH_A_SPLIT, _WORTH_KEEPING = 0.05, 0.5, 0.1
 _PADDINGS = (0.01, 0.2)
 #: The multiplier has settled once no column gains more than this share of what pooling loses.
 _SETTLED = 1e-2
+#: Under a curved norm, a smooth utility can need so many rows that a round takes minutes. Past this
+#: many, the search accepts a gap this small, which is less than the error of interpolating U.
+_MANY_ROWS, _SMALL_GAP = 2000, 1e-7
 #: A program serves other budgets until it has grown by this factor and so many more columns.
 _STALE_FACTOR, _STALE_COLUMNS = 3, 500
 #: Above norm 1, a program serves budgets down to this share of the one that it was scaled for.
@@ -140,13 +143,20 @@ class TwoStep(BinaryMethod):
             bound = last.bound
             if best is not None and best.upper_bound < bound.value - _WORTH_KEEPING * tol:
                 bound = best.bound
+            crawling = best is not None and self._is_crawling(best.gap, bound.value - last.value)
             best = kind(
                 self.scaled, bins, vertex.columns, vertex.masses, last.value, bound, self.budget
             )
             decided = phase_one and (best.value >= -tol or bound.value < -FEASIBLE)
-            if best.gap <= tol or decided or stalls > _MAX_STALLS or not self._refine(last, tol):
+            stuck = stalls > _MAX_STALLS or (crawling and not phase_one)
+            if best.gap <= tol or decided or stuck or not self._refine(last, tol):
                 break
         return best
+
+    def _is_crawling(self, previous_gap: float, gap: float) -> bool:
+        """Return whether a large program for a smooth utility failed to halve a small gap."""
+        curved = self.scaled.cells.tilt is not None and self.scaled.error.power > 1
+        return curved and self.master.rows > _MANY_ROWS and previous_gap / 2 < gap <= _SMALL_GAP
 
     def _priced(self, vertex: Vertex, objective: Weights, phase_one: bool) -> _Round:
         """Return the value of a solve, and the bound that its duals prove for the true prior."""
