@@ -1,7 +1,7 @@
 """How often `fit` breaks its promise, and what the promise costs, where the truth is known.
 
-Run ``python examples/fit_coverage.py [TRIALS] [monotone]``. It prints a table of
-docs/guarantee.md.
+Run ``python examples/fit_coverage.py [TRIALS] [monotone]``. docs/guarantee.md quotes the table
+that it prints.
 """
 
 import math

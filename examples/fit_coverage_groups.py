@@ -1,6 +1,6 @@
 """How often `fit` breaks its promise in some group, where the truth is known.
 
-Run ``python examples/fit_coverage_groups.py [TRIALS]``. It prints a table of docs/guarantee.md.
+Run ``python examples/fit_coverage_groups.py [TRIALS]``. docs/guarantee.md quotes its figures.
 """
 
 import sys

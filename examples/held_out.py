@@ -1,7 +1,7 @@
 """Fit on half of a real data set and evaluate on the other half, with and without `confidence`.
 
 Run ``python examples/held_out.py FOLDER [SPLITS]``, where the folder holds the three files named
-in `DATA`, each with a column ``outcome``. It prints the table in docs/publishing.md.
+in `DATA`, each with a column ``outcome``. docs/publishing.md quotes the table that it prints.
 """
 
 import argparse

@@ -78,6 +78,11 @@ class Frontier(Printable):
     norm, tol : float
     pooling_gain, saturation : float
 
+    Notes
+    -----
+    For a continuous prior, or a finite norm above 1, the table follows the curve to 1e-4 of the
+    payoff at stake, or to `tol` if that is looser. Under the maximum norm it has about 100 rows.
+
     Examples
     --------
     >>> import persuade

@@ -103,6 +103,24 @@ def solve(
     PersuadeWarning
         If float64 arithmetic could not reach `tol`. The solution reports its true gap.
 
+    Notes
+    -----
+    **Among optima.** The default takes the least ECE. It then takes the best for the agent, if that
+    gains the agent over 1e-4 of the range of its payoffs, and then a rule that never falls or draws
+    lots. So a cap on an action gives it to the highest cases. With `decimals`, budget that is left
+    over pays for rounding each pool. If there is none, a pool is divided between two predictions,
+    and the few cases nearest the cut draw lots.
+
+    **Ties.** Moving predictions off the agent's thresholds adds at most 1e-9 times (prior mean +
+    eps) to the ECE, and rounding error. Where it would add more, because the agent's payoffs are
+    large beside their differences, it is charged to the budget. `decimals`, `margin` and
+    `predictions` never rely on a tie. They leave out an action that is best at one probability
+    only, and the prediction 0 or 1 if the agent is indifferent there. They refuse two actions that
+    are the same to the agent but not to the principal. Storing such predictions as float32 moves
+    the ECE by at most 3e-8.
+
+    **Cross-checks.** `grid` is exact under norm 1 if it holds the prior's states.
+
     Examples
     --------
     >>> from persuade import Utilities

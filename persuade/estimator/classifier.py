@@ -74,6 +74,11 @@ class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseE
     n_features_in_, feature_names_in_
         Those of `estimator_`, if it has them.
 
+    Notes
+    -----
+    `fit` takes no sample weights. For those, use `persuade.Prior.from_scores` and `persuade.solve`.
+    For grouped folds, pass the list of splits as `cv`, without a `confidence`.
+
     Examples
     --------
     >>> from sklearn.datasets import make_classification

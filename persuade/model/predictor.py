@@ -192,6 +192,16 @@ class Predictor(Printable, Unpickles):
             For a Dask array or column, a lazy one with the same partitions. Without `keys`, each
             partition draws from its own stream. Computing it again gives the same draws.
 
+        Notes
+        -----
+        A probability between two of the prior's states is treated as the nearer one.
+
+        White space round a key is dropped, and missing, blank and float keys are refused. A draw
+        picks the first of its interval's rows in `to_frame` whose running total of chances exceeds
+        it. A key gets the same draw in every release.
+
+        Without keys, one large call gives the same draws as smaller calls that share one Generator.
+
         Examples
         --------
         >>> Predictor.from_kernel([0, 1], [0.1, 0.8], [[1, 0], [0, 1]]).predict([1, 0], rng=0)
@@ -319,6 +329,13 @@ class Predictor(Printable, Unpickles):
         Returns
         -------
         str
+
+        Notes
+        -----
+        SQLite takes an unknown quoted name for text, so a misspelt column makes every result NULL.
+        PostgreSQL's ``real`` stands for its shortest decimal, as a float32 does in `predict`. For a
+        rule with thousands of intervals, run ``SET jit = off`` in PostgreSQL, which can otherwise
+        spend minutes compiling it.
 
         Examples
         --------

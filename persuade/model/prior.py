@@ -51,6 +51,16 @@ class Prior(Unpickles):
     The prior keeps a reference to the data, to read it again if a gap needs finer ranges; its
     solutions and its pickles do not.
 
+    Such an array may have any real type and stride, or be memory-mapped. ``states`` then holds the
+    means of about 350,000 ranges, or the values themselves if they are few and well apart.
+
+    Only a steep payoff or a `tol` below the default needs finer ranges. If the data has changed by
+    then, or the prior was pickled, as joblib does, `solve` warns and returns the answer for the
+    data as it was, with its true gap.
+
+    Dask columns are matched by their index, and arrays by position. Beyond 1,000,000 distinct
+    values, the ranges depend on the partitions, but never on the scheduler.
+
     Examples
     --------
     >>> prior = Prior([0.5, 0.1, 0.1], weights=[1, 2, 1])
@@ -112,6 +122,11 @@ class Prior(Unpickles):
         PersuadeWarning
             If higher scores clearly go with outcome 0, which a rising fit cannot use.
 
+        Notes
+        -----
+        Arrays in memory are sorted however long they are, so that the fit is exact. For a quicker
+        fit in less memory, pass them to `from_chunks` as one chunk.
+
         Examples
         --------
         >>> prior = Prior.from_scores([1, 2, 3, 4], [0, 1, 0, 1])
@@ -151,6 +166,16 @@ class Prior(Unpickles):
         Returns
         -------
         Prior
+
+        Notes
+        -----
+        Weights must be on one scale in all the chunks. No group of probabilities is wider than 2 **
+        -18. Groups of scores are about equally heavy, and the isotonic fit steps only between them,
+        so it is still exactly calibrated on the rows. Scores are never read again.
+
+        Pooled rows cannot be parted later. If late chunks crowd into a range that earlier ones left
+        nearly empty, that range stays coarse. For probabilities the optimality gap shows this. For
+        scores, a group with over 0.1% of the mass gives a warning.
 
         Examples
         --------

@@ -66,6 +66,12 @@ def verify_structure(
     Structure
         Where many Gamma* would do, it holds the highest of those with the least alpha.
 
+    Notes
+    -----
+    Here ``q_low`` is the last prediction that is too low, and ``q_high`` the first that is too
+    high. `verify` reports where the tails of the certificate's Gamma* begin. Both satisfy the
+    theorem.
+
     Examples
     --------
     >>> import persuade

@@ -79,7 +79,7 @@ def postgres():
         if user:
             os.chown(folder, user["user"], user["group"])
         run("initdb", "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
-        # The JIT compiler takes minutes over thousands of branches; see docs/publishing.md.
+        # The JIT compiler takes minutes over thousands of branches; see `Predictor.to_sql`.
         options = f"-c jit=off -c listen_addresses='' -k '{folder}' -F"
         try:
             run("pg_ctl", "start", "-w", "-D", "data", "-l", "log", "-o", options)

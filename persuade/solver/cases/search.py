@@ -1,4 +1,8 @@
-"""The adaptive method for cases: solve on bins, price every case, split the bins that gain."""
+"""The adaptive method for cases: solve on bins, price every case, split the bins that gain.
+
+The first bins hold the cases that share the agent's best action. The splits themselves become the
+rule, because prices alone can leave two signals tied over a whole region of cases.
+"""
 
 from __future__ import annotations
 
