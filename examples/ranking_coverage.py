@@ -1,6 +1,9 @@
 """How often each 95% interval about forecasts of a number holds the population's figure.
 
 The population is a million simulated rows. Each run draws a new sample from the same process.
+
+The table in docs/regression.md has the lower coverage of two comparisons: with an equally good
+rival, and with a biased and narrow one. Each figure has a standard error of about 0.7 points.
 """
 
 import sys

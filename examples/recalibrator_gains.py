@@ -2,6 +2,8 @@
 
 Run ``python examples/recalibrator_gains.py [TABLE]``. The table is FiveThirtyEight's NBA forecasts,
 with the columns season, forecast and outcome. It needs pandas and scikit-learn.
+
+A forecast that is left alone has a gain of exactly 0, which counts as covered.
 """
 
 import sys

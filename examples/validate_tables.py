@@ -5,6 +5,16 @@ Usage: python examples/validate_tables.py FOLDER [--cache FOLDER] [--seeds 0 1 2
 FOLDER holds protein.csv.gz, energy.csv.gz, naval.csv.gz and crime.csv.gz, each with a header and
 the label in its last column. Training needs PyTorch, which is not a dependency of the library.
 The output is Markdown, and the exit status says whether the default met its targets.
+
+As in the paper's appendix A.7, each seed splits the rows into 63% for training, 7% for validation
+and 30% for the test. The forecaster has three hidden layers of 100 units. Adam trains it for 100
+epochs, and the epoch with the best validation likelihood is kept. Recalibrators are fitted on the
+validation rows, and for Crime on the training rows too. The default's settings were chosen on seeds
+6 to 8 and on simulated data, so seeds 0 to 5 give fresh splits, but not fresh data.
+
+The labels are Protein's RMSD, Energy's Appliances, Naval's turbine decay and Crime's
+ViolentCrimesPerPop. The files leave out Energy's date, Naval's compressor decay, and Crime's
+identifiers and columns with missing values.
 """
 
 import argparse

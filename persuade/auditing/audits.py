@@ -111,6 +111,33 @@ def audit(
         The latter for three or more columns, which take neither `trials` nor `ranks`. Two columns
         give the `Audit` of the second.
 
+    Notes
+    -----
+    **The verdict** tests all the figures at once, by ranking the largest standardised figure among
+    the draws. The slope and the intercept get most of the risk. The p-value of each figure, and
+    each band in the plot, holds only on its own. After a verdict of miscalibration, `Audit.ranges`
+    names up to eight disjoint intervals, allowing for the search among them.
+
+    **Many rows.** Past 16,384 distinct forecasts, the draws pool neighbouring forecasts. The
+    observed errors stay exact, and the p-values compare pooled figures with pooled ones, so they
+    are close to exact.
+
+    **Clusters and weights.** A draw then flips the sign of each cluster's or case's residuals, and
+    the verdict tests only the slope, the intercept and the ranges. Its level is approximate, and a
+    handful of clusters or of events can show nothing.
+
+    **Groups.** There may be 500, or 100 if `eps` is given with weights or clusters. Their p-values
+    are adjusted by Holm's method, and their promises share the risk. With `ranks`, the
+    recalibration is isotonic, and the draws shuffle outcomes among the rows that share a fitted
+    value.
+
+    **A promise** can be shown broken by the error in 1, 2, 8 or 32 bins, but shown kept only by the
+    distinct forecasts. So a small `eps` is never shown kept if the forecasts do not repeat, or take
+    over 4,096 values.
+
+    **Several outcomes.** There may be 100. For `eps`, a forecast's error is half its L1 distance
+    from the true probabilities.
+
     Examples
     --------
     Forecasts of 0.44 and 0.49, the wrong way round a threshold, cancel in one bin:

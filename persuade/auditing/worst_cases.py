@@ -176,6 +176,11 @@ def worst_case(
     WorstCase
         A `Solution` that also has `loss` and `loss_share`.
 
+    Notes
+    -----
+    With a floor on resolution the worst predictor makes many predictions, and some differ only in
+    their last digit.
+
     Examples
     --------
     >>> worst_case([0.2, 0.8], agent=[[1, 0], [0, 1]], eps=0.05)

@@ -74,6 +74,11 @@ def lift(forecast: Any, threshold: float, predictions: ArrayLike) -> Forecast:
     -------
     Forecast
 
+    Notes
+    -----
+    Solve for the predictions with a `margin` such as 1e-12, so that rounding ``1 - q`` cannot carry
+    a prediction q across the agent's threshold.
+
     Examples
     --------
     >>> from persuade.regression import Gaussian
@@ -188,6 +193,11 @@ def solve(
     Returns
     -------
     Persuasion
+
+    Notes
+    -----
+    In `costs`, a false positive must cost more than a true negative. The budget holds on the rows
+    given, and on new rows only up to sampling error.
 
     Examples
     --------

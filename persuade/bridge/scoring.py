@@ -108,6 +108,12 @@ def score(
     -------
     Score
 
+    Notes
+    -----
+    Held-out rows must number at least 42, since an alpha counts towards TCE only if it leaves 21 on
+    each side. Errors on opposite sides of an alpha do not cancel in TCE, as they do in the
+    regression ECE.
+
     Examples
     --------
     >>> import persuade

@@ -57,6 +57,14 @@ def monitor(
     -------
     Monitor
 
+    Notes
+    -----
+    The bets are on bias, on over- and under-confidence, on errors in three ranges, and on the signs
+    of past errors in 24 bins. Errors that cancel within a bin can go unseen.
+
+    Without `clusters`, long runs of one outcome give a warning and mark the alarm as unreliable.
+    Pairs of opposite rows give a warning too. Shuffling the rows hides both signs.
+
     Examples
     --------
     >>> watch = monitor([0, 1, 1, 1] * 50, [0.75] * 200)
@@ -133,6 +141,14 @@ class Monitor(Printable):
         Returns
         -------
         self
+
+        Notes
+        -----
+        Rows with one time count together, and must come in one batch. To catch a cluster that spans
+        batches, the last 1,000 labels are remembered. A cluster's rows beyond twice the mean size
+        of earlier clusters are counted, but not bet on.
+
+        The command refuses a repeated batch without times, where this method only warns.
 
         Examples
         --------

@@ -55,6 +55,12 @@ class Recalibrator(Printable):
     validation_ : CrossValidation
         Its held-out `gain` and `interval`, and the scores of every method.
 
+    Notes
+    -----
+    Logistic recalibration is Platt's method. Isotonic steps are joined by ramps, and never reach 0
+    or 1. The gain comes from nested cross-validation with five random folds. For scores that are
+    not probabilities, it is measured against forecasting the base rate.
+
     Examples
     --------
     >>> rng = np.random.default_rng(0)

@@ -118,6 +118,12 @@ def ece(y: ArrayLike, forecast: Any) -> float:
     -------
     float
 
+    Notes
+    -----
+    Where a label falls on a point mass, its level is drawn uniformly across the jump. The seed is
+    fixed, so the same rows in the same order give the same result. Quantiles do not say how much
+    probability a label that equals one of them has, so the metrics warn when 5% of the labels do.
+
     Examples
     --------
     >>> from persuade.regression import Gaussian
@@ -201,6 +207,13 @@ def tce_surface(
     Returns
     -------
     TCESurface
+
+    Notes
+    -----
+    A perfect forecaster does not score 0: a side of m rows adds about ``0.3 / sqrt(m)``.
+
+    It is an error if no cell has enough rows, or if the labels are constant and no thresholds are
+    given. Thresholds are taken one at a time, so memory stays at a few numbers for each row.
 
     Examples
     --------

@@ -41,6 +41,11 @@ class Costs(AsDict):
     ----------
     bayes_alpha : ndarray
 
+    Notes
+    -----
+    `bayes_alpha` is ``(FN - TP) / (FN - TP + FP - TN)``. The paper's appendix B.1 prints another
+    numerator, which does not follow from the inequality above it.
+
     Examples
     --------
     >>> Costs(false_positive=1, false_negative=3).bayes_alpha
@@ -141,6 +146,14 @@ def decision_loss(
     Returns
     -------
     float
+
+    Notes
+    -----
+    One outlier stretches the default thresholds, and so lowers the loss. There is a warning when
+    most labels fall between two neighbouring thresholds.
+
+    A label that equals a threshold reaches it, and a decision maker acts on a probability that
+    equals its alpha. Both hold up to rounding.
 
     Examples
     --------

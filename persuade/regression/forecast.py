@@ -33,6 +33,13 @@ class Forecast(ABC):
     row, ``n`` values go one to a row, and a column of shape ``(k, 1)`` gives a ``(k, n)`` table.
     Indexing selects rows, and always gives a forecast.
 
+    Notes
+    -----
+    After ``repair=True``, ``forecast[~forecast.repaired]`` drops the repaired rows.
+
+    Rows pair with labels by position. Labels that have the forecast's pandas index in another order
+    get a warning. NaN, numbers beyond 1e150 and mismatched lengths are errors.
+
     Examples
     --------
     >>> from persuade.regression import Gaussian

@@ -51,6 +51,12 @@ def crps(y: ArrayLike, forecast: Any, *, levels: ArrayLike | None = None) -> flo
     -------
     float
 
+    Notes
+    -----
+    Gaussian and Gaussian-Laplace forecasts are scored in closed form. Other distributions are
+    summed over their support, or integrated to about five digits, or three after recalibration. An
+    ensemble's members count as equally likely values, which favours larger ensembles.
+
     Examples
     --------
     >>> round(crps([0], Gaussian(0, std=1)), 4)

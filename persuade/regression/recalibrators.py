@@ -117,6 +117,16 @@ class AverageRecalibrator(ForecastRecalibrator[LevelMap]):
     minimum : float, optional
         The least possible label, such as 0 for counts. No recalibrated quantile is below it.
 
+    Notes
+    -----
+    The map is linear between the points ``(u[k], k / (m + 2))``, where ``u[k]`` is the k-th
+    smallest of the m levels. It keeps at most 4,096 of them. A map cannot tell apart labels whose
+    level rounds to 1: for a Gaussian, those more than 8.3 standard deviations up. From about 6, a
+    recalibrated CDF rises in small steps.
+
+    Probability below `minimum` moves onto it, both before and after recalibration. Quantiles with
+    ``counts=True`` stay at or above 0 without it.
+
     Examples
     --------
     >>> from persuade.regression import Gaussian

@@ -60,6 +60,28 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
     minimum : float, optional
         The least possible label, such as 0 for counts. No recalibrated quantile is below it.
 
+    Notes
+    -----
+    The published method overfits. The default differs from it in four ways:
+
+    - It places about 40 thresholds between the labels, mostly by rank. The paper's lie between the
+      labels' 20% and 80% quantiles.
+    - In its rounds, each side of a split is weighted by the root of its size, and the maps have few
+      knots. This stage uses at most 50,000 rows.
+    - Its calibration curves are smoothed over neighbouring thresholds, and five-fold
+      cross-validation decides how far they move. Between thresholds the CDF keeps its shape.
+    - A label that occurs five times or more, alone between two thresholds, gets all the probability
+      between them. This suits counts, and rounded or clipped labels.
+
+    The rounds and the curves need clear evidence, so a calibrated forecaster usually comes back
+    unchanged. The default also has limits:
+
+    - If the least or the greatest label occurs five times or more, it is taken for a bound, and no
+      probability is left beyond it.
+    - A recalibrated forecast of counts can have fractional quantiles.
+    - The curves do not resolve probabilities within about 0.002 of 0 or 1.
+    - A recalibrated forecast takes about 700 bytes a row, so transform millions of rows in parts.
+
     Examples
     --------
     This forecaster exaggerates: the labels move half as far as its means.

@@ -62,6 +62,20 @@ def compare(
     -------
     Comparison
 
+    Notes
+    -----
+    The intervals use Student's t, on the rows or the clusters.
+
+    Leads are tested at every hundredth, and at 50 quantiles of the forecasts. One band, from a
+    multiplier bootstrap, covers all those thresholds and all pairs at once. An informativeness
+    gap's interval runs from the top of that pair's simultaneous lower band to the top of a
+    pointwise upper band.
+
+    A paired difference in value can rest on a few disputed rows that all have one outcome. So its
+    variance, and the band's, is at least what it would be if those rows' true probability were the
+    threshold, plus that of one more case. On few clusters this makes the interval wider than it
+    need be.
+
     Examples
     --------
     One forecaster knows some safe cases, and the other some certain ones:

@@ -65,6 +65,17 @@ def add_columns(
     progress : callable, optional
         As for `Table.chunks`.
 
+    Notes
+    -----
+    Parquet columns keep their types. Columns copied from text or a workbook to Parquet stay text. A
+    pandas index is kept unless it is the default. In CSV it becomes a column, with periods written
+    as in ``2024-01``.
+
+    CSV keeps the input's delimiter and decimal mark, except that tabs and spaces become commas, or
+    semicolons beside decimal commas. Text is UTF-8, with a byte-order mark if the input had one or
+    needed an encoding. Text that starts with ``=``, ``+``, ``-`` or ``@`` gets a leading ``'``,
+    unless it is a signed number or was copied from CSV or TSV.
+
     Examples
     --------
     >>> folder = getfixture("tmp_path")

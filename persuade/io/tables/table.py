@@ -91,6 +91,31 @@ class Table:
     drop_missing : bool, default False
         Leave out and count the rows that miss a value that is read, and do not refuse them.
 
+    Notes
+    -----
+    A title is a row above the header with one filled cell. The row names of R's ``write.table`` are
+    skipped; without quotes they give a warning, or are refused between commas. Of the columns that
+    fit a name, an exact match wins. A file named twice counts twice, with a warning. In a table of
+    one column, an empty cell is an empty row.
+
+    A value in `missing` that names no column applies to all of them, with two exceptions: 0 and 1
+    stay outcomes, and beside outcomes a number between them, such as 0.5 for a draw, stays a
+    forecast.
+
+    ``1,234`` is 1.234 if other numbers have decimal commas, and 1234 if they have thousands commas.
+    ``1.234`` is refused beside decimal commas, and in a table with semicolons where no other number
+    shows a decimal point. A probability within rounding of 0 or 1 is read as that.
+
+    These are refused too:
+
+    - with `positive`, a third label, or no case with the label named;
+    - a quote that is not closed;
+    - among the last five rows of text or a sheet, one labelled Total, Sum, Average or Mean. Any
+      other last row whose numbers are the sums of ten or more rows above it gives a warning;
+    - the folder of a Delta Lake, Hudi or Iceberg table, which may hold deleted rows.
+
+    Damage can go unseen in plain text, Feather, Stata and most Parquet, which have no checksum.
+
     Examples
     --------
     >>> path = getfixture("tmp_path") / "weather.csv"
