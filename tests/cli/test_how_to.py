@@ -1,0 +1,53 @@
+"""The command lines on the pages about other people's forecasts run as they are written."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from persuade.cli import app
+from persuade.report.page import Figure
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture
+def tables(run, judge, forecasts, demand, hub):
+    """Small simulated tables, with the names and the columns that the pages use."""
+    pd = pytest.importorskip("pandas")
+    q, y = (column[:400] for column in forecasts)
+    row = np.arange(400)
+    log = pd.DataFrame({"date": row, "forecast": q, "outcome": y})
+    made = {
+        "forecasts": log,
+        "january": log[:200],
+        "february": log[200:],
+        "support": {"model": q, "physician": q.round(1), "outcome": y},
+        "compas": {"decile_score": q // 0.1, "sex": row % 2, "race": row // 200, "outcome": y},
+        "soccer": {"home": q, "draw": 0.1 * (1 - q), "away": 0.9 * (1 - q)}
+        | {"result": np.where(y, "home", "away")},
+    }
+    for name, columns in made.items():
+        pd.DataFrame(columns).to_csv(f"{name}.csv", index=False)
+    shutil.copy(judge, "problem.toml")
+    shutil.copy("hub.csv", "flu_forecasts.csv")
+    Path("flu_outcomes.csv").write_text(
+        Path("cases.csv").read_text().replace("cases", "admissions")
+    )
+
+
+@pytest.mark.parametrize("page", ["auditing", "comparing", "monitoring", "regression"])
+def test_each_command_line_runs(tables, monkeypatch, page):
+    monkeypatch.setattr(Figure, "source", lambda figure: "")  # drawing is slow
+    text = (DOCS / f"{page}.md").read_text(encoding="utf-8").replace("\\\n", "")
+    lines = re.findall(r"^persuade (.+)$", text, re.MULTILINE)
+    assert lines
+    for line in lines:
+        result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+        # So few rows can show neither a promise kept nor a contract met.
+        judged = line.startswith("audit") and ("--eps" in line or "--max-loss" in line)
+        assert result.exit_code == int(judged), f"{line}\n{result.output}"
