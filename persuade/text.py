@@ -1,14 +1,17 @@
-"""How results print, in a terminal and in a notebook."""
+"""How results print, and the phrases and numbers that their sentences share."""
 
 from __future__ import annotations
 
 import html
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 _MAX_ROWS = 30
 #: A number below this share of its scale is rounding error.
 _NOISE = 1e-8
+#: Summing millions of rows leaves an error of up to about this share of the sum.
+_RESIDUE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,30 @@ class Printable:
         return self.summary().html()
 
 
+def counted(count: int, noun: str = "row") -> str:
+    """Return "1 row", "2,000 rows" and so on."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def joined(parts: Sequence[str]) -> str:
+    """Return "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def first_few(items: Sequence[Any], limit: int, show: Callable[[Any], str] = str) -> str:
+    """Return "a, b, c", or past the `limit`, "a, b and 7 more"."""
+    shown = ", ".join(map(show, items[:limit]))
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def without_residue(number: float, scale: float) -> float:
+    """Return 0 for what is only the rounding error of sums of size `scale`."""
+    return number if abs(number) > _RESIDUE * scale else 0.0
+
+
 def number_text(number: float, scale: float) -> str:
     """Show six digits, and 0 for what is only rounding error beside `scale`."""
-    return f"{number if abs(number) > 1e-12 * scale else 0:.6g}"
+    return f"{without_residue(number, scale):.6g}"
 
 
 def plainly(number: float, scale: float = 0.0) -> str:
@@ -80,6 +104,11 @@ def plainly(number: float, scale: float = 0.0) -> str:
     if abs(number) <= _NOISE * scale:
         return "0"
     return f"{number:,.0f}" if 1e4 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
+def level_text(level: float) -> str:
+    """Show a confidence level or a risk as a percentage, with every digit that was given."""
+    return f"{100 * level:.12g}%"
 
 
 def percent(share: float) -> str:

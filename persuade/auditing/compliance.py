@@ -10,11 +10,11 @@ import numpy as np
 
 from persuade.auditing.bands import MEAN_ABSOLUTE_NORMAL
 from persuade.auditing.prior_checks import Contradiction
-from persuade.auditing.wording import contrasted, rows_text, without_residue
+from persuade.auditing.wording import contrasted
 from persuade.results import AsDict
 from persuade.stats import statistics
 from persuade.stats.table import FrequencyTable
-from persuade.text import Printable, Summary
+from persuade.text import Printable, Summary, counted, level_text, without_residue
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,7 +113,7 @@ class Compliance(Printable, AsDict):
 
     def headline(self) -> str:
         """Return the verdict in one sentence."""
-        rows = rows_text(self.rows)
+        rows = counted(self.rows)
         if self.verdict == "prior contradicted":
             return f"No verdict on the forecaster: the contract's prior is contradicted by {rows}."
         if self.verdict == "undecided":
@@ -136,7 +136,7 @@ class Compliance(Printable, AsDict):
             shown += " and a resolution from {:.3g} to {:.3g}".format(*self.resolution_interval)
         lines += [
             f"The contract demands {terms_text(self.eps, self.min_resolution)}.",
-            f"In its bands these rows show {shown}, with about {100 * self.confidence:.12g}%"
+            f"In its bands these rows show {shown}, with about {level_text(self.confidence)}"
             " confidence.",
             *self._cautions(),
         ]

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from persuade.auditing.wording import contrasted, rows_text, without_residue
+from persuade.auditing.wording import contrasted
 from persuade.stats.null import is_significant
 from persuade.stats.paired import Estimate
 from persuade.stats.results import Cutoff
-from persuade.text import Summary
+from persuade.text import Summary, counted, first_few, level_text, without_residue
 
 if TYPE_CHECKING:
     from persuade.auditing.findings import Audit
@@ -63,8 +63,8 @@ def findings(audit: Audit) -> list[str]:
 
 def size_text(audit: Audit) -> str:
     """Return "68,513 rows in 401 clusters" and the like."""
-    rows = rows_text(audit.rows, "weighted row" if audit.weighted else "row")
-    return rows if audit.clusters is None else f"{rows} in {rows_text(audit.clusters, 'cluster')}"
+    rows = counted(audit.rows, "weighted row" if audit.weighted else "row")
+    return rows if audit.clusters is None else f"{rows} in {counted(audit.clusters, 'cluster')}"
 
 
 def verdict(audit: Audit) -> list[str]:
@@ -144,7 +144,7 @@ def group_findings(audit: Audit | MulticlassAudit, how: Callable[[Any], str]) ->
     """Return which groups are flagged and `how`, and which are too small to judge."""
     if not audit.groups:
         return []
-    flagged, count = audit.flagged, rows_text(len(audit.groups), "group")
+    flagged, count = audit.flagged, counted(len(audit.groups), "group")
     lines = [
         f"Of {count}, {len(flagged) or 'none'} {'are' if len(flagged) > 1 else 'is'} flagged as"
         " miscalibrated. The chance of flagging any calibrated group is held to"
@@ -171,8 +171,7 @@ def promise_findings(audit: Audit | MulticlassAudit) -> list[str]:
 
 def listed(names: list[Any]) -> str:
     """Return the first few names, and how many more there are."""
-    more = len(names) - _NAMED_GROUPS
-    return ", ".join(map(str, names[:_NAMED_GROUPS])) + f" and {more:,} more" * (more > 0)
+    return first_few(names, _NAMED_GROUPS)
 
 
 def usefulness(audit: Audit) -> list[str]:
@@ -221,7 +220,7 @@ def performance_table(audit: Audit) -> Summary:
     for name, title in ESTIMATES.items():
         estimate = getattr(figures, name)
         rows.append((title, figure_text(estimate.value), interval_text(estimate)))
-    header = "figure", "value", f"{100 * audit.confidence:g}% interval"
+    header = "figure", "value", f"{level_text(audit.confidence)} interval"
     return Summary([], header, rows, text_columns=header[:1])
 
 
@@ -245,7 +244,7 @@ def groups_table(audit: Audit) -> Summary:
 
 def measures_table(audit: Audit) -> Summary:
     """Return each error beside a calibrated forecaster's."""
-    header = "measure", "observed", "if calibrated", f"{100 * audit.confidence:g}% limit", "p"
+    header = "measure", "observed", "if calibrated", f"{level_text(audit.confidence)} limit", "p"
     rows = []
     for measure in audit.comparisons.values():
         figures = measure.observed, measure.typical, measure.limit

@@ -29,7 +29,7 @@ from persuade.results import AsDict
 from persuade.stats import statistics
 from persuade.stats.sample import Sample
 from persuade.stats.table import Edges
-from persuade.text import Printable, Summary
+from persuade.text import Printable, Summary, level_text
 
 #: The floors on resolution that are tried: round numbers, closer together where eps grows fastest.
 _RESOLUTIONS = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99]
@@ -171,7 +171,7 @@ class Contract(Printable, AsDict):
         return [
             f"If the prior is right, the agent then loses at most {100 * self.max_loss:g}% of what"
             f" the truthful forecast is worth to it ({self.worth:.4g}).",
-            f"To check that with {100 * self.confidence:.12g}% confidence, measure about"
+            f"To check that with {level_text(self.confidence)} confidence, measure about"
             f" {self.rows:,} independent rows in {len(self.edges) - 1} bands.",
             f"They pass with {marks}, unless they contradict the prior.",
         ]

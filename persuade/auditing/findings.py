@@ -8,13 +8,13 @@ from typing import Any
 
 from persuade.auditing import conclusions
 from persuade.auditing.promises import Promise
-from persuade.auditing.wording import contrasted, without_residue
+from persuade.auditing.wording import contrasted
 from persuade.checks import Floats
 from persuade.results import AsDict, plain
 from persuade.stats.estimates import Performance
 from persuade.stats.null import is_significant
 from persuade.stats.results import Cutoff, Decomposition, RegretCurve
-from persuade.text import Printable, Summary
+from persuade.text import Printable, Summary, without_residue
 
 _TIE_WORDS = {
     "worse": "the action that turned out worse is counted",

@@ -11,6 +11,7 @@ import typer
 import persuade
 from persuade.cli.runner import Run
 from persuade.errors import PersuadeError
+from persuade.text import counted
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -86,7 +87,7 @@ def added_to(run: Run, written: Written, names: Iterable[str]) -> str:
             f"{written.missing:,} of {written.rows:,} rows miss a value."
             " They stay, and their new cells are empty."
         )
-    return f"Added {', '.join(map(repr, names))} to {rows:,} row{'s' * (rows != 1)}"
+    return f"Added {', '.join(map(repr, names))} to {counted(rows)}"
 
 
 def saved_predictor(path: str) -> persuade.Predictor | CasePredictor:

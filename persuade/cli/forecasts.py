@@ -13,6 +13,7 @@ import persuade
 from persuade.cli.flags import number, option
 from persuade.cli.runner import Run
 from persuade.errors import PersuadeError
+from persuade.text import counted
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -89,7 +90,7 @@ class ForecastBuilder:
         run.counts["repaired"] = self.repaired
         for count, done in (self.repaired, self.layout.cure), (self.dropped, fate):
             if count:
-                rows = f"{count:,} {self.layout.unit}{'s' * (count != 1)}"
+                rows = counted(count, self.layout.unit)
                 were = "was" if count == 1 else "were"
                 run.notes.append(f"{rows} with {self.layout.fault} {were} {done}.")
 

@@ -9,6 +9,7 @@ from persuade.cli.auction import verified_auction
 from persuade.cli.flags import argument, option
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
 from persuade.errors import PersuadeError
+from persuade.text import joined
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
@@ -79,7 +80,7 @@ def verify(
 
 def _constraints(solution: persuade.Solution) -> list[str]:
     """Name the file's constraints, since each one makes optimality easier to claim."""
-    from persuade.report.constraints import conditions, joined
+    from persuade.report.constraints import conditions
 
     demands = [each.demand for each in conditions(solution.problem)]
     return [f"In its problem, {joined(demands)}."] if demands else []

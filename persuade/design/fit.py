@@ -33,6 +33,7 @@ from persuade.model.solution import Guarantee, Solution
 from persuade.model.utilities import Preferences
 from persuade.stats.betting import OutcomeCounts, by_outcome
 from persuade.stats.sample import SortedScores
+from persuade.text import level_text
 from persuade.tolerances import GAP, MAX_STATES
 
 # A refusal's advice allows for every prediction to be off by some standard errors, and for the
@@ -182,7 +183,7 @@ def _candidates(optimum: Callable[..., Solution], promise: Guarantee) -> Iterato
 
 def _refusal(safest: Solution, bound: float, promise: Guarantee) -> str:
     rows = promise.fit_rows + promise.test_rows
-    request = f"an ECE within {promise.eps:g} with {100 * promise.confidence:.12g}% confidence"
+    request = f"an ECE within {promise.eps:g} with {level_text(promise.confidence)} confidence"
     larger = larger_sizes(rows)
     enough = bisect.bisect_left(larger, True, key=partial(_would_do, safest, promise))
     advice = "no number of rows within reach would do"

@@ -16,7 +16,7 @@ from persuade.results import AsDict, FrozenDict
 from persuade.stats.betting import OutcomeCounts, by_outcome
 from persuade.stats.labels import groups_of
 from persuade.stats.sample import SortedScores, relative_weights
-from persuade.text import Printable, Summary, number_text
+from persuade.text import Printable, Summary, level_text, number_text
 
 if TYPE_CHECKING:
     from persuade.model.solution import Guarantee, Solution
@@ -119,7 +119,7 @@ class Evaluation(Printable, AsDict):
         ]
         lines = [
             f"On {self.rows:,} held-out row{'s' * (self.rows > 1)},"
-            f" with {100 * self.confidence:.12g}% confidence intervals.",
+            f" with {level_text(self.confidence)} confidence intervals.",
         ]
         if self.guarantee is not None:
             lines.append(

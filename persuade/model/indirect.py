@@ -16,7 +16,7 @@ from persuade.model.cells import Cells
 from persuade.model.interpolation import Sampler, interpolate, one_payoff, pieces, probe
 from persuade.model.stake import rounded_up
 from persuade.model.utilities import Preferences, payoff_table, payoff_text
-from persuade.text import Summary
+from persuade.text import Summary, counted
 from persuade.tolerances import MAX_ACTIONS
 
 #: Between nearer knots, the rounding of a prediction would change its payoff visibly.
@@ -149,7 +149,7 @@ def interpolation_text(utilities: Preferences) -> list[str]:
         return []
     count = len(utilities.cells)
     return [
-        f"U is taken as {count:,} straight piece{'s' * (count > 1)}, within"
+        f"U is taken as {counted(count, 'straight piece')}, within"
         f" {rounded_up(figures['interpolation_error'])} of the function at the"
         f" {figures['points_tried']:,} points tried."
     ]

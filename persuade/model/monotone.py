@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from persuade.checks import Floats
 from persuade.model.prior import Prior
-from persuade.text import number_text
+from persuade.text import counted, number_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +41,8 @@ class MonotoneCertificate:
         states, count = prior.support, len(self.cuts)
         if prior.score_edges is None and states.exact and count == len(states) - 1:
             return "monotone rules"
-        inputs = "score" if prior.score_edges is not None else "point"
-        return f"monotone rules that change only at {count:,} chosen {inputs}{'s' * (count != 1)}"
+        inputs = "chosen score" if prior.score_edges is not None else "chosen point"
+        return f"monotone rules that change only at {counted(count, inputs)}"
 
 
 def cost_text(value: float, free_value: float, stake: float) -> str:

@@ -18,7 +18,7 @@ from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
 from persuade.model.stake import allowed_gap, gap_text, optimal_text, payoff_at_stake, smooth_stake
 from persuade.results import AsDict
-from persuade.text import Printable, Summary, number_text
+from persuade.text import Printable, Summary, level_text, number_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ class Guarantee(AsDict):
         return (
             f"Fitted on {self.fit_rows:,} rows and tested on {self.test_rows:,} others: "
             f"the population's ECE is within {budget}, "
-            f"with {100 * self.confidence:.12g}% confidence."
+            f"with {level_text(self.confidence)} confidence."
         )
 
 

@@ -16,7 +16,7 @@ from persuade.errors import PersuadeError
 from persuade.model.cells import Cells
 from persuade.model.envelope import envelope, safe_ends, snapped
 from persuade.model.pickles import Unpickles
-from persuade.text import Printable, Summary
+from persuade.text import Printable, Summary, counted
 from persuade.tolerances import MAX_ACTIONS, MAX_OUTCOMES
 
 _LARGEST_PAYOFF = 1e100
@@ -200,7 +200,7 @@ class Utilities(Preferences):
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        title = f"An agent with {len(self.actions)} action{'s' * (len(self.actions) > 1)}"
+        title = f"An agent with {counted(len(self.actions), 'action')}"
         if len(self.outcomes) > 2:
             agent, principal = map(payoff_text, self.agent), map(payoff_text, self.principal)
             table = list(zip(self.actions, agent, principal, strict=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from persuade.results import AsDict
-from persuade.text import Printable, Summary
+from persuade.text import Printable, Summary, level_text
 
 #: With fewer clusters, or fewer rows of the rarer outcome, a mean is too far from normal.
 _FEW = 30
@@ -123,7 +123,7 @@ class CrossValidation(AsDict, Printable):
         source = f"{start:.4g}" if self.of_probabilities else f"the base rate's {start:.4g}"
         return [
             f"The Brier score went from {source} to {start - self.gain:.4g}: a gain of"
-            f" {self.gain:.2g}, with a {100 * self.confidence:g}% interval from"
+            f" {self.gain:.2g}, with a {level_text(self.confidence)} interval from"
             f" {interval_text(self.interval)}."
         ]
 
@@ -144,7 +144,7 @@ class CrossValidation(AsDict, Printable):
 
     def summary(self, name: str | None = None) -> Summary:
         """Return what it prints as."""
-        header = ("method", "Brier", "log loss", "gain", f"{100 * self.confidence:g}% interval")
+        header = ("method", "Brier", "log loss", "gain", f"{level_text(self.confidence)} interval")
         rows = [
             (
                 each.method,

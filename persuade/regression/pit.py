@@ -18,7 +18,7 @@ from persuade.regression.quantiles import Quantiles, quantiles_at
 from persuade.results import AsDict
 from persuade.stats.labels import Labels
 from persuade.stats.paired import Estimate
-from persuade.text import Printable, Summary, percent
+from persuade.text import Printable, Summary, counted, percent
 
 #: Tenths, whose edges are among the levels that forecast hubs ask for.
 BINS = 10
@@ -137,7 +137,7 @@ class PITHistogram(AsDict, Printable):
             count, unit = (
                 (self.rows, "row") if self.clusters is None else (self.clusters, "cluster")
             )
-            evidence = f"{count:,} {unit}{'s' * (count != 1)}"
+            evidence = counted(count, unit)
             verdict = f"{subject} cannot be called high, low, narrow or wide from {evidence}."
             if self._leaning:
                 verdict = (

@@ -31,7 +31,7 @@ from persuade.regression.quantiles import stated_levels
 from persuade.results import AsDict, FrozenDict
 from persuade.stats.labels import Labels
 from persuade.stats.paired import Estimate
-from persuade.text import Printable, Summary, plainly
+from persuade.text import Printable, Summary, level_text, plainly
 
 MAX_FORECASTERS = 50
 #: The scores are said to rest on few rows if this share of the rows makes up over half of them.
@@ -186,7 +186,7 @@ class Ranking(AsDict, Printable):
         else:
             together = " for all pairs at once" * (len(self.placings) > 2)
             lines.append(
-                f"The intervals are at {100 * self.confidence:.6g}%{together}, and assume"
+                f"The intervals are at {level_text(self.confidence)}{together}, and assume"
                 f" {assumption(self.clusters)}."
             )
         if self.largest_share > 0.5:

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 from persuade import plot
 from persuade.auditing import Audit, MulticlassAgentAudit, MulticlassAudit, conclusions
 from persuade.auditing.multiclass import sentences
-from persuade.auditing.wording import rows_text
 from persuade.plot.classes_figure import worst_first
 from persuade.report.page import Figure, Page, Section, percent, plainly
-from persuade.text import Summary
+from persuade.text import Summary, counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,13 +51,11 @@ def _finding(audit: MulticlassAudit) -> str:
     else:
         clauses.append("the tests found no miscalibration" + " overall" * bool(audit.groups))
     if count := len(audit.impossible_rows):
-        clauses.append(f"in {rows_text(count)} the outcome had been given no chance")
+        clauses.append(f"in {counted(count)} the outcome had been given no chance")
     if audit.groups:
         count = len(audit.flagged)
         verb = "are" if count > 1 else "is"
-        clauses.append(
-            f"{count or 'none'} of {rows_text(len(audit.groups), 'group')} {verb} flagged"
-        )
+        clauses.append(f"{count or 'none'} of {counted(len(audit.groups), 'group')} {verb} flagged")
     if audit.looks_dependent:
         clauses.append("but the tests take the rows as independent, and they do not look it")
     return "; ".join(clauses)

@@ -7,8 +7,8 @@ import numpy as np
 from persuade.auditing.comparing.results import AgentComparison
 from persuade.auditing.comparing.rows import CommonRows
 from persuade.auditing.comparing.sentences import listed
-from persuade.auditing.wording import rows_text, without_residue
 from persuade.stats.dependence import dependence_note
+from persuade.text import counted, without_residue
 
 #: With fewer independent units than this, the intervals have not been seen to hold.
 _FEW_UNITS = 20
@@ -23,7 +23,7 @@ def caveats(rows: CommonRows, agent: AgentComparison | None) -> tuple[str, ...]:
     if rows.missing.any():
         notes.append(_missing(rows))
     if rows.weightless:
-        notes.append(f"{rows_text(rows.weightless)} had a weight of 0, and played no part.")
+        notes.append(f"{counted(rows.weightless)} had a weight of 0, and played no part.")
     if dependence := dependence_note(rows.samples[0]):
         notes.append(dependence)
     if rows.base_rate in (0, 1):

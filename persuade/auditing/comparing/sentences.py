@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from persuade.auditing.wording import contrasted, rows_text, without_residue
+from persuade.auditing.wording import contrasted
 from persuade.stats.paired import Estimate
-from persuade.text import Summary
+from persuade.text import Summary, counted, joined, level_text, without_residue
 
 if TYPE_CHECKING:
     from persuade.auditing.comparing.results import AgentComparison, Comparison, Lead
@@ -22,7 +22,7 @@ def listed(parts: Sequence[str]) -> str:
     """Join parts as a sentence does, and count those that would make it too long."""
     if len(parts) > _MAX_LISTED:
         parts = [*parts[: _MAX_LISTED - 1], f"{len(parts) - _MAX_LISTED + 1} more"]
-    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
+    return joined(parts)
 
 
 def summary(result: Comparison) -> Summary:
@@ -104,10 +104,12 @@ def _after_recalibration(result: Comparison) -> str:
 
 def basis(result: Comparison) -> str:
     """Return what the intervals rest on."""
-    units = f"{rows_text(result.rows)}, taken to be independent"
+    units = f"{counted(result.rows)}, taken to be independent"
     if result.clusters is not None:
-        units = f"{rows_text(result.rows)} in {result.clusters:,} clusters, taken to be independent"
-    return f"Intervals are approximate, at {_percent(result)} confidence, from {units}."
+        units = f"{counted(result.rows)} in {result.clusters:,} clusters, taken to be independent"
+    return (
+        f"Intervals are approximate, at {level_text(result.confidence)} confidence, from {units}."
+    )
 
 
 def _for_agent(result: Comparison, agent: AgentComparison) -> str:
@@ -184,12 +186,8 @@ def _run(lead: Lead) -> str:
     return f"{lead.low:.6g}" + f" to {lead.high:.6g}" * (lead.low < lead.high)
 
 
-def _percent(result: Comparison) -> str:
-    return f"{100 * result.confidence:g}%"
-
-
 def _interval(result: Comparison, estimate: Estimate) -> str:
-    return f"{_percent(result)} interval {_ends(estimate)}"
+    return f"{level_text(result.confidence)} interval {_ends(estimate)}"
 
 
 def _ends(estimate: Estimate) -> str:

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from persuade.auditing import conclusions
 from persuade.auditing.conclusions import figure_text, listed, status
-from persuade.auditing.wording import rows_text, without_residue
 from persuade.stats.null import is_significant
-from persuade.text import Summary
+from persuade.text import Summary, counted, without_residue
 
 if TYPE_CHECKING:
     from persuade.auditing.findings import Audit
@@ -145,7 +144,7 @@ def impossible_note(
 ) -> list[str]:
     """Return a note, if one is due, from how often each outcome got 0 and still occurred."""
     counts = [
-        f"{name!r} in {occurred:,} of the {rows_text(given)} that gave it 0"
+        f"{name!r} in {occurred:,} of the {counted(given)} that gave it 0"
         for name, given, occurred in zip(names, ruled_out, wrong, strict=True)
         if occurred
     ]

@@ -24,6 +24,7 @@ from persuade.io.tables.cells import BadCellError
 from persuade.io.tables.source import listed, shown
 from persuade.io.tables.table import MAX_VALUES
 from persuade.io.tables.times import TimeReader
+from persuade.text import counted
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,30}(\.0*)?")
 
@@ -151,7 +152,7 @@ class Join:
                 f" {self.keys.describe(lacking[0])}."
             )
         if self.unused:
-            notes.append(f"{_rows(self.unused)} of {self.other} matched none of the {things}.")
+            notes.append(f"{counted(self.unused)} of {self.other} matched none of the {things}.")
         return notes
 
 
@@ -251,11 +252,9 @@ def _meanings(labels: Sequence[str | None]) -> list[object]:
     return [int(t.partition(".")[0]) if _WHOLE_NUMBER.fullmatch(t) else t for t in texts]
 
 
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
-
-
 def repeats(table: str, count: int) -> list[str]:
     """Return a sentence about `count` rows that repeat others, if there are any."""
-    sentence = f"{_rows(count)} of {table} repeated an earlier key and its value, and counted once."
+    sentence = (
+        f"{counted(count)} of {table} repeated an earlier key and its value, and counted once."
+    )
     return [sentence] if count else []

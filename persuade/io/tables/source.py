@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from persuade.errors import PersuadeError, Setting
+from persuade.text import first_few
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -88,8 +89,7 @@ def shown(value: object) -> str:
 
 def listed(names: Sequence[str]) -> str:
     """Return the names of columns or sheets as a message shows them."""
-    more = f" and {len(names) - _MAX_LISTED:,} more" * (len(names) > _MAX_LISTED)
-    return ", ".join(map(shown, names[:_MAX_LISTED])) + more
+    return first_few(names, _MAX_LISTED, shown)
 
 
 def batch_rows(width: int) -> int:
