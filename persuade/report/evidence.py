@@ -11,7 +11,6 @@ from itertools import pairwise
 import numpy as np
 
 from persuade import plot
-from persuade.auditing import WorstCase
 from persuade.checks import Floats
 from persuade.model.cases.predictor import CasePredictor
 from persuade.model.cases.solution import CaseSolution
@@ -57,11 +56,16 @@ def evidence_page(
     lead: str,
     conclusion: Sequence[str],
     highlights: dict[str, str],
+    *,
+    worst: bool = False,
 ) -> Page:
-    """Return a conclusion followed by the solution's figures, tables, certificate and inputs."""
+    """Return a conclusion followed by the solution's figures, tables, certificate and inputs.
+
+    With `worst`, the solution is the agent's worst case, and its value is the agent's loss.
+    """
     if isinstance(solution, CaseSolution):
         figures = case_figures(solution)
-        sections = group_sections(solution, check.stake, worst=isinstance(solution, WorstCase))
+        sections = group_sections(solution, check.stake, worst=worst)
         sections += [_predictions(solution.predictor), rule_section(solution)]
     else:
         figures, predictor = _figures(solution, check), solution.predictor

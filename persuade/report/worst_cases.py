@@ -59,4 +59,4 @@ def worst_case_page(worst: WorstCase, check: Verification | None = None) -> Page
         resolution,
         *[IN_SAMPLE] * worst.predictor.takes_scores,
     ]
-    return evidence_page(worst, check, _TITLE, lead, conclusion, highlights)
+    return evidence_page(worst, check, _TITLE, lead, conclusion, highlights, worst=True)
