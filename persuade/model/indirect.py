@@ -59,6 +59,16 @@ class IndirectUtility(Preferences):
     PersuadeError
         If a function with no grid jumps, is not finite, or pays by outcome.
 
+    Notes
+    -----
+    A solution's certificate is exact for the lines between the knots, and its payoff at stake is
+    their range. A spike in the function that is narrower than 0.002 can go unseen, unless `knots`
+    marks it.
+
+    Where an optimum reveals, it has one prediction for each line. The sentence that a solution
+    prints describes those steps to within the distance that it states. Under a finite norm above 1,
+    `solve` may stop at a gap between 1e-9 and 1e-7, with a warning that ``tol=1e-7`` avoids.
+
     Examples
     --------
     >>> import persuade

@@ -28,6 +28,12 @@ class MonotoneCertificate:
         The values of any two rules differ by a multiple of this. It is 0 if no such step is known.
     scale : float
         The payoff at stake, of which ``tol`` is a share.
+
+    Notes
+    -----
+    A rule for scores is counted from the rows' outcomes at these cuts. Only a monotone solution's
+    file keeps those counts, so a prior from any other file is cut at its isotonic steps, with a
+    warning. The solution's ``free_value`` is None if the isotonic fit cannot meet the request.
     """
 
     cuts: Floats
