@@ -6,7 +6,7 @@ import math
 import numbers
 import sys
 import warnings
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
 from itertools import combinations
 from typing import Any, TypeAlias, cast
 
@@ -69,6 +69,18 @@ def _with_parts_converted(name: str, values: Any) -> Any:
     if columns := _table_columns(values):
         return np.column_stack([floats(name, column) for column in columns])
     return values
+
+
+def table_headings(table: Any) -> list[Any] | None:
+    """Return the headings of a pandas, polars or Arrow table, and None for anything else."""
+    if hasattr(type(table), "column_names"):  # Arrow, whose ``columns`` are the data
+        return list(table.column_names)
+    return list(table.columns) if hasattr(type(table), "columns") else None
+
+
+def column_keys(columns: Any) -> list[Any] | None:
+    """Return the keys of a dict of columns or the headings of a table, and otherwise None."""
+    return list(columns) if isinstance(columns, Mapping) else table_headings(columns)
 
 
 def _table_columns(values: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from persuade.auditing.multiclass.audits import audit_classes
 from persuade.auditing.multiclass.rows import ClassRows, has_rows
 from persuade.checks import Seed
 from persuade.errors import PersuadeError, Setting
-from persuade.stats import null
+from persuade.stats import significance
 from persuade.stats.dependence import dependence_note
 from persuade.stats.labels import groups_of
 from persuade.stats.sample import Sample, recalibrated
@@ -163,9 +163,9 @@ def audit(
     bins = check.integer("bins", bins, 1, _MAX_BINS)
     confidence = check.number("confidence", confidence, 0.5, 1, strict=True)
     simulations = check.integer("simulations", simulations, 1, _MAX_SIMULATIONS)
-    if simulations < null.least_draws(confidence):
+    if simulations < significance.least_draws(confidence):
         raise PersuadeError(
-            f"simulations must be at least {null.least_draws(confidence):,} for "
+            f"simulations must be at least {significance.least_draws(confidence):,} for "
             f"confidence {confidence!r}, but is {simulations}"
         )
     settings = Settings(

@@ -12,12 +12,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import NormalDist
 
 import numpy as np
 
 from persuade.checks import Floats, Ints, frozen
 from persuade.data.states import States
+from persuade.stats.paired import z_critical
 from persuade.stats.table import Edges
 
 #: The most edges that are added to the agent's thresholds.
@@ -35,11 +35,6 @@ class AuditPlan:
     edges: Floats
     pass_ece: float
     pass_resolution: float
-
-
-def z_score(confidence: float) -> float:
-    """Return the normal quantile that leaves half of the risk above it."""
-    return NormalDist().inv_cdf((1 + confidence) / 2)
 
 
 def band_edges(inner: Floats, thresholds: Floats, ties: str) -> Edges:
@@ -67,7 +62,7 @@ class Planner:
 
     def __init__(self, states: States, thresholds: Floats, confidence: float, ties: str) -> None:
         self._variance, self._outcome_variance = states.variance, states.mean * (1 - states.mean)
-        self._z = z_score(confidence)  # each of the two terms takes half the risk
+        self._z = z_critical(confidence)  # each of the two terms takes half the risk
         self._second_moment = resolution_second_moment(states)
         self._bandings = []
         first_cuts = band_edges(thresholds, thresholds, ties).below(states.means)

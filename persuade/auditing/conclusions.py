@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from persuade.auditing.wording import contrasted
-from persuade.stats.null import is_significant
 from persuade.stats.paired import Estimate
 from persuade.stats.results import Cutoff
+from persuade.stats.significance import is_significant
 from persuade.text import Summary, counted, first_few, level_text, without_residue
 
 if TYPE_CHECKING:

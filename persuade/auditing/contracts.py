@@ -15,7 +15,6 @@ from persuade.auditing.bands import (
     Planner,
     band_edges,
     resolution_second_moment,
-    z_score,
 )
 from persuade.auditing.compliance import Compliance, ece_interval, resolution_interval, terms_text
 from persuade.auditing.prior_checks import BandedPrior
@@ -27,6 +26,7 @@ from persuade.model.problem import checked_problem
 from persuade.model.solution import Certificate
 from persuade.results import AsDict
 from persuade.stats import statistics
+from persuade.stats.paired import z_critical
 from persuade.stats.sample import Sample
 from persuade.stats.table import Edges
 from persuade.text import Printable, Summary, level_text
@@ -136,7 +136,7 @@ class Contract(Printable, AsDict):
         """
         table, prior = Sample.of(outcomes, forecasts, trials=trials).table, self._prior
         bands, counts = table.binned(prior.edges), prior.count(table)
-        z, prior_risk = z_score(self.confidence), _PRIOR_RISK * (1 - self.confidence)
+        z, prior_risk = z_critical(self.confidence), _PRIOR_RISK * (1 - self.confidence)
         found = Compliance(
             rows=table.rows,
             rows_needed=self.rows,

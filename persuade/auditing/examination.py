@@ -15,7 +15,7 @@ from persuade.auditing.scoring import Scorer, Simulated, Simulator, curve_grid
 from persuade.checks import Floats, Ints, frozen
 from persuade.model.cells import expected
 from persuade.results import FrozenDict
-from persuade.stats import null, statistics
+from persuade.stats import null, significance, statistics
 from persuade.stats.draws import DrawnTables
 from persuade.stats.estimates import certain_and_wrong, performance
 from persuade.stats.flips import SignFlips
@@ -102,7 +102,7 @@ class Examination:
     def audit(self, p_value: float, group_count: int = 0, dependence: str | None = None) -> Audit:
         """Return the audit, given the p-value of its verdict."""
         sample, table, settings = self._sample, self._sample.table, self._settings
-        miscalibrated = null.is_significant(p_value, settings.confidence)
+        miscalibrated = significance.is_significant(p_value, settings.confidence)
         ranges = (
             self._simulator.ranges(self._measures["range_score"].limit) if miscalibrated else ()
         )
@@ -139,8 +139,8 @@ class Examination:
 
     def _compared(self, exact: dict[str, float], simulated: Simulated) -> FrozenDict[str, Measure]:
         settings, figures = self._settings, np.column_stack(list(simulated.figures.values()))
-        each = null.p_values(np.array(list(self._simulator.observed.values())), figures)
-        limits = null.limit(figures, settings.confidence)
+        each = significance.p_values(np.array(list(self._simulator.observed.values())), figures)
+        limits = significance.limit(figures, settings.confidence)
         baselines = np.column_stack([figures.mean(axis=0), limits, each]).tolist()
         return FrozenDict(
             (name, Measure(label(name, settings.bins, settings.binning), exact[name], *baseline))
@@ -175,10 +175,10 @@ def _curves(
     return AuditCurves(
         grid=frozen(grid),
         frequency=frozen(DrawnTables(table, table.positives[None]).fitted(grid)[0]),
-        frequency_low=frozen(-null.limit(-fits, each_side)),
-        frequency_high=frozen(null.limit(fits, each_side)),
+        frequency_low=frozen(-significance.limit(-fits, each_side)),
+        frequency_high=frozen(significance.limit(fits, each_side)),
         regret=frozen(regret(grid)),
-        regret_limit=frozen(null.limit(drawn.regrets, confidence)),
+        regret_limit=frozen(significance.limit(drawn.regrets, confidence)),
         share=frozen(at_or_below / table.total),
     )
 

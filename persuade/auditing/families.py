@@ -11,7 +11,7 @@ import numpy as np
 from persuade.auditing.examination import Settings
 from persuade.checks import at_most
 from persuade.errors import PersuadeError
-from persuade.stats import null
+from persuade.stats import significance
 
 #: The strictest of Holm's levels is this many times the least p-value that the draws can give.
 #: At 1, a single unlucky draw would clear a test.
@@ -66,4 +66,4 @@ def adjusted(tests: Iterable[Test], needed: int, settings: Settings) -> list[tup
         again = test.p_value <= doubtful and needed > settings.simulations
         p_values.append(min(test.finer_p_value(needed), doubtful) if again else test.p_value)
         done.append(test)
-    return list(zip(done, null.holm(np.array(p_values)).tolist(), strict=True))
+    return list(zip(done, significance.holm(np.array(p_values)).tolist(), strict=True))

@@ -12,8 +12,8 @@ from persuade.auditing.wording import contrasted
 from persuade.checks import Floats
 from persuade.results import AsDict, plain
 from persuade.stats.estimates import Performance
-from persuade.stats.null import is_significant
 from persuade.stats.results import Cutoff, Decomposition, RegretCurve
+from persuade.stats.significance import is_significant
 from persuade.text import Printable, Summary, without_residue
 
 _TIE_WORDS = {

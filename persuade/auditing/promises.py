@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from persuade.auditing.bands import z_score
 from persuade.checks import Floats, Ints, sums
 from persuade.results import AsDict
-from persuade.stats import null, statistics
-from persuade.stats.betting import OutcomeCounts, by_outcome
+from persuade.stats import significance, statistics
+from persuade.stats.betting import OutcomeCounts, by_outcome, promise_verdict
 from persuade.stats.flips import SignFlips
 from persuade.stats.norms import weighted_norm
+from persuade.stats.paired import z_critical
 from persuade.stats.sample import Sample
 from persuade.stats.table import Edges, FrequencyTable
 
@@ -73,7 +73,7 @@ class Promise(AsDict):
     @property
     def verdict(self) -> str:
         """One of "kept", "broken" and "undecided"."""
-        return "broken" if self.low > self.eps else "kept" if self.high <= self.eps else "undecided"
+        return promise_verdict(self.low, self.high, self.eps)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the verdict and the figures, as values that `json.dumps` accepts."""
@@ -191,10 +191,10 @@ def _flip_bounds(
 
     def margin(binning: int, risk: float) -> float:
         # As in Wilson's interval, z ** 2 allows for errors too rare to have appeared.
-        starts, z = binnings[binning], z_score(1 - 2 * risk)
+        starts, z = binnings[binning], z_critical(1 - 2 * risk)
         unseen = z**2 / (z**2 + _effective_sizes(sample, starts))
         allowance = weighted_norm(unseen, np.add.reduceat(table.masses, starts) / table.total, norm)
-        return float(np.hypot(null.limit(noise[:, binning], 1 - risk), allowance))
+        return float(np.hypot(significance.limit(noise[:, binning], 1 - risk), allowance))
 
     eces = [statistics.ece(table.pooled(starts), norm) for starts in binnings]
     low = max(ece - margin(binning, risks[0]) for binning, ece in enumerate(eces))

@@ -9,7 +9,7 @@ import numpy as np
 
 from persuade.auditing.agent import ThresholdSteps
 from persuade.checks import Floats
-from persuade.stats import null, statistics
+from persuade.stats import null, significance, statistics
 from persuade.stats.contrasts import SCORES, Contrasts
 from persuade.stats.draws import DrawnTables
 from persuade.stats.ranges import biased_ranges, scan_edges
@@ -156,7 +156,7 @@ class Simulator:
         A model that is not exact is trusted only for the scores, which carry their own variances.
         """
         names = list(self.observed) if self._exact else SCORES
-        return null.joint_p_value(
+        return significance.joint_p_value(
             np.array([self.observed[name] for name in names]),
             np.column_stack([simulated.figures[name] for name in names]),
             np.array([_HEAD_STARTS.get(name, 0.0) for name in names]),

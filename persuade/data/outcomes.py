@@ -53,9 +53,7 @@ def probability_rows(name: str, values: Any) -> Floats:
 
 def column_names(table: Any) -> tuple[str, ...] | None:
     """Return the headings of a pandas, polars or Arrow table, if they are all text."""
-    found = table.column_names if hasattr(type(table), "column_names") else None
-    if found is None and hasattr(type(table), "columns"):
-        found = table.columns
+    found = check.table_headings(table)
     if found is None or not all(isinstance(heading, str) for heading in found):
         return None
     return tuple(found)

@@ -32,7 +32,7 @@ from persuade.model.prior import Prior
 from persuade.model.solution import Guarantee, Solution
 from persuade.model.utilities import Preferences
 from persuade.stats.betting import OutcomeCounts, by_outcome
-from persuade.stats.sample import SortedScores
+from persuade.stats.sorted_scores import SortedScores
 from persuade.text import level_text
 from persuade.tolerances import GAP, MAX_STATES
 

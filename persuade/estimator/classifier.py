@@ -31,7 +31,7 @@ from persuade.model.prior import Prior
 from persuade.model.problem import checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
-from persuade.stats.sample import SortedScores
+from persuade.stats.sorted_scores import SortedScores
 
 
 class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]

@@ -13,9 +13,10 @@ from persuade import checks as check
 from persuade.checks import Floats, sums
 from persuade.model.predictor import Predictor
 from persuade.results import AsDict, FrozenDict
-from persuade.stats.betting import OutcomeCounts, by_outcome
+from persuade.stats.betting import OutcomeCounts, by_outcome, promise_verdict
 from persuade.stats.labels import groups_of
-from persuade.stats.sample import SortedScores, relative_weights
+from persuade.stats.sample import relative_weights
+from persuade.stats.sorted_scores import SortedScores
 from persuade.text import Printable, Summary, level_text, number_text
 
 if TYPE_CHECKING:
@@ -90,10 +91,7 @@ class Evaluation(Printable, AsDict):
     @property
     def promise(self) -> str | None:
         """Whether the rows show an ECE within `eps`, if any: "kept", "broken" or "undecided"."""
-        if self.eps is None:
-            return None
-        low, high = self.ece_interval
-        return "broken" if low > self.eps else "kept" if high <= self.eps else "undecided"
+        return None if self.eps is None else promise_verdict(*self.ece_interval, self.eps)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as values that `json.dumps` accepts, with None for NaN."""

@@ -12,6 +12,7 @@ from persuade.checks import Bools, Floats, Ints, sums
 from persuade.recalibration.maps import METHODS, ProbabilityMap, fitted_map
 from persuade.recalibration.results import Candidate, CrossValidation, ScoreBin
 from persuade.stats.logistic import LEAST_PROBABILITY
+from persuade.stats.paired import t_critical
 from persuade.stats.sample import Sample
 from persuade.stats.table import FrequencyTable
 
@@ -133,12 +134,10 @@ class Folds:
         return next(filter(is_close, allowed))
 
     def _scored(self, method: str, found: Floats, baseline: Floats, confidence: float) -> Candidate:
-        from scipy.special import stdtrit
-
         losses, masses = self._losses(found), self.unit_masses
         gain, error = _mean_and_error(self._losses(baseline) - losses, masses)
         effective_units = masses.sum() ** 2 / (masses @ masses)
-        margin = error * float(stdtrit(max(effective_units - 1, 1), (1 + confidence) / 2))
+        margin = error * t_critical(confidence, max(effective_units - 1, 1))
         chances = np.where(self.sample.outcomes == 1, found, 1 - found).clip(LEAST_PROBABILITY)
         log_loss = float(np.average(-np.log(chances), weights=self.sample.masses))
         brier = float(losses.sum() / masses.sum())

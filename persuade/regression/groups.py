@@ -37,8 +37,7 @@ class Grouping:
     def of(cls, by: Any, forecast: Forecast) -> Self:
         """Check a caller's column of labels, or several as a dict or a data frame."""
         columns = {_UNNAMED: by}
-        if isinstance(by, Mapping) or hasattr(by, "columns"):
-            names = by if isinstance(by, Mapping) else getattr(by, "column_names", by.columns)
+        if (names := check.column_keys(by)) is not None:
             columns = {str(name): by[name] for name in names}
         elif isinstance(name := getattr(by, "name", None), str) and name:
             columns = {name: by}

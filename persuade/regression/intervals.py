@@ -9,7 +9,7 @@ import numpy as np
 from persuade.checks import Bools, Floats, Ints
 from persuade.regression.labelled import Labelled
 from persuade.stats.labels import Labels
-from persuade.stats.paired import Estimate, Units
+from persuade.stats.paired import Estimate, Units, t_critical
 
 #: The confidence of an interval, unless the caller gives another.
 CONFIDENCE = 0.95
@@ -67,7 +67,7 @@ def share(units: Units | None, hits: Floats, confidence: float) -> Estimate:
 
     That is Clopper and Pearson's, for as many independent rows as would be equally precise.
     """
-    from scipy.special import betaincinv, stdtrit
+    from scipy.special import betaincinv
 
     mean, tail = float(hits.mean()), (1 - confidence) / 2
     if units is None:
@@ -78,7 +78,7 @@ def share(units: Units | None, hits: Floats, confidence: float) -> Estimate:
         unseen = _UNSEEN_CLUSTER * mean * (1 - mean) / len(units) ** 2
         # Clusters can look more alike than chance would make them, but are not believed to be.
         variance = max(units.mean_and_variance(hits)[1] + unseen, mean * (1 - mean) / rows)
-        penalty = (stdtrit(rows - 1, 1 - tail) / units.quantile(confidence)) ** 2
+        penalty = (t_critical(confidence, rows - 1) / units.quantile(confidence)) ** 2
         rows = mean * (1 - mean) / variance * penalty
     yes, no = rows * mean, rows * (1 - mean)
     low = betaincinv(yes, no + 1, tail) if yes else 0.0

@@ -36,7 +36,7 @@ from persuade.regression.proper import row_scores
 from persuade.regression.quantiles import Quantiles, stated_levels
 from persuade.results import AsDict, FrozenDict, plain
 from persuade.stats.labels import Labels
-from persuade.stats.paired import Units
+from persuade.stats.paired import Units, t_critical
 
 #: The levels at which `Scores.covered` is counted.
 PERCENTS = check.frozen(np.arange(101) / 100)
@@ -228,8 +228,6 @@ def decision_changes(
     y: Floats, before: Forecast, after: Forecast, thresholds: Floats, costs: Costs, units: Units
 ) -> tuple[Change, Change]:
     """Return the changes in the gap and in the loss, with a paired jackknife's intervals."""
-    from scipy.special import stdtrit
-
     order, ends = _jackknife_groups(units)
     was, now = (
         _without_each_group(y[order], forecast[order], thresholds, costs, ends)
@@ -237,7 +235,7 @@ def decision_changes(
     )
     (gap, loss), left_out = (now - was)[0].tolist(), (now - was)[1:]
     groups = len(left_out)
-    reach = stdtrit(min(groups - 1, units.degrees_of_freedom), (1 + CONFIDENCE) / 2)
+    reach = t_critical(CONFIDENCE, min(groups - 1, units.degrees_of_freedom))
     gap_margin, loss_margin = (reach * np.sqrt((groups - 1) * left_out.var(axis=0))).tolist()
     # Noise adds to a gap, and more to a small one. The interval also covers the corrected change.
     low, high = sorted([gap, gap - (groups - 1) * (float(left_out[:, 0].mean()) - gap)])

@@ -177,3 +177,8 @@ class OutcomeCounts:
 def by_outcome(masses: Floats, probabilities: Floats) -> Floats:
     """Split each mass into a column for outcome 0 and one for outcome 1."""
     return np.column_stack([masses * (1 - probabilities), masses * probabilities])
+
+
+def promise_verdict(low: float, high: float, eps: float) -> str:
+    """Return "kept", "broken" or "undecided", for an ECE with these bounds and a promised `eps`."""
+    return "broken" if low > eps else "kept" if high <= eps else "undecided"

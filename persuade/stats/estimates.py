@@ -16,7 +16,7 @@ import numpy as np
 from persuade.checks import Floats
 from persuade.results import AsDict
 from persuade.stats.logistic import log_odds, logistic_regression, sigmoid
-from persuade.stats.paired import Estimate
+from persuade.stats.paired import Estimate, t_critical, z_critical
 from persuade.stats.sample import Sample
 
 #: No positive float is smaller, so the log odds of every forecast but 0 and 1 are exact.
@@ -76,11 +76,9 @@ class Performance(AsDict):
 
 def performance(sample: Sample, confidence: float) -> Performance:
     """Return the figures of a sample with no empty rows."""
-    from scipy.special import ndtri, stdtrit
-
-    level, clusters = (1 + confidence) / 2, sample.clusters
-    z = ndtri(level) if clusters is None else stdtrit(len(clusters) - 1, level)
-    table, estimator = sample.table, _Estimator(sample, float(z))
+    clusters = sample.clusters
+    z = z_critical(confidence) if clusters is None else t_critical(confidence, len(clusters) - 1)
+    table, estimator = sample.table, _Estimator(sample, z)
     q, mean = table.forecasts, float(table.masses @ table.forecasts) / table.total
     base_rate = estimator.base_rate()
     return Performance(

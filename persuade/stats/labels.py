@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from persuade.checks import Bools, Floats, Ints, at_most, sums
+from persuade.checks import Bools, Floats, Ints, at_most, column_keys, sums
 from persuade.errors import PersuadeError
 
 #: More groups than this could not be read, and each takes longer to test the more there are.
@@ -87,15 +86,12 @@ def groups_of(name: str, by: Any, used: Bools, cases: Floats | None = None) -> d
 
 
 def _named_columns(name: str, by: Any) -> dict[Any, Any]:
-    if isinstance(by, Mapping):
-        columns = dict(by)
-    elif hasattr(type(by), "columns"):  # a table of pandas, polars or Arrow
-        columns = {title: by[title] for title in getattr(by, "column_names", by.columns)}
-    else:
+    titles = column_keys(by)
+    if titles is None:
         return {None: by}
-    if not columns:
+    if not titles:
         raise PersuadeError(f"{name} has no columns")
-    return columns
+    return {title: by[title] for title in titles}
 
 
 def _column(name: str, values: Any) -> NDArray[Any]:

@@ -1,11 +1,7 @@
-"""What a calibrated forecaster would score, and p-values against that.
-
-A null model draws outcomes. `p_values` and `limit` take any model's figures.
-"""
+"""Null models: ways to draw the outcomes that a calibrated forecaster would get."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -24,16 +20,6 @@ _BATCH_SIZE = 2**17
 
 #: In the ECE of pooled forecasts, this many of the noisiest terms are drawn one by one.
 _EXACT_TERMS = 512
-
-#: Figures that differ by less than this share of their size are tied, as they would be without
-#: rounding. So are a p-value and the level that it is held against.
-_TIE_TOLERANCE = 1e-9
-
-#: A figure that never varies is divided by this many tolerances, in place of its spread of 0.
-_LEAST_SPREAD = 1e3
-
-#: Standardised figures that differ by less than this are tied.
-_STANDARD_TIE_TOLERANCE = 1e-6
 
 
 class NullModel(Protocol):
@@ -179,52 +165,3 @@ def _absolute_error_moments(n: Floats, q: Floats) -> tuple[Floats, Floats]:
     means[repeated] = 2 * k * np.exp(log_ways + xlogy(k, q) + xlog1py(n - k + 1, -q))
     variances[repeated] = np.maximum(n * q * (1 - q) - means[repeated] ** 2, 0)
     return means, variances
-
-
-def p_values(observed: Floats, simulated: Floats) -> Floats:
-    """Return each figure's p-value. `simulated` has a row for each draw, and a column a figure."""
-    figures = np.vstack([observed, simulated])
-    return np.asarray((figures >= observed - _tolerances(figures)).mean(axis=0))
-
-
-def joint_p_value(observed: Floats, simulated: Floats, head_starts: Floats) -> float:
-    """Return one p-value for all the figures together.
-
-    Under the null model the real outcomes are one more draw, so the rank of their largest
-    standardised figure is an exact test. A figure with a head start takes more of the risk.
-    """
-    figures = np.vstack([observed, simulated])
-    spread = figures.std(axis=0) + _LEAST_SPREAD * _tolerances(figures)
-    scores = (figures - figures.mean(axis=0)) / spread
-    # A gross error inflates the spread that it is divided by. This takes its own part out again,
-    # so that among few draws it still beats a head start.
-    scores /= np.sqrt(1 - scores**2 / len(figures))
-    largest = (scores + head_starts).max(axis=1)
-    return float((largest >= largest[0] - _STANDARD_TIE_TOLERANCE).mean())
-
-
-def _tolerances(figures: Floats) -> Floats:
-    return np.asarray(_TIE_TOLERANCE * np.abs(figures).max(axis=0) + np.finfo(float).tiny)
-
-
-def holm(p: Floats) -> Floats:
-    """Adjust p-values by Holm's method, which bounds the chance of any false finding among them."""
-    order, adjusted = np.argsort(p), np.empty(len(p))
-    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
-    return adjusted.clip(max=1.0)
-
-
-def limit(simulated: Floats, confidence: float) -> Floats:
-    """Return the simulated value that a figure must pass to have p <= 1 - `confidence`."""
-    beyond = max(math.floor((1 - confidence) * (len(simulated) + 1) + _TIE_TOLERANCE), 1)
-    return np.asarray(np.sort(simulated, axis=0)[-beyond])
-
-
-def is_significant(p_value: float, confidence: float) -> bool:
-    """Return whether `p_value` is at most 1 - `confidence`, whichever way that rounds."""
-    return p_value <= (1 - confidence) * (1 + _TIE_TOLERANCE)
-
-
-def least_draws(confidence: float) -> int:
-    """Return the fewest draws with which a p-value can be significant."""
-    return math.ceil(1 / ((1 - confidence) * (1 + _TIE_TOLERANCE)) - 1)

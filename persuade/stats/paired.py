@@ -1,10 +1,11 @@
-"""Intervals for the mean of a figure of each row, such as the difference of two scores."""
+"""Critical values, and intervals for a mean over rows, such as the difference of two scores."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
 
@@ -29,6 +30,18 @@ class Estimate(AsDict):
 
     def __neg__(self) -> Estimate:
         return Estimate(0.0 - self.value, 0.0 - self.high, 0.0 - self.low)
+
+
+def z_critical(confidence: float) -> float:
+    """Return the two-sided critical value of the standard normal distribution."""
+    return NormalDist().inv_cdf((1 + confidence) / 2)
+
+
+def t_critical(confidence: float, degrees_of_freedom: float) -> float:
+    """Return the two-sided critical value of Student's t."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees_of_freedom, (1 + confidence) / 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +94,7 @@ class Units:
 
     def quantile(self, confidence: float) -> float:
         """Return how many standard errors a two-sided Student's t interval reaches."""
-        from scipy.special import stdtrit
-
-        return float(stdtrit(self.degrees_of_freedom, (1 + confidence) / 2))
+        return t_critical(confidence, self.degrees_of_freedom)
 
     def around(self, mean: float, variance: float, confidence: float) -> Estimate:
         """Return the interval of a mean with this variance."""

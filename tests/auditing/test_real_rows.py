@@ -12,7 +12,7 @@ from statsmodels.stats.multitest import multipletests
 
 import persuade
 from persuade import PersuadeError, PersuadeWarning, audit, metrics, plot
-from persuade.stats import null
+from persuade.stats import significance
 from persuade.stats.dependence import dependence_note
 from persuade.stats.sample import Sample
 
@@ -130,7 +130,7 @@ def test_bins_of_equal_mass_never_part_equal_forecasts():
 
 def test_holms_adjustment_is_that_of_statsmodels():
     p = np.random.default_rng(0).random(12) ** 4
-    assert null.holm(p) == pytest.approx(multipletests(p, method="holm")[1])
+    assert significance.holm(p) == pytest.approx(multipletests(p, method="holm")[1])
 
 
 def test_groups_are_flagged_worst_first_even_with_few_simulations():

@@ -8,7 +8,7 @@ import persuade
 from examples.fit_coverage import EPS, TRUTHS
 from persuade import InfeasibleError, PersuadeError, Prior, Utilities, fit
 from persuade.design.fit import guaranteed
-from persuade.stats.sample import SortedScores
+from persuade.stats.sorted_scores import SortedScores
 
 UNIFORM = TRUTHS["uniform"]
 SCORES, OUTCOMES = UNIFORM.sample(20_000, np.random.default_rng(0))

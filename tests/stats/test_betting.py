@@ -10,7 +10,7 @@ from scipy import stats
 from persuade import Predictor
 from persuade.model.evaluation import count_outcomes
 from persuade.stats.betting import OutcomeCounts
-from persuade.stats.sample import SortedScores
+from persuade.stats.sorted_scores import SortedScores
 
 NORMS = [1, 1.2, 2, 5, math.inf]
 PREDICTOR = Predictor.from_kernel({0.2: 0.4, 0.6: 0.6}, [0.2, 0.7], np.eye(2))

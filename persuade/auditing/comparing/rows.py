@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -111,13 +110,8 @@ class CommonRows:
 
 def _named_columns(forecasts: Any) -> dict[str, Any]:
     """Return the columns of a dict, or of a pandas, polars or Arrow table, by their names."""
-    if isinstance(forecasts, Mapping):
-        keys = list(forecasts)
-    elif hasattr(type(forecasts), "column_names"):
-        keys = list(forecasts.column_names)
-    elif hasattr(forecasts, "columns"):
-        keys = list(forecasts.columns)
-    else:
+    keys = check.column_keys(forecasts)
+    if keys is None:
         raise PersuadeError(
             "forecasts must be a dict or a data frame, with a named column for each forecaster,"
             f" but is of type {type(forecasts).__name__}"

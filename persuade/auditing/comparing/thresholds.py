@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from persuade.auditing.comparing.rows import CommonRows
 from persuade.checks import Floats, Ints, sums
 from persuade.rounding import equal
-from persuade.stats import null
+from persuade.stats import significance
 from persuade.stats.table import Edges, FrequencyTable
 
 #: The grid has every hundredth, and this many quantiles of the forecasts for where they crowd.
@@ -171,5 +171,5 @@ class GainCurves:
         from scipy.special import ndtr
 
         # The draws are normal, but the standard errors were estimated, perhaps from few units.
-        one_sided = max(float(ndtr(null.limit(extremes.astype(float), level))), level)
+        one_sided = max(float(ndtr(significance.limit(extremes.astype(float), level))), level)
         return self._rows.units.quantile(2 * one_sided - 1)

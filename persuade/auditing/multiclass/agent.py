@@ -22,7 +22,7 @@ from persuade.errors import PersuadeError
 from persuade.model.cases.scores import TemperatureMap
 from persuade.model.utilities import Preferences, Utilities, payoff_table
 from persuade.results import FrozenDict
-from persuade.stats import null
+from persuade.stats import null, significance
 from persuade.stats.flips import SignFlips
 from persuade.stats.labels import Labels
 from persuade.stats.paired import Estimate, Units
@@ -113,8 +113,8 @@ class AgentExamination:
         baselines = zip(
             self._observed.tolist(),
             self._simulated.mean(axis=0).tolist(),
-            null.limit(self._simulated, confidence).tolist(),
-            null.p_values(self._observed, self._simulated).tolist(),
+            significance.limit(self._simulated, confidence).tolist(),
+            significance.p_values(self._observed, self._simulated).tolist(),
             strict=True,
         )
         return MulticlassAgentAudit(
@@ -157,7 +157,7 @@ class AgentExamination:
         return np.column_stack([np.abs(seen - self._expected).sum(axis=(1, 2)) / 2, regrets])
 
     def _p_value(self, simulated: Floats) -> float:
-        return null.joint_p_value(self._observed, simulated, np.zeros(len(_LABELS)))
+        return significance.joint_p_value(self._observed, simulated, np.zeros(len(_LABELS)))
 
     def _simulate(self, count: int) -> Floats:
         draws = self._redrawn(count) if self._rows.is_plain else self._flipped(count)

@@ -12,8 +12,8 @@ from persuade.auditing.multiclass import sentences
 from persuade.auditing.promises import Promise
 from persuade.checks import Ints
 from persuade.results import AsDict, plain
-from persuade.stats.null import is_significant
 from persuade.stats.paired import Estimate
+from persuade.stats.significance import is_significant
 from persuade.text import Printable, Summary
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from persuade.auditing import conclusions
 from persuade.auditing.conclusions import figure_text, listed, status
-from persuade.stats.null import is_significant
+from persuade.stats.significance import is_significant
 from persuade.text import Summary, counted, without_residue
 
 if TYPE_CHECKING:
