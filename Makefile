@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv/has-sklearn
 	$(BIN)/python examples/breast_cancer.py
@@ -15,6 +15,13 @@ lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every page is read afresh, because Sphinx repeats no warning for one that it has cached.
+docs: .venv/has-docs
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/_sphinx . build/site/html \
+		--doctree-dir build/site/doctrees
+	@echo "Open build/site/html/index.html"
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

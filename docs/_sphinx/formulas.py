@@ -1,0 +1,29 @@
+"""Turn formulas into MathML during the build, so that a reader needs no script and no network."""
+
+import re
+
+from docutils import nodes
+from latex2mathml.converter import convert
+from sphinx.util import logging
+
+
+def mathml(node, display):
+    markup = convert(node.astext(), display=display)
+    # The converter passes a command that it does not know through as text.
+    for command in re.findall(r"\\[A-Za-z]+", markup):
+        logging.getLogger(__name__).warning("cannot draw %s in a formula", command, location=node)
+    return markup
+
+
+def inline(translator, node):
+    translator.body.append(mathml(node, "inline"))
+    raise nodes.SkipNode
+
+
+def block(translator, node):
+    translator.body.append(f'<div class="math">{mathml(node, "block")}</div>')
+    raise nodes.SkipNode
+
+
+def setup(app):
+    app.add_html_math_renderer("mathml", (inline, None), (block, None))
