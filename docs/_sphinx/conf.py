@@ -33,11 +33,12 @@ nb_execution_mode = "off"
 smartquotes = False  # it would turn the two hyphens of a flag into a dash
 
 default_role = "code"
-autodoc_default_options = {"members": True, "inherited-members": "BaseException, tuple"}
+autodoc_default_options = {"members": True, "inherited-members": True, "special-members": "__call__"}
 autodoc_typehints = "none"  # the docstrings give the types in words
 autodoc_preserve_defaults = True
 napoleon_google_docstring = False
 napoleon_custom_sections = [("Attributes", "params_style")]
+napoleon_use_param = False
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 

@@ -1,10 +1,37 @@
-"""Keep the reference to what docs/api.md promises: every name there, and no other."""
+"""Keep the reference to what docs/api.md promises: all of it, and nothing else."""
 
 import importlib
 import inspect
 import re
+from functools import cached_property
 
 from sphinx.util import logging
+
+SECTION = re.compile(r"^(Parameters|Returns|Examples)\n-+$", re.MULTILINE)
+
+
+def skip_private_member(app, kind, name, member, skip, options):
+    """Of a class's members, show only the public methods. Its docstring lists the attributes."""
+    if kind == "module":
+        return None
+    if not inspect.isroutine(member) or isinstance(member, cached_property):
+        return True
+    ours = (getattr(member, "__module__", None) or "").startswith("persuade")
+    documented = name == "to_dict" or SECTION.search(inspect.getdoc(member) or "")
+    return not (ours and documented and (name == "__call__" or not name.startswith("_")))
+
+
+def describe_properties(app, kind, name, member, options, lines):
+    """Give each attribute that is listed with no text the docstring of its property."""
+    if kind != "class" or "Attributes" not in lines:
+        return
+    for index in reversed(range(lines.index("Attributes"), len(lines))):
+        listed = re.match(r"(\w+) : ", lines[index])
+        if listed and not "".join(lines[index + 1 : index + 2]).startswith(" "):
+            attribute = inspect.getattr_static(member, listed[1], None)
+            if isinstance(attribute, property | cached_property):
+                text = inspect.getdoc(attribute) or ""
+                lines[index + 1 : index + 1] = [f"    {line}" for line in text.splitlines()]
 
 
 def hide_private_constructor(app, kind, name, member, options, signature, returns):
@@ -17,20 +44,21 @@ def hide_private_constructor(app, kind, name, member, options, signature, return
 def check_names(app, environment):
     page = (app.srcdir / "docs/api.md").read_text(encoding="utf-8")
     modules = re.findall(r"^## `(.*)`$", page, flags=re.MULTILINE)
-    objects = environment.domains["py"].objects
+    paths = (path.rpartition(".") for path in environment.domains["py"].objects)
     shown = {
         getattr(importlib.import_module(module), name)
-        for module, _, name in (path.rpartition(".") for path in objects)
-        if module in modules and f"{module}.{name}" not in modules
+        for module, _, name in paths
+        if module in modules
     }
     for module in map(importlib.import_module, modules):
         for name in module.__all__:
-            member = getattr(module, name)
-            if member not in shown and not inspect.ismodule(member):
+            if getattr(module, name) not in shown:
                 message = "%s.%s is public, and is on no page of docs/reference"
                 logging.getLogger(__name__).warning(message, module.__name__, name)
 
 
 def setup(app):
+    app.connect("autodoc-skip-member", skip_private_member)
+    app.connect("autodoc-process-docstring", describe_properties, priority=400)  # before napoleon
     app.connect("autodoc-process-signature", hide_private_constructor)
     app.connect("env-check-consistency", check_names)
