@@ -4,8 +4,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 .PHONY: demo test lint docs
 
-demo: .venv/has-sklearn
-	$(BIN)/python examples/breast_cancer.py
+demo: .venv/has-demo
+	$(BIN)/python examples/demo.py
 
 test: .venv/has-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4

@@ -33,7 +33,11 @@ nb_execution_mode = "off"
 smartquotes = False  # it would turn the two hyphens of a flag into a dash
 
 default_role = "code"
-autodoc_default_options = {"members": True, "inherited-members": True, "special-members": "__call__"}
+autodoc_default_options = {
+    "members": True,
+    "inherited-members": True,
+    "special-members": "__call__",
+}
 autodoc_typehints = "none"  # the docstrings give the types in words
 autodoc_preserve_defaults = True
 napoleon_google_docstring = False

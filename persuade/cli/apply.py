@@ -67,6 +67,13 @@ def apply(
     larger than memory. With --drop-missing, a row without a value stays, with no prediction. So
     does one that --where leaves out. A row of probabilities adds a column for each outcome.
 
+    If the rule draws lots, one --seed gives the same draws for the same rows, whatever their format
+    and however they are split into files. Use a new seed for each batch, or keep one and add --key.
+    A key such as 7.0 is refused as a float, but whole floats in Parquet or Excel count as integers.
+
+    Predictions are written with every digit, and may be within 1e-15 of a threshold. If a
+    spreadsheet will round them, solve with --decimals, or the agent's action can change.
+
     \b
     Example:
       persuade init judge.toml

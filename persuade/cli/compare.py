@@ -56,10 +56,13 @@ def compare(
     """Find which of several forecasters to believe.
 
     Give a column for each forecaster, or a long table with a row for each forecaster and event.
-    Only the events that all of them forecast are used, and the others are counted.
+    Only the events that all of them forecast are used, and the others are counted. An empty cell
+    is a missing forecast. An event's rows must agree on its outcome, weight and cluster. A repeated
+    row counts once, and two different forecasts of one event by one forecaster are refused.
 
     Without --forecast, the forecasts are of a number, as in `persuade score`. The models are then
-    ranked by CRPS, which for quantiles is the weighted interval score.
+    ranked by CRPS, which for quantiles is the weighted interval score. That takes no weights.
+    Leave out models that lack many events with --where.
 
     \b
     Example:

@@ -34,19 +34,36 @@ class HubFlags:
         option("LEVEL VALUE", "Columns of a table with a row for each quantile, if not a hub's."),
     ] = None
     outcomes: Annotated[
-        str | None, option("FILE", "A second table, which has the --outcome column.")
+        str | None,
+        option(
+            "FILE",
+            "A second table, which has the --outcome column. Of the flags for reading, only"
+            " --encoding and --missing apply to it.",
+        ),
     ] = None
     on: Annotated[
         list[str] | None,
-        option("COLUMN", "Join it on this, or on OURS=ITS. Repeatable. By default, shared keys."),
+        option(
+            "COLUMN",
+            "Join it on this, or on OURS=ITS. Repeatable. By default, shared keys, and date"
+            " for target_end_date. 06 matches 6, and dates match however they are written.",
+        ),
     ] = None
     where: Annotated[
         list[str] | None,
-        option("COLUMN=VALUE", "Use only such rows, or with != the others. Repeatable."),
+        option(
+            "COLUMN=VALUE",
+            "Use only such rows, or with != the others. Repeatable: values for one column are"
+            " alternatives. It applies to the first table that has the column.",
+        ),
     ] = None
     by: Annotated[
         list[str] | None,
-        option("COLUMN", "Also take each model, horizon or place alone. Repeatable."),
+        option(
+            "COLUMN",
+            "Also take each model, horizon or place alone. Repeatable. By default, except in"
+            " compare, model_id if it varies.",
+        ),
     ] = None
 
 

@@ -22,6 +22,8 @@ def init(
 ) -> Result:
     """Write a starter problem, with every key explained.
 
+    A file that exists is never replaced.
+
     \b
     Example:
       persuade init judge.toml

@@ -35,7 +35,9 @@ def monitor(
         float | None, option("P", "The chance of never raising a false alarm. By default 0.95.")
     ] = None,
     save: Annotated[str | None, option("FILE", "Save the monitor, to resume it later.")] = None,
-    resume: Annotated[str | None, option("FILE", "Add the rows to this saved monitor.")] = None,
+    resume: Annotated[
+        str | None, option("FILE", "Add the rows to this saved monitor, on its terms.")
+    ] = None,
     skip_seen: Annotated[
         bool,
         typer.Option("--skip-seen", help="Leave out and count rows from times already reached."),

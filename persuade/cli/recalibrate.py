@@ -57,11 +57,15 @@ def recalibrate(
 
     With --outcome it learns a recalibrator from past forecasts. It shows what that gains on a
     third of the rows, held out, and then learns again from all of them. With --recalibrator it
-    uses a saved one on new forecasts. For each --threshold, --output also gets the chance that
-    the outcome reaches it.
+    uses a saved one on new forecasts. With under 60 rows or 6 clusters the gain is not measured.
+
+    --output adds a column such as recalibrated_q0.9 for each --level. By default those are the
+    input's own levels, or 0.05, 0.25, 0.5, 0.75 and 0.95. A long table is held in memory, and gets
+    one column, recalibrated, at each row's own level. Each --threshold adds a column such as
+    recalibrated_reaches_120: the chance that the outcome is at least that.
 
     For a yes-or-no outcome give --forecast or --score. Cross-validation then chooses the method
-    and measures its gain.
+    and measures its gain, and --output adds the column recalibrated.
 
     \b
     Example:

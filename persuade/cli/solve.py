@@ -42,7 +42,9 @@ def solve(
 ) -> Result:
     """Find the best predictor within a calibration budget.
 
-    Each flag replaces the problem's key of the same name.
+    Each flag replaces the problem's key of the same name, and tables replace its prior. They are
+    streamed, but held in memory for --where, --confidence, and cases with groups, stakes or more
+    outcomes. --confidence needs scores and outcomes, with no weights.
 
     \b
     Example:

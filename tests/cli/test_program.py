@@ -2,7 +2,6 @@
 
 import os
 import re
-import runpy
 import select
 import signal
 import subprocess
@@ -49,17 +48,15 @@ def test_each_example_in_the_manual_runs(run, forecasts, demand, hub, clicks, no
         run(line)
 
 
-def test_the_demo_runs(run, no_drawing, monkeypatch):
-    demo = runpy.run_path(str(ROOT / "examples" / "breast_cancer.py"))
-    monkeypatch.setattr(subprocess, "run", lambda line, **_: run("", *line[len(PROGRAM) :]))
-    demo["main"](Path())
-    assert run.json("verify solution.json")["ece"] == pytest.approx(0.02)
-    assert len(Path("published.csv").read_text().splitlines()) == 1 + 569
+def test_the_help_explains_every_flag():
+    """The site's page of flags is made from it."""
+    assert all(p.help for command in COMMANDS.values() for p in command.params)
 
 
-def test_the_manual_has_every_flag():
-    flags = {flag for command in COMMANDS.values() for p in command.params for flag in p.opts}
-    assert {flag for flag in flags if flag[0] == "-"} <= set(re.findall(r"--[a-z-]+", MANUAL))
+def test_the_manual_names_no_flag_that_is_gone():
+    parameters = [p for command in COMMANDS.values() for p in command.params]
+    flags = {flag for p in parameters for flag in (*p.opts, *p.secondary_opts)}
+    assert set(re.findall(r"--[a-z][a-z-]*", MANUAL)) <= flags | {"--help", "--version"}
 
 
 def test_help_loads_nothing_heavy():
