@@ -126,6 +126,19 @@ class Contract(Printable, AsDict):
         -------
         Compliance
 
+        Notes
+        -----
+        The rows contradict the prior if:
+
+        - their base rate differs, by an exact binomial test;
+        - the forecasts have more Brier skill than the truth could, or are worth more at an edge; or
+        - they meet the marks, and the agent still loses more than the cap.
+
+        These tests hold at every sample size. Together they reject a right prior with a chance of
+        at most a fifth of ``1 - confidence``. The prior is taken as exact, so one that was learned
+        from few rows can be contradicted by many. No test can tell information that the forecaster
+        withholds from information that is not there.
+
         Examples
         --------
         >>> terms = contract([0.2, 0.8], agent=0.5, max_loss=0.5)
@@ -212,6 +225,16 @@ def contract(
     ------
     InfeasibleError
         If no terms that an audit could check cap the loss so low.
+
+    Notes
+    -----
+    The solver certifies the cap. It holds for an ECE of at most eps in any norm, since the ECE in
+    norm 1 is the least.
+
+    The audit measures both terms in bands whose edges include the agent's thresholds. Replacing
+    each forecast by the mean of its band changes no action. So terms that hold in bands cap the
+    loss, however many distinct values the forecaster uses. The number of rows comes from a normal
+    approximation, with upper bounds on the variances.
 
     Examples
     --------

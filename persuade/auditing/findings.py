@@ -173,6 +173,20 @@ class Audit(Printable):
     ece, binned_ece, brier : float
     flagged : tuple
     promise : str or None
+
+    Notes
+    -----
+    With q a forecast and Y its outcome, the keys of `comparisons` mean:
+
+    - "brier": the mean of ``(q - Y) ** 2``.
+    - "miscalibration": what isotonic recalibration would take off the Brier score.
+    - "ece": the ECE by distinct forecast. It is mostly noise if forecasts rarely repeat.
+    - "binned_ece": the ECE in bins. Errors can cancel inside a bin.
+    - "cutoff_error": the largest size of ``E[(Y - q) 1(q in I)]`` over intervals I.
+    - "worst_regret": the most that a better cutoff would gain, over all thresholds.
+    - "slope_score" and "intercept_score": the score tests of a slope of 1 and an intercept of 0.
+    - "range_score": the largest error of an interval, over the root of 1 plus its variance in rows.
+    - "agent_ece" and "agent_regret": the `ece` and the `regret` of `agent`.
     """
 
     rows: int

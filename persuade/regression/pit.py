@@ -201,6 +201,22 @@ def pit_histogram(
     -------
     PITHistogram
 
+    Notes
+    -----
+    Each verdict needs a confidence interval to show it:
+
+    - high or low, that over half of the labels are below or above the median;
+    - narrow, that the 80% intervals hold less than 80%, and less than the bias alone would leave a
+      normal forecast;
+    - wide, that they hold more than 80% without their ends.
+
+    A label on a quantile never counts against the forecast, and quantiles and ensembles are judged
+    at their nearest own levels. So neither ties nor interpolation can cause a verdict. A share that
+    is 15 points off, but could be chance, is reported as such.
+
+    The intervals are Clopper and Pearson's at the effective number of rows, and are widened when
+    clusters are few.
+
     Examples
     --------
     >>> from persuade.regression import Gaussian

@@ -225,6 +225,13 @@ def rank(
     -------
     Ranking
 
+    Notes
+    -----
+    A difference in score has a paired Student's t interval, lengthened on the skewed side by Hall's
+    transformation, with Bonferroni's correction over all pairs. Each group is judged alone.
+
+    Large labels dominate the score. The result says so when 5% of the rows make up half of it.
+
     Examples
     --------
     >>> from persuade.regression import Gaussian
