@@ -62,6 +62,7 @@ EXAMPLES = {
     "many groups": lambda: solve(loans(300, tuple(range(9)), False), JUDGE, 0.02),
     "max norm": lambda: solve(loans(200), LENDER, 0.03, math.inf),
     "blind": lambda: solve(scored(), LENDER, 0.08, blind=True, decimals=1),
+    "monotone": lambda: solve(scored(300), LENDER, 0.03, monotone=True),
     "gap": lambda: solve(loans(200), LENDER, 0.02, max_rate_gaps={"large": 0.01}, decimals=1),
     "stakes by action": _stakes_by_action,
     "population": lambda: solve(loans(100), Population([JUDGE, LENDER]), 0.02),

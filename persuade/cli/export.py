@@ -24,8 +24,11 @@ def export(
     draw: Annotated[
         str | None, option("NAME", "Its column that is uniform from 0 to 1, if lots are drawn.")
     ] = None,
+    group_column: Annotated[
+        str | None, option("NAME", "Its column of groups, if the predictor sees them.")
+    ] = None,
     group: Annotated[
-        str | None, option("LABEL", "The group whose rule the SQL is, if the predictor has groups.")
+        str | None, option("LABEL", "In place of that, the one group whose rule the SQL is.")
     ] = None,
     run: Run,
 ) -> Result:
@@ -40,7 +43,8 @@ def export(
       persuade solve judge.toml --decimals 2 --save-predictor judge.json
       persuade export judge.json --table rule.csv --sql rule.sql --column forecast --draw u
     """
-    if column is None and (sql is not None or draw is not None or group is not None):
+    groups = {"group_column": group_column, "group": group}
+    if column is None and any(each is not None for each in (sql, draw, group_column, group)):
         raise PersuadeError("SQL needs --column, the name of the database's column of inputs")
     if table is not None and not table.lower().endswith(".csv"):
         raise PersuadeError(f"cannot write {table}: its name must end in .csv")
@@ -48,9 +52,9 @@ def export(
     run.claim([path], {"--table": table, "--sql": sql})
     columns = predictor.rule_columns()
     if not isinstance(predictor, persuade.Predictor):
-        expression = None if column is None else predictor.to_sql(column, draw=draw, group=group)
-    elif group is not None:
-        raise PersuadeError(f"{path} does not see groups, so leave out --group")
+        expression = None if column is None else predictor.to_sql(column, draw=draw, **groups)
+    elif group is not None or group_column is not None:
+        raise PersuadeError(f"{path} does not see groups, so leave out --group and --group-column")
     else:
         expression = None if column is None else predictor.to_sql(column, draw=draw)
     with ExitStack() as outputs:  # neither file appears unless both can be written

@@ -36,7 +36,7 @@ def optimum_of_cases(problem: Problem, tol: float, among_optima: str) -> CaseSol
 
 def with_group_cost(solution: CaseSolution) -> CaseSolution:
     """Add what the principal would gain if the budget held only over all the cases."""
-    if len(solution.groups) < 2:
+    if len(solution.groups) < 2 or solution.problem.monotone:
         return solution
     overall = _with_one_budget(compile_problem(solution.problem))
     method, best = driver.optimise(overall, CaseSearch, solution.tol)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -161,5 +161,8 @@ def _candidates(
         by_group = tuple(budgets.tolist()) if last.groups else ()
         with suppress(InfeasibleError):
             smaller = replace(problem, eps=float(budgets.max()), group_eps=by_group)
-            yield optimum_of_cases(smaller, last.tol, options["among_optima"])
+            if problem.monotone:
+                yield cast(CaseSolution, solve_problem(smaller, **options))
+            else:
+                yield optimum_of_cases(smaller, last.tol, options["among_optima"])
     yield last

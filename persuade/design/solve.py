@@ -83,7 +83,7 @@ def solve(
     monotone : bool, default False
         Return the best step function of the input that never falls and never draws lots. It is
         exact for up to 1,100 states. Larger, continuous and score priors are cut at 1,000 places
-        or more. ``free_value`` is the optimum without this limit.
+        or more. ``free_value`` is the optimum without this limit. With groups, each gets its own.
     among_optima : {"least_ece", "best_for_agent", "worst_for_agent"}
         Which optimal predictor to return.
 
@@ -155,6 +155,11 @@ def solve_problem(
     if among_optima != "least_ece" and problem.cells.agent is None:
         raise PersuadeError(f"among_optima={among_optima!r} needs an agent")
     OPTIONS["method"].checked(method)
+    if problem.cases is not None and problem.monotone:
+        from persuade.design.monotone_groups import solve_each_group
+
+        alone = partial(solve_problem, method=method, tol=tol, grid=grid, among_optima=among_optima)
+        return solve_each_group(problem, alone)
     solution: Solution
     if problem.cases is None:
         solution = _solve_binary(problem, method, tol, grid, among_optima)

@@ -68,6 +68,26 @@ def expression(
     return _double("\n".join(_case([*branches, *tests], otherwise)))
 
 
+def by_group(column: Any, labels: Sequence[Any], expressions: Sequence[str]) -> str:
+    """Return SQL that takes the expression of a row's group, and is NULL for any other group."""
+    name = _quoted("group_column", column)
+    pairs = zip(labels, expressions, strict=True)
+    return "\n".join(_case([(_equals(name, label), [sql]) for label, sql in pairs], ["NULL"]))
+
+
+def _equals(name: str, label: Any) -> str:
+    if isinstance(label, str) and "\0" not in label:
+        # A file's labels are text even where the database holds them as whole numbers.
+        return f"CAST({name} AS TEXT) = '" + label.replace("'", "''") + "'"
+    if isinstance(label, int):
+        return f"{name} = {str(label).upper()}"  # this includes TRUE and FALSE
+    if isinstance(label, float) and math.isfinite(label):
+        return f"{name} = {_double(_literal(label))}"
+    raise PersuadeError(
+        f"in SQL a group's label must be a number or text with no NUL, but one is {label!r:.80}"
+    )
+
+
 def _float32_edges(edges: Floats) -> Floats:
     """Move each edge that lies between a float32 and the decimal that it stands for."""
     narrow = narrow_edges(edges, np.dtype(np.float32))

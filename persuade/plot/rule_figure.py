@@ -17,6 +17,7 @@ from persuade.model.solution import Solution
 from persuade.plot import style
 from persuade.plot.cases.looks import cases_of, chosen_group
 from persuade.plot.cases.plane import rule_on_plane
+from persuade.plot.cases.steps import rule_as_steps
 from persuade.plot.cases.switches import rule_as_switches
 from persuade.plot.cases.triangle import rule_on_triangle
 from persuade.plot.cuts import label_cuts, steps_by_score
@@ -65,6 +66,8 @@ def rule(solution: Solution, ax: Axes | None = None, *, group: Any = None) -> Ax
     """
     predictor = required("solution", solution, Solution).predictor
     chosen = chosen_group(solution, group)
+    if isinstance(solution, CaseSolution) and solution.problem.monotone:
+        return rule_as_steps(solution, ax, chosen)
     if isinstance(solution, CaseSolution):
         drawings = {2: rule_on_plane, 3: rule_on_triangle}
         return drawings.get(cases_of(solution).outcome_count, rule_as_switches)(

@@ -95,7 +95,7 @@ def group_sections(solution: CaseSolution, stake: float, *, worst: bool = False)
         scale = float(np.abs(truth.agent_values).max())
         table["agent"] = _beside(values, truth.agent_values.tolist(), scale)
     footer = ["Values are for one case of the group. Those in brackets are from the truth."]
-    if not solution.from_file:
+    if not solution.from_file and not problem.monotone:
         table["shadow price"] = [plainly(each.shadow_price, stake) for each in groups]
         rises = "the agent's loss" if worst else "the principal's value"
         footer.append(
@@ -150,6 +150,9 @@ def case_figures(solution: CaseSolution) -> list[Figure]:
 
 def _rule_caption(solution: CaseSolution) -> tuple[str, str]:
     cases = cases_of(solution)
+    if solution.problem.monotone:
+        caption = "Each group's prediction for a case. It never falls, and is never random."
+        return "Which cases get which prediction", caption
     if cases.outcome_count > 3:
         return "How the rule changes the agent's action", (
             "Each row holds the cases in which the truth would lead to one action. Those off the"

@@ -137,8 +137,10 @@ def _on_predictions(problem: Problem) -> Iterator[Condition]:
         breach = "it has values that are not listed or lie on a threshold"
         yield Condition(demand, breach * _excludes_truth(replace(free, predictions=listed)))
     if problem.monotone:
-        rises = "score" if problem.prior.score_edges is not None else "true probability"
-        yield Condition(f"the prediction must not be random, or fall as the {rises} rises")
+        scores = problem.prior.score_edges if problem.cases is None else problem.cases.scores
+        rises = "true probability rises" if scores is None else "score rises"
+        within = " within a group" * (problem.cases is not None)
+        yield Condition(f"the prediction must not be random, or fall as the {rises}{within}")
     if problem.blind:
         # A true probability says nothing of the group, unless it was estimated within the group.
         cases = problem.cases

@@ -66,7 +66,8 @@ def evidence_page(
     if isinstance(solution, CaseSolution):
         figures = case_figures(solution)
         sections = group_sections(solution, check.stake, worst=worst)
-        sections += [_predictions(solution.predictor), rule_section(solution)]
+        rule = _steps(solution.predictor) if solution.problem.monotone else rule_section(solution)
+        sections += [_predictions(solution.predictor), rule]
     else:
         figures, predictor = _figures(solution, check), solution.predictor
         brief = outline(predictor, solution.problem.prior)
@@ -193,7 +194,8 @@ def _outlined(brief: Outline) -> Section:
     return Section("Predictions", Summary([], header, rows))
 
 
-def _rule(predictor: Predictor, outlined: bool) -> Section:
+def _ranges(predictor: Predictor) -> list[tuple[str, str]]:
+    """Return each range of the input, and the predictions that it may get."""
     rule, names = predictor.rule, _names(predictor)
     ends = [None, *(f"{edge:.6g}" for edge in rule.edges), None]
     rows = []
@@ -206,9 +208,25 @@ def _rule(predictor: Predictor, outlined: bool) -> Section:
             for entry in range(start, stop)
         ]
         rows.append((span, " or ".join(options)))
+    return rows
+
+
+def _rule(predictor: Predictor, outlined: bool) -> Section:
+    rows = _ranges(predictor)
     header = ("score" if predictor.takes_scores else "true probability", "prediction (chance)")
     folded = f"Show the {len(rows):,} ranges" * (outlined or len(rows) > _MAX_OPEN_ROWS)
     return Section("Rule", Summary([], header, rows, text_columns=header), folded)
+
+
+def _steps(predictor: CasePredictor) -> Section:
+    """List the steps of a rule that is monotone in each group."""
+    rows, names = [], predictor.form.group_names
+    for code, name in enumerate(names):
+        rows += [(str(name), *row) for row in _ranges(predictor.of_group(code))]
+    header = ("group", "score" if predictor.takes_scores else "true probability", "prediction")
+    folded = f"Show the {len(rows):,} ranges" * (len(rows) > _MAX_OPEN_ROWS)
+    footer = ["The rule refuses a group that it has not seen."]
+    return Section("Rule", Summary([], header, rows, footer, header), folded)
 
 
 def _certificate(solution: Solution, check: Verification) -> Section:

@@ -131,6 +131,8 @@ class Proved:
     #: What this kind of certificate leaves unchecked, and what must be said about it.
     unchecked: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    #: The payoff at stake, if this kind of certificate measures its own.
+    stake: float | None = None
 
     @classmethod
     def nothing(cls, condition: str) -> Proved:

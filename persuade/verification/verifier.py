@@ -19,6 +19,7 @@ from persuade.verification.cases import feasible as for_cases
 from persuade.verification.cases.recount import CaseRecount
 from persuade.verification.certificates import check_certificate
 from persuade.verification.certificates.case_prices import check_case_prices
+from persuade.verification.certificates.monotone_groups import check_each_group
 from persuade.verification.feasible import feasibility_checks, well_formed
 from persuade.verification.recount import Recount
 from persuade.verification.results import Check, Proved, Structure, Verification
@@ -93,16 +94,18 @@ def _verify(solution: Solution, tol: float | None) -> Verification:
         claim = "the value and the predictions are finite, and each prediction is made"
         return Verification((*checks, Check("shapes", claim, math.inf, 0)), _MALFORMED)
 
-    proved = (
-        check_case_prices(recount)
-        if isinstance(recount, CaseRecount)
-        else check_certificate(recount)
-    )
-    checks += [*proved.checks, *_gap_checks(recount, proved, tol), *proved.structure.checks]
+    if not isinstance(recount, CaseRecount):
+        proved = check_certificate(recount)
+    elif solution.problem.monotone:
+        proved = check_each_group(recount, lambda part: _verify(part, None))
+    else:
+        proved = check_case_prices(recount)
+    stake = recount.stake if proved.stake is None else proved.stake
+    checks += [*proved.checks, *_gap_checks(solution, stake, proved, tol), *proved.structure.checks]
     # A gap is proved only for a sound solution, but one that is only too wide is still known.
     sound = all(each or (each.name == "gap" and tol is not None) for each in checks)
     gap = proved.gap if sound else math.inf
-    optimal = all(checks) and gap <= allowed_gap(solution.value, recount.stake)
+    optimal = all(checks) and gap <= allowed_gap(solution.value, stake)
     notes = list(proved.notes)
     if solution.guarantee is not None:
         notes.append(
@@ -119,22 +122,22 @@ def _verify(solution: Solution, tol: float | None) -> Verification:
     return Verification(
         tuple(checks),
         proved.structure,
-        tuple(notes),
+        tuple(dict.fromkeys(notes)),
         gap,
-        recount.stake,
+        stake,
         optimal,
-        unchecked,
+        tuple(dict.fromkeys(unchecked)),
         proved.among,
     )
 
 
-def _gap_checks(recount: Recount | CaseRecount, proved: Proved, tol: float | None) -> list[Check]:
+def _gap_checks(solution: Solution, stake: float, proved: Proved, tol: float | None) -> list[Check]:
     """Check the gap against the caller's `tol`. Without one, it must only not be negative."""
     if not any(each.name == "bound" for each in proved.checks):
         return []
-    value, stake = recount.solution.value, recount.stake
+    value = solution.value
     if tol is None:
-        excess = value - recount.solution.upper_bound
+        excess = value - solution.upper_bound
         return [Check("gap", "the value is at most upper_bound", excess, allowed_gap(value, stake))]
     claim = f"the gap is at most {tol:g} of the payoff at stake"
     return [Check("gap", claim, proved.gap, allowed_gap(value, stake, tol))]

@@ -1,6 +1,8 @@
 """Cases that differ, from a problem file to a table of predictions."""
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -130,7 +132,9 @@ def test_a_promise_for_each_group_is_fitted_applied_and_exported(run, scored):
     means = (pairs.chance * pairs.prediction).groupby(pairs.id).sum()
     kernel = predictor.kernel(scored.score, groups=scored.sex)
     assert means.to_numpy() == pytest.approx(kernel @ predictor.predictions)
-    assert "--group must be one of" in run.error("export s.json --column score --draw u")
+    assert "give either --group-column or --group" in run.error(
+        "export s.json --column score --draw u"
+    )
     assert "CASE" in run("export s.json --column score --draw u --group f").stdout
 
 
@@ -151,7 +155,19 @@ def test_labels_that_are_numbers_in_python_match_a_tables_text(run):
 
 
 def test_a_monotone_rule_for_each_group(run, scored):
-    assert "--confidence 0.975" in run.error("solve rows.toml --group sex --monotone")
+    run("solve rows.toml --group sex --monotone --confidence 0.9 --save s.json --report s.html")
+    assert run.json("verify s.json")["optimal"]
+    run("apply s.json rows.csv --column score --group sex --output out.csv")
+    out = pd.read_csv("out.csv").sort_values("score")
+    assert out.groupby("sex").prediction.is_monotonic_increasing.all()
+    sql = run("export s.json --column score --group-column sex").stdout
+    with closing(sqlite3.connect(":memory:")) as database:
+        out.to_sql("applicants", database)
+        found = pd.read_sql(f"SELECT {sql} AS q, prediction FROM applicants", database)
+    assert found.q.tolist() == pytest.approx(found.prediction.tolist(), rel=1e-14)
+
+
+def test_where_chooses_the_rows_to_fit_and_to_apply_to(run, scored):
     line = "solve rows.toml --where sex=f --monotone --confidence 0.975 --save-predictor f.json"
     women = scored[scored.sex == "f"]
     lender = persuade.Utilities.from_thresholds([0.5], [0, 1])

@@ -29,7 +29,8 @@ def test_the_headline_has_the_value_and_every_limit_has_words(name):
     assert f"the principal can get {solution.value:.4g}." in page.lead
     assert ("within the constraints below" in page.lead) == bool(solution.problem.limits)
     assert "is set" not in words(page)
-    assert ("Cost of group budgets" in page.highlights) == bool(solution.groups)
+    costed = bool(solution.groups) and not solution.problem.monotone
+    assert ("Cost of group budgets" in page.highlights) == costed
 
 
 def test_each_group_is_shown_beside_the_truth():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt
@@ -27,6 +27,7 @@ from persuade.io.saved.records import (
     Positions,
     Record,
     Rows,
+    Since,
     require_masses,
     require_within,
 )
@@ -105,6 +106,7 @@ class SavedCasePredictor(Record):
     stake_names: list[str] | None
     principal: Rows | None
     maps: SavedMaps
+    steps_of: Annotated[Literal["scores", "probabilities"] | None, Since(2)] = None
     nodes: list[SavedNode]
 
     @classmethod
@@ -120,6 +122,7 @@ class SavedCasePredictor(Record):
             stake_names=listed(form.stake_names) if by_action else None,
             principal=predictor.rule.principal if by_action else None,
             maps=saved_maps(form.maps),
+            steps_of=form.steps_of,
             nodes=saved_nodes(predictor.rule),
         )
 
@@ -136,8 +139,14 @@ class SavedCasePredictor(Record):
             stake_names=headings("stake_names", self.stake_names, self.stake_columns),
             group_names=built_names(groups),
             maps=built_maps(self.maps, predictions, len(groups)),
+            steps_of=self.steps_of,
         )
         actions, rule = tuple(self.actions), self._rule(outcomes)
+        if self.steps_of and (form.maps or not form.scalar or rule.tree.edges is None):
+            raise PersuadeError(
+                "with steps_of there must be one probability a case, no maps and no stakes, and "
+                "each node's tests must be [[-edge, 1], [0, 0]]"
+            )
         return CasePredictor(
             predictions, self.masses, truths, actions, self.random_share, form, rule
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -13,8 +13,8 @@ from persuade.errors import PersuadeError
 from persuade.io.saved.case_predictors import SavedCasePredictor, require_lines
 from persuade.io.saved.cases import SavedCaseProblem
 from persuade.io.saved.problems import Cap
-from persuade.io.saved.records import Numbers, NumbersOrRows, Record, Rows, Unbounded
-from persuade.io.saved.solutions import SavedGuarantee, TieBreak
+from persuade.io.saved.records import Numbers, NumbersOrRows, Record, Rows, Since, Unbounded
+from persuade.io.saved.solutions import SavedGuarantee, SavedSolution, TieBreak
 from persuade.model.cases.predictor import CasePredictor
 from persuade.model.cases.solution import (
     CaseCertificate,
@@ -22,6 +22,7 @@ from persuade.model.cases.solution import (
     GroupFigures,
     GroupGuarantee,
 )
+from persuade.model.cases.steps import GroupCertificates
 from persuade.model.problem import Problem
 from persuade.model.solution import Calibrated, Guarantee, Miscalibration
 from persuade.results import FrozenDict
@@ -46,6 +47,20 @@ class SavedCaseCertificate(Record):
                 raise PersuadeError(f"certificate.{name} must have one shape for every group")
             stacked[name] = check.frozen(getattr(self, name))
         return CaseCertificate(**dict(self) | stacked)
+
+
+class SavedGroupCertificates(Record):
+    parts: list[SavedSolution]
+    scale: PositiveFloat
+
+    @classmethod
+    def of(cls, certificate: GroupCertificates) -> Self:
+        return cls.copied(certificate, parts=list(map(SavedSolution.of, certificate.parts)))
+
+    def build(self) -> GroupCertificates:
+        if not self.parts:
+            raise PersuadeError("monotone_certificate.parts must have a solution for each group")
+        return GroupCertificates(tuple(part.build() for part in self.parts), self.scale)
 
 
 class SavedGroupFigures(Record):
@@ -116,18 +131,26 @@ class SavedCaseSolution(Record):
     group_cost: NonNegativeFloat | None
     predictor: SavedCasePredictor
     calibrated: SavedCaseCalibrated
-    certificate: SavedCaseCertificate
+    certificate: SavedCaseCertificate | None
+    monotone_certificate: Annotated[SavedGroupCertificates | None, Since(2)] = None
+    free_value: Annotated[float | None, Since(2)] = None
     problem: SavedCaseProblem
 
     @classmethod
     def of(cls, solution: CaseSolution) -> Self:
+        proof = solution.certificate
         return cls.copied(
             solution,
             guarantee=solution.guarantee and SavedCaseGuarantee.of(solution.guarantee),
             groups=list(map(SavedGroupFigures.of, solution.groups.values())),
             predictor=SavedCasePredictor.of(solution.predictor),
             calibrated=SavedCaseCalibrated.copied(solution.calibrated),
-            certificate=SavedCaseCertificate.of(solution.certificate),
+            certificate=SavedCaseCertificate.of(proof)
+            if isinstance(proof, CaseCertificate)
+            else None,
+            monotone_certificate=SavedGroupCertificates.of(proof)
+            if isinstance(proof, GroupCertificates)
+            else None,
             problem=SavedCaseProblem.of(solution.problem),
         )
 
@@ -142,6 +165,14 @@ class SavedCaseSolution(Record):
         if predictor.predictions.shape[1:] != problem.cases.probabilities.shape[1:]:
             raise PersuadeError("the predictions must have the form of the cases' probabilities")
         _require_same_names(predictor, problem)
+        proof = self.monotone_certificate if problem.monotone else self.certificate
+        if proof is None or (self.monotone_certificate and self.certificate):
+            raise PersuadeError(
+                "a monotone problem must have only monotone_certificate, and any other only "
+                "certificate"
+            )
+        if self.group_cost is not None if problem.monotone else self.free_value is not None:
+            raise PersuadeError("a monotone problem has no group_cost, and no other a free_value")
         figures: list[SavedGroupFigures | SavedCaseSolution] = [self, *self.groups]
         if any((each.agent_value is None) != (problem.cells.agent is None) for each in figures):
             raise PersuadeError("agent_value is null if and only if the utilities are indirect")
@@ -154,13 +185,13 @@ class SavedCaseSolution(Record):
                 zip(names, map(SavedGroupFigures.build, self.groups), strict=True)
             ),
             "calibrated": Calibrated(f.probabilities, f.masses),
-            "certificate": self.certificate.build(),
+            "certificate": proof.build(),
         }
         chi = Miscalibration(predictor.true_probabilities, predictor.predictions, predictor.masses)
         cells = check.frozen(_cell_indices(predictor, problem), np.intp)
-        return CaseSolution(
-            **dict(self) | built, miscalibration=chi, cell_indices=cells, from_file=True
-        )
+        fields = dict(self) | built
+        del fields["monotone_certificate"]
+        return CaseSolution(**fields, miscalibration=chi, cell_indices=cells, from_file=True)
 
 
 def _require_same_names(predictor: CasePredictor, problem: Problem) -> None:

@@ -21,8 +21,10 @@ from persuade.tolerances import MAX_FIXED_PREDICTIONS, MAX_GROUPS_COMPARED
 #: The limits that mean nothing without groups.
 NEED_GROUPS = ("blind", "max_rate_gaps")
 _FIX_PREDICTIONS = ("decimals", "predictions")
+#: The limits that each group can meet without regard to the others.
+_WITHIN_GROUPS = ("monotone", "margin", *_FIX_PREDICTIONS)
 #: Any other limit is refused, so that a new one cannot be quietly ignored.
-_TAKEN = ("margin", "min_agent_value", "max_action_rates", *_FIX_PREDICTIONS, *NEED_GROUPS)
+_TAKEN = (*_WITHIN_GROUPS, "min_agent_value", "max_action_rates", *NEED_GROUPS)
 #: The cases that the binary solver cannot take, as an error describes them.
 GENERAL = "Cases that have stakes, groups or rows of probabilities"
 
@@ -48,15 +50,9 @@ def require_supported(
     """Raise unless the utilities, the norm and the `limits` that are set all suit the cases."""
     if norm not in (1, math.inf):
         raise PersuadeError(f"norm must be 1 or inf for {GENERAL}, but is {norm:g}")
+    if "monotone" in limits:
+        _require_independent_groups(cases, limits)
     for name in limits:
-        if name == "monotone" and cases.scalar and cases.group_names and not cases.stake_columns:
-            raise PersuadeError(
-                *(Setting(name), " cannot be used with groups. Solve or fit each group's rows on"),
-                " their own, which loses nothing unless a guard rail joins them. For a promise to",
-                f" all {len(cases.group_names)} at once, divide the risk: for 95%, give each ",
-                Setting("confidence"),
-                f" {1 - 0.05 / len(cases.group_names):.6g}",
-            )
         if name not in _TAKEN:
             raise PersuadeError(Setting(name), f" cannot be used with {GENERAL}")
         if name in (*_FIX_PREDICTIONS, "blind") and cases.outcome_count > 2:
@@ -78,6 +74,32 @@ def require_supported(
     if "max_rate_gaps" in limits:
         check.at_most("groups for max_rate_gaps", len(cases.group_names), MAX_GROUPS_COMPARED)
     _require_same_shape(cases, utilities)
+
+
+def _require_independent_groups(cases: Cases, limits: Collection[str]) -> None:
+    """Raise unless a monotone rule can be found for each group on its own."""
+    monotone = Setting("monotone")
+    if cases.stake_columns or not cases.scalar:
+        raise PersuadeError(
+            monotone,
+            " cannot be used with stakes or rows of probabilities, because it orders the cases by"
+            " one number. It can be used with groups",
+        )
+    if cases.lazy:
+        raise PersuadeError(monotone, " with groups needs Cases in memory; compute their columns")
+    for name in limits:
+        if name not in _WITHIN_GROUPS:
+            raise PersuadeError(
+                *(
+                    monotone,
+                    " with groups solves each group on its own, so it cannot be used with ",
+                ),
+                *(
+                    Setting(name),
+                    ", which joins them. For a guard rail within a group, solve or fit",
+                ),
+                " that group's rows alone",
+            )
 
 
 def _require_same_shape(cases: Cases, utilities: Preferences) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -15,9 +15,16 @@ from persuade.data.columns import is_dask
 from persuade.data.outcomes import column_names, require_same_order
 from persuade.errors import PersuadeError
 from persuade.model import draws
-from persuade.model.cases.block import CaseBlock, as_rows, checked_stakes, group_codes, positions_of
+from persuade.model.cases.block import (
+    CaseBlock,
+    as_rows,
+    checked_stakes,
+    group_codes,
+    positions_of,
+    step_features,
+)
 from persuade.model.cases.partitions import CasePartitions, mapped
-from persuade.model.cases.scores import IsotonicSteps, ScoreMap, recalibrated
+from persuade.model.cases.scores import ScoreMap, recalibrated
 from persuade.model.cases.shipping import Ships
 from persuade.model.cases.table import Cases
 from persuade.model.cases.tree import CaseRule
@@ -39,6 +46,13 @@ class CaseForm:
     group_names: tuple[Any, ...]
     #: From scores to probabilities, for each group or for all. Empty if it takes probabilities.
     maps: tuple[ScoreMap, ...]
+    #: What a monotone rule is a step function of. It reads that input itself, and has no maps.
+    steps_of: Literal["scores", "probabilities"] | None = None
+
+    @property
+    def takes_scores(self) -> bool:
+        """Whether a case is given by its scores."""
+        return bool(self.maps) or self.steps_of == "scores"
 
     def read(self, x: Any, stakes: Any, groups: Any) -> CaseBlock:
         """Check new cases, given as `Cases` or as columns."""
@@ -47,7 +61,7 @@ class CaseForm:
             if self.group_names and x.block.codes is not None:
                 codes = positions_of(x.group_names, self.group_names)[x.block.codes]
             names, stake_names = x.outcome_names, x.stake_names
-            x, stakes = x.inputs(bool(self.maps)), x.block.stakes
+            x, stakes = x.inputs(self.takes_scores), x.block.stakes
         x = self._inputs(x)
         if not self.scalar:
             require_same_order("x", names, self.outcome_names)
@@ -58,11 +72,13 @@ class CaseForm:
         if self.stake_columns > 1:
             require_same_order("stakes", stake_names, self.stake_names)
         rows = recalibrated(self.maps, x, codes) if self.maps else x
+        if self.steps_of is not None:
+            rows = step_features(x if self.takes_scores else x[:, 1])
         return CaseBlock(rows, None, self._stakes(stakes, len(x)), codes)
 
     def _inputs(self, x: Any) -> Floats:
         """Return scores as the maps take them, or else rows of probabilities."""
-        x, one_score = check.floats("x", x), self.maps and isinstance(self.maps[0], IsotonicSteps)
+        x, one_score = check.floats("x", x), self.takes_scores and self.scalar
         if x.shape[:1] == (0,):
             return np.empty(0 if one_score else (0, self.outcome_count))
         if one_score:
@@ -127,7 +143,7 @@ class CasePredictor(Ships, Printable):
     @property
     def takes_scores(self) -> bool:
         """Whether a case is given by its scores."""
-        return bool(self.form.maps)
+        return self.form.takes_scores
 
     def ece(self, norm: float = 1) -> float:
         """Return the calibration error over all the cases that it was made for.

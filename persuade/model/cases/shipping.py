@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from persuade import checks as check
-from persuade.checks import Ints
+from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError, Setting
-from persuade.model.cases.block import CaseBlock, positions_of
+from persuade.model.cases.block import CaseBlock, positions_of, step_features
 from persuade.model.cases.evaluation import CaseEvaluation, evaluated, measure_case_predictor
 from persuade.model.cases.held_out import HeldOutCases
 from persuade.model.cases.limits import group_budgets
@@ -19,6 +19,7 @@ from persuade.model.cases.scores import IsotonicSteps
 from persuade.model.draws import Draws, uniforms
 from persuade.model.predictor import Predictor
 from persuade.model.rule import Rule
+from persuade.model.sql import by_group
 from persuade.results import data_frame
 
 if TYPE_CHECKING:
@@ -112,21 +113,29 @@ class Ships:
     def rule_columns(self) -> dict[str, list[Any]]:
         """Return the columns of `to_frame`, which needs no pandas."""
         names = self._whole.form.group_names
-        tables = [self._by_score(code).rule_columns() for code in range(max(len(names), 1))]
+        tables = [self.of_group(code).rule_columns() for code in range(max(len(names), 1))]
         columns = {key: [cell for table in tables for cell in table[key]] for key in tables[0]}
         labels = [name for name, table in zip(names, tables, strict=False) for _ in table["low"]]
         return {"group": labels, **columns} if names else columns
 
-    def to_sql(self, column: str, *, draw: str | None = None, group: Any = None) -> str:
-        """Return one group's rule as an SQL expression, if it reads one score and no stake.
+    def to_sql(
+        self,
+        column: str,
+        *,
+        draw: str | None = None,
+        group_column: str | None = None,
+        group: Any = None,
+    ) -> str:
+        """Return the rule as an SQL expression, if it reads one score and no stake.
 
         Parameters
         ----------
         column, draw
             As for `Predictor.to_sql`.
+        group_column : str, optional
+            The column of groups, if the rule sees them. A group that it has not seen gives NULL.
         group : label, optional
-            The group whose rule this is, if the rule sees groups. Choose among the expressions
-            with a CASE of your own.
+            In place of `group_column`: the one group whose rule is wanted.
 
         Returns
         -------
@@ -138,38 +147,53 @@ class Ships:
         >>> people = persuade.Cases.from_scores([1, 2, 1, 2], [0, 1, 0, 0], groups=list("aabb"))
         >>> lender = persuade.Utilities.from_thresholds([0.9], principal=[0, 1])
         >>> predictor = persuade.solve(people, lender, eps=0, predictions=[0, 1]).predictor
-        >>> "< 1.5 THEN 0.0" in predictor.to_sql("score", group="a")
+        >>> "< 1.5 THEN 0.0" in predictor.to_sql("score", group_column="region")
         True
         """
         names = self._whole.form.group_names
         self._require_intervals()
-        if (group is None) == bool(names):
-            known = f"one of {list(names)!r:.200}, since each has its own rule"
-            need = known if names else "left out, since the rule does not see groups"
-            raise PersuadeError(Setting("group"), f" must be {need}")
+        options = Setting("group_column"), " or ", Setting("group")
+        given = (group is not None) + (group_column is not None)
+        if given and not names:
+            raise PersuadeError("this rule does not see groups, so it takes no ", *options)
+        if names and given != 1:
+            raise PersuadeError(
+                f"each of the groups {list(names)!r:.200} has its own rule, so give either ",
+                *options,
+            )
+        if group_column is not None:
+            if group_column in (column, draw):
+                raise PersuadeError(f"the groups need a column of their own, not {group_column!r}")
+            each = [self.of_group(code).to_sql(column, draw=draw) for code in range(len(names))]
+            return by_group(group_column, names, each)
         label = group if group in names else {str(name): name for name in names}.get(group, group)
         code = int(positions_of((label,), names)[0]) if names else 0
-        return self._by_score(code).to_sql(column, draw=draw)
+        return self.of_group(code).to_sql(column, draw=draw)
 
     def _require_intervals(self) -> None:
         form = self._whole.form
-        if form.stake_columns or not (form.scalar and form.maps):
+        if form.stake_columns or not (form.scalar and (form.maps or form.steps_of)):
             raise PersuadeError(
                 "this rule is a tree of linear tests, and only one that reads a single score and "
                 "no stake can be written as a table or as SQL. Apply it with predict or "
                 "`persuade apply`, or read the tree in its saved file"
             )
 
-    def _by_score(self, code: int) -> Predictor:
-        """Return one group's rule as intervals of the score. Its figures are of all the groups."""
+    def of_group(self, code: int) -> Predictor:
+        """Return the rule of the group at a position, as intervals. Its figures are of them all."""
         self._require_intervals()
-        whole, steps = self._whole, self._whole.form.maps[code]
-        assert isinstance(steps, IsotonicSteps)
-        # The tree sees only the level of a score's step, so one score from each step tells all.
-        rows = steps(np.append(-np.inf, steps.edges))
+        whole = self._whole
+        # The tree treats all inputs between two edges alike, so one from each interval tells all.
+        if whole.form.steps_of is None:
+            steps = whole.form.maps[code]
+            assert isinstance(steps, IsotonicSteps)
+            edges, rows = steps.edges, steps(np.append(-np.inf, steps.edges))
+        else:
+            edges = cast(Floats, whole.rule.tree.edges)
+            rows = step_features(np.append(np.finfo(float).min, edges))
         leaves = self.leaves_of(CaseBlock(rows, codes=np.full(len(rows), code)))
         table = whole.rule.kernel(leaves, len(whole.actions))
         intervals, signals = table.nonzero()
-        rule = Rule.from_entries(steps.edges, intervals, signals, table[intervals, signals])
+        rule = Rule.from_entries(edges, intervals, signals, table[intervals, signals])
         figures = whole.predictions, whole.masses, whole.true_probabilities, whole.actions
-        return Predictor(*figures, True, rule)
+        return Predictor(*figures, whole.takes_scores, rule)

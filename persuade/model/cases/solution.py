@@ -13,6 +13,8 @@ from persuade.errors import PersuadeError
 from persuade.model.cases.evaluation import CaseEvaluation, evaluated, measure_case_solution
 from persuade.model.cases.held_out import HeldOutCases
 from persuade.model.cases.predictor import CasePredictor
+from persuade.model.cases.steps import GroupCertificates
+from persuade.model.monotone import cost_text
 from persuade.model.solution import Guarantee, Solution
 from persuade.results import AsDict, FrozenDict
 from persuade.text import Summary, number_text
@@ -105,7 +107,8 @@ class CaseSolution(Solution):
     group_ece : dict
     group_cost : float or None
         How much more the principal would get if the budget held only over all the cases. That
-        budget is the mean of the groups' own, or the largest under the maximum norm.
+        budget is the mean of the groups' own, or the largest under the maximum norm. It is None
+        with `monotone`.
 
     Examples
     --------
@@ -118,7 +121,7 @@ class CaseSolution(Solution):
     """
 
     predictor: CasePredictor  # type: ignore[assignment]
-    certificate: CaseCertificate  # type: ignore[assignment]
+    certificate: CaseCertificate | GroupCertificates  # type: ignore[assignment]
     groups: Mapping[Any, GroupFigures] = field(default_factory=FrozenDict)
     group_cost: float | None = None
 
@@ -129,6 +132,12 @@ class CaseSolution(Solution):
     def group_ece(self) -> Mapping[Any, float]:
         """The calibration error within each group."""
         return FrozenDict({name: group.ece for name, group in self.groups.items()})
+
+    @property
+    def among(self) -> str | None:
+        """With `monotone`, the rules that `upper_bound` covers, in words. Otherwise None."""
+        certificate = self.certificate
+        return certificate.rivals() if isinstance(certificate, GroupCertificates) else None
 
     def evaluate(
         self,
@@ -192,16 +201,19 @@ class CaseSolution(Solution):
         budget = " over all cases, with a budget for each group"
         if not self.groups:
             budget = f" of a budget of {problem.eps:g}"
-        lines = [
-            f"{values}.",
-            f"ECE {self._error_text(self.ece)}{budget} (norm {problem.norm:g}), "
-            f"shadow price {number_text(self.shadow_price, stake)}.",
-        ]
+        budget += f" (norm {problem.norm:g})"
+        if not problem.monotone:
+            budget += f", shadow price {number_text(self.shadow_price, stake)}"
+        lines = [f"{values}.", f"ECE {self._error_text(self.ece)}{budget}."]
         if self.group_cost is not None:
             cost = number_text(self.group_cost, 1e3 * stake)
             lines.append(f"One budget over all cases would give the principal {cost} more.")
-        if problem.limits:
-            lines.append(f"The predictor is also limited by {', '.join(problem.limits)}.")
+        if limits := [name for name in problem.limits if name != "monotone"]:
+            lines.append(f"The predictor is also limited by {', '.join(limits)}.")
+        if problem.monotone:
+            lines.append("Within each group, the rule never falls and never draws lots.")
+        if self.free_value is not None:
+            lines.append(cost_text(self.value, self.free_value, stake))
         return self.qualified(lines, self._promise_text())
 
     def _promise_text(self) -> list[str]:
@@ -219,12 +231,12 @@ class CaseSolution(Solution):
     def qualified(self, figures: list[str], after: list[str]) -> Summary:
         """Return a summary that says how far its `figures` can be trusted, and shows the groups."""
         cases = self.problem.cases
-        if cases is not None and cases.recalibration:
+        if cases is not None and cases.recalibration and not self.problem.monotone:
             figures = [*figures, f"The true probabilities are estimated by {cases.recalibration}."]
         whole = replace(super().qualified(figures, after), footer=self.predictor.cautions())
         if not self.groups:
             return whole
-        rows = [
+        rows: list[tuple[str, ...]] = [
             (
                 str(name),
                 f"{group.mass:.4g}",
@@ -236,7 +248,17 @@ class CaseSolution(Solution):
             )
             for name, group in self.groups.items()
         ]
-        header = ("group", "mass", "eps", "ECE", "value", "agent's value", "shadow price")
+        header: tuple[str, ...] = (
+            "group",
+            "mass",
+            "eps",
+            "ECE",
+            "value",
+            "agent's value",
+            "shadow price",
+        )
+        if self.problem.monotone:  # its value rises only by jumps, so it has no shadow prices
+            header, rows = header[:-1], [row[:-1] for row in rows]
         return Summary(whole.lines, header, rows, (), ["group"], [replace(whole, lines=[])])
 
     def _error_text(self, error: float) -> str:

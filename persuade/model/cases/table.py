@@ -219,7 +219,8 @@ class Cases:
     def _with(self, rows: Floats, **changes: Any) -> Cases:
         """Return these cases with other true probabilities."""
         changed = copy(self)
-        vars(changed).pop("moments", None)
+        for cached in ("moments", "group_priors"):
+            vars(changed).pop(cached, None)
         vars(changed).update(held=replace(self.block, rows=read_only(rows)), **changes)
         return changed
 
@@ -258,6 +259,19 @@ class Cases:
         if self.scores is None:
             return Prior(self.probabilities, self.block.weights)
         return Prior.from_scores(self.scores, self.outcomes, self.block.weights)
+
+    @cached_property
+    def group_priors(self) -> tuple[Prior, ...]:
+        """The `Prior` of each group alone, for cases of one probability or score."""
+        priors, weights = [], self.block.weights
+        for code in range(len(self.group_names)):
+            at = np.flatnonzero(self.block.codes == code)
+            own = None if weights is None else weights[at]
+            if self.scores is None or self.outcomes is None:
+                priors.append(Prior(self.probabilities[at], own))
+            else:
+                priors.append(Prior.from_scores(self.scores[at], self.outcomes[at], own))
+        return tuple(priors)
 
     def inputs(self, takes_scores: bool) -> Floats:
         """Return what a predictor reads of these cases: their probabilities, or their scores."""

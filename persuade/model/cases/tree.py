@@ -41,6 +41,18 @@ class Tree:
         """The nodes that have no branches."""
         return np.flatnonzero(self.first == self.last)
 
+    @property
+    def edges(self) -> Floats | None:
+        """For the tree of a monotone rule, the inputs at which a path changes. Otherwise None.
+
+        Such a tree reads (1, x), and each of its inner nodes has the tests x - edge and 0.
+        """
+        inner = self.first < self.last
+        if self.tests.shape[1] != 2 or (self.last - self.first != 2)[inner].any():
+            return None
+        upper, lower = self.tests[self.first[inner]], self.tests[self.first[inner] + 1]
+        return None if (upper[:, 1] != 1).any() or lower.any() else np.unique(0 - upper[:, 0])
+
     def split(self, parents: Ints, tests: Floats, children: Ints) -> Tree:
         """Give leaves new branches, listed with each parent's together, which lead to new nodes."""
         added = np.zeros(children.max() + 1 - len(self), np.intp)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from persuade.checks import Floats, sums
+from persuade.model.cases.block import step_features
 from persuade.model.cases.scores import recalibrated
 from persuade.model.stake import VALUE_ROUNDING
 from persuade.rounding import SLACK
@@ -24,6 +25,8 @@ def well_formed(recount: CaseRecount) -> bool:
     form, rule, tree = predictor.form, predictor.rule, predictor.rule.tree
     size, count, stakes = len(predictor.actions), cases.outcome_count, cases.stake_columns
     shape = (size,) if cases.scalar else (size, count)
+    steps_of = "probabilities" if cases.scores is None else "scores"
+    reads = (steps_of, 0) if recount.solution.problem.monotone else (None, len(cases.maps))
     if not (
         size > 0
         and len(recount.cells.principal) > 0
@@ -32,7 +35,7 @@ def well_formed(recount: CaseRecount) -> bool:
         and np.isfinite(predictor.predictions).all()
         and (form.scalar, form.outcome_count, form.stake_columns) == (cases.scalar, count, stakes)
         and form.group_names in ((), cases.group_names)
-        and len(form.maps) == len(cases.maps)
+        and (form.steps_of, len(form.maps)) == reads
         and (stakes <= 1 or rule.principal.shape == (stakes, count))
         and tree.tests.shape == (len(tree.children), count + (count if stakes == 1 else stakes))
         and np.isfinite(tree.tests).all()
@@ -68,7 +71,7 @@ def _rule_checks(recount: CaseRecount) -> Iterator[Check]:
         relative(truths[:, 1] if cases.scalar else truths, predictor.true_probabilities),
         abs(recount.random_share - predictor.random_share),
     ]
-    if cases.scores is not None:
+    if cases.scores is not None and predictor.form.maps:
         seen = cases.block.rows if cases.blind_rows is None else cases.blind_rows
         misses.append(
             relative(recalibrated(predictor.form.maps, cases.scores, cases.block.codes), seen)
@@ -90,6 +93,23 @@ def _rule_checks(recount: CaseRecount) -> Iterator[Check]:
     if solution.problem.blind:
         sees = bool(predictor.form.group_names) or len(predictor.form.maps) > 1
         yield Check("blind", "the rule does not see the group", int(sees), 0)
+    if solution.problem.monotone:
+        claim = "within each group, the rule never falls and never draws lots"
+        yield Check("monotone", claim, _disorder(recount), 0)
+
+
+def _disorder(recount: CaseRecount) -> float:
+    """Count a rule's lotteries, and the inputs at which it falls. Only steps can be followed."""
+    predictor = recount.solution.predictor
+    rule, edges = predictor.rule, predictor.rule.tree.edges
+    if edges is None:
+        return math.inf
+    seen = step_features(np.append(np.nextafter(edges[:1], -np.inf), edges))
+    faults = int((np.diff(rule.starts) > 1).sum())
+    for group in range(len(predictor.form.group_names) or 1):
+        signals = rule.signals[rule.starts[recount.leaves(seen, group)]]
+        faults += int((np.diff(predictor.predictions[signals]) < 0).sum())
+    return faults
 
 
 def _prediction_checks(recount: CaseRecount) -> Iterator[Check]:

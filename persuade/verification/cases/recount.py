@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
 
 import numpy as np
 
 from persuade.checks import Floats, Ints
-from persuade.model.cases.block import CaseBlock
+from persuade.model.cases.block import CaseBlock, step_features
 from persuade.model.cases.solution import CaseSolution
 from persuade.model.cases.stake import stake_of_cases
 from persuade.model.cases.table import Cases
@@ -90,17 +90,23 @@ class CaseRecount:
     def expectation(self, measure: Callable[[CaseBlock, Floats, Floats], Floats]) -> Floats:
         """Sum ``measure(block, masses, seen)`` over the cases, a few at a time.
 
-        `seen` holds the probabilities as the rule sees them.
+        `seen` holds the probabilities as the rule sees them, or what a monotone rule reads.
         """
         step = 1 + _PRODUCTS // max(len(self.cells.principal), len(self.rows))
-        total_weight, blind_rows = self.cases.total_weight, self.cases.blind_rows
+        cases, monotone = self.cases, self.solution.problem.monotone
+        total_weight, shown = cases.total_weight, cases.blind_rows
+        if monotone:
+            shown = step_features(cases.inputs(takes_scores=True))
 
         def work(block: CaseBlock) -> Floats:
             total = np.zeros(())
+            if monotone and cases.outcomes is not None:
+                # A step may cut the isotonic fit, so it is counted from its rows' own outcomes.
+                block = replace(block, rows=np.eye(2)[cases.outcomes])
             for start in range(0, len(block), step):
                 part = block[start : start + step]
                 weights = np.ones(len(part)) if part.weights is None else part.weights
-                seen = part.rows if blind_rows is None else blind_rows[start : start + step]
+                seen = part.rows if shown is None else shown[start : start + step]
                 total = total + measure(part, weights / total_weight, seen)
             return total
 
@@ -143,6 +149,10 @@ class CaseRecount:
     def random_share(self) -> float:
         """The share of the cases for which the rule draws lots."""
         return float(self._replayed[..., -1].sum())
+
+    def leaves(self, seen: Floats, group: int) -> Ints:
+        """Return the leaf that each of some cases reaches, if they have no stakes."""
+        return _leaves(self.solution.predictor.rule, seen, None, np.full(len(seen), group))
 
     @cached_property
     def stake(self) -> float:

@@ -33,6 +33,7 @@ def check_case_prices(recount: CaseRecount) -> Proved:
     if condition := _unmet_condition(recount):
         return Proved.nothing(condition)
     solution, certificate = recount.solution, recount.solution.certificate
+    assert isinstance(certificate, CaseCertificate)
     eps, masses = np.minimum(solution.problem.budgets, 1), recount.cases.group_masses
     # An error of d moves d of probability from one outcome to another.
     slopes = np.ptp(certificate.prices, axis=2)
@@ -99,10 +100,9 @@ def _unmet_condition(recount: CaseRecount) -> str:
 
 def _expected_best(recount: CaseRecount, prices: Floats) -> tuple[float, float]:
     """Return the expectation of each case's best worth, and the size of the terms in it."""
-    table = prices.copy()
-    for price, rail in zip(
-        recount.solution.certificate.rail_prices, recount.constraints, strict=True
-    ):
+    table, certificate = prices.copy(), recount.solution.certificate
+    assert isinstance(certificate, CaseCertificate)
+    for price, rail in zip(certificate.rail_prices, recount.constraints, strict=True):
         table += price * (rail.factors[:, None, None] * rail.payoffs - rail.floor)
 
     def worth(block: CaseBlock) -> Floats:
