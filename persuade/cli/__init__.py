@@ -3,6 +3,8 @@
 Those files import the library inside their functions, so that ``--help`` starts at once.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -13,6 +15,10 @@ import typer
 
 from persuade import __version__
 from persuade.cli.commands import CommandGroup
+
+#: How many new objects set off the garbage collector. Imports make nearly this many and keep them,
+#: so Python's own 700 only wastes time. Arrays are freed without the collector, as soon as unused.
+_OBJECTS_PER_COLLECTION = 250_000
 
 app = typer.Typer(
     cls=CommandGroup,
@@ -51,6 +57,8 @@ def _persuade(
 
 def main() -> None:
     """Run the command line, and put back the settings of the process that it changes."""
+    # Python collects garbage several times as it exits. Frozen objects are left to the system.
+    atexit.register(gc.freeze)
     with ExitStack() as undo:
         # These signals would end the process at once. An exception removes drafts on its way out.
         for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
@@ -61,6 +69,12 @@ def main() -> None:
         # Reports need no back end, and matplotlib fails to import if this names a missing one.
         if "MPLBACKEND" in os.environ:
             undo.callback(os.environ.update, MPLBACKEND=os.environ.pop("MPLBACKEND"))
+        # Or pydantic would search every installed package for plugins, which problems do not use.
+        if "PYDANTIC_DISABLE_PLUGINS" not in os.environ:
+            os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+            undo.callback(os.environ.pop, "PYDANTIC_DISABLE_PLUGINS")
+        undo.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         undo.callback(setattr, sys, "excepthook", sys.excepthook)  # Typer installs its own
         # Typer would expand every argument on Windows. The runner expands only tables.
         app(prog_name="persuade", windows_expand_args=False)

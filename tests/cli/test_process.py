@@ -1,5 +1,6 @@
 """The command leaves its process as it found it, and takes its arguments as they were typed."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -48,7 +49,7 @@ def test_a_report_needs_no_back_end(run, judge):
 def test_no_setting_or_thread_outlives_the_command(run, judge, monkeypatch):
     def state():
         handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-        return handlers, dict(os.environ), threading.enumerate()
+        return handlers, dict(os.environ), threading.enumerate(), gc.get_threshold()
 
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setattr(sys, "argv", ["persuade", "solve", "judge.toml"])
