@@ -13,7 +13,7 @@ import numpy as np
 
 from persuade import PersuadeWarning
 from persuade.regression import Costs, Gaussian, rank
-from persuade.regression.scores import decision_changes
+from persuade.regression.changes import decision_changes
 from persuade.stats.labels import Labels
 from persuade.stats.paired import Units
 

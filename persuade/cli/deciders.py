@@ -60,8 +60,9 @@ class Deciders:
         recalibrated: Forecast | None = None,
     ) -> Judgement:
         """Return every score of the rows and their groups, before and after any recalibration."""
+        from persuade.regression.changes import Recalibration
         from persuade.regression.labelled import BY_RANK
-        from persuade.regression.scores import Recalibration, Scores, group_scores
+        from persuade.regression.scores import Scores, group_scores
         from persuade.report.forecasts import Judgement
 
         run.display.step("Scoring")

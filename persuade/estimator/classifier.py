@@ -22,7 +22,7 @@ from persuade.design.fit import guaranteed
 from persuade.design.fit_cases import guaranteed_cases, taken
 from persuade.design.solve import solve
 from persuade.errors import PersuadeError
-from persuade.estimator.publishing import Publishes
+from persuade.estimator.publishing import PredictMixin
 from persuade.estimator.scoring import ClassOrder, case_columns, fold_scores, outcome_count
 from persuade.model.cases.table import Cases
 from persuade.model.evaluation import Evaluation
@@ -34,7 +34,7 @@ from persuade.model.utilities import Preferences
 from persuade.stats.sorted_scores import SortedScores
 
 
-class PersuasiveClassifier(Publishes, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+class PersuasiveClassifier(PredictMixin, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     """Wrap a classifier, and publish the predictions that are best for the principal.
 
     The prior is learnt from out-of-fold scores, and the classifier is then fitted once more on

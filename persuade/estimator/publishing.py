@@ -21,7 +21,7 @@ from persuade.model.solution import Solution
 _SMALL_BATCH = 30
 
 
-class Publishes:
+class PredictMixin:
     """The methods of `PersuasiveClassifier` that predict."""
 
     classes_: Any

@@ -226,12 +226,13 @@ class Predictor(Printable, Unpickles):
         return lookup.predict(rule, self.predictions, x, self._allowed, source)
 
     def _predict_lazily(self, x: Any, rng: Seed, keys: Any) -> Any:
-        from persuade.data.large import keyed, partitions
+        from persuade.data.large import prediction
 
         if keys is None:
-            return partitions.predict(self.predict, x, check.generator(rng))
+            return prediction.predict(self.predict, x, check.generator(rng))
         function = partial(self.predict, rng=draws.checked_seed(rng))
-        return keyed.predict(function, x, keys if columns.is_dask(keys) else draws.key_array(keys))
+        keys = keys if columns.is_dask(keys) else draws.key_array(keys)
+        return prediction.predict_with_keys(function, x, keys)
 
     @property
     def _allowed(self) -> columns.Allowed:

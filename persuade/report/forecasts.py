@@ -10,18 +10,12 @@ import numpy as np
 
 from persuade import plot
 from persuade.plot import style
+from persuade.regression.changes import Change, Recalibration
 from persuade.regression.decisions import GAP_ALPHAS
 from persuade.regression.groups import described
 from persuade.regression.intervals import CONFIDENCE, assumption
 from persuade.regression.proper import score_name
-from persuade.regression.scores import (
-    CENTRAL_LEVELS,
-    PERCENTS,
-    Change,
-    GroupScores,
-    Recalibration,
-    Scores,
-)
+from persuade.regression.scores import CENTRAL_LEVELS, PERCENTS, GroupScores, Scores
 from persuade.report.forecast_groups import groups_lead, groups_table
 from persuade.report.page import Figure, Page, Section, percent, plainly
 from persuade.report.rankings import pit_figures

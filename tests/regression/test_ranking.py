@@ -18,8 +18,8 @@ from persuade.regression import (
     rank,
     tce_surface,
 )
+from persuade.regression.changes import Recalibration
 from persuade.regression.intervals import share, skewed_mean
-from persuade.regression.scores import Recalibration
 from persuade.stats.labels import Labels
 from persuade.stats.paired import Units
 

@@ -13,7 +13,7 @@ from persuade.auditing.comparing.caveats import caveats
 from persuade.auditing.comparing.results import Comparison, ComparisonCurves, Lead, Pair, Standing
 from persuade.auditing.comparing.rows import CommonRows
 from persuade.auditing.comparing.thresholds import Band, GainCurves
-from persuade.auditing.comparing.values import Believer, agent_comparison
+from persuade.auditing.comparing.values import ThresholdAgent, agent_comparison
 from persuade.checks import Ints, Seed, frozen
 from persuade.results import FrozenDict
 from persuade.stats import statistics
@@ -91,12 +91,12 @@ def compare(
     """
     confidence = check.number("confidence", confidence, 0.5, _MAX_CONFIDENCE)
     generator, ties = check.generator(rng), check.choice("ties", ties, ("act", "pass"))
-    believer = None if agent is None else Believer.of(agent)
+    checked_agent = None if agent is None else ThresholdAgent.of(agent)
     rows = CommonRows.of(outcomes, forecasts, weights, clusters)
     names, curves = rows.names, GainCurves(rows, generator)
     for_agent, actions = None, dict[str, Ints]()
-    if believer is not None:
-        for_agent, actions = agent_comparison(believer, rows, ties, confidence)
+    if checked_agent is not None:
+        for_agent, actions = agent_comparison(checked_agent, rows, ties, confidence)
 
     bands, pairs = {}, {}
     for i, j in combinations(range(len(names)), 2):
@@ -106,8 +106,8 @@ def compare(
         squared_errors = [(sample.forecasts - sample.outcomes) ** 2 for sample in (one, other)]
         brier = rows.units.interval(np.subtract(*squared_errors), confidence)
         value = None
-        if believer is not None:
-            value = believer.difference(rows, actions[a], actions[b], confidence)
+        if checked_agent is not None:
+            value = checked_agent.difference(rows, actions[a], actions[b], confidence)
         gap, interval = _gap(difference, band, curves, rows, (i, j), confidence)
         pairs[a, b] = Pair(a, b, interval, gap.threshold, gap.ties, brier, value)
         gap, interval = _gap(
@@ -167,7 +167,7 @@ def _gap(
     high = float((np.maximum(np.maximum.reduceat(peaks, starts), on_grid) + margins).max())
     if gap.threshold is not None and gap.ties is not None:
         # Two forecasters can differ sharply between thresholds of the grid, and nowhere on it.
-        agent = Believer.at_threshold(gap.threshold)
+        agent = ThresholdAgent.at_threshold(gap.threshold)
         one, other = (agent.actions(rows.samples[i].forecasts, gap.ties) for i in positions)
         high = max(high, STAKES * agent.difference(rows, one, other, confidence).high)
     return gap, Estimate(gap.value, min(max(low, 0.0), gap.value), min(high, STAKES))

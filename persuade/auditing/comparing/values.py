@@ -23,7 +23,7 @@ from persuade.stats.table import Edges
 
 
 @dataclass(frozen=True, eq=False)
-class Believer:
+class ThresholdAgent:
     """An agent who takes forecasts at face value. Its actions are in order of the forecast.
 
     `payoffs` is by action and outcome. `utilities` is None for an agent given as a threshold.
@@ -34,7 +34,7 @@ class Believer:
     utilities: Utilities | Population | None
 
     @classmethod
-    def of(cls, agent: Any) -> Believer:
+    def of(cls, agent: Any) -> ThresholdAgent:
         """Check a caller's agent."""
         utilities = opposed(agent)
         steps = ThresholdSteps.of(utilities)
@@ -49,7 +49,7 @@ class Believer:
         return cls(Edges.of(steps.thresholds), payoffs, named)
 
     @classmethod
-    def at_threshold(cls, threshold: float) -> Believer:
+    def at_threshold(cls, threshold: float) -> ThresholdAgent:
         """Return the two-action agent of a threshold that was taken from the forecasts."""
         payoffs = np.array([[0, 0], [-threshold, 1 - threshold]])
         return cls(Edges.of(np.array([threshold])), payoffs, None)
@@ -97,7 +97,7 @@ class Believer:
 
 
 def agent_comparison(
-    agent: Believer, rows: CommonRows, ties: str, confidence: float
+    agent: ThresholdAgent, rows: CommonRows, ties: str, confidence: float
 ) -> tuple[AgentComparison, dict[str, Ints]]:
     """Return each forecaster's value beside the baselines, and the actions that it leads to."""
     samples = dict(zip(rows.names, rows.samples, strict=True))

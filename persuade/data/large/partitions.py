@@ -6,21 +6,16 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from persuade import checks as check
-from persuade.checks import Floats
 from persuade.data.columns import Merge, Result, Work, checked, column, is_dask, located, regrouped
 from persuade.errors import PersuadeError
 
-Predict: TypeAlias = Callable[[Any, np.random.SeedSequence], Floats]
-
-#: Summaries are merged this many at a time, which bounds how many are in memory.
+#: Results are merged this many at a time, which bounds how many are in memory.
 _FAN_IN = 4
-#: The first rows of a partition that are hashed to seed its draws.
-_HASHED_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,37 +30,43 @@ class Partitions:
         """Line up columns, of which at least one is Dask's. None stands for no column."""
         import dask
 
-        columns = {name: _column(name, x) for name, x in columns.items() if x is not None}
+        columns = {name: one_column(name, x) for name, x in columns.items() if x is not None}
         if all(is_dask(x) and hasattr(x, "to_frame") for x in columns.values()):
             (name, first), *others = columns.items()
             frames = first.to_frame(name).assign(**dict(others)).to_delayed()
             parts = [dask.delayed(_split)(frame) for frame in frames]
         else:
-            parts = list(zip(*(array.to_delayed() for array in _aligned(columns)), strict=True))
+            parts = list(
+                zip(*(array.to_delayed() for array in aligned_arrays(columns)), strict=True)
+            )
         return cls(tuple(columns), parts)
 
     def fold(self, work: Work[Result], merge: Merge[Result]) -> Result:
         """Run `work` on each partition, and merge the results in a fixed tree."""
-        import dask
-
-        shared = dask.delayed(partial(_work_on, work, self.names))  # once in the graph
-        run, join = dask.delayed(operator.call), dask.delayed(partial(reduce, merge))
-        results = [run(shared, part, number) for number, part in enumerate(self.parts)]
-        while len(results) > 1:
-            results = [join(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
-        result: Result = results[0].compute()
-        return result
+        return map_reduce(partial(_work_on, work, self.names), partial(reduce, merge), self.parts)
 
 
-def predict(function: Predict, x: Any, rng: np.random.Generator) -> Any:
-    """Map ``function(x, rng)`` lazily over partitions, each with its own random stream."""
-    x, entropy = _column("x", x), int.from_bytes(rng.bytes(16))
-    if hasattr(x, "to_frame"):
-        return x.map_partitions(_on_series, function, entropy, meta=("prediction", "float64"))
-    return x.map_blocks(_on_block, function, entropy, meta=np.empty(0))
+def map_reduce(
+    work: Callable[[Any, int], Result],
+    merge_all: Callable[[list[Result]], Result],
+    parts: Sequence[Any],
+) -> Result:
+    """Compute ``work(part, number)`` for each delayed part, and merge the results in a fixed tree.
+
+    The tree does not depend on the scheduler, so neither does the rounding of a sum.
+    """
+    import dask
+
+    shared = dask.delayed(work)  # so that the graph holds it once, and not once for each part
+    run, join = dask.delayed(operator.call), dask.delayed(merge_all)
+    results = [run(shared, part, number) for number, part in enumerate(parts)]
+    while len(results) > 1:
+        results = [join(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
+    result: Result = results[0].compute()
+    return result
 
 
-def _column(name: str, x: Any) -> Any:
+def one_column(name: str, x: Any) -> Any:
     """Return a Dask array or table of one column as one-dimensional."""
     if not is_dask(x):
         return x
@@ -78,7 +79,7 @@ def _column(name: str, x: Any) -> Any:
     return x
 
 
-def _aligned(columns: dict[str, Any]) -> list[Any]:
+def aligned_arrays(columns: dict[str, Any]) -> list[Any]:
     """Return the columns as arrays with the same chunks, matched by position."""
     import dask.array as da
 
@@ -105,22 +106,3 @@ def _work_on(work: Work[Result], names: Sequence[str], part: Sequence[Any], numb
     with located(f"partition {number}"):
         block = checked(dict(zip(names, part, strict=True)))
     return work(regrouped([block]))
-
-
-def _on_block(x: Any, function: Predict, entropy: int, block_id: Any = None) -> Floats:
-    with located(f"partition {block_id[0]}"):
-        return function(x, np.random.SeedSequence(entropy, spawn_key=block_id))
-
-
-def _on_series(x: Any, function: Predict, entropy: int, partition_info: Any = None) -> Any:
-    import pandas as pd
-
-    # A partition must get the same draws each time, but Dask renumbers partitions when only some
-    # are selected. So the seed comes from a hash of its first rows, with their index. If the
-    # divisions are unknown, two partitions can begin alike, and the number is needed as well.
-    number = partition_info["number"]
-    name = int(pd.util.hash_pandas_object(x.iloc[:_HASHED_ROWS]).to_numpy().sum())
-    key = (name, number) if partition_info["division"] is None else (name,)
-    with located(f"partition {number}"):
-        predictions = function(x, np.random.SeedSequence(entropy, spawn_key=key))
-    return pd.Series(predictions, index=x.index, name="prediction")

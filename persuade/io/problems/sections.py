@@ -13,6 +13,7 @@ from pydantic import AfterValidator, ValidationInfo, create_model, field_validat
 
 from persuade.errors import PersuadeError, Setting
 from persuade.io.problems import keys
+from persuade.io.problems.distributions import family_named, wrong_parameters
 from persuade.io.problems.keys import Conflicts, Demands, Keys, Label, NonNegative, Probability
 from persuade.model.indirect import IndirectUtility
 from persuade.model.options import OPTIONS, ActionRates, Domain, ProbabilitySet
@@ -32,7 +33,7 @@ class SpreadKeys(Keys):
 
     states: list[Probability] | None = None
     weights: list[NonNegative] | None = None
-    distribution: Annotated[str, AfterValidator(lambda name: _family(name).name)] | None = None
+    distribution: Annotated[str, AfterValidator(lambda name: family_named(name).name)] | None = None
     parameters: dict[str, keys.Number] | None = None
 
     @classmethod
@@ -41,7 +42,7 @@ class SpreadKeys(Keys):
         yield from keys.one_each(content, "weights", "states", "states")
         name, given = content.get("distribution"), content.get("parameters", {})
         if isinstance(name, str) and isinstance(given, dict):
-            yield from _wrong_parameters(name, given)
+            yield from wrong_parameters(name, given)
 
     @classmethod
     def forms(cls) -> dict[str, Sequence[str]]:
@@ -50,7 +51,7 @@ class SpreadKeys(Keys):
     def spread(self) -> Prior:
         if self.distribution is None:
             return Prior(self.states, self.weights)
-        return Prior(_family(self.distribution)(**self.parameters or {}))
+        return Prior(family_named(self.distribution)(**self.parameters or {}))
 
 
 class ComponentKeys(SpreadKeys):
@@ -282,30 +283,3 @@ def _parts_and_shares(built: Sequence[Any]) -> tuple[list[Any], list[float] | No
     """Split pairs of a part and its share. A share that is missing is reported as a conflict."""
     shares = [share for _, share in built]
     return [part for part, _ in built], None if None in shares else shares
-
-
-def _families() -> dict[str, Any]:
-    from scipy import stats
-
-    kinds = (stats.rv_continuous, stats.rv_discrete)
-    return {name: value for name, value in vars(stats).items() if isinstance(value, kinds)}
-
-
-def _family(name: str) -> Any:
-    families = _families()
-    if name.lower() not in families:
-        advice = keys.suggestion(name, families) or " Some are beta, uniform, triang and truncnorm"
-        raise PersuadeError(f"scipy.stats has no distribution {name!r:.60}.{advice}")
-    return families[name.lower()]
-
-
-def _wrong_parameters(name: str, given: Collection[str]) -> Conflicts:
-    family = _families().get(name.lower())
-    if family is None:
-        return
-    shapes = (family.shapes or "").replace(",", " ").split()
-    optional = ["loc"] if hasattr(family, "pmf") else ["loc", "scale"]
-    if not set(shapes) <= set(given) <= {*shapes, *optional}:
-        needed = f"needs {' and '.join(shapes)}, and " if shapes else ""
-        takes = f"{family.name} {needed}may have {' and '.join(optional)}"
-        yield ("parameters",), f"{takes}, but was given {', '.join(given) or 'none'}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
@@ -12,8 +12,7 @@ from persuade import checks as check
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
 from persuade.io.saved.case_predictors import SavedNode, built_rule, saved_nodes
-from persuade.io.saved.matrices import matrix
-from persuade.io.saved.records import Numbers, Record, require_masses, require_rising
+from persuade.io.saved.records import Numbers, Record, matrix, require_masses, require_rising
 from persuade.model.auction.problem import AuctionLog, AuctionProblem
 from persuade.model.auction.rule import AuctionRule, BidPolicy, barred
 from persuade.model.auction.solution import AuctionCertificate, AuctionSolution
@@ -93,7 +92,7 @@ class SavedAuctionCertificate(Record):
 
 
 class SavedAuction(Record):
-    since: ClassVar[int] = 2
+    since = 2
     revenue: float
     upper_bound: float
     ece: Numbers

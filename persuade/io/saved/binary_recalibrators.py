@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
@@ -96,7 +96,7 @@ class SavedValidation(Record):
 
 
 class SavedRecalibrator(Record):
-    since: ClassVar[int] = 2
+    since = 2
     takes: str
     method: str
     logistic: SavedLogistic | None

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
 
 from persuade import checks as check
 from persuade.errors import PersuadeError
-from persuade.io.saved.matrices import matrix
-from persuade.io.saved.records import Count, Numbers, Probability, Record, require_rising
+from persuade.io.saved.records import Count, Numbers, Probability, Record, matrix, require_rising
 from persuade.monitoring.batches import CLOCKS, DATE_RANGE
 from persuade.monitoring.bets import BINS, SIGNS, STAKES, Wealth
 from persuade.monitoring.monitors import Monitor
@@ -66,7 +65,7 @@ class SavedBatch(Record):
 
 
 class SavedMonitor(Record):
-    since: ClassVar[int] = 2
+    since = 2
     eps: float
     confidence: float
     clock: str

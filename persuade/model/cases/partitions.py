@@ -13,6 +13,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats
 from persuade.data.columns import is_dask, located
+from persuade.data.large.partitions import map_reduce
 from persuade.errors import PersuadeError
 from persuade.model.cases.block import CaseBlock, as_rows, checked_stakes, group_codes
 from persuade.stats.labels import Labels
@@ -20,8 +21,6 @@ from persuade.tolerances import MAX_GROUPS
 
 Total = TypeVar("Total")
 
-#: Results are merged this many at a time, which bounds how many are in memory.
-_FAN_IN = 4
 #: The sum of larger weights could overflow, and no pass has yet found the largest to divide by.
 _LARGEST_WEIGHT = 1e100
 
@@ -88,15 +87,7 @@ class CasePartitions:
     def _fold(
         self, work: Callable[[dict[str, Any]], Total], merge: Callable[[Total, Total], Total]
     ) -> Total | None:
-        import dask
-
-        shared = dask.delayed(partial(_on_part, work))  # once in the graph
-        run, join = dask.delayed(operator.call), dask.delayed(partial(_merged, merge))
-        results = [run(shared, part, number) for number, part in enumerate(self.parts)]
-        while len(results) > 1:
-            results = [join(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
-        total: Total | None = results[0].compute()
-        return total
+        return map_reduce(partial(_on_part, work), partial(_merged, merge), self.parts)
 
 
 def aligned(columns: dict[str, Any]) -> list[dict[str, Any]]:
