@@ -48,6 +48,25 @@ def verify(solution: Solution | AuctionSolution, *, tol: float | None = None) ->
     Verification
         True if every check passed. It prints each failure with its size.
 
+    Notes
+    -----
+    The payoff at stake is derived from the problem, and never from the solution's own ``tol``,
+    ``method`` or ``scale``. It is the largest of:
+
+    - what a cell could add to the value, times the share of cases that could reach it;
+    - the step from the best payoff to the next;
+    - the spread of the payoffs received;
+    - the gain over giving no information, up to 10,000 times the others.
+
+    Each check allows for the rounding of its own terms, and NaN fails. The certificate may be off
+    by 1e-12 of its scale. The bound may be off by its rounding too, up to 1e-4 of the payoff at
+    stake, and that counts in the gap. A solution whose arrays do not fit together fails the check
+    "shapes".
+
+    The three-interval theorem is not applied if the gap is over 1e-6 of the payoff at stake. If the
+    budget is slack, it covers only the optimum with the least ECE. A solution within a gap may hold
+    a light signal that breaks the pattern, so a violation passes if the gap could pay for it.
+
     Examples
     --------
     >>> import dataclasses, persuade
