@@ -38,8 +38,8 @@ _RESOLUTIONS += [0.995, 0.998, 0.999, 0.9995, 0.9999]
 #: The search ends at a floor that needs this many times the rows of terms already found.
 _MAX_ROWS_RATIO = 4
 
-#: A right prior is rejected with at most this share of 1 - confidence. The marks leave room for
-#: it, since they are set from upper bounds on the variances.
+#: A right prior is rejected with at most this share of 1 - confidence. The pass marks can spare
+#: that much, since they are set from upper bounds on the variances.
 _PRIOR_RISK = 0.2
 
 # Newton's method for eps ends when the loss is within the solver's accuracy of the cap, or when a

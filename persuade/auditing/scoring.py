@@ -20,9 +20,9 @@ from persuade.stats.table import Edges, FrequencyTable
 _EVEN_POINTS = 201
 _QUANTILE_POINTS = 101
 
-#: Most miscalibration is a wrong slope or a wrong level, so in the verdict those two scores start
-#: this many standard deviations ahead. They then take most of the risk.
-_HEAD_STARTS = {"slope_score": 1.5, "intercept_score": 0.9}
+#: Most miscalibration is a wrong slope or a wrong level, so the joint test adds this many standard
+#: deviations to those two scores. That gives them most of its significance level, and of its power.
+_OFFSETS = {"slope_score": 1.5, "intercept_score": 0.9}
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +159,7 @@ class Simulator:
         return significance.joint_p_value(
             np.array([self.observed[name] for name in names]),
             np.column_stack([simulated.figures[name] for name in names]),
-            np.array([_HEAD_STARTS.get(name, 0.0) for name in names]),
+            np.array([_OFFSETS.get(name, 0.0) for name in names]),
         )
 
     def ranges(self, limit: float) -> tuple[Cutoff, ...]:

@@ -25,16 +25,15 @@ from persuade.model.utilities import Utilities, payoff_table
 from persuade.text import Summary
 from persuade.tolerances import GAP, ROUNDING
 
-# A floor on resolution curves the price, and then a gap of t needs about 1 / sqrt(t) signals.
-_CURVED_GAP = 1e-4
-# What a worst case may set beside its prior, its agent and its budget.
-_CHOSEN = ("min_resolution", "group_eps")
-_FEW_STATES = 200
-# Nearer 1 than this, almost every state needs a signal of its own.
-_MAX_RESOLUTION = 0.99999
-_MAX_DISTINGUISHED = 2_000
+# With a floor on resolution the dual price is curved, and an optimality gap of t needs about
+# 1 / sqrt(t) signals. So the default gap is wider, unless the prior has only a few states.
+_CURVED_GAP, _FEW_STATES = 1e-4, 200
+# The fields of a problem that a worst case may set, besides its prior, its agent and its budget.
+_ALLOWED_FIELDS = ("min_resolution", "group_eps")
+# With a higher floor almost every state needs a signal of its own, which limits their number.
+_MAX_RESOLUTION, _MAX_DISTINGUISHED = 0.99999, 2_000
 # A difference of two values that is within this share of them is their rounding.
-_NOTHING = 64 * ROUNDING
+_VALUE_ROUNDING = 64 * ROUNDING
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +58,7 @@ class WorstCase(Solution):
         ):
             raise PersuadeError("in a worst case, the principal must gain what the agent loses")
         allowed = Problem(problem.prior, utilities, problem.eps, problem.norm)
-        for name in (field.name for field in fields(problem) if field.name not in _CHOSEN):
+        for name in (field.name for field in fields(problem) if field.name not in _ALLOWED_FIELDS):
             given, default = getattr(problem, name), getattr(allowed, name)
             if given is not default and not np.array_equal(given, default):
                 raise PersuadeError(f"a worst case cannot have {name}")
@@ -80,13 +79,13 @@ class WorstCase(Solution):
     def worth(self) -> float:
         """What the truthful forecast is worth to the agent, over no forecast."""
         worth = self.truthful_value - self.uninformed_value
-        return worth if worth > _NOTHING * abs(self.truthful_value) else 0.0
+        return worth if worth > _VALUE_ROUNDING * abs(self.truthful_value) else 0.0
 
     @property
     def loss(self) -> float:
         """What the agent loses, against the truthful forecast."""
         loss = self.truthful_value + self.value
-        return loss if loss > _NOTHING * abs(self.value) else 0.0
+        return loss if loss > _VALUE_ROUNDING * abs(self.value) else 0.0
 
     @property
     def loss_share(self) -> float:

@@ -43,7 +43,7 @@ def class_arguments(
     run.sources["Forecasts"] = _pairs(classes)
     if unknown := set(labels.tolist()) - set(names):
         positions = dict(zip(map(str, range(len(names))), names, strict=True))
-        # A label that the user wrote out is never passed over for a position.
+        # Outcomes 0, 1, 2, ... are read as positions only if no --class gave a label.
         if names != list(classes.values()) or not set(labels.tolist()) <= set(positions):
             label = next(label for label in labels if label in unknown)
             raise PersuadeError(

@@ -105,7 +105,7 @@ def recalibrate(
         raise PersuadeError("give --outcome to learn a recalibrator, or --recalibrator to use one")
     for each in level or ():
         check.number("--level", each, 0, 1, strict=True)
-    # A recalibrator of the wrong kind says more than the columns that its table then lacks.
+    # It is loaded first, since a wrong kind of file is a clearer error than a missing column.
     saved = None if recalibrator is None else saved_recalibrator(run, recalibrator)
     reader = ForecastReader(tables, reading, forecasts, hub, outcome, key)
     inputs = [*reader.paths, recalibrator] if recalibrator else reader.paths

@@ -34,7 +34,7 @@ from persuade.tolerances import GAP
 _JUMP_HEIGHT, _JUMP_WIDTH = 1e-5, 1e-8
 #: Up to this many pieces of a smooth utility, the knots of its frontier are few enough to list.
 _FEW_PIECES = 50
-#: Those of `Cases` are found by bisection, which HiGHS's tolerance stops at about this share.
+#: For `Cases`, jumps are found by bisection, and HiGHS's tolerance limits it to this width.
 _JUMP_WIDTH_OF_CASES = 1e-5
 #: The rounding errors of an interpolated value and of its eps, as shares of their scales.
 _VALUE_NOISE, _EPS_NOISE = 1e-13, 1e-14

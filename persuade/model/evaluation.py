@@ -239,7 +239,8 @@ def _calibration(
 ) -> Evaluation:
     """Return the figures that need neither payoffs nor a budget."""
     risk, seen = 1 - confidence, counted.counts.sum(axis=1)
-    # An ECE below the noise of the rows cannot be seen, so the bounds do not aim at one.
+    # The bounds are tightest for an ECE `near` this. One below the sampling noise could not be
+    # seen, so they are never tuned for less.
     near = max(prior_ece, math.sqrt(len(seen) / counted.rows))
     return Evaluation(
         ece=counted.ece(norm),

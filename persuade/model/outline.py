@@ -16,7 +16,8 @@ from persuade.model.stake import rounded_up
 if TYPE_CHECKING:
     from persuade.model.predictor import Predictor
 
-#: A signal reveals if its cases span no more than a multiple of the median span, held in a range.
+#: A signal counts as revealing if its cases span at most this multiple of the median span. That
+#: limit is then clipped to this range.
 _TIMES_MEDIAN, _SPAN_RANGE = 3, (0.0075, 0.03)
 #: Fewer narrow signals in a row than this are listed one by one.
 _LEAST_RUN = 8

@@ -102,7 +102,8 @@ class Problem(Unpickles):
     def _cells_of_cases(self, cases: Cases) -> Cells:
         if cases.outcome_count > 2:
             assert isinstance(self.utilities, Utilities)
-            # They have the payoffs and origins of ranges. Only the solver of cases reads more.
+            # Polytopes have the same payoffs and origins as `Cells`, which is all that most code
+            # reads. Only the code for cases reads their faces.
             return cast(Cells, Polytopes.of(self.utilities, self.margin))
         allowance = ece_allowance(cases.error_scale, min(self.budgets)) / 2
         if self.restricted:

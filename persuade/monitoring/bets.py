@@ -2,7 +2,7 @@
 
 A bet has a stake and a sign s(q) from -1 to 1, both fixed before its row is seen. The row
 multiplies its wealth by ``1 + stake * (s(q) * (y - q) - eps)``, whose mean is then at most 1. One
-unit of money is shared among many bets and many starting rows. By Ville's inequality, the total
+unit of wealth is shared among many bets and many starting rows. By Ville's inequality, the total
 ever reaches 1 / risk with probability at most risk.
 
 Saved monitors hold the wealth of exactly these bets, so changing them changes the file format.
@@ -26,7 +26,7 @@ BIN_EDGES = np.array([0, 1, 2, *range(5, 100, 5), 98, 99, 100]) / 100
 BINS = len(BIN_EDGES) - 1
 _INNER_EDGES = Edges.of(BIN_EDGES[1:-1]).low
 
-#: What each sign bets on, and its share of the money, in the order of `_signs`. Errors that hold
+#: What each sign bets on, and its share of the wealth, in the order of `_signs`. Errors that hold
 #: throughout are the commonest, so they get the most.
 SIGNS = {
     "too low": 0.2,
@@ -51,10 +51,10 @@ _LOG_SHARES = np.log(np.repeat(list(SIGNS.values()), len(STAKES)) / len(STAKES))
 #: The bets on extremeness reach their full stake at these log odds, a forecast of about 0.88.
 _FULL_LOG_ODDS = 2.0
 
-#: Fresh money is staked, and the learned signs are revised, after about this many units.
+#: More of the reserve is staked, and the learned signs are revised, after about this many units.
 _PERIOD = 100
 
-#: Half of the money is staked at the start. Half of the rest is staked by three times this many
+#: Half of the wealth is staked at the start. Half of the rest is staked by three times this many
 #: units, and so on ever more slowly, so that a fault which begins late is still found soon.
 _RESERVE, _RESERVE_UNITS = 0.5, 3000
 
@@ -79,7 +79,7 @@ class Wealth:
     unused
         The rows that were not bet on, because their cluster was much larger than earlier ones.
     staked_at
-        The number of units seen when fresh money was last staked.
+        The number of units seen when part of the reserve was last staked.
     logs
         The log wealth of each sign and stake, flattened.
     errors
@@ -104,7 +104,7 @@ class Wealth:
 
     @property
     def log_total(self) -> float:
-        """The log of all the money, staked or not: the evidence."""
+        """The log of all the wealth, staked or not: the evidence."""
         return float(_with_reserve(np.logaddexp.reduce(self.logs), self.staked_at))
 
 
@@ -125,7 +125,7 @@ def bins_of(forecasts: Floats) -> Ints:
 def bet(wealth: Wealth, batch: OrderedRows, eps: float) -> Winnings:
     """Bet on a batch. The result does not depend on where earlier batches ended.
 
-    Money is staked and counted only between steps, which are the distinct times. So the order
+    Wealth is staked and counted only between steps, which are the distinct times. So the order
     of rows that share a time cannot raise an alarm.
     """
     starts, steps = batch.unit_starts, batch.step_starts
@@ -188,7 +188,7 @@ def _row_shares(wealth: Wealth, starts: Ints) -> Floats:
 
 
 def _reserve(units: int) -> float:
-    """Return the money that is not yet staked."""
+    """Return the wealth that is not yet staked."""
     return _RESERVE / math.sqrt(1 + units / _RESERVE_UNITS)
 
 

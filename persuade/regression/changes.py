@@ -25,7 +25,7 @@ from persuade.results import AsDict
 from persuade.stats.labels import Labels
 from persuade.stats.paired import Units, t_critical
 
-#: Groups of rows that the jackknife leaves out in turn. With more, its t quantile hardly falls.
+#: Groups of rows that the jackknife leaves out in turn. More would hardly narrow its interval.
 _JACKKNIFE_GROUPS = 40
 
 _GROUP_SEED = 0x2545F4914F6CDD1D

@@ -22,16 +22,17 @@ from persuade.regression.rescaled import Rescaled
 
 # These two give saved shifts their meaning, and must not change.
 _KNOTS = np.linspace(-6, 6, 25)
-_KEPT = 0.01  # of each tail's probability at least, so that a curve rules nothing out
+_KEPT = 0.01  # each tail keeps at least this share of its probability, so nothing is ruled out
 
 _PAD = 1 / (1 + np.exp(_KNOTS[-1]))  # moves probabilities 0 and 1 onto the outer knots
 
 # The settings below were chosen on held-out rows; docs/validation.md says which.
 _THRESHOLDS = 40
-_EVEN = 0.3  # the weight of a threshold's value in its place; the rest goes to its rank
+# A threshold's place, from 0 to 1, is a weighted mean of its scaled value and its rank.
+_VALUE_WEIGHT = 0.3
 _ATOM_ROWS = 5  # a label that occurs this often can get a point mass
-_PLACE_BANDWIDTH = 0.04  # of the smoothing over thresholds, whose places run from 0 to 1
-_KNOT_BANDWIDTH = 1.0  # of the smoothing over knots, in log odds
+_PLACE_BANDWIDTH = 0.04  # for smoothing over the places of the thresholds
+_KNOT_BANDWIDTH = 1.0  # for smoothing over the knots, in log odds
 _FOLDS = 5
 _MAX_STEPS = 100
 _LEARNING_RATE = 0.5
@@ -119,7 +120,10 @@ def _places(y: Floats, thresholds: Floats) -> Floats:
     """Place thresholds in [0, 1], mostly by rank, but so that a long tail also has room."""
     labels = np.sort(y)
     by_value = np.interp(thresholds, labels[[0, -1]], [0, 1])
-    return np.asarray((1 - _EVEN) * np.searchsorted(labels, thresholds) / len(y) + _EVEN * by_value)
+    return np.asarray(
+        (1 - _VALUE_WEIGHT) * np.searchsorted(labels, thresholds) / len(y)
+        + _VALUE_WEIGHT * by_value
+    )
 
 
 def _tally(sample: Labelled, threshold: float, folds: Ints) -> Floats:

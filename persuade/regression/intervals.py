@@ -76,7 +76,7 @@ def share(units: Units | None, hits: Floats, confidence: float) -> Estimate:
     if units.clusters is not None and 0 < mean < 1:
         rows = float(len(hits))
         unseen = _UNSEEN_CLUSTER * mean * (1 - mean) / len(units) ** 2
-        # Clusters can look more alike than chance would make them, but are not believed to be.
+        # The variance is never taken to be less than it would be for independent rows.
         variance = max(units.mean_and_variance(hits)[1] + unseen, mean * (1 - mean) / rows)
         penalty = (t_critical(confidence, rows - 1) / units.quantile(confidence)) ** 2
         rows = mean * (1 - mean) / variance * penalty

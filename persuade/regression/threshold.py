@@ -20,12 +20,17 @@ from persuade.regression.splits import Split, fit_splits, replay
 #: The default for the fewest rows on a side of a split. The published tables used over 200.
 _MIN_ROWS = {"regularised": 30, "paper": 201}
 FEWEST_ROWS = 20  # four for each fold of the curves' cross-validation
-_SPLIT_ROWS = 50_000  # with more, noise is already far below the error that the curves remove
+#: Splits are fitted to at most this many rows. Their noise is by then far below the error that
+#: the curves remove.
+_SPLIT_ROWS = 50_000
 _MAX_THRESHOLDS = 200  # a recalibrated forecast holds two numbers for each row and threshold
 _MAX_ROUNDS = 1000  # applying the splits takes time in proportion to the square of their number
-_PAPER_QUANTILES = (0.2, 0.8)  # of the labels, between which the paper places its thresholds
-_NOISE = 1.15  # a calibrated forecast's worst split seldom goes beyond this
-_FEWEST_KNOTS = 8  # of a smooth map, which gets more with the root of the number of rows
+#: The paper places its thresholds between these quantiles of the labels.
+_PAPER_QUANTILES = (0.2, 0.8)
+#: The scaled error of a calibrated forecast's worst split is seldom larger than this.
+_NOISE = 1.15
+#: A smooth map has this many knots, and one more for each so many of the square root of the rows.
+_FEWEST_KNOTS = 8
 _ROOT_ROWS_PER_KNOT = 8
 
 

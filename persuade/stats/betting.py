@@ -91,7 +91,7 @@ class OutcomeCounts:
         tangents[(tangents < -1).any(axis=2)] = 0  # such a bet could lose more than it has
 
         def log_wealth(stake: float) -> float:
-            # Each prediction spreads its money evenly over the tangents.
+            # Each prediction spreads its wealth evenly over the tangents.
             logs = self._log_wealth(-tangents, stake)
             return float((np.logaddexp.reduce(logs) - math.log(len(logs))).sum())
 
@@ -160,7 +160,7 @@ class OutcomeCounts:
     def _mean_bound(
         self, log_wealth: Callable[[Any], Any], second_moment: Any, risk: float, rows: Any
     ) -> Any:
-        """Return the mean of z above which the bet has multiplied its money by 1 / `risk`.
+        """Return the mean of z above which the bet has multiplied its wealth by 1 / `risk`.
 
         ``log_wealth(stake)`` is the sum of log(1 - stake z) over the `rows` that are bet on.
         `second_moment` is the expected mean of z ** 2, in which any other rows count as 0.

@@ -20,7 +20,7 @@ from persuade.stats.table import Edges, FrequencyTable
 SCORES = ("slope_score", "intercept_score", "range_score")
 
 #: This many rows' worth is added to each variance, so that one surprise among near-certain
-#: forecasts cannot top the scores.
+#: forecasts cannot give the largest score.
 _VARIANCE_FLOOR = 1.0
 
 #: Log odds with a smaller spread than this are constant, but for rounding.

@@ -155,7 +155,8 @@ class DrawnTables:
 
         runs, masses = pooled(np.flatnonzero(rises))
         blocks = isotonic_regression(runs.means + spacing * runs.draws, weights=masses).blocks
-        # The lift costs digits, so the blocks' means are worked out again without it.
+        # The offset that keeps the draws apart loses digits, so the blocks' means are computed
+        # again without it.
         fits = pooled(runs.starts[blocks[:-1]])[0]
         return replace(fits, means=_rising_in_each(fits.means, fits.draws))
 

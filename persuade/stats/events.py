@@ -53,7 +53,7 @@ class EventCounts(OutcomeCounts):
             return max(0.0, -float(self._event_bounds(z, risk / self._moments.size).min()))
 
         def log_wealth(stake: float) -> float:
-            # Each prediction spreads its money evenly over the events.
+            # Each prediction spreads its wealth evenly over the events.
             logs = self._log_wealth(z, stake)
             return float((np.logaddexp.reduce(logs) - math.log(len(logs))).sum())
 

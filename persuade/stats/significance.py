@@ -25,19 +25,20 @@ def p_values(observed: Floats, simulated: Floats) -> Floats:
     return np.asarray((figures >= observed - _tolerances(figures)).mean(axis=0))
 
 
-def joint_p_value(observed: Floats, simulated: Floats, head_starts: Floats) -> float:
+def joint_p_value(observed: Floats, simulated: Floats, offsets: Floats) -> float:
     """Return one p-value for all the figures together.
 
     Under the null model the real outcomes are one more draw, so the rank of their largest
-    standardised figure is an exact test. A figure with a head start takes more of the risk.
+    standardised figure is an exact test. Each has one of the `offsets` added first, and a larger
+    offset gives a figure more of the significance level.
     """
     figures = np.vstack([observed, simulated])
     spread = figures.std(axis=0) + _LEAST_SPREAD * _tolerances(figures)
     scores = (figures - figures.mean(axis=0)) / spread
-    # A gross error inflates the spread that it is divided by. This takes its own part out again,
-    # so that among few draws it still beats a head start.
+    # A gross error inflates the spread that it is divided by. Taking its own part out again
+    # lets it exceed the offset of another figure, even among few draws.
     scores /= np.sqrt(1 - scores**2 / len(figures))
-    largest = (scores + head_starts).max(axis=1)
+    largest = (scores + offsets).max(axis=1)
     return float((largest >= largest[0] - _STANDARD_TIE_TOLERANCE).mean())
 
 

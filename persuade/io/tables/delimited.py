@@ -109,7 +109,8 @@ class Delimited(Sheet):
     def _parsed(self, block: str, first: int) -> tuple[Stored, int]:
         """Return the rows of a `block` that starts in row `first`, and the next row's number."""
         try:
-            content = codecs.BOM_UTF8 + block.encode()  # or Arrow would take one from a cell
+            # Arrow drops a leading byte-order mark. With one added, it cannot drop a cell's own.
+            content = codecs.BOM_UTF8 + block.encode()
         except UnicodeEncodeError as error:
             row = first + self._quoting.count(block[: error.start])
             raise self._not_text(f" in row {row}") from None

@@ -63,7 +63,8 @@ class SumTally:
     """Finds a spreadsheet's row of totals by its numbers, whatever its label or language."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
-        kinds = ("number", "weight")  # the ranges of most others refuse a total
+        # Most other kinds, such as a probability, would refuse a total as out of range.
+        kinds = ("number", "weight")
         self._columns = {i: column for i, column in enumerate(columns) if column.kind in kinds}
         self._sums = self._last = np.zeros(len(self._columns))
         self._rows = self._last_row = 0

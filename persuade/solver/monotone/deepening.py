@@ -19,7 +19,7 @@ from persuade.solver.monotone.prices import Program, best_prices
 _TIE = 1e-12
 #: The first search looks this far below the bound, and each later one this many times further.
 _FIRST_DEPTH, _DEEPENING = 1e-7, 3.0
-#: The labels that a layer may make, tried in turn. A search with little room is quick, and the
+#: The labels that a layer may make, tried in turn. A search with a low limit is quick, and the
 #: path that it finds often leaves nothing more to look for.
 ROOMS = (20_000, 200_000, 2_000_000)
 #: Under a lower price on the budget, ties with less error do not stand out by their priced value.
@@ -58,23 +58,24 @@ class PathSearch:
     def _noise(value: float, prices: Floats) -> float:
         return _TIE * float(max(abs(value), 1, *prices))
 
-    def run(self, tol: float, rooms: Sequence[int]) -> None:
-        """Search until `best` is optimal or within `tol` of `bound`, or the `rooms` are used up."""
+    def run(self, tol: float, limits: Sequence[int]) -> None:
+        """Search until `best` is optimal or within `tol` of `bound`, or all the `limits` fail."""
         depth = max(_FIRST_DEPTH * self.program.precision, _TIE)
         while self._priced_bound > -math.inf and (last := self._last_floor()) <= self._priced_bound:
             if self.bound - self.value <= tol and (self.overflowed or not self.breaks_ties):
                 return
             floor = max(self._priced_bound - depth, last)
-            if self._search(floor, rooms[0]):
+            if self._search(floor, limits[0]):
                 if floor <= self._last_floor():
                     break
                 depth *= _DEEPENING
                 continue
-            # No proof will come from this room. A good path may, and it shortens the next search.
+            # With so few labels the search cannot prove anything. It may still find a good path,
+            # which shortens the next search.
             self.overflowed = True
             if floor > last:
-                self._search(last, rooms[0])
-            if not (rooms := rooms[1:]):
+                self._search(last, limits[0])
+            if not (limits := limits[1:]):
                 return
         self.bound = min(self.bound, self.value + 2 * self._rounding + 2 * self.lattice.error)
 
@@ -91,14 +92,16 @@ class PathSearch:
             return self.value - self._rounding
         return min(better, self.value + self.prices[0] * self._slack + self._rounding)
 
-    def _search(self, floor: float, room: int) -> bool:
+    def _search(self, floor: float, limit: int) -> bool:
         """Look at the paths whose priced value is at least `floor`. Return if all were seen."""
         # With values in steps, the paths that these prices favour may all be worth a little less.
         least = self.lattice.rounded_down(floor, 0) - 2 * self.lattice.error
         if self.best is not None and floor <= self._last_floor():
             least = self.value
         graph = self.graph.above(self._through, floor)
-        found = labels.search(graph, self.program, self.prices, floor, least - self._rounding, room)
+        found = labels.search(
+            graph, self.program, self.prices, floor, least - self._rounding, limit
+        )
         if found.totals.size:
             tied = np.flatnonzero(found.totals[0] >= found.totals[0].max() - _TIE)
             label = tied[found.totals[1, tied].argmax()] if self.breaks_ties else tied[0]

@@ -31,7 +31,7 @@ class Found:
 
     #: Shape (tables, paths).
     totals: Floats
-    #: The most that a path could be worth which was left out for lack of room.
+    #: The most that a path could be worth which was left out by the limit on labels.
     left_out: float
     #: For each layer, its arcs, and each label's arc and the label that it extends.
     trail: list[tuple[Arcs, Ints, Ints]]
@@ -46,11 +46,11 @@ class Found:
 
 
 def search(
-    graph: Graph, program: Program, prices: Floats, floor: float, least_value: float, room: int
+    graph: Graph, program: Program, prices: Floats, floor: float, least_value: float, limit: int
 ) -> Found:
     """Find or dominate every feasible path worth `least_value` whose priced value is over `floor`.
 
-    If a layer would make more labels than there is `room` for, the least promising are left out.
+    If a layer would make more labels than the `limit`, the least promising are left out.
     """
     tables, weights, rates = program.tables, np.append(1, prices), program.priced(prices)
     onward = graph.onward(rates)
@@ -71,10 +71,10 @@ def search(
         arcs, keys, earned = layer.select(order), keys[order], weights @ totals
         first = arcs.starts.searchsorted(cuts)
         counts = keys.searchsorted(_pairs(cuts, earned - floor), side="right") - first
-        if counts.sum() > room:
+        if counts.sum() > limit:
             bounds = earned + onward[cell, cuts]
             ranked = np.argsort(-bounds)
-            surplus = ranked[counts[ranked].cumsum() > room]
+            surplus = ranked[counts[ranked].cumsum() > limit]
             left_out, counts[surplus] = max(left_out, float(bounds[surplus[0]])), 0
         if counts.sum() > _MANY_LABELS:
             tests += [(w, graph.onward(np.tensordot(w, tables, 1)), least_value) for w in others]

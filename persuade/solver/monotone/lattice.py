@@ -15,8 +15,10 @@ import numpy as np
 from persuade.checks import Floats
 from persuade.solver.monotone.blocks import Blocks
 
-#: A scaled step under this is no help, and the second number is the most that it is divided by.
-_LEAST_STEP, _MAX_DIVISOR = 1e-8, 10**5
+#: A smaller step between scaled values would not tighten any bound.
+_LEAST_STEP = 1e-8
+#: In looking for a common step, the last guess is divided by at most this.
+_MAX_DIVISOR = 10**5
 #: A change in value that is this near to a whole number of steps is one, but for rounding.
 _WHOLE = 1e-6
 

@@ -40,7 +40,8 @@ from persuade.tolerances import GAP, ece_allowance
 #: far worse. So it may use this share of the ECE's allowance, and miss a guard rail by this share
 #: of its range. The verifier's search allows less, so that it finds no rule that this one refused.
 _SHARE_OF_ALLOWANCE, _RAIL_ROUNDING = 0.25, 1e-11
-#: A graph serves budgets down to this share of its own. Smaller errors may have underflowed in it.
+#: A graph is reused for smaller budgets, down to this share of the one that it was built for.
+#: Below that, the errors that matter may have underflowed in it.
 _LEAST_SHARE = 1e-12
 #: A search that ends with a wider scaled gap than this has not seen every path that it had to.
 _SETTLED = 1e-11
