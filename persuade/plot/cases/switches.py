@@ -19,8 +19,8 @@ from persuade.plot.cases.sample import chances
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-#: With more rows and columns than this, the numbers do not fit in their squares.
-_MAX_ACTIONS = 10
+#: Ten classes and an action that abstains fit. With more, the numbers crowd their squares.
+_MAX_ACTIONS = 11
 
 
 def rule_as_switches(solution: CaseSolution, ax: Axes | None, group: int | None) -> Axes:
