@@ -10,7 +10,7 @@ import typer
 
 from persuade.cli.classes import class_arguments, class_columns
 from persuade.cli.contract import terms_of
-from persuade.cli.flags import Positive, Reading, Tables, Weight, option, read
+from persuade.cli.flags import Positive, Reading, Tables, Weight, described_agent, option, read
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
 from persuade.errors import PersuadeError, Setting
 
@@ -165,24 +165,20 @@ def audit(
           --outcome result
     """
     from persuade import auditing, checks
-    from persuade.io.problems.file import read_problem
     from persuade.stats.table import BINNINGS, TIE_RULES
 
-    if threshold is not None and problem is not None:
-        raise PersuadeError("--threshold and --problem both describe the agent. Give one of them")
     if max_loss is not None and problem is None:
         raise PersuadeError("--max-loss needs --problem, whose prior and agent make the contract")
     checks.choice("--ties", ties, TIE_RULES)
     checks.choice("--binning", binning, BINNINGS)
     rows.check(positive, max_loss, threshold)
-    table, given, terms = reading.table(tables, positive), None, None
     if threshold is not None:
-        where = "at or above" if ties == "act" else "above"
-        run.sources["Agent"] = f"acts {where} {checks.number('--threshold', threshold, 0, 1):g}"
-    if problem is not None:
-        needs = ("agent",) if max_loss is None else ("agent", "prior")
-        given = read_problem(problem, needs=needs, overrides={"max_loss": max_loss})
-        run.sources["Agent"] = f"as in {problem}"
+        checks.number("--threshold", threshold, 0, 1)
+    table, terms = reading.table(tables, positive), None
+    needs = ("agent",) if max_loss is None else ("agent", "prior")
+    given = described_agent(
+        run, threshold, problem, ties, needs=needs, overrides={"max_loss": max_loss}
+    )
     run.claim([*table.paths, *(given.inputs if given else ())], {})
     if given is not None and max_loss is not None:
         # A contract is fixed before the outcomes are seen, so it has no rule "worse".

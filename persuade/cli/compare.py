@@ -7,10 +7,18 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import persuade
-from persuade.cli.flags import Positive, Reading, Tables, Weight, option, read
-from persuade.cli.forecasts import ForecastFlags
-from persuade.cli.hub import HubFlags
-from persuade.cli.recalibrate_binary import refuse
+from persuade.cli.flags import (
+    Positive,
+    Reading,
+    Tables,
+    Weight,
+    described_agent,
+    option,
+    read,
+    refuse,
+)
+from persuade.cli.regression.forecasts import ForecastFlags
+from persuade.cli.regression.hub import HubFlags
 from persuade.cli.runner import Reporting, Result, Run
 from persuade.errors import PersuadeError
 
@@ -72,11 +80,10 @@ def compare(
       persuade compare hub.csv --outcomes cases.csv --outcome cases --by horizon
     """
     from persuade import checks
-    from persuade.io.problems.file import read_problem
     from persuade.io.tables.table import Column
 
     if not forecast:
-        from persuade.cli.compare_numbers import compare_numbers, number_reader
+        from persuade.cli.regression.compare import compare_numbers, number_reader
 
         flags = {"threshold": threshold, "problem": problem, "weight": weight, "positive": positive}
         flags |= {"ties": None if ties == "act" else ties, "seed": seed or None}
@@ -85,16 +92,11 @@ def compare(
         return compare_numbers(run, reader, hub.by or [], cluster, confidence)
     refuse(vars(numbers) | vars(hub), "is for forecasts of a number, which need no --forecast")
     _check_layout(forecast, model, key)
-    if threshold is not None and problem is not None:
-        raise PersuadeError("--threshold and --problem both describe the agent. Give one of them")
     checks.choice("--ties", ties, ("act", "pass"))
-    table, given = reading.table(tables, positive), None
     if threshold is not None:
         checks.number("--threshold", threshold, 0, 1, strict=True)
-        run.sources["Agent"] = f"acts {'at or ' * (ties == 'act')}above {threshold:g}"
-    if problem is not None:
-        given = read_problem(problem, needs=("agent",))
-        run.sources["Agent"] = f"as in {problem}"
+    table = reading.table(tables, positive)
+    given = described_agent(run, threshold, problem, ties, needs=("agent",))
     run.claim([*table.paths, *(given.inputs if given else ())], {})
 
     of_events = {"outcomes": Column(outcome, "outcome")}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,12 +10,13 @@ import typer
 
 import persuade
 from persuade.cli.runner import Run
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, Setting
 from persuade.text import counted
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from persuade.io.problems.file import ProblemFile
     from persuade.io.tables.extend import Written
     from persuade.io.tables.table import Column, Table
     from persuade.model.cases.predictor import CasePredictor
@@ -78,6 +79,29 @@ def read(run: Run, table: Table, columns: Sequence[Column]) -> tuple[NDArray[Any
     return chunk.values
 
 
+def read_named(run: Run, table: Table, columns: Mapping[str, Column]) -> dict[str, NDArray[Any]]:
+    """Read columns as `read` does, and list each among the run's sources under its key."""
+    values = read(run, table, list(columns.values()))
+    run.sources |= {label: column.name for label, column in columns.items()}
+    return dict(zip(columns, values, strict=True))
+
+
+def described_agent(
+    run: Run, threshold: float | None, problem: str | None, ties: str, **settings: Any
+) -> ProblemFile | None:
+    """Record the agent of --threshold or --problem, and read that file with these `settings`."""
+    if threshold is not None and problem is not None:
+        raise PersuadeError("--threshold and --problem both describe the agent. Give one of them")
+    if threshold is not None:
+        run.sources["Agent"] = f"acts {'at or above' if ties == 'act' else 'above'} {threshold:g}"
+    if problem is None:
+        return None
+    from persuade.io.problems.file import read_problem
+
+    run.sources["Agent"] = f"as in {problem}"
+    return read_problem(problem, **settings)
+
+
 def added_to(run: Run, written: Written, names: Iterable[str]) -> str:
     """Count the rows of a table that was streamed to an output, and say what they gained."""
     rows = written.rows - written.missing
@@ -113,3 +137,10 @@ def number(flag: str, text: str) -> float:
         return float(text)
     except ValueError:
         raise PersuadeError(f"{flag} takes numbers such as 0.25, but was given {text!r}") from None
+
+
+def refuse(flags: Mapping[str, object], reason: str) -> None:
+    """Raise if any of these flags was given. The keys are their parameters' names."""
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            raise PersuadeError(Setting(name), f" {reason}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import persuade
-from persuade.cli.flags import Positive, Reading, Tables, option, read
+from persuade.cli.flags import Positive, Reading, Tables, option, read_named
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
 from persuade.errors import PersuadeError
 from persuade.io.atomic import check_output
@@ -72,8 +72,7 @@ def monitor(
     columns = {"Forecast": Column(forecast, "probability"), "Outcome": Column(outcome, "outcome")}
     columns |= {} if time is None else {"Time": Column(time, "time")}
     columns |= {} if cluster is None else {"Cluster": Column(cluster, "label")}
-    values = dict(zip(columns, read(run, table, list(columns.values())), strict=True))
-    run.sources |= {label: column.name for label, column in columns.items()}
+    values = read_named(run, table, columns)
     if positive is not None:
         run.sources["Outcome 1 is"] = positive
     before, had_long_runs = watch.rows, watch.state.has_long_runs

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from persuade.cli.deciders import Deciders
-from persuade.cli.flags import Reading, Tables, option
-from persuade.cli.forecasts import ForecastFlags, saved_recalibrator
-from persuade.cli.hub import HubFlags, Key
-from persuade.cli.recalibrate_binary import BinaryFlags, BinaryJob, refuse
+from persuade.cli.flags import Reading, Tables, option, refuse
+from persuade.cli.recalibrate_binary import BinaryFlags, BinaryJob
+from persuade.cli.regression.decisions import DecisionFlags
+from persuade.cli.regression.forecasts import ForecastFlags
+from persuade.cli.regression.hub import HubFlags, Key
+from persuade.cli.regression.saved_recalibrators import saved_recalibrator
 from persuade.cli.runner import Reporting, Result
 from persuade.errors import PersuadeError
 
@@ -48,7 +49,7 @@ def recalibrate(
         list[float] | None, option("P", "A quantile to write. Repeat it for each.")
     ] = None,
     name: Annotated[str, option("NAME", "What the new columns' names start with.")] = _NAME,
-    deciders: Deciders,
+    decisions: DecisionFlags,
     seed: Annotated[int, option("N", "Chooses the rows that are held out.", min=0)] = 0,
     run: Reporting,
     reading: Reading,
@@ -76,7 +77,7 @@ def recalibrate(
           --output recalibrated.csv
     """
     if (column := binary.column()) is not None:
-        for_numbers = vars(forecasts) | vars(hub) | vars(deciders)
+        for_numbers = vars(forecasts) | vars(hub) | vars(decisions)
         for_numbers |= {"level": level, "key": key, "minimum": minimum}
         refuse(for_numbers, "is for forecasts of a number, and not of a yes-or-no outcome")
         if output is None and name != _NAME:
@@ -85,16 +86,16 @@ def recalibrate(
         return job.result(reading.table(tables, binary.positive), recalibrator, save)
 
     from persuade import checks as check
-    from persuade.cli.forecast_reader import ForecastReader
-    from persuade.cli.recalibrate_numbers import Learning, apply_saved
-    from persuade.cli.recalibrated_table import RecalibratedTable
+    from persuade.cli.regression.reader import ForecastReader
+    from persuade.cli.regression.recalibrate import RegressionJob, apply_saved
+    from persuade.cli.regression.recalibrated_table import RecalibratedTable
 
     if recalibrator is not None:
         learning = {"--outcome": outcome, "--outcomes": hub.outcomes, "--method": method}
         learning |= {"--save": save, "--report": run.report, "--cluster": cluster}
         given = [flag for flag, value in learning.items() if value]
-        given += ["--costs"] * bool(deciders.costs) + ["--minimum"] * (minimum is not None)
-        if unused := given + ["--rank-thresholds"] * deciders.rank_thresholds:
+        given += ["--costs"] * bool(decisions.costs) + ["--minimum"] * (minimum is not None)
+        if unused := given + ["--rank-thresholds"] * decisions.rank_thresholds:
             raise PersuadeError(
                 f"--recalibrator learns and scores nothing, so {', '.join(unused)} cannot go with"
                 " it. To judge a saved recalibrator, use `persuade score --recalibrator`"
@@ -112,12 +113,12 @@ def recalibrate(
     run.claim(inputs, {"--save": save, "--output": output})
     written = None
     if output is not None:
-        written = RecalibratedTable(reader, output, name, level, deciders.threshold or ())
+        written = RecalibratedTable(reader, output, name, level, decisions.threshold or ())
     elif level or name != _NAME:
         run.notes.append("--level and --name were not used, because there is no --output.")
     if saved is None:
-        job_for_numbers = Learning(method or "threshold", minimum, deciders, seed)
-        return job_for_numbers.result(run, reader, hub.by or (), cluster, written)
+        learner = RegressionJob(method or "threshold", minimum, decisions, seed)
+        return learner.result(run, reader, hub.by or (), cluster, written)
     assert written is not None
     if seed:
         run.notes.append("--seed was not used, because --recalibrator holds out no rows.")

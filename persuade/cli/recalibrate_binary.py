@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import persuade
-from persuade.cli.flags import Positive, Weight, added_to, option, read
+from persuade.cli.flags import Positive, Weight, added_to, option, read_named, refuse
 from persuade.cli.runner import Reporting, Result
-from persuade.errors import PersuadeError, Setting
+from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
     from persuade.io.tables.extend import Written
@@ -45,13 +44,6 @@ class BinaryFlags:
             return Column(self.score, "number")
         refuse(vars(self), "is for a yes-or-no outcome, so it needs --forecast or --score")
         return None
-
-
-def refuse(flags: Mapping[str, object], reason: str) -> None:
-    """Raise if any of these flags was given. The keys are their parameters' names."""
-    for name, value in flags.items():
-        if value is not None and value is not False:
-            raise PersuadeError(Setting(name), f" {reason}")
 
 
 @dataclass(frozen=True)
@@ -120,8 +112,7 @@ class BinaryJob:
         columns = {"Forecast": self.column, "Outcome": Column(outcome, "outcome")}
         columns |= {} if flags.weight is None else {"Weight": Column(flags.weight, "weight")}
         columns |= {} if cluster is None else {"Cluster": Column(cluster, "label")}
-        values = dict(zip(columns, read(run, table, list(columns.values())), strict=True))
-        run.sources |= {label: column.name for label, column in columns.items()}
+        values = read_named(run, table, columns)
         run.sources |= {"Method": method, "Seed": str(seed)}
         if flags.positive is not None:
             run.sources["Outcome 1 is"] = flags.positive

@@ -5,10 +5,15 @@ from __future__ import annotations
 from functools import partial
 from typing import Annotated
 
-from persuade.cli.deciders import Deciders
 from persuade.cli.flags import Reading, Tables, option
-from persuade.cli.forecasts import ForecastFlags, group_columns, saved_recalibrator, transformed
-from persuade.cli.hub import Cluster, HubFlags, Key
+from persuade.cli.regression.decisions import DecisionFlags
+from persuade.cli.regression.forecasts import ForecastFlags
+from persuade.cli.regression.hub import Cluster, HubFlags, Key
+from persuade.cli.regression.saved_recalibrators import (
+    group_columns,
+    saved_recalibrator,
+    transformed,
+)
 from persuade.cli.runner import Reporting, Result
 
 
@@ -20,7 +25,7 @@ def score(
     hub: HubFlags,
     key: Key = None,
     cluster: Cluster = None,
-    deciders: Deciders,
+    decisions: DecisionFlags,
     recalibrator: Annotated[
         str | None, option("FILE", "Also score the forecasts after this saved recalibrator.")
     ] = None,
@@ -40,19 +45,21 @@ def score(
       persuade score demand.csv --outcome sold --quantile 0.1=p10 --quantile 0.9=p90
       persuade score demand.csv --outcome sold --threshold 120 --costs 1 4
     """
-    from persuade.cli.forecast_reader import ForecastReader
+    from persuade.cli.regression.reader import ForecastReader
     from persuade.report.forecasts import scores_page, scores_text
 
     reader = ForecastReader(tables, reading, forecasts, hub, outcome, key)
     run.claim([*reader.paths, recalibrator] if recalibrator else reader.paths, {})
     saved = None if recalibrator is None else saved_recalibrator(run, recalibrator)
-    deciders.checked_costs()
+    decisions.checked_costs()
     by, cluster = reader.all_spelt(hub.by or ()), cluster and reader.spelt(cluster)
     its_groups = reader.all_spelt(group_columns(saved)) if saved else []
     rows = reader.read(run, [*by, cluster, *its_groups]).observed()
     labels = [rows.labels[name] for name in its_groups]
     after = None if saved is None else transformed(saved, rows.forecast, labels)
-    found = deciders.judge(run, rows, rows.with_models(run, by), rows.clusters(run, cluster), after)
+    found = decisions.judge(
+        run, rows, rows.with_models(run, by), rows.clusters(run, cluster), after
+    )
     data = found.whole.to_dict()
     if saved is None:
         data["recalibrated"] = None

@@ -1,1 +1,4 @@
-"""Saved solutions, predictors and recalibrators."""
+"""Saved files: `files` has `save` and `load`, and `records` what every kind of record shares.
+
+Each other module has the records of one kind of object.
+"""

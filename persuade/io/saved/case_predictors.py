@@ -9,7 +9,6 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from persuade import checks as check
 from persuade.checks import Floats
-from persuade.data.outcomes import probability_rows
 from persuade.errors import PersuadeError
 from persuade.io.saved.cases import (
     GroupName,
@@ -29,6 +28,7 @@ from persuade.io.saved.records import (
     Rows,
     Since,
     require_masses,
+    require_table,
     require_within,
 )
 from persuade.model.cases.predictor import CaseForm, CasePredictor
@@ -128,7 +128,7 @@ class SavedCasePredictor(Record):
 
     def build(self) -> CasePredictor:
         predictions, truths = self.predictions, self.true_probabilities
-        require_lines("predictor", self.masses, predictions=predictions, true_probabilities=truths)
+        require_table("predictor", self.masses, predictions=predictions, true_probabilities=truths)
         check.same_length(predictions=predictions, actions=self.actions)
         outcomes, groups = 2 if predictions.ndim == 1 else predictions.shape[1], self.group_names
         form = CaseForm(
@@ -160,13 +160,3 @@ class SavedCasePredictor(Record):
             raise PersuadeError("nodes must have a root for each group, or one for all")
         features = outcomes + (outcomes if stakes == 1 else stakes)
         return built_rule(nodes, features, len(self.predictions), principal)
-
-
-def require_lines(name: str, masses: Floats, **columns: Floats) -> None:
-    """Raise unless each mass has a probability, or a row of them, in each of the `columns`."""
-    for column, values in columns.items():
-        (check.probabilities if values.ndim == 1 else probability_rows)(f"{name}.{column}", values)
-        check.same_length(**{f"{name}.{column}": values, f"{name}.masses": masses})
-    if len({values.shape for values in columns.values()}) > 1:
-        raise PersuadeError(f"in {name}, {' and '.join(columns)} must have the same shape")
-    require_masses(f"{name}.masses", masses)

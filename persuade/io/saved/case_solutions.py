@@ -10,10 +10,18 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from persuade import checks as check
 from persuade.checks import Ints
 from persuade.errors import PersuadeError
-from persuade.io.saved.case_predictors import SavedCasePredictor, require_lines
+from persuade.io.saved.case_predictors import SavedCasePredictor
 from persuade.io.saved.cases import SavedCaseProblem
-from persuade.io.saved.problems import Cap
-from persuade.io.saved.records import Numbers, NumbersOrRows, Record, Rows, Since, Unbounded
+from persuade.io.saved.problems import SavedRate, built_rates, saved_rates
+from persuade.io.saved.records import (
+    Numbers,
+    NumbersOrRows,
+    Record,
+    Rows,
+    Since,
+    Unbounded,
+    require_table,
+)
 from persuade.io.saved.solutions import SavedGuarantee, SavedSolution, TieBreak
 from persuade.model.cases.predictor import CasePredictor
 from persuade.model.cases.solution import (
@@ -70,17 +78,14 @@ class SavedGroupFigures(Record):
     value: float
     agent_value: float | None
     shadow_price: Unbounded
-    action_rates: list[Cap]
+    action_rates: list[SavedRate]
 
     @classmethod
     def of(cls, group: GroupFigures) -> Self:
-        rates = [Cap(action=action, rate=rate) for action, rate in group.action_rates.items()]
-        return cls.copied(group, action_rates=rates)
+        return cls.copied(group, action_rates=saved_rates(group.action_rates.items()))
 
     def build(self) -> GroupFigures:
-        rates = FrozenDict((each.action, each.rate) for each in self.action_rates)
-        if len(rates) < len(self.action_rates):
-            raise PersuadeError("a group's action_rates names an action twice")
+        rates = FrozenDict(built_rates("a group's action_rates", self.action_rates))
         figures: dict[str, Any] = dict(self, action_rates=rates)
         return GroupFigures(**figures)
 
@@ -176,7 +181,7 @@ class SavedCaseSolution(Record):
         figures: list[SavedGroupFigures | SavedCaseSolution] = [self, *self.groups]
         if any((each.agent_value is None) != (problem.cells.agent is None) for each in figures):
             raise PersuadeError("agent_value is null if and only if the utilities are indirect")
-        require_lines("calibrated", f.masses, probabilities=f.probabilities)
+        require_table("calibrated", f.masses, probabilities=f.probabilities)
         built: dict[str, Any] = {
             "predictor": predictor,
             "problem": problem,

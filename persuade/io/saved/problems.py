@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
@@ -184,21 +185,36 @@ def _utilities(utilities: Preferences) -> SavedUtilities:
     )
 
 
-class Cap(Record):
+class SavedRate(Record):
     action: str
     rate: float
+
+
+def saved_rates(rates: Iterable[tuple[str, float]]) -> list[SavedRate]:
+    """Return the records of pairs of an action and its rate."""
+    return [SavedRate(action=action, rate=rate) for action, rate in rates]
+
+
+def built_rates(name: str, records: list[SavedRate]) -> dict[str, float]:
+    """Return the rate of each action, none of which may come twice."""
+    rates = {each.action: each.rate for each in records}
+    if len(rates) < len(records):
+        raise PersuadeError(f"{name} names an action twice")
+    return rates
 
 
 def _field(limit: Option) -> tuple[Any, Any]:
     """Return the type and the default of a limit's field. Version 1 has no defaults."""
     kind: Any = limit.domain.scalar
     if isinstance(limit.domain, ActionRates):
-        kind = list[Cap]
+        kind = list[SavedRate]
     elif limit.default is None:
         kind = (Numbers if isinstance(limit.domain, ProbabilitySet) else kind) | None
     if limit.saved_since == 1:
         return kind, ...
-    return Annotated[kind, Since(limit.saved_since)], [] if kind == list[Cap] else limit.default
+    return Annotated[kind, Since(limit.saved_since)], [] if kind == list[
+        SavedRate
+    ] else limit.default
 
 
 _RATES = [name for name, limit in LIMITS.items() if isinstance(limit.domain, ActionRates)]
@@ -219,10 +235,7 @@ class SavedRequest(SavedLimits):
     @classmethod
     def described(cls, problem: Problem, **given: Any) -> Self:
         """Return the record of a problem, `given` the fields that a subclass adds."""
-        caps = {
-            name: [Cap(action=action, rate=rate) for action, rate in getattr(problem, name)]
-            for name in _RATES
-        }
+        caps = {name: saved_rates(getattr(problem, name)) for name in _RATES}
         return cls.copied(problem, utilities=_utilities(problem.utilities), **caps, **given)
 
     def about(self, prior: Any, eps: Any) -> Problem:
@@ -230,9 +243,7 @@ class SavedRequest(SavedLimits):
         arguments = {name: getattr(self, name) for name in _FIELDS} | {"eps": eps}
         utilities = self.utilities.build()
         for name in _RATES:
-            rates = {cap.action: cap.rate for cap in arguments[name]}
-            if len(rates) < len(arguments[name]):
-                raise PersuadeError(f"{name} names an action twice")
+            rates = built_rates(name, arguments[name])
             for action in rates:
                 utilities.action_shares(action)  # raises if there is no such action
             arguments[name] = rates

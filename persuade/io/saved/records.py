@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
+from persuade.data.outcomes import probability_rows
 from persuade.errors import PersuadeError
 
 
@@ -162,3 +163,13 @@ def matrix(name: str, rows: list[Floats], shape: tuple[int, int]) -> Floats:
     if [len(row) for row in rows] != [shape[1]] * shape[0]:
         raise PersuadeError(f"{name} must have {shape[0]} by {shape[1]} numbers")
     return check.frozen(rows).reshape(shape)
+
+
+def require_table(name: str, masses: Floats, **columns: Floats) -> None:
+    """Raise unless each mass has a probability, or a row of them, in each of the `columns`."""
+    for column, values in columns.items():
+        (check.probabilities if values.ndim == 1 else probability_rows)(f"{name}.{column}", values)
+        check.same_length(**{f"{name}.{column}": values, f"{name}.masses": masses})
+    if len({values.shape for values in columns.values()}) > 1:
+        raise PersuadeError(f"in {name}, {' and '.join(columns)} must have the same shape")
+    require_masses(f"{name}.masses", masses)

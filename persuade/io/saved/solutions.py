@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from persuade import checks as check
-from persuade.checks import Floats, Ints
+from persuade.checks import Ints
 from persuade.errors import PersuadeError
 from persuade.io.saved.monotone import SavedMonotone
 from persuade.io.saved.problems import SavedProblem
@@ -24,6 +24,7 @@ from persuade.io.saved.records import (
     Unbounded,
     require_masses,
     require_rising,
+    require_table,
     require_within,
 )
 from persuade.model.predictor import Predictor
@@ -81,7 +82,7 @@ class SavedPredictor(Record):
 
     def build(self) -> Predictor:
         predictions, truths = self.predictions, self.true_probabilities
-        _require_table("predictor", self.masses, predictions=predictions, true_probabilities=truths)
+        require_table("predictor", self.masses, predictions=predictions, true_probabilities=truths)
         require_rising("predictor.predictions", predictions, strictly=False)
         check.same_length(predictions=predictions, actions=self.actions)
         takes_scores, rule = self.takes == "scores", self.rule.build(len(predictions))
@@ -95,7 +96,7 @@ class SavedCalibrated(Record):
     masses: Numbers
 
     def build(self) -> Calibrated:
-        _require_table("calibrated", self.masses, probabilities=self.probabilities)
+        require_table("calibrated", self.masses, probabilities=self.probabilities)
         require_rising("calibrated.probabilities", self.probabilities)
         return Calibrated(self.probabilities, self.masses)
 
@@ -107,7 +108,7 @@ class SavedMiscalibration(Record):
 
     def build(self) -> Miscalibration:
         truths, predictions = self.true_probabilities, self.predictions
-        _require_table(
+        require_table(
             "miscalibration", self.masses, true_probabilities=truths, predictions=predictions
         )
         return Miscalibration(truths, predictions, self.masses)
@@ -227,11 +228,3 @@ def _cell_indices(predictor: Predictor, problem: Problem) -> Ints:
     # Several actions may be best at one prediction, and the predictor says which is taken.
     named = {utilities.action_in(origin): i for i, origin in enumerate(cells.origin.tolist())}
     return np.array([named.get(*pair) for pair in zip(predictor.actions, nearest, strict=True)])
-
-
-def _require_table(name: str, masses: Floats, **probabilities: Floats) -> None:
-    """Raise unless these are columns of probabilities, with a mass for each line."""
-    for column, values in probabilities.items():
-        check.probabilities(f"{name}.{column}", values)
-        check.same_length(**{f"{name}.{column}": values, f"{name}.masses": masses})
-    require_masses(f"{name}.masses", masses)

@@ -21,7 +21,7 @@ _TIE = 1e-12
 _FIRST_DEPTH, _DEEPENING = 1e-7, 3.0
 #: The labels that a layer may make, tried in turn. A search with a low limit is quick, and the
 #: path that it finds often leaves nothing more to look for.
-ROOMS = (20_000, 200_000, 2_000_000)
+LABEL_LIMITS = (20_000, 200_000, 2_000_000)
 #: Under a lower price on the budget, ties with less error do not stand out by their priced value.
 _LEAST_PRICE = 1e-3
 

@@ -91,7 +91,7 @@ class Monotone(Method):
             if not is_cap or len(using) > 1:
                 self.shared.append(rail.name)
         self._paths: list[Path] = []
-        self._rooms: Sequence[int] = deepening.ROOMS
+        self._label_limits: Sequence[int] = deepening.LABEL_LIMITS
         #: From the last search for the objective alone: its prices, and its bound as a constraint.
         self._prices: Floats | None = None
         self._implied: list[Floats] = []
@@ -118,7 +118,11 @@ class Monotone(Method):
         """Keep the graph of the looser problem, its best path, and what bounded that."""
         earlier, problem = start.method, self.problem
         self._graph = earlier._graph.tightened(1 / self._share_of(earlier))
-        self._prices, self._implied, self._rooms = earlier._prices, earlier._implied, earlier._rooms
+        self._prices, self._implied, self._label_limits = (
+            earlier._prices,
+            earlier._implied,
+            earlier._label_limits,
+        )
         if start.ece <= problem.eps:
             path = start.path.copy()
             path[:, -1] /= self._share_of(earlier)
@@ -135,9 +139,11 @@ class Monotone(Method):
         breaks_ties = sums_errors and tol <= GAP and OBJECTIVE in objective
         lattice = Lattice.of(self.blocks, stated[0])
         found = PathSearch(self._graph, program, lattice, self._paths, breaks_ties, self._prices)
-        found.run(tol, self._rooms)
+        found.run(tol, self._label_limits)
         if found.overflowed and found.best is not None and found.bound - found.value > _SETTLED:
-            self._rooms = self._rooms[:1]  # breaking ties among paths this many would take as long
+            self._label_limits = self._label_limits[
+                :1
+            ]  # breaking ties among paths this many would take as long
         if found.best is None:
             return None
         bound = max(found.bound, found.value) + len(found.best) * labels.RESOLUTION

@@ -143,7 +143,7 @@ def test_a_search_without_room_owns_up_to_its_gap(monkeypatch):
     rng = np.random.default_rng(0)
     problem = Prior(rng.random(40), rng.random(40)), ladder([0.2, 0.4, 0.6, 0.8], range(5)), 0.02
     best = solve(*problem, monotone=True).value
-    monkeypatch.setattr(deepening, "ROOMS", (60,))
+    monkeypatch.setattr(deepening, "LABEL_LIMITS", (60,))
     with pytest.warns(PersuadeWarning, match="misses tol"):
         solution = solve(*problem, monotone=True)
     assert solution.value <= best <= solution.upper_bound

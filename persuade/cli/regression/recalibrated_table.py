@@ -13,9 +13,9 @@ from persuade import checks as check
 from persuade.bridge import exceedance
 from persuade.checks import Floats
 from persuade.cli.flags import added_to
-from persuade.cli.forecast_reader import ForecastReader
-from persuade.cli.forecast_rows import ForecastRows
-from persuade.cli.forecasts import transformed
+from persuade.cli.regression.reader import ForecastReader
+from persuade.cli.regression.rows import ForecastRows
+from persuade.cli.regression.saved_recalibrators import transformed
 from persuade.cli.runner import Run
 from persuade.errors import PersuadeError
 from persuade.io.tables import hub
@@ -24,7 +24,7 @@ from persuade.io.tables.conditions import chosen
 from persuade.io.tables.extend import Written, add_columns, check_addition
 
 if TYPE_CHECKING:
-    from persuade.cli.forecasts import AnyRecalibrator
+    from persuade.cli.regression.saved_recalibrators import AnyRecalibrator
 
 _LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)  # written unless the flags or the input name others
 

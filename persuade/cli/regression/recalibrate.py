@@ -13,11 +13,11 @@ import numpy as np
 from persuade import checks as check
 from persuade import regression
 from persuade.checks import Bools
-from persuade.cli.deciders import Deciders
-from persuade.cli.forecast_reader import ForecastReader
-from persuade.cli.forecast_rows import ForecastRows
-from persuade.cli.forecasts import group_columns, transformed
-from persuade.cli.recalibrated_table import RecalibratedTable
+from persuade.cli.regression.decisions import DecisionFlags
+from persuade.cli.regression.reader import ForecastReader
+from persuade.cli.regression.recalibrated_table import RecalibratedTable
+from persuade.cli.regression.rows import ForecastRows
+from persuade.cli.regression.saved_recalibrators import group_columns, transformed
 from persuade.cli.runner import Reporting, Result, Run
 from persuade.errors import PersuadeError, PersuadeWarning
 from persuade.regression.recalibrators import ForecastRecalibrator
@@ -25,7 +25,7 @@ from persuade.report.forecasts import Judgement, scores_page, scores_text
 from persuade.stats.labels import Labels
 
 if TYPE_CHECKING:
-    from persuade.cli.forecasts import AnyRecalibrator
+    from persuade.cli.regression.saved_recalibrators import AnyRecalibrator
 
 _METHODS = ("threshold", "paper", "average", "distribution")
 _HELD_OUT_ONE_IN = 3
@@ -60,12 +60,12 @@ def apply_saved(
 
 
 @dataclass(frozen=True)
-class Learning:
+class RegressionJob:
     """The flags that say how a recalibrator is learnt and judged."""
 
     method: str
     minimum: float | None
-    deciders: Deciders
+    decisions: DecisionFlags
     seed: int
 
     def result(
@@ -78,7 +78,7 @@ class Learning:
     ) -> Result:
         """Measure the gain on held-out rows, learn from all, and write any `output`."""
         check.choice("--method", self.method, _METHODS)
-        self.deciders.checked_costs()
+        self.decisions.checked_costs()
         by, cluster = reader.all_spelt(by), cluster and reader.spelt(cluster)
         everything = reader.read(run, [*by, cluster])
         rows = everything.observed()
@@ -89,7 +89,7 @@ class Learning:
         run.display.step("Learning from all rows")
         learnt = self._fitted(rows, by)
         trial = self._trial(run, rows, by, clusters)
-        found = trial or self.deciders.judge(run, rows, by, clusters)
+        found = trial or self.decisions.judge(run, rows, by, clusters)
         if by:
             _describe_groups(run, learnt, by)
         if output is not None:
@@ -113,7 +113,7 @@ class Learning:
         else:
             learner = regression.ThresholdRecalibrator(
                 method="paper" if self.method == "paper" else "regularised",
-                thresholds=tuple(self.deciders.threshold or ()) or None,
+                thresholds=tuple(self.decisions.threshold or ()) or None,
                 minimum=self.minimum,
             )
         if not by:
@@ -155,7 +155,7 @@ class Learning:
             f"The scores are from {held.sum():,} rows{whole} that were held out of a trial. The"
             f" recalibrator was then learnt from all {len(y):,}."
         )
-        return self.deciders.judge(run, test, by, its_clusters, after)
+        return self.decisions.judge(run, test, by, its_clusters, after)
 
     def _write(
         self,

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from persuade.checks import Bools, Floats, Ints
 from persuade.cli.flags import Reading, read
-from persuade.cli.forecast_rows import ForecastRows
-from persuade.cli.forecasts import ForecastBuilder, ForecastFlags
-from persuade.cli.hub import HubFlags, OutcomeTable
+from persuade.cli.regression.forecasts import ForecastBuilder, ForecastFlags
+from persuade.cli.regression.hub import HubFlags, OutcomeTable
+from persuade.cli.regression.rows import ForecastRows
 from persuade.cli.runner import Run
 from persuade.errors import PersuadeError, Setting
 from persuade.io.tables import hub

@@ -15,7 +15,7 @@ from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
     from persuade.checks import Floats
-    from persuade.cli.forecast_rows import ForecastRows
+    from persuade.cli.regression.rows import ForecastRows
     from persuade.regression import Costs, Forecast
     from persuade.regression.scores import Scores
     from persuade.report.forecasts import Judgement
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Deciders:
+class DecisionFlags:
     """Whose decisions the scores are about."""
 
     threshold: Annotated[

@@ -1,35 +1,23 @@
-"""What the commands for regression forecasts share: their columns, and a saved recalibrator."""
+"""The flags that name the columns of a forecast of a number, and how it is built from them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import persuade
 from persuade.cli.flags import number, option
 from persuade.cli.runner import Run
 from persuade.errors import PersuadeError
 from persuade.text import counted
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from persuade.checks import Bools, Floats
     from persuade.io.tables.column import Column
-    from persuade.regression import (
-        Forecast,
-        Gaussian,
-        GaussianLaplace,
-        GroupRecalibrator,
-        Quantiles,
-    )
-    from persuade.regression.recalibrators import ForecastRecalibrator
-
-    AnyRecalibrator: TypeAlias = ForecastRecalibrator[Any] | GroupRecalibrator
+    from persuade.regression import Forecast, Gaussian, GaussianLaplace, Quantiles
 
 
 @dataclass(frozen=True)
@@ -224,40 +212,3 @@ def _quantile_layout(columns: Sequence[Column], levels: Sequence[float], counts:
 
     kind = "Quantiles of counts" if counts else "Quantiles"
     return Layout(kind, columns, make, "crossing quantiles", "sorted", levels)
-
-
-def saved_recalibrator(run: Run, path: str) -> AnyRecalibrator:
-    """Load a recalibrator, and refuse any other saved file."""
-    from persuade.regression import GroupRecalibrator
-    from persuade.regression.recalibrators import ForecastRecalibrator
-
-    saved = persuade.load(path)
-    if isinstance(saved, persuade.Recalibrator):
-        raise PersuadeError(
-            f"{path} is for yes-or-no forecasts: use it with `persuade recalibrate --forecast`"
-        )
-    if not isinstance(saved, ForecastRecalibrator | GroupRecalibrator):
-        raise PersuadeError(
-            f"{path} holds a {type(saved).__name__}, and not a recalibrator."
-            " Make one with `persuade recalibrate --save`"
-        )
-    run.sources["Recalibrator"] = path
-    return saved
-
-
-def group_columns(recalibrator: AnyRecalibrator) -> Sequence[str]:
-    """Return the columns by which a fitted recalibrator tells its groups apart, if it has any."""
-    return tuple(getattr(recalibrator.state_, "names", ()))
-
-
-def transformed(
-    recalibrator: AnyRecalibrator, forecast: Forecast, labels: Sequence[NDArray[Any]]
-) -> Forecast:
-    """Return the forecast recalibrated, given its `labels` in each of the `group_columns`."""
-    from persuade.cli.forecast_rows import filled
-    from persuade.regression import GroupRecalibrator
-
-    if not isinstance(recalibrator, GroupRecalibrator):
-        return recalibrator.transform(forecast)
-    by = dict(zip(group_columns(recalibrator), map(filled, labels), strict=True))
-    return recalibrator.transform(forecast, by=by)

@@ -8,10 +8,10 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.cli.flags import Reading
-from persuade.cli.forecast_reader import ForecastReader
-from persuade.cli.forecast_rows import ForecastRows, filled
-from persuade.cli.forecasts import ForecastFlags
-from persuade.cli.hub import HubFlags
+from persuade.cli.regression.forecasts import ForecastFlags
+from persuade.cli.regression.hub import HubFlags
+from persuade.cli.regression.reader import ForecastReader
+from persuade.cli.regression.rows import ForecastRows, filled
 from persuade.cli.runner import Reporting, Result, Run
 from persuade.errors import PersuadeError
 from persuade.io.tables.long import RowKeys, pivot

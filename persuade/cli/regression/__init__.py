@@ -1,0 +1,1 @@
+"""What `score`, `compare` and `recalibrate` use for forecasts of a number."""
