@@ -43,7 +43,8 @@ class Partitions:
 
     def fold(self, work: Work[Result], merge: Merge[Result]) -> Result:
         """Run `work` on each partition, and merge the results in a fixed tree."""
-        return map_reduce(partial(_work_on, work, self.names), partial(reduce, merge), self.parts)
+        on_part: Callable[[Any, int], Result] = partial(_work_on, work, self.names)
+        return map_reduce(on_part, partial(reduce, merge), self.parts)
 
 
 def map_reduce(

@@ -87,7 +87,8 @@ class CasePartitions:
     def _fold(
         self, work: Callable[[dict[str, Any]], Total], merge: Callable[[Total, Total], Total]
     ) -> Total | None:
-        return map_reduce(partial(_on_part, work), partial(_merged, merge), self.parts)
+        on_part: Callable[[Any, int], Total | None] = partial(_on_part, work)
+        return map_reduce(on_part, partial(_merged, merge), self.parts)
 
 
 def aligned(columns: dict[str, Any]) -> list[dict[str, Any]]:
