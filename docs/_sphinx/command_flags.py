@@ -32,6 +32,7 @@ def section(name, command, parent):
     rows = nodes.tbody()
     for parameter in command.params:
         flag, meaning = parameter.get_help_record(context)
+        flag = flag.partition(" <")[0]  # Typer adds an argument's Python type
         cells = nodes.paragraph("", "", nodes.literal(text=flag)), prose(meaning)
         rows += nodes.row("", *(nodes.entry("", cell) for cell in cells))
     columns = nodes.colspec(colwidth=1), nodes.colspec(colwidth=2)

@@ -30,7 +30,6 @@ extensions = [
 myst_enable_extensions = ["dollarmath", "html_image"]
 myst_heading_anchors = 4
 nb_execution_mode = "off"
-smartquotes = False  # it would turn the two hyphens of a flag into a dash
 
 default_role = "code"
 autodoc_default_options = {

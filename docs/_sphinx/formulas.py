@@ -12,7 +12,8 @@ def mathml(node, display):
     # The converter passes a command that it does not know through as text.
     for command in re.findall(r"\\[A-Za-z]+", markup):
         logging.getLogger(__name__).warning("cannot draw %s in a formula", command, location=node)
-    return markup
+    # It also sets "log x" as "logx".
+    return re.sub(r"<mi>(log|ln|exp)</mi>", r'<mo lspace="0.1em" rspace="0.15em">\1</mo>', markup)
 
 
 def inline(translator, node):

@@ -5,6 +5,8 @@ import inspect
 import re
 from functools import cached_property
 
+from docutils import nodes
+from sphinx import addnodes
 from sphinx.util import logging
 
 SECTION = re.compile(r"^(Parameters|Returns|Examples)\n-+$", re.MULTILINE)
@@ -41,6 +43,21 @@ def hide_private_constructor(app, kind, name, member, options, signature, return
     return None
 
 
+def link_names(app, tree):
+    """Link each name in the tables of docs/api.md to its docstring."""
+    if app.env.docname != "docs/api":
+        return
+    for section in tree.next_node(nodes.section).findall(nodes.section, include_self=False):
+        module = section[0].astext()
+        for name in [
+            name for row in section.findall(nodes.row) for name in row[0].findall(nodes.literal)
+        ]:
+            target = f"{module}.{name.astext()}"
+            link = addnodes.pending_xref(refdomain="py", reftype="obj", reftarget=target)
+            name.replace_self(link)
+            link += name
+
+
 def check_names(app, environment):
     page = (app.srcdir / "docs/api.md").read_text(encoding="utf-8")
     modules = re.findall(r"^## `(.*)`$", page, flags=re.MULTILINE)
@@ -61,4 +78,5 @@ def setup(app):
     app.connect("autodoc-skip-member", skip_private_member)
     app.connect("autodoc-process-docstring", describe_properties, priority=400)  # before napoleon
     app.connect("autodoc-process-signature", hide_private_constructor)
+    app.connect("doctree-read", link_names)
     app.connect("env-check-consistency", check_names)
