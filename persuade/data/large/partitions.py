@@ -43,8 +43,9 @@ class Partitions:
 
     def fold(self, work: Work[Result], merge: Merge[Result]) -> Result:
         """Run `work` on each partition, and merge the results in a fixed tree."""
-        on_part: Callable[[Any, int], Result] = partial(_work_on, work, self.names)
-        return map_reduce(on_part, partial(reduce, merge), self.parts)
+        on_part = partial(_work_on, work, self.names)
+        result: Result = map_reduce(on_part, partial(reduce, merge), self.parts)
+        return result
 
 
 def map_reduce(

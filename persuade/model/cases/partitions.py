@@ -87,8 +87,9 @@ class CasePartitions:
     def _fold(
         self, work: Callable[[dict[str, Any]], Total], merge: Callable[[Total, Total], Total]
     ) -> Total | None:
-        on_part: Callable[[Any, int], Total | None] = partial(_on_part, work)
-        return map_reduce(on_part, partial(_merged, merge), self.parts)
+        on_part = partial(_on_part, work)
+        total: Total | None = map_reduce(on_part, partial(_merged, merge), self.parts)
+        return total
 
 
 def aligned(columns: dict[str, Any]) -> list[dict[str, Any]]:
