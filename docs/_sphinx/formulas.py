@@ -8,9 +8,9 @@ from sphinx.util import logging
 
 
 def mathml(node, display):
-    markup = convert(node.astext(), display=display)
-    # The converter passes a command that it does not know through as text.
-    for command in re.findall(r"\\[A-Za-z]+", markup):
+    markup = convert(node.astext().replace("{aligned}", "{align*}"), display=display)
+    # The converter passes an unknown command through as text, and an unknown environment's & too.
+    for command in re.findall(r"\\[A-Za-z]+|&(?=<)", markup):
         logging.getLogger(__name__).warning("cannot draw %s in a formula", command, location=node)
     # It also sets "log x" as "logx".
     return re.sub(r"<mi>(log|ln|exp)</mi>", r'<mo lspace="0.1em" rspace="0.15em">\1</mo>', markup)

@@ -26,7 +26,8 @@ def verify(
     """Check a saved solution again, without the solver.
 
     The exit status is 0 if every check passes, 1 if one fails, and 2 if the file cannot be read.
-    A sound solution with a wide gap passes unless --tol is given, but is not called optimal.
+    A sound solution with a wide gap passes unless --tol is given, but is not called optimal. The
+    report shows the file's problem, so that a reader can see whether it is the agreed one.
 
     \b
     Example:

@@ -112,7 +112,10 @@ class ForecastFlags:
     ] = False
     drop_invalid: Annotated[
         bool,
-        typer.Option("--drop-invalid", help="Leave out and count such rows, unless repaired."),
+        typer.Option(
+            "--drop-invalid",
+            help="Leave out and count such rows. With --repair, only those with under two members.",
+        ),
     ] = False
 
     @property
