@@ -11,7 +11,6 @@ import argparse
 import os
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,10 +18,26 @@ import time
 from pathlib import Path
 from resource import RUSAGE_CHILDREN, getrusage
 
+import numpy as np
+
 ROOT = Path(__file__).resolve().parents[1]
+COMMAND = ["-m", "persuade"]
+#: The floor: a process that imports the libraries that a job needs, and does nothing else.
+IMPORTS = """
+import gc, os
+gc.disable()
+os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+import highspy, numpy.ma, pydantic, tomli, typer{}
+pydantic.TypeAdapter(int)  # pydantic loads most of itself on first use
+os._exit(0)
+"""
+#: The command's arguments, and the further libraries that they call for.
 JOBS = {
-    "solve": ["solve", "problem.toml"],
-    "solve --report": ["solve", "problem.toml", "--report", "report.html"],
+    "solve": (["solve", "problem.toml"], ""),
+    "solve --report": (
+        ["solve", "problem.toml", "--report", "report.html"],
+        ", jinja2, matplotlib.figure, matplotlib.backends.backend_svg",
+    ),
 }
 
 
@@ -37,28 +52,32 @@ def export(revision: str, tree: Path) -> None:
 
 
 def run(tree: Path, arguments: list[str]) -> tuple[float, float]:
-    """Return the elapsed and the CPU seconds of a command. `-m` takes the package from `tree`."""
-    line = [sys.executable, "-m", "persuade", *arguments]
+    """Return the elapsed and the CPU seconds of a new Python, which finds the package in `tree`."""
+    line = [sys.executable, *arguments]
     environment = os.environ | {"PYTHONPATH": str(tree)}
     before, start = getrusage(RUSAGE_CHILDREN), time.perf_counter()
     done = subprocess.run(line, cwd=tree, env=environment, capture_output=True, text=True)
     elapsed, after = time.perf_counter() - start, getrusage(RUSAGE_CHILDREN)
     if done.returncode:
-        sys.exit(f"persuade {' '.join(arguments)} failed in {tree.name}:\n{done.stderr}")
+        sys.exit(f"python {' '.join(arguments)} failed in {tree.name}:\n{done.stderr}")
     return elapsed, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def compare(revision: str, trees: list[Path], repeats: int) -> None:
-    print(f"Medians of {repeats} runs, in seconds. The ratio is the median over pairs of runs.")
-    print(f"{'':24}{revision:>10}{'this tree':>11}{'ratio':>7}")
-    for name, arguments in JOBS.items():
+def compare(revision: str, earlier: Path, current: Path, repeats: int) -> None:
+    print(f"Seconds, and ratios to {revision} within a round: the medians of {repeats} rounds.")
+    print(f"{'':24}{revision:>10}{'this tree':>11}{'ratio':>7}{'libraries alone':>17}{'ratio':>7}")
+    for name, (arguments, libraries) in JOBS.items():
+        turns = [
+            (earlier, [*COMMAND, *arguments]),
+            (current, [*COMMAND, *arguments]),
+            (current, ["-c", IMPORTS.format(libraries)]),
+        ]
         # The first round fills the caches of the disk and of matplotlib's fonts.
-        _, *rounds = ([run(tree, arguments) for tree in trees] for _ in range(repeats + 1))
-        for index, clock in enumerate(["elapsed", "CPU"]):
-            pairs = [(old[index], new[index]) for old, new in rounds]
-            then, now = map(statistics.median, zip(*pairs, strict=True))
-            ratio = statistics.median(new / old for old, new in pairs)
-            print(f"{name:16}{clock:8}{then:10.3f}{now:11.3f}{ratio:7.2f}")
+        _, *rounds = ([run(*turn) for turn in turns] for _ in range(repeats + 1))
+        for clock, times in zip(["elapsed", "CPU"], np.moveaxis(rounds, 2, 0), strict=True):
+            then, now, floor = np.median(times, axis=0)
+            _, ratio, least = np.median(times / times[:, :1], axis=0)
+            print(f"{name:16}{clock:8}{then:10.3f}{now:11.3f}{ratio:7.2f}{floor:17.3f}{least:7.2f}")
 
 
 def main() -> None:
@@ -73,8 +92,8 @@ def main() -> None:
         for tree in trees:
             compile_all = [sys.executable, "-m", "compileall", "-q", "-f", tree / "persuade"]
             subprocess.run(compile_all, check=True)
-            run(tree, ["init"])
-        compare(given.revision, trees, given.repeats)
+            run(tree, [*COMMAND, "init"])
+        compare(given.revision, *trees, given.repeats)
 
 
 if __name__ == "__main__":
