@@ -31,6 +31,7 @@ def figures():
     surface = regression.tce_surface(rng.normal(signal), regression.Gaussian(1.3 * signal, std=1))
 
     for draw, subject, height in (
+        (plot.two_step, solution, 3.2),
         (plot.reliability, solution, 3),
         (plot.price, solution, 3),
         (plot.miscalibration, solution, 3),

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from persuade.plot.reliability_figure import reliability
     from persuade.plot.rule_figure import rule
     from persuade.plot.tce_figure import tce_surface
+    from persuade.plot.two_step_figure import two_step
 
 __all__ = [
     "auction",
@@ -34,6 +35,7 @@ __all__ = [
     "reliability",
     "rule",
     "tce_surface",
+    "two_step",
 ]
 
 # A figure imports the results that it draws, so all of them together load most of the package.
@@ -52,6 +54,7 @@ _HOMES = {
     "reliability": "reliability_figure",
     "rule": "rule_figure",
     "tce_surface": "tce_figure",
+    "two_step": "two_step_figure",
 }
 
 if not TYPE_CHECKING:

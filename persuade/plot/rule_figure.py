@@ -21,14 +21,13 @@ from persuade.plot.cases.steps import rule_as_steps
 from persuade.plot.cases.switches import rule_as_switches
 from persuade.plot.cases.triangle import rule_on_triangle
 from persuade.plot.cuts import label_cuts, steps_by_score
+from persuade.plot.priors import BINS, few, mass_below
 from persuade.plot.signals import View, biases, name_actions, required
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FEW_STATES = 60  # up to here each state is drawn, and beyond it a histogram
 _MANY_ENTRIES = 100
-_BINS = 60
 _STRIP = 0.2  # the share of the height that the prior takes
 
 
@@ -112,8 +111,8 @@ class _Entries:
     def of(cls, predictor: Predictor, prior: Prior, view: View) -> _Entries:
         table, states = predictor.rule, prior.support
         starts, stops = (ends[table.intervals] for ends in _extents(table, prior))
-        masses = _below(states, stops, closed=states.exact) - _below(states, starts)
-        notable = _few(states) | (masses > np.where(table.shares == 1, 1e-4, 5e-3))
+        masses = mass_below(states, stops, closed=states.exact) - mass_below(states, starts)
+        notable = few(states) | (masses > np.where(table.shares == 1, 1e-4, 5e-3))
         if len(masses) > _MANY_ENTRIES:  # steps that reveal join up into a line
             notable &= masses > 1 / _MANY_ENTRIES
         starts, stops = np.maximum(starts, view.limits[0]), np.minimum(stops, view.limits[1])
@@ -126,15 +125,11 @@ class _Entries:
         return (self.starts + self.stops) / 2
 
 
-def _few(states: States) -> bool:
-    return states.exact and len(states) <= _FEW_STATES
-
-
 def _draw_entries(ax: Axes, entries: _Entries, states: States) -> dict[str, Any]:
     """Draw a line for each entry, marked at its states or its middle. Return the legend's keys."""
     spans, sure = np.column_stack([entries.starts, entries.stops]), entries.shares == 1
     levels = np.column_stack([entries.heights, entries.heights])
-    if _few(states):
+    if few(states):
         marked, state = ((spans[:, :1] <= states.means) & (states.means <= spans[:, 1:])).nonzero()
         places = states.means[state]
     else:
@@ -177,27 +172,17 @@ def _prediction_axis(ax: Axes, view: View) -> None:
 def _draw_prior(ax: Axes, states: States, view: View) -> None:
     """Draw stems for a few states, and otherwise a histogram."""
     look: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "label": "Prior"}
-    if _few(states):
+    if few(states):
         heights = 0.85 * _STRIP * states.weights / states.weights.max()
         ax.vlines(states.means, 0, heights, style.GREY, linewidth=2.5, **look)
     else:
-        edges = np.linspace(view.low, view.high, _BINS + 1)
-        total = _below(states, edges[-1:], closed=True)
-        masses = np.diff(_below(states, edges[:-1]), append=total)
+        edges = np.linspace(view.low, view.high, BINS + 1)
+        total = mass_below(states, edges[-1:], closed=True)
+        masses = np.diff(mass_below(states, edges[:-1]), append=total)
         heights = 0.85 * _STRIP * masses / masses.max()
         ax.stairs(heights, edges, fill=True, color=style.PALE, **look)
     bottom, top = ax.get_ylim()
     style.margin_note(ax, "prior", bottom + 0.35 * _STRIP * (top - bottom), color=style.GREY)
-
-
-def _below(states: States, points: Floats, *, closed: bool = False) -> Floats:
-    """Return the mass below each point, with a range's mass spread evenly over it."""
-    whole = states.highs.searchsorted(points, side="right" if closed else "left")
-    cut = np.minimum(whole, len(states) - 1)
-    width = states.highs[cut] - states.lows[cut]
-    inside = (whole < len(states)) & (states.lows[cut] < points)
-    share = np.divide(points - states.lows[cut], width, out=np.zeros(len(points)), where=inside)
-    return np.asarray(np.append(0, states.weights.cumsum())[whole] + share * states.weights[cut])
 
 
 def _draw_lotteries(ax: Axes, entries: _Entries, view: View) -> None:
@@ -210,15 +195,14 @@ def _draw_lotteries(ax: Axes, entries: _Entries, view: View) -> None:
         return
     written: list[tuple[float, float]] = []
     for entry in options:
-        x, y, percent = middles[entry], heights[entry], 100 * entries.shares[entry]
+        x, y = middles[entry], heights[entry]
         if any(abs(x - u) < 0.12 * span and abs(y - v) < 0.07 * span for u, v in written):
             continue
         written.append((x, y))
-        text = "<1%" if percent < 1 else ">99%" if percent > 99 else f"{percent:.0f}%"
         # The lowest option's chance goes below it, clear of the line that joins them.
         above = y > heights[entries.intervals == entries.intervals[entry]].min()
         ax.annotate(
-            text,
+            style.share_text(entries.shares[entry]),
             (x, y),
             (2 * (x < view.low + 0.02 * span), 4 if above else -4.5),
             textcoords="offset points",

@@ -47,10 +47,14 @@ def predictor_of(solution: Any) -> Predictor:
 
 def biases(predictor: Predictor) -> Ints:
     """Return the sign of each prediction's error. The step off a tie does not count."""
-    errors = predictor.predictions - predictor.true_probabilities
+    return error_signs(predictor.predictions, predictor.true_probabilities, predictor.masses)
+
+
+def error_signs(predictions: Floats, truths: Floats, masses: Floats) -> Ints:
+    """Return what `biases` does, from each signal's figures."""
+    errors = predictions - truths
     # A tie at 0 has no size of its own, so the step off it is measured against the prior's mean.
-    size = predictor.predictions + predictor.true_probabilities
-    mean = predictor.masses @ predictor.true_probabilities
+    size, mean = predictions + truths, masses @ truths
     real = np.abs(errors) > np.maximum(_TIE_STEP * size, SLACK * mean)
     return np.where(real, np.sign(errors), 0).astype(np.intp)
 
@@ -102,6 +106,11 @@ class View:
             low, high = narrow
         outside = ((signals < low) | (signals > high)).any(axis=0)
         return cls(low, high, float(predictor.masses @ outside))
+
+    @classmethod
+    def holding(cls, probabilities: Floats) -> View:
+        """Return a range that holds all these probabilities."""
+        return cls(*_rounded_out(probabilities.min(), probabilities.max()), hidden=0.0)
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -181,6 +190,5 @@ def name_actions(ax: Axes, predictor: Predictor, heights: Floats) -> None:
     for i in style.spaced(heights[signals].tolist(), predictor.masses[signals].tolist(), gap):
         height = float(heights[signals[i]])
         level = signals[np.abs(heights[signals] - height) < 1e-4 * gap]  # either side of a tie
-        lines = [style.shortened(predictor.actions[signal]) for signal in level]
-        text = "\n".join(f"action {line}" if line.isdigit() else line for line in lines)
+        text = "\n".join(style.action_name(predictor.actions[signal]) for signal in level)
         style.margin_note(ax, text, height)

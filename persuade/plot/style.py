@@ -134,6 +134,18 @@ def shortened(name: str, longest: int = 20) -> str:
     return line if len(line) <= longest else f"{line[:half]}…{line[1 - half :]}"
 
 
+def action_name(name: str, longest: int = 20) -> str:
+    """Return an action's name, shortened. A bare number is called an action."""
+    return f"action {name}" if name.isdigit() else shortened(name, longest)
+
+
+def share_text(share: float) -> str:
+    """Return a share in whole percent, but never 0% or 100% for what is only near them."""
+    if share < 0.01:
+        return "<1%"
+    return ">99%" if 0.99 < share < 1 - 1e-9 else f"{100 * share:.0f}%"
+
+
 def norm_name(norm: float) -> str:
     """Return what a label calls a norm."""
     return "max norm" if norm == float("inf") else f"norm {norm:g}"

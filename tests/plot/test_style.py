@@ -17,7 +17,7 @@ from matplotlib.text import Text
 import persuade
 from persuade import PersuadeError, plot, regression
 
-FIGURES = ["reliability", "price", "miscalibration", "rule", "frontier", "tce_surface"]
+FIGURES = ["two_step", "reliability", "price", "miscalibration", "rule", "frontier", "tce_surface"]
 
 
 @pytest.fixture

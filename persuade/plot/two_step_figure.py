@@ -1,0 +1,301 @@
+"""The two-step view: the prior is pooled into F, and F is moved to the predictions."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from persuade.checks import Bools, Floats, Ints
+from persuade.errors import PersuadeError
+from persuade.model.cases.block import CaseBlock
+from persuade.model.cases.solution import CaseSolution
+from persuade.model.disorder import interval_masses
+from persuade.model.solution import Solution
+from persuade.model.utilities import Utilities
+from persuade.plot import style
+from persuade.plot.cases.errors import GroupSignals
+from persuade.plot.cases.looks import cases_of, chosen_group
+from persuade.plot.cases.sample import chances
+from persuade.plot.priors import BINS, few, mass_below
+from persuade.plot.signals import View, error_signs, required
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: The y coordinate of each distribution's baseline, and the height of its tallest stem.
+_PRIOR, _CALIBRATED, _PUBLISHED, _TALLEST = 2.0, 1.0, 0.0, 0.45
+#: With more predictions than this, neighbours share a stem, and only heavy ones have a label.
+_FEW_STEMS = 20
+#: The least mass of a heavy prediction.
+_HEAVY = 0.05
+#: Stems nearer than this share of the axis would hide each other, so they are stacked.
+_SAME_PLACE = 2e-3
+
+
+def two_step(solution: Solution, ax: Axes | None = None, *, group: Any = None) -> Axes:
+    r"""Draw a predictor as two steps: from the prior to F, and from F to the predictions.
+
+    The first step pools cases, and keeps each pool's mean. That gives F, the calibrated predictor
+    ``solution.calibrated``. The second step, chi, moves each pool from its true probability to
+    what is published, and spends the budget. A stem is as tall as its share of the cases. The
+    prior has stems up to 60 states, and is otherwise a histogram on a scale of its own. Among more
+    than 20 predictions, light neighbours share a stem.
+
+    Parameters
+    ----------
+    solution : Solution
+        With two outcomes.
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+    group : optional
+        The label of the one group of `Cases` to draw. By default, all cases together.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Raises
+    ------
+    PersuadeError
+        If there are more than two outcomes, whose probabilities do not lie on a line.
+
+    Examples
+    --------
+    >>> import persuade
+    >>> from matplotlib.figure import Figure
+    >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1], actions=["no", "yes"])
+    >>> ax = two_step(persuade.solve({0: 0.7, 1: 0.3}, judge, eps=0.05), Figure().add_subplot())
+    >>> [text.get_text() for text in ax.texts]
+    ['pool', 'move', '70%\nyes', '30%\nno']
+    """
+    required("solution", solution, Solution)
+    chosen = chosen_group(solution, group)
+    if isinstance(solution, CaseSolution):
+        flows = _Flows.of_cases(solution, chosen)
+    else:
+        flows = _Flows.of_prior(solution)
+    ax, flows = style.axes(ax, height=4.1), flows.binned()
+    flows.view.apply(ax, "Probability")
+    ax.set_ylim(_PUBLISHED - 0.42, _PRIOR + _TALLEST + 0.05)
+    levels = np.array([_PRIOR, _CALIBRATED, _PUBLISHED])
+    ax.set_yticks(levels + 0.15, ["Prior", f"Calibrated\n{style.symbol('F')}", "Predictions"])
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    ax.hlines(levels, *flows.view.limits, style.PALE, linewidth=0.7, zorder=1)
+
+    step = _SAME_PLACE * (flows.view.high - flows.view.low)
+    pools, published = (_Stems.at(x, flows.masses, step) for x in (flows.truths, flows.predictions))
+    tallest = max(pools.tops.max(), published.tops.max())
+    if flows.bin_width is None:
+        tallest = max(tallest, flows.joint.sum(axis=1).max())
+    scale, keys = _TALLEST / tallest, {}
+    _draw_prior(ax, flows, scale)
+    for sign, (name, colour, marker) in style.BIASES.items():
+        if (mine := np.flatnonzero(flows.signs == sign)).size:
+            _draw_pooling(ax, flows, mine, _CALIBRATED + scale * pools.tops, colour)
+            _draw_moves(ax, flows, mine, _PUBLISHED + scale * published.tops, colour)
+            for stems, level in ((pools, _CALIBRATED), (published, _PUBLISHED)):
+                stems.draw(ax, mine, level, scale, colour)
+            tips = flows.predictions[mine], _PUBLISHED + scale * published.tops[mine]
+            areas = np.where(flows.notable[mine], 42, 0)
+            ax.scatter(*tips, areas, colour, marker=marker, lw=0, zorder=4, label=name)
+            keys[name] = style.key(color=colour, marker=marker, markersize=5)
+    for name, level in (("pool", _PRIOR), ("move", _CALIBRATED)):
+        style.margin_note(ax, name, level - 0.3, color=style.GREY, style="italic")
+    # A population's mix of actions is too long to stand under a stem.
+    _label_predictions(ax, flows, published, isinstance(solution.problem.utilities, Utilities))
+    style.legend(ax, keys)
+    return ax
+
+
+@dataclass(frozen=True)
+class _Flows:
+    """How much mass goes from each part of the prior to each prediction."""
+
+    view: View
+    #: The states of the prior, or the middles of its bins.
+    places: Floats
+    bin_width: float | None
+    #: Shape (places, predictions).
+    joint: Floats
+    masses: Floats
+    truths: Floats
+    predictions: Floats
+    actions: tuple[str, ...]
+    #: Which signals get a marker and a label, if not all.
+    heavy: Bools | None = None
+
+    @classmethod
+    def of_prior(cls, solution: Solution) -> _Flows:
+        predictor, prior = solution.predictor, solution.problem.prior
+        rule, states, view = predictor.rule, prior.support, View.around(predictor, prior)
+        places, width, ranks = states.means, None, np.append(0, states.weights.cumsum())
+        if not few(states):
+            edges = np.linspace(view.low, view.high, BINS + 1)
+            places, width = (edges[:-1] + edges[1:]) / 2, edges[1] - edges[0]
+            last = mass_below(states, edges[-1:], closed=True)
+            ranks = np.append(mass_below(states, edges[:-1]), last)
+        # The places and the rule's intervals both divide the cases in order, so the mass that two
+        # share is the overlap of their ranks. That holds even where the rule cuts a state in two.
+        cuts = np.append(0, interval_masses(rule, prior).cumsum())
+        overlaps = np.diff(ranks[:, None].clip(cuts[rule.intervals], cuts[rule.intervals + 1]).T)
+        joint = np.zeros((len(predictor.masses), len(places)))
+        np.add.at(joint, rule.signals, rule.shares[:, None] * overlaps)
+        signals = predictor.masses, predictor.true_probabilities, predictor.predictions
+        return cls(view, places, width, joint.T, *signals, predictor.actions)
+
+    @classmethod
+    def of_cases(cls, solution: CaseSolution, group: int | None) -> _Flows:
+        cases = cases_of(solution)
+        if cases.outcome_count > 2:
+            raise PersuadeError(
+                f"the two-step view needs two outcomes, but there are {cases.outcome_count}."
+                " plot.rule and plot.reliability draw this solution"
+            )
+        signals, row = GroupSignals.of(solution, by_group=group is not None), group or 0
+        used = signals.masses[row] > 0
+        truths, predictions = signals.truths[row, used, 1], signals.predictions[used, 1]
+        ends = cases.fold(
+            lambda block: np.quantile(block.rows[:, 1], [0, 1]), lambda a, b: np.append(a, b)
+        )
+        view = View.holding(np.concatenate([ends, truths, predictions]))
+        edges = np.linspace(view.low, view.high, BINS + 1)
+
+        def work(block: CaseBlock) -> Floats:
+            seen = block if cases.blind_rows is None else replace(block, rows=cases.blind_rows)
+            shares = chances(solution, seen, np.arange(len(used)), len(used))[:, used]
+            if group is not None:
+                shares *= np.reshape(block.codes == group, (-1, 1))
+            return block.totals(shares, edges[1:-1].searchsorted(block.rows[:, 1], "right"), BINS)
+
+        joint = cases.fold(work, operator.add)
+        actions = tuple(np.array(solution.predictor.actions, dtype=object)[used])
+        histogram = (edges[:-1] + edges[1:]) / 2, edges[1] - edges[0], joint / joint.sum()
+        return cls(view, *histogram, signals.masses[row, used], truths, predictions, actions)
+
+    def binned(self) -> _Flows:
+        """Merge light signals that share their bins, if there are too many to tell apart."""
+        if len(self.masses) <= _FEW_STEMS:
+            return self
+        heavy, width = self.masses >= _HEAVY, (self.view.high - self.view.low) / BINS
+        bins = (np.array([self.truths, self.predictions]) - self.view.low) // width
+        kinds = np.column_stack([*bins, self.signs, heavy * heavy.cumsum()])
+        _, first, merged = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
+        members = merged.reshape(-1, 1) == np.arange(len(first))
+        masses = self.masses @ members
+        return replace(
+            self,
+            joint=self.joint @ members,
+            masses=masses,
+            truths=(self.masses * self.truths) @ members / masses,
+            predictions=(self.masses * self.predictions) @ members / masses,
+            actions=tuple(self.actions[signal] for signal in first),
+            heavy=heavy[first],
+        )
+
+    @property
+    def notable(self) -> Bools:
+        return np.ones(len(self.masses), dtype=bool) if self.heavy is None else self.heavy
+
+    @property
+    def signs(self) -> Ints:
+        return error_signs(self.predictions, self.truths, self.masses)
+
+
+@dataclass(frozen=True)
+class _Stems:
+    """A stem for each signal. Those at one place stand on each other, so that their masses add."""
+
+    places: Floats
+    bottoms: Floats
+    masses: Floats
+    #: The stack that each is in, and the height of that stack.
+    stacks: Ints
+    tops: Floats
+
+    @classmethod
+    def at(cls, places: Floats, masses: Floats, step: float) -> _Stems:
+        order = places.argsort(kind="stable")
+        opens = np.diff(places[order], prepend=-np.inf) > step
+        stack, before = opens.cumsum() - 1, masses[order].cumsum() - masses[order]
+        bottoms, tops = before - before[opens][stack], np.bincount(stack, masses[order])[stack]
+        back = order.argsort()
+        return cls(places, bottoms[back], masses, stack[back], tops[back])
+
+    def draw(self, ax: Axes, mine: Ints, level: float, scale: float, colour: str) -> None:
+        low = level + scale * self.bottoms[mine]
+        name = "F" if level == _CALIBRATED else "Predictions"
+        high = low + scale * self.masses[mine]
+        ax.vlines(self.places[mine], low, high, colour, linewidth=3, zorder=3, label=name)
+
+
+def _draw_prior(ax: Axes, flows: _Flows, scale: float) -> None:
+    """Draw the prior, with each part in the colour of the prediction that it gets."""
+    if flows.bin_width is not None:
+        scale = _TALLEST / flows.joint.sum(axis=1).max()
+    low = np.full(len(flows.places), _PRIOR)
+    for sign, (_, colour, _) in style.BIASES.items():
+        high = low + scale * flows.joint[:, flows.signs == sign].sum(axis=1)
+        if flows.bin_width is None:
+            ax.vlines(flows.places, low, high, colour, linewidth=3, label="Prior")
+        else:
+            edges = np.linspace(flows.view.low, flows.view.high, BINS + 1)
+            look: dict[str, Any] = {"fill": True, "color": colour, "alpha": 0.55, "linewidth": 0}
+            ax.stairs(high, edges, baseline=low, label="Prior", **look)
+        low = high
+
+
+def _draw_pooling(ax: Axes, flows: _Flows, mine: Ints, tips: Floats, colour: str) -> None:
+    """Join each part of the prior to the pools that it goes to, more darkly for more mass."""
+    from matplotlib.collections import LineCollection
+
+    weights = flows.joint[:, mine] / flows.joint.max()
+    place, signal = np.nonzero(weights > 1e-6)
+    starts = np.column_stack([flows.places[place], np.full(len(place), _PRIOR)])
+    stops = np.column_stack([flows.truths[mine], tips[mine]])[signal]
+    widest = 1.6 if len(flows.places) <= 20 else 0.9
+    lines = LineCollection(
+        list(np.stack([starts, stops], axis=1)),
+        colors=colour,
+        alpha=0.5,
+        linewidths=widest * np.sqrt(weights[place, signal]),
+        label="Pooling",
+    )
+    ax.add_collection(lines, autolim=False)
+
+
+def _draw_moves(ax: Axes, flows: _Flows, mine: Ints, tips: Floats, colour: str) -> None:
+    """Join each pool to its prediction."""
+    x = np.column_stack([flows.truths[mine], flows.predictions[mine]])
+    y = np.column_stack([np.full(len(mine), _CALIBRATED), tips[mine]])
+    for part, width in ((flows.notable[mine], 1.1), (~flows.notable[mine], 0.3)):
+        style.segments(ax, x[part], y[part], color=colour, alpha=0.7, lw=width, label="Move")
+
+
+def _label_predictions(ax: Axes, flows: _Flows, stems: _Stems, named: bool) -> None:
+    """Write each stack's share of the cases and its actions below it, the heaviest first."""
+    left, right = flows.view.limits
+    # The names of the three levels take about a sixth of the width, once the layout is made.
+    letter = 0.6 * style.font_size() / (0.85 * style.size(ax)[0]) * (right - left)
+    written: list[tuple[float, float]] = []
+    for signal in np.argsort(-stems.tops, kind="stable"):
+        stack = np.flatnonzero(stems.stacks == stems.stacks[signal])
+        names = dict.fromkeys(style.action_name(flows.actions[at], 14) for at in stack if named)
+        lines = [style.share_text(stems.tops[signal]), ", ".join(names) * (len(names) <= 2)]
+        x, reach = stems.places[signal], letter * (max(map(len, lines)) + 0.5) / 2
+        clear = all(abs(x - other) > reach + its_reach for other, its_reach in written)
+        if clear and flows.notable[signal] and left < x < right:
+            written.append((x, reach))
+            ax.annotate(
+                "\n".join(lines).rstrip(),
+                (x, _PUBLISHED),
+                (0, -3),
+                textcoords="offset points",
+                ha="center",
+                va="top",
+                color=style.INK,
+                **style.plain(),
+            )
