@@ -37,7 +37,8 @@ def score(
     It says whether they run high, low, narrow or wide. It gives the CRPS, which for quantiles is
     the weighted interval score, the regression ECE, the threshold calibration error (TCE), the
     reliability gap and the decision loss. Lower is better for each. A forecast hub's table, with
-    a row for each quantile, needs no flag for its columns.
+    a row for each quantile, needs no flag for its columns. With --recalibrator, a score is said to
+    change only if the change's 95% interval leaves out 0.
 
     \b
     Example:
