@@ -35,7 +35,8 @@ def opposed(agent: Any) -> Utilities | Population:
 
 def _opposed(utilities: Utilities) -> Utilities:
     if utilities.given_thresholds is None:
-        return Utilities(utilities.agent, -utilities.agent, utilities.actions)
+        payoffs = utilities.agent
+        return Utilities(payoffs, -payoffs, utilities.actions, outcomes=utilities.outcomes)
     return Utilities.from_thresholds(
         utilities.given_thresholds, -utilities.agent, utilities.actions
     )

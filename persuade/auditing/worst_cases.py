@@ -193,8 +193,9 @@ def worst_case(
     outcomes = 2
     if isinstance(prior, Cases):
         prior, outcomes = prior.without_stakes(), prior.outcome_count
-    utilities = opposed(agent) if outcomes == 2 else _opposed_over_many(agent, outcomes)
-    problem = checked_problem(prior, utilities, eps, norm, min_resolution=min_resolution)
+    if outcomes > 2 and not isinstance(agent, Utilities):
+        agent = Utilities(agent, payoff_table("agent", agent, outcomes=outcomes))
+    problem = checked_problem(prior, opposed(agent), eps, norm, min_resolution=min_resolution)
     if problem.cases is not None:
         return WorstCaseOfCases(**vars(solve_problem(problem, tol=GAP if tol is None else tol)))
     states, cells = problem.prior.support, problem.cells
@@ -212,10 +213,3 @@ def worst_case(
             f"more than {_MAX_DISTINGUISHED:,} states, but is {problem.min_resolution!r}"
         )
     return WorstCase(**vars(solve_problem(problem, tol=tol)))
-
-
-def _opposed_over_many(agent: Any, outcomes: int) -> Utilities:
-    """Do as `opposed` does, for more than two outcomes."""
-    if not isinstance(agent, Utilities):
-        agent = Utilities(agent, payoff_table("agent", agent, outcomes=outcomes))
-    return Utilities(agent.agent, -agent.agent, agent.actions, outcomes=agent.outcomes)

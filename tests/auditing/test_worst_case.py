@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import linprog
 from scipy.stats import beta
@@ -119,3 +120,12 @@ def test_support(binary_data):
 def test_bad_input(arguments, message):
     with pytest.raises(PersuadeError, match=message):
         worst_case(**{"prior": [0.2, 0.8], "agent": MATCH, "eps": 0.01, **arguments})
+
+
+def test_two_named_outcomes_in_another_order_are_refused():
+    judge = persuade.Utilities([[1, 0], [0, 3]], [0, 1], outcomes=["innocent", "guilty"])
+    table = pd.DataFrame({"innocent": [0.9, 0.2], "guilty": [0.1, 0.8]})
+    worst = persuade.worst_case(persuade.Cases(table), judge, 0.05)
+    assert worst.problem.utilities.outcomes == judge.outcomes
+    with pytest.raises(persuade.PersuadeError, match="must be in the order"):
+        persuade.worst_case(persuade.Cases(table[["guilty", "innocent"]]), judge, 0.05)
