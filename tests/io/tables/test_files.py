@@ -17,8 +17,8 @@ import pytest
 
 from persuade import PersuadeError, PersuadeWarning
 from persuade.io.tables.table import Column, Table
+from tests.io.tables.reading import P, Y, read
 
-P, Y = Column("p", "probability"), Column("y", "outcome")
 FRAME = pd.DataFrame({"id": ["a", "b", "c"], "p": [0.35, 0.056, 1], "y": [1, 0, 1]})
 EXPECTED = [[0.35, 0.056, 1], [1, 0, 1]]
 WRITERS = {
@@ -32,10 +32,6 @@ WRITERS = {
     "new.dta": lambda path: FRAME.to_stata(path, version=118),
     "t.xlsx": FRAME.to_excel,
 }
-
-
-def read(paths, columns=(P, Y), **options):
-    return [values.tolist() for values in Table(paths, **options).read(columns).values]
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -12,12 +12,7 @@ from persuade import PersuadeError
 from persuade.errors import Setting
 from persuade.io.tables.extend import Written, add_columns
 from persuade.io.tables.table import Column, Table
-
-P, Y = Column("p", "probability"), Column("y", "outcome")
-
-
-def read(path, columns=(P, Y), **options):
-    return [values.tolist() for values in Table(path, **options).read(columns).values]
+from tests.io.tables.reading import read
 
 
 @pytest.fixture

@@ -10,15 +10,11 @@ import pytest
 
 from persuade import PersuadeError, PersuadeWarning
 from persuade.io.tables.table import Column, Table
+from tests.io.tables.reading import P, Y, read
 
-P, Y = Column("p", "probability"), Column("y", "outcome")
 CLEAN = "id,p,y\na,0.35,1\nb,0.056,0\nc,1,1\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 EXPECTED = [[0.35, 0.056, 1], [1, 0, 1]]
-
-
-def read(paths, columns=(P, Y), **options):
-    return [values.tolist() for values in Table(paths, **options).read(columns).values]
 
 
 FORMS = {

@@ -7,8 +7,8 @@ import xlsxwriter
 from persuade import PersuadeError
 from persuade.io.tables.extend import add_columns
 from persuade.io.tables.table import Column, Table
+from tests.io.tables.reading import P, read
 
-P, Y = Column("p", "probability"), Column("y", "outcome")
 FORMATS = {float: "0%", date: "d/m/yy", datetime: "d/m/yy h:mm", time: "h:mm"}
 
 
@@ -32,10 +32,6 @@ def book(tmp_path):
         return path
 
     return book
-
-
-def read(path, columns=(P, Y), **options):
-    return [values.tolist() for values in Table(path, **options).read(columns).values]
 
 
 def test_titles_percentages_formulas_and_mixed_cells(book):
