@@ -9,7 +9,7 @@ from typing import Any, Self
 from persuade.checks import Ints
 from persuade.cli.runner import Run
 from persuade.errors import PersuadeError
-from persuade.io.problems.table_prior import joined
+from persuade.io.problems.table_prior import take_columns
 from persuade.io.tables.column import Column, Kind
 from persuade.io.tables.long import encoded
 from persuade.model.cases.predictor import CaseForm, CasePredictor
@@ -83,7 +83,7 @@ class PredictorColumns:
         if isinstance(self.predictor, Predictor):
             return self.predictor.rule.draw(values[0], draws)
         remaining = iter(values)
-        given = {role: joined(columns, remaining) for role, columns in self.roles.items()}
+        given = {role: take_columns(columns, remaining) for role, columns in self.roles.items()}
         if "groups" in given:
             # A table's labels are text, but a predictor made in Python may have numbers for them.
             known = {str(name): name for name in self.form.group_names}

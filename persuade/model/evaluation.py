@@ -17,7 +17,7 @@ from persuade.stats.betting import OutcomeCounts, by_outcome, promise_verdict
 from persuade.stats.labels import groups_of
 from persuade.stats.sample import relative_weights
 from persuade.stats.sorted_scores import SortedScores
-from persuade.text import Printable, Summary, level_text, number_text
+from persuade.text import Printable, Summary, counted, level_text, number_text
 
 if TYPE_CHECKING:
     from persuade.model.solution import Guarantee, Solution
@@ -116,7 +116,7 @@ class Evaluation(Printable, AsDict):
             for name, numbers in figures.items()
         ]
         lines = [
-            f"On {self.rows:,} held-out row{'s' * (self.rows > 1)},"
+            f"On {counted(self.rows, 'held-out row')},"
             f" with {level_text(self.confidence)} confidence intervals.",
         ]
         if self.guarantee is not None:
@@ -207,17 +207,17 @@ def evaluate(
 def measure_solution(solution: Solution, rows: SortedScores, confidence: float) -> Evaluation:
     """Return the figures of `Solution.evaluate` for one set of rows."""
     predictor, problem = solution.predictor, solution.problem
-    counted = count_outcomes(predictor, rows)
-    bare = _calibration(counted, len(rows), solution.ece, problem.norm, confidence)
+    tally = count_outcomes(predictor, rows)
+    bare = _calibration(tally, len(rows), solution.ece, problem.norm, confidence)
     risk = 1 - bare.confidence
     principal = problem.cells.payoffs(solution.cell_indices, predictor.predictions)
     agent = None if problem.cells.agent is None else problem.cells.agent[solution.cell_indices]
     return replace(
         bare,
-        value=counted.mean(principal),
-        agent_value=None if agent is None else counted.mean(agent),
-        value_interval=counted.interval(principal, risk),
-        agent_value_interval=None if agent is None else counted.interval(agent, risk),
+        value=tally.mean(principal),
+        agent_value=None if agent is None else tally.mean(agent),
+        value_interval=tally.interval(principal, risk),
+        agent_value_interval=None if agent is None else tally.interval(agent, risk),
         eps=(solution.guarantee or problem).eps,
         guarantee=solution.guarantee,
         prior_value=solution.value,
@@ -230,32 +230,32 @@ def measure_predictor(
 ) -> Evaluation:
     """Return the figures of `Predictor.evaluate` for one set of rows."""
     norm, eps = check.norm(norm), None if eps is None else check.number("eps", eps, 0)
-    counted = count_outcomes(predictor, rows)
-    return replace(_calibration(counted, len(rows), predictor.ece(norm), norm, confidence), eps=eps)
+    tally = count_outcomes(predictor, rows)
+    return replace(_calibration(tally, len(rows), predictor.ece(norm), norm, confidence), eps=eps)
 
 
 def _calibration(
-    counted: OutcomeCounts, rows: int, prior_ece: float, norm: float, confidence: float
+    tally: OutcomeCounts, rows: int, prior_ece: float, norm: float, confidence: float
 ) -> Evaluation:
     """Return the figures that need neither payoffs nor a budget."""
-    risk, seen = 1 - confidence, counted.counts.sum(axis=1)
+    risk, seen = 1 - confidence, tally.counts.sum(axis=1)
     # The bounds are tightest for an ECE `near` this. One below the sampling noise could not be
     # seen, so they are never tuned for less.
-    near = max(prior_ece, math.sqrt(len(seen) / counted.rows))
+    near = max(prior_ece, math.sqrt(len(seen) / tally.rows))
     return Evaluation(
-        ece=counted.ece(norm),
+        ece=tally.ece(norm),
         value=None,
         agent_value=None,
         ece_interval=(
-            counted.ece_lower_bound(norm, risk / 2, near),
-            counted.ece_upper_bound(norm, risk / 2, near),
+            tally.ece_lower_bound(norm, risk / 2, near),
+            tally.ece_upper_bound(norm, risk / 2, near),
         ),
         value_interval=None,
         agent_value_interval=None,
-        masses=check.frozen(seen / counted.rows),
-        true_probabilities=check.frozen(counted.counts[:, 1] / np.where(seen > 0, seen, np.nan)),
+        masses=check.frozen(seen / tally.rows),
+        true_probabilities=check.frozen(tally.counts[:, 1] / np.where(seen > 0, seen, np.nan)),
         rows=rows,
-        effective_rows=counted.rows,
+        effective_rows=tally.rows,
         confidence=confidence,
         eps=None,
         norm=norm,

@@ -18,6 +18,7 @@ from persuade.data.isotonic import area_under_roc, isotonic, pool_ties
 from persuade.data.states import States, halfway
 from persuade.errors import PersuadeError
 from persuade.model.pickles import Unpickles
+from persuade.text import counted
 from persuade.tolerances import MAX_SORTED, MAX_STATES
 
 if TYPE_CHECKING:
@@ -283,8 +284,7 @@ class Prior(Unpickles):
 
     def __repr__(self) -> str:
         low, high = self.support.hull
-        size = f"{len(self.support):,} {'state' if self.support.exact else 'range'}"
-        size += "s" * (len(self.support) > 1)
+        size = counted(len(self.support), "state" if self.support.exact else "range")
         origin = "" if self.score_edges is None else ", from scores"
         return f"<Prior: {size} from {low:.4g} to {high:.4g}, mean {self.mean:.4g}{origin}>"
 

@@ -8,7 +8,7 @@ from typing import Any
 from persuade.auditing.comparing import sentences
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
-from persuade.results import AsDict, FrozenDict
+from persuade.results import AsDict, FrozenDict, data_frame
 from persuade.stats.paired import Estimate
 from persuade.stats.results import Decomposition
 from persuade.text import Printable, Summary
@@ -248,7 +248,6 @@ class Comparison(Printable):
         -------
         pandas.DataFrame
         """
-        import pandas
 
         def row(name: str) -> dict[str, float]:
             figures = self.forecasters[name].to_dict()
@@ -256,8 +255,9 @@ class Comparison(Printable):
             value = {} if self.agent is None else self.agent.values[name].to_dict()
             return {**value, "brier": parts.pop("score"), **parts, **figures}
 
-        index = pandas.Index(self.ranking, name="forecaster")
-        return pandas.DataFrame([row(name) for name in self.ranking], index)
+        rows = [row(name) for name in self.ranking]
+        columns = {key: [each[key] for each in rows] for key in rows[0]}
+        return data_frame({"forecaster": self.ranking, **columns}).set_index("forecaster")
 
     def summary(self) -> Summary:
         """Return what it prints as."""

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from persuade.errors import PersuadeError
 from persuade.io.patterns import matching_paths
 from persuade.io.problems.keys import Demands, Key
-from persuade.io.problems.mistakes import listed
+from persuade.io.problems.mistakes import error_for
 from persuade.io.problems.sections import PriorKeys, ProblemKeys, SpreadKeys
 from persuade.io.tables.files import PARQUET_SUFFIXES
 from persuade.model.options import OPTIONS
@@ -103,7 +103,7 @@ def read_problem(
     try:
         keys = ProblemKeys.model_validate({"options": {}, **document}, context=Demands(needs))
     except ValidationError as error:
-        raise listed(path, error, overridden) from None
+        raise error_for(path, error, overridden) from None
     built = keys.given()
     prior, origin = built.get("prior", (None, ""))
     utilities = built["utilities" if "utilities" in built else "population"]

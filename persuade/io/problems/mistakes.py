@@ -44,7 +44,7 @@ _TYPES = {
 Parts = list[str | Setting]
 
 
-def listed(path: str, error: ValidationError, overridden: Collection[Key]) -> PersuadeError:
+def error_for(path: str, error: ValidationError, overridden: Collection[Key]) -> PersuadeError:
     """Return the error for a file. A value that replaced the file's own is named as a `Setting`."""
     mistakes = error.errors(include_url=False)
     lines: list[Parts] = []

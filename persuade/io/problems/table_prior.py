@@ -12,7 +12,13 @@ import pyarrow as pa
 from persuade.checks import Floats
 from persuade.errors import PersuadeError, Setting
 from persuade.io.tables.column import Kind
-from persuade.io.tables.conditions import RowCondition, chosen, require_present
+from persuade.io.tables.conditions import (
+    RowCondition,
+    by_column,
+    chosen,
+    labels_of,
+    require_present,
+)
 from persuade.io.tables.table import Column, Progress, Table
 from persuade.model.cases.rows import outcome_names
 from persuade.model.cases.table import Cases
@@ -97,7 +103,7 @@ class TablePrior:
                 raise PersuadeError(f"no row of {self.table} meets every ", Setting("where"))
             values = tuple(column[kept] for column in values)
         remaining = iter(values)
-        found = {role: joined(columns, remaining) for role, columns in self.columns.items()}
+        found = {role: take_columns(columns, remaining) for role, columns in self.columns.items()}
         return found, len(values[0]), chunk.dropped
 
     def cases(
@@ -121,19 +127,9 @@ class TablePrior:
         return f"{self.table}: {', '.join(named)}"
 
 
-def joined(columns: Sequence[Column], values: Iterator[Any]) -> Any:
+def take_columns(columns: Sequence[Column], values: Iterator[Any]) -> Any:
     """Take the next of `values` for each column. Several make a table, with their headings."""
     taken = [next(values) for _ in columns]
     if len(taken) == 1:
         return taken[0]
     return pa.table([np.asarray(each) for each in taken], [column.name for column in columns])
-
-
-def labels_of(conditions: Sequence[RowCondition]) -> list[Column]:
-    """Return the column that each condition reads."""
-    return [Column(each.column, "label", optional=True) for each in conditions]
-
-
-def by_column(conditions: Sequence[RowCondition], values: Sequence[Any]) -> dict[str, Any]:
-    """Return what was read for `labels_of`, by the columns' names."""
-    return dict(zip((each.column for each in conditions), values, strict=True))

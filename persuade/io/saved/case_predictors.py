@@ -13,10 +13,10 @@ from persuade.errors import PersuadeError
 from persuade.io.saved.cases import (
     GroupName,
     SavedMaps,
+    built_headings,
     built_maps,
     built_names,
-    headings,
-    listed,
+    saved_headings,
     saved_maps,
     saved_names,
 )
@@ -115,11 +115,11 @@ class SavedCasePredictor(Record):
         return cls.copied(
             predictor,
             actions=list(predictor.actions),
-            outcome_names=listed(form.outcome_names),
+            outcome_names=saved_headings(form.outcome_names),
             group_names=saved_names(form.group_names),
             stake_columns=form.stake_columns,
             # The payoffs are private, so they are written only if the tests need them.
-            stake_names=listed(form.stake_names) if by_action else None,
+            stake_names=saved_headings(form.stake_names) if by_action else None,
             principal=predictor.rule.principal if by_action else None,
             maps=saved_maps(form.maps),
             steps_of=form.steps_of,
@@ -134,9 +134,9 @@ class SavedCasePredictor(Record):
         form = CaseForm(
             scalar=predictions.ndim == 1,
             outcome_count=outcomes,
-            outcome_names=headings("outcome_names", self.outcome_names, outcomes),
+            outcome_names=built_headings("outcome_names", self.outcome_names, outcomes),
             stake_columns=self.stake_columns,
-            stake_names=headings("stake_names", self.stake_names, self.stake_columns),
+            stake_names=built_headings("stake_names", self.stake_names, self.stake_columns),
             group_names=built_names(groups),
             maps=built_maps(self.maps, predictions, len(groups)),
             steps_of=self.steps_of,

@@ -98,12 +98,12 @@ def built_names(names: list[GroupName]) -> tuple[GroupName, ...]:
     return tuple(names)
 
 
-def headings(name: str, names: list[str] | None, count: int) -> tuple[str, ...] | None:
+def built_headings(name: str, names: list[str] | None, count: int) -> tuple[str, ...] | None:
     """Return the names of `count` columns, if they have any."""
     return None if names is None else distinct_names(name, names, count)
 
 
-def listed(names: Sequence[str] | None) -> list[str] | None:
+def saved_headings(names: Sequence[str] | None) -> list[str] | None:
     """Return names as a record holds them."""
     return None if names is None else list(names)
 
@@ -129,8 +129,8 @@ class SavedCases(Record):
             weights=cases.block.weights,
             groups=cases.block.codes,
             group_names=saved_names(cases.group_names),
-            outcome_names=listed(cases.outcome_names),
-            stake_names=listed(cases.stake_names),
+            outcome_names=saved_headings(cases.outcome_names),
+            stake_names=saved_headings(cases.stake_names),
             maps=saved_maps(cases.maps),
         )
 
@@ -148,8 +148,8 @@ class SavedCases(Record):
             None if cases.scalar else truths,
             self.weights,
             group_names=names,
-            outcome_names=headings("outcome_names", self.outcome_names, cases.outcome_count),
-            stake_names=headings("stake_names", self.stake_names, cases.stake_columns),
+            outcome_names=built_headings("outcome_names", self.outcome_names, cases.outcome_count),
+            stake_names=built_headings("stake_names", self.stake_names, cases.stake_columns),
             **self._from_scores(cases, blind),
         )
 

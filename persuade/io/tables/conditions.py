@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from persuade.checks import Bools
 from persuade.errors import PersuadeError, Setting
 from persuade.io.tables.cells import meaning
+from persuade.io.tables.column import Column
 from persuade.io.tables.long import encoded
 from persuade.io.tables.source import listed, shown
 
@@ -75,3 +76,13 @@ def require_present(
                 Setting("where"),
                 f" names. It has {listed([label or '' for label in encoded(column)[1]])}",
             )
+
+
+def labels_of(conditions: Sequence[RowCondition]) -> list[Column]:
+    """Return the column that each condition reads."""
+    return [Column(each.column, "label", optional=True) for each in conditions]
+
+
+def by_column(conditions: Sequence[RowCondition], values: Sequence[Any]) -> dict[str, Any]:
+    """Return what was read for `labels_of`, by the columns' names."""
+    return dict(zip((each.column for each in conditions), values, strict=True))

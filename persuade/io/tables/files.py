@@ -10,7 +10,6 @@ import re
 import shutil
 import sys
 import tempfile
-import warnings
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +17,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from persuade.errors import PersuadeError, PersuadeWarning
+from persuade.checks import warn
+from persuade.errors import PersuadeError
 from persuade.io.atomic import PathLike
 
 STANDARD_INPUT = "-"
@@ -144,11 +144,7 @@ def table_files(paths: Iterable[PathLike]) -> list[TableFile]:
     if not files:
         raise PersuadeError("no table was given")
     if repeated:
-        warnings.warn(
-            f"{repeated[0]} is named more than once, and its rows count each time",
-            PersuadeWarning,
-            stacklevel=3,
-        )
+        warn(f"{repeated[0]} is named more than once, and its rows count each time")
     return files
 
 
