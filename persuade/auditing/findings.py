@@ -170,7 +170,9 @@ class Audit(Printable):
     looks_dependent : bool
         Whether the rows were taken as independent, and plainly are not. A note says why.
     miscalibrated : bool
-    ece, binned_ece, brier : float
+    ece : float
+    binned_ece : float
+    brier : float
     flagged : tuple
     promise : str or None
 

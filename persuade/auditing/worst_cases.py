@@ -44,7 +44,11 @@ class WorstCase(Solution):
 
     Attributes
     ----------
-    truthful_value, uninformed_value, worth, loss, loss_share : float
+    truthful_value : float
+    uninformed_value : float
+    worth : float
+    loss : float
+    loss_share : float
     """
 
     def __post_init__(self) -> None:

@@ -76,7 +76,8 @@ class Frontier(Printable):
         What each party gets when only the prior's mean is published. Neither baseline is held to
         guard rails or to limits on predictions.
     norm, tol : float
-    pooling_gain, saturation : float
+    pooling_gain : float
+    saturation : float
 
     Notes
     -----

@@ -102,7 +102,8 @@ class RegretCurve(Printable):
     ----------
     ties : str
         What the agent does on a forecast that equals its threshold: "worse", "act" or "pass".
-    worst, worst_threshold : float
+    worst : float
+    worst_threshold : float
 
     Examples
     --------

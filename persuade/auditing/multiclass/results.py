@@ -62,7 +62,8 @@ class MulticlassAgentAudit(AsDict):
         Which of tied actions it is taken to choose: the one that did "worse", or the first listed
         ("pass"), or the last ("act").
     tied_rows : int
-    ece, regret : float
+    ece : float
+    regret : float
     """
 
     value: float
@@ -117,10 +118,13 @@ class MulticlassAudit(Printable):
     looks_dependent : bool
         Whether the rows were taken as independent, and plainly are not.
     notes : tuple of str
-    miscalibrated, too_small : bool
+    miscalibrated : bool
+    too_small : bool
     rows : int
-    accuracy, brier : float
-    flagged, flagged_classes : tuple
+    accuracy : float
+    brier : float
+    flagged : tuple
+    flagged_classes : tuple
     promise : str or None
 
     Examples
