@@ -23,6 +23,8 @@ MAX_AUCTIONS = 500_000
 _MAX_REPLAYED = 20_000_000
 #: Values, and the ratio of two of them, stay where the solver's sums keep enough digits.
 _VALUE_RANGE, _MAX_VALUE_RATIO = (1e-100, 1e100), 1e6
+#: Bids that differ by less than this share are one level. It is more than ties are ever parted by.
+SAME_BID = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class AuctionLog:
     def of(cls, rates: Any, weights: Any = None, bidders: Sequence[str] = ()) -> AuctionLog:
         """Check a caller's log or priors. Given `bidders`, it must have just those."""
         check.same_order(rates=rates, weights=weights)
-        names, parts = _named_parts(rates)
+        names, parts = _named_parts(_by_label(rates, bidders) if bidders else rates)
         limit = _MAX_REPLAYED if bidders else MAX_AUCTIONS
         if bidders and names:
             parts, names = _by_bidder("rates", dict(zip(names, parts, strict=True)), bidders), ()
@@ -109,6 +111,8 @@ class CompiledAuction(Constrained):
     weights: Floats
     constraints: tuple[Constraint, ...]
     request: AuctionProblem
+    #: The positions of bidders who are to be told only their mean rate.
+    silent: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, problem: AuctionProblem) -> CompiledAuction:
@@ -133,26 +137,56 @@ class CompiledAuction(Constrained):
         return np.array([budget.bound for budget in self.budgets]) * self.request.values
 
     @cached_property
+    def means(self) -> Floats:
+        """Each bidder's mean worth."""
+        return np.asarray(np.clip(self.weights @ self.worth, *self.hull))
+
+    @cached_property
     def hull(self) -> Floats:
         """Each bidder's least worth, and its greatest."""
         return np.array([self.worth.min(axis=0), self.worth.max(axis=0)])
 
     @cached_property
-    def limits(self) -> Floats:
+    def ranges(self) -> Floats:
         """Each bidder's least and greatest bid. With no budget, a bid is a mean of worths."""
         anything = np.array([np.zeros_like(self.allowances), self.request.values])
-        return np.asarray(np.where(self.allowances > 0, anything, self.hull))
+        ranges, silent = np.where(self.allowances > 0, anything, self.hull), list(self.silent)
+        ranges[:, silent] = self.means[silent]
+        return ranges
+
+    @cached_property
+    def limits(self) -> Floats:
+        """The `ranges`, widened to hold a level that an end was merged with.
+
+        No bid passes the bidder's value, since its prediction would be over 1.
+        """
+        widened = self.ranges * (1 + 2 * SAME_BID * np.array([[-1], [1]]))
+        return np.asarray(np.minimum(widened, self.request.values))
 
     @cached_property
     def unit(self) -> float:
         """A bid of about the size of the revenue."""
         truth, silence, welfare = self.request.baselines
-        inflated = np.sort(self.weights @ self.worth + self.allowances)[-2]
+        inflated = np.sort(self.means + self.allowances)[-2]
         return float(max(truth, silence, inflated) or welfare or self.request.values.min())
 
 
 def _is_prior(part: Any) -> bool:
     return isinstance(part, Prior | Mapping) or hasattr(part, "cdf")
+
+
+def _by_label(given: Any, bidders: Sequence[str]) -> Any:
+    """Return a pandas Series as a dict, unless its index only counts the bidders."""
+    index = check.index_of(given)
+    if index is None or given.ndim != 1:
+        return given
+    if list(index) == list(range(len(index))) and set(map(str, index)) != set(bidders):
+        return given
+    if not index.is_unique:
+        raise PersuadeError(
+            f"each bidder must be named once, but the index is {list(index)!r:.200}"
+        )
+    return given.to_dict()
 
 
 def _named_parts(rates: Any) -> tuple[tuple[str, ...], Any]:
@@ -183,9 +217,14 @@ def _joined(columns: list[Any], names: Sequence[str], limit: int) -> Floats:
 
 def _product(parts: list[Any]) -> tuple[Floats, Floats]:
     """Return every combination of the states of independent priors, and its chance."""
-    _check_count(len(parts))
     if not all(map(_is_prior, parts)):
         raise PersuadeError("rates mixes priors with columns. Give a Prior or a dict for each")
+    if any(isinstance(key, str) for part in parts if isinstance(part, Mapping) for key in part):
+        raise PersuadeError(
+            "a dict within rates is one bidder's prior, from rate to chance, but its keys are text."
+            " Give a log as a data frame, or as a dict from each bidder to its column"
+        )
+    _check_count(len(parts))
     priors = [Prior(part) for part in parts]
     for position, prior in enumerate(priors):
         if not prior.support.exact:
@@ -239,10 +278,8 @@ def _by_bidder(name: str, given: Mapping[str, Any], bidders: Sequence[str]) -> l
 
 def _for_each(name: str, given: Any, bidders: Sequence[str]) -> Floats:
     """Return a number for each bidder, from one number, a list or a mapping by name."""
-    by_label = isinstance(given, Mapping) or (
-        check.index_of(given) is not None and not all(isinstance(k, int) for k in given.index)
-    )
-    if by_label:
+    given = _by_label(given, bidders)
+    if isinstance(given, Mapping):
         given = _by_bidder(name, {str(key): value for key, value in given.items()}, bidders)
     array = check.finite(name, given)
     if array.shape not in ((), (len(bidders),)):

@@ -19,8 +19,6 @@ from persuade.model.draws import Draws, uniforms
 #: to the first. The share must not depend on who should win: that would tell the bidder something,
 #: and the prediction would no longer be calibrated.
 HAIR = 2.0**-40
-#: Bids that differ by less than this share are one level. It is more than all the hairs together.
-SAME_BID = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +45,7 @@ class BidPolicy:
 def barred(levels: Floats, limits: Floats) -> Floats:
     """Return 0 for each level within a bidder's least and greatest bid, and -inf elsewhere."""
     lowest, highest = limits[:, :, None]
-    within = (levels >= lowest * (1 - 2 * SAME_BID)) & (levels <= highest * (1 + 2 * SAME_BID))
+    within = (levels >= lowest) & (levels <= highest)
     return np.where(within, 0.0, -np.inf)
 
 
@@ -98,4 +96,4 @@ class AuctionRule:
             policy = self.policies[signal - len(self.profiles)]
             bids = policy.levels[policy.choose(rates * self.values, self.limits)[1]]
         hairs = HAIR * np.arange(len(self.values))
-        return np.asarray(np.minimum(bids / self.values, 1) * (1 - hairs))
+        return np.asarray(bids / self.values * (1 - hairs))

@@ -12,14 +12,19 @@ from persuade.model.cases.tree import Tree
 
 #: About this many blocks. More need fewer rounds, but make each round's linear program larger.
 #: A log with no more distinct auctions than this has a block for each.
-BLOCKS = 80
+_BLOCKS = 80
+
+
+def is_pooled(worth: Floats) -> bool:
+    """Return whether there are so many distinct auctions that they must share blocks."""
+    return len(worth) > _BLOCKS
 
 
 def block_tree(worth: Floats) -> Tree:
     """Return a tree whose leaves hold similar auctions."""
     table, bidders = features(worth), worth.shape[1]
     tree, axes = Tree.of_roots(1, bidders + 1), np.eye(bidders, bidders + 1)
-    size = math.ceil(len(worth) / BLOCKS)
+    size = math.ceil(len(worth) / _BLOCKS)
     waiting: list[tuple[int, Ints, tuple[int, ...]]] = [(0, np.arange(len(worth)), ())]
     while waiting:
         node, rows, leaders = waiting.pop()

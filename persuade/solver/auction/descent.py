@@ -21,6 +21,8 @@ _LAST_STEP = 0.04
 _MOMENTUM, _MEMORY = 0.8, 0.97
 #: A gradient under this share of the revenue is not worth a full step.
 _NEGLIGIBLE = 1e-6
+#: Bystanders together are among the top two in auctions that earn at most this share of revenue.
+_BYSTANDING = 1e-3
 
 
 def first_guess(problem: CompiledAuction, levels: Floats) -> AuctionPrices:
@@ -28,6 +30,21 @@ def first_guess(problem: CompiledAuction, levels: Floats) -> AuctionPrices:
     bidders = problem.worth.shape[1]
     slopes = np.tile(np.clip(0.7 * levels / problem.unit - 0.35, 0, 0.5), (bidders, 1))
     return AuctionPrices(levels, slopes, np.zeros(bidders), np.full(bidders, 0.55))
+
+
+def bystanders(problem: CompiledAuction, prices: AuctionPrices) -> tuple[int, ...]:
+    """Return the bidders who, at these prices, almost never win or set the price.
+
+    Their slopes are near 0, so a policy gives them arbitrary bids, which take many columns to
+    calibrate. Telling them their means is calibrated, and costs almost nothing.
+    """
+    _, chosen, winners = prices.policy.choose(problem.worth, problem.limits)
+    ranking = np.argsort(-chosen, axis=1, kind="stable")
+    paid = problem.weights * prices.levels[np.sort(chosen, axis=1)[:, -2]]
+    at_stake = sums(winners, paid, len(problem.means)) + problem.allowances * prices.budget_prices
+    at_stake += sums(ranking[:, 1], paid, len(problem.means))
+    order = at_stake.argsort()[:-2]
+    return tuple(order[at_stake[order].cumsum() <= _BYSTANDING * paid.sum()].tolist())
 
 
 def descend(

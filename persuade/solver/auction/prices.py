@@ -15,6 +15,8 @@ from persuade.model.auction.solution import AuctionCertificate
 _PROHIBITIVE = 1e9
 #: A bidder's bids are called unbounded if they can reach this many times the greatest worth.
 _FAR = 3.0
+#: Such bids lose at least this share of themselves, or their rounding could decide the bound.
+_MARGIN = 1e-12
 #: A bid is large from this many times the revenue.
 _LARGE_BID = 3.0
 #: The most cells in a certificate, and the most pairs of a cell and a rate.
@@ -55,6 +57,12 @@ class AuctionPrices:
         return BidPolicy(self.levels, self.slopes, self.gain_prices)
 
 
+def welfare_prices(like: AuctionPrices) -> AuctionPrices:
+    """Return the prices that prove that, with participation, revenue cannot pass welfare."""
+    nothing = np.zeros(len(like.slopes))
+    return AuctionPrices(like.levels, np.zeros(like.slopes.shape), nothing + 1, nothing)
+
+
 def safe_budget_prices(problem: CompiledAuction, budget: Floats, gain: Floats) -> Floats:
     """Raise the budgets' prices until no two bidders add to the score by bidding far too much.
 
@@ -62,7 +70,7 @@ def safe_budget_prices(problem: CompiledAuction, budget: Floats, gain: Floats) -
     and costs the two budgets and the winner's gain, so those three prices must add up to 1.
     """
     far = problem.limits[1] > _FAR * problem.hull[1].max() + _FAR * problem.allowances.sum()
-    short = 1 - budget[:, None] - budget - np.minimum(gain[:, None], gain)
+    short = 1 + _MARGIN - budget[:, None] - budget - np.minimum(gain[:, None], gain)
     short *= np.outer(far, far) & ~np.eye(len(far), dtype=bool)
     return np.asarray(budget + np.maximum(short.max(axis=1), 0) / 2)
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from persuade.checks import Floats, Ints, frozen, sums
-from persuade.model.auction.problem import CompiledAuction
-from persuade.model.auction.rule import SAME_BID, AuctionRule, BidPolicy, features
+from persuade.model.auction.problem import SAME_BID, CompiledAuction
+from persuade.model.auction.rule import AuctionRule, BidPolicy, features
 from persuade.model.cases.tree import CaseRule
 from persuade.solver.auction.blocks import block_tree
 from persuade.solver.auction.prices import AuctionPrices
@@ -30,7 +30,7 @@ class AuctionProgram:
 
     def __init__(self, problem: CompiledAuction, levels: Floats, free_ties: bool = False) -> None:
         self.free_ties = free_ties
-        self._problem, self._tree = problem, block_tree(problem.worth)
+        self.problem, self._tree = problem, block_tree(problem.worth)
         worth, weights = problem.worth, problem.weights
         leaves = self._tree.route(features(worth), np.zeros(len(worth), np.intp))
         self._leaves, self._block = np.unique(leaves, return_inverse=True)
@@ -41,7 +41,7 @@ class AuctionProgram:
         self.pooled = len(self.masses) < len(worth)
 
         #: The unit of each bidder's errors, so that a small bidder's are not lost beside others'.
-        typical = weights @ worth + problem.allowances
+        typical = problem.means + problem.allowances
         self._sizes = np.where(typical > 0, typical, problem.unit)
         self._names = [each.name for each in problem.constraints]
         self.master = Master([OBJECTIVE, *self._names], self.floors({}))
@@ -50,7 +50,7 @@ class AuctionProgram:
         self.levels, self._error_rows = np.empty(0), np.empty((len(typical), 0), np.intp)
         #: For each batch of columns: their positions, blocks and revenues, and what they do.
         self._batches: list[tuple[Ints, Ints, Floats, Floats | BidPolicy]] = []
-        self._silence = weights @ worth
+        self._silence = problem.means
         named = np.zeros((1 + len(self._names), 1))
         named[0] = np.sort(self._silence)[-2] / problem.unit
         if problem.request.participation:
@@ -62,13 +62,13 @@ class AuctionProgram:
     def floors(self, relaxed: Weights) -> dict[str, float]:
         """Return the scaled floor of each constraint, which may be missed by these amounts."""
         floors = dict.fromkeys(self._names, 0.0)
-        floors.update(zip(self._names, -self._problem.allowances / self._sizes, strict=False))
+        floors.update(zip(self._names, -self.problem.allowances / self._sizes, strict=False))
         return {name: floor - relaxed.get(name, 0.0) for name, floor in floors.items()}
 
     def add_levels(self, levels: Floats) -> int:
         """Add those bids to the grid that it does not have, and return how many they are."""
         new = np.empty(0)
-        for level in levels.tolist():
+        for level in sorted(levels.tolist()):  # so that the lower of two near levels is kept
             if not (np.abs(np.append(self.levels, new) - level) <= SAME_BID * level).any():
                 new = np.append(new, level)
         count = len(self._sizes) * len(new)
@@ -86,7 +86,7 @@ class AuctionProgram:
 
     def prices(self, solution: MasterSolution) -> AuctionPrices:
         """Return the master's duals in the user's units."""
-        bidders, ratio = len(self._sizes), self._problem.unit / self._sizes
+        bidders, ratio = len(self._sizes), self.problem.unit / self._sizes
         multipliers = np.zeros(2 * bidders)
         multipliers[: len(self._names)] = list(solution.multipliers.values())
         slopes = -solution.duals[self._error_rows] * ratio[:, None]
@@ -99,9 +99,13 @@ class AuctionProgram:
         earned = sum(solution.x[columns] @ revenues for columns, _, revenues, _ in batches)
         return float(earned + solution.x[0] * np.sort(self._silence)[-2])
 
-    def add_profiles(self, policy: BidPolicy, solution: MasterSolution) -> tuple[float, int]:
-        """Offer each block the profile that a policy gives its mean. See `add_policy`."""
-        scores, chosen, winners = policy.choose(self.means, self._problem.limits, self.free_ties)
+    def offer(self, policy: BidPolicy, solution: MasterSolution | None) -> tuple[float, int]:
+        """Offer each block what a policy gives it, as a fixed profile where that is the same."""
+        return (self._add_policy if self.pooled else self.add_profiles)(policy, solution)
+
+    def add_profiles(self, policy: BidPolicy, solution: MasterSolution | None) -> tuple[float, int]:
+        """Offer each block the profile that a policy gives its mean. See `_add_policy`."""
+        scores, chosen, winners = policy.choose(self.means, self.problem.limits, self.free_ties)
         blocks, bids = np.arange(len(chosen)), self.levels[chosen]
         paid, gains = np.sort(bids, axis=1)[:, -2], np.zeros(bids.shape)
         gains[blocks, winners] = self.means[blocks, winners] - paid
@@ -109,10 +113,10 @@ class AuctionProgram:
         added = self._add(rows, self._errors(self.means, bids), paid, gains, bids, solution)
         return float(self.masses @ scores), added
 
-    def add_policy(self, policy: BidPolicy, solution: MasterSolution | None) -> tuple[float, int]:
+    def _add_policy(self, policy: BidPolicy, solution: MasterSolution | None) -> tuple[float, int]:
         """Offer each block a policy. Return its mean score, and for how many blocks it improves."""
-        worth, block, within = self._problem.worth, self._block, self._within
-        scores, chosen, winners = policy.choose(worth, self._problem.limits)
+        worth, block, within = self.problem.worth, self._block, self._within
+        scores, chosen, winners = policy.choose(worth, self.problem.limits)
         (count, bidders), size, bids = self.means.shape, len(self.levels), self.levels[chosen]
         paid = np.sort(bids, axis=1)[:, -2]
         gained = within * (worth[np.arange(len(worth)), winners] - paid)
@@ -122,11 +126,12 @@ class AuctionProgram:
         errors = sums(places.ravel(), errors.ravel(), count * bidders * size).reshape(count, -1)
         rows = np.tile(self._error_rows.ravel(), (count, 1))
         added = self._add(rows, errors, sums(block, within * paid), gains, policy, solution)
-        return float(self._problem.weights @ scores), added
+        return float(self.problem.weights @ scores), added
 
     def _errors(self, worth: Floats, bids: Floats) -> Floats:
         """Return scaled errors. A worth so near a level that it was merged with it has none."""
         errors = worth - bids
+        errors[:, list(self.problem.silent)] = 0  # a mean is calibrated, whatever else is done
         return np.where(np.abs(errors) > SAME_BID * worth, errors, 0) / self._sizes
 
     def _add(
@@ -142,7 +147,7 @@ class AuctionProgram:
         rows = np.column_stack([self._mass_rows, rows])
         entries = np.column_stack([np.ones(len(rows)), errors])
         named = np.vstack([revenues, 0 * gains.T, gains.T])[: 1 + len(self._names)]
-        named /= self._problem.unit
+        named /= self.problem.unit
         blocks: Ints = np.arange(len(rows))
         if solution is not None:
             earned = np.array([1, *solution.multipliers.values()]) @ named
@@ -178,8 +183,8 @@ class AuctionProgram:
         shares = masses / sums(leaves, masses)[leaves]
         signals = numbers + is_policy * len(profiles)
         return AuctionRule(
-            self._problem.request.values,
-            frozen(self._problem.limits),
+            self.problem.request.values,
+            frozen(self.problem.limits),
             CaseRule(self._tree, starts, signals, shares, np.empty((0, 0))),
             frozen(list(profiles)),
             tuple(BidPolicy(*map(frozen, vars(each).values())) for each in policies),

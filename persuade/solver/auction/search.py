@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from persuade import progress
-from persuade.checks import Floats, sums
 from persuade.model.auction.problem import CompiledAuction
 from persuade.model.auction.rule import AuctionRule
 from persuade.model.auction.solution import AuctionCertificate
-from persuade.solver.auction.descent import descend, first_guess
-from persuade.solver.auction.grid import first_levels
-from persuade.solver.auction.prices import AuctionPrices, certify, safe_budget_prices, subdivided
+from persuade.solver.auction.blocks import is_pooled
+from persuade.solver.auction.descent import bystanders, descend, first_guess
+from persuade.solver.auction.grid import first_knots, first_levels, new_levels
+from persuade.solver.auction.prices import AuctionPrices, certify, welfare_prices
 from persuade.solver.auction.program import AuctionProgram
 from persuade.solver.master import MasterSolution
 from persuade.solver.method import OBJECTIVE, Optimiser, Weights
@@ -29,9 +29,17 @@ _FIRST_STEP, _GRID_STEP, _POLISHING_STEP = 0.08, 0.04, 0.027
 #: Each later descent takes larger batches, up to this many times the first one's.
 _MAX_EFFORT = 6
 #: One in this many of the last iterates of a descent becomes a column. Their errors nearly cancel.
-_SEEDS = 8
+#: A policy's column is dense, and a profile's is not, so a short log can afford more.
+_POLICY_SEEDS, _PROFILE_SEEDS = 8, 2
+#: With more bidders than this, even a short log starts with a descent. Otherwise the master can
+#: stay at saying nothing for hundreds of rounds, since leaving it must calibrate all at once.
+_FEW_BIDDERS = 4
 #: How far a typical slope may move from the best prices, and how much further any slope may.
 _RADIUS, _OUTLIER = 0.04, 3.0
+#: The quantile of the slopes' moves that counts as typical, and how fast the radius can grow.
+_TYPICAL, _WIDER = 0.7, 1.5
+#: Within the radius, columns are priced at the duals, and at these shares of the way to them.
+_SMOOTHED = (0.1, 0.4)
 #: From cell to cell, a certificate's slopes move by this share of `tol`, and less in each round.
 _CELL_STEP, _FINER = 0.4, 0.85
 #: The grid is refined once more columns could close only this share of the gap.
@@ -42,10 +50,6 @@ _PLAIN_ROUNDS = 2
 _MAX_ROUNDS, _MAX_PROGRAMS, _MAX_LEVELS = 60, 3000, 400
 #: The same when blocks hold many auctions, which makes each linear program dense and slow.
 _MAX_POOLED_PROGRAMS = 150
-#: Bids off the grid are tried at this many points of each interval, on at most so many auctions.
-_PARTS, _SAMPLE = 4, 20_000
-#: A round halves at most this share of the intervals, and none that gains far less than the best.
-_SPLIT, _WORTH_SPLITTING = 0.3, 0.1
 #: Revenues and bounds within this share of a typical bid are equal.
 _NO_GAP = 1e-10
 
@@ -66,13 +70,20 @@ class AuctionSearch(Optimiser[AuctionAnswer]):
 
     def __init__(self, problem: CompiledAuction) -> None:
         self.problem = problem
-        grid, knots = first_levels(problem)
-        self._program = AuctionProgram(problem, grid)
+        start, restricted = first_guess(problem, first_knots(problem)), problem
+        self._descends = is_pooled(problem.worth) or len(problem.means) > _FEW_BIDDERS
+        if self._descends:
+            start = descend(problem, start, _FIRST_STEP)[-1]
+        if is_pooled(problem.worth):
+            # Only the rule is restricted. The bound still covers all that they could be told.
+            restricted = replace(problem, silent=bystanders(problem, start))
+        self._program = AuctionProgram(restricted, first_levels(restricted))
         self._bound = math.inf
         self._certificate: AuctionCertificate | None = None
-        self._proving = first_guess(problem, knots)
+        #: The prices with the lowest bound that the search has reached, and that bound.
+        self._proving, self._proving_bound = start, math.inf
         self._programs_left = _MAX_POOLED_PROGRAMS if self._program.pooled else _MAX_PROGRAMS
-        self._radius, self._cell_step = _RADIUS, _CELL_STEP
+        self._cell_step = _CELL_STEP
         #: The same program with free ties, if the bound has needed it, and its best prices.
         self._relaxed: AuctionProgram | None = None
         self._relaxed_centre: AuctionPrices | None = None
@@ -82,16 +93,15 @@ class AuctionSearch(Optimiser[AuctionAnswer]):
         assert objective == {OBJECTIVE: 1.0}, "the bound is on revenue alone"
         program, problem = self._program, self.problem
         program.master.set_objective(objective)
-        if program.pooled:
-            self._proving = descend(problem, self._proving, _FIRST_STEP)[-1]
         self._try_as_bound(self._proving, tol)
         centre = self._proving
+        if problem.request.participation:
+            # These prices are no place to search from, so only their bound is kept.
+            self._keep_if_lower(*certify(problem, welfare_prices(centre), tol))
         for count in range(_MAX_ROUNDS):
             centre = centre.on(program.levels, problem)
-            if program.pooled:
-                *visited, centre = descend(problem, centre, _GRID_STEP, on_grid=True)
-                for prices in visited[::_SEEDS]:
-                    program.add_policy(prices.policy, None)
+            if program.pooled or (self._descends and not count):
+                centre = self._seed(centre)
             if (found := self._generate(program, centre, tol)) is None:
                 return None
             solution, centre = found
@@ -103,10 +113,8 @@ class AuctionSearch(Optimiser[AuctionAnswer]):
             if self._closed(revenue, tol) or spent:
                 break
             self._cell_step *= _FINER
-            new = self._new_levels(centre)
-            if self._relaxed_centre is not None:
-                new = np.append(new, self._new_levels(self._relaxed_centre))
-            program.add_levels(new)
+            for prices in filter(None, (centre, self._relaxed_centre)):
+                program.add_levels(new_levels(program.problem, prices, self._proving.levels))
         assert self._certificate is not None
         return AuctionAnswer(program.rule(solution), self._bound, self._certificate)
 
@@ -119,6 +127,13 @@ class AuctionSearch(Optimiser[AuctionAnswer]):
     def relax(self, amounts: Weights) -> None:
         """Let the named constraints be missed by these amounts."""
         self._program.master.set_floors(self._program.floors(amounts))
+
+    def _seed(self, start: AuctionPrices) -> AuctionPrices:
+        """Descend on the present grid, add columns from the last steps, and return their mean."""
+        *visited, centre = descend(self._program.problem, start, _GRID_STEP, on_grid=True)
+        for prices in visited[:: _POLICY_SEEDS if self._program.pooled else _PROFILE_SEEDS]:
+            self._program.offer(prices.policy, None)
+        return centre
 
     def _closed(self, revenue: float, tol: float) -> bool:
         return self._bound - revenue <= tol * self._bound * (1 - 1e-6) + _NO_GAP * self.problem.unit
@@ -144,8 +159,13 @@ class AuctionSearch(Optimiser[AuctionAnswer]):
 
     def _try_as_bound(self, prices: AuctionPrices, tol: float) -> None:
         bound, certificate = certify(self.problem, prices, self._cell_step * tol)
+        self._keep_if_lower(bound, certificate)
+        if bound < self._proving_bound:
+            self._proving, self._proving_bound = prices, bound
+
+    def _keep_if_lower(self, bound: float, certificate: AuctionCertificate) -> None:
         if bound < self._bound:
-            self._bound, self._certificate, self._proving = bound, certificate, prices
+            self._bound, self._certificate = bound, certificate
 
     def _generate(
         self, program: AuctionProgram, centre: AuctionPrices, tol: float
@@ -154,7 +174,7 @@ class AuctionSearch(Optimiser[AuctionAnswer]):
 
         Return the master's solution and the best prices for this grid, which start at `centre`.
         """
-        on_grid, self._radius = math.inf, _RADIUS
+        on_grid, radius = math.inf, _RADIUS
         while (solution := program.master.solve()) is not None:
             self._programs_left -= 1
             revenue, duals = program.revenue(solution), program.prices(solution)
@@ -166,7 +186,7 @@ class AuctionSearch(Optimiser[AuctionAnswer]):
             if on_grid == math.inf:
                 on_grid = self._offer(program, centre, solution)[0]
             added = 0
-            for trial in self._trials(centre, duals):
+            for trial in self._trials(centre, duals, radius):
                 bound, count = self._offer(program, trial, solution)
                 added += count
                 if bound < on_grid:
@@ -175,22 +195,24 @@ class AuctionSearch(Optimiser[AuctionAnswer]):
                 return solution, centre
             if program.pooled:
                 # Few columns improve if the prices are held too near. A profile is a cheap repair.
-                self._radius *= 1.5 if added < len(program.masses) else 1.0
+                radius *= _WIDER if added < len(program.masses) else 1.0
                 added += program.add_profiles(duals.policy, solution)[1]
             if not added and trial is duals:
                 return solution, centre
         return None
 
-    def _trials(self, centre: AuctionPrices, duals: AuctionPrices) -> list[AuctionPrices]:
+    def _trials(
+        self, centre: AuctionPrices, duals: AuctionPrices, radius: float
+    ) -> list[AuctionPrices]:
         """Return prices on the way from the best so far to the master's duals."""
-        distance = float(np.quantile(np.abs(duals.slopes - centre.slopes), 0.7))
-        if not self._program.pooled or distance <= self._radius:
-            return [centre.towards(duals, 0.1), centre.towards(duals, 0.4), duals]
-        trials, furthest = [], _OUTLIER * self._radius
+        moves = np.abs(duals.slopes - centre.slopes)
+        if not self._program.pooled or (distance := float(np.quantile(moves, _TYPICAL))) <= radius:
+            return [*(centre.towards(duals, share) for share in _SMOOTHED), duals]
+        trials, furthest = [], _OUTLIER * radius
         for share in (1 / 3, 1.0):
-            trial = centre.towards(duals, share * self._radius / distance)
+            trial = centre.towards(duals, share * radius / distance)
             slopes = np.clip(trial.slopes, centre.slopes - furthest, centre.slopes + furthest)
-            gains = np.minimum(trial.gain_prices, centre.gain_prices + self._radius)
+            gains = np.minimum(trial.gain_prices, centre.gain_prices + radius)
             trials.append(AuctionPrices(trial.levels, slopes, gains, np.abs(slopes).max(axis=1)))
         return trials
 
@@ -198,30 +220,5 @@ class AuctionSearch(Optimiser[AuctionAnswer]):
         self, program: AuctionProgram, prices: AuctionPrices, solution: MasterSolution
     ) -> tuple[float, int]:
         """Offer the best columns at `prices`. Return their bound on this grid, and those taken."""
-        add = program.add_policy if program.pooled else program.add_profiles
-        score, added = add(prices.policy, solution)
+        score, added = program.offer(prices.policy, solution)
         return score + float(prices.budget_prices @ self.problem.allowances), added
-
-    def _new_levels(self, prices: AuctionPrices) -> Floats:
-        """Return the middles of the intervals in which a bid off the grid gains the most."""
-        problem, levels = self.problem, prices.levels
-        every = math.ceil(len(problem.worth) / _SAMPLE)
-        worth, weights = np.ascontiguousarray(problem.worth[::every]), problem.weights[::every]
-        fine = prices.on(subdivided(levels, _PARTS), problem)
-        scores, chosen, _ = fine.policy.choose(worth, problem.limits, free_ties=True)
-        excess = weights * (scores - prices.policy.choose(worth, problem.limits)[0])
-        off_grid = chosen % _PARTS > 0
-        blame = excess[:, None] * off_grid / np.maximum(off_grid.sum(axis=1, keepdims=True), 1)
-        gains = sums(chosen.ravel() // _PARTS, blame.ravel(), len(levels))
-        # The rest comes from choosing who wins a tie. A close level beside the price can do that.
-        tied = sums(np.sort(chosen)[:, -2] // _PARTS, excess * ~off_grid.any(axis=1), len(levels))
-        gains = gains[:-1] + (tied[:-1] + tied[1:]) / 2
-        best = np.argsort(-gains)[: math.ceil(_SPLIT * len(gains))]
-        best = best[gains[best] > _WORTH_SPLITTING * max(gains.max(), _NO_GAP * problem.unit)]
-        knots = self._proving.levels  # the nearest at each end reaches further into that tail
-        tails = [*knots[knots < levels[0]][-1:], *knots[knots > levels[-1]][:1]]
-        new = np.append((levels[best] + levels[best + 1]) / 2, tails)
-        safe = safe_budget_prices(problem, prices.budget_prices, prices.gain_prices)
-        if (safe > prices.budget_prices + _NO_GAP).any():  # higher bids would earn more
-            new = np.append(new, np.minimum(4 * levels[-1], problem.limits[1]))
-        return new
