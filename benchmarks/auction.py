@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/auction.py
 
-On 8 states and 3 bidders, a gap of 0.1% should come at least 20 times faster than the program's
-optimum on 41 levels. A log of 10^5 auctions should take at most 10 times as long as one of 10^4.
+The small auction is solved to a gap of 0.1%, and the linear program has 41 levels of bids. The
+long logs are simulated, with rates near 0.001, and are solved to 1%.
 """
 
 import sys
@@ -26,13 +26,8 @@ def timed(function, repeats=1):
 
 
 def main():
-    request = (
-        np.indices((2, 2, 2)).reshape(3, -1).T * 1.0,
-        np.full(8, 1 / 8),
-        np.ones(3),
-        0.05,
-        True,
-    )
+    coins = np.indices((2, 2, 2)).reshape(3, -1).T * 1.0  # each rate is 0 or 1, evenly
+    request = coins, np.full(8, 1 / 8), np.ones(3), 0.05, True
     result, ours = timed(partial(auction.solve, *request, tol=1e-3), 3)
     value, theirs = timed(partial(brute_force, *request, np.linspace(0, 1, 41)))
     print("| 8 states, 3 bidders | revenue | gap | time |\n| --- | ---: | ---: | ---: |")

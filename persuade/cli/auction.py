@@ -59,8 +59,10 @@ class AuctionColumns:
         """Return each bidder's rates by name, and the auctions' weights."""
         import numpy as np
 
+        from persuade import checks
         from persuade.io.tables.long import RowKeys, pivot
         from persuade.io.tables.table import Column
+        from persuade.model.auction.problem import MAX_BIDDERS
 
         columns = [Column(name, "probability") for name in self.rate]
         columns += [] if self.weight is None else [Column(self.weight, "weight")]
@@ -72,6 +74,7 @@ class AuctionColumns:
         bidders, *labels = cells[len(columns) :]
         keys = RowKeys(str(table), dict(zip(key, labels, strict=True)))
         wide = pivot(keys, self.bidder, bidders, self.rate[0], cells[0])
+        checks.at_most(f"bidders in column {self.bidder!r}", len(wide.labels), MAX_BIDDERS)
         run.notes += wide.notes()
         whole = ~np.isnan(wide.values).any(axis=1)
         if not whole.all():
@@ -82,7 +85,9 @@ class AuctionColumns:
             )
             if not (table.drop_missing and whole.any()):
                 remedy = ". Add --drop-missing to leave those out" * bool(whole.any())
-                raise PersuadeError(f"{lacking}. Every bidder must be in every auction{remedy}")
+                raise PersuadeError(
+                    f"{lacking}. Every auction needs each of {list(wide.labels)!r:.300}{remedy}"
+                )
             run.notes.append(f"{lacking}. Those auctions were not used.")
         weights = None if self.weight is None else wide.constant(self.weight, cells[1])[whole]
         run.count(int(whole.sum()), 0)

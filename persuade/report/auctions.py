@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from persuade import plot
 from persuade.auction import AuctionEvaluation, AuctionSolution
+from persuade.model.stake import rounded_up
 from persuade.report.evidence import checks_table
 from persuade.report.page import Figure, Page, Section, plainly
 from persuade.text import Summary
@@ -29,8 +31,10 @@ def auction_page(
     """Return the report. If a check fails, it repeats none of the solution's claims."""
     verdict = check.verdict()
     if not check:
+        # A finite gap means that it is sound, and only wider than the verifier's tol.
+        warning = ["Do not rely on this solution's figures."] * math.isinf(check.gap)
         sections = [Section("Checks", checks_table(check, [], []))]
-        return Page("Verification", verdict[0], verdict[1:], sections=sections)
+        return Page("Verification", verdict[0], [*warning, *verdict[1:]], sections=sections)
     summary = replace(result, from_file=False).summary()
     lead, *conclusion = summary.lines
     highlights = {
@@ -54,10 +58,13 @@ def auction_page(
         figures.append(Figure("Revenue and gains against the budget", caption, draw, 5.6))
         sections.append(Section("At other budgets", _curve_table(curve)))
     proof = [
-        f"The certificate bounds every predictor's revenue by {check.stake:.6g}.",
-        *verdict[-1:],
+        "Prices on each bidder's errors bound the revenue of every predictor that meets the"
+        f" request by {check.stake:.10g}. This one earns {result.revenue:.10g}, so the optimality"
+        f" gap is at most {rounded_up(check.gap)}.",
     ]
-    sections.append(Section("Verification", checks_table(check, proof, []), "Show the checks"))
+    unchecked = [f"Not checked: {', '.join(check.unchecked)}."]
+    folded = f"Show the {len(check.checks)} checks"
+    sections.append(Section("Certificate", checks_table(check, proof, unchecked), folded))
     settings = {"Participation": "required" if result.participation else "not required"}
     conclusion += summary.footer
     return Page("Calibrated auction", lead, conclusion, highlights, figures, sections, settings)

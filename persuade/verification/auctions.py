@@ -10,9 +10,11 @@ from persuade.checks import Floats
 from persuade.model.auction.solution import AuctionSolution
 from persuade.tolerances import GAP, RAIL, ece_allowance
 from persuade.verification.certificates.auction_prices import is_admissible, proved_bound
-from persuade.verification.results import Check, Structure, Verification
+from persuade.verification.results import SUMMED, Check, Structure, Verification
 
 _NO_THEOREM = Structure(False, "it is for one agent, and an auction has several bidders")
+#: What a solution states that no check covers. None of it bears on the revenue or the bound.
+_UNCHECKED = ("tol", "bidders", "from_priors")
 
 
 def verify_auction(solution: AuctionSolution, tol: float | None) -> Verification:
@@ -29,6 +31,8 @@ def verify_auction(solution: AuctionSolution, tol: float | None) -> Verification
     ece = np.array([_ece(*pair, masses) for pair in zip(predictions.T, rates.T, strict=True)])
 
     scale = max(revenue, float(log.weights @ (log.rates * problem.values).max(axis=1)))
+    # A bidder with a high value can make welfare so large that it would excuse a wrong revenue.
+    exact = GAP * revenue + SUMMED * scale
     room = np.array(list(map(ece_allowance, log.weights @ log.rates, problem.eps)))
     lotteries = max(np.abs(np.bincount(rows, chances, len(log.rates)) - 1).max(), -chances.min())
     outside = np.maximum(-predictions, predictions - 1).max()
@@ -38,7 +42,7 @@ def verify_auction(solution: AuctionSolution, tol: float | None) -> Verification
         Check("predictions", "every prediction is in [0, 1]", outside, 0),
         _for_each("budget", "each bidder's ECE is within its eps", ece - problem.eps, room),
         _for_each("ece", "each ECE is as stated", np.abs(ece - solution.ece), room),
-        Check("revenue", "the revenue is as stated", abs(revenue - solution.revenue), GAP * scale),
+        Check("revenue", "the revenue is as stated", abs(revenue - solution.revenue), exact),
         _for_each("gains", "each gain is as stated", np.abs(gains - solution.gains), GAP * scale),
         _for_each(
             "win_rates",
@@ -55,13 +59,13 @@ def verify_auction(solution: AuctionSolution, tol: float | None) -> Verification
 
     bound = proved_bound(problem, solution.certificate)
     claim = "the certificate proves upper_bound for every predictor"
-    checks.append(Check("bound", claim, bound - solution.upper_bound, GAP * scale))
+    checks.append(Check("bound", claim, bound - solution.upper_bound, exact + GAP * bound))
     gap = max(bound - revenue, 0.0) if all(checks) else math.inf
     if tol is not None:
         claim = f"the gap is at most {tol:g} of the bound"
-        checks.append(Check("gap", claim, bound - revenue, tol * bound + RAIL * scale))
+        checks.append(Check("gap", claim, bound - revenue, tol * bound + GAP * scale))
     optimal = all(checks) and gap <= GAP * bound
-    return Verification(tuple(checks), _NO_THEOREM, (), gap, bound, optimal, ("tol", "from_priors"))
+    return Verification(tuple(checks), _NO_THEOREM, (), gap, bound, optimal, _UNCHECKED)
 
 
 def _ece(predictions: Floats, rates: Floats, masses: Floats) -> float:

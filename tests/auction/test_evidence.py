@@ -16,6 +16,8 @@ from persuade.model.auction.rule import BidPolicy
 from persuade.model.auction.solution import AuctionCertificate
 from persuade.verification.certificates.auction_prices import proved_bound
 
+COIN = {0: 0.5, 1: 0.5}
+
 
 @pytest.fixture(scope="module")
 def small():
@@ -78,30 +80,32 @@ def scaled(factor):
     return lambda numbers: (np.array(numbers) * factor).tolist()
 
 
-@pytest.mark.parametrize(
-    ("place", "edit", "failure"),
-    [
-        ("revenue", scaled(1.001), "revenue"),
-        ("upper_bound", scaled(0.999), "bound"),
-        ("ece", scaled(0.9), "ece"),
-        ("gains", lambda gains: [gain + 1e-3 for gain in gains], "gains"),
-        ("win_rates", scaled(0.9), "win_rates"),
-        ("problem.eps", scaled(0.5), "budget"),
-        ("problem.eps", scaled(2), "bound"),
-        ("problem.rates", scaled(0.9), "participation"),
-        ("problem.participation", lambda _: False, "certificate"),
-        ("rule.profiles", scaled(1.01), "budget"),
-        ("rule.profiles", scaled(-1), "predictions"),
-        ("certificate.slopes", scaled(0.5), "bound"),
-        ("certificate.edges", scaled(0.5), "certificate"),
-        ("certificate.gain_prices", scaled(-1), "certificate"),
-        ("rule.nodes", lambda nodes: nodes[:-1], None),
-        ("rule.nodes", lambda nodes: [], None),
-        ("rule.profiles", lambda profiles: profiles[:1], None),
-        ("problem.weights", scaled(2), None),
-        ("certificate.slopes", lambda slopes: slopes[1:], None),
-    ],
-)
+#: A field, a change to it, and the check that then fails, or None if the file is refused.
+EDITS = [
+    ("revenue", scaled(1.001), "revenue"),
+    ("upper_bound", scaled(0.999), "bound"),
+    ("ece", scaled(0.9), "ece"),
+    ("gains", lambda gains: [gain + 1e-3 for gain in gains], "gains"),
+    ("win_rates", scaled(0.9), "win_rates"),
+    ("problem.eps", scaled(0.5), "budget"),
+    ("problem.eps", scaled(2), "bound"),
+    ("problem.values", scaled(0.9), "budget"),
+    ("problem.rates", scaled(0.9), "participation"),
+    ("problem.participation", lambda _: False, "certificate"),
+    ("rule.profiles", scaled(1.01), "budget"),
+    ("rule.profiles", scaled(-1), "predictions"),
+    ("certificate.slopes", scaled(0.5), "bound"),
+    ("certificate.edges", scaled(0.5), "certificate"),
+    ("certificate.gain_prices", scaled(-1), "certificate"),
+    ("rule.nodes", lambda nodes: nodes[:-1], None),
+    ("rule.nodes", lambda nodes: [], None),
+    ("rule.profiles", lambda profiles: profiles[:1], None),
+    ("problem.weights", scaled(2), None),
+    ("certificate.slopes", lambda slopes: slopes[1:], None),
+]
+
+
+@pytest.mark.parametrize(("place", "edit", "failure"), EDITS)
 def test_an_edited_file_fails_or_is_refused(small, tmp_path, place, edit, failure):
     persuade.save(small, path := tmp_path / "auction.json")
     holder = document = json.loads(path.read_text())
@@ -117,6 +121,19 @@ def test_an_edited_file_fails_or_is_refused(small, tmp_path, place, edit, failur
         check = persuade.verify(persuade.load(path))
         assert not check[failure]
         assert check.gap == np.inf
+
+
+def test_great_welfare_does_not_excuse_a_wrong_revenue():
+    result = auction.solve([COIN] * 2, values=[1e6, 1])
+    assert not persuade.verify(replace(result, revenue=result.revenue * 1.0001))["revenue"]
+
+
+def test_every_saved_field_is_checked_or_shown_as_unchecked(small, tmp_path):
+    persuade.save(small, path := tmp_path / "auction.json")
+    document = json.loads(path.read_text())
+    fields = {*document, *document["problem"]} - {"format", "version", "kind", "problem"}
+    edited = {part for place, *_ in EDITS for part in place.split(".")}
+    assert fields - edited == set(persuade.verify(small).unchecked)
 
 
 def test_a_claim_that_is_not_a_number_fails(small):

@@ -75,6 +75,47 @@ def test_the_units_of_rates_and_values_do_not_matter():
     assert persuade.verify(small, tol=1e-3)
 
 
+@pytest.mark.parametrize("size", [1e-8, 1e-12])
+def test_the_rounding_of_bids_far_above_tiny_rates_does_not_reach_the_bound(size):
+    assert persuade.verify(auction.solve([{size: 1, 3 * size: 1}] * 3, eps=size / 10), tol=0.01)
+
+
+@pytest.mark.parametrize("apart", [2e-12, 1e-11, 1.5e-10])
+def test_values_that_nearly_tie_keep_the_order_of_bids(apart):
+    result = auction.solve([COIN] * 3, values=[1, 1 + apart, 1 - apart], eps=0.3)
+    assert persuade.verify(result, tol=0.01)
+
+
+def test_with_participation_the_bound_is_at_most_welfare():
+    rng = np.random.default_rng(0)
+    rates, values = rng.choice([0.0005, 0.001, 0.003], (5, 10)), rng.uniform(0.5, 2, 10)
+    result = auction.solve(rates, None, values, eps=0.01, tol=0.5)
+    assert result.upper_bound <= result.welfare * (1 + 1e-9)
+
+
+def test_many_calibrated_bidders_soon_leave_saying_nothing(monkeypatch):
+    monkeypatch.setattr(search, "_MAX_PROGRAMS", 40)
+    rng = np.random.default_rng(0)
+    rates = 0.004 * rng.random((30, 8)) * (rng.random((30, 8)) < 0.4)
+    assert auction.solve(rates, participation=False, tol=0.05).gap <= 0.05
+
+
+def test_bidders_who_never_matter_are_told_their_means():
+    rates = np.exp(np.random.default_rng(0).normal(-7, 0.5, (200, 4))) * [1, 0.001, 1, 0.01]
+    result = auction.solve(rates)
+    assert persuade.verify(result, tol=0.01)
+    means = np.tile(rates.mean(axis=0), (200, 1))
+    assert result.predict(rates, 0)[:, 1::2] == pytest.approx(means[:, 1::2], rel=1e-9)
+
+
+def test_a_series_is_matched_by_its_labels(fitted):
+    frame = pd.DataFrame([[0.1, 0.2]], columns=[7, 3])
+    assert auction.solve(frame, values=pd.Series({3: 2, 7: 1})).values.tolist() == [1, 2]
+    assert auction.solve(frame, values=pd.Series([2, 1])).values.tolist() == [2, 1]
+    row = pd.Series({"c": 0.003, "a": 0.0004, "b": 0.001})
+    assert (fitted.predict(row, 0) == fitted.predict([0.0004, 0.001, 0.003], 0)).all()
+
+
 def test_rates_that_are_nearly_always_0_and_sometimes_1():
     """Bids a thousand times the revenue magnify every step in the certificate's slopes."""
     result = auction.solve([{0: 0.999, 1: 0.001}] * 3)
@@ -116,8 +157,21 @@ def test_participation_holds_in_the_replay(fitted, logs):
     assert again.revenue == fitted.revenue
     assert again.gains.min() > -1e-12
     assert later.revenue == pytest.approx(fitted.revenue, abs=5 * later.revenue_error)
-    assert again.losers == later.losers == ()
-    assert (later.gain_errors < 0.02 * later.revenue).all()
+    assert again.losers == ()
+    # Each log adds its own sampling noise to a gain that was fitted to be 0.
+    noise = np.hypot(again.gain_errors, later.gain_errors)
+    assert (later.gains >= -3 * noise).all()
+    assert (noise < 0.02 * later.revenue).all()
+
+
+def test_standard_errors_are_those_of_a_mean(fitted, logs):
+    rows = logs[1][:12]
+    singly = [fitted.evaluate(row) for row in rows]
+    together = fitted.evaluate(rows)
+    assert together.revenue_error == pytest.approx(stats.sem([each.revenue for each in singly]))
+    assert together.gain_errors == pytest.approx(stats.sem([each.gains for each in singly]))
+    assert np.isnan(singly[0].revenue_error)
+    assert "standard error" not in repr(singly[0])
 
 
 def test_a_replay_names_those_who_lose():
@@ -125,7 +179,7 @@ def test_a_replay_names_those_who_lose():
     assert result.revenue > result.welfare
     replayed = result.evaluate(np.random.default_rng(0).choice([0.1, 0.3], (4000, 3)))
     assert "0" in replayed.losers
-    assert "Losing by more than chance" in repr(replayed)
+    assert "standard errors: '0'" in repr(replayed)
 
 
 def test_predictions_follow_names_and_keys(fitted, logs):
@@ -164,6 +218,8 @@ def test_a_search_that_is_cut_short_warns_and_is_still_sound(monkeypatch):
         ({"rates": [stats.beta(2, 9), COIN]}, "bidder 0 is continuous"),
         ({"rates": [COIN, [0.1, 0.2]]}, "mixes priors"),
         ({"rates": [COIN, COIN], "weights": [1, 1]}, "each prior has its own"),
+        ({"rates": [{"a": 0.1, "b": 0.2}]}, "its keys are text"),
+        ({"values": pd.Series([1, 2], ["0", "0"])}, "named once"),
         ({"values": [1, 0]}, r"positive, but values\[1\] is 0"),
         ({"values": [1, 2, 3]}, "one for each of the 2 bidders"),
         ({"eps": {"0": 0.1}}, "must name the bidders"),

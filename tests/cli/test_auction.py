@@ -31,13 +31,16 @@ def test_a_saved_auction_is_verified_and_reported(run, tall, tmp_path):
     run(f"{LONG} --eps 0.0002 --save auction.json --report page.html")
     page = (tmp_path / "page.html").read_text()
     assert "&lt;games&gt;" in page
+    assert "Not checked: tol" in page
     assert "Revenue and gains against the budget" in page
     assert run.json("verify auction.json --tol 0.01")["ok"]
     assert "holds an auction" in run.error("export auction.json --table rule.csv")
     saved = json.loads((tmp_path / "auction.json").read_text())
     (tmp_path / "auction.json").write_text(json.dumps(saved | {"revenue": 0.777}))
     assert "revenue fails" in run("verify auction.json --report page.html", status=1).stdout
-    assert "Total welfare" not in (tmp_path / "page.html").read_text()
+    page = (tmp_path / "page.html").read_text()
+    assert "Do not rely" in page
+    assert "Total welfare" not in page
 
 
 def test_an_auction_that_lacks_a_bidder_is_refused_or_counted(run, tall):
@@ -52,6 +55,7 @@ def test_an_auction_that_lacks_a_bidder_is_refused_or_counted(run, tall):
     [
         ("auction clicks.csv --rate shoes", "at least two bidders"),
         ("auction tall.csv --rate rate --bidder who", "needs both"),
+        ("auction tall.csv --rate rate --bidder who --key id --tol 0", "tol must be"),
         (f"{WIDE} --value hats=2", "names 'hats'"),
         (f"{WIDE} --value 0", "must be positive"),
         (f"{WIDE} --eps 0.1 --eps 0.2", "given twice"),

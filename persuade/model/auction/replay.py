@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from persuade.checks import Floats, frozen, sums
 from persuade.model.auction.problem import AuctionLog, AuctionProblem
 from persuade.model.auction.rule import AuctionRule
+from persuade.model.stake import rounded_up
 from persuade.results import AsDict
 from persuade.text import Printable, Summary
-from persuade.tolerances import RAIL, TINY
+from persuade.tolerances import RAIL
 
-#: A gain is called negative once it is this many standard errors below 0. The chance of that by
-#: luck is under 5% for all of ten bidders together.
+#: A gain is called negative once it is this many standard errors below 0. In a long log, the
+#: chance of that by luck is under 5% for all of ten bidders together.
 _CLEARLY = 2.6
+_ONLY_ON_THE_LOG = (
+    "The constraints were met on the auctions that were solved. On others, an ECE can pass its"
+    " budget and a gain can fall below 0."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +54,7 @@ def replay(rule: AuctionRule, log: AuctionLog) -> AuctionTotals:
             for value, total in zip(distinct, sums(group, masses * (true - told)), strict=True):
                 totals[value] = totals.get(value, 0.0) + total
     revenue, gains = float(weights @ paid), weights @ gained
-    # Priors are no sample. Otherwise this is the usual n / (n - 1), for unequal weights.
-    spread = (
-        0 * weights if log.from_priors else weights**2 / max(1 - float(weights @ weights), TINY)
-    )
+    spread = _variance_weights(log)
     return AuctionTotals(
         revenue,
         frozen([sum(map(abs, totals.values())) for totals in residuals]),
@@ -60,6 +63,15 @@ def replay(rule: AuctionRule, log: AuctionLog) -> AuctionTotals:
         float(np.sqrt(spread @ (paid - revenue) ** 2)),
         frozen(np.sqrt(spread @ (gained - gains) ** 2)),
     )
+
+
+def _variance_weights(log: AuctionLog) -> Floats:
+    """Return what each row's squared deviation adds to the variance of a weighted mean."""
+    if log.from_priors:  # they are no sample
+        return np.zeros(len(log.weights))
+    # For equal weights this divisor is the usual (n - 1) / n. One row has no standard error.
+    divisor = 1 - float(log.weights @ log.weights)
+    return log.weights**2 / (divisor if divisor > 0 else math.nan)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,13 +83,15 @@ class AuctionEvaluation(Printable, AsDict):
     auctions : int
     bidders : tuple of str
     revenue, revenue_error : float
-        The mean price, and its standard error if the auctions are independent.
+        The mean price, and its standard error if each row is one independent draw, whatever its
+        weight. Standard errors are 0 for priors, and NaN for a single row.
     truth, no_information, welfare : float
         As in `AuctionSolution`, for this log.
     ece, win_rates, gains : ndarray
-        For each bidder. On new auctions, sampling noise adds to the ECE.
+        For each bidder. The constraints were met on the log that was solved, and on another they
+        hold only up to the sampling noise of both.
     gain_errors : ndarray
-        The standard error of the difference between each gain here and in the log that was solved.
+        The standard error of each gain.
     losers : tuple of str
         The bidders whose gain is below 0 by more than 2.6 of those standard errors.
     """
@@ -99,37 +113,45 @@ class AuctionEvaluation(Printable, AsDict):
     def of(cls, rule: AuctionRule, solved: AuctionProblem, log: AuctionLog) -> AuctionEvaluation:
         """Replay `log` through the rule that was found for `solved`."""
         found = replay(rule, log)
-        # The rule was fitted to a sample too, and that noise moves its gains just as much.
-        errors = frozen(np.hypot(found.gain_errors, replay(rule, solved.log).gain_errors))
-        baselines = AuctionProblem(log, solved.values, solved.eps, solved.participation).baselines
-        losing = found.gains < -_CLEARLY * errors - rounding_of(found.revenue, baselines[2])
-        losers = tuple(name for name, lost in zip(log.bidders, losing, strict=True) if lost)
-        revenue, each = (found.revenue, found.revenue_error), (found.ece, found.win_rates)
+        truth, no_information, welfare = replace(solved, log=log).baselines
+        losing = found.gains < -_CLEARLY * found.gain_errors - rounding_of(found.revenue, welfare)
         return cls(
-            len(log.rates), log.bidders, *revenue, *baselines, *each, found.gains, errors, losers
+            auctions=len(log.rates),
+            bidders=log.bidders,
+            truth=truth,
+            no_information=no_information,
+            welfare=welfare,
+            losers=tuple(name for name, lost in zip(log.bidders, losing, strict=True) if lost),
+            **vars(found),
         )
 
     def summary(self) -> Summary:
         """Return what it prints as."""
         noise = rounding_of(self.revenue, self.welfare)
+        sampled = self.revenue_error > 0 or (self.gain_errors > 0).any()
+        error = f", with standard error {self.revenue_error:.2g}" if sampled else ""
         lines = [
-            f"Revenue {self.revenue:.4g} an auction, with standard error {self.revenue_error:.2g},"
-            f" on {self.auctions:,} replayed.",
+            f"Revenue {self.revenue:.4g} an auction{error}, on {self.auctions:,} replayed.",
             beside(self.revenue, self.truth, self.no_information, self.welfare),
         ]
-        columns = {
-            "ECE": figures(self.ece, noise=RAIL * self.ece.max()),
-            "win rate": [f"{rate:.1%}" for rate in self.win_rates],
-            "true gain": figures(self.gains, noise),
-            "standard error": [f"{error:.2g}" for error in self.gain_errors],
-        }
-        verdict = "No bidder's gain is below 0."
-        if self.losers:
-            verdict = f"Losing by more than chance: {', '.join(map(repr, self.losers))}."
-        elif (self.gains < -noise).any():
-            verdict = "Some gains are below 0, but none by more than chance would explain."
-        footer = [verdict, "On new auctions, sampling noise adds to each ECE."]
+        columns = {"true gain": figures(self.gains, noise)}
+        footer = [self._losses(noise, sampled), _ONLY_ON_THE_LOG]
+        if sampled:
+            columns["standard error"] = [f"{error:.2g}" for error in self.gain_errors]
+            footer.append("Standard errors take each row for one independent draw.")
+        columns["win rate"] = [f"{rate:.1%}" for rate in self.win_rates]
+        columns["ECE"] = figures(self.ece, noise=RAIL * self.ece.max())
         return bidder_table(lines, self.bidders, columns, footer)
+
+    def _losses(self, noise: float, sampled: bool) -> str:
+        loss = -self.gains.min()
+        if loss <= noise:
+            return "No bidder's gain is below 0."
+        size = f"The largest loss is {rounded_up(100 * loss / self.revenue)}% of the revenue."
+        if not sampled:
+            return size
+        losers = ", ".join(map(repr, self.losers)) or "no bidder"
+        return f"{size} Losing by over {_CLEARLY} standard errors: {losers}."
 
 
 def rounding_of(revenue: float, welfare: float) -> float:

@@ -48,6 +48,7 @@ class AuctionSolution(Printable):
     ----------
     revenue, upper_bound : float
         What the rule earns on the log, and the most that any predictor within the constraints can.
+        A predictor may draw lots, and may make any predictions from 0 to 1.
     gap : float
         Their difference as a share of `upper_bound`, which `tol` was to limit.
     truth, no_information, welfare : float
@@ -121,13 +122,13 @@ class AuctionSolution(Printable):
     def predict(self, rates: Any, rng: Seed = None, *, keys: Any = None) -> Floats:
         """Return what to tell each bidder in each of these auctions.
 
-        Bids that would tie differ in about their twelfth digit, in favour of the earlier bidder.
-        If you round them, give ties to the earlier bidder.
+        Positive bids that would tie differ in about their twelfth digit, in favour of the earlier
+        bidder. If you round them, give ties to the earlier bidder.
 
         Parameters
         ----------
         rates : array_like, data frame or dict
-            A row of true rates for each auction. Named columns are matched to `bidders`.
+            True rates: a row for each auction, or one row. Named columns are matched to `bidders`.
         rng : int or Generator, optional
         keys : array_like, optional
             An id for each auction. With an integer `rng`, an id always gets the same draw.
@@ -177,7 +178,7 @@ class AuctionSolution(Printable):
     def summary(self) -> Summary:
         """Return what it prints as."""
         log, noise = self.problem.log, rounding_of(self.revenue, self.welfare)
-        rivals = "within these budgets" + " and participation" * self.participation
+        rivals = "that keeps these budgets" + " and participation" * self.participation
         lines = [
             f"Revenue {self.revenue:.4g} an auction. No predictor {rivals} earns over"
             f" {rounded_up(100 * max(self.upper_bound / self.revenue - 1, 1e-8))}% more."
@@ -190,16 +191,17 @@ class AuctionSolution(Printable):
         means = log.weights @ log.rates
         no_error = [ece_allowance(mean, 0) for mean in means]
         columns = {
-            "value": figures(self.values),
-            "mean rate": figures(means),
-            "eps": figures(self.eps),
-            "ECE": figures(self.ece, no_error),
-            "win rate": [f"{rate:.1%}" for rate in self.win_rates],
             "true gain": figures(self.gains, noise),
+            "win rate": [f"{rate:.1%}" for rate in self.win_rates],
+            "ECE": figures(self.ece, no_error),
+            "eps": figures(self.eps),
+            "mean rate": figures(means),
+            "value": figures(self.values),
         }
         footer = ["Bidders are taken to bid on what they are told, and to pay per impression."]
         if not log.from_priors:
-            footer.append(f"These figures are in sample, on {len(log.rates):,} auctions.")
+            count = len(log.rates)
+            footer.append(f"These figures are in sample, on {count:,} auction{'s' * (count > 1)}.")
         if not self.participation and (self.gains < -noise).any():
             footer.append("Participation is off, and a bidder with a negative gain loses money.")
         return bidder_table(lines, self.bidders, columns, footer)

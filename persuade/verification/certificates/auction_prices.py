@@ -7,7 +7,8 @@ negative. So revenue is at most the sum of those budget terms and the mean over 
     max over bids and winners of  price + sum_i a_i(b_i) (x_i - b_i) + mu_winner (x_winner - price).
 
 Each a is constant on cells, so this is linear in the bids until one of them meets an edge or the
-price, and it is largest with every bid on an edge. Any of the highest bidders may win.
+price, and it is largest with every bid on an edge. Any of the highest bidders may win. A
+prediction is a probability, so the bids of a bidder run from 0 to its value.
 """
 
 from __future__ import annotations
