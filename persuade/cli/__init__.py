@@ -8,7 +8,8 @@ import gc
 import os
 import signal
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Annotated
 
 import typer
@@ -55,10 +56,23 @@ def _persuade(
     """
 
 
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Keep the garbage collector from searching the imported modules, in the run or after it."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # Python collects as it exits, but passes over frozen objects
+    try:
+        yield
+    finally:
+        # This pair marks every object as old. Or the usual threshold would search them all at once.
+        gc.freeze()
+        gc.unfreeze()
+        gc.set_threshold(*thresholds)
+
+
 def main() -> None:
     """Run the command line, and put back the settings of the process that it changes."""
-    # Python collects garbage several times as it exits. Frozen objects are left to the system.
-    atexit.register(gc.freeze)
     with ExitStack() as undo:
         # These signals would end the process at once. An exception removes drafts on its way out.
         for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
@@ -73,8 +87,7 @@ def main() -> None:
         if "PYDANTIC_DISABLE_PLUGINS" not in os.environ:
             os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
             undo.callback(os.environ.pop, "PYDANTIC_DISABLE_PLUGINS")
-        undo.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        undo.enter_context(_seldom_collecting())
         undo.callback(setattr, sys, "excepthook", sys.excepthook)  # Typer installs its own
         # Typer would expand every argument on Windows. The runner expands only tables.
         app(prog_name="persuade", windows_expand_args=False)

@@ -28,3 +28,23 @@ def test_the_starter_problem_loads_nothing_that_it_does_not_use(run, flags):
     assert "highspy" in loaded
     assert not loaded & set(NEVER.split())
     assert {name in loaded for name in FOR_REPORTS.split()} == {bool(flags)}
+
+
+#: Runs the command, and prints how many objects each collection is about to search.
+COLLECTING = """
+import gc, sys
+from persuade.cli import main
+def count(phase, info):
+    if phase == "start":
+        print(sum(len(gc.get_objects(n)) for n in range(info["generation"] + 1)), file=sys.stderr)
+gc.collect()
+gc.callbacks.append(count)
+main()
+"""
+
+
+def test_the_collector_never_searches_what_a_small_solve_imported(run):
+    run("init starter.toml")
+    line = [sys.executable, "-c", COLLECTING, "solve", "starter.toml"]
+    searched = subprocess.run(line, capture_output=True, text=True, check=True).stderr.split()
+    assert sum(map(int, searched)) < 10_000  # the imports make several times as many
