@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from persuade import Cases, PersuadeError, Utilities, solve, verify
+from persuade import Cases, PersuadeError, PersuadeWarning, Utilities, solve, verify
 from persuade.data.outcomes import outcome_codes
 from tests.case_oracle import replay
 
@@ -133,3 +133,10 @@ def test_from_scores_the_budget_holds_on_each_groups_own_outcomes(limits):
         assert np.abs(bias).sum() == pytest.approx(solution.group_ece[group], abs=1e-12)
     assert np.array_equal(kernel, predictor.kernel(scores, groups=1 - groups)) == bool(limits)
     assert verify(solution).optimal
+
+
+@pytest.mark.parametrize("twin", ["CAF\u00c9", "cafe\u0301", "caf\u00e9 ", "caf\u00e9."])
+def test_a_group_that_is_spelt_in_two_ways_gets_a_warning(twin):
+    with pytest.warns(PersuadeWarning, match="spelt nearly alike"):
+        cases = Cases([0.1, 0.2, 0.3], groups=["caf\u00e9", twin, "bar"])
+    assert len(cases.group_names) == 3

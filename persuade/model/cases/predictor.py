@@ -64,7 +64,7 @@ class CaseForm:
             x, stakes = x.inputs(self.takes_scores), x.block.stakes
         x = self._inputs(x)
         if not self.scalar:
-            require_same_order("x", names, self.outcome_names)
+            require_same_order("probabilities", names, self.outcome_names)
         if self.group_names and codes is None:
             if groups is None:
                 raise PersuadeError("this predictor needs the group of each case")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class Tree:
     def __len__(self) -> int:
         return len(self.first)
 
-    @property
+    @cached_property
     def leaves(self) -> Ints:
         """The nodes that have no branches."""
         return np.flatnonzero(self.first == self.last)

@@ -7,6 +7,7 @@ rule, because prices alone can leave two signals tied over a whole region of cas
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -37,9 +38,10 @@ _WORTH_SPLITTING, _WORTH_A_CHILD = 0.3, 0.7
 _MANY_PRICES = 100
 #: How many of its best signals a new bin is offered.
 _FIRST_SIGNALS = 2
-#: The duals swing from round to round, so cases are priced this far towards them from the best
-#: prices so far.
-_STEP = 0.5
+#: The duals swing from round to round, and the more so the more of them there are. So cases are
+#: priced only part of the way to them from the best prices so far: all the way with very few
+#: prices, falling to this share with many.
+_LEAST_STEP = 0.3
 #: If pooling explains less than this share of the gap, the next round goes all the way.
 _MOSTLY_STALE = 0.1
 #: The prices are expected to stay within this many times their last move.
@@ -80,6 +82,8 @@ class CaseSearch(Method):
         self.problem, layout = problem, CaseLayout(problem)
         self.layout, self.error_unit = layout, layout.error_unit
         self._scanner = None if problem.request.blind else Scanner(layout)
+        #: How many prices a pool has, as a share of `_MANY_PRICES`, up to 1.
+        self._size = min(1.0, len(layout.cells) * layout.outcomes / _MANY_PRICES)
         honest, count = _honest(layout), len(layout.group_masses)
         if self._scanner is None:
             groups, sums = kinds_as_bins(layout)
@@ -164,12 +168,14 @@ class CaseSearch(Method):
         self, objective: Weights, tol: float, *, phase_one: bool
     ) -> tuple[MasterSolution, float, Priced] | None:
         """Return the last program's optimum, its value and the best prices."""
-        program, best, step = self.program, self._best, _STEP
+        program, best = self.program, self._best
+        step = usual_step = 1 - (1 - _LEAST_STEP) * self._size
         program.master.set_objective(objective, phase_one=phase_one)
         if best is not None and best.objective != objective:
             best = self._price(best.prices, objective)[0]
         roots, floors = program.bin_rows[: program.roots], self._floors()
 
+        @cache
         def bound(priced: Priced) -> float:
             return priced.expected + priced.prices.constant(
                 self.scaled, objective, self._relaxed_by
@@ -196,7 +202,7 @@ class CaseSearch(Method):
             gain = 0.0 if sums is None else self._split_gaining(sums, worth, tol)
             if not (offered or gain or damped):
                 break  # nothing is left that float64 can tell from no gain
-            step = 1.0 if gain < _MOSTLY_STALE * gap else _STEP
+            step = 1.0 if gain < _MOSTLY_STALE * gap else usual_step
         assert solution is not None
         assert best is not None
         return solution, value, best
@@ -238,12 +244,12 @@ class CaseSearch(Method):
         totals = gains.sum(axis=1)
         totals[np.count_nonzero(sums.any(axis=2), axis=1) < 2] = 0
         chosen = np.argsort(-totals, kind="stable")[: _SPLITS_PER_ROUND * len(self.layout.eps)]
-        thrift = min(1.0, len(self.layout.cells) * self.layout.outcomes / _MANY_PRICES)
-        least = max(thrift * _WORTH_SPLITTING * totals.max(), tol / (8 * len(leaves)))
+        least = max(self._size * _WORTH_SPLITTING * totals.max(), tol / (8 * len(leaves)))
         chosen = np.sort(chosen[totals[chosen] > least])
         if not len(chosen):
             return 0.0
-        apart = gains[chosen] >= thrift * _WORTH_A_CHILD * gains[chosen].max(axis=1, keepdims=True)
+        gains = gains[chosen]
+        apart = gains >= self._size * _WORTH_A_CHILD * gains.max(axis=1, keepdims=True)
         self._split(leaves[chosen], sums[chosen], tests, apart)
         return float(totals.sum())
 
