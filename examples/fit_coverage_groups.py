@@ -4,7 +4,7 @@ Run ``python examples/fit_coverage_groups.py [TRIALS]``. docs/guarantee.md quote
 """
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Kinds:
     groups: np.ndarray
     shares: np.ndarray
     utilities: persuade.Utilities
+    monotone: bool = False
 
     def sample(self, rows, rng):
         """Return scores, outcomes and groups."""
@@ -45,10 +46,9 @@ class Kinds:
         found = []
         for rng in np.random.default_rng(0).spawn(count):
             scores, outcomes, groups = self.sample(ROWS, rng)
+            options = {"rng": rng, "groups": groups, "monotone": self.monotone}
             try:
-                fitted = persuade.fit(
-                    scores, outcomes, self.utilities, EPS, confidence, rng=rng, groups=groups
-                )
+                fitted = persuade.fit(scores, outcomes, self.utilities, EPS, confidence, **options)
             except persuade.InfeasibleError:
                 continue
             found.append(self.errors(fitted.predictor))
@@ -71,7 +71,11 @@ def three_outcomes():
     return Kinds(scores, truths, groups, np.ones(24), persuade.Utilities(np.eye(3), [1, 0, 0]))
 
 
-POPULATIONS = {"3 groups": three_groups(), "2 groups, 3 outcomes": three_outcomes()}
+POPULATIONS = {
+    "3 groups": three_groups(),
+    "3 groups, monotone": replace(three_groups(), monotone=True),
+    "2 groups, 3 outcomes": three_outcomes(),
+}
 
 
 def main(count):
@@ -88,4 +92,4 @@ def main(count):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 50)

@@ -45,7 +45,7 @@ _LEAST_STEP = 0.3
 #: If pooling explains less than this share of the gap, the next round goes all the way.
 _MOSTLY_STALE = 0.1
 #: The prices are expected to stay within this many times their last move.
-_MOVES_LEFT = 2.0
+_MOVES_LEFT = 1.0
 #: Many small bins together can gain what each alone does not, so this is below HiGHS's tolerance.
 _LEAST_REDUCED_COST = LEAST_REDUCED_COST / 64
 _MAX_ROUNDS = 500
