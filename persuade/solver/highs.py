@@ -42,6 +42,9 @@ _DUAL_LENIENCE = 100
 #: Pivots times the program's size that take a fraction of a second.
 _WORK_PER_SLICE = 10**7
 _LEAST_PIVOTS_PER_SLICE = 100
+#: Each slice starts its search afresh, so short ones may never leave a degenerate vertex. They
+#: double in length, up to this many times the first, which takes about a second.
+_MAX_SLICE_GROWTH = 32
 #: More pivots than this for each row mean that the simplex method is cycling.
 _MAX_PIVOTS_PER_ROW = 100
 #: A solver that has held more rows keeps their memory, so it is not reused.
@@ -144,12 +147,13 @@ class LinearProgram:
     def _run(self) -> Any:
         """Run in short slices, because HiGHS holds back Ctrl-C while it runs."""
         pivots = _LEAST_PIVOTS_PER_SLICE + _WORK_PER_SLICE // (self.rows + self.columns)
-        self._set({"simplex_iteration_limit": pivots})
-        for _ in range(1 + _MAX_PIVOTS_PER_ROW * self.rows // pivots):
-            status = self._run_as_guest()
-            if status != HighsModelStatus.kIterationLimit:
-                break
-        return status
+        longest, left = _MAX_SLICE_GROWTH * pivots, _MAX_PIVOTS_PER_ROW * self.rows
+        while True:
+            self._set({"simplex_iteration_limit": pivots})
+            status, left = self._run_as_guest(), left - pivots
+            if status != HighsModelStatus.kIterationLimit or left < 0:
+                return status
+            pivots = min(2 * pivots, longest)
 
     def _run_as_guest(self) -> Any:
         """Run once, and leave HiGHS's thread scheduler as the user's own program can use it.

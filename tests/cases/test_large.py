@@ -13,6 +13,7 @@ import pytest
 
 import persuade
 from persuade import Cases, PersuadeError, Utilities, progress, solve, verify
+from persuade.solver import highs
 from persuade.solver.cases import kernels, points, scan
 
 MATCH = Utilities([[0, 0, 0], [0.9, -1, -1], [-1, 2.4, -1], [-1, -1, 2]], [0, 1, 3, 2])
@@ -155,3 +156,14 @@ def test_ctrl_c_stops_a_solve_and_the_next_one_works():
         signal.signal(signal.SIGINT, handler)
     assert len(rounds) == 3
     assert verify(solve(Cases(rows(50)), MATCH, 0.01)).optimal
+
+
+def test_many_groups_do_not_stall_in_short_slices_of_the_simplex_method(monkeypatch):
+    """Slices of one length made no progress on 200 groups. Shorter ones show it on a few."""
+    monkeypatch.setattr(highs, "_WORK_PER_SLICE", 0)
+    monkeypatch.setattr(highs, "_LEAST_PIVOTS_PER_SLICE", 12)
+    monkeypatch.setattr(highs, "_FALLBACKS", ())
+    table = loans(300)
+    cases = Cases(table.p, stakes=table.s, groups=np.arange(300) % 8)
+    steps = Utilities.from_thresholds(np.arange(1, 12) / 12, np.arange(12) * 7 % 12)
+    assert verify(solve(cases, steps, 0.02)).optimal
