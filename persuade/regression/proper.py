@@ -59,6 +59,7 @@ def crps(y: ArrayLike, forecast: Any, *, levels: ArrayLike | None = None) -> flo
 
     Examples
     --------
+    >>> from persuade.regression import Gaussian, Quantiles
     >>> round(crps([0], Gaussian(0, std=1)), 4)
     0.2337
     >>> crps([5], Quantiles([[0, 1, 2]], levels=[0.25, 0.5, 0.75]))

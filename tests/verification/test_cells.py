@@ -109,9 +109,10 @@ def test_a_solver_that_is_given_too_few_cells_is_caught(norm):
 
 def test_the_verifier_reads_nothing_that_the_solver_works_from():
     derived = {"cells", "rails", "constraints", "cell_indices", "action_in", "action_shares"}
+    its_own = {"self", "self.runs", "recount", "object"}  # these hold cells that it derived
     for path in Path(persuade.verification.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom):
                 assert not node.module.endswith(("model.cells", "model.envelope")), path
             if isinstance(node, ast.Attribute) and (node.attr in derived or node.attr[0] == "_"):
-                assert ast.unparse(node.value) in {"self", "recount", "object"}, (path, node.lineno)
+                assert ast.unparse(node.value) in its_own, (path, node.lineno)
