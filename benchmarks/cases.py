@@ -3,7 +3,8 @@
     python benchmarks/cases.py [small] [large] [wide] [--tol 1e-7]
 
 Each ratio is to a peer in the same run. The direct program is timed by both of HiGHS's algorithms,
-without the time to build it, and the faster counts. Ours includes making the `Cases`.
+without the time to build it, and the faster counts. Ours includes making the `Cases`. Both sides'
+times vary severalfold with the payoffs, so a figure is the median of five problems, with the range.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import argparse
 import time
 import tracemalloc
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +24,7 @@ import persuade
 from persuade.checks import Floats
 
 EPS = 0.02
+SEEDS = range(5)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,10 @@ class Example:
         """Solve it from its arrays."""
         cases = persuade.Cases(self.probabilities, stakes=self.stakes)
         return persuade.solve(cases, self.utilities, EPS, tol=tol)
+
+    def argmax(self) -> object:
+        """Find the agent's best action in each case, which is the least that any pass must do."""
+        return (self.probabilities @ self.utilities.agent.T).argmax(1)
 
     def direct(self) -> tuple[float, float]:
         """Return the direct program's value, and its time by the faster algorithm."""
@@ -83,43 +90,55 @@ class Example:
         return value, least
 
 
+def spread(ratios: list[float], digits: int) -> str:
+    """Return the median of the seeds' ratios, and their range."""
+    low, middle, high = np.percentile(ratios, [0, 50, 100])
+    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
 def small(tol: float) -> None:
-    """Compare 10,000 cases with the direct program. The target is 50 times faster."""
+    """Compare 10,000 cases with the direct program."""
     for outcomes, actions in ((3, 4), (2, 5)):
-        example = Example.of(10_000, outcomes, actions)
-        value, theirs = example.direct()
-        ours = best_time(lambda: example.solve(tol))  # noqa: B023
+        times, ratios, misses = [], [], []
+        for seed in SEEDS:
+            example = Example.of(10_000, outcomes, actions, seed=seed)
+            value, theirs = example.direct()
+            times.append(best_time(partial(example.solve, tol)))
+            ratios.append(theirs / times[-1])
+            misses.append(abs(example.solve(tol).value - value))
         print(
-            f"10^4 cases, {outcomes} outcomes, {actions} actions: {ours:.3f} s, direct {theirs:.2f}"
-            f" s, {theirs / ours:.0f} times faster; values differ by"
-            f" {abs(example.solve(tol).value - value):.0e}"
+            f"10^4 cases, {outcomes} outcomes, {actions} actions: {np.median(times):.3f} s,"
+            f" {spread(ratios, 0)} times faster than direct; values differ by {max(misses):.0e}"
         )
 
 
 def large(tol: float) -> None:
-    """Compare a million cases with one argmax. The targets are 15 times, and 3 times the memory."""
-    example = Example.of(1_000_000, 3, 4)
-    p, agent = example.probabilities, example.utilities.agent
-    theirs = best_time(lambda: (p @ agent.T).argmax(1))
-    ours = best_time(lambda: example.solve(tol))
-    tracemalloc.start()
-    example.solve(tol)
-    memory = tracemalloc.get_traced_memory()[1] / p.nbytes
-    tracemalloc.stop()
+    """Compare a million cases with one argmax, and their solve's memory with their own."""
+    times, ratios, memory = [], [], 0.0
+    for seed in SEEDS:
+        example = Example.of(1_000_000, 3, 4, seed=seed)
+        times.append(best_time(partial(example.solve, tol), repeats=3))
+        ratios.append(times[-1] / best_time(example.argmax))
+        tracemalloc.start()
+        example.solve(tol)
+        memory = max(memory, tracemalloc.get_traced_memory()[1] / example.probabilities.nbytes)
+        tracemalloc.stop()
     print(
-        f"10^6 cases, 3 outcomes, 4 actions: {ours:.3f} s, {ours / theirs:.1f} times one argmax"
-        f" ({theirs:.4f} s); at most {memory:.2f} times the input's memory is allocated"
+        f"10^6 cases, 3 outcomes, 4 actions: {np.median(times):.3f} s, {spread(ratios, 1)} times"
+        f" one argmax; at most {memory:.2f} times the input's memory is allocated"
     )
 
 
 def wide(tol: float) -> None:
-    """Compare 100,000 cases of 10 outcomes with the direct program on 2,000. The target is 1."""
-    example = Example.of(100_000, 10, 10)
-    theirs = Example.of(2_000, 10, 10).direct()[1]
-    ours = best_time(lambda: example.solve(tol), repeats=2)
+    """Compare 100,000 cases of 10 outcomes with the direct program on 2,000."""
+    times, ratios = [], []
+    for seed in SEEDS:
+        example = Example.of(100_000, 10, 10, seed=seed)
+        times.append(best_time(partial(example.solve, tol), repeats=2))
+        ratios.append(times[-1] / Example.of(2_000, 10, 10, seed=seed).direct()[1])
     print(
-        f"10^5 cases, 10 outcomes, 10 actions: {ours:.2f} s, {ours / theirs:.2f} times the direct"
-        f" program on 2,000 of them ({theirs:.2f} s)"
+        f"10^5 cases, 10 outcomes, 10 actions: {np.median(times):.2f} s, {spread(ratios, 2)} times"
+        " the direct program on 2,000 of them"
     )
 
 

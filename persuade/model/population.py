@@ -11,6 +11,7 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
+from persuade.data.outcomes import require_same_order
 from persuade.errors import PersuadeError
 from persuade.model.cells import Cells
 from persuade.model.utilities import Preferences, Utilities
@@ -57,6 +58,9 @@ class Population(Preferences):
         check.at_most("cells in a population", max(steps, len(listed)), MAX_ACTIONS)
         for member in listed:
             member._require_no_twins()
+        named = [member.outcomes for member in listed if member.outcomes != Utilities.outcomes]
+        for outcomes in named[1:]:
+            require_same_order("a member's payoffs", outcomes, named[0])
         weights = check.frozen(check.weights(shares, len(listed), "shares"))
         vars(self).update(members=listed, shares=weights)
 

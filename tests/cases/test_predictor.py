@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from persuade import Cases, PersuadeError, PersuadeWarning, Utilities, solve, verify
+from persuade import Cases, PersuadeError, PersuadeWarning, Population, Utilities, solve, verify
 from persuade.data.outcomes import outcome_codes
 from tests.case_oracle import replay
 
@@ -140,3 +140,11 @@ def test_a_group_that_is_spelt_in_two_ways_gets_a_warning(twin):
     with pytest.warns(PersuadeWarning, match="spelt nearly alike"):
         cases = Cases([0.1, 0.2, 0.3], groups=["caf\u00e9", twin, "bar"])
     assert len(cases.group_names) == 3
+
+
+def test_a_populations_outcomes_must_be_in_the_order_of_the_columns():
+    one, other = (Utilities(np.eye(2), [0, 1], outcomes=list(names)) for names in ("ab", "ba"))
+    with pytest.raises(PersuadeError, match="must be in the order"):
+        solve(Cases(pd.DataFrame({"b": [0.2], "a": [0.8]})), Population([one]), 0)
+    with pytest.raises(PersuadeError, match="must be in the order"):
+        Population([one, other])

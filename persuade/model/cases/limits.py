@@ -108,8 +108,9 @@ def _require_same_shape(cases: Cases, utilities: Preferences) -> None:
         raise PersuadeError(
             f"the cases have {cases.outcome_count} outcomes, but the utilities have {count}"
         )
+    for agent in getattr(utilities, "members", [utilities]):
+        require_same_order("probabilities", cases.outcome_names, getattr(agent, "outcomes", None))
     if isinstance(utilities, Utilities):
-        require_same_order("probabilities", cases.outcome_names, utilities.outcomes)
         if cases.stake_columns not in (0, 1, len(utilities.actions)):
             raise PersuadeError(
                 f"stakes must have one column, or one for each of the {len(utilities.actions)} "

@@ -25,7 +25,7 @@ from persuade.model.cases.block import (
 )
 from persuade.model.cases.partitions import CasePartitions, mapped
 from persuade.model.cases.scores import ScoreMap, recalibrated
-from persuade.model.cases.shipping import Ships
+from persuade.model.cases.shipping import ShippingMixin
 from persuade.model.cases.table import Cases
 from persuade.model.cases.tree import CaseRule
 from persuade.stats.norms import weighted_norm
@@ -100,7 +100,7 @@ class CaseForm:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CasePredictor(Ships, Printable):
+class CasePredictor(ShippingMixin, Printable):
     """A map from `Cases` to a few predictions, by a tree of linear tests and a few lotteries.
 
     Attributes

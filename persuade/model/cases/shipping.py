@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from persuade.model.cases.predictor import CasePredictor
 
 
-class Ships:
+class ShippingMixin:
     """The methods of `CasePredictor` that are for an engineer who ships it."""
 
     @property

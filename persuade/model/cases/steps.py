@@ -11,6 +11,7 @@ from persuade.checks import Floats, Ints
 from persuade.model.cases.tree import CaseRule, Tree
 from persuade.model.problem import Problem
 from persuade.model.solution import Solution
+from persuade.text import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +35,8 @@ class GroupCertificates:
         if all(part.among == "monotone rules" for part in self.parts):
             return words
         cuts = sum(len(getattr(part.certificate, "cuts", ())) for part in self.parts)
-        inputs = "score" if self.parts[0].predictor.takes_scores else "point"
-        return f"{words} and change only at {cuts:,} chosen {inputs}{'s' * (cuts != 1)} in all"
+        inputs = "chosen score" if self.parts[0].predictor.takes_scores else "chosen point"
+        return f"{words} and change only at {counted(cuts, inputs)} in all"
 
 
 def group_problems(problem: Problem) -> list[Problem]:
