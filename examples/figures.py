@@ -4,11 +4,13 @@ python examples/figures.py [FOLDER]
 """
 
 import argparse
+import io
 import math
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 from scipy import stats
 
 import persuade
@@ -77,7 +79,11 @@ def main(arguments=None):
     folder = parser.parse_args(arguments).folder
     folder.mkdir(parents=True, exist_ok=True)
     for name, figure in figures():
-        figure.savefig(folder / f"{name}.png", dpi=140, metadata={"Software": None})
+        drawn = io.BytesIO()
+        figure.savefig(drawn, dpi=160)
+        # A palette of 256 colours makes the file a third of the size, and looks the same.
+        image = Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+        image.save(folder / f"{name}.png", optimize=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from persuade.auditing import Audit, MulticlassAudit
 from persuade.errors import PersuadeError
 from persuade.plot import style
 from persuade.plot.classes_figure import reliability_curves
+from persuade.text import level_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,7 +70,7 @@ def audit(result: Audit | MulticlassAudit, ax: Axes | None = None) -> Axes:
     ax.fill_between(grid, curves.frequency_low, curves.frequency_high, **band)
     entries = {
         "Outcomes, fitted": ax.plot(grid, curves.frequency, **line)[0],
-        f"If calibrated ({100 * result.confidence:g}%)": style.key(**band | {"linewidth": 5}),
+        f"If calibrated ({level_text(result.confidence)})": style.key(**band | {"linewidth": 5}),
     }
     for found in sorted(result.ranges, key=lambda found: found.forecast > found.frequency):
         name, colour, marker = style.BIASES[1 if found.forecast > found.frequency else -1]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from persuade.auditing import MulticlassAudit
 from persuade.plot import style
+from persuade.text import level_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +44,7 @@ def reliability_curves(result: MulticlassAudit, ax: Axes | None) -> Axes:
     if others := len(result.classes) - len(worst):
         entries[f"{others} more"] = style.key(color=style.PALE, linewidth=0.7)
     band_key = style.key(color=style.GREY, alpha=0.25, linewidth=5)
-    entries[f"If calibrated ({100 * result.confidence:g}%)"] = band_key
+    entries[f"If calibrated ({level_text(result.confidence)})"] = band_key
     limits = style.padded(0, 1, 0.02)
     ax.plot(limits, limits, **style.GUIDE)
     ax.set(xlim=limits, ylim=limits, xlabel="Forecast", ylabel="Frequency of the outcome")

@@ -44,7 +44,8 @@ def frontier(
         The two have different units, so "both" takes room from `ax` for a second panel, as a
         colour bar does. It draws only the principal if no curve has an agent.
     max_eps : float, optional
-        The largest budget to show. By default, a little past the last saturation.
+        The largest budget to show. By default, a little past the last saturation. The vertical
+        axes fit what is shown.
 
     Returns
     -------

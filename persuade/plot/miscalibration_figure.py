@@ -85,6 +85,7 @@ def miscalibration(solution: Solution | Predictor | CasePredictor, ax: Axes | No
 
     view.apply(ax, "Probability")
     ax.set(ylim=(0, 1), ylabel="Cumulative share of cases")
+    style.few_ticks(ax, "y")
     name_actions(ax, predictor, middles)
     area = predictor.ece() if signs.any() else 0
     style.legend(ax, entries, title=f"Shaded area {area:.3g}")

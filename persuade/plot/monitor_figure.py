@@ -82,7 +82,7 @@ def monitor(result: Monitor, ax: Axes | None = None) -> Axes:
     edges = placed(np.append(times[0], times[ends]))
     panel.fill_between(edges, np.append(errors[0], errors), step="pre", color=style.SKY, lw=0)
     panel.axhline(0, color=style.INK, lw=0.7)
-    panel.set(xlabel="Row" if state.clock == "none" else "Time", ylabel="Forecast\n- outcome")
+    panel.set(xlabel="Row" if state.clock == "none" else "Time", ylabel="Forecast minus\noutcome")
     style.few_ticks(panel)
     panel.yaxis.set_major_locator(MaxNLocator(3))
     if state.clock == "dates":

@@ -41,7 +41,7 @@ def pit_histogram(
     >>> len(pit_histogram(found, Figure().add_subplot()).patches)
     10
     """
-    from matplotlib.ticker import MaxNLocator, PercentFormatter
+    from matplotlib.ticker import MaxNLocator
 
     shares = required("histogram", histogram, PITHistogram).shares
     highest = max(shares.max(), 0 if top is None else check.number("top", top, 0, 1))
@@ -52,6 +52,6 @@ def pit_histogram(
     ax.set_xlabel("Forecast's chance of a lower outcome")
     for axis in ax.xaxis, ax.yaxis:
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda share, _: f"{round(100 * share, 6) + 0:g}%")
     style.legend(ax, {"A calibrated forecast": flat})
     return ax

@@ -11,6 +11,7 @@ from persuade.errors import PersuadeError
 from persuade.model.cases.limits import GENERAL
 from persuade.model.cases.solution import CaseSolution
 from persuade.model.cells import expected
+from persuade.model.indirect import IndirectUtility
 from persuade.model.solution import Certificate, Solution
 from persuade.plot import style
 from persuade.plot.signals import View, areas, biases, required, shade_intervals
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MAX_DOTS = 1000  # more allowed predictions than this look like a line
+_MANY_DOTS = 60
 _FLAT = 1e-12  # a range below this share of the payoffs is rounding, and is not magnified
 
 
@@ -32,6 +34,12 @@ def price(solution: Solution, ax: Axes | None = None) -> Axes:
     prediction. A line leads to each from its true probability. Elsewhere it is the
     certificate's Gamma, which passes through the foot of each line: the rise along the line
     pays for the error. U then includes each guard rail at its price.
+
+    Where only some predictions are allowed, U has a dot at each, and those of an `IndirectUtility`
+    are joined by a line. If the payoff depends on the outcome, U is that of a calibrated
+    prediction, and a marker is at the payoff really earned. A payoff far from all those in use,
+    such as a ruinous action's, is off the chart. Monotone rules and `Cases` have no one price, and
+    are refused.
 
     Parameters
     ----------
@@ -151,8 +159,13 @@ def _draw_payoff(ax: Axes, recount: Recount, view: View) -> tuple[Floats, Any]:
     single = _payoff(recount, cell[~wide], lo[~wide], lo[~wide])
     dot: dict[str, Any] = line | {"marker": "o", "markersize": 2.5, "linestyle": ""}
     (dots_drawn,) = ax.plot(lo[~wide], single, label="Payoff at a point", **dot)
-    if len(single) > 60:
+    if len(single) > _MANY_DOTS:
         dots_drawn.set_markersize(1.2)
+    if isinstance(recount.solution.problem.utilities, IndirectUtility) and not wide.any():
+        # These are points of one function, so a line joins them. Many dots would only blur it.
+        many = len(single) > _MANY_DOTS
+        dot |= {"linestyle": "-", "linewidth": 1.6 if many else 0.7, "marker": "" if many else "o"}
+        dots_drawn.set(**dot)
     return np.append(y, single), style.key(**line if wide.any() else dot)
 
 

@@ -25,7 +25,7 @@ def reliability(
 
     A marker's area shows its mass. The shaded tails end at the ``q_low`` and ``q_high`` of
     `persuade.verify`, and are left out where no prediction errs that way, where the theorem does
-    not apply, and for a bare predictor.
+    not apply, and for a bare predictor. A tail may also hold calibrated predictions.
 
     For `Cases`, each of the six largest groups has its own markers and its ECE. With more than two
     outcomes, a prediction has a marker for each.
@@ -67,7 +67,9 @@ def reliability(
         norm, structure = solution.problem.norm, verify(solution).structure
         tails = shade_intervals(ax, structure, view, signs)
         if not structure.holds:
-            notes.append(f"The theorem does not {'hold' if structure.applies else 'apply'}")
+            notes.append(
+                f"The three-interval theorem does not {'hold' if structure.applies else 'apply'}"
+            )
 
     predictions, truths = predictor.predictions, predictor.true_probabilities
     entries: dict[str, Any] = {}

@@ -36,7 +36,8 @@ def rule(solution: Solution, ax: Axes | None = None, *, group: Any = None) -> Ax
 
     Where the prediction is random, its options are hollow or thin and show their chances. For a
     prior from scores, the top axis gives the score at which the rule changes. A monotone rule
-    that takes scores is drawn over their percentiles.
+    that takes scores is drawn over their percentiles. The prior has stems up to 60 states, and is
+    otherwise a histogram.
 
     For `Cases` with two outcomes it draws the cases by probability and stake, and takes room from
     `ax` for a panel for each of the four largest groups. Three outcomes are drawn on a triangle.
@@ -79,14 +80,16 @@ def rule(solution: Solution, ax: Axes | None = None, *, group: Any = None) -> Ax
         return ax
     view = View.around(predictor, prior)
     view.apply(ax, "True probability")
-    _prediction_axis(ax, view)
+    # The predictions may fill only a corner of the prior's range, as they do for rare events.
+    published = View.of(solution)
+    _prediction_axis(ax, published)
     _draw_prior(ax, prior.support, view)
     name_actions(ax, predictor, predictor.predictions)
-    ax.plot([view.low, view.high], [view.low, view.high], **style.GUIDE)
+    ax.plot(*[[published.low, published.high]] * 2, **style.GUIDE)
 
     entries = _Entries.of(predictor, prior, view)
     keys = _draw_entries(ax, entries, prior.support)
-    _draw_lotteries(ax, entries, view)
+    _draw_lotteries(ax, entries, view, published)
     if prior.score_edges is not None or solution.problem.monotone:
         starts, stops = _extents(predictor.rule, prior)
         label_cuts(ax, predictor, (stops[:-1] + starts[1:]) / 2)
@@ -185,9 +188,10 @@ def _draw_prior(ax: Axes, states: States, view: View) -> None:
     style.margin_note(ax, "prior", bottom + 0.35 * _STRIP * (top - bottom), color=style.GREY)
 
 
-def _draw_lotteries(ax: Axes, entries: _Entries, view: View) -> None:
+def _draw_lotteries(ax: Axes, entries: _Entries, view: View, published: View) -> None:
     """Join the options of each lottery, and give their chances if there are few."""
     span, middles, heights = view.high - view.low, entries.middles, entries.heights
+    rise = published.high - published.low
     options = np.flatnonzero((entries.shares < 1) & entries.notable)
     joined = options[:-1][np.diff(entries.intervals[options]) == 0]
     ax.vlines(middles[joined], heights[joined], heights[joined + 1], style.PALE, linewidth=0.7)
@@ -196,7 +200,7 @@ def _draw_lotteries(ax: Axes, entries: _Entries, view: View) -> None:
     written: list[tuple[float, float]] = []
     for entry in options:
         x, y = middles[entry], heights[entry]
-        if any(abs(x - u) < 0.12 * span and abs(y - v) < 0.07 * span for u, v in written):
+        if any(abs(x - u) < 0.12 * span and abs(y - v) < 0.07 * rise for u, v in written):
             continue
         written.append((x, y))
         # The lowest option's chance goes below it, clear of the line that joins them.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 _TAIL = 5e-4  # the mass at either end that may be left out, if it would dwarf the rest
 _TIE_STEP = 1e-7  # an error below this share of a prediction only keeps it off a threshold
 _FLOOR = 1 / 11  # the least area of a marker, as a share of the largest
+_SHARE_OF_AGENTS = re.compile(r"[\d.e-]+% ")
 T = TypeVar("T")
 
 
@@ -175,6 +178,22 @@ def shade_intervals(ax: Axes, structure: Structure, view: View, signs: Ints) -> 
     return tails
 
 
+def in_one_order(labels: Sequence[str]) -> list[str]:
+    """Return the labels, with a population's actions in the order in which they first appear.
+
+    Its own labels, such as "80% pass, 20% bid", put the commonest first, which is hard to compare.
+    """
+    order: dict[str, int] = {}
+    ordered = []
+    for label in labels:
+        parts = [_SHARE_OF_AGENTS.sub("", part) for part in label.split(", ")]
+        mixed = len(parts) > 1 and len(_SHARE_OF_AGENTS.findall(label)) == len(parts)
+        places = [order.setdefault(action, len(order)) for action in parts]
+        pieces = (label.split(", ")[at] for at in np.argsort(places))
+        ordered.append(", ".join(pieces) if mixed else label)
+    return ordered
+
+
 def name_actions(ax: Axes, predictor: Predictor, heights: Floats) -> None:
     """Name the agent's action at each prediction's height, in the right margin, as room allows."""
     if not any(predictor.actions):
@@ -183,12 +202,13 @@ def name_actions(ax: Axes, predictor: Predictor, heights: Floats) -> None:
     notable = (predictor.masses >= 0.02) | (len(heights) <= 8)
     visible = np.flatnonzero(notable & (heights >= low) & (heights <= high))
     gap = 1.5 * style.font_size() / style.size(ax)[1] * (high - low)
-    names = np.array(predictor.actions, dtype=object)[visible]
+    labels = in_one_order(predictor.actions)
+    names = np.array(labels, dtype=object)[visible]
     # An action with many predictions is named once, at the likeliest.
     likeliest = {names[i]: visible[i] for i in predictor.masses[visible].argsort(kind="stable")}
     signals = np.array(list(likeliest.values()), dtype=np.intp)
     for i in style.spaced(heights[signals].tolist(), predictor.masses[signals].tolist(), gap):
         height = float(heights[signals[i]])
         level = signals[np.abs(heights[signals] - height) < 1e-4 * gap]  # either side of a tie
-        text = "\n".join(style.action_name(predictor.actions[signal]) for signal in level)
+        text = "\n".join(style.action_name(labels[signal]) for signal in level[::-1])
         style.margin_note(ax, text, height)

@@ -6,6 +6,7 @@ in the figures, so that ``from persuade import *`` does not load it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 # Okabe and Ito's palette. Colour never works alone: a shape, a dash or a position says the same.
@@ -34,6 +36,11 @@ BIASES = {
 
 #: For a line that is there to compare with, such as the diagonal.
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": ":", "zorder": 1}
+
+#: A tick keeps this many digits beyond the first of its axis's length.
+_TICK_DIGITS = 6
+#: An axis that reaches this far writes 0.00005 and not 5e-05, to match the 0.0001 beside it.
+_LEAST_IN_FULL = 5e-5
 
 
 def axes(ax: Axes | None, *, height: float = 3.9) -> Axes:
@@ -232,14 +239,25 @@ def key(**properties: Any) -> Any:
 
 def few_ticks(ax: Axes, which: str = "both") -> None:
     """Keep ticks few, and each complete in itself, with no offset in a corner."""
-    from matplotlib.ticker import Formatter, MaxNLocator
+    from matplotlib.ticker import MaxNLocator
 
     for name, axis in (("x", ax.xaxis), ("y", ax.yaxis)):
         if which not in (name, "both"):
             continue
         long = name == "x" and np.ptp(ax.get_xlim()) < 0.01
-        axis.set_major_formatter(lambda tick, _: Formatter.fix_minus(f"{tick + 0:.12g}"))
+        axis.set_major_formatter(partial(_tick_text, axis))
         axis.set_major_locator(MaxNLocator(4 if long else 5, steps=[1, 2, 2.5, 5, 10]))
+
+
+def _tick_text(axis: Axis, tick: float, _: int | None) -> str:
+    """Write a tick without its rounding error, and with an exponent only if it is very small."""
+    from matplotlib.ticker import Formatter
+
+    span = float(np.ptp(axis.get_view_interval()))
+    tick = round(float(tick), _TICK_DIGITS - math.floor(math.log10(span))) + 0.0
+    small = _LEAST_IN_FULL <= max(np.abs(axis.get_view_interval())) < 1
+    text = np.format_float_positional(tick, trim="-") if small else f"{tick:.12g}"
+    return str(Formatter.fix_minus(text))
 
 
 def padded(low: float, high: float, share: float = 0.05) -> tuple[float, float]:

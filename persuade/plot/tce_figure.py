@@ -71,6 +71,7 @@ def tce_surface(surface: TCESurface, ax: Axes | None = None, *, vmax: float | No
     bar = ax.figure.colorbar(
         mesh, ax=ax, pad=0.03, extend="max" if top < worst.value else "neither"
     )
+    style.few_ticks(bar.ax, "y")
     bar.set_label("TCE", fontsize=style.font_size(0.9))
     bar.ax.tick_params(labelsize=style.font_size(0.8), length=3, pad=2)
     return ax

@@ -7,18 +7,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from persuade import plot
-from persuade.auditing import Audit, Compliance, Contract, conclusions
-from persuade.model.utilities import Preferences
-from persuade.plot import style
+from persuade.auditing import Audit, Compliance, conclusions
 from persuade.plot.groups_figure import groups_height
-from persuade.report import problems
+from persuade.report.contracts import RESOLUTION
 from persuade.report.page import Figure, Page, Section, percent, plainly
 from persuade.text import Summary
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    pass
 
-_RESOLUTION = "Resolution is the share of the prior's variance that the predictions keep."
 _ECE = (
     "The ECE, or expected calibration error, is the mean gap between a forecast and how often the"
     " outcome follows it."
@@ -200,47 +197,10 @@ def _marks(found: Compliance) -> Summary:
         ("resolution, at least", *(plainly(figure, 1) for figure in resolution)),
         ("rows, at least", "", f"{found.rows_needed:,}", f"{found.rows:,}"),
     ]
-    lines = [f"The marks are stricter than the terms, to allow for chance. {_RESOLUTION}"]
+    lines = [f"The marks are stricter than the terms, to allow for chance. {RESOLUTION}"]
     if found.contradiction is not None:
         lines.append("They were set for a prior that these rows contradict, so they do not apply.")
     elif found.rows < found.rows_needed:
         lines.append("They were set for more rows than these, so they do not apply.")
     header = ("figure", "term", "mark", "measured")
     return Summary(lines, header, rows, text_columns=header[:1])
-
-
-def contract_page(contract: Contract, utilities: Preferences) -> Page:
-    """Return the report of the terms to demand."""
-    highlights = {
-        "Largest ECE": f"{contract.eps:g}",
-        "Least resolution": f"{contract.min_resolution:g}",
-        "Largest share of the worth lost": percent(contract.max_loss),
-        "Rows to audit": f"{contract.rows:,}",
-    }
-    figure = Figure(
-        "Terms that cap the loss",
-        "More resolution allows more error. The ring marks those here that need the fewest rows.",
-        partial(_terms, contract),
-    )
-    edges = ", ".join(f"{edge:.10g}" for edge in contract.edges)
-    bands = [
-        f"The audit groups forecasts between {edges}.",
-        f"It takes the agent to {contract.ties} on a forecast that equals its threshold.",
-    ]
-    sections = [
-        Section("Terms", replace(contract.summary(), lines=["Each pair of terms caps the loss."])),
-        Section("Bands", Summary(bands)),
-    ]
-    lead, conclusion = contract.headline(), [*contract.explanation(), _RESOLUTION]
-    appendices = [problems.payoffs(utilities)]
-    return Page("A contract", lead, conclusion, highlights, [figure], sections, {}, appendices)
-
-
-def _terms(contract: Contract, ax: Axes) -> None:
-    points = [(terms.min_resolution, terms.eps) for terms in contract.options]
-    style.axes(ax).plot(*zip(*points, strict=True), marker="o", markersize=4, color=style.BLUE)
-    chosen = contract.min_resolution, contract.eps
-    ax.plot(*chosen, "o", markersize=13, markerfacecolor="none", color=style.VERMILION)
-    ax.set(xlabel="Least resolution", ylabel="Largest ECE")
-    ax.margins(0.08)
-    style.few_ticks(ax)

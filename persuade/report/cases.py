@@ -14,9 +14,8 @@ from persuade.model.utilities import Utilities
 from persuade.plot.cases.errors import bars_height
 from persuade.plot.cases.looks import cases_of
 from persuade.plot.cases.plane import panels_height
-from persuade.report.constraints import joined
 from persuade.report.page import Figure, Section, percent, plainly
-from persuade.text import Summary
+from persuade.text import Summary, joined
 
 #: The conclusion names this many groups, and leaves more to the table.
 _NAMED_GROUPS = 4
@@ -134,7 +133,7 @@ def case_figures(solution: CaseSolution) -> list[Figure]:
     if solution.problem.norm == math.inf:
         spent = "The error of each prediction, beside the budget that each must keep."
     height = max(panels_height(solution), 4.6) if count == 2 else 4.8
-    return [
+    figures = [
         Figure(*_rule_caption(solution), partial(plot.rule, solution), height),
         Figure(
             "Predictions against the truth", reliability, partial(plot.reliability, solution), 4.6
@@ -146,6 +145,13 @@ def case_figures(solution: CaseSolution) -> list[Figure]:
             bars_height(solution) + 0.4,
         ),
     ]
+    if count == 2:
+        caption = (
+            f"Cases{' of all groups' * grouped} are pooled, and then each pool is moved from its"
+            " true probability to its prediction. A stem is as tall as its share of the cases."
+        )
+        figures.insert(2, Figure("The two steps", caption, partial(plot.two_step, solution), 4.2))
+    return figures
 
 
 def _rule_caption(solution: CaseSolution) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from persuade.model.problem import Problem
 from persuade.model.utilities import Utilities
 from persuade.report.page import percent, plainly
 from persuade.rounding import SLACK, equal
+from persuade.text import counted, joined
 from persuade.verification.cells import DerivedCells, problem_cells
 
 #: More allowed predictions than this are counted and not listed.
@@ -74,11 +75,6 @@ def truth_text(problem: Problem, value: str) -> str:
     return f"Publishing the true probabilities gets {value}."
 
 
-def joined(parts: Sequence[str]) -> str:
-    """Return "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-
-
 def _on_values(problem: Problem) -> Iterator[Condition]:
     if (floor := problem.min_agent_value) is not None:
         value = baselines(problem)[1]
@@ -127,7 +123,7 @@ def _on_predictions(problem: Problem) -> Iterator[Condition]:
         breach = f"it comes nearer to a {edge}" * _excludes_truth(replace(free, margin=margin))
         yield Condition(f"predictions must stay {margin:g} from every {edge}", breach)
     if (places := problem.decimals) is not None:
-        demand = f"predictions must have at most {places} decimal{'s' * (places != 1)}"
+        demand = f"predictions must have at most {counted(places, 'decimal')}"
         breach = "it has more decimals or lies on a threshold"
         yield Condition(demand, breach * _excludes_truth(replace(free, decimals=places)))
     if (listed := problem.predictions) is not None:

@@ -20,17 +20,20 @@ from persuade.model.solution import Solution
 from persuade.model.stake import rounded_up
 from persuade.report import problems
 from persuade.report.cases import case_figures, group_sections, rule_section
-from persuade.report.constraints import joined
 from persuade.report.page import Figure, Page, Section, percent, plainly
-from persuade.text import Summary
+from persuade.text import Summary, counted, joined, number_text
 from persuade.verification import Verification
 
 IN_SAMPLE = "These figures are in sample: they hold on the rows that the prior was learnt from."
+
+_TAILS = " Predictions err only in the shaded tails."
 
 #: The digits that a prediction is shown with.
 _DIGITS = 6
 #: A prediction within this share of a short number is "just" below or above it.
 _JUST = 1e-9
+#: An optimality gap below this share of the payoff at stake is only rounding.
+_ROUNDING = 1e-12
 #: A rule with more ranges than this starts folded.
 _MAX_OPEN_ROWS = 12
 #: The conclusion names this many actions.
@@ -90,15 +93,17 @@ def _figures(solution: Solution, check: Verification) -> list[Figure]:
         Figure(
             "Predictions against the truth",
             "Each marker is a prediction, with an area that shows how often it is made. One on"
-            " the diagonal is calibrated. One below it overstates the chance of outcome 1.",
+            " the diagonal is calibrated. One below it overstates the chance of outcome 1."
+            + _TAILS
+            * (solution.ece > _ROUNDING and bool(check.structure.holds)),
             partial(plot.reliability, solution),
         ),
         Figure(
             "Which cases get which prediction",
             "The prediction for each case. It never falls, and is never random."
             if solution.problem.monotone
-            else "The prediction for each true probability, above the prior. Where two are shown,"
-            " the choice is random.",
+            else "The prediction for each true probability, above the prior."
+            + " Where two are shown, the rule draws lots." * solution.predictor.rule.is_random,
             partial(plot.rule, solution),
         ),
         Figure(
@@ -121,7 +126,7 @@ def _figures(solution: Solution, check: Verification) -> list[Figure]:
 def behaviour(predictor: Predictor) -> str:
     """Say how often the agent takes each action."""
     count = len(predictor.predictions)
-    made = f"It has {count:,} distinct value{'s' * (count > 1)}."
+    made = f"It has {counted(count, 'distinct value')}."
     if not any(predictor.actions):
         return made
     shares: dict[str, float] = defaultdict(float)
@@ -159,7 +164,9 @@ def _names(predictor: Predictor | CasePredictor) -> list[str]:
 def _predictions(predictor: Predictor | CasePredictor) -> Section:
     scalar, truths = predictor.predictions.ndim == 1, predictor.true_probabilities
     if scalar:
-        table = {"prediction": _names(predictor), "true probability": list(map(plainly, truths))}
+        # With fewer digits than its prediction, a calibrated one would seem to be wrong.
+        shown = [number_text(truth, float(predictor.masses @ truths)) for truth in truths.tolist()]
+        table = {"prediction": _names(predictor), "true probability": shown}
     else:
         table = {"prediction": _rows(predictor.predictions), "true probabilities": _rows(truths)}
     # Rows of probabilities are aligned as words, so that they can wrap on a narrow page.
@@ -237,11 +244,14 @@ def _certificate(solution: Solution, check: Verification) -> Section:
         proof = f"Prices on the outcomes, for each action{each}, bound"
     if check.among is not None:
         proof = f"Among {check.among}, a search that discards only rules that cannot win bounds"
+    gap = "the two agree to within rounding"
+    if check.gap > _ROUNDING * check.stake:
+        gap = f"the optimality gap is at most {rounded_up(check.gap)}"
     lines = [
         f"{proof} the value of every"
         f" predictor that meets the request by {value + check.gap:.10g}. This one has"
-        f" {value:.10g}, so the gap is at most {rounded_up(check.gap)}.",
-        "Code that shares nothing with the solver counted each figure again.",
+        f" {value:.10g}, so {gap}.",
+        "Code that shares nothing with the solver made the checks.",
     ]
     folded = f"Show the {len(check.checks)} checks"
     return Section("Certificate", checks_table(check, lines, check.caveats()), folded)

@@ -8,7 +8,7 @@ from persuade import plot
 from persuade.monitoring import wording
 from persuade.monitoring.monitors import Monitor
 from persuade.report.page import Figure, Page, Section
-from persuade.text import Summary
+from persuade.text import Summary, level_text
 
 _CAPTION = (
     "Above: the evidence against the forecasts, on a logarithmic scale. The alarm rings when it"
@@ -64,5 +64,5 @@ def monitor_page(monitor: Monitor, name: str) -> Page:
         Section("For the statistician", Summary([*_METHOD, p_value])),
     ]
     figure = Figure("Evidence over time", _CAPTION, partial(plot.monitor, monitor), 5.0)
-    settings = {"Allowed ECE": f"{monitor.eps:g}", "Confidence": f"{100 * monitor.confidence:.6g}%"}
+    settings = {"Allowed ECE": f"{monitor.eps:g}", "Confidence": level_text(monitor.confidence)}
     return Page("Monitor of forecasts", lead, conclusion, highlights, [figure], sections, settings)

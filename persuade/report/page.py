@@ -19,13 +19,15 @@ __all__ = ["MAX_ROWS", "Figure", "Page", "Section", "percent", "plainly"]
 
 #: A longer table shows only its two ends.
 MAX_ROWS = 200
+#: About this many letters of a table fit across a phone.
+_PHONE_LETTERS = 44
 #: In inches. Two figures fit side by side on a desktop, and one stays legible on a phone.
 _FIGURE_WIDTH = 4.8
 _SETTINGS: dict[Any, Any] = {
     # The reader's own fonts draw the text, so that names in any script can be read.
     "svg.fonttype": "none",
     "svg.hashsalt": "persuade",
-    "font.size": 12.5,
+    "font.size": 13,
     # Mathematics is slow to set, and its letters are placed for a font that the reader may lack.
     "text.parse_math": False,
 }
@@ -75,6 +77,13 @@ class Section:
             return rows
         gap = [f"{len(rows) - MAX_ROWS:,} more rows", *["…"] * (len(self.content.header) - 1)]
         return [*rows[:half], gap, *rows[-half:]]
+
+    @property
+    def wide(self) -> bool:
+        """Whether its columns are too wide for a phone, even with one word on each line."""
+        columns = zip(self.content.header, *self.rows, strict=True)
+        longest = (max(map(len, " ".join(column).split()), default=0) for column in columns)
+        return sum(letters + 1 for letters in longest) > _PHONE_LETTERS
 
     @property
     def numeric(self) -> list[bool]:

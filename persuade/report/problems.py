@@ -12,8 +12,8 @@ from persuade.model.options import LIMITS, ActionRates, Domain, ProbabilitySet
 from persuade.model.prior import Prior
 from persuade.model.problem import Problem
 from persuade.model.utilities import Preferences, Utilities
-from persuade.report.constraints import joined
 from persuade.report.page import Section, percent, plainly
+from persuade.text import counted, joined
 
 #: A headline names the budgets of this many groups, and gives the range of more.
 _NAMED_BUDGETS = 3
@@ -44,7 +44,7 @@ def _prior(prior: Prior) -> dict[str, str]:
 
 def _cases(cases: Cases) -> dict[str, str]:
     means, groups = cases.moments.sum(axis=0), len(cases.group_names)
-    text = f"{len(cases):,}" + f" in {groups} group{'s' * (groups > 1)}" * (groups > 0)
+    text = f"{len(cases):,}" + f" in {counted(groups, 'group')}" * (groups > 0)
     if cases.outcome_count == 2:
         found = {"Cases": f"{text}, with mean true probability {plainly(means[1])}"}
     else:
@@ -84,7 +84,7 @@ def payoffs(utilities: Preferences) -> Section:
     if isinstance(utilities, Utilities) and len(utilities.outcomes) > 2:
         order = "Several payoffs are in the order of the outcomes. A single one holds under all."
         summary = replace(summary, footer=[order])
-    elif "principal" in summary.header:
+    elif any(", " in cell for row in summary.rows for cell in row[1:]):
         pair = "Of two payoffs, the first is under outcome 0 and the second under outcome 1."
         summary = replace(summary, footer=[pair])
     return Section("Utilities", summary)

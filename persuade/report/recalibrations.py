@@ -9,7 +9,7 @@ from persuade import plot
 from persuade.recalibration.recalibrator import Recalibrator
 from persuade.recalibration.results import interval_text
 from persuade.report.page import Figure, Page, Section
-from persuade.text import Summary
+from persuade.text import Summary, level_text
 
 _BRIER = "The Brier score is the mean squared error of the probabilities, so lower is better."
 _MEASURES = (
@@ -37,7 +37,7 @@ def recalibration_page(recalibrator: Recalibrator, name: str) -> Page:
     highlights = {"Method": found.method.capitalize(), "Rows": f"{found.rows:,}"}
     if found.method != "none":
         highlights["Held-out gain in Brier score"] = f"{found.gain:.2g}"
-        highlights[f"Its {100 * found.confidence:g}% interval"] = interval_text(found.interval)
+        highlights[f"Its {level_text(found.confidence)} interval"] = interval_text(found.interval)
     term = "forecast" if found.of_probabilities else "score"
     caption = (
         f"Each dot is how often outcome 1 followed a group of rows with neighbouring {term}s."

@@ -46,9 +46,9 @@ def solution_page(
     )
     if gap_leads and not check.optimal:
         lead = f"{gap_text(check.gap, check.among)} {lead}"
-    conclusion = [f"The principal publishes the forecast. {behaviour(solution.predictor)}"]
+    conclusion = [f"The principal publishes the predictions. {behaviour(solution.predictor)}"]
     if problem.cases is None and (brief := outline(solution.predictor, problem.prior)) is not None:
-        conclusion = [" ".join(["The principal publishes the forecast.", *brief.sentences()])]
+        conclusion = [" ".join(["The principal publishes the predictions.", *brief.sentences()])]
     highlights = {"Principal's value": value}
     if solution.agent_value is not None and agent_truth is not None:
         highlights["Agent's value"] = agent = plainly(solution.agent_value, abs(agent_truth))

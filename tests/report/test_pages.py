@@ -20,6 +20,12 @@ from persuade.text import Summary
 MARKUP = "<img src=x onerror=alert(1)></table><script>document.title='run'</script>{{7*7}}"
 MATHS, LONG = "$5 <b>& $\\x 買", "w" * 150
 TABLE, COLUMN = "&lt;it's $x$.csv", "<u>p'; DROP"
+#: The tables that must be scrolled sideways, and the large numbers that break across lines.
+CUT_OFF = """[
+    ...[...document.querySelectorAll('.scroll')].filter(e => e.scrollWidth > e.clientWidth),
+    ...[...document.querySelectorAll('.highlights dd')].filter(
+        e => /^[0-9.,]+$/.test(e.innerText) && e.clientHeight > 40),
+].map(e => e.innerText)"""
 LINES = {
     "solve": ["solve", "p.toml"],
     "verify": ["verify", "s.json"],
@@ -76,6 +82,7 @@ def test_a_page_loads_nothing_and_fits_a_desk_and_a_phone(browser, report, name)
         )
         assert sizes
         assert np.min(sizes) > 300
+    assert browser.value(CUT_OFF) == []
     assert browser.value("performance.getEntriesByType('resource').length") == 0
     assert browser.value("document.querySelectorAll('script, u, td *, dd *, p *').length") == 0
     assert browser.complaints() == []
@@ -154,3 +161,21 @@ def test_a_figure_ignores_the_users_settings_and_shows_no_latex():
     assert source == figure.source()
     texts = {text for each in drawings(f'src="{source}"') for text in each.itertext()}
     assert {"Prediction q", "Price Γ*"} <= texts
+
+
+def test_a_phone_shows_every_cell_of_a_wide_table_and_a_long_number_whole(browser, tmp_path):
+    header = [f'"column" {n}' for n in range(9)]
+    table = Section("Wide", Summary([], header, [["0.00123"] * 9]))
+    page = Page("Title", "Lead.", highlights={"a": "1", "b": "630,000,000,000"}, sections=[table])
+    (path := tmp_path / "wide.html").write_text(page.html(inputs={}, notes=[]), encoding="utf-8")
+    browser.open(path, 375)
+    assert browser.value(CUT_OFF) == []
+    assert browser.value("[...document.querySelectorAll('td')].map(e => e.dataset.label)") == header
+
+
+def test_rounding_error_is_not_shown_as_a_gap_or_as_miscalibration():
+    judge = persuade.Utilities([[1, 0], [0, 1]], [0, 1], ["acquit", "convict"])
+    page = solution_page(persuade.solve({0.1234567: 0.7, 1: 0.3}, judge, 0.01))
+    predictions, _, certificate = page.sections
+    assert predictions.rows[0][:2] == ("0.123457", "0.123457")
+    assert certificate.content.lines[0].endswith("the two agree to within rounding.")

@@ -13,7 +13,7 @@ from persuade.model.cases.predictor import CasePredictor, distances
 from persuade.model.cases.solution import CaseSolution
 from persuade.plot import style
 from persuade.plot.cases import looks
-from persuade.plot.signals import areas
+from persuade.plot.signals import View, areas
 from persuade.stats.norms import weighted_norm
 from persuade.text import plainly
 from persuade.verification.cases.recount import CaseRecount
@@ -29,6 +29,8 @@ _STEP = 1e-9
 _HATCHES = ("", "//", "..", "xx", "\\\\")
 #: In inches: the room for the axis and the legend, and for each group's bar.
 _MARGIN_HEIGHT, _BAR_HEIGHT = 1.7, 0.3
+#: In points, for a bar.
+_THICKEST = 24
 
 
 @dataclass(frozen=True)
@@ -108,11 +110,10 @@ def reliability_of_cases(
         ax.scatter(x, y, sizes, marker=marker, facecolors=[faces], edgecolors=colour, label=name)
         keys[name] = looks.legend_key(index)
         seen += [x, y]
-    low, high = float(np.concatenate(seen).min()), float(np.concatenate(seen).max())
-    limits = style.padded(0 if low < high / 2 else low / 2, min(1.15 * high, 1) or 1)
+    limits = View.holding(np.concatenate(seen)).limits
     ax.set(xlim=limits, ylim=limits, xlabel=style.prediction_label())
     ax.set_ylabel(style.truth_label())
-    ax.axline((0, 0), slope=1, **style.GUIDE)
+    ax.plot(limits, limits, **style.GUIDE)
     style.few_ticks(ax)
     style.legend(ax, keys, title="\n".join(filter(None, notes)) or None)
     return ax
@@ -146,6 +147,8 @@ def budgets_spent(subject: CaseSolution | CasePredictor, ax: Axes | None) -> Axe
     ax, lines = style.axes(ax, height=bars_height(subject)), np.arange(len(groups))
     errors, masses = signals.errors[groups], signals.masses[groups]
     reached, keys = np.zeros(len(groups)), {}
+    # A few bars in tall axes would otherwise be slabs.
+    thickness = min(0.6, _THICKEST * len(groups) / style.size(ax)[1])
     for index in np.unique(series.of_signal).tolist():
         mine, name, look = series.of_signal == index, series.names[index], looks.look(index)
         if signals.norm == math.inf:
@@ -156,13 +159,14 @@ def budgets_spent(subject: CaseSolution | CasePredictor, ax: Axes | None) -> Axe
         elif (widths := (masses * errors)[:, mine].sum(axis=1)).max() > _STEP:
             hatch = _HATCHES[index % len(_HATCHES)]
             paint = {"color": look["color"], "edgecolor": "white", "hatch": hatch, "label": name}
-            keys[name] = ax.barh(lines, widths, 0.6, reached, **paint)
+            keys[name] = ax.barh(lines, widths, thickness, reached, **paint)
             reached = reached + widths
     largest = max(reached.max(), errors.max() * (signals.norm == math.inf))
     if isinstance(subject, CaseSolution):
         # No error can exceed 1, so a larger budget is drawn there.
         budgets = np.minimum(subject.problem.budgets, 1)[groups]
-        ax.vlines(budgets, lines - 0.42, lines + 0.42, style.INK, linewidth=1.6, label="Budget")
+        reach = 0.7 * thickness
+        ax.vlines(budgets, lines - reach, lines + reach, style.INK, linewidth=1.6, label="Budget")
         keys["Budget"] = style.key(color=style.INK, marker="|", markersize=9, linestyle="")
         largest = max(largest, budgets.max())
     label = "Error of each prediction" if signals.norm == math.inf else "ECE"

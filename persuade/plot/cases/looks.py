@@ -14,6 +14,7 @@ from persuade.model.cases.predictor import CasePredictor
 from persuade.model.cases.solution import CaseSolution
 from persuade.model.cases.table import Cases
 from persuade.plot import style
+from persuade.plot.signals import in_one_order
 
 #: More series than there are markers could not be told apart, so the rarest become one.
 MARKERS = "os^Dv<>PXh"
@@ -69,7 +70,7 @@ class Series:
             rest = [f"{len(masses) - len(actions)} other actions"]
         places = {action: at for at, action in enumerate(actions)}
         of_signal = np.array([places.get(action, len(places)) for action in predictor.actions])
-        return cls(labels(actions, "action") + rest, of_signal, places)
+        return cls(labels(in_one_order(actions), "action") + rest, of_signal, places)
 
     @classmethod
     def _by_size(cls, predictor: CasePredictor) -> Series:

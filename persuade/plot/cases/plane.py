@@ -53,7 +53,8 @@ def rule_on_plane(solution: CaseSolution, ax: Axes | None, group: int | None) ->
         panel.set(xlim=style.padded(reach.min(), reach.max()), ylabel=name)
         _scale(panel, heights if cases.stake_columns else np.append(heights, reach))
         for threshold in thresholds:
-            panel.axvline(threshold, **_THRESHOLD)
+            # The agent compares the prediction with it, where the figure shows one.
+            (panel.axvline if cases.stake_columns else panel.axhline)(threshold, **_THRESHOLD)
         if cases.stake_columns:
             part = block[mine]
             shares = chances(solution, part, series.of_signal, len(series.names))
@@ -95,10 +96,14 @@ def _heights(solution: CaseSolution, block: CaseBlock) -> tuple[Floats, str]:
 
 
 def _scale(ax: Axes, heights: Floats) -> None:
+    from matplotlib.ticker import LogLocator
+
     low, high = float(heights.min()), float(heights.max())
     if ax.get_ylabel() != "Prediction" and 0 < _WIDE * low < high:
         ax.set(yscale="log", ylim=np.exp(style.padded(np.log(low), np.log(high), 0.08)))
-        ax.yaxis.set_major_formatter(lambda tick, _: f"{tick:g}")
+        ax.yaxis.set_major_locator(LogLocator(subs=[1] if high > _WIDE**2 * low else [1, 3]))
+        ax.yaxis.set_major_formatter(lambda tick, _: f"{tick:,.12g}")
+        ax.yaxis.set_minor_formatter("")
         style.few_ticks(ax, "x")
     else:
         ax.set_ylim(style.padded(low, high, 0.1))

@@ -1,0 +1,75 @@
+"""Figures zoom where the predictions are, keep labels in one order and print no rounding noise."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from persuade import Cases, IndirectUtility, Population, Utilities, plot, solve
+from persuade.plot import style
+
+
+def threshold(at):
+    return Utilities.from_thresholds([at], [0, 1], ["pass", "bid"])
+
+
+@pytest.mark.parametrize(
+    ("limits", "labels"),
+    [
+        ((-0.31, 0.1), ["-0.3", "-0.2", "-0.1", "0", "0.1"]),
+        ((0, 1e-4), ["0", "0.000025", "0.00005", "0.000075", "0.0001"]),
+        ((0, 4e-9), ["0", "1e-09", "2e-09", "3e-09", "4e-09"]),
+        ((1e6, 1e6 + 4), ["1000000", "1000001", "1000002", "1000003", "1000004"]),
+    ],
+)
+def test_ticks_are_whole_and_have_no_noise(limits, labels, ax):
+    ax.set_xlim(limits)
+    style.few_ticks(ax)
+    write = ax.xaxis.get_major_formatter()
+    texts = [write(tick) for tick in ax.get_xticks()]
+    assert set(labels) <= {text.replace("\N{MINUS SIGN}", "-") for text in texts}
+    assert write(-0.0) == write(-1e-17 * np.ptp(limits)) == "0"
+
+
+@pytest.mark.parametrize(("a", "b", "at"), [(2, 1998, 0.0015), (900, 20, 0.98)])
+def test_the_reliability_of_cases_fills_its_axes(a, b, at, ax):
+    rng = np.random.default_rng(0)
+    cases = Cases(rng.beta(a, b, 200), groups=np.arange(200) % 2)
+    solution = solve(cases, threshold(at), 1e-4)
+    plot.reliability(solution, ax)
+    assert np.ptp(solution.predictor.predictions) > 0.4 * np.ptp(ax.get_xlim())
+
+
+def test_the_rule_for_rare_events_is_not_squeezed_by_the_priors_tail(case, ax):
+    solution = case("rare")
+    plot.rule(solution, ax)
+    assert ax.get_xlim()[1] > 3 * solution.predictor.predictions.max() > 2 * ax.get_ylim()[1]
+
+
+def test_a_populations_actions_keep_their_order(ax):
+    market = Population([threshold(0.3), threshold(0.6), threshold(0.95)], [2, 6, 2])
+    solution = solve([0.3, 0.6], market, 1e-3)
+    assert "80% bid, 20% pass" in solution.predictor.actions
+    notes = {text.get_text() for text in plot.miscalibration(solution, ax).texts}
+    assert {"80% pass, 20% bid", "20% pass, 80% bid"} <= notes
+
+
+@pytest.mark.parametrize("grid", [None, np.linspace(0, 1, 21), np.linspace(0, 1, 201)])
+def test_a_smooth_payoff_is_one_unbroken_line(grid, ax):
+    payoff = stats.beta(3, 2).cdf
+    knots = np.linspace(0, 1, 201) if grid is None else None
+    plot.price(solve([0.1, 0.9], IndirectUtility(payoff, grid, knots=knots), 0.02), ax)
+    (line,) = (
+        line for line in ax.lines if line.get_label().startswith("Payoff") and len(line.get_xdata())
+    )
+    x, y = line.get_data()
+    assert line.get_linestyle() == "-"
+    assert np.allclose(y, payoff(x), atol=1e-4)
+    assert (x[0], x[-1]) == (0, 1)
+
+
+def test_a_short_logarithmic_axis_of_stakes_has_plain_numbers(ax):
+    cases = Cases(np.linspace(0.1, 0.7, 20), stakes=np.geomspace(1500, 60_000, 20))
+    plot.rule(solve(cases, threshold(0.5), 0.01), ax)
+    labels = {label.get_text() for label in ax.get_yticklabels(which="both")}
+    assert {"3,000", "10,000", "30,000"} <= labels
+    assert not any("$" in label for label in labels)
