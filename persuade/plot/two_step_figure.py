@@ -165,8 +165,10 @@ class _Flows:
         edges = np.linspace(view.low, view.high, BINS + 1)
 
         def work(block: CaseBlock) -> Floats:
-            seen = block if cases.blind_rows is None else replace(block, rows=cases.blind_rows)
-            shares = chances(solution, seen, np.arange(len(used)), len(used))[:, used]
+            if cases.lazy:
+                shares = chances(solution, block, np.arange(len(used)), len(used))[:, used]
+            else:  # the rule may read scores, which a block does not hold
+                shares = solution.predictor.kernel(cases)[:, used]
             if group is not None:
                 shares *= np.reshape(block.codes == group, (-1, 1))
             return block.totals(shares, edges[1:-1].searchsorted(block.rows[:, 1], "right"), BINS)

@@ -1,11 +1,13 @@
 """The two-step view shows the solution's own F and predictions, and loses no mass on the way."""
 
+import dask.array as da
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
-from persuade import IndirectUtility, PersuadeError, plot, solve
-from tests.case_examples import EXAMPLES, example
+from persuade import Cases, IndirectUtility, PersuadeError, plot, solve
+from tests.case_examples import EXAMPLES, LENDER, example, loans
 from tests.plot.conftest import THREE, _scored
 
 
@@ -73,3 +75,13 @@ def test_cases_are_drawn_with_two_outcomes_and_refused_with_more(name, ax):
         areas = np.array([(values - baseline).sum() for values, _, baseline in bars])
         signs = np.sign((predictions - truths).round(7))
         assert np.allclose(areas / areas.sum(), [masses @ (signs == sign) for sign in (-1, 0, 1)])
+
+
+def test_cases_in_partitions_give_the_same_prior():
+    held = loans(200, names=())
+    columns = (da.from_array(np.array(x), 80) for x in (held.probabilities, held.stakes))
+    histograms = []
+    for cases in held, Cases(next(columns), stakes=next(columns)):
+        ax = plot.two_step(solve(cases, LENDER, 0.02), Figure().add_subplot())
+        histograms.append([patch.get_data().values for patch in ax.patches])
+    assert np.allclose(*histograms, atol=1e-6)
