@@ -161,7 +161,7 @@ def audit(
       persuade audit forecasts.csv --forecast forecast --outcome outcome
       persuade audit forecasts.csv --forecast forecast --outcome outcome \\
           --threshold 0.3 --report audit.html
-      persuade audit matches.csv --class home --class draw --class away \\
+      persuade audit results.csv --class home --class draw --class away \\
           --outcome result
     """
     from persuade import auditing, checks

@@ -55,7 +55,7 @@ def responses(utilities: Utilities) -> Responses:
         zones = _tie_zones(utilities.agent, thresholds)
         return Responses(np.arange(ends.shape[1]), ends, zones, SLACK * ends, utilities.agent)
 
-    payoffs = _merged(utilities.agent)
+    payoffs = merged_payoffs(utilities.agent)
     # Of actions that are alike to both parties, an argmax takes the first.
     alike: dict[tuple[float, ...], dict[tuple[float, ...], int]] = {}
     for action, (own, other) in enumerate(
@@ -72,12 +72,12 @@ def responses(utilities: Utilities) -> Responses:
     return Responses(actions, ends[:, stretch], zones[:, stretch], rounding[:, stretch], payoffs)
 
 
-def _merged(payoffs: Floats) -> Floats:
+def merged_payoffs(payoffs: Floats) -> Floats:
     """Give each action the payoffs of the first one that differs from it only by rounding."""
     sizes = np.abs(payoffs)
     room = (_ALIKE * np.minimum(sizes.max(axis=0), sizes.max(axis=1)[:, None])).tolist()
     rows, groups = payoffs.tolist(), [list(range(len(payoffs)))]
-    for outcome in (0, 1):
+    for outcome in range(payoffs.shape[1]):
         parts = []
         for group in groups:
             ranked = sorted((rows[a][outcome], a) for a in group)

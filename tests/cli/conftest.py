@@ -67,7 +67,10 @@ def write_csv(path, **columns):
 
 @pytest.fixture
 def forecasts(tmp_path):
-    """Calibrated forecasts in forecasts.csv, and beside a rival's in rivals.csv and long.csv."""
+    """Calibrated forecasts in forecasts.csv, and beside a rival's in rivals.csv and long.csv.
+
+    results.csv has forecasts of three outcomes.
+    """
     rng = np.random.default_rng(0)
     p = rng.beta(2, 5, 5000).round(2)
     y = (rng.random(len(p)) < p).astype(int)
@@ -76,6 +79,9 @@ def forecasts(tmp_path):
     ids, models = np.tile(np.arange(len(p)), 2), np.repeat(["ours", "theirs"], len(p))
     both = np.r_[p, p[::-1]]
     write_csv(tmp_path / "long.csv", id=ids, model=models, forecast=both, outcome=y[ids])
+    result = np.where(y, "home", rng.choice(["draw", "away"], len(p)))
+    others = dict.fromkeys(["draw", "away"], (1 - p[:200]) / 2)
+    write_csv(tmp_path / "results.csv", home=p[:200], **others, result=result[:200])
     return p, y
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from persuade.checks import Bools, Floats, Ints
 from persuade.model.cases.table import Cases
-from persuade.model.envelope import snapped
 from persuade.model.prior import Prior
 from persuade.model.problem import Problem
 from persuade.model.utilities import Utilities
+from persuade.verification.agent import merged_payoffs
 from persuade.verification.cells import problem_cells
 
 #: How far outside a face a prediction may be, as a share of the face's payoffs.
@@ -125,7 +125,7 @@ class PolytopeCells(CaseCells):
     """A cell for each action, but for one that repeats an earlier action for both parties."""
 
     def __init__(self, utilities: Utilities, margin: float) -> None:
-        payoffs, seen = snapped(utilities.agent), dict[tuple[float, ...], int]()
+        payoffs, seen = merged_payoffs(utilities.agent), dict[tuple[float, ...], int]()
         for action, row in enumerate(np.hstack([payoffs, utilities.principal]).tolist()):
             seen.setdefault(tuple(row), action)
         self.action = actions = np.array(list(seen.values()))
