@@ -15,7 +15,12 @@ from persuade.solver import driver
 from persuade.solver.cases import answer
 from persuade.solver.cases.scaling import CaseLayout
 from persuade.solver.cases.search import CaseSearch
-from persuade.tolerances import MAX_BLIND_KINDS, MAX_FIXED_PREDICTIONS, MAX_SIGNAL_ROWS
+from persuade.tolerances import (
+    MAX_BLIND_KINDS,
+    MAX_FIXED_PREDICTIONS,
+    MAX_SIGNAL_ROWS,
+    MAX_SQUARED_PRICES,
+)
 
 #: A blind rule is worth a warning if it can name the group of more than this share of the cases.
 _MOSTLY_TOLD_APART = 0.5
@@ -54,6 +59,13 @@ def compiled_cases(problem: Problem) -> CompiledProblem:
     check.at_most(
         "groups times actions or predictions, in rows of the program", rows, MAX_SIGNAL_ROWS
     )
+    # Each group adds pivots to the one program, and makes every pivot dearer.
+    if len(problem.budgets) > (most := MAX_SQUARED_PRICES // (cells * outcomes) ** 2):
+        raise PersuadeError(
+            f"too many groups for {cells} actions or allowed predictions and {outcomes} outcomes: "
+            f"{len(problem.budgets)}, and the limit is {most}. Allow fewer predictions, or solve "
+            "each group's rows alone, which loses nothing unless a guard rail or blind joins them"
+        )
     compiled = compile_problem(problem)
     if problem.blind:
         _check_kinds(CaseLayout(compiled))

@@ -1,9 +1,11 @@
 """The compiled pass, the cases that it sets aside, Dask, and the limits on size."""
 
 import os
+import re
 import signal
 import time
 import tracemalloc
+from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
@@ -12,7 +14,7 @@ import pandas as pd
 import pytest
 
 import persuade
-from persuade import Cases, PersuadeError, Utilities, progress, solve, verify
+from persuade import Cases, PersuadeError, Utilities, progress, solve, tolerances, verify
 from persuade.solver import highs
 from persuade.solver.cases import kernels, points, scan
 
@@ -120,12 +122,16 @@ def test_dask_cases_name_the_partition_of_a_fault_and_refuse_what_needs_memory()
             "groups times actions or predictions",
         ),
         (
+            lambda: solve(Cases(np.zeros(13), groups=range(13)), LENDER, 0.1, decimals=2),
+            "too many groups for 99 actions or allowed predictions and 2 outcomes: 13, .* is 12",
+        ),
+        (
             lambda: solve(Cases(np.zeros(21), groups=range(21)), LENDER, 0, max_rate_gaps={1: 0}),
             "groups for max_rate_gaps: 21",
         ),
         (
             lambda: solve(
-                Cases(np.linspace(0, 1, 30_000), groups=np.arange(30_000) % 2),
+                Cases(np.linspace(0, 1, 5_001), groups=np.arange(5_001) % 2),
                 *(LENDER, 0.1),
                 decimals=1,
                 blind=True,
@@ -167,3 +173,13 @@ def test_many_groups_do_not_stall_in_short_slices_of_the_simplex_method(monkeypa
     cases = Cases(table.p, stakes=table.s, groups=np.arange(300) % 8)
     steps = Utilities.from_thresholds(np.arange(1, 12) / 12, np.arange(12) * 7 % 12)
     assert verify(solve(cases, steps, 0.02)).optimal
+
+
+def test_the_manual_states_the_limits_that_hold():
+    page = (Path(__file__).parents[2] / "docs/cases.md").read_text(encoding="utf-8")
+    table = page.partition("## Limits")[2]
+    stated = " ".join(line.split("|")[-2] for line in table.splitlines() if line.startswith("|"))
+    names = "SIGNAL_SIZE OUTCOMES FIXED_PREDICTIONS GROUPS GROUPS_COMPARED SIGNAL_ROWS"
+    limits = [*names.split(), "SQUARED_PRICES", "BLIND_KINDS"]
+    expected = [f"{getattr(tolerances, f'MAX_{name}'):,}" for name in limits]
+    assert re.findall(r"(?<!=)\b\d(?:[\d,]*\d)?", stated) == expected
