@@ -88,7 +88,8 @@ def solved(problem: AuctionProblem, tol: float) -> AuctionSolution:
     )
     if bound - totals.revenue > tol * bound + noise:
         check.warn(
-            f"the search reached its limit of work with a gap of {rounded_up(result.gap)}, which is"
-            f" over tol = {tol:g}. The rule is feasible, and the bound holds"
+            f"the search for eps up to {problem.eps.max():g} reached its limit of work with an"
+            f" optimality gap of {rounded_up(result.gap)}, which is over tol = {tol:g}. The rule is"
+            " feasible, and the bound holds"
         )
     return result

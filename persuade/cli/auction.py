@@ -171,7 +171,9 @@ def verified_auction(path: str, solution: AuctionSolution, tol: float | None) ->
         f" {budgets}, {'with' if solution.participation else 'without'} participation."
     )
     text = "\n".join([*check.verdict(), claim, *check.caveats()])
-    data = check.to_dict() | solution.to_dict() | {"proved_gap": check.gap}
+    # As for any other file, both gaps are amounts here, though a solution's own is a share.
+    gaps = {"gap": solution.gap * solution.upper_bound, "proved_gap": check.gap}
+    data = check.to_dict() | solution.to_dict() | gaps
     return Result(text, data, page, status=0 if check else NOT_VERIFIED)
 
 

@@ -33,7 +33,9 @@ def test_a_saved_auction_is_verified_and_reported(run, tall, tmp_path):
     assert "&lt;games&gt;" in page
     assert "Not checked: tol" in page
     assert "Revenue and gains against the budget" in page
-    assert run.json("verify auction.json --tol 0.01")["ok"]
+    found = run.json("verify auction.json --tol 0.01")
+    assert found["ok"]
+    assert found["gap"] == pytest.approx(found["proved_gap"], abs=1e-12)
     assert "holds an auction" in run.error("export auction.json --table rule.csv")
     saved = json.loads((tmp_path / "auction.json").read_text())
     (tmp_path / "auction.json").write_text(json.dumps(saved | {"revenue": 0.777}))

@@ -134,7 +134,7 @@ class CompiledAuction(Constrained):
     @cached_property
     def allowances(self) -> Floats:
         """Each bidder's budget in the units of a bid."""
-        return np.array([budget.bound for budget in self.budgets]) * self.request.values
+        return np.asarray(self.request.values * [budget.bound for budget in self.budgets])
 
     @cached_property
     def means(self) -> Floats:
@@ -152,7 +152,7 @@ class CompiledAuction(Constrained):
         anything = np.array([np.zeros_like(self.allowances), self.request.values])
         ranges, silent = np.where(self.allowances > 0, anything, self.hull), list(self.silent)
         ranges[:, silent] = self.means[silent]
-        return ranges
+        return np.asarray(ranges)
 
     @cached_property
     def limits(self) -> Floats:
@@ -191,13 +191,9 @@ def _by_label(given: Any, bidders: Sequence[str]) -> Any:
 
 def _named_parts(rates: Any) -> tuple[tuple[str, ...], Any]:
     """Return the bidders' names, if given, and a list of columns or priors, or else the rows."""
-    if isinstance(rates, Mapping):
-        labels = list(rates)
-    elif hasattr(type(rates), "columns"):  # a table of pandas, polars or Arrow
-        labels = list(getattr(rates, "column_names", rates.columns))
-    elif isinstance(rates, list | tuple):
+    if isinstance(rates, list | tuple):
         return (), list(rates) if any(map(_is_prior, rates[: MAX_BIDDERS + 1])) else tuple(rates)
-    else:
+    if (labels := check.column_keys(rates)) is None:
         return (), rates
     names = tuple(map(str, labels))
     if len(set(names)) < len(names):

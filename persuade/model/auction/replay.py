@@ -128,7 +128,7 @@ class AuctionEvaluation(Printable, AsDict):
     def summary(self) -> Summary:
         """Return what it prints as."""
         noise = rounding_of(self.revenue, self.welfare)
-        sampled = self.revenue_error > 0 or (self.gain_errors > 0).any()
+        sampled = self.revenue_error > 0 or bool((self.gain_errors > 0).any())
         error = f", with standard error {self.revenue_error:.2g}" if sampled else ""
         lines = [
             f"Revenue {self.revenue:.4g} an auction{error}, on {self.auctions:,} replayed.",

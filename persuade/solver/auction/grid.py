@@ -34,7 +34,7 @@ def first_knots(problem: CompiledAuction) -> Floats:
     low = np.linspace(ends.min(), likely[0], 5)
     high = np.geomspace(max(likely[-1], problem.unit), max(ends.max(), problem.unit), 6)
     knots = np.unique([*ends.ravel(), *likely, *low, *high, problem.hull.max()])
-    return knots[knots <= ends.max()]
+    return np.asarray(knots[knots <= ends.max()])
 
 
 def first_levels(problem: CompiledAuction) -> Floats:
@@ -84,7 +84,8 @@ def _gains_off_grid(problem: CompiledAuction, prices: AuctionPrices) -> Floats:
 
 def _ends(problem: CompiledAuction) -> Floats:
     """Return each bidder's least bid, and the greatest that is worth a knot at first."""
-    return np.minimum(problem.ranges, _REACH * (problem.hull.max() + problem.allowances.sum()))
+    reach: float = _REACH * (problem.hull.max() + problem.allowances.sum())
+    return np.minimum(problem.ranges, reach)
 
 
 def _likely_prices(problem: CompiledAuction) -> Floats:
