@@ -9,7 +9,7 @@ import numpy as np
 from persuade.auditing import Audit, MulticlassAudit
 from persuade.errors import PersuadeError
 from persuade.plot import style
-from persuade.plot.classes_figure import reliability_curves
+from persuade.plot.classes_figure import bulk_heights, reliability_curves
 from persuade.text import level_text
 
 if TYPE_CHECKING:
@@ -20,10 +20,6 @@ _MAX_THRESHOLDS = 12
 
 #: The rug has a mark in the middle of every 2% of the rows.
 _RUG_SHARES = np.arange(0.01, 1, 0.02)
-
-#: The vertical axis is fitted to the rows between these shares. At the last few rows the fit can
-#: leap to 1, which must not flatten a curve of rare events.
-_BULK_SHARES = 0.005, 0.995
 
 
 def audit(result: Audit | MulticlassAudit, ax: Axes | None = None) -> Axes:
@@ -94,10 +90,8 @@ def audit(result: Audit | MulticlassAudit, ax: Axes | None = None) -> Axes:
             )
 
     ax.plot(limits, limits, **style.GUIDE)
-    bulk = slice(*curves.share.searchsorted(_BULK_SHARES) + np.array([0, 1]))
-    fits = curves.frequency, curves.frequency_low, curves.frequency_high
     marked = [found.frequency for found in result.ranges]
-    heights = np.concatenate([grid, marked, *(fit[bulk] for fit in fits)])
+    heights = np.concatenate([grid, marked, bulk_heights(curves)])
     ax.set_ylim(style.padded(heights.min(), heights.max()))
     ax.set(xlim=limits, ylabel="Frequency of outcome 1")
     panel.set(xlabel="Forecast, or the agent's threshold", ylabel="Regret", ylim=(0, None))

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from persuade.auditing import MulticlassAudit
+from persuade.checks import Floats
 from persuade.plot import style
+from persuade.plot.signals import View
 from persuade.text import level_text
 
 if TYPE_CHECKING:
@@ -13,6 +17,9 @@ if TYPE_CHECKING:
 
 #: With a colour, each of these tells one outcome from the others. The rest are drawn in grey.
 _DASHES: tuple[Any, ...] = ("-", "--", "-.", (0, (1, 1)), (0, (6, 1.5)), (0, (3, 1, 1, 1, 1, 1)))
+#: The vertical axis is fitted to the rows between these shares. At the last few rows the fit can
+#: leap to 1, which must not flatten a curve of rare events.
+_BULK_SHARES = 0.005, 0.995
 
 
 def worst_first(result: MulticlassAudit) -> list[str]:
@@ -21,6 +28,13 @@ def worst_first(result: MulticlassAudit) -> list[str]:
     return sorted(
         parts, key=lambda name: (not parts[name].miscalibrated, -parts[name].cutoff.error)
     )
+
+
+def bulk_heights(curves: Any) -> Floats:
+    """Return the heights of an audit's fit and of its band, without the last few rows."""
+    bulk = slice(*curves.share.searchsorted(_BULK_SHARES) + np.array([0, 1]))
+    fits = curves.frequency, curves.frequency_low, curves.frequency_high
+    return np.concatenate([fit[bulk] for fit in fits])
 
 
 def reliability_curves(result: MulticlassAudit, ax: Axes | None) -> Axes:
@@ -45,9 +59,12 @@ def reliability_curves(result: MulticlassAudit, ax: Axes | None) -> Axes:
         entries[f"{others} more"] = style.key(color=style.PALE, linewidth=0.7)
     band_key = style.key(color=style.GREY, alpha=0.25, linewidth=5)
     entries[f"If calibrated ({level_text(result.confidence)})"] = band_key
-    limits = style.padded(0, 1, 0.02)
-    ax.plot(limits, limits, **style.GUIDE)
-    ax.set(xlim=limits, ylim=limits, xlabel="Forecast", ylabel="Frequency of the outcome")
+    every = [part.curves for part in result.classes.values()]
+    view = View.holding(np.concatenate([curves.grid for curves in every]))
+    heights = np.concatenate([[view.low, view.high], *map(bulk_heights, every)])
+    ax.plot(view.limits, view.limits, **style.GUIDE)
+    ax.set(xlim=view.limits, ylim=View.holding(heights).limits)
+    ax.set(xlabel="Forecast", ylabel="Frequency of the outcome")
     style.few_ticks(ax)
     style.legend(ax, entries)
     return ax

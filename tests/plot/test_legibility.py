@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from persuade import Cases, IndirectUtility, Population, Utilities, plot, solve
+from persuade import Cases, IndirectUtility, Population, Utilities, audit, plot, solve
 from persuade.plot import style
 
 
@@ -73,3 +73,10 @@ def test_a_short_logarithmic_axis_of_stakes_has_plain_numbers(ax):
     labels = {label.get_text() for label in ax.get_yticklabels(which="both")}
     assert {"3,000", "10,000", "30,000"} <= labels
     assert not any("$" in label for label in labels)
+
+
+def test_an_audit_of_many_unlikely_outcomes_fills_its_axes(ax):
+    rng = np.random.default_rng(0)
+    forecasts = rng.dirichlet([20] * 8, 400)
+    plot.audit(audit(rng.integers(8, size=400), forecasts, simulations=19), ax)
+    assert forecasts.max() < ax.get_xlim()[1] < 1.1 * forecasts.max()
