@@ -80,3 +80,14 @@ def test_an_audit_of_many_unlikely_outcomes_fills_its_axes(ax):
     forecasts = rng.dirichlet([20] * 8, 400)
     plot.audit(audit(rng.integers(8, size=400), forecasts, simulations=19), ax)
     assert forecasts.max() < ax.get_xlim()[1] < 1.1 * forecasts.max()
+
+
+def test_rare_actions_that_the_rule_changes_are_not_merged_away(ax):
+    rows, weights = np.eye(14), np.append(np.ones(12), [0.01, 0.01])
+    rows[12, 12:] = 0.51, 0.49
+    # Only the last action pays, and the agent can be led to it only from the one before.
+    agent = Utilities(np.eye(14), np.append(np.ones(12), [0, 1]))
+    plot.rule(solve(Cases(rows, weights), agent, 0, among_optima="best_for_agent"), ax)
+    names = [label.get_text() for label in ax.get_yticklabels()]
+    assert {"action 12", "action 13"} <= set(names)
+    assert names[-1].endswith("others")

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 #: Ten classes and an action that abstains fit. With more, the numbers crowd their squares.
 _MAX_ACTIONS = 11
+#: A smaller share of the cases than this is rounding error.
+_NO_CHANGE = 1e-12
 
 
 def rule_as_switches(solution: CaseSolution, ax: Axes | None, group: int | None) -> Axes:
@@ -75,7 +77,10 @@ def _merged(table: Floats, names: list[str]) -> tuple[Floats, list[str]]:
     """Leave out the actions that are never taken, and merge the rarest if there are too many."""
     masses = table.sum(axis=0) + table.sum(axis=1)
     used = int(np.count_nonzero(masses))
-    kept = commonest(masses, used if used <= _MAX_ACTIONS else _MAX_ACTIONS - 1)
+    # The figure is about the changes, so an action that has any comes before all that have none.
+    changed = masses - 2 * table.diagonal()
+    ranks = np.where(changed > _NO_CHANGE, 2 + changed, masses)
+    kept = commonest(ranks, used if used <= _MAX_ACTIONS else _MAX_ACTIONS - 1)
     members, names = np.eye(len(table))[kept], [names[at] for at in kept]
     if len(kept) < used:
         members = np.vstack([members, 1 - members.sum(axis=0)])
