@@ -144,9 +144,14 @@ def payoff_scale(problem: CompiledProblem, origin: float | None = None) -> Payof
 
 
 def spread(problem: CompiledProblem, table: Floats) -> float:
-    """Return the range of expected payoffs over the cells and the prior's support, or 1 for 0."""
+    """Return the range of expected payoffs over the cells and the prior's support.
+
+    If they differ only by rounding, return their size instead, or 1 if they are all 0.
+    """
     payoffs = expected(table, np.array(problem.cases.support.hull)[:, None])
-    return float(payoffs.max() - payoffs.min()) or 1.0
+    low, high = float(payoffs.min()), float(payoffs.max())
+    size = max(-low, high)
+    return high - low if high - low > _PAYOFF_NOISE * size else size or 1.0
 
 
 def _standardised(problem: CompiledProblem, table: Floats) -> Floats:
