@@ -82,8 +82,8 @@ def column(name: str, values: Any) -> NDArray[Any]:
 
 
 def as_float32(values: Any) -> NDArray[np.float32] | None:
-    """Return an array or a column uncopied, if it holds float32 and has no mask."""
-    if isinstance(values, np.ma.MaskedArray) or not hasattr(values, "__array__"):
+    """Return an array or a column uncopied, if it holds float32 and hides none of it."""
+    if check.count_masked(values) or not hasattr(values, "__array__"):
         return None
     try:
         array = np.asarray(values)

@@ -131,7 +131,7 @@ def _as_arrow(keys: Any) -> Any:
         return keys.to_arrow()
     if hasattr(getattr(keys, "dtype", None), "na_value") and keys.dtype != "category":
         return pa.array(keys)  # pandas' own types of integer and text
-    if np.ma.isMaskedArray(keys) and np.ma.is_masked(keys):
+    if check.count_masked(keys):
         _refuse_missing(int(keys.mask.argmax()))
     # From a list, NumPy would turn 7.5 into text if it stood beside text.
     array = np.atleast_1d(np.asarray(keys, dtype=None if hasattr(keys, "__array__") else object))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from persuade.checks import Bools, Floats, Ints, at_most, column_keys, sums
+from persuade.checks import Bools, Floats, Ints, at_most, column_keys, count_masked, sums
 from persuade.errors import PersuadeError
 
 #: More groups than this could not be read, and each takes longer to test the more there are.
@@ -95,7 +95,7 @@ def _named_columns(name: str, by: Any) -> dict[Any, Any]:
 
 
 def _column(name: str, values: Any) -> NDArray[Any]:
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+    if count_masked(values):
         values = values.tolist()  # a masked value becomes None
     if hasattr(values, "to_pylist") and getattr(values, "null_count", False):
         values = values.to_pylist()  # Arrow would hand NumPy some other category for a null
