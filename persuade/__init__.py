@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from persuade.recalibration.results import Candidate, CrossValidation
     from persuade.verification import Check, Structure, Verification, verify, verify_structure
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Candidate",
