@@ -30,6 +30,7 @@ from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Guarantee
 from persuade.results import FrozenDict
 from persuade.stats.betting import OutcomeCounts
+from persuade.text import level_text
 
 
 def fit_cases(
@@ -120,7 +121,7 @@ class _Test:
         bound, eps, counts = bounds[code], problem.budgets[code], self.counts(safest, code)
         rows = len(self.groups[code]) + round(cases.group_masses[code] * len(cases))
         place = f" in group {cases.group_names[code]!r}" if cases.group_names else ""
-        request = f"an ECE within {eps:g}{place} with {100 * self.confidence:.12g}% confidence"
+        request = f"an ECE within {eps:g}{place} with {level_text(self.confidence)} confidence"
         ending = "Raise eps, or ask for no confidence to get the optimum with no promise"
         if counts.rows and counts.ece_lower_bound(problem.norm, 1 - self.confidence, eps) > eps:
             hint = "More rows would give a better fit"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from persuade.auditing import conclusions
 from persuade.auditing.conclusions import figure_text, listed, status
 from persuade.stats.significance import is_significant
-from persuade.text import Summary, counted, without_residue
+from persuade.text import Summary, counted, level_text, without_residue
 
 if TYPE_CHECKING:
     from persuade.auditing.findings import Audit
@@ -120,7 +120,7 @@ def _usefulness(audit: MulticlassAudit) -> list[str]:
 
 def _agent_findings(agent: MulticlassAgentAudit, audit: MulticlassAudit) -> list[str]:
     figures = agent.value, agent.expected_value, agent.uninformed_value
-    scale, level = max(map(abs, figures)), f"{100 * audit.confidence:g}%"
+    scale, level = max(map(abs, figures)), level_text(audit.confidence)
     value, expected, uninformed = (f"{without_residue(x, scale):.4g}" for x in figures)
     limit = agent.comparisons["agent_regret"].limit
     lines = [

@@ -18,7 +18,7 @@ from persuade.model.auction.rule import AuctionRule
 from persuade.model.draws import draws_for
 from persuade.model.stake import rounded_up
 from persuade.results import plain
-from persuade.text import Printable, Summary
+from persuade.text import Printable, Summary, counted
 from persuade.tolerances import ece_allowance
 
 _FIGURES = (
@@ -201,7 +201,7 @@ class AuctionSolution(Printable):
         footer = ["Bidders are taken to bid on what they are told, and to pay per impression."]
         if not log.from_priors:
             count = len(log.rates)
-            footer.append(f"These figures are in sample, on {count:,} auction{'s' * (count > 1)}.")
+            footer.append(f"These figures are in sample, on {counted(count, 'auction')}.")
         if not self.participation and (self.gains < -noise).any():
             footer.append("Participation is off, and a bidder with a negative gain loses money.")
         return bidder_table(lines, self.bidders, columns, footer)

@@ -22,6 +22,7 @@ from persuade.model.cases.scores import IsotonicSteps, ScoreMap, TemperatureMap,
 from persuade.model.prior import Prior
 from persuade.model.utilities import distinct_names
 from persuade.stats.labels import Labels
+from persuade.text import counted
 from persuade.tolerances import MAX_GROUPS, MAX_OUTCOMES, MAX_STATES
 
 Total = TypeVar("Total")
@@ -362,7 +363,7 @@ class Cases:
         parts = [f"{len(self):,} with {self.outcome_count} outcomes"]
         parts += ["stakes"] * (self.stake_columns > 0)
         if count := len(self.group_names):
-            parts.append(f"{count} group{'s' * (count > 1)}")
+            parts.append(counted(count, "group"))
         if self.recalibration:
             parts.append(f"from scores by {self.recalibration}")
         return f"<Cases: {', '.join(parts)}>"
