@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/auction.py
 
-The small auction is solved to a gap of 0.1%, and the linear program has 41 levels of bids. The
+The small auctions are solved to a gap of 0.1%, and the linear program has 41 levels of bids. The
 long logs are simulated, with rates near 0.001, and are solved to 1%.
 """
 
@@ -25,14 +25,23 @@ def timed(function, repeats=1):
     return results[-1], seconds
 
 
+def small_auctions():
+    """Yield a name, and the rates and weights of 8 states and 3 bidders."""
+    yield "rates of 0 or 1", np.indices((2, 2, 2)).reshape(3, -1).T * 1.0, np.full(8, 1 / 8)
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        yield f"random, seed {seed}", rng.random((8, 3)), rng.dirichlet(np.ones(8))
+
+
 def main():
-    coins = np.indices((2, 2, 2)).reshape(3, -1).T * 1.0  # each rate is 0 or 1, evenly
-    request = coins, np.full(8, 1 / 8), np.ones(3), 0.05, True
-    result, ours = timed(partial(auction.solve, *request, tol=1e-3), 3)
-    value, theirs = timed(partial(brute_force, *request, np.linspace(0, 1, 41)))
-    print("| 8 states, 3 bidders | revenue | gap | time |\n| --- | ---: | ---: | ---: |")
-    print(f"| `auction.solve` | {result.revenue:.5f} | {result.gap:.3%} | {ours:.2f} s |")
-    print(f"| whole profiles | {value:.5f} | | {theirs:.1f} s, {theirs / ours:.0f} times |")
+    print("| 8 states, 3 bidders | revenue | time | whole profiles | time | ratio |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    for name, rates, weights in small_auctions():
+        request = rates, weights, np.ones(3), 0.05, True
+        result, ours = timed(partial(auction.solve, *request, tol=1e-3), 3)
+        value, theirs = timed(partial(brute_force, *request, np.linspace(0, 1, 41)))
+        both = f"{result.revenue:.5f} | {ours:.2f} s | {value:.5f} | {theirs:.1f} s"
+        print(f"| {name} | {both} | {theirs / ours:.0f} |", flush=True)
 
     print("\n| auctions, 5 bidders | gap | time | ratio |\n| --- | ---: | ---: | ---: |")
     rng, first = np.random.default_rng(0), None
