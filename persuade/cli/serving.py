@@ -11,7 +11,6 @@ from persuade.cli.runner import Run
 from persuade.errors import PersuadeError
 from persuade.io.problems.table_prior import take_columns
 from persuade.io.tables.column import Column, Kind
-from persuade.io.tables.long import encoded
 from persuade.model.cases.predictor import CaseForm, CasePredictor
 from persuade.model.draws import Draws
 from persuade.model.predictor import Predictor
@@ -86,12 +85,9 @@ class PredictorColumns:
         given = {role: take_columns(columns, remaining) for role, columns in self.roles.items()}
         if "groups" in given:
             # A table's labels are text, but a predictor made in Python may have numbers for them.
-            known = {str(name): name for name in self.form.group_names}
-            if len(known) < len(self.form.group_names):
+            known = self.form.group_names
+            if len(set(map(str, known))) < len(known):
                 raise PersuadeError("the predictor has groups that print alike, as 1 and '1' do")
-            codes, labels = encoded(given["groups"])
-            names = [known.get(str(label), label) for label in labels]
-            given["groups"] = [names[code] for code in codes.tolist()]
         return self.predictor.signals(draws, **given)
 
 

@@ -20,7 +20,9 @@ MAX_GROUPS = 500
 class Labels:
     """Each row's label, as its position among the distinct `names`, which are sorted.
 
-    Every name has at least one row. The length is the number of names.
+    Every name has at least one row. The length is the number of names. Text that spells numbers is
+    sorted as they are. Random draws follow this order, so a column gives the same figures whether
+    it comes as numbers from Python or as text from a file.
     """
 
     codes: Ints
@@ -40,7 +42,7 @@ class Labels:
                 f"{name} has a missing label in {len(without):,} of the rows, first at"
                 f" {name}[{without[0]}]. Drop those rows, or give them a label"
             )
-        return labels
+        return _in_numeric_order(labels)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -129,6 +131,29 @@ def _factorised(name: str, column: NDArray[Any]) -> Labels:
         order = sorted(range(len(found)), key=lambda position: str(found[position]))
     names = np.fromiter(found, object, len(found))[order]
     return Labels(np.argsort(order)[first_codes], names)
+
+
+def _in_numeric_order(labels: Labels) -> Labels:
+    """Return the labels with "9" before "10", if all of them are text that spells a number."""
+    if labels.names.dtype.kind not in "OUT":
+        return labels
+    names = labels.names.tolist()
+    if not all(isinstance(name, str) for name in names):
+        return labels
+    try:
+        order = np.argsort(list(map(float, names)), kind="stable")
+    except ValueError:
+        return labels
+    return Labels(np.argsort(order)[labels.codes], labels.names[order])
+
+
+def spellings(label: Any) -> set[str]:
+    """Return the ways in which a table's file may write a label, which is then read as text."""
+    if isinstance(label, bool):
+        return {str(label), str(label).lower(), str(label).upper()}
+    if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
+        return {str(label), str(int(label)), f"{int(label)}.0"}
+    return {str(label)}
 
 
 def _missing(names: NDArray[Any]) -> Bools:

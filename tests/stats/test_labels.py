@@ -77,3 +77,11 @@ def test_residuals_are_summed_within_clusters():
     )
     assert sample.cluster_totals(sample.residuals).tolist() == [0.25, 0.5]
     assert sample.select(np.array([2])).clusters.names.tolist() == ["y"]
+
+
+@pytest.mark.parametrize("as_text", [list, np.array, pd.Series])
+def test_numbers_as_text_are_in_the_order_of_the_numbers(as_text):
+    numbers = [10, 9, -1, 100, 9]
+    text = Labels.of("by", as_text(list(map(str, numbers))), 5)
+    assert text.names.tolist() == ["-1", "9", "10", "100"]
+    assert text.codes.tolist() == Labels.of("by", numbers, 5).codes.tolist()

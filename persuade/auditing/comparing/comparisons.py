@@ -15,6 +15,7 @@ from persuade.auditing.comparing.rows import CommonRows
 from persuade.auditing.comparing.thresholds import Band, GainCurves
 from persuade.auditing.comparing.values import ThresholdAgent, agent_comparison
 from persuade.checks import Ints, Seed, frozen
+from persuade.errors import PersuadeError, Setting
 from persuade.results import FrozenDict
 from persuade.stats import statistics
 from persuade.stats.gap import STAKES, GainDifference, Gap
@@ -91,6 +92,8 @@ def compare(
     """
     confidence = check.number("confidence", confidence, 0.5, _MAX_CONFIDENCE)
     generator, ties = check.generator(rng), check.choice("ties", ties, ("act", "pass"))
+    if agent is None and ties != "act":
+        raise PersuadeError(Setting("ties"), " says what an agent does, so it needs an agent")
     checked_agent = None if agent is None else ThresholdAgent.of(agent)
     rows = CommonRows.of(outcomes, forecasts, weights, clusters)
     names, curves = rows.names, GainCurves(rows, generator)

@@ -12,7 +12,7 @@ from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.data.outcomes import probability_rows
 from persuade.errors import PersuadeError
-from persuade.stats.labels import Labels
+from persuade.stats.labels import Labels, spellings
 
 #: A stake times a payoff, summed over the cases, must stay far from overflow.
 _LARGEST_STAKE = 1e100
@@ -96,14 +96,22 @@ def group_codes(groups: Any, known: tuple[Any, ...], size: int) -> Ints:
 
 
 def positions_of(names: tuple[Any, ...], known: tuple[Any, ...]) -> Ints:
-    """Return the position of each of some groups among those that are `known`."""
+    """Return the position of each of some groups among those that are `known`.
+
+    A rule may be made from a file, whose labels are text, and used from Python, or the reverse.
+    So a label that is not known stands for the one known label that a file would spell alike.
+    """
     places = {name: at for at, name in enumerate(known)}
     for name in names:
-        if name not in places:
+        if name in places:
+            continue
+        alike = [at for at, other in enumerate(known) if spellings(name) & spellings(other)]
+        if len(alike) != 1:
             raise PersuadeError(
                 f"group {name!r} was not among the cases that this was made for, so nothing is "
                 f"known about it. Their groups were {list(known)!r:.200}"
             )
+        places[name] = alike[0]
     return np.array([places[name] for name in names], np.intp)
 
 

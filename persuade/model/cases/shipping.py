@@ -86,6 +86,7 @@ class ShippingMixin:
             budgets = group_budgets(eps, form.group_names)
         elif eps is not None:
             budgets = (check.number("eps", eps, 0),) * max(len(form.group_names), 1)
+        check.same_order(scores=scores, outcomes=outcomes, groups=groups, by=by)
         rows = HeldOutCases.of(form, form.group_names, scores, outcomes, weights, stakes, groups)
         largest = max(budgets, default=None)
         measure = partial(measure_case_predictor, self._whole, largest, check.norm(norm))
@@ -166,8 +167,7 @@ class ShippingMixin:
                 raise PersuadeError(f"the groups need a column of their own, not {group_column!r}")
             each = [self.of_group(code).to_sql(column, draw=draw) for code in range(len(names))]
             return by_group(group_column, names, each)
-        label = group if group in names else {str(name): name for name in names}.get(group, group)
-        code = int(positions_of((label,), names)[0]) if names else 0
+        code = int(positions_of((group,), names)[0]) if names else 0
         return self.of_group(code).to_sql(column, draw=draw)
 
     def _require_intervals(self) -> None:
@@ -175,8 +175,9 @@ class ShippingMixin:
         if form.stake_columns or not (form.scalar and (form.maps or form.steps_of)):
             raise PersuadeError(
                 "this rule is a tree of linear tests, and only one that reads a single score and "
-                "no stake can be written as a table or as SQL. Apply it with predict or "
-                "`persuade apply`, or read the tree in its saved file"
+                "no stake can be written as a table or as SQL. From true probabilities, it must "
+                "also be monotone. Apply it with predict or `persuade apply`, or read the tree in "
+                "its saved file"
             )
 
     def of_group(self, code: int) -> Predictor:
