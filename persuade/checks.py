@@ -113,9 +113,17 @@ def index_of(column: Any) -> Any:
 def same_order(**columns: Any) -> None:
     """Warn if pandas columns, as the caller gave them, have the same labels in different orders.
 
-    pandas would pair their rows by label, and this package pairs them by position.
+    pandas would pair their rows by label, and this package pairs them by position. An argument
+    may also be a dict of columns.
     """
-    same_index_order(**{name: index_of(column) for name, column in columns.items()})
+    found = {}
+    for name, column in columns.items():
+        if isinstance(column, Mapping):
+            inner = {key: each for key, each in column.items() if index_of(each) is not None}
+            found |= {f"{name}[{key!r}]": each.index for key, each in inner.items()}
+        else:
+            found[name] = index_of(column)
+    same_index_order(**found)
 
 
 def same_index_order(**found: Any) -> None:

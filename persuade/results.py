@@ -12,7 +12,18 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class AsDict:
+class StaysFrozen:
+    """A dataclass whose arrays are still read-only after it is pickled or copied.
+
+    NumPy makes such copies writeable, and a result that a worker process returns is one.
+    """
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _freeze(self)
+
+
+class AsDict(StaysFrozen):
     """A dataclass whose public fields are its data. Override `to_dict` to add derived figures."""
 
     def to_dict(self) -> dict[str, Any]:
@@ -55,6 +66,18 @@ def data_frame(columns: Mapping[str, Any]) -> Any:
     except ImportError:
         raise ImportError("to_frame needs pandas, from this package's pandas extra") from None
     return pd.DataFrame(columns)
+
+
+def _freeze(value: Any) -> None:
+    """Make the arrays in `value` read-only, and those in the frozen dataclasses that it holds."""
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    elif isinstance(value, tuple):
+        for item in value:
+            _freeze(item)
+    elif is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        for field in fields(value):
+            _freeze(vars(value).get(field.name))
 
 
 def _public_fields(result: Any) -> dict[str, Any]:

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.naive_bayes import GaussianNB
 
 import persuade
 from persuade import PersuadeWarning, Prior, bridge, metrics, regression
+from persuade.estimator import PersuasiveClassifier
 from persuade.regression import Gaussian
 
 RNG = np.random.default_rng(0)
@@ -17,6 +19,11 @@ EVENT = Y > 0.5
 AGENT = persuade.Utilities.from_thresholds([0.5], [0, 1])
 SOLUTION = persuade.solve(P, AGENT, 0.01)
 ENDS = pd.DataFrame({"low": P - 1, "high": P + 1})
+GROUP = pd.Series(np.arange(300) % 2)
+
+
+def by_group():
+    return persuade.solve(persuade.Cases([0.2, 0.7], groups=[0, 1]), AGENT, 0).predictor
 
 
 def recalibrated():
@@ -31,6 +38,19 @@ CALLS = {
     "persuade.fit": lambda order: persuade.fit(P, order(EVENT), AGENT, eps=0.01, confidence=None),
     "evaluate": lambda order: SOLUTION.evaluate(P, order(EVENT)),
     "audit": lambda order: persuade.audit(order(EVENT), P, simulations=199),
+    "audit by": lambda order: persuade.audit(EVENT.to_numpy(), P, by=order(GROUP), simulations=99),
+    "audit by a dict": lambda order: persuade.audit(
+        EVENT, P, by={"group": order(GROUP)}, simulations=99
+    ),
+    "evaluate by": lambda order: SOLUTION.evaluate(P, EVENT.to_numpy(), by={"group": order(GROUP)}),
+    "evaluate cases by": lambda order: by_group().evaluate(
+        P, EVENT.to_numpy(), groups=GROUP, by={"half": order(GROUP)}
+    ),
+    "kernel of cases": lambda order: by_group().kernel(P, groups=order(GROUP)),
+    "monitor": lambda order: persuade.monitor(EVENT.to_numpy(), P, times=order(P)),
+    "estimator": lambda order: PersuasiveClassifier(GaussianNB(), AGENT, 0.1).fit(
+        P.to_frame(), order(EVENT)
+    ),
     "contract": lambda order: persuade.contract(P, 0.5, 0.5).check(order(EVENT), P),
     "metrics.ece": lambda order: metrics.ece(order(EVENT), P),
     "metrics.corp": lambda order: metrics.corp(EVENT, P, weights=order(P)),

@@ -184,8 +184,10 @@ def audit(
     if has_rows(forecasts):
         _check_columns(trials, settings.ranks)
     _check_combination(settings, by)
+    if by is not None:
+        beside = {"weights": weights, "clusters": clusters, "trials": trials}
+        check.same_order(outcomes=outcomes, forecasts=forecasts, **beside, by=by)
     if has_rows(forecasts):
-        check.same_order(outcomes=outcomes, by=by)
         rows = ClassRows.of(outcomes, forecasts, names, agent, weights, clusters)
         if len(rows.names) > 2:
             utilities = None if agent is None else checked_agent(agent, len(rows.names))
@@ -195,7 +197,6 @@ def audit(
         raise PersuadeError("names is for forecasts that have a column for each outcome")
     if agent is not None:
         settings = replace(settings, agent=ThresholdSteps.of(opposed(agent)))
-    check.same_order(outcomes=outcomes, forecasts=forecasts if ranks else None, by=by)
     forecasts = _as_shares(forecasts) if ranks else forecasts
     given = Sample.of(outcomes, forecasts, weights, clusters=clusters, trials=trials)
     sample = given.without_empty_rows()

@@ -10,7 +10,7 @@ from persuade.auditing import conclusions
 from persuade.auditing.promises import Promise
 from persuade.auditing.wording import contrasted
 from persuade.checks import Floats
-from persuade.results import AsDict, plain
+from persuade.results import AsDict, StaysFrozen, plain
 from persuade.stats.estimates import Performance
 from persuade.stats.results import Cutoff, Decomposition, RegretCurve
 from persuade.stats.significance import is_significant
@@ -122,7 +122,7 @@ class AuditCurves(AsDict):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit(Printable):
+class Audit(Printable, StaysFrozen):
     """The outcome of `audit`. It prints in plain words, and `persuade.plot.audit` draws it.
 
     Attributes

@@ -21,7 +21,7 @@ from persuade.model.options import limits_among
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
-from persuade.results import data_frame
+from persuade.results import StaysFrozen, data_frame
 from persuade.solver import driver
 from persuade.solver.cases.search import CaseSearch
 from persuade.solver.method import MethodFactory
@@ -52,7 +52,7 @@ _FIGURES = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Frontier(Printable):
+class Frontier(Printable, StaysFrozen):
     """The principal's value for every eps. Call it with an eps, or an array of them.
 
     The arrays are a table from the least feasible eps, usually 0, to `saturation`. For a finite

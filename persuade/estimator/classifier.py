@@ -170,7 +170,7 @@ class PersuasiveClassifier(PredictMixin, ClassifierMixin, MetaEstimatorMixin, Ba
         >>> round(model.solution_.value, 6)
         0.625
         """
-        same_order(X=X, stakes=stakes, groups=groups)
+        same_order(X=X, y=y, stakes=stakes, groups=groups)
         X, y = indexable(X, _labels(y))
         classes = np.unique(y)
         order = ClassOrder.of(classes, self.utilities)

@@ -192,7 +192,7 @@ def evaluate(
     whole = measure(SortedScores.of(scores, outcomes, weights), confidence)
     if by is None:
         return whole
-    check.same_order(outcomes=columns[1], by=by)
+    check.same_order(scores=columns[0], outcomes=columns[1], weights=columns[2], by=by)
     used = np.ones(len(scores), dtype=bool) if weights is None else weights > 0
     groups, positions, found = groups_of("by", by, used), np.flatnonzero(used), {}
     for name, members in groups.items():

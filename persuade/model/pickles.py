@@ -8,6 +8,8 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Any
 
+from persuade.results import StaysFrozen
+
 _RENAMED = {
     "_cell": "cell_indices",
     "_rule": "rule",
@@ -17,7 +19,7 @@ _RENAMED = {
 }
 
 
-class Unpickles:
+class Unpickles(StaysFrozen):
     """A dataclass that restores its fields from a pickle of any release.
 
     Cached properties are left out, so that today's code computes them again. A field that the
@@ -26,4 +28,4 @@ class Unpickles:
 
     def __setstate__(self: Any, state: dict[str, Any]) -> None:
         state = {_RENAMED.get(name, name): value for name, value in state.items()}
-        vars(self).update({f.name: state[f.name] for f in fields(self) if f.name in state})
+        super().__setstate__({f.name: state[f.name] for f in fields(self) if f.name in state})

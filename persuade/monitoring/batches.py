@@ -53,7 +53,7 @@ class OrderedRows:
     ) -> OrderedRows:
         """Check a caller's columns, and sort them. Rows with one time keep their order."""
         sample = Sample.of(outcomes, forecasts)
-        check.same_order(outcomes=outcomes, times=times, clusters=clusters)
+        check.same_order(outcomes=outcomes, forecasts=forecasts, times=times, clusters=clusters)
         size = len(sample)
         labels = None if clusters is None else Labels.of("clusters", clusters, size)
         clock, moments = ("none", np.arange(float(size))) if times is None else _times(times)

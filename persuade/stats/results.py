@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from persuade import checks as check
 from persuade.checks import Floats
-from persuade.results import AsDict
+from persuade.results import AsDict, StaysFrozen
 from persuade.rounding import equal
 from persuade.stats.table import Edges, TailSums
 from persuade.text import Printable, Summary
@@ -95,7 +95,7 @@ class Cutoff(Printable, AsDict):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class RegretCurve(Printable):
+class RegretCurve(Printable, StaysFrozen):
     """Regret as a function of the agent's threshold. Call it on a number or an array.
 
     Attributes

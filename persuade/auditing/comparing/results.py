@@ -8,7 +8,7 @@ from typing import Any
 from persuade.auditing.comparing import sentences
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
-from persuade.results import AsDict, FrozenDict, data_frame
+from persuade.results import AsDict, FrozenDict, StaysFrozen, data_frame
 from persuade.stats.paired import Estimate
 from persuade.stats.results import Decomposition
 from persuade.text import Printable, Summary
@@ -152,7 +152,7 @@ class ComparisonCurves(AsDict):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Printable):
+class Comparison(Printable, StaysFrozen):
     """Several forecasters on the same outcomes. Get one from `persuade.compare`.
 
     Attributes

@@ -11,7 +11,7 @@ from persuade.auditing.findings import Audit, Measure
 from persuade.auditing.multiclass import sentences
 from persuade.auditing.promises import Promise
 from persuade.checks import Ints
-from persuade.results import AsDict, plain
+from persuade.results import AsDict, StaysFrozen, plain
 from persuade.stats.paired import Estimate
 from persuade.stats.significance import is_significant
 from persuade.text import Printable, Summary
@@ -92,7 +92,7 @@ class MulticlassAgentAudit(AsDict):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MulticlassAudit(Printable):
+class MulticlassAudit(Printable, StaysFrozen):
     """The outcome of `audit` for three or more outcomes. `persuade.plot.audit` draws it.
 
     Attributes

@@ -17,7 +17,7 @@ from persuade.model.auction.replay import (
 from persuade.model.auction.rule import AuctionRule
 from persuade.model.draws import draws_for
 from persuade.model.stake import rounded_up
-from persuade.results import plain
+from persuade.results import StaysFrozen, plain
 from persuade.text import Printable, Summary, counted
 from persuade.tolerances import ece_allowance
 
@@ -41,7 +41,7 @@ class AuctionCertificate:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AuctionSolution(Printable):
+class AuctionSolution(Printable, StaysFrozen):
     """The result of `persuade.auction.solve`. Its figures are means for one auction.
 
     Attributes

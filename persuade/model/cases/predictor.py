@@ -28,6 +28,7 @@ from persuade.model.cases.scores import ScoreMap, recalibrated
 from persuade.model.cases.shipping import ShippingMixin
 from persuade.model.cases.table import Cases
 from persuade.model.cases.tree import CaseRule
+from persuade.results import StaysFrozen
 from persuade.stats.norms import weighted_norm
 from persuade.text import Printable, Summary
 
@@ -100,7 +101,7 @@ class CaseForm:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CasePredictor(ShippingMixin, Printable):
+class CasePredictor(ShippingMixin, Printable, StaysFrozen):
     """A map from `Cases` to a few predictions, by a tree of linear tests and a few lotteries.
 
     Attributes
@@ -183,6 +184,7 @@ class CasePredictor(ShippingMixin, Printable):
         """
         if lazy := _lazy_columns(x, stakes=stakes, groups=groups):
             return cast(Floats, mapped(self._kernel_of_part, lazy, (len(self.predictions),)))
+        check.same_order(x=x, stakes=stakes, groups=groups)
         return self.rule.kernel(self._leaves(x, stakes, groups), len(self.predictions))
 
     def predict(

@@ -181,7 +181,7 @@ class CaseSolution(Solution):
             raise PersuadeError("these cases had no groups. To evaluate some, give them as by")
         if isinstance(self.guarantee, GroupGuarantee):
             budgets = tuple(self.guarantee.group_eps.values())
-        check.same_order(outcomes=outcomes, by=by)
+        check.same_order(scores=scores, outcomes=outcomes, groups=groups, by=by)
         rows = HeldOutCases.of(
             self.predictor.form, names, scores, outcomes, weights, stakes, groups
         )
