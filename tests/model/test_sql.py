@@ -170,5 +170,35 @@ def test_refusals(column, draw, message):
         LOTS.to_sql(column, draw=draw)
 
 
+def by_groups(labels):
+    """A monotone rule for each of two groups, which differ."""
+    cases = persuade.Cases([0.1, 0.4, 0.6, 0.9] * 2, groups=np.repeat(labels, 4))
+    buyer = persuade.Utilities.from_thresholds([0.7], [0, 1])
+    eps = dict(zip(labels, [0, 0.1], strict=True))
+    return persuade.solve(cases, buyer, eps, monotone=True).predictor
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels", "stored", "unseen"),
+    [
+        ("TEXT", ["female", "male"], None, "Male"),
+        ("VARCHAR(20)", ["it's", "Zoë'); --"], None, "it"),
+        ("CHAR(6)", ["female", "male"], None, "m"),
+        ("INTEGER", [3, -1], None, 2),
+        ("INTEGER", ["1", "2"], [1, 2], 3),
+        (DOUBLE, [0.1, 2.5], None, 0.2),
+        ("NUMERIC(2, 1)", [0.1, 2.5], None, 0.2),
+        ("BOOLEAN", [True, False], None, None),
+    ],
+)
+def test_each_group_gets_its_own_rule_and_any_other_null(select, kind, labels, stored, unseen):
+    predictor, x = by_groups(labels), np.linspace(0, 1, 41).tolist()
+    first, second = (predictor.predict(x, groups=[label] * 41).tolist() for label in labels)
+    assert first != second
+    groups = [label for label in [*(stored or labels), unseen, None] for _ in x]
+    sql = predictor.to_sql("x", group_column="g")
+    assert select(sql, {"x": DOUBLE, "g": kind}, x * 4, groups) == first + second + [None] * 82
+
+
 def test_a_rule_without_lots_reads_no_draw():
     assert steps([0.5]).to_sql("x", draw="u") == steps([0.5]).to_sql("x")
