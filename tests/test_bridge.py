@@ -177,7 +177,7 @@ def test_bad_input_names_its_cause():
         (lambda: bridge.lift(forecast, 0, x[1:]), "forecast has 60, predictions has 59"),
         (lambda: bridge.lift(forecast, np.nan, x), "threshold must be finite"),
         (lambda: bridge.solve(forecast, y, threshold=9, costs=EVEN, eps=0), "on both sides"),
-        (lambda: bridge.solve(forecast, y, threshold=0, costs=Costs.paper(), eps=0), "one decis"),
+        (lambda: bridge.solve(forecast, y, threshold=0, costs=Costs.paper(), eps=0), "one agent"),
         (lambda: bridge.solve(forecast, y, threshold=0, costs=free, eps=0), "acts whatever"),
         (lambda: bridge.score(predictor, forecast, x), "got a forecast"),
     ]:

@@ -27,7 +27,7 @@ from persuade.text import Printable, Summary
 
 
 def exceedance(forecast: Any, threshold: float) -> Floats:
-    """Return each row's probability that the label reaches `threshold`.
+    """Return each row's probability that the outcome reaches `threshold`.
 
     These are the scores for `Prior.from_scores`, with the outcomes ``y >= threshold``. A point
     mass that misses the threshold only by rounding reaches it.
@@ -102,7 +102,7 @@ def _with_level(base: Forecast, threshold: float, level: Floats) -> Forecast:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Persuasion(AsDict, Printable):
-    """A persuasive predictor of whether the label reaches a threshold, from `solve`.
+    """A persuasive predictor of whether the outcome reaches a threshold, from `solve`.
 
     Attributes
     ----------
@@ -171,7 +171,7 @@ def solve(
     principal: ArrayLike = (0, 1),
     norm: float = 1,
 ) -> Persuasion:
-    """Find the best predictor for a principal who publishes forecasts to one decision maker.
+    """Find the best predictor for a principal who publishes forecasts to one agent.
 
     The prior is the isotonic regression of ``y >= threshold`` on the forecasts' `exceedance`.
 
@@ -179,14 +179,14 @@ def solve(
     ----------
     forecast : Forecast or frozen SciPy distribution
     y : array_like
-        Labels on which the forecaster was not trained.
+        Outcomes on which the forecaster was not trained.
     threshold : float
     costs : Costs
-        One decision maker.
+        One agent.
     eps : float
         The budget for the ECE of the predictions of ``y >= threshold``.
     principal : array_like of shape (2,) or (2, 2), default (0, 1)
-        The principal's payoff when the decision maker waits, and acts; or for each of those and
+        The principal's payoff when the agent waits, and acts; or for each of those and
         each outcome.
     norm : float, default 1
 
@@ -215,7 +215,7 @@ def solve(
     outcomes = sample.y >= threshold
     if outcomes.all() or not outcomes.any():
         raise PersuadeError(
-            f"threshold must have labels on both sides, but is {threshold:g}, "
+            f"threshold must have outcomes on both sides, but is {threshold:g}, "
             f"and y runs from {sample.y.min():g} to {sample.y.max():g}"
         )
     prior = Prior.from_scores(exceedance(sample.forecast, threshold), outcomes)
@@ -227,10 +227,10 @@ def solve(
 def _payoffs(costs: Costs) -> Floats:
     count = len(costs.false_positive)
     if count > 1:
-        raise PersuadeError(f"costs must describe one decision maker, but describes {count}")
+        raise PersuadeError(f"costs must describe one agent, but describes {count}")
     if inclusive(costs.bayes_alpha)[0] >= 1:  # it acts at a tie, even at a prediction of 0
         raise PersuadeError(
-            "the decision maker acts whatever is published: false_positive costs next to nothing "
+            "the agent acts whatever is published: false_positive costs next to nothing "
             "more than true_negative"
         )
     waiting = np.r_[costs.true_negative, costs.false_negative]

@@ -47,7 +47,7 @@ class Score(AsDict, Printable):
     tce : float
         The mean over the alphas that split the predictions. If none does, `regression_ece`.
     reliability_gap, decision_loss : float
-        Means over the decision makers.
+        Means over the agents.
 
     Examples
     --------
@@ -100,7 +100,7 @@ def score(
         Held-out inputs of the predictor, and their outcomes, 0 or 1. Each row counts towards
         every prediction that it might get. Without them, the predictor is scored under its prior.
     costs : Costs, optional
-        The decision makers, who should act on outcome 1. By default `Costs.paper`.
+        The agents, who should act on outcome 1. By default `Costs.paper`.
     alphas : array_like, optional
         The rules "act if ``1 - q <= alpha``", for TCE and the gap. By default the paper's.
 

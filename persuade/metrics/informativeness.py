@@ -24,7 +24,7 @@ _SAME_PRIOR = 1e-9
 
 
 def informativeness_gap(outcomes: Any, a: Any, b: Any, weights: ArrayLike | None = None) -> Gap:
-    """Return the most that any decision maker gains by believing `a` instead of `b`.
+    """Return the most that any agent gains by believing `a` instead of `b`.
 
     The most is over all tasks in which no action's payoff moves by more than 1 with the outcome::
 

@@ -110,9 +110,9 @@ def ece(y: ArrayLike, forecast: Any) -> float:
     Parameters
     ----------
     y : array_like
-        The observed labels.
+        The observed outcomes.
     forecast : Forecast or frozen SciPy distribution
-        One forecast for each label.
+        One forecast for each outcome.
 
     Returns
     -------
@@ -120,14 +120,15 @@ def ece(y: ArrayLike, forecast: Any) -> float:
 
     Notes
     -----
-    Where a label falls on a point mass, its level is drawn uniformly across the jump. The seed is
-    fixed, so the same rows in the same order give the same result. Quantiles do not say how much
-    probability a label that equals one of them has, so the metrics warn when 5% of the labels do.
+    Where an outcome falls on a point mass, its level is drawn uniformly across the jump. The seed
+    is fixed, so the same rows in the same order give the same result. Quantiles do not say how much
+    probability an outcome that equals one of them has, so the metrics warn when 5% of the outcomes
+    do.
 
     Examples
     --------
     >>> from persuade.regression import Gaussian
-    >>> ece([0, 1], Gaussian([0, 1], std=1))  # every label is at its median
+    >>> ece([0, 1], Gaussian([0, 1], std=1))  # every outcome is at its median
     0.25
     """
     sample = Labelled.to_score(y, forecast)
@@ -136,7 +137,7 @@ def ece(y: ArrayLike, forecast: Any) -> float:
 
 
 def distance_from_uniform(levels: Floats) -> float:
-    """Return the `ece` of the labels' levels."""
+    """Return the `ece` of the outcomes' levels."""
     pit = np.sort(levels)
     edges, shares = np.concatenate([[0], pit, [1]]), np.linspace(0, 1, len(pit) + 1)
     start, end = edges[:-1] - shares, edges[1:] - shares
@@ -193,12 +194,12 @@ def tce_surface(
     Parameters
     ----------
     y : array_like
-        The observed labels.
+        The observed outcomes.
     forecast : Forecast or frozen SciPy distribution
-        One forecast for each label.
+        One forecast for each outcome.
     thresholds : array_like or "rank", optional
-        By default 50, evenly spaced from the least label to the greatest. ``"rank"`` takes the
-        labels at 50 evenly spaced ranks, which suits skewed labels.
+        By default 50, evenly spaced from the least outcome to the greatest. ``"rank"`` takes the
+        outcomes at 50 evenly spaced ranks, which suits skewed outcomes.
     alphas : array_like, optional
         By default 20, evenly spaced from 0.05 to 0.95.
     min_rows : int, default 21
@@ -212,7 +213,7 @@ def tce_surface(
     -----
     A perfect forecaster does not score 0: a side of m rows adds about ``0.3 / sqrt(m)``.
 
-    It is an error if no cell has enough rows, or if the labels are constant and no thresholds are
+    It is an error if no cell has enough rows, or if the outcomes are constant and no thresholds are
     given. Thresholds are taken one at a time, so memory stays at a few numbers for each row.
 
     Examples

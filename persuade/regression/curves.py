@@ -30,7 +30,7 @@ _PAD = 1 / (1 + np.exp(_KNOTS[-1]))  # moves probabilities 0 and 1 onto the oute
 _THRESHOLDS = 40
 # A threshold's place, from 0 to 1, is a weighted mean of its scaled value and its rank.
 _VALUE_WEIGHT = 0.3
-_ATOM_ROWS = 5  # a label that occurs this often can get a point mass
+_ATOM_ROWS = 5  # an outcome that occurs this often can get a point mass
 _PLACE_BANDWIDTH = 0.04  # for smoothing over the places of the thresholds
 _KNOT_BANDWIDTH = 1.0  # for smoothing over the knots, in log odds
 _FOLDS = 5
@@ -47,7 +47,7 @@ _FOLD_SEED = 0x5DEECE66D
 class Curves:
     """The `shifts` of the log odds, with a line for each threshold and a column for each knot.
 
-    `atoms` are repeated labels that lie alone between two thresholds, and get all the mass there.
+    `atoms` are repeated outcomes that lie alone between two thresholds, and get all the mass there.
     """
 
     thresholds: Floats
@@ -68,9 +68,9 @@ class Curves:
     @classmethod
     def unshifted(cls, y: Floats, thresholds: Floats) -> Self:
         """Return curves at the sorted `thresholds` that only gather mass onto the atoms of `y`."""
-        labels, counts = np.unique(y, return_counts=True)
-        intervals = np.searchsorted(thresholds, labels, side="right")
-        atoms = labels[(np.bincount(intervals)[intervals] == 1) & (counts >= _ATOM_ROWS)]
+        outcomes, counts = np.unique(y, return_counts=True)
+        intervals = np.searchsorted(thresholds, outcomes, side="right")
+        atoms = outcomes[(np.bincount(intervals)[intervals] == 1) & (counts >= _ATOM_ROWS)]
         return cls(thresholds, np.zeros((len(thresholds), len(_KNOTS))), atoms)
 
     def fit(self, sample: Labelled) -> Self:
@@ -102,26 +102,26 @@ class Curves:
 
 
 def cuts(y: Floats) -> Floats:
-    """Return about 40 thresholds, halfway between labels, that set the common labels apart.
+    """Return about 40 thresholds, halfway between outcomes, that set the common outcomes apart.
 
-    There is also one beyond each extreme, unless that label repeats: then it is taken for a bound,
-    and as an atom it gets the whole tail.
+    There is also one beyond each extreme, unless that outcome repeats: then it is taken for a
+    bound, and as an atom it gets the whole tail.
     """
-    labels, counts = np.unique(y, return_counts=True)
-    padded = np.r_[2 * labels[0] - labels[1], labels, 2 * labels[-1] - labels[-2]]
+    outcomes, counts = np.unique(y, return_counts=True)
+    padded = np.r_[2 * outcomes[0] - outcomes[1], outcomes, 2 * outcomes[-1] - outcomes[-2]]
     halfway = padded[:-1] / 2 + padded[1:] / 2
     spread = np.searchsorted(_places(y, halfway), np.linspace(0, 1, _THRESHOLDS)[1:-1])
     common = np.flatnonzero(counts >= max(len(y) / _THRESHOLDS, _ATOM_ROWS))
-    first, last = int(counts[0] >= _ATOM_ROWS), len(labels) - int(counts[-1] >= _ATOM_ROWS)
+    first, last = int(counts[0] >= _ATOM_ROWS), len(outcomes) - int(counts[-1] >= _ATOM_ROWS)
     return np.unique(halfway[np.r_[first, spread, common, common + 1, last].clip(first, last)])
 
 
 def _places(y: Floats, thresholds: Floats) -> Floats:
     """Place thresholds in [0, 1], mostly by rank, but so that a long tail also has room."""
-    labels = np.sort(y)
-    by_value = np.interp(thresholds, labels[[0, -1]], [0, 1])
+    outcomes = np.sort(y)
+    by_value = np.interp(thresholds, outcomes[[0, -1]], [0, 1])
     return np.asarray(
-        (1 - _VALUE_WEIGHT) * np.searchsorted(labels, thresholds) / len(y)
+        (1 - _VALUE_WEIGHT) * np.searchsorted(outcomes, thresholds) / len(y)
         + _VALUE_WEIGHT * by_value
     )
 

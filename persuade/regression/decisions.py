@@ -18,22 +18,22 @@ from persuade.regression.labelled import Labelled
 from persuade.regression.loops import inclusive, loops_for
 from persuade.results import AsDict
 
-#: The paper's rules for the gap, which are also the Bayes rules of its decision makers.
+#: The paper's rules for the gap, which are also the Bayes rules of its agents.
 GAP_ALPHAS = check.frozen(np.linspace(0.05, 0.95, 50))
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Costs(AsDict):
-    """The four costs of a decision maker who should act when the label reaches a threshold.
+    """The four costs of an agent who should act when the outcome reaches a threshold.
 
-    Each is a number, or an array with one entry for each of several decision makers.
+    Each is a number, or an array with one entry for each of several agents.
 
     Parameters
     ----------
     false_positive : array_like
-        Acting when the label is below the threshold.
+        Acting when the outcome is below the threshold.
     false_negative : array_like
-        Not acting when the label is at or above it.
+        Not acting when the outcome is at or above it.
     true_positive, true_negative : array_like, default 0
         Acting, and not acting, when that is right. Neither may cost more than the mistake.
 
@@ -79,7 +79,7 @@ class Costs(AsDict):
         ):
             check.require(wrong, costs[wrong], costs[wrong] >= costs[right], f"at least {right}")
         if not np.all(sum(self._regrets()) > 0):
-            raise PersuadeError("a decision maker has nothing at stake: no mistake costs extra")
+            raise PersuadeError("an agent has nothing at stake: no mistake costs extra")
 
     @classmethod
     def paper(cls) -> Self:
@@ -127,19 +127,19 @@ class SideTotals(NamedTuple):
 def decision_loss(
     y: ArrayLike, forecast: Any, *, thresholds: ArrayLike | None = None, costs: Costs | None = None
 ) -> float:
-    """Return the mean cost to decision makers who trust the forecast.
+    """Return the mean cost to agents who trust the forecast.
 
-    There is one decision maker for each threshold and each set of costs.
+    There is one agent for each threshold and each set of costs.
 
     Parameters
     ----------
     y : array_like
-        The observed labels.
+        The observed outcomes.
     forecast : Forecast or frozen SciPy distribution
-        One forecast for each label.
+        One forecast for each outcome.
     thresholds : array_like or "rank", optional
-        By default 50, evenly spaced from the least label to the greatest. ``"rank"`` takes the
-        labels at 50 evenly spaced ranks, which suits skewed labels.
+        By default 50, evenly spaced from the least outcome to the greatest. ``"rank"`` takes the
+        outcomes at 50 evenly spaced ranks, which suits skewed outcomes.
     costs : Costs, optional
         By default `Costs.paper`.
 
@@ -150,9 +150,9 @@ def decision_loss(
     Notes
     -----
     One outlier stretches the default thresholds, and so lowers the loss. There is a warning when
-    most labels fall between two neighbouring thresholds.
+    most outcomes fall between two neighbouring thresholds.
 
-    A label that equals a threshold reaches it, and a decision maker acts on a probability that
+    An outcome that equals a threshold reaches it, and an agent acts on a probability that
     equals its alpha. Both hold up to rounding.
 
     Examples
@@ -176,7 +176,7 @@ def reliability_gap(
 ) -> float:
     """Return how far the loss that the forecast predicts is from the true loss.
 
-    The absolute difference is averaged over the decision makers, and over the rules "act if
+    The absolute difference is averaged over the agents, and over the rules "act if
     ``P(Y < threshold) <= alpha``".
 
     Parameters
@@ -216,7 +216,7 @@ def costs_or_paper(costs: Costs | None) -> Costs:
 
 
 def mean_loss(acting: SideTotals, waiting: SideTotals, costs: Costs) -> float:
-    """Return the decision loss, from the totals at each decision maker's Bayes rule."""
+    """Return the decision loss, from the totals at each agent's Bayes rule."""
     loss = (
         costs.false_positive * acting.truly_below
         + costs.true_positive * (acting.rows - acting.truly_below)

@@ -23,7 +23,8 @@ class Ensemble(Quantiles):
 
     The k-th smallest of m members is read as the quantile at level ``k / (m + 1)``: the chance
     that one more draw falls below it. See `Quantiles` for the CDF between and beyond members.
-    A label that equals k members could have any of k + 1 ranks, and the metrics draw one of them.
+    An outcome that equals k members could have any of k + 1 ranks, and the metrics draw one of
+    them.
 
     Parameters
     ----------
@@ -69,12 +70,12 @@ class Ensemble(Quantiles):
         self._keep_index(members)
 
     def _check_labels(self, y: Floats) -> None:
-        """Accept any labels, because `_level_range` accounts for ties."""
+        """Accept any outcomes, because `_level_range` accounts for ties."""
 
     def _level_range(self, y: Floats) -> tuple[Floats, Floats]:
-        """Return the ends of the label's ranks wherever there are ties, and else its CDF.
+        """Return the ends of the outcome's ranks wherever there are ties, and else its CDF.
 
-        The label of a perfect forecast is one more draw, so its rank is uniform once ties are
+        The outcome of a perfect forecast is one more draw, so its rank is uniform once ties are
         broken at random. Its place between two members would not be, if values repeat.
         """
         less = count_preceding(self.values, y, np.less)
@@ -82,7 +83,7 @@ class Ensemble(Quantiles):
         level = self._interpolate(y, at_most)
         repeats = (self.values[:, 1:] == self.values[:, :-1]).any(axis=1)
         lower_scale, upper_scale = self._tail_scales()
-        # How far a label lies in a tail is kept, since it shows how much too narrow a forecast is.
+        # How far an outcome lies in a tail is kept, as it shows how much too narrow a forecast is.
         in_tail = (at_most == 0) & (lower_scale > 0) | (less == self._sizes) & (upper_scale > 0)
         ranked = (at_most > less) | repeats & ~in_tail
         low, high = self._level_of(less - 1), self._level_of(at_most)

@@ -37,8 +37,8 @@ class Forecast(ABC):
     -----
     After ``repair=True``, ``forecast[~forecast.repaired]`` drops the repaired rows.
 
-    Rows pair with labels by position. Labels that have the forecast's pandas index in another order
-    get a warning. NaN, numbers beyond 1e150 and mismatched lengths are errors.
+    Rows pair with outcomes by position. Outcomes that have the forecast's pandas index in another
+    order get a warning. NaN, numbers beyond 1e150 and mismatched lengths are errors.
 
     Examples
     --------
@@ -54,11 +54,11 @@ class Forecast(ABC):
     #: The attributes that have one entry for each row, along their first axis.
     _by_row: ClassVar[tuple[str, ...]]
 
-    #: The pandas index of the rows, if they came with one, to warn of labels in another order.
+    #: The pandas index of the rows, if they came with one, to warn of outcomes in another order.
     _index: Any = None
 
     def cdf(self, y: ArrayLike) -> Floats:
-        """Return the probability that each row's label is at most `y`.
+        """Return the probability that each row's outcome is at most `y`.
 
         Parameters
         ----------
@@ -81,7 +81,7 @@ class Forecast(ABC):
         return self._broadcast(self._cdf, "y", points)
 
     def quantile(self, level: ArrayLike) -> Floats:
-        """Return the least label at which each row's CDF reaches `level`, from 0 to 1.
+        """Return the least outcome at which each row's CDF reaches `level`, from 0 to 1.
 
         Parameters
         ----------
@@ -140,11 +140,11 @@ class Forecast(ABC):
         return self._cdf(y)
 
     def _level_range(self, y: Floats) -> tuple[Floats, Floats]:
-        """Return the ends of the range from which a label's level is drawn: the CDF's jump."""
+        """Return the ends of the range from which an outcome's level is drawn: the CDF's jump."""
         return self._below(y), self._cdf(y)
 
     def _check_labels(self, y: Floats) -> None:  # noqa: B027
-        """Raise or warn if this kind of forecast cannot be scored fairly on these labels."""
+        """Raise or warn if this kind of forecast cannot be scored fairly on these outcomes."""
 
     def _scan(self, threshold: float, loops: Loops) -> Floats:
         """Return each row's P(Y < threshold), for a metric that goes through many thresholds."""

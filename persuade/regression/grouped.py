@@ -110,7 +110,7 @@ class GroupRecalibrator:
         self.min_rows = check.integer("min_rows", self.min_rows, FEWEST_ROWS)
 
     def fit(self, forecast: Any, y: ArrayLike, *, by: Any) -> Self:
-        """Learn from forecasts and their labels, and return this recalibrator.
+        """Learn from forecasts and their outcomes, and return this recalibrator.
 
         Parameters
         ----------

@@ -1,4 +1,4 @@
-"""Labels paired with their forecasts, and what metrics and recalibrators read from the pair."""
+"""Outcomes paired with their forecasts, and what metrics and recalibrators read from the pair."""
 
 from __future__ import annotations
 
@@ -18,24 +18,24 @@ from persuade.regression.parametric import as_forecast
 #: The number of thresholds in the paper's evaluation.
 THRESHOLD_COUNT = 50
 
-#: The value of `thresholds` that places them by the labels' ranks.
+#: The value of `thresholds` that places them by the outcomes' ranks.
 BY_RANK = "rank"
 
 #: Rows at a time, so that a table with a line for each threshold stays small.
 _BLOCK = 16_384
 
-#: An evenly spaced threshold this near a label, as a share of the labels' range, is that label.
+#: An evenly spaced threshold this near an outcome, as a share of their range, is that outcome.
 _GRID_ERROR = 1e-9
 
-#: With fewer labels than this, most of them can fall between two thresholds by chance.
+#: With fewer outcomes than this, most of them can fall between two thresholds by chance.
 _FEWEST_TO_CROWD = 20
 
-_SEED = 0x9E3779B97F4A7C15  # not one that a caller would also use to simulate labels
+_SEED = 0x9E3779B97F4A7C15  # not one that a caller would also use to simulate outcomes
 
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """Checked labels, with a forecast for each."""
+    """Checked outcomes, with a forecast for each."""
 
     y: Floats
     forecast: Forecast
@@ -55,7 +55,7 @@ class Labelled:
 
     @classmethod
     def to_score(cls, y: ArrayLike, forecast: Any) -> Self:
-        """Check a metric's arguments, and that the forecast can be scored fairly on the labels."""
+        """Check a metric's arguments, and that the forecast can be scored fairly on these rows."""
         sample = cls.of(y, forecast)
         sample.forecast._check_labels(sample.y)
         return sample
@@ -80,9 +80,9 @@ class Labelled:
         return self.select(np.sort(rows))
 
     def require_varied(self) -> None:
-        """Raise if every label is the same."""
+        """Raise if every outcome is the same."""
         if self.y.min() == self.y.max():
-            raise PersuadeError(f"the labels are constant: every y is {self.y[0]}")
+            raise PersuadeError(f"the outcomes are constant: every y is {self.y[0]}")
 
     def thresholds(self, given: ArrayLike | None) -> Floats:
         """Return the caller's thresholds, those placed by rank, or the paper's even steps."""
@@ -97,32 +97,32 @@ class Labelled:
         return grid
 
     def _ranked_thresholds(self) -> Floats:
-        """Return the distinct labels at evenly spaced ranks, but for the least, which all reach."""
+        """Return distinct outcomes at evenly spaced ranks, but for the least, which all reach."""
         self.require_varied()
-        labels = np.sort(self.y)
-        ranks = np.arange(1, THRESHOLD_COUNT + 1) * len(labels) // (THRESHOLD_COUNT + 1)
-        return np.unique(labels[ranks.clip(min=labels.searchsorted(labels[0], "right"))])
+        outcomes = np.sort(self.y)
+        ranks = np.arange(1, THRESHOLD_COUNT + 1) * len(outcomes) // (THRESHOLD_COUNT + 1)
+        return np.unique(outcomes[ranks.clip(min=outcomes.searchsorted(outcomes[0], "right"))])
 
     def on_labels(self, thresholds: Floats) -> Floats:
-        """Move each threshold onto the least label that it misses only by rounding, if any."""
+        """Move each threshold onto the least outcome that it misses only by rounding, if any."""
         return self._moved(thresholds, *rounding.span(thresholds))
 
     def even_thresholds(self, first: float, last: float) -> Floats:
-        """Return evenly spaced thresholds. One that is meant to be on a label is exactly on it.
+        """Return evenly spaced thresholds. One that is meant to be on an outcome is exactly on it.
 
-        Otherwise the side on which that label falls would depend on the units.
+        Otherwise the side on which that outcome falls would depend on the units.
         """
         grid = np.linspace(first, last, THRESHOLD_COUNT)
         reach = _GRID_ERROR * np.ptp(self.y) + rounding.SLACK * np.abs(grid)
         return self._moved(grid, grid - reach, grid + reach)
 
     def _moved(self, thresholds: Floats, low: Floats, high: Floats) -> Floats:
-        labels = np.sort(self.y)
-        nearest = labels[np.minimum(np.searchsorted(labels, low), len(labels) - 1)]
+        outcomes = np.sort(self.y)
+        nearest = outcomes[np.minimum(np.searchsorted(outcomes, low), len(outcomes) - 1)]
         return np.where((low <= nearest) & (nearest <= high), nearest, thresholds)
 
     def _warn_if_crowded(self, grid: Floats) -> None:
-        """Warn if most labels lie between two neighbouring thresholds, and differ there."""
+        """Warn if most outcomes lie between two neighbouring thresholds, and differ there."""
         step = int(np.searchsorted(grid, np.median(self.y), side="right")) - 1
         if len(self) < _FEWEST_TO_CROWD or step == len(grid) - 1:
             return

@@ -1,4 +1,4 @@
-"""Where the labels fall in their forecasts, and whether those run high, low, narrow or wide."""
+"""Where the outcomes fall in their forecasts, and whether those run high, low, narrow or wide."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from persuade.text import Printable, Summary, counted, percent
 #: Tenths, whose edges are among the levels that forecast hubs ask for.
 BINS = 10
 _MAX_BINS = 1_000
-#: The central 80% interval. A wider one would leave few labels outside it to count.
+#: The central 80% interval. A wider one would leave few outcomes outside it to count.
 _ENDS = (0.1, 0.9)
 #: A share that is off by this much is plain in the histogram, so the verdict must mention it.
 _LARGE = 0.15
@@ -31,7 +31,7 @@ _LARGE = 0.15
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PITHistogram(AsDict, Printable):
-    """Where labels fall in their forecasts, from `pit_histogram`. It prints as plain sentences.
+    """Where outcomes fall in their forecasts, from `pit_histogram`. It prints as plain sentences.
 
     Attributes
     ----------
@@ -45,9 +45,9 @@ class PITHistogram(AsDict, Printable):
         The levels of the quantiles that were judged: the median twice, and 0.1 and 0.9. For
         quantiles and ensembles they are the nearest that the forecast states.
     below, above : Estimate
-        The shares of labels strictly below and strictly above the `middle` quantiles.
+        The shares of outcomes strictly below and strictly above the `middle` quantiles.
     covered, inside : Estimate
-        The share of labels between the `ends`, with and without those on an end.
+        The share of outcomes between the `ends`, with and without those on an end.
     rows : int
     clusters : int or None
     confidence : float
@@ -85,7 +85,7 @@ class PITHistogram(AsDict, Printable):
         """Return the histogram of checked rows."""
         middle, ends = _judged_levels(sample)
         values = quantiles_at(sample.forecast, np.r_[middle, ends])
-        # A label on a quantile is on neither side of it, so ties never count against a forecast.
+        # An outcome on a quantile is on neither side of it, so ties never count against a forecast.
         on = rounding.equal(sample.y, values) & np.isfinite(values)
         under, over = (sample.y < values) & ~on, (sample.y > values) & ~on
         hits = under[:2].mean(0), over[:2].mean(0), ~under[2] & ~over[3], over[2] & under[3]
@@ -188,9 +188,9 @@ def pit_histogram(
     Parameters
     ----------
     y : array_like
-        The observed labels.
+        The observed outcomes.
     forecast : Forecast or frozen SciPy distribution
-        One forecast for each label.
+        One forecast for each outcome.
     bins : int, default 10
     clusters : array_like, optional
         A label for each row. Rows with the same one may err together, as those of one week do.
@@ -205,14 +205,14 @@ def pit_histogram(
     -----
     Each verdict needs a confidence interval to show it:
 
-    - high or low, that over half of the labels are below or above the median;
+    - high or low, that over half of the outcomes are below or above the median;
     - narrow, that the 80% intervals hold less than 80%, and less than the bias alone would leave a
       normal forecast;
     - wide, that they hold more than 80% without their ends.
 
-    A label on a quantile never counts against the forecast, and quantiles and ensembles are judged
-    at their nearest own levels. So neither ties nor interpolation can cause a verdict. A share that
-    is 15 points off, but could be chance, is reported as such.
+    An outcome on a quantile never counts against the forecast, and quantiles and ensembles are
+    judged at their nearest own levels. So neither ties nor interpolation can cause a verdict. A
+    share that is 15 points off, but could be chance, is reported as such.
 
     The intervals are Clopper and Pearson's at the effective number of rows, and are widened when
     clusters are few.

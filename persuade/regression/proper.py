@@ -30,7 +30,7 @@ _ROOT_PI = math.sqrt(math.pi)
 
 
 def crps(y: ArrayLike, forecast: Any, *, levels: ArrayLike | None = None) -> float:
-    """Return the mean continuous ranked probability score, in the labels' units.
+    """Return the mean continuous ranked probability score, in the outcomes' units.
 
     It is the integral of ``(F(x) - [x >= y]) ** 2`` over x. The score is proper: the true
     distribution has the lowest. `Quantiles` get the weighted interval score, which is twice the
@@ -40,9 +40,9 @@ def crps(y: ArrayLike, forecast: Any, *, levels: ArrayLike | None = None) -> flo
     Parameters
     ----------
     y : array_like
-        The observed labels.
+        The observed outcomes.
     forecast : Forecast or frozen SciPy distribution
-        One forecast for each label.
+        One forecast for each outcome.
     levels : array_like, optional
         Score the quantiles at these levels, whatever the kind of forecast. Weighted interval
         scores can be compared only at the same levels.
@@ -157,7 +157,7 @@ def _mixed_distance(mean: Floats, std: Floats, scale: Floats) -> Floats:
 
 
 def _integral(y: Floats, forecast: Forecast, cuts: Floats, count: int) -> Floats:
-    """Integrate with `count` nodes on each piece between a row's `cuts` and its label."""
+    """Integrate with `count` nodes on each piece between a row's `cuts` and its outcome."""
     nodes, weights = np.polynomial.legendre.leggauss(count)
     total = np.zeros(len(y))
     ends = np.sort(np.vstack([cuts, y]), axis=0)

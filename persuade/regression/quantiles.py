@@ -20,7 +20,7 @@ from persuade.regression.forecast import (
     require_moderate,
 )
 
-#: Fewer ties between labels and quantiles than this share, or this number, move no score by much.
+#: Fewer ties between outcomes and quantiles than this share, or this number, move no score by much.
 _TIED_SHARE, _TIED_ROWS = 0.05, 10
 
 #: The least scale of a tail of counts. Any share of a tail may belong to the outermost quantile's
@@ -42,7 +42,7 @@ class Quantiles(Forecast):
     levels : array_like of shape (k,)
         Two or more distinct numbers from 0 to 1, in any order.
     counts : bool, default False
-        Whether the labels are counts: 0, 1, 2 and so on. Each count then gets the probability of
+        Whether the outcomes are counts: 0, 1, 2 and so on. Each count then gets the probability of
         the numbers that round to it, which is the usual continuity correction.
     repair : bool, default False
         Sort the quantiles of a row in which they cross, and mark the row in `repaired`.

@@ -1,4 +1,4 @@
-"""Several forecasters of the same labels, in the order of one proper score."""
+"""Several forecasters of the same outcomes, in the order of one proper score."""
 
 from __future__ import annotations
 
@@ -205,16 +205,16 @@ def rank(
     clusters: ArrayLike | None = None,
     confidence: float = CONFIDENCE,
 ) -> Ranking:
-    """Rank forecasters of the same labels by `crps`, and say whether the best is clearly so.
+    """Rank forecasters of the same outcomes by `crps`, and say whether the best is clearly so.
 
     If any gives quantiles, all get the weighted interval score, at the levels that those share.
 
     Parameters
     ----------
     y : array_like
-        The observed labels.
+        The observed outcomes.
     forecasts : dict of str to Forecast or frozen SciPy distribution
-        Two to fifty forecasters by name, each with a forecast for every label.
+        Two to fifty forecasters by name, each with a forecast for every outcome.
     by : array_like, dict of array_like or data frame, optional
         Labels such as the horizon or the place. Each group of rows is also ranked alone.
     clusters : array_like, optional
@@ -230,7 +230,7 @@ def rank(
     A difference in score has a paired Student's t interval, lengthened on the skewed side by Hall's
     transformation, with Bonferroni's correction over all pairs. Each group is judged alone.
 
-    Large labels dominate the score. The result says so when 5% of the rows make up half of it.
+    Large outcomes dominate the score. The result says so when 5% of the rows make up half of it.
 
     Examples
     --------

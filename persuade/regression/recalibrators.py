@@ -43,7 +43,7 @@ class ForecastRecalibrator(ABC, Generic[State]):
         return f"{type(self).__name__}({arguments})"
 
     def fit(self, forecast: Any, y: ArrayLike) -> Self:
-        """Learn from forecasts and their labels, and return this recalibrator.
+        """Learn from forecasts and their outcomes, and return this recalibrator.
 
         Use rows on which the forecaster was not trained.
 
@@ -51,7 +51,7 @@ class ForecastRecalibrator(ABC, Generic[State]):
         ----------
         forecast : Forecast or frozen SciPy distribution
         y : array_like
-            One label for each row.
+            One outcome for each row.
 
         Returns
         -------
@@ -115,12 +115,12 @@ class AverageRecalibrator(ForecastRecalibrator[LevelMap]):
     Parameters
     ----------
     minimum : float, optional
-        The least possible label, such as 0 for counts. No recalibrated quantile is below it.
+        The least possible outcome, such as 0 for counts. No recalibrated quantile is below it.
 
     Notes
     -----
     The map is linear between the points ``(u[k], k / (m + 2))``, where ``u[k]`` is the k-th
-    smallest of the m levels. It keeps at most 4,096 of them. A map cannot tell apart labels whose
+    smallest of the m levels. It keeps at most 4,096 of them. A map cannot tell apart outcomes whose
     level rounds to 1: for a Gaussian, those more than 8.3 standard deviations up. From about 6, a
     recalibrated CDF rises in small steps.
 
@@ -176,7 +176,7 @@ class DistributionRecalibrator(ForecastRecalibrator[CellMaps]):
     bins : int, default 20
         Equal bins for each parameter, over its range in the calibration rows.
     minimum : float, optional
-        The least possible label, such as 0 for counts. No recalibrated quantile is below it.
+        The least possible outcome, such as 0 for counts. No recalibrated quantile is below it.
 
     Examples
     --------

@@ -40,7 +40,7 @@ CENTRAL_LEVELS = (0.05, 0.95)
 
 @dataclass(frozen=True)
 class StatedLevel(AsDict):
-    """The share of labels below, and at or below, the quantiles that were given for one level.
+    """The share of outcomes below, and at or below, the quantiles that were given for one level.
 
     For true quantiles of any distribution, the level lies between the two, up to chance.
     """
@@ -52,7 +52,7 @@ class StatedLevel(AsDict):
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """Every score of one forecast, and the decision makers that they are about."""
+    """Every score of one forecast, and the agents that they are about."""
 
     rows: int
     thresholds: Floats
@@ -67,10 +67,10 @@ class Scores:
     #: None if no split of the rows is large enough, as `why_no_tce` then says.
     surface: TCESurface | None
     why_no_tce: str | None
-    #: The share of labels in the central 90% interval, ends included, and the share on an end.
+    #: The share of outcomes in the central 90% interval, ends included, and the share on an end.
     coverage_90: float
     on_ends: float
-    #: The share of the labels' levels that are at most each of `PERCENTS`.
+    #: The share of the outcomes' levels that are at most each of `PERCENTS`.
     covered: Floats
     #: Empty unless the forecast is quantiles, and 0 unless it is an ensemble.
     stated_levels: tuple[StatedLevel, ...]

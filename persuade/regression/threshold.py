@@ -25,7 +25,7 @@ FEWEST_ROWS = 20  # four for each fold of the curves' cross-validation
 _SPLIT_ROWS = 50_000
 _MAX_THRESHOLDS = 200  # a recalibrated forecast holds two numbers for each row and threshold
 _MAX_ROUNDS = 1000  # applying the splits takes time in proportion to the square of their number
-#: The paper places its thresholds between these quantiles of the labels.
+#: The paper places its thresholds between these quantiles of the outcomes.
 _PAPER_QUANTILES = (0.2, 0.8)
 #: The scaled error of a calibrated forecast's worst split is seldom larger than this.
 _NOISE = 1.15
@@ -55,41 +55,41 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
         ``"paper"`` is Algorithms 2 and 3 as published. The default takes half steps with smooth
         maps, and stops when the worst split could be sampling noise. It then fits a smooth
         calibration curve at each of about 40 thresholds, as far as cross-validation supports,
-        and gives point masses to labels that repeat.
+        and gives point masses to outcomes that repeat.
     rounds : int, default 40
         The most splits, up to 1,000.
     min_rows : int, optional
         The fewest rows on each side of a split: by default 30, and 201 for ``"paper"``.
     thresholds : array_like, optional
-        Up to 200 thresholds that decision makers use, beside those taken from the labels.
+        Up to 200 thresholds that agents use, beside those taken from the outcomes.
     minimum : float, optional
-        The least possible label, such as 0 for counts. No recalibrated quantile is below it.
+        The least possible outcome, such as 0 for counts. No recalibrated quantile is below it.
 
     Notes
     -----
     The published method overfits. The default differs from it in four ways:
 
-    - It places about 40 thresholds between the labels, mostly by rank. The paper's lie between the
-      labels' 20% and 80% quantiles.
+    - It places about 40 thresholds between the outcomes, mostly by rank. The paper's lie between
+      the outcomes' 20% and 80% quantiles.
     - In its rounds, each side of a split is weighted by the root of its size, and the maps have few
       knots. This stage uses at most 50,000 rows.
     - Its calibration curves are smoothed over neighbouring thresholds, and five-fold
       cross-validation decides how far they move. Between thresholds the CDF keeps its shape.
-    - A label that occurs five times or more, alone between two thresholds, gets all the probability
-      between them. This suits counts, and rounded or clipped labels.
+    - An outcome that occurs five times or more, alone between two thresholds, gets all the
+      probability between them. This suits counts, and rounded or clipped outcomes.
 
     The rounds and the curves need clear evidence, so a calibrated forecaster usually comes back
     unchanged. The default also has limits:
 
-    - If the least or the greatest label occurs five times or more, it is taken for a bound, and no
-      probability is left beyond it.
+    - If the least or the greatest outcome occurs five times or more, it is taken for a bound, and
+      no probability is left beyond it.
     - A recalibrated forecast of counts can have fractional quantiles.
     - The curves do not resolve probabilities within about 0.002 of 0 or 1.
     - A recalibrated forecast takes about 700 bytes a row, so transform millions of rows in parts.
 
     Examples
     --------
-    This forecaster exaggerates: the labels move half as far as its means.
+    This forecaster exaggerates: the outcomes move half as far as its means.
 
     >>> from persuade.regression import Gaussian, tce
     >>> rng = np.random.default_rng(0)
@@ -167,7 +167,7 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
             )
         curves = Curves.unshifted(sample.y, np.union1d(cuts(sample.y), self._given(sample)))
         some = sample.thinned(_SPLIT_ROWS)
-        # The point masses come first. Without them, repeated labels would look like errors.
+        # The point masses come first. Without them, repeated outcomes would look like errors.
         splits = fit_splits(
             Labelled(some.y, curves.apply(some.forecast)),
             curves.thresholds,

@@ -70,7 +70,7 @@ def _leads(result: Comparison) -> Section:
 
 def _gaps(result: Comparison) -> Section:
     reading = (
-        "The most that any decision maker gains for each case, if no action's payoff moves by more"
+        "The most that any agent gains for each case, if no action's payoff moves by more"
         " than 1 with the outcome. Even equally good forecasters show some gap on a sample, so"
         " only an interval that starts above 0 shows that someone gains."
     )

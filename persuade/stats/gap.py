@@ -34,7 +34,7 @@ _BLOCK = 1 << 14
 
 @dataclass(frozen=True, repr=False)
 class Gap(Printable, AsDict):
-    """The most that any decision maker gains by believing forecaster A instead of B.
+    """The most that any agent gains by believing forecaster A instead of B.
 
     Attributes
     ----------

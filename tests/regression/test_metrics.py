@@ -132,7 +132,7 @@ def test_bad_labels_name_their_cause(metric, simulate):
         metric(np.r_[np.nan, y[1:]], forecast)
     with pytest.raises(PersuadeError, match="y is a forecast"):
         metric(forecast, y)
-    with pytest.raises(PersuadeError, match="labels are constant"):
+    with pytest.raises(PersuadeError, match="outcomes are constant"):
         metric(np.ones(100), forecast)
 
 

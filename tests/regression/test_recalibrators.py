@@ -218,7 +218,7 @@ def test_bad_input_names_its_cause(recalibrator, simulate):
     y, forecast = simulate(100, 14)
     with pytest.raises(PersuadeError, match="not fitted"):
         recalibrator.transform(forecast)
-    with pytest.raises(PersuadeError, match="labels are constant"):
+    with pytest.raises(PersuadeError, match="outcomes are constant"):
         recalibrator.fit(forecast, np.ones(100))
     with pytest.raises(PersuadeError, match="lengths must match"):
         recalibrator.fit(forecast, y[1:])
