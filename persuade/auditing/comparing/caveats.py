@@ -7,6 +7,7 @@ import numpy as np
 from persuade.auditing.comparing.results import AgentComparison
 from persuade.auditing.comparing.rows import CommonRows
 from persuade.auditing.comparing.sentences import listed
+from persuade.auditing.comparing.values import ThresholdAgent
 from persuade.stats.dependence import dependence_note
 from persuade.text import counted, without_residue
 
@@ -17,7 +18,9 @@ _FEW_UNITS = 20
 _TOO_MANY_TO_BE_LUCK = 20
 
 
-def caveats(rows: CommonRows, agent: AgentComparison | None) -> tuple[str, ...]:
+def caveats(
+    rows: CommonRows, agent: ThresholdAgent | None, found: AgentComparison | None, confidence: float
+) -> tuple[str, ...]:
     """Return the sentences that apply to these rows."""
     notes = []
     if rows.missing.any():
@@ -39,8 +42,8 @@ def caveats(rows: CommonRows, agent: AgentComparison | None) -> tuple[str, ...]:
             for name, sample in zip(rows.names, rows.samples, strict=True)
             if np.array_equal(sample.forecasts, sample.outcomes)
         ]
-    if agent is not None and any(agent.tied_rows.values()):
-        notes.append(_ties(agent))
+    if agent is not None and found is not None and any(found.tied_rows.values()):
+        notes.append(_ties(rows, agent, found, confidence))
     return tuple(notes)
 
 
@@ -57,13 +60,22 @@ def _missing(rows: CommonRows) -> str:
     )
 
 
-def _ties(agent: AgentComparison) -> str:
-    tied = [f"{count:,} from {name!r}" for name, count in agent.tied_rows.items() if count]
-    values = agent.values_with_other_ties
+def _ties(
+    rows: CommonRows, agent: ThresholdAgent, found: AgentComparison, confidence: float
+) -> str:
+    tied = [f"{count:,} from {name!r}" for name, count in found.tied_rows.items() if count]
+    values = found.values_with_other_ties
     first, second, *_ = sorted(values, key=values.__getitem__, reverse=True)
     margin = without_residue(values[first] - values[second], abs(values[first]))
     effect = f"{first!r} would lead by {margin:.3g} a case" if margin else "the first two would tie"
+    rule = "pass" if found.ties == "act" else "act"
+    one, other = (
+        agent.actions(rows.samples[rows.names.index(name)].forecasts, rule)
+        for name in (first, second)
+    )
+    if margin and agent.difference(rows, one, other, confidence).low <= 0:
+        effect += ", which could be chance"
     return (
-        f"Some forecasts equal the agent's threshold: {listed(tied)}. It was taken to {agent.ties}"
+        f"Some forecasts equal the agent's threshold: {listed(tied)}. It was taken to {found.ties}"
         f" on them. Under the other rule, {effect}."
     )

@@ -129,7 +129,7 @@ def compare(
         clusters=None if clusters is None else len(rows.units),
         base_rate=rows.base_rate,
         confidence=confidence,
-        notes=caveats(rows, for_agent),
+        notes=caveats(rows, checked_agent, for_agent, confidence),
     )
 
 

@@ -45,7 +45,7 @@ class CommonRows:
         clusters: ArrayLike | None,
     ) -> CommonRows:
         """Check a caller's columns."""
-        y, named = check.outcomes("outcomes", outcomes), _named_columns(forecasts)
+        y, named = _yes_or_no(outcomes), _named_columns(forecasts)
         arguments = {f"forecasts[{name!r}]": column for name, column in named.items()}
         columns = {name: _with_gaps(name, column) for name, column in arguments.items()}
         for name, column in columns.items():
@@ -106,6 +106,18 @@ class CommonRows:
         """
         shares, masses = self.units.shares, self.units.masses
         return float(self.by_correlation((shares @ shares) ** 2, (masses @ masses) ** 2))
+
+
+def _yes_or_no(outcomes: ArrayLike) -> Floats:
+    column = check.column("outcomes", outcomes)
+    try:
+        return check.outcomes("outcomes", column)
+    except PersuadeError as error:
+        if not (column > 1).any():
+            raise
+        raise PersuadeError(
+            f"{error}. For forecasts of a number, use persuade.regression.rank"
+        ) from None
 
 
 def _named_columns(forecasts: Any) -> dict[str, Any]:

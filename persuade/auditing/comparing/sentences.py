@@ -80,7 +80,9 @@ def conclusion(result: Comparison) -> list[str]:
         lines.append(f"{first!r} leads {second!r}{following} by {margin}.")
         lines.append(f"Allowing for a search over all thresholds, {found}.")
     if leaders and unknown:
-        lines.append(f"The rows cannot tell who is best {_where(unknown)}.")
+        # Or this would seem to deny the headline, which tests the agent's own threshold alone.
+        subject = "The rows" if result.agent is None else "That search"
+        lines.append(f"{subject} cannot tell who is best {_where(unknown)}.")
     there, back = result.pairs[first, second].gap, result.pairs[second, first].gap
     lines.append(
         f"With payoffs scaled to 1, the most that anyone gains by believing {first!r} instead of"

@@ -100,7 +100,27 @@ def test_the_rule_for_ties_can_change_the_leader_and_says_so(ties, leader, other
     assert found.ranking[0] == leader
     margin = {"a": 0.275, "b": 0.175}[other]
     assert found.agent.tied_rows == {"a": 4, "b": 0}
-    assert f"Under the other rule, {other!r} would lead by {margin} a case." in found.notes[-1]
+    assert f"Under the other rule, {other!r} would lead by {margin} a case" in found.notes[-1]
+
+
+@pytest.mark.parametrize(("rival", "doubt"), [([0.9, 0.5], True), ([0.5, 0.5], False)])
+def test_the_note_on_ties_says_if_the_lead_is_chance_under_the_other_rule(rival, doubt):
+    # When ties pass, the first rival acts just as "a" does but in one row, and the second never.
+    forecasts = {"a": [0.9, 0.1] * 200, "b": [0.1, 0.1, *rival * 199]}
+    found = compare([1, 0] * 200, forecasts, 0.5)
+    assert found.best == "a"
+    assert found.notes[-1].endswith("which could be chance.") == doubt
+
+
+def test_outcomes_that_are_numbers_are_sent_to_the_ranking():
+    with pytest.raises(persuade.PersuadeError, match=r"is 50.0.*regression\.rank"):
+        compare([50, 3], {"a": [0.1, 0.2], "b": [0.3, 0.4]})
+
+
+def test_the_search_over_thresholds_does_not_deny_the_headline():
+    forecasts = {"a": [0.6, 0.4] * 200, "b": [0.4, 0.6] * 200}
+    assert "The rows cannot tell who" in repr(compare([1, 0] * 200, forecasts))
+    assert "That search cannot tell who" in repr(compare([1, 0] * 200, forecasts, 0.5))
 
 
 def test_each_forecaster_leads_where_it_knows_more():
