@@ -51,8 +51,9 @@ def _persuade(
       persuade init judge.toml
       persuade solve judge.toml --report judge.html
 
-    Exit status: 0 done, 1 not verified or an alarm, 2 a mistake in the input, 3 no predictor meets
-    the request, 4 a numerical breakdown or a fault in this program, 130 interrupted.
+    Exit status: 0 done, 1 a failed check, a promise not shown kept or an alarm, 2 a mistake in the
+    input, 3 no predictor meets the request, 4 a numerical breakdown or a fault in this program,
+    130 interrupted.
     """
 
 

@@ -20,8 +20,8 @@ from persuade.errors import PersuadeError
 from persuade.tolerances import MAX_DECIMALS
 
 _FRAGILE = (
-    "Predictions are written in full, because one may lie a hair inside a threshold. A spreadsheet"
-    " rounds them, which can change the agent's action. If one will, solve again with --decimals."
+    "Predictions are written with every digit, because rounding one that is next to a threshold can"
+    " change the agent's action. If a spreadsheet will round them, solve again with --decimals."
 )
 
 #: A float as programs write it: 7.0 from pandas, 7,5 in Europe, 1.23457E+11 from a spreadsheet.
@@ -128,8 +128,9 @@ def apply(
     if left_out:
         run.notes.append(f"--where left {left_out:,} rows with empty cells.")
     written = replace(written, rows=written.rows - left_out)
-    text = f"{added_to(run, written, added)}, with seed {seed}"
-    text += "." if key is None else f" and the keys in {key!r}."
+    lots = f", with seed {seed}" + f" and the keys in {key!r}" * (key is not None)
+    text = added_to(run, written, added)
+    text += f"{lots}." if inputs.draws_lots else ". The rule draws no lots."
     in_text = not output.lower().endswith(PARQUET_SUFFIXES)
     if in_text and any(round(q, MAX_DECIMALS) != q for q in predictor.predictions.ravel().tolist()):
         run.notes.append(_FRAGILE)

@@ -118,10 +118,10 @@ def auction(
     run: Reporting,
     reading: Reading,
 ) -> Result:
-    """Find the click predictions that earn a second-price auction the most.
+    """Find the click predictions that earn an auction the most.
 
-    Give a column for each bidder, or a long table with a row for each bidder and auction. The
-    report's figure solves four more budgets.
+    The auction is second-price. Give a column for each bidder, or a long table with a row for each
+    bidder and auction. The report's figure solves four more budgets.
 
     \b
     Example:

@@ -46,7 +46,7 @@ def monitor(
     positive: Positive = None,
     reading: Reading,
 ) -> Result:
-    """Watch forecasts with an alarm that may be checked at any time.
+    """Watch forecasts, with an alarm to check at any time.
 
     The exit status is 1 if the alarm has rung, in these rows or in earlier ones. The rows must be
     independent: if several share an event, give --cluster. --save and --resume may name one file.

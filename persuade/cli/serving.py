@@ -73,6 +73,14 @@ class PredictorColumns:
         """The columns to read, in the order that `draw` takes them."""
         return [column for columns in self.roles.values() for column in columns]
 
+    @property
+    def draws_lots(self) -> bool:
+        """Whether the rule has a lottery for any input."""
+        if isinstance(self.predictor, Predictor):
+            return self.predictor.rule.is_random
+        rule = self.predictor.rule
+        return len(rule.signals) > len(rule.tree)
+
     def headings(self, name: str) -> list[str]:
         """Return the names of the columns that a prediction fills."""
         return [name] if self.form.scalar else [f"{name}_{each}" for each in _outcomes(self.form)]

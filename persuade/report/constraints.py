@@ -136,7 +136,7 @@ def _on_predictions(problem: Problem) -> Iterator[Condition]:
         scores = problem.prior.score_edges if problem.cases is None else problem.cases.scores
         rises = "true probability rises" if scores is None else "score rises"
         within = " within a group" * (problem.cases is not None)
-        yield Condition(f"the prediction must not be random, or fall as the {rises}{within}")
+        yield Condition(f"the prediction must neither be random nor fall as the {rises}{within}")
     if problem.blind:
         # A true probability says nothing of the group, unless it was estimated within the group.
         cases = problem.cases

@@ -62,6 +62,13 @@ def test_without_a_seed_a_new_one_is_shown(run, cases):
     assert columns("a.csv") == columns("c.csv") != columns("b.csv")
 
 
+def test_a_seed_is_shown_only_if_the_rule_draws_lots(run, cases):
+    line = "apply p.json cases.csv --column p --output o.csv"
+    assert "with seed" in run(line).stdout
+    run("solve judge.toml --monotone --save-predictor p.json")
+    assert "3,000 rows. The rule draws no lots." in run(line).stdout
+
+
 def test_scores_need_not_be_probabilities(run, judge):
     Path("t.csv").write_text("s,y\n-3,0\n-1,0\n2,0\n7,1\n")
     run("solve judge.toml t.csv --score s --outcome y --save-predictor scores.json")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 import persuade
 from persuade.cli import app
@@ -46,6 +47,13 @@ def test_each_example_in_the_manual_runs(run, forecasts, demand, hub, clicks, no
     assert {line.split()[0] for line in lines} == set(COMMANDS)
     for line in lines:
         run(line)
+
+
+def test_the_list_of_commands_cuts_no_description_short():
+    assert (
+        "..."
+        not in CliRunner().invoke(app, ["--help"], terminal_width=78).stdout.split("Commands:")[1]
+    )
 
 
 def test_the_help_explains_every_flag():

@@ -68,7 +68,9 @@ class CaseForm:
             require_same_order("probabilities", names, self.outcome_names)
         if self.group_names and codes is None:
             if groups is None:
-                raise PersuadeError("this predictor needs the group of each case")
+                raise PersuadeError(
+                    "this predictor needs the group of each case, in the argument groups"
+                )
             codes = group_codes(groups, self.group_names, len(x))
         if self.stake_columns > 1:
             require_same_order("stakes", stake_names, self.stake_names)

@@ -225,7 +225,7 @@ class CaseSolution(Solution):
             within = ", ".join(f"{eps:g} in {name}" for name, eps in promise.group_eps.items())
         return [
             promise.text(f"{within} at once"),
-            "The table's eps is the part of each budget that it was safe to spend.",
+            "The table's eps is what each group could spend. The rest is room for sampling error.",
         ]
 
     def qualified(self, figures: list[str], after: list[str]) -> Summary:
