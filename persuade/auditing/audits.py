@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from persuade import checks as check
 from persuade.auditing.agent import ThresholdSteps, opposed
 from persuade.auditing.examination import Examination, Settings, null_model
 from persuade.auditing.findings import Audit
+from persuade.auditing.group_promises import eps_of_groups
 from persuade.auditing.groups import audit_groups
 from persuade.auditing.multiclass.agent import checked_agent
 from persuade.auditing.multiclass.audits import audit_classes
@@ -47,7 +48,7 @@ def audit(
     clusters: ArrayLike | None = None,
     by: Any = None,
     ranks: bool = False,
-    eps: float | None = None,
+    eps: float | Mapping[Any, float] | None = None,
     norm: float = 1,
     binning: str = "width",
     progress: Callable[[float], object] | None = None,
@@ -93,8 +94,9 @@ def audit(
     ranks : bool, default False
         Take `forecasts` as scores on any scale, and recalibrate them once on all the rows. Each
         group of `by` is then tested for whether a score means the same in it as in the others.
-    eps : float, optional
-        A promised ECE by distinct forecast, for `Audit.promise` to judge.
+    eps : float or dict, optional
+        A promised ECE by distinct forecast, for `Audit.promise` to judge. A number is a promise
+        about all the rows together. A dict is a promise for each group of `by`, by its name.
     norm : float, default 1
         The norm of that promise.
     binning : {"width", "mass"}, default "width"
@@ -168,6 +170,10 @@ def audit(
             f"simulations must be at least {significance.least_draws(confidence):,} for "
             f"confidence {confidence!r}, but is {simulations}"
         )
+    group_eps = None
+    if isinstance(eps, Mapping):
+        group_eps = {name: check.number(f"eps[{name!r}]", eps[name], 0, 1) for name in eps}
+        eps = None
     settings = Settings(
         agent=None,
         ties=check.choice("ties", ties, TIE_RULES),
@@ -176,6 +182,7 @@ def audit(
         confidence=confidence,
         simulations=simulations,
         eps=None if eps is None else check.number("eps", eps, 0, 1),
+        group_eps=group_eps,
         norm=check.norm(norm),
         ranks=bool(ranks),
         rng=check.generator(rng),
@@ -197,12 +204,16 @@ def audit(
         raise PersuadeError("names is for forecasts that have a column for each outcome")
     if agent is not None:
         settings = replace(settings, agent=ThresholdSteps.of(opposed(agent)))
-    forecasts = _as_shares(forecasts) if ranks else forecasts
+    if ranks:
+        forecasts = _as_shares(forecasts)
+    elif by is not None:
+        _refuse_scores(forecasts)
     given = Sample.of(outcomes, forecasts, weights, clusters=clusters, trials=trials)
     sample = given.without_empty_rows()
     if sample.clusters is not None and len(sample.clusters) == 1:
         raise PersuadeError("only one of the clusters has a row with any weight or trials")
     groups = {} if by is None else groups_of("by", by, given.masses > 0, given.counts)
+    promised = eps_of_groups(groups, settings)
     sample = _recalibrated_ranks(sample) if ranks else sample
 
     first_part = 0.5 if groups else 1.0
@@ -211,7 +222,7 @@ def audit(
     result = whole.audit(whole.p_value, dependence=dependence_note(sample))
     if not groups:
         return result
-    found = audit_groups(sample, groups, settings, lambda share: report((1 + share) / 2))
+    found = audit_groups(sample, groups, promised, settings, lambda share: report((1 + share) / 2))
     return replace(result, groups=found)
 
 
@@ -230,7 +241,9 @@ def _check_columns(trials: ArrayLike | None, ranks: bool) -> None:
 
 
 def _check_combination(settings: Settings, by: Any) -> None:
-    if settings.eps is None and settings.norm != 1:
+    if settings.group_eps is not None and by is None:
+        raise PersuadeError("a promise for each group needs ", Setting("by"), ", the rows' groups")
+    if not settings.has_promise and settings.norm != 1:
         raise PersuadeError(
             Setting("norm"), " is that of a promised ECE, so it needs ", Setting("eps")
         )
@@ -241,12 +254,21 @@ def _check_combination(settings: Settings, by: Any) -> None:
             Setting("by"),
             ": scores that are recalibrated on these rows cannot be wrong on them as a whole",
         )
-    if settings.ranks and settings.eps is not None:
+    if settings.ranks and settings.has_promise:
         raise PersuadeError(
             Setting("eps"),
             " is a promise about probabilities, so it cannot be checked with ",
             Setting("ranks", True),
         )
+
+
+def _refuse_scores(forecasts: ArrayLike) -> None:
+    """Refuse numbers that are not probabilities, and say how groups' scores can be audited."""
+    column = check.vector("forecasts", forecasts)
+    try:
+        check.probabilities("forecasts", column)
+    except PersuadeError as error:
+        raise PersuadeError(f"{error}. If they are scores, use ", Setting("ranks", True)) from None
 
 
 def _as_shares(scores: ArrayLike) -> ArrayLike:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from persuade.auditing.promises import promise_of
 from persuade.auditing.wording import contrasted
 from persuade.stats.paired import Estimate
 from persuade.stats.results import Cutoff
@@ -70,9 +71,11 @@ def size_text(audit: Audit) -> str:
 def verdict(audit: Audit) -> list[str]:
     """Return whether the forecasts are miscalibrated, and if so where."""
     if audit.ranks and not audit.group_count:
+        unequal = ["A score does not mean the same risk in every group."] * bool(audit.flagged)
         return [
+            *unequal,
             f"The scores were recalibrated on these same {size_text(audit)}. So the overall figures"
-            " are in sample, and only the groups are tested."
+            " are in sample, and only the groups are tested.",
         ]
     among = f", allowing for {audit.group_count:,} groups" * (audit.group_count > 1)
     evidence = f"on {size_text(audit)} (p = {audit.p_value:.2g}{among})."
@@ -134,10 +137,10 @@ def range_text(found: Cutoff, subject: str = "Forecasts") -> str:
     forecast, frequency = contrasted(found.forecast, found.frequency)
     where = f"of {low}" if low == high else f"from {low} to {high}"
     way = "over" if found.forecast > found.frequency else "under"
-    return (
-        f"{subject} {where} ({100 * found.mass:.3g}% of rows) {way}-predict:"
-        f" they average {forecast}, and their outcomes {frequency}."
-    )
+    means = f"they average {forecast}, and their outcomes {frequency}"
+    if found.low == found.high:
+        means = f"their outcomes average {frequency}"
+    return f"{subject} {where} ({100 * found.mass:.3g}% of rows) {way}-predict: {means}."
 
 
 def group_findings(audit: Audit | MulticlassAudit, how: Callable[[Any], str]) -> list[str]:
@@ -158,14 +161,23 @@ def group_findings(audit: Audit | MulticlassAudit, how: Callable[[Any], str]) ->
 
 def promise_findings(audit: Audit | MulticlassAudit) -> list[str]:
     """Return whether the promise is kept, overall and within the groups."""
-    if audit.promised is None:
+    promised = promise_of(audit)
+    if promised is None:
         return []
-    lines = audit.promised.conclusion()
-    if broken := [name for name, group in audit.groups.items() if group.promise == "broken"]:
+    lines = promised.conclusion()
+    broken, undecided = (
+        listed([name for name, group in audit.groups.items() if group.promise == verdict])
+        for verdict in ("broken", "undecided")
+    )
+    if audit.promised is not None and broken:
         lines.append(
-            f"The ECE is over {audit.promised.eps:g} within {listed(broken)}. A promise about all"
-            " the rows does not forbid that."
+            f"The ECE is over {audit.promised.eps:g} within {broken}. A promise about all the rows"
+            " does not forbid that."
         )
+    if audit.promised is not None and undecided and audit.promise == "kept":
+        lines.append(f"That is for all the rows together. It is undecided within {undecided}.")
+    if audit.promise != "broken" and (audit.miscalibrated or audit.flagged):
+        lines.append("A promise allows some error, so the miscalibration below need not break it.")
     return lines
 
 
@@ -231,7 +243,7 @@ def status(group: Audit | MulticlassAudit) -> str:
 
 def groups_table(audit: Audit) -> Summary:
     """Return a line for each group."""
-    promise = ("promise",) * (audit.promised is not None)
+    promise = ("promise",) * (audit.promise is not None)
     header = "group", "finding", "rows", "forecast", "outcome", "slope", "cutoff error", "p"
     rows = []
     for name, group in audit.groups.items():

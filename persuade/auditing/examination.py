@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,10 @@ _ENOUGH_FOR_SANDWICH = 25
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """The checked arguments of `audit` that are not columns."""
+    """The checked arguments of `audit` that are not columns.
+
+    A promise is either `eps`, about all the rows, or `group_eps`, about each group.
+    """
 
     agent: ThresholdSteps | None
     ties: str
@@ -47,9 +51,15 @@ class Settings:
     confidence: float
     simulations: int
     eps: float | None
+    group_eps: Mapping[Any, float] | None
     norm: float
     ranks: bool
     rng: np.random.Generator
+
+    @property
+    def has_promise(self) -> bool:
+        """Whether there is a promise of either kind."""
+        return self.eps is not None or self.group_eps is not None
 
 
 def null_model(part: Sample, whole: Sample, rows: Ints, *, ranks: bool) -> null.NullModel:

@@ -52,7 +52,7 @@ def draws_needed(count: int, what: str, settings: Settings) -> int:
 
 def check_promise_count(groups: int, plain: bool, settings: Settings) -> None:
     """Refuse more groups than a promise can be checked in, if the rows are not `plain`."""
-    if settings.eps is not None and not plain:
+    if settings.has_promise and not plain:
         at_most("groups for a promise with weights or clusters", groups, _MAX_FLIPPED_PROMISES)
 
 

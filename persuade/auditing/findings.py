@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from persuade.auditing import conclusions
-from persuade.auditing.promises import Promise
+from persuade.auditing.promises import Promise, promise_of
 from persuade.auditing.wording import contrasted
 from persuade.checks import Floats
 from persuade.results import AsDict, StaysFrozen, plain
@@ -157,7 +157,7 @@ class Audit(Printable, StaysFrozen):
     notes : tuple of str
         Cautions on reading the figures.
     promised : Promise or None
-        The bounds behind `promise`.
+        The bounds behind `promise`. With a promise for each group, only the `groups` have them.
     groups : dict of Audit
         An audit for each group, worst first. Empty without `by`.
     group_count : int
@@ -240,8 +240,12 @@ class Audit(Printable, StaysFrozen):
 
     @property
     def promise(self) -> str | None:
-        """Whether the promised ECE is "kept", "broken" or "undecided". None without `eps`."""
-        return None if self.promised is None else self.promised.verdict
+        """Whether the promised ECE is "kept", "broken" or "undecided". None without `eps`.
+
+        A promise for each group is kept only if every group's is.
+        """
+        promised = promise_of(self)
+        return None if promised is None else promised.verdict
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures and the conclusion as values that `json.dumps` accepts.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from persuade.auditing import families
@@ -14,16 +15,21 @@ from persuade.stats.sample import Sample
 
 
 def audit_groups(
-    whole: Sample, groups: dict[Any, Ints], settings: Settings, progress: Callable[[float], object]
+    whole: Sample,
+    groups: dict[Any, Ints],
+    promised: list[float | None],
+    settings: Settings,
+    progress: Callable[[float], object],
 ) -> FrozenDict[Any, Audit]:
     """Return the audit of each group's rows: the flagged ones first, and those too small last."""
     needed = families.draws_needed(len(groups), f"{len(groups):,} groups", settings)
     families.check_promise_count(len(groups), whole.is_plain, settings)
 
     def examinations() -> Iterator[Examination]:
-        for done, rows in enumerate(groups.values(), 1):
+        for done, (rows, eps) in enumerate(zip(groups.values(), promised, strict=True), 1):
             part = whole.select(rows).without_empty_rows()
-            yield Examination(part, null_model(part, whole, rows, ranks=settings.ranks), settings)
+            model = null_model(part, whole, rows, ranks=settings.ranks)
+            yield Examination(part, model, replace(settings, eps=eps))
             progress(done / len(groups))
 
     found = families.adjusted(examinations(), needed, settings)

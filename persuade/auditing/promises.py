@@ -6,20 +6,28 @@ so a large error in any bins shows it broken. Only the distinct forecasts can sh
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from persuade.checks import Floats, Ints, sums
 from persuade.results import AsDict
 from persuade.stats import significance, statistics
-from persuade.stats.betting import OutcomeCounts, by_outcome, promise_verdict
+from persuade.stats.betting import OutcomeCounts, by_outcome, joint_verdict, promise_verdict
 from persuade.stats.flips import SignFlips
 from persuade.stats.norms import weighted_norm
 from persuade.stats.paired import z_critical
 from persuade.stats.sample import Sample
 from persuade.stats.table import Edges, FrequencyTable
+
+if TYPE_CHECKING:
+    from persuade.auditing.findings import Audit
+    from persuade.auditing.multiclass.results import MulticlassAudit
+
+#: The sentences give the bounds of at most this many groups.
+_NAMED_GROUPS = 5
 
 #: The lower bound tries this many bins of equal mass, as well as the distinct forecasts.
 _BIN_COUNTS = (1, 2, 8, 32)
@@ -82,8 +90,7 @@ class Promise(AsDict):
 
     def finding(self) -> str:
         """Return the verdict in words, as a clause."""
-        norm = "" if self.norm == 1 else f" in norm {self.norm:g}"
-        return f"the promise of an ECE within {self.eps:g}{norm} {_VERDICTS[self.verdict]}"
+        return f"the promise of {_terms(self)} {_VERDICTS[self.verdict]}"
 
     def conclusion(self) -> list[str]:
         """Return the verdict with its bounds, and what could never be shown."""
@@ -92,21 +99,70 @@ class Promise(AsDict):
             f" {self.high:.3g}, with {'' if self.exact else 'about '}"
             f"{100 * self.confidence:.4g}% confidence."
         ]
-        if self.verdict != "undecided":
-            return lines
-        if not self.eps:
-            return [*lines, "No number of rows can show that an ECE is exactly 0."]
-        if not self.repeats:
-            return [
-                *lines,
-                "Most of these forecasts do not repeat, so errors could hide between neighbours."
-                " More such rows could show the promise broken, but never kept. Ask for a promise"
-                " about the forecasts after rounding.",
-            ]
-        return [
-            *lines,
-            "More rows, or fewer distinct forecasts, would narrow those bounds.",
+        return [*lines, _advice(self)] if self.verdict == "undecided" else lines
+
+
+def _terms(promise: Promise) -> str:
+    return f"an ECE within {promise.eps:g}" + f" in norm {promise.norm:g}" * (promise.norm != 1)
+
+
+def _advice(undecided: Promise) -> str:
+    """Return what, if anything, would decide a promise."""
+    if not undecided.eps:
+        return "No number of rows can show that an ECE is exactly 0."
+    if not undecided.repeats:
+        return (
+            "Most of these forecasts do not repeat, so errors could hide between neighbours."
+            " More such rows could show the promise broken, but never kept. Ask for a promise"
+            " about the forecasts after rounding."
+        )
+    return "More rows, or fewer distinct forecasts, would narrow those bounds."
+
+
+@dataclass(frozen=True)
+class GroupPromises:
+    """A promise for each group, by the group's name. The groups have shared the risk."""
+
+    promises: Mapping[Any, Promise]
+    confidence: float
+
+    @property
+    def verdict(self) -> str:
+        """The verdict on all the promises together."""
+        return joint_verdict(each.verdict for each in self.promises.values())
+
+    def finding(self) -> str:
+        """Return the verdict in words, as a clause."""
+        first, *others = {_terms(each) for each in self.promises.values()}
+        terms = "each group's own ECE" if others else f"{first} in each group"
+        return f"the promise of {terms} {_VERDICTS[self.verdict]}"
+
+    def conclusion(self) -> list[str]:
+        """Return the verdict, and the bounds of the groups that do most to decide it."""
+        order = ["broken", "undecided", "kept"]
+        worst = sorted(
+            self.promises.items(), key=lambda pair: (order.index(pair[1].verdict), str(pair[0]))
+        )
+        lines = [f"On these rows {self.finding()}."]
+        lines += [
+            f"For {name} it is {each.verdict}: the true ECE is from {each.low:.3g} to"
+            f" {each.high:.3g}, against a promise of {each.eps:g}."
+            for name, each in worst[:_NAMED_GROUPS]
         ]
+        about = "" if all(each.exact for _, each in worst) else "about "
+        lines.append(
+            f"The bounds of all the groups hold together, with {about}{100 * self.confidence:.4g}%"
+            " confidence."
+        )
+        return [*lines, _advice(worst[0][1])] if self.verdict == "undecided" else lines
+
+
+def promise_of(audit: Audit | MulticlassAudit) -> Promise | GroupPromises | None:
+    """Return an audit's promise, which is about all the rows or about each group."""
+    if audit.promised is not None:
+        return audit.promised
+    each = {name: group.promised for name, group in audit.groups.items() if group.promised}
+    return GroupPromises(each, audit.confidence) if each else None
 
 
 def check_promise(

@@ -11,11 +11,12 @@ import typer
 from persuade.cli.classes import class_arguments, class_columns
 from persuade.cli.contract import terms_of
 from persuade.cli.flags import Positive, Reading, Tables, Weight, described_agent, option, read
+from persuade.cli.problems import by_name
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result
 from persuade.errors import PersuadeError, Setting
 
 if TYPE_CHECKING:
-    from persuade.io.tables.table import Table
+    from persuade.io.tables.table import Column, Table
     from persuade.report.page import Page
 
 
@@ -85,6 +86,13 @@ class RowFlags:
                     " probabilities on independent rows of equal weight. Leave out one of the two"
                 )
 
+    def _forecast_column(self, name: str) -> Column:
+        from persuade.io.tables.table import Column
+
+        if self.ranks:
+            return Column(name, "number")
+        return Column(name, "probability", remedy=Setting("ranks", True) if self.by else None)
+
     def read(self, run: Reporting, table: Table) -> dict[str, Any]:
         """Return the columns, as arguments of `persuade.audit`."""
         from persuade.io.tables.table import Column
@@ -93,7 +101,7 @@ class RowFlags:
         wanted = {"outcomes": Column(self.outcome, "label")}
         if self.forecast is not None:
             wanted = {
-                "forecasts": Column(self.forecast, "number" if self.ranks else "probability"),
+                "forecasts": self._forecast_column(self.forecast),
                 "outcomes": Column(
                     self.outcome, "outcome" if self.trials is None else "non-negative"
                 ),
@@ -125,6 +133,12 @@ def audit(
     tables: Tables,
     rows: RowFlags,
     eps: Annotated[float | None, option("X", "Check a promise that the ECE is within X.")] = None,
+    group_eps: Annotated[
+        list[str] | None,
+        option(
+            "GROUP=X", "In place of --eps, the promise for a group of --by. Repeat it for each."
+        ),
+    ] = None,
     norm: Annotated[float, option("T", "The norm of that ECE: 1 or more, or inf.")] = 1,
     threshold: Annotated[
         float | None, option("P", "Also audit for an agent who acts on forecasts above P.")
@@ -150,11 +164,11 @@ def audit(
     positive: Positive = None,
     reading: Reading,
 ) -> Result:
-    """Audit probability forecasts of a yes-or-no outcome, or of several outcomes.
+    """Audit probability forecasts of two or more outcomes.
 
     Each error stands beside what a calibrated forecaster would score on as many rows. The
     exit status is 1 unless the rows pass the contract of --max-loss, and show the promise of --eps
-    kept.
+    or --group-eps kept.
 
     \b
     Example:
@@ -169,6 +183,9 @@ def audit(
 
     if max_loss is not None and problem is None:
         raise PersuadeError("--max-loss needs --problem, whose prior and agent make the contract")
+    if group_eps and eps is not None:
+        raise PersuadeError("give --eps or --group-eps, and not both")
+    promise = by_name("--group-eps", group_eps, "GROUP", "eps") if group_eps else eps
     checks.choice("--ties", ties, TIE_RULES)
     checks.choice("--binning", binning, BINNINGS)
     rows.check(positive, max_loss, threshold)
@@ -201,7 +218,7 @@ def audit(
         **columns,
         agent=threshold if given is None else given.utilities,
         ranks=rows.ranks,
-        eps=eps,
+        eps=promise,
         norm=norm,
         binning=binning,
         progress=lambda share: advance(round(share * length), length),
@@ -235,5 +252,10 @@ def audit(
     text = shown.summary().text()
     if compliance is not None:
         text = f"{compliance.summary().text()}\n\nCalibration, apart from the contract:\n{text}"
+    if eps is not None and found.groups:  # not a note, since the report's reader has no use for it
+        text += (
+            "\n\nThe exit status follows the promise about all the rows. If each group had a"
+            " promise, give --group-eps for each in place of --eps."
+        )
     passed = (compliance is None or compliance.ok) and found.promise in (None, "kept")
     return Result(text, data, page, status=0 if passed else NOT_VERIFIED)

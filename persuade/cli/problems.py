@@ -82,10 +82,10 @@ def _value(each: Option, typed: Any) -> Any:
         return [number(flag, text) for text in typed]
     if not isinstance(each.domain, ActionRates):
         return typed
-    return _by_name(flag, typed, "ACTION", "rate")
+    return by_name(flag, typed, "ACTION", "rate")
 
 
-def _by_name(flag: str, pairs: Sequence[str], key: str, what: str) -> dict[str, float]:
+def by_name(flag: str, pairs: Sequence[str], key: str, what: str) -> dict[str, float]:
     """Return the numbers of a repeated flag whose values are written NAME=X."""
     numbers = {}
     for pair in pairs:
@@ -150,7 +150,7 @@ def load(
     if group_eps:
         if eps is not None:
             raise PersuadeError("give --eps or --group-eps, and not both")
-        flags["eps"] = _by_name("--group-eps", group_eps, "GROUP", "eps")
+        flags["eps"] = by_name("--group-eps", group_eps, "GROUP", "eps")
     flags["drop_missing"] = prior.drop_missing or None  # an absent switch replaces nothing
     problem = read_problem(files.problem, needs=needs, overrides=flags, tables=files.tables or ())
     run.sources |= {"Problem file": files.problem, "Prior from": problem.origin}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from persuade import plot
 from persuade.auditing import Audit, Compliance, conclusions
+from persuade.auditing.promises import promise_of
 from persuade.plot.groups_figure import groups_height
 from persuade.report.contracts import RESOLUTION
 from persuade.report.page import Figure, Page, Section, percent, plainly
@@ -64,7 +65,7 @@ def audit_page(audit: Audit, compliance: Compliance | None = None, name: str = "
     if not audit.ranks:
         sections.append(Section("Statistical tests", _tests(audit)))
     title, lead, conclusion = "Audit of forecasts", _finding(audit), audit.conclusion()
-    if audit.promised is not None:
+    if audit.promise is not None:
         conclusion.append(_ECE)
     if compliance is not None:
         calibration = Section("Calibration, apart from the contract", Summary(conclusion))
@@ -78,7 +79,8 @@ def audit_page(audit: Audit, compliance: Compliance | None = None, name: str = "
 
 def _finding(audit: Audit) -> str:
     """Return the promise's verdict, the overall one and the groups', in one sentence."""
-    clauses = [] if audit.promised is None else [audit.promised.finding()]
+    promised = promise_of(audit)
+    clauses = [] if promised is None else [promised.finding()]
     if audit.miscalibrated:
         faults = " and ".join(conclusions.faults(audit))
         clauses.append(f"the forecasts are miscalibrated{f' ({faults})' * bool(faults)}")

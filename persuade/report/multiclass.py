@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from persuade import plot
 from persuade.auditing import Audit, MulticlassAgentAudit, MulticlassAudit, conclusions
 from persuade.auditing.multiclass import sentences
+from persuade.auditing.promises import promise_of
 from persuade.plot.classes_figure import worst_first
 from persuade.report.page import Figure, Page, Section, percent, plainly
 from persuade.text import Summary, counted
@@ -33,7 +34,7 @@ def multiclass_page(audit: MulticlassAudit, name: str) -> Page:
     if audit.groups:
         sections.append(Section("Groups", _groups(audit)))
     sections.append(Section("How it was tested", _method(audit)))
-    conclusion = audit.conclusion() + [_ECE] * (audit.promised is not None)
+    conclusion = audit.conclusion() + [_ECE] * (audit.promise is not None)
     title, lead = f"Audit of forecasts of {len(audit.classes)} outcomes", _finding(audit)
     return Page(
         title, f"{name}: {lead}.", conclusion, _highlights(audit), _figures(audit), sections
@@ -42,7 +43,8 @@ def multiclass_page(audit: MulticlassAudit, name: str) -> Page:
 
 def _finding(audit: MulticlassAudit) -> str:
     """Return every verdict, as the clauses of one sentence."""
-    clauses = [] if audit.promised is None else [audit.promised.finding()]
+    promised = promise_of(audit)
+    clauses = [] if promised is None else [promised.finding()]
     if audit.miscalibrated:
         where = list(map(repr, audit.flagged_classes)) or sentences.flagged_tests(audit)
         clauses.append(f"the forecasts are miscalibrated (flagged: {conclusions.listed(where)})")

@@ -9,7 +9,7 @@ chosen from the shares that were expected beforehand, and a poor choice only wid
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -182,3 +182,9 @@ def by_outcome(masses: Floats, probabilities: Floats) -> Floats:
 def promise_verdict(low: float, high: float, eps: float) -> str:
     """Return "kept", "broken" or "undecided", for an ECE with these bounds and a promised `eps`."""
     return "broken" if low > eps else "kept" if high <= eps else "undecided"
+
+
+def joint_verdict(verdicts: Iterable[str | None]) -> str:
+    """Return "broken" if any of several promises is, "kept" if all are, and else "undecided"."""
+    found = set(verdicts)
+    return "broken" if "broken" in found else "kept" if found == {"kept"} else "undecided"

@@ -20,6 +20,26 @@ def test_the_audit_is_the_librarys(run, forecasts):
     assert answer == expected | {"dropped": 0, "contract": None, "cases": len(p)}
 
 
+def test_the_status_follows_the_promise_for_each_group(run):
+    Path("log.csv").write_text("forecast,outcome,n,sex\n0.5,6000,10000,f\n0.5,4000,10000,m\n")
+    line = f"{AUDIT} log.csv --trials n --by sex"
+    assert "--group-eps" in run(f"{line} --eps 0.04").stdout
+    each = f"{line} --group-eps f=0.2 --group-eps"
+    assert run.json(f"{each} m=0.04", status=1)["promise"] == "broken"
+    assert run.json(f"{each} m=0.2")["promise"] == "kept"
+    assert "not both" in run.error(f"{each} m=0.2 --eps 0.1")
+    assert "needs --by" in run.error(f"{AUDIT} log.csv --trials n --group-eps f=0.2")
+
+
+def test_scores_that_are_not_probabilities_are_sent_to_ranks(run):
+    Path("t.csv").write_text("forecast,outcome,sex\n" + "5,1,f\n2,0,f\n5,0,m\n2,0,m\n" * 50)
+    assert "--ranks" in run.error(f"{AUDIT} t.csv --by sex")
+    text = run(f"{AUDIT} t.csv --by sex --ranks").stdout
+    assert text.startswith("A score does not mean the same risk in every group.")
+    with pytest.raises(persuade.PersuadeError, match="ranks=True"):
+        persuade.audit([1, 0, 0, 0], [5, 2, 5, 2], by=list("ffmm"))
+
+
 def test_the_agent_may_come_from_a_problem_with_nothing_else(run, forecasts):
     Path("agent.toml").write_text("[utilities]\nthresholds = [0.305]\n")
     line = f"{AUDIT} forecasts.csv"

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from persuade import regression
 from persuade.cli import app
 from persuade.report.page import Figure
 
@@ -51,3 +52,29 @@ def test_each_command_line_runs(tables, monkeypatch, page):
         # So few rows can show neither a promise kept nor a contract met.
         judged = line.startswith("audit") and ("--eps" in line or "--max-loss" in line)
         assert result.exit_code == int(judged), f"{line}\n{result.output}"
+
+
+def block(page, language, having=""):
+    text = (DOCS / f"{page}.md").read_text(encoding="utf-8").replace("\\\n", "")
+    return next(x for x in re.findall(f"```{language}\n(.*?)```", text, re.DOTALL) if having in x)
+
+
+def test_the_python_for_a_hub_ranks_as_the_command_does(tables, run):
+    names = {"regression": regression}
+    exec(block("regression", "python", "hub.pivot"), names)
+    expected = run("compare flu_forecasts.csv --outcomes flu_outcomes.csv --outcome admissions")
+    assert expected.stdout.startswith(repr(names["ranking"]))
+
+
+def test_a_rule_with_a_promise_for_each_group_ships_and_is_audited(run):
+    Path("credit.toml").write_text(block("monotone", "toml"))
+    rng = np.random.default_rng(0)
+    for name in ("old", "new"):
+        scores = rng.integers(5, 10, 30_000) / 10
+        rows = zip(scores, rng.random(30_000) < scores, ["female", "male"] * 15_000, strict=True)
+        text = "".join(f"{score},{outcome},{sex}\n" for score, outcome, sex in rows)
+        Path(f"{name}.csv").write_text(f"score,outcome,sex\n{text}")
+    *shipping, audit = block("monotone", "sh").replace("persuade ", "").splitlines()
+    for line in shipping:
+        run(line)
+    assert "0.04 in each group is kept" in run(audit).stdout

@@ -11,6 +11,7 @@ import numpy as np
 from persuade.auditing import families
 from persuade.auditing.examination import Examination, Settings, null_model
 from persuade.auditing.findings import Audit
+from persuade.auditing.group_promises import eps_of_groups
 from persuade.auditing.multiclass import sentences
 from persuade.auditing.multiclass.agent import AgentExamination
 from persuade.auditing.multiclass.promises import check_joint_promise
@@ -42,9 +43,12 @@ def audit_classes(
     # Too many tests are refused here, before any long work.
     needed = auditor.draws_needed(1), auditor.draws_needed(len(groups))
     families.check_promise_count(len(groups), rows.is_plain, settings)
+    promised = eps_of_groups(groups, settings)
 
     first_part = 0.5 if groups else 1.0
-    (whole,) = auditor.audits([rows], needed[0], lambda share: progress(first_part * share))
+    (whole,) = auditor.audits(
+        [rows], [settings.eps], needed[0], lambda share: progress(first_part * share)
+    )
     samples = map(rows.of_outcome, range(len(rows.names)))
     if dependence := next(filter(None, map(dependence_note, samples)), None):
         whole = replace(whole, notes=(dependence, *whole.notes), looks_dependent=True)
@@ -52,7 +56,9 @@ def audit_classes(
     if not groups:
         return whole
     parts = [rows.select(members) for members in groups.values()]
-    found = auditor.audits(parts, needed[1], lambda share: progress((1 + share) / 2), len(parts))
+    found = auditor.audits(
+        parts, promised, needed[1], lambda share: progress((1 + share) / 2), len(parts)
+    )
     positions = np.flatnonzero(used)
     named = {
         name: replace(each, impossible_rows=frozen(positions[members[each.impossible_rows]], int))
@@ -81,6 +87,7 @@ class _Auditor:
     def audits(
         self,
         sets: Sequence[ClassRows],
+        promised: Sequence[float | None],
         needed: int,
         progress: Callable[[float], object],
         group_count: int = 0,
@@ -95,7 +102,7 @@ class _Auditor:
 
         found = families.adjusted(tests(), needed, self.settings)
         return [
-            self._audit(rows, found[each * at : each * (at + 1)], group_count)
+            self._audit(rows, found[each * at : each * (at + 1)], promised[at], group_count)
             for at, rows in enumerate(sets)
         ]
 
@@ -114,6 +121,7 @@ class _Auditor:
         self,
         rows: ClassRows,
         tests: Sequence[tuple[Examination | AgentExamination, float]],
+        eps: float | None,
         group_count: int,
     ) -> MulticlassAudit:
         settings, count = self.settings, len(tests) * max(group_count, 1)
@@ -125,9 +133,9 @@ class _Auditor:
         last, p_value = tests[-1]
         agent = last.audit(p_value) if isinstance(last, AgentExamination) else None
         promised = None
-        if settings.eps is not None:
+        if eps is not None:
             risk = (1 - settings.confidence) / max(group_count, 1)
-            promised = check_joint_promise(rows, settings.eps, risk, settings)
+            promised = check_joint_promise(rows, eps, risk, settings)
         impossible = np.flatnonzero(rows.chances == 0)
         wrong = sums(rows.outcomes[impossible], np.ones(len(impossible)), len(rows.names))
         ruled_out = np.count_nonzero(rows.forecasts == 0, axis=0)

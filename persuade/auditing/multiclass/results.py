@@ -9,7 +9,7 @@ from typing import Any
 
 from persuade.auditing.findings import Audit, Measure
 from persuade.auditing.multiclass import sentences
-from persuade.auditing.promises import Promise
+from persuade.auditing.promises import Promise, promise_of
 from persuade.checks import Ints
 from persuade.results import AsDict, StaysFrozen, plain
 from persuade.stats.paired import Estimate
@@ -110,7 +110,7 @@ class MulticlassAudit(Printable, StaysFrozen):
     impossible_rows : ndarray
         The positions of the rows whose outcome was given a probability of 0.
     promised : Promise or None
-        The bounds behind `promise`.
+        The bounds behind `promise`. With a promise for each group, only the `groups` have them.
     groups : dict of MulticlassAudit
         An audit for each group, worst first. Empty without `by`.
     group_count : int
@@ -200,8 +200,12 @@ class MulticlassAudit(Printable, StaysFrozen):
 
     @property
     def promise(self) -> str | None:
-        """Whether the promised ECE is "kept", "broken" or "undecided". None without `eps`."""
-        return self.promised.verdict if self.promised else None
+        """Whether the promised ECE is "kept", "broken" or "undecided". None without `eps`.
+
+        A promise for each group is kept only if every group's is.
+        """
+        promised = promise_of(self)
+        return None if promised is None else promised.verdict
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures and the conclusion as values that `json.dumps` accepts.

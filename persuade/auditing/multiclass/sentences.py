@@ -197,7 +197,7 @@ def groups_table(audit: MulticlassAudit) -> Summary:
         verdict = str(name), status(group), f"{group.p_value:.2g}"
         details = f"{group.rows:,}", figure_text(group.brier), listed(flagged_tests(group))
         rows.append((*verdict, *details, *filter(None, [group.promise])))
-    header += ["promise"] * (audit.promised is not None)
+    header += ["promise"] * (audit.promise is not None)
     return Summary([], header, rows, text_columns=(*header[:2], *header[5:]))
 
 

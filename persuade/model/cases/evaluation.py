@@ -15,7 +15,7 @@ from persuade.model.cases.held_out import HeldOutCases, predictions_for
 from persuade.model.evaluation import _WITHIN, Evaluation, _calibration
 from persuade.model.utilities import Utilities
 from persuade.results import AsDict, FrozenDict
-from persuade.stats.betting import OutcomeCounts
+from persuade.stats.betting import OutcomeCounts, joint_verdict
 from persuade.stats.labels import groups_of
 from persuade.text import Summary
 
@@ -54,8 +54,9 @@ class CaseEvaluation(Evaluation):
         """Whether the rows show every budget to hold: "kept", "broken" or "undecided"."""
         if not self.group_eps:
             return super().promise
-        found = {self.groups[x].promise if x in self.groups else None for x in self.group_eps}
-        return "broken" if "broken" in found else "kept" if found == {"kept"} else "undecided"
+        return joint_verdict(
+            self.groups[x].promise if x in self.groups else None for x in self.group_eps
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as values that `json.dumps` accepts, with None for NaN."""
