@@ -116,7 +116,7 @@ def same_order(**columns: Any) -> None:
     pandas would pair their rows by label, and this package pairs them by position. An argument
     may also be a dict of columns.
     """
-    found = {}
+    found: dict[str, Any] = {}
     for name, column in columns.items():
         if isinstance(column, Mapping):
             inner = {key: each for key, each in column.items() if index_of(each) is not None}

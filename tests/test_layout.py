@@ -81,6 +81,15 @@ def test_only_the_command_spells_a_flag():
     assert not offences, "\n".join(offences)
 
 
+def test_messages_and_docstrings_use_the_glossarys_words():
+    offences = [
+        f"{path}:{node.lineno}"
+        for path, node in nodes(ast.Constant)
+        if re.search(r"decision\s+maker|\ba\s+hair\b|observed\s+labels", str(node.value))
+    ]
+    assert not offences, "\n".join(offences)
+
+
 #: What users build for themselves, or fit in place. Every other public object is a result.
 INPUTS = (
     persuade.Prior,

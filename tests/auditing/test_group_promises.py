@@ -44,6 +44,7 @@ def test_a_promise_kept_overall_says_where_it_is_undecided():
     text = repr(of([10_000, 10_800], 0.04))
     assert "That is for all the rows together. It is undecided within sex=m." in text
     assert "A promise allows some error" in text
+    assert "Forecasts of 0.5 (100% of rows) under-predict: their outcomes average 0.52." in text
 
 
 def test_three_outcomes():

@@ -57,7 +57,7 @@ def test_new_cases_must_have_what_the_rule_reads():
     assert np.array_equal(alone, predictor.kernel([0.5, 0.5], stakes=[1, 1], groups=["f", "m"])[1:])
     for columns, message in [
         ({"stakes": [1], "groups": ["x"]}, "group 'x' was not among"),
-        ({"stakes": [1]}, "needs the group"),
+        ({"stakes": [1]}, "needs the group.*argument groups"),
         ({"groups": ["f"]}, "needs a stake"),
     ]:
         with pytest.raises(PersuadeError, match=message):

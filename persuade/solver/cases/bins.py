@@ -58,7 +58,7 @@ def parents(tree: Tree) -> Ints:
 
 
 def untied(worth: Floats, sizes: Floats, outcomes: int) -> Floats:
-    """Raise each cell's worth by a hair, given the typical `sizes` of the features.
+    """Raise each cell's worth slightly, given the typical `sizes` of the features.
 
     Duals make some cases exactly indifferent. Rounding must not decide where those go, because
     the predictor and the verifier repeat the test with arithmetic of their own.
