@@ -123,3 +123,11 @@ def test_every_field_is_used_in_some_kept_file():
     kept = [*FILES, *(HERE / "version1").glob("*.json")]
     used = {field for path in kept for field in fields_used(record_of(path))}
     assert used == {field for record in RECORDS.values() for field in fields_of(record)}
+
+
+@pytest.mark.parametrize(("thresholds", "version"), [([0.5, 0.6], 2), ([0.5, 0.7], 1)])
+def test_a_cell_that_version_1_lost_to_rounding_needs_version_2(thresholds, version, tmp_path):
+    agent = persuade.Utilities.from_thresholds(thresholds, [0, 1, 0])
+    persuade.save(persuade.solve([0.55], agent, 0.1, margin=0.05), path := tmp_path / "s.json")
+    assert json.loads(path.read_text())["version"] == version
+    assert persuade.verify(persuade.load(path)).optimal

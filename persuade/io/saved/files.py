@@ -65,7 +65,8 @@ def save(obj: Any, path: PathLike) -> None:
             _require_few_states(obj.problem)
         record = record_type.of(obj)
         record.build()  # never write what load would refuse
-        header = {"format": FORMAT, "version": record.least_version(), "kind": kind}
+        version = 2 if _uses_a_rounded_cell(obj) else record.least_version()
+        header = {"format": FORMAT, "version": version, "kind": kind}
         text = _text(header | record.model_dump())
         _require_size(len(text) + 1)
     except (ValidationError, PersuadeError) as error:
@@ -147,6 +148,23 @@ def _name(path: Any) -> str:
     if not isinstance(path, str | os.PathLike):
         raise PersuadeError(f"path must be the name of a file, but is {path!r:.80}")
     return os.fsdecode(path)
+
+
+def _uses_a_rounded_cell(obj: Any) -> bool:
+    """Return whether a solution predicts in a cell that its margin leaves only up to rounding.
+
+    0.55 is 0.05 from both 0.5 and 0.6, but not in floats. A reader of version 1 takes such a cell
+    to be empty, and would call the file damaged.
+    """
+    if not isinstance(obj, Solution) or isinstance(obj, CaseSolution):
+        return False
+    problem = obj.problem
+    if not problem.margin or problem.decimals is not None or problem.predictions is not None:
+        return False
+    cells, used = problem.utilities.cells, problem.cells.origin[obj.cell_indices]
+    lo = cells.lo + problem.margin * (cells.safe_lo > cells.lo)
+    hi = cells.hi - problem.margin * (cells.safe_hi < cells.hi)
+    return bool((lo > hi)[used].any())
 
 
 def _require_few_states(problem: Problem) -> None:
