@@ -196,6 +196,8 @@ def audit(
     given = described_agent(
         run, threshold, problem, ties, needs=needs, overrides={"max_loss": max_loss}
     )
+    if given is not None and not rows.classes:
+        given.require_outcome_1(positive)
     run.claim([*table.paths, *(given.inputs if given else ())], {})
     if given is not None and max_loss is not None:
         # A contract is fixed before the outcomes are seen, so it has no rule "worse".

@@ -97,6 +97,8 @@ def compare(
         checks.number("--threshold", threshold, 0, 1, strict=True)
     table = reading.table(tables, positive)
     given = described_agent(run, threshold, problem, ties, needs=("agent",))
+    if given is not None:
+        given.require_outcome_1(positive)
     run.claim([*table.paths, *(given.inputs if given else ())], {})
 
     of_events = {"outcomes": Column(outcome, "outcome")}

@@ -38,8 +38,8 @@ class PersuasiveClassifier(PredictMixin, ClassifierMixin, MetaEstimatorMixin, Ba
     """Wrap a classifier, and publish the predictions that are best for the principal.
 
     The prior is learnt from out-of-fold scores, and the classifier is then fitted once more on
-    all of those rows. Outcome 1 is ``classes_[1]``. With more than two outcomes in `utilities`,
-    each is the class of that name, or if they have no names, the class in that position.
+    all of those rows. Each outcome in `utilities` is the class of that name. If they have no names,
+    it is the class in that position, so that outcome 1 is ``classes_[1]``.
 
     Parameters
     ----------

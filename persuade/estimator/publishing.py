@@ -47,7 +47,8 @@ class PredictMixin:
         Returns
         -------
         predictions : ndarray
-            The published probability of ``classes_[1]``, or with more classes a row of them.
+            The published probability of outcome 1, or with more classes a row as in
+            `predict_proba`.
         actions : ndarray of str
 
         Examples
@@ -64,9 +65,10 @@ class PredictMixin:
         """
         signals = self._draw(X, keys, stakes, groups)
         predictor = self.solution_.predictor
-        return self._order.by_class(predictor.predictions)[signals], np.array(predictor.actions)[
-            signals
-        ]
+        published = predictor.predictions
+        if published.ndim > 1:
+            published = self._order.by_class(published)
+        return published[signals], np.array(predictor.actions)[signals]
 
     def predict_proba(
         self, X: Any, *, keys: Any = None, stakes: Any = None, groups: Any = None
@@ -96,8 +98,7 @@ class PredictMixin:
         array([[0.2, 0.8]])
         """
         signals = self._draw(X, keys, stakes, groups)
-        published = self._order.by_class(self.solution_.predictor.predictions)[signals]
-        return np.column_stack([1 - published, published]) if published.ndim == 1 else published
+        return self._order.by_class(self.solution_.predictor.predictions)[signals]
 
     def predict(self, X: Any, *, keys: Any = None, stakes: Any = None, groups: Any = None) -> Any:
         """Return the class that is published as the likelier. See also `predict_action`.

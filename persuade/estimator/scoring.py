@@ -13,12 +13,12 @@ from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
 from persuade.model.cases.table import Cases
-from persuade.model.utilities import Utilities
+from persuade.model.utilities import Preferences
 
 
 def outcome_count(utilities: Any) -> int:
     """Return how many outcomes the utilities have."""
-    return len(utilities.outcomes) if isinstance(utilities, Utilities) else 2
+    return len(utilities.outcomes) if isinstance(utilities, Preferences) else 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +41,12 @@ class ClassOrder:
             )
         if count != len(classes):
             raise PersuadeError(f"the utilities have {count} outcomes, but y has {found}")
+        names, labels = getattr(utilities, "outcomes", ()), list(map(str, classes.tolist()))
         if count == 2:
-            return cls(classes, np.arange(2), None)
-        names, labels = utilities.outcomes, list(map(str, classes.tolist()))
+            # Unnamed outcomes go by position, even if the classes are 1 and 2, or -1 and 0.
+            named = names if names != Preferences.outcomes else ()
+            turned = any(name == label for name, label in zip(named, labels[::-1], strict=False))
+            return cls(classes, np.array([1, 0] if turned else [0, 1]), None)
         if set(names) == set(labels):
             return cls(classes, np.array([labels.index(name) for name in names]), names)
         if names != tuple(map(str, range(count))):
@@ -62,17 +65,21 @@ class ClassOrder:
                 raise PersuadeError("with more than two classes, estimator needs predict_proba")
             rows = check.floats("the classifier's scores", estimator.predict_proba(X))
             return rows[:, self.positions]
+        positive = self.positions[1]
         if hasattr(estimator, "predict_proba"):
-            scores = estimator.predict_proba(X)[:, 1]
-        elif hasattr(estimator, "decision_function"):
+            scores = estimator.predict_proba(X)[:, positive]
+        elif hasattr(estimator, "decision_function"):  # which rises with the second class
             scores = estimator.decision_function(X)
+            scores = scores if positive else -np.asarray(scores)
         else:
-            scores = estimator.predict(X) == self.classes[1]
+            scores = estimator.predict(X) == self.classes[positive]
         return check.vector("the classifier's scores", scores)
 
     def by_class(self, predictions: Floats) -> Floats:
-        """Put the columns of rows of probabilities in the order of the classes."""
-        return predictions if self.names is None else predictions[:, self.positions.argsort()]
+        """Return the predictions as rows of probabilities, in the order of the classes."""
+        if self.names is None:
+            predictions = np.column_stack([1 - predictions, predictions])
+        return predictions[:, self.positions.argsort()]
 
     def blank_cases(self, size: int, stakes: Any, groups: Any) -> Cases:
         """Return cases with these stakes and groups, about whose outcomes nothing is known yet."""

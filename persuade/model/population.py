@@ -64,6 +64,12 @@ class Population(Preferences):
         weights = check.frozen(check.weights(shares, len(listed), "shares"))
         vars(self).update(members=listed, shares=weights)
 
+    @property
+    def outcomes(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The outcomes' names, as the first member to name them does."""
+        named = (each.outcomes for each in self.members if each.outcomes != Utilities.outcomes)
+        return next(named, Utilities.outcomes)
+
     @cached_property
     def _voters(self) -> list[tuple[float, Utilities, Cells]]:
         """Each member that has a share, with the cells that a prediction can single out."""

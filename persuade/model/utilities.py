@@ -25,6 +25,9 @@ _LARGEST_PAYOFF = 1e100
 class Preferences(Printable, Unpickles):
     """Anything that reduces to cells: one agent, a population, or an indirect utility."""
 
+    #: The outcomes' names, which are their positions unless an agent was given others.
+    outcomes: tuple[str, ...] = ("0", "1")
+
     @property
     def cells(self) -> Cells:
         """The ranges of predictions over which the payoffs are fixed."""

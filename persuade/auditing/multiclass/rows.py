@@ -12,7 +12,7 @@ from persuade import checks as check
 from persuade.checks import Bools, Floats, Ints
 from persuade.data.outcomes import column_names, outcome_codes, probability_rows, require_same_order
 from persuade.errors import PersuadeError, Setting
-from persuade.model.utilities import Utilities, distinct_names
+from persuade.model.utilities import Preferences, distinct_names
 from persuade.stats.labels import Labels
 from persuade.stats.sample import Sample, checked_clusters, relative_weights
 from persuade.tolerances import MAX_OUTCOMES
@@ -129,7 +129,7 @@ def _names(forecasts: Any, names: Any, agent: Any, count: int) -> tuple[str, ...
     headings = column_names(forecasts)
     if headings is None and hasattr(type(forecasts), "columns"):
         headings = tuple(map(str, forecasts.columns))  # such as a classifier's labels 1, 2 and 3
-    agents = agent.outcomes if isinstance(agent, Utilities) else column_names(agent)
+    agents = agent.outcomes if isinstance(agent, Preferences) else column_names(agent)
     positions = distinct_names("names", None, count)
     found = [None if each == positions else each for each in (headings, agents)]
     if found[1] is not None and len(found[1]) != count:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import tomli
 from pydantic import ValidationError
 
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, Setting
 from persuade.io.patterns import matching_paths
 from persuade.io.problems.keys import Demands, Key
 from persuade.io.problems.mistakes import error_for
@@ -60,6 +60,26 @@ class ProblemFile:
         budget = self.group_eps or self.eps
         assert budget is not None
         return budget
+
+    def require_outcome_1(self, positive: str | None) -> None:
+        """Raise if a table's outcome 1, `positive` or else yes, is the agent's outcome 0."""
+        from persuade.io.tables.cells import meaning
+
+        names = self.utilities.outcomes
+        if len(names) > 2 or names == Preferences.outcomes:
+            return
+        first, second = names
+        if positive is None:
+            turned = meaning(first) == 1
+        else:
+            turned = positive.casefold() == first.casefold() != second.casefold()
+        if turned:
+            raise PersuadeError(
+                f"{self.path} has the outcomes {first!r} and {second!r}, so its outcome 1 is"
+                f" {second!r}, but the table's would be {first!r}. Put the outcomes and their"
+                " payoffs in the other order, or change ",
+                Setting("positive"),
+            )
 
 
 def read_problem(
@@ -111,7 +131,10 @@ def read_problem(
     inputs = tuple(dict.fromkeys([path, *named, *tables, *opened]))
     options = built["options"].given()
     eps, by_group = (None, keys.eps) if isinstance(keys.eps, dict) else (keys.eps, None)
-    return ProblemFile(path, prior, utilities, eps, keys.norm, options, origin, inputs, by_group)
+    problem = ProblemFile(path, prior, utilities, eps, keys.norm, options, origin, inputs, by_group)
+    if not isinstance(prior, Prior | None) and prior.score is not None:
+        problem.require_outcome_1(prior.table.positive)
+    return problem
 
 
 def _document(path: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ def outcome_names(scores: Any, utilities: Preferences) -> tuple[str, ...] | None
     if not is_table(check.floats("scores", scores)):
         return None
     headings, count = column_names(scores), check.floats("scores", scores).shape[1]
-    named = utilities.outcomes if isinstance(utilities, Utilities) else Utilities.outcomes
+    named = utilities.outcomes if isinstance(utilities, Preferences) else Utilities.outcomes
     if len(named) != count:
         raise PersuadeError(
             f"the scores have {count} outcomes, but the utilities have {len(named)}"

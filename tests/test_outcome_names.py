@@ -1,0 +1,71 @@
+"""An agent who names two outcomes in the order "repaid", "default" is never read the other way."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from typer.testing import CliRunner
+
+import persuade
+from persuade.cli import app
+from persuade.estimator import PersuasiveClassifier
+
+RNG = np.random.default_rng(0)
+RISK = RNG.integers(1, 10, 300) / 10
+Y = (RNG.random(300) < RISK).astype(int)
+NAMES = ["repaid", "default"]
+LABELS = np.array(NAMES)[Y]
+PAYOFFS = [[0, 0], [-7, 3]], [0, 1]
+NAMED = persuade.Utilities(*PAYOFFS, outcomes=NAMES)
+AGENTS = pytest.mark.parametrize("agent", [NAMED, persuade.Population([NAMED])], ids=["1", "many"])
+
+
+@AGENTS
+@pytest.mark.parametrize("classifier", [LogisticRegression, RidgeClassifier])
+def test_the_estimator_finds_each_outcome_by_name(agent, classifier):
+    def fitted(utilities, y):
+        model = PersuasiveClassifier(classifier(), utilities, 0.02, decimals=2, random_state=0)
+        return model.fit(RISK[:, None], y)
+
+    named, numbered = fitted(agent, LABELS), fitted(persuade.Utilities(*PAYOFFS), Y)
+    X = RISK[:, None]
+    assert named.classes_.tolist() == ["default", "repaid"]
+    assert named.solution_.value == pytest.approx(numbered.solution_.value)
+    assert named.evaluate(X, LABELS).ece == pytest.approx(numbered.evaluate(X, Y).ece)
+    assert named.predict_proba(X)[:, ::-1] == pytest.approx(numbered.predict_proba(X))
+    assert named.predict_with_action(X)[0] == pytest.approx(numbered.predict_proba(X)[:, 1])
+
+
+@AGENTS
+def test_columns_in_the_other_order_are_refused(agent):
+    columns = pd.DataFrame({"default": RISK, "repaid": 1 - RISK})
+    with pytest.raises(persuade.PersuadeError, match="must be in the order"):
+        persuade.audit(LABELS, columns, agent)
+    with pytest.raises(persuade.PersuadeError, match="must be in the order"):
+        persuade.fit(columns, LABELS, agent, 0.1, confidence=None)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "solve p.toml",
+        "audit t.csv --forecast x --outcome y --problem p.toml --simulations 99",
+        "compare t.csv --forecast x --forecast z --outcome y --problem p.toml",
+    ],
+)
+@pytest.mark.parametrize(
+    ("names", "wrong"), [(NAMES, ["--positive", "Repaid"]), (["yes", "no"], [])]
+)
+def test_a_command_refuses_the_agents_outcome_0_as_1(line, names, wrong, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"x": RISK, "z": 0.5, "y": np.array(names)[Y]}).to_csv("t.csv", index=False)
+    Path("p.toml").write_text(
+        'eps = 0.02\n[prior]\ntable = "t.csv"\nscore = "x"\noutcome = "y"\n'
+        f"[utilities]\nagent = {PAYOFFS[0]}\nprincipal = [0, 1]\noutcomes = {names}\n"
+    )
+    refused = CliRunner().invoke(app, [*line.split(), *wrong])
+    assert refused.exit_code == 2
+    assert f"its outcome 1 is {names[1]!r}" in refused.stderr
+    assert CliRunner().invoke(app, [*line.split(), "--positive", names[1]]).exit_code == 0
