@@ -291,6 +291,12 @@ class Prior(Unpickles):
 
 def as_prior(prior: Any) -> Prior:
     """Return `prior` as a Prior, from any form that a public function accepts."""
+    # Cases are known by their method, because their module imports this one.
+    if hasattr(prior, "as_prior") and (prior := prior.as_prior()) is None:
+        raise PersuadeError(
+            "this takes a prior, or Cases without stakes, groups or rows of probabilities. With two"
+            " outcomes, use Prior(probabilities, weights), for all the cases or for one group"
+        )
     return prior if isinstance(prior, Prior) else Prior.of_support(_read(prior, None, "prior"))
 
 

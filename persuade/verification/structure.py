@@ -89,6 +89,8 @@ def verify_structure(
             "utilities must be a Utilities, a Population or an IndirectUtility, "
             f"but is {utilities!r:.80}"
         )
+    if (count := len(utilities.outcomes)) != 2:
+        raise PersuadeError(f"the theorem is for two outcomes, but utilities has {count}")
     tol, cells = check.number("tol", tol, 0, 1), utility_cells(utilities)
     if depends_on_outcome(cells):
         return Structure(False, OUTCOME)
