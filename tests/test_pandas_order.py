@@ -32,6 +32,8 @@ def recalibrated():
 
 CALLS = {
     "Prior": lambda order: Prior(P, order(P)),
+    "Utilities": lambda order: persuade.Utilities(ENDS[:3], order(P[:3])),
+    "IndirectUtility": lambda order: persuade.IndirectUtility(order(Y), P),
     "from_scores": lambda order: Prior.from_scores(P, order(EVENT)),
     "from_scores weights": lambda order: Prior.from_scores(P, EVENT, order(P)),
     "from_chunks": lambda order: Prior.from_chunks([{"scores": P, "outcomes": order(EVENT)}]),

@@ -90,6 +90,7 @@ class IndirectUtility(Preferences):
     ) -> None:
         if predictions is not None and knots is not None:
             raise PersuadeError("give predictions or knots, but not both")
+        check.same_order(utility=utility, predictions=predictions, knots=knots)
         if predictions is not None:
             grid, payoffs = _table("predictions", predictions, utility)
             vars(self).update(predictions=grid, principal=payoffs)

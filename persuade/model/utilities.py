@@ -91,6 +91,7 @@ class Utilities(Preferences):
         *,
         outcomes: Iterable[Any] | None = None,
     ) -> None:
+        check.same_order(agent=agent, principal=principal, actions=actions)
         headings = {"agent": column_names(agent), "principal": column_names(principal)}
         agent = payoff_table("agent", agent, outcomes=None)
         principal = payoff_table("principal", principal, per_action=True, outcomes=agent.shape[1])
