@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -131,8 +131,20 @@ def _for_agent(result: Comparison, agent: AgentComparison) -> str:
         )
     if result.best is not None:
         rivals = repr(others[0]) if len(others) == 1 else "each of the others"
-        return f"{who}, use {first!r}: it beats {rivals} by more than chance."
+        proviso = f", provided that you {agent.ties} on forecasts equal to the threshold"
+        proviso *= _lead_rests_on_ties(agent, first)
+        return f"{who}, use {first!r}: it beats {rivals} by more than chance{proviso}."
     return f"{who}, use {first!r}, though the rows cannot tell it from {_close_rivals(result)}."
+
+
+def _lead_rests_on_ties(agent: AgentComparison, leader: str) -> bool:
+    """Return whether most of the lead would be lost under the other rule for ties."""
+
+    def lead(values: Mapping[str, float]) -> float:
+        return values[leader] - max(value for name, value in values.items() if name != leader)
+
+    as_counted = {name: estimate.value for name, estimate in agent.values.items()}
+    return lead(agent.values_with_other_ties) < lead(as_counted) / 2
 
 
 def _close_rivals(result: Comparison) -> str:

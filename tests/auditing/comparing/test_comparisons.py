@@ -110,6 +110,7 @@ def test_the_note_on_ties_says_if_the_lead_is_chance_under_the_other_rule(rival,
     found = compare([1, 0] * 200, forecasts, 0.5)
     assert found.best == "a"
     assert found.notes[-1].endswith("which could be chance.") == doubt
+    assert ("provided that you act on forecasts equal to the threshold" in str(found)) == doubt
 
 
 def test_outcomes_that_are_numbers_are_sent_to_the_ranking():
