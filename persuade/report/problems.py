@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from persuade.model.cases.table import Cases
+from persuade.model.indirect import IndirectUtility
 from persuade.model.options import LIMITS, ActionRates, Domain, ProbabilitySet
 from persuade.model.prior import Prior
 from persuade.model.problem import Problem
@@ -84,7 +87,16 @@ def payoffs(utilities: Preferences) -> Section:
     if isinstance(utilities, Utilities) and len(utilities.outcomes) > 2:
         order = "Several payoffs are in the order of the outcomes. A single one holds under all."
         summary = replace(summary, footer=[order])
-    elif any(", " in cell for row in summary.rows for cell in row[1:]):
+    elif _shows_pairs(utilities):
         pair = "Of two payoffs, the first is under outcome 0 and the second under outcome 1."
         summary = replace(summary, footer=[pair])
     return Section("Utilities", summary)
+
+
+def _shows_pairs(utilities: Preferences) -> bool:
+    """Return whether the table has a payoff that depends on the outcome."""
+    if isinstance(utilities, Utilities):
+        return bool(np.ptp([utilities.agent, utilities.principal], axis=2).any())
+    return isinstance(utilities, IndirectUtility) and bool(
+        np.ptp(utilities.principal, axis=1).any()
+    )

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from persuade import IndirectUtility, Utilities, fit, frontier, solve, worst_case
+from persuade import IndirectUtility, Population, Utilities, fit, frontier, solve, worst_case
 from persuade.report.frontiers import frontier_page
+from persuade.report.problems import payoffs
 from persuade.report.solutions import solution_page
 from persuade.report.worst_cases import worst_case_page
 
@@ -98,3 +99,18 @@ def test_a_smooth_utility_gets_its_rule_in_words_and_its_accuracy():
     text = words(solution_page(solve(np.arange(101) / 100, utility, 0)))
     assert "Reveal up to 0.245, pool the rest at 0.625." in text
     assert "straight pieces, within 5e-07 of the function" in text
+
+
+@pytest.mark.parametrize(
+    ("utilities", "has_pairs"),
+    [
+        (JUDGE, True),
+        (Utilities([[0, 0], [1, 1]], [1, 0]), False),
+        (Population([JUDGE, JUDGE]), False),  # its table lists actions, with commas
+        (IndirectUtility([0, 1], [0, 1]), False),
+        (IndirectUtility([[0, 1], [1, 1]], [0, 1]), True),
+    ],
+)
+def test_pairs_of_payoffs_are_explained_only_where_there_are_some(utilities, has_pairs):
+    footer = " ".join(payoffs(utilities).content.footer)
+    assert ("Of two payoffs" in footer) == has_pairs
