@@ -79,8 +79,8 @@ def outcome_codes(name: str, values: Any, count: int, names: Sequence[str] | Non
     >>> outcome_codes("results", ["away", "home"], 3, ["home", "draw", "away"]).tolist()
     [2, 0]
     """
-    if check.count_masked(values):
-        raise PersuadeError(f"{name} has {np.count_nonzero(values.mask)} masked values")
+    if hidden := check.count_masked(values):
+        raise PersuadeError(f"{name} has {hidden} masked values")
     if getattr(values, "null_count", 0) and hasattr(values, "to_pylist"):
         values = values.to_pylist()  # Arrow would hand NumPy some other category for a null
     column = np.asarray(values, dtype=None if hasattr(values, "__array__") else object)

@@ -80,7 +80,7 @@ def _joined(problem: Problem, parts: Sequence[Solution]) -> tuple[CasePredictor,
     form = CaseForm(
         scalar=True,
         outcome_count=2,
-        outcome_names=getattr(problem.utilities, "outcomes", None),
+        outcome_names=problem.utilities.outcomes,
         stake_columns=0,
         stake_names=None,
         group_names=cases.group_names,

@@ -15,6 +15,11 @@ def few(states: States) -> bool:
     return states.exact and len(states) <= BINS
 
 
+def cumulative_masses(states: States, edges: Floats) -> Floats:
+    """Return the mass up to each edge of a histogram, whose last bin holds its upper edge."""
+    return np.append(mass_below(states, edges[:-1]), mass_below(states, edges[-1:], closed=True))
+
+
 def mass_below(states: States, points: Floats, *, closed: bool = False) -> Floats:
     """Return the mass below each point, with a range's mass spread evenly over it."""
     whole = states.highs.searchsorted(points, side="right" if closed else "left")

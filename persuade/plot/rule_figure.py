@@ -21,7 +21,7 @@ from persuade.plot.cases.steps import rule_as_steps
 from persuade.plot.cases.switches import rule_as_switches
 from persuade.plot.cases.triangle import rule_on_triangle
 from persuade.plot.cuts import label_cuts, steps_by_score
-from persuade.plot.priors import BINS, few, mass_below
+from persuade.plot.priors import BINS, cumulative_masses, few, mass_below
 from persuade.plot.signals import View, biases, name_actions, required
 
 if TYPE_CHECKING:
@@ -180,8 +180,7 @@ def _draw_prior(ax: Axes, states: States, view: View) -> None:
         ax.vlines(states.means, 0, heights, style.GREY, linewidth=2.5, **look)
     else:
         edges = np.linspace(view.low, view.high, BINS + 1)
-        total = mass_below(states, edges[-1:], closed=True)
-        masses = np.diff(mass_below(states, edges[:-1]), append=total)
+        masses = np.diff(cumulative_masses(states, edges))
         heights = 0.85 * _STRIP * masses / masses.max()
         ax.stairs(heights, edges, fill=True, color=style.PALE, **look)
     bottom, top = ax.get_ylim()

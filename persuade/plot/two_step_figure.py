@@ -19,7 +19,7 @@ from persuade.plot import style
 from persuade.plot.cases.errors import GroupSignals
 from persuade.plot.cases.looks import cases_of, chosen_group
 from persuade.plot.cases.sample import chances
-from persuade.plot.priors import BINS, few, mass_below
+from persuade.plot.priors import BINS, cumulative_masses, few
 from persuade.plot.signals import View, error_signs, required
 
 if TYPE_CHECKING:
@@ -136,8 +136,7 @@ class _Flows:
         if not few(states):
             edges = np.linspace(view.low, view.high, BINS + 1)
             places, width = (edges[:-1] + edges[1:]) / 2, edges[1] - edges[0]
-            last = mass_below(states, edges[-1:], closed=True)
-            ranks = np.append(mass_below(states, edges[:-1]), last)
+            ranks = cumulative_masses(states, edges)
         # The places and the rule's intervals both divide the cases in order, so the mass that two
         # share is the overlap of their ranks. That holds even where the rule cuts a state in two.
         cuts = np.append(0, interval_masses(rule, prior).cumsum())

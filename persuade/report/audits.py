@@ -1,10 +1,9 @@
-"""The reports for one who receives a forecast: its audit and a contract."""
+"""The report of an audit, with its check against any contract."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from persuade import plot
 from persuade.auditing import Audit, Compliance, conclusions
@@ -13,9 +12,6 @@ from persuade.plot.groups_figure import groups_height
 from persuade.report.contracts import RESOLUTION
 from persuade.report.page import Figure, Page, Section, percent, plainly
 from persuade.text import Summary
-
-if TYPE_CHECKING:
-    pass
 
 _ECE = (
     "The ECE, or expected calibration error, is the mean gap between a forecast and how often the"

@@ -89,13 +89,12 @@ def evidence_page(
 
 
 def _figures(solution: Solution, check: Verification) -> list[Figure]:
+    tails = _TAILS if solution.ece > _ROUNDING and check.structure.holds else ""
     figures = [
         Figure(
             "Predictions against the truth",
             "Each marker is a prediction, with an area that shows how often it is made. One on"
-            " the diagonal is calibrated. One below it overstates the chance of outcome 1."
-            + _TAILS
-            * (solution.ece > _ROUNDING and bool(check.structure.holds)),
+            f" the diagonal is calibrated. One below it overstates the chance of outcome 1.{tails}",
             partial(plot.reliability, solution),
         ),
         Figure(

@@ -176,7 +176,8 @@ class SavedCaseSolution(Record):
                 "a monotone problem must have only monotone_certificate, and any other only "
                 "certificate"
             )
-        if self.group_cost is not None if problem.monotone else self.free_value is not None:
+        unused = self.group_cost if problem.monotone else self.free_value
+        if unused is not None:
             raise PersuadeError("a monotone problem has no group_cost, and no other a free_value")
         figures: list[SavedGroupFigures | SavedCaseSolution] = [self, *self.groups]
         if any((each.agent_value is None) != (problem.cells.agent is None) for each in figures):

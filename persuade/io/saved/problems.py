@@ -212,9 +212,8 @@ def _field(limit: Option) -> tuple[Any, Any]:
         kind = (Numbers if isinstance(limit.domain, ProbabilitySet) else kind) | None
     if limit.saved_since == 1:
         return kind, ...
-    return Annotated[kind, Since(limit.saved_since)], [] if kind == list[
-        SavedRate
-    ] else limit.default
+    default = [] if isinstance(limit.domain, ActionRates) else limit.default
+    return Annotated[kind, Since(limit.saved_since)], default
 
 
 _RATES = [name for name, limit in LIMITS.items() if isinstance(limit.domain, ActionRates)]

@@ -18,7 +18,7 @@ from persuade.tolerances import RAIL
 
 #: A gain is called negative once it is this many standard errors below 0. In a long log, the
 #: chance of that by luck is under 5% for all of ten bidders together.
-_CLEARLY = 2.6
+_CRITICAL_Z = 2.6
 _ONLY_ON_THE_LOG = (
     "The constraints were met on the auctions that were solved. On others, an ECE can pass its"
     " budget and a gain can fall below 0."
@@ -114,7 +114,9 @@ class AuctionEvaluation(Printable, AsDict):
         """Replay `log` through the rule that was found for `solved`."""
         found = replay(rule, log)
         truth, no_information, welfare = replace(solved, log=log).baselines
-        losing = found.gains < -_CLEARLY * found.gain_errors - rounding_of(found.revenue, welfare)
+        losing = found.gains < -_CRITICAL_Z * found.gain_errors - rounding_of(
+            found.revenue, welfare
+        )
         return cls(
             auctions=len(log.rates),
             bidders=log.bidders,
@@ -151,7 +153,7 @@ class AuctionEvaluation(Printable, AsDict):
         if not sampled:
             return size
         losers = ", ".join(map(repr, self.losers)) or "no bidder"
-        return f"{size} Losing by over {_CLEARLY} standard errors: {losers}."
+        return f"{size} Losing by over {_CRITICAL_Z} standard errors: {losers}."
 
 
 def rounding_of(revenue: float, welfare: float) -> float:

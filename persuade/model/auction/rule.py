@@ -18,7 +18,7 @@ from persuade.model.draws import Draws, uniforms
 #: Each bidder's predictions are lowered by this share more than the last one's, so that a tie goes
 #: to the first. The share must not depend on who should win: that would tell the bidder something,
 #: and the prediction would no longer be calibrated.
-HAIR = 2.0**-40
+_TIE_BREAK = 2.0**-40
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,5 +95,5 @@ class AuctionRule:
         else:
             policy = self.policies[signal - len(self.profiles)]
             bids = policy.levels[policy.choose(rates * self.values, self.limits)[1]]
-        hairs = HAIR * np.arange(len(self.values))
-        return np.asarray(bids / self.values * (1 - hairs))
+        lowered_by = _TIE_BREAK * np.arange(len(self.values))
+        return np.asarray(bids / self.values * (1 - lowered_by))

@@ -90,15 +90,11 @@ def _require_independent_groups(cases: Cases, limits: Collection[str]) -> None:
     for name in limits:
         if name not in _WITHIN_GROUPS:
             raise PersuadeError(
-                *(
-                    monotone,
-                    " with groups solves each group on its own, so it cannot be used with ",
-                ),
-                *(
-                    Setting(name),
-                    ", which joins them. For a guard rail within a group, solve or fit",
-                ),
-                " that group's rows alone",
+                monotone,
+                " with groups solves each group on its own, so it cannot be used with ",
+                Setting(name),
+                ", which joins them. For a guard rail within a group, solve or fit that group's"
+                " rows alone",
             )
 
 
@@ -109,7 +105,7 @@ def _require_same_shape(cases: Cases, utilities: Preferences) -> None:
             f"the cases have {cases.outcome_count} outcomes, but the utilities have {count}"
         )
     for agent in getattr(utilities, "members", [utilities]):
-        require_same_order("probabilities", cases.outcome_names, getattr(agent, "outcomes", None))
+        require_same_order("probabilities", cases.outcome_names, agent.outcomes)
     if isinstance(utilities, Utilities):
         if cases.stake_columns not in (0, 1, len(utilities.actions)):
             raise PersuadeError(

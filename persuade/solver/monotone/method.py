@@ -141,9 +141,8 @@ class Monotone(Method):
         found = PathSearch(self._graph, program, lattice, self._paths, breaks_ties, self._prices)
         found.run(tol, self._label_limits)
         if found.overflowed and found.best is not None and found.bound - found.value > _SETTLED:
-            self._label_limits = self._label_limits[
-                :1
-            ]  # breaking ties among paths this many would take as long
+            # Breaking ties among this many paths would take as long again, so it gets few labels.
+            self._label_limits = self._label_limits[:1]
         if found.best is None:
             return None
         bound = max(found.bound, found.value) + len(found.best) * labels.RESOLUTION

@@ -143,17 +143,17 @@ class TwoStep(BinaryMethod):
             bound = last.bound
             if best is not None and best.upper_bound < bound.value - _WORTH_KEEPING * tol:
                 bound = best.bound
-            crawling = best is not None and self._is_crawling(best.gap, bound.value - last.value)
+            slow = best is not None and self._converges_slowly(best.gap, bound.value - last.value)
             best = kind(
                 self.scaled, bins, vertex.columns, vertex.masses, last.value, bound, self.budget
             )
             decided = phase_one and (best.value >= -tol or bound.value < -FEASIBLE)
-            stuck = stalls > _MAX_STALLS or (crawling and not phase_one)
+            stuck = stalls > _MAX_STALLS or (slow and not phase_one)
             if best.gap <= tol or decided or stuck or not self._refine(last, tol):
                 break
         return best
 
-    def _is_crawling(self, previous_gap: float, gap: float) -> bool:
+    def _converges_slowly(self, previous_gap: float, gap: float) -> bool:
         """Return whether a large program for a smooth utility failed to halve a small gap."""
         curved = self.scaled.cells.tilt is not None and self.scaled.error.power > 1
         return curved and self.master.rows > _MANY_ROWS and previous_gap / 2 < gap <= _SMALL_GAP
