@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,9 @@ from persuade.model.cells import Cells
 from persuade.model.utilities import Preferences, Utilities
 from persuade.text import Summary
 from persuade.tolerances import MAX_ACTIONS
+
+#: A label names only this many of the commonest actions.
+_NAMED_ACTIONS = 3
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -114,12 +117,17 @@ class Population(Preferences):
 
     def action_in(self, cell: int) -> str:
         """Say what is done in one of the cells."""
+        return self._label(cell, commonest_first=True)
+
+    def _label(self, cell: int, *, commonest_first: bool) -> str:
         taken = [(usage[cell], name) for name, usage in self._usages.items() if usage[cell] > 0]
         if len(taken) == 1:
             return taken[0][1]
-        taken.sort(key=lambda pair: -pair[0])
-        parts = [f"{100 * share:.4g}% {name}" for share, name in taken[:3]]
-        return ", ".join(parts + ["..."] * (len(taken) > 3))
+        named = sorted(taken, key=lambda pair: -pair[0])[:_NAMED_ACTIONS]
+        if not commonest_first:
+            named.sort(key=taken.index)
+        parts = [f"{100 * share:.4g}% {name}" for share, name in named]
+        return ", ".join(parts + ["..."] * (len(taken) > len(named)))
 
     def action_shares(self, action: Any) -> Floats:
         """Return the share of agents that take `action` in each cell."""
@@ -132,6 +140,24 @@ class Population(Preferences):
             for share, member in zip(self.shares, self.members, strict=True)
         ]
         return Summary([f"A population of {len(rows)} kinds of agent."], ("share", "actions"), rows)
+
+
+def in_one_order(
+    actions: Sequence[str], predictions: Floats, utilities: Preferences | None
+) -> list[str]:
+    """Return the `actions` taken at `predictions`, a population's in the order of its members.
+
+    A population's own labels, such as "80% bid, 20% pass", put the commonest action first, which
+    makes them hard to compare in a figure. Any other labels are returned as they are.
+    """
+    if not isinstance(utilities, Population):
+        return list(actions)
+    chances = predictions.reshape(len(predictions), -1)[:, -1]  # cases may give both outcomes
+    ordered = {
+        utilities.action_in(cell): utilities._label(cell, commonest_first=False)
+        for cell in np.unique(utilities.cells.holding(chances)).tolist()
+    }
+    return [ordered.get(action, action) for action in actions]
 
 
 def _containing(cells: Cells, points: Floats) -> Ints:

@@ -9,7 +9,7 @@ import numpy as np
 from persuade.checks import Floats
 from persuade.data.counts import ScoreCounts
 from persuade.model.predictor import Predictor
-from persuade.model.prior import Prior
+from persuade.model.solution import Solution
 from persuade.plot import style
 from persuade.plot.signals import View, biases, name_actions
 
@@ -56,11 +56,12 @@ def _distinct(values: Floats, digits: int) -> bool:
     return len({f"{value:.{digits}g}" for value in values}) == len(set(values.tolist()))
 
 
-def steps_by_score(ax: Axes, predictor: Predictor, prior: Prior, counts: ScoreCounts) -> None:
+def steps_by_score(ax: Axes, solution: Solution, counts: ScoreCounts) -> None:
     """Draw a monotone rule over the cases in order of score, beside their isotonic fit.
 
     Its cuts may lie inside a state of the prior, so an axis of true probabilities cannot show it.
     """
+    predictor, prior = solution.predictor, solution.problem.prior
     assert prior.score_edges is not None
     below = 100 * counts.weights.cumsum()
     cuts, fit = (
@@ -86,6 +87,6 @@ def steps_by_score(ax: Axes, predictor: Predictor, prior: Prior, counts: ScoreCo
             middles = spans[mine].mean(axis=1)
             ax.scatter(middles, heights[mine], area, colour, marker=marker, zorder=3, label=name)
             keys[name] = style.key(color=colour, marker=marker, markersize=5)
-    name_actions(ax, predictor, predictor.predictions)
+    name_actions(ax, predictor, predictor.predictions, solution.problem.utilities)
     label_cuts(ax, predictor, cuts[1:-1])
     style.legend(ax, keys)

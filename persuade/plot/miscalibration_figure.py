@@ -86,7 +86,8 @@ def miscalibration(solution: Solution | Predictor | CasePredictor, ax: Axes | No
     view.apply(ax, "Probability")
     ax.set(ylim=(0, 1), ylabel="Cumulative share of cases")
     style.few_ticks(ax, "y")
-    name_actions(ax, predictor, middles)
+    utilities = solution.problem.utilities if isinstance(solution, Solution) else None
+    name_actions(ax, predictor, middles, utilities)
     area = predictor.ece() if signs.any() else 0
     style.legend(ax, entries, title=f"Shaded area {area:.3g}")
     return ax

@@ -76,7 +76,7 @@ def rule(solution: Solution, ax: Axes | None = None, *, group: Any = None) -> Ax
     prior = solution.problem.prior
     ax = style.axes(ax)
     if solution.problem.monotone and prior.score_counts is not None:
-        steps_by_score(ax, predictor, prior, prior.score_counts)
+        steps_by_score(ax, solution, prior.score_counts)
         return ax
     view = View.around(predictor, prior)
     view.apply(ax, "True probability")
@@ -84,7 +84,7 @@ def rule(solution: Solution, ax: Axes | None = None, *, group: Any = None) -> Ax
     published = View.of(solution)
     _prediction_axis(ax, published)
     _draw_prior(ax, prior.support, view)
-    name_actions(ax, predictor, predictor.predictions)
+    name_actions(ax, predictor, predictor.predictions, solution.problem.utilities)
     ax.plot(*[[published.low, published.high]] * 2, **style.GUIDE)
 
     entries = _Entries.of(predictor, prior, view)

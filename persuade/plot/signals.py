@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,9 +9,11 @@ import numpy as np
 
 from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
+from persuade.model.population import in_one_order
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.solution import Solution
+from persuade.model.utilities import Preferences
 from persuade.plot import style
 from persuade.rounding import SLACK
 from persuade.verification import Structure
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 _TAIL = 5e-4  # the mass at either end that may be left out, if it would dwarf the rest
 _TIE_STEP = 1e-7  # an error below this share of a prediction only keeps it off a threshold
 _FLOOR = 1 / 11  # the least area of a marker, as a share of the largest
-_SHARE_OF_AGENTS = re.compile(r"[\d.e-]+% ")
 T = TypeVar("T")
 
 
@@ -178,23 +177,9 @@ def shade_intervals(ax: Axes, structure: Structure, view: View, signs: Ints) -> 
     return tails
 
 
-def in_one_order(labels: Sequence[str]) -> list[str]:
-    """Return the labels, with a population's actions in the order in which they first appear.
-
-    Its own labels, such as "80% pass, 20% bid", put the commonest first, which is hard to compare.
-    """
-    order: dict[str, int] = {}
-    ordered = []
-    for label in labels:
-        parts = [_SHARE_OF_AGENTS.sub("", part) for part in label.split(", ")]
-        mixed = len(parts) > 1 and len(_SHARE_OF_AGENTS.findall(label)) == len(parts)
-        places = [order.setdefault(action, len(order)) for action in parts]
-        pieces = (label.split(", ")[at] for at in np.argsort(places))
-        ordered.append(", ".join(pieces) if mixed else label)
-    return ordered
-
-
-def name_actions(ax: Axes, predictor: Predictor, heights: Floats) -> None:
+def name_actions(
+    ax: Axes, predictor: Predictor, heights: Floats, utilities: Preferences | None
+) -> None:
     """Name the agent's action at each prediction's height, in the right margin, as room allows."""
     if not any(predictor.actions):
         return
@@ -202,7 +187,7 @@ def name_actions(ax: Axes, predictor: Predictor, heights: Floats) -> None:
     notable = (predictor.masses >= 0.02) | (len(heights) <= 8)
     visible = np.flatnonzero(notable & (heights >= low) & (heights <= high))
     gap = 1.5 * style.font_size() / style.size(ax)[1] * (high - low)
-    labels = in_one_order(predictor.actions)
+    labels = in_one_order(predictor.actions, predictor.predictions, utilities)
     names = np.array(labels, dtype=object)[visible]
     # An action with many predictions is named once, at the likeliest.
     likeliest = {names[i]: visible[i] for i in predictor.masses[visible].argsort(kind="stable")}

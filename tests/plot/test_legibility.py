@@ -53,6 +53,32 @@ def test_a_populations_actions_keep_their_order(ax):
     assert {"80% pass, 20% bid", "20% pass, 80% bid"} <= notes
 
 
+@pytest.mark.parametrize("draw", [plot.rule, plot.miscalibration])
+def test_actions_named_like_a_populations_are_drawn_as_written(draw, ax):
+    offers = ["5% off, 1% back", "2% back, 9% off"]
+    solution = solve([0.2, 0.6], Utilities.from_thresholds([0.5], [0, 1], offers), 1e-3)
+    assert set(offers) <= {text.get_text() for text in draw(solution, ax).texts}
+
+
+@pytest.mark.parametrize("draw", [plot.rule, plot.miscalibration])
+@pytest.mark.parametrize("names", [("a, b", "c"), ("a", "9% c")])
+def test_a_populations_order_does_not_depend_on_the_names(draw, names, ax):
+    members = [Utilities.from_thresholds([at], [0, 1], names) for at in (0.3, 0.6, 0.95)]
+    solution = solve([0.3, 0.6], Population(members, [2, 6, 2]), 1e-3)
+    expected = {f"{share}% {names[0]}, {100 - share}% {names[1]}" for share in (20, 80)}
+    assert expected <= {text.get_text() for text in draw(solution, ax).texts}
+
+
+@pytest.mark.parametrize("rows", [[0.3, 0.6], [[0.7, 0.3], [0.4, 0.6]]])
+def test_a_populations_actions_keep_their_order_in_a_legend_of_cases(rows, ax):
+    market = Population([threshold(0.3), threshold(0.6), threshold(0.95)], [2, 6, 2])
+    solution = solve(Cases(rows * 2, groups=list("aabb")), market, 1e-3)
+    assert "80% bid, 20% pass" in solution.predictor.actions
+    keys = {text.get_text() for text in plot.miscalibration(solution, ax).get_legend().get_texts()}
+    assert "20% pass, 80% bid" in keys
+    assert "80% bid, 20% pass" not in keys
+
+
 @pytest.mark.parametrize("grid", [None, np.linspace(0, 1, 21), np.linspace(0, 1, 201)])
 def test_a_smooth_payoff_is_one_unbroken_line(grid, ax):
     payoff = stats.beta(3, 2).cdf

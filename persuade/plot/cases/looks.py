@@ -13,8 +13,8 @@ from persuade.model.cases.block import positions_of
 from persuade.model.cases.predictor import CasePredictor
 from persuade.model.cases.solution import CaseSolution
 from persuade.model.cases.table import Cases
+from persuade.model.population import in_one_order
 from persuade.plot import style
-from persuade.plot.signals import in_one_order
 
 #: More series than there are markers could not be told apart, so the rarest become one.
 MARKERS = "os^Dv<>PXh"
@@ -57,11 +57,11 @@ class Series:
         if not any(predictor.actions):
             return cls._by_size(predictor)
         actions = list(dict.fromkeys(predictor.actions))
-        if isinstance(subject, CaseSolution):
-            listed = list(getattr(subject.problem.utilities, "actions", ()))
-            if set(actions) <= set(listed):
-                few = len(listed) <= len(MARKERS)
-                actions = [action for action in listed if few or action in actions]
+        utilities = subject.problem.utilities if isinstance(subject, CaseSolution) else None
+        listed = list(getattr(utilities, "actions", ()))
+        if set(actions) <= set(listed):
+            few = len(listed) <= len(MARKERS)
+            actions = [action for action in listed if few or action in actions]
         rest = []
         if len(actions) > len(MARKERS):
             taken = np.array(predictor.actions, dtype=object)
@@ -70,7 +70,8 @@ class Series:
             rest = [f"{len(masses) - len(actions)} other actions"]
         places = {action: at for at, action in enumerate(actions)}
         of_signal = np.array([places.get(action, len(places)) for action in predictor.actions])
-        return cls(labels(in_one_order(actions), "action") + rest, of_signal, places)
+        names = in_one_order(actions, predictor.predictions, utilities)
+        return cls(labels(names, "action") + rest, of_signal, places)
 
     @classmethod
     def _by_size(cls, predictor: CasePredictor) -> Series:

@@ -36,7 +36,7 @@ def rule_as_steps(solution: CaseSolution, ax: Axes | None, group: int | None) ->
     published = predictor.predictions
     ax.set(ylim=style.padded(published.min(), published.max(), 0.1), ylabel="Prediction")
     style.few_ticks(ax)
-    name_actions(ax, own, own.predictions)
+    name_actions(ax, own, own.predictions, solution.problem.utilities)
     note = looks.left_out(len(shown), len(names)) * (group is None)
     style.legend(ax, keys, title=note or None)
     return ax
