@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from persuade import checks as check
-from persuade.checks import Floats, Ints
+from persuade.checks import Floats
 from persuade.data.outcomes import require_same_order
 from persuade.errors import PersuadeError
 from persuade.model.cells import Cells
@@ -90,7 +90,7 @@ class Population(Preferences):
         safe_lo, safe_hi = np.zeros(len(lo)), np.ones(len(lo))
         principal, agent = np.zeros((2, len(lo), 2))
         for share, member, cells in self._voters:
-            own = _containing(cells, lo)
+            own = cells.holding(lo)
             np.maximum(safe_lo, cells.safe_lo[own], out=safe_lo)
             np.minimum(safe_hi, cells.safe_hi[own], out=safe_hi)
             principal += share * cells.principal[own]
@@ -109,7 +109,7 @@ class Population(Preferences):
         names = (name for member in self.members for name in member.actions)
         usages = {name: np.zeros(len(self.cells)) for name in names}
         for share, member, cells in self._voters:
-            own = _containing(cells, self.cells.safe_lo)
+            own = cells.holding(self.cells.safe_lo)
             bounds = own.searchsorted(np.arange(len(cells) + 1))
             for origin, start, stop in zip(cells.origin, bounds, bounds[1:], strict=False):
                 usages[member.action_in(origin)][start:stop] += share
@@ -142,23 +142,19 @@ class Population(Preferences):
         return Summary([f"A population of {len(rows)} kinds of agent."], ("share", "actions"), rows)
 
 
-def in_one_order(
+def comparable_labels(
     actions: Sequence[str], predictions: Floats, utilities: Preferences | None
 ) -> list[str]:
-    """Return the `actions` taken at `predictions`, a population's in the order of its members.
+    """Return a figure's label for each of the `actions` that are taken at `predictions`.
 
     A population's own labels, such as "80% bid, 20% pass", put the commonest action first, which
-    makes them hard to compare in a figure. Any other labels are returned as they are.
+    makes them hard to compare. Here its actions always come in the order that its members list
+    them. The actions of a single agent are returned as they are.
     """
     if not isinstance(utilities, Population):
         return list(actions)
-    chances = predictions.reshape(len(predictions), -1)[:, -1]  # cases may give both outcomes
     ordered = {
         utilities.action_in(cell): utilities._label(cell, commonest_first=False)
-        for cell in np.unique(utilities.cells.holding(chances)).tolist()
+        for cell in np.unique(utilities.cells.holding(predictions)).tolist()
     }
     return [ordered.get(action, action) for action in actions]
-
-
-def _containing(cells: Cells, points: Floats) -> Ints:
-    return np.maximum(cells.lo.searchsorted(points, side="right") - 1, 0)

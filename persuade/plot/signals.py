@@ -9,7 +9,7 @@ import numpy as np
 
 from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
-from persuade.model.population import in_one_order
+from persuade.model.population import comparable_labels
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.solution import Solution
@@ -187,7 +187,7 @@ def name_actions(
     notable = (predictor.masses >= 0.02) | (len(heights) <= 8)
     visible = np.flatnonzero(notable & (heights >= low) & (heights <= high))
     gap = 1.5 * style.font_size() / style.size(ax)[1] * (high - low)
-    labels = in_one_order(predictor.actions, predictor.predictions, utilities)
+    labels = comparable_labels(predictor.actions, predictor.predictions, utilities)
     names = np.array(labels, dtype=object)[visible]
     # An action with many predictions is named once, at the likeliest.
     likeliest = {names[i]: visible[i] for i in predictor.masses[visible].argsort(kind="stable")}

@@ -97,6 +97,6 @@ def _shows_pairs(utilities: Preferences) -> bool:
     """Return whether the table has a payoff that depends on the outcome."""
     if isinstance(utilities, Utilities):
         return bool(np.ptp([utilities.agent, utilities.principal], axis=2).any())
-    return isinstance(utilities, IndirectUtility) and bool(
-        np.ptp(utilities.principal, axis=1).any()
-    )
+    if isinstance(utilities, IndirectUtility):
+        return bool(np.ptp(utilities.principal, axis=1).any())
+    return False  # a population's table has no payoffs

@@ -114,9 +114,8 @@ class AuctionEvaluation(Printable, AsDict):
         """Replay `log` through the rule that was found for `solved`."""
         found = replay(rule, log)
         truth, no_information, welfare = replace(solved, log=log).baselines
-        losing = found.gains < -_CRITICAL_Z * found.gain_errors - rounding_of(
-            found.revenue, welfare
-        )
+        allowance = _CRITICAL_Z * found.gain_errors + rounding_of(found.revenue, welfare)
+        losing = found.gains < -allowance
         return cls(
             auctions=len(log.rates),
             bidders=log.bidders,

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from persuade.checks import Ints
+from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
 from persuade.model.cases.block import positions_of
 from persuade.model.cases.predictor import CasePredictor
 from persuade.model.cases.solution import CaseSolution
 from persuade.model.cases.table import Cases
-from persuade.model.population import in_one_order
+from persuade.model.population import comparable_labels
 from persuade.plot import style
 
 #: More series than there are markers could not be told apart, so the rarest become one.
@@ -70,12 +70,12 @@ class Series:
             rest = [f"{len(masses) - len(actions)} other actions"]
         places = {action: at for at, action in enumerate(actions)}
         of_signal = np.array([places.get(action, len(places)) for action in predictor.actions])
-        names = in_one_order(actions, predictor.predictions, utilities)
+        names = comparable_labels(actions, scalar_predictions(predictor), utilities)
         return cls(labels(names, "action") + rest, of_signal, places)
 
     @classmethod
     def _by_size(cls, predictor: CasePredictor) -> Series:
-        ones = predictor.predictions.reshape(len(predictor.masses), -1)[:, -1]
+        ones = scalar_predictions(predictor)
         runs = np.array_split(np.unique(ones), min(_RANGES, len(np.unique(ones))))
         names = [" to ".join(dict.fromkeys(f"{q:.3g}" for q in run[[0, -1]])) for run in runs]
         of_signal = np.searchsorted([run[-1] for run in runs], ones)
@@ -84,6 +84,11 @@ class Series:
     def keys(self, shown: Any) -> dict[str, Any]:
         """Return the legend's entries for the series that are `shown`."""
         return {self.names[series]: legend_key(series) for series in np.unique(shown).tolist()}
+
+
+def scalar_predictions(predictor: CasePredictor) -> Floats:
+    """Return each prediction as one number: the chance of outcome 1, or of the last of many."""
+    return predictor.predictions.reshape(len(predictor.masses), -1)[:, -1]
 
 
 def commonest(masses: Any, count: int) -> Ints:

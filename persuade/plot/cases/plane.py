@@ -11,7 +11,15 @@ from persuade.model.cases.block import CaseBlock
 from persuade.model.cases.solution import CaseSolution
 from persuade.model.utilities import Utilities
 from persuade.plot import style
-from persuade.plot.cases.looks import Series, cases_of, commonest, labels, left_out, look
+from persuade.plot.cases.looks import (
+    Series,
+    cases_of,
+    commonest,
+    labels,
+    left_out,
+    look,
+    scalar_predictions,
+)
 from persuade.plot.cases.sample import CaseSample, chances, draw_cases
 
 if TYPE_CHECKING:
@@ -88,7 +96,7 @@ def _heights(solution: CaseSolution, block: CaseBlock) -> tuple[Floats, str]:
     """Return what the y axis shows of each case, or without stakes each prediction."""
     predictor = solution.predictor
     if block.stakes is None:
-        return predictor.predictions.reshape(len(predictor.masses), -1)[:, -1], "Prediction"
+        return scalar_predictions(predictor), "Prediction"
     if block.stakes.shape[1] == 1:
         return block.stakes[:, 0], "Stake"
     payoffs = block.stakes * (block.rows @ predictor.rule.principal.T)

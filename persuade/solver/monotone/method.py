@@ -141,7 +141,8 @@ class Monotone(Method):
         found = PathSearch(self._graph, program, lattice, self._paths, breaks_ties, self._prices)
         found.run(tol, self._label_limits)
         if found.overflowed and found.best is not None and found.bound - found.value > _SETTLED:
-            # Breaking ties among this many paths would take as long again, so it gets few labels.
+            # With this many paths, the later search that breaks ties would take as long again.
+            # So later searches keep only the first limit on the number of labels.
             self._label_limits = self._label_limits[:1]
         if found.best is None:
             return None
