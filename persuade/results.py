@@ -18,8 +18,12 @@ class StaysFrozen:
     NumPy makes such copies writeable, and a result that a worker process returns is one.
     """
 
+    def _set_fields(self, **values: Any) -> None:
+        """Assign to frozen fields, as a constructor that checks its arguments has to."""
+        vars(self).update(values)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self._set_fields(**state)
         freeze(self)
 
 

@@ -136,29 +136,29 @@ def choose_method(
     fixed = own_grid or problem.decimals is not None or problem.predictions is not None
     if problem.blind and not source.group_names:
         raise PersuadeError(BLIND, " needs Cases that have groups")
-    has: dict[Feature, Any] = {
-        OTHER_NORMS: problem.norm not in (1, math.inf),
-        DECIMALS: problem.decimals is not None,
-        PREDICTIONS: problem.predictions is not None,
-        CONSTRAINTS: problem.constraints,
-        SMOOTH_U: indirect and not fixed,
-        MONOTONE: problem.monotone,
-        STAKES: source.stake_columns,
-        GROUPS: source.group_names,
-        BLIND: problem.blind,
-        MANY_OUTCOMES: source.outcome_count > 2,
-        RESOLUTION: problem.min_resolution,
-        DASK: source.lazy,
-        ROWS: not source.scalar,
-        NO_AGENT: indirect,
-        AMONG_OPTIMA: among_optima != "least_ece",
-        DIRECT: method == "direct",
-        GRID: grid is not None,
-        FRONTIER: frontier,
-    }
-    chosen = _first_to_suit(tuple(feature for feature, present in has.items() if present))
+    has: list[tuple[Feature, Any]] = [
+        (OTHER_NORMS, problem.norm not in (1, math.inf)),
+        (DECIMALS, problem.decimals is not None),
+        (PREDICTIONS, problem.predictions is not None),
+        (CONSTRAINTS, problem.constraints),
+        (SMOOTH_U, indirect and not fixed),
+        (MONOTONE, problem.monotone),
+        (STAKES, source.stake_columns),
+        (GROUPS, source.group_names),
+        (BLIND, problem.blind),
+        (MANY_OUTCOMES, source.outcome_count > 2),
+        (RESOLUTION, problem.min_resolution),
+        (DASK, source.lazy),
+        (ROWS, not source.scalar),
+        (NO_AGENT, indirect),
+        (AMONG_OPTIMA, among_optima != "least_ece"),
+        (DIRECT, method == "direct"),
+        (GRID, grid is not None),
+        (FRONTIER, frontier),
+    ]
+    chosen = _first_to_suit(tuple([feature for feature, present in has if present]))
     if problem.blind and not fixed:
-        either = () if has[MANY_OUTCOMES] else (DECIMALS, " or ")
+        either = () if source.outcome_count > 2 else (DECIMALS, " or ")
         raise PersuadeError(BLIND, " needs ", *either, PREDICTIONS, " as well")
     if chosen is _FOR_CASES:
         _require_few_signals(problem)

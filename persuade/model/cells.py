@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -235,9 +236,10 @@ class Cells:
         Leaving a tie is nearly free, unless the agent's payoffs are large beside their
         differences. Then it has to be charged to the budget.
         """
-        lo, hi = self.safe_lo * (1 - _SUMMED) - allowance, self.safe_hi * (1 + _SUMMED) + allowance
-        if ((lo <= self.lo) & (hi >= self.hi)).all():
+        insets = (self.safe_lo - self.lo).tolist() + (self.hi - self.safe_hi).tolist()
+        if max(insets) + 2 * _SUMMED <= allowance:
             return self
+        lo, hi = self.safe_lo * (1 - _SUMMED) - allowance, self.safe_hi * (1 + _SUMMED) + allowance
         separable = self.safe_lo <= self.safe_hi
         lo = np.where(separable, np.maximum(lo, self.lo), self.lo)
         return replace(self, lo=lo, hi=np.where(separable, np.minimum(hi, self.hi), self.hi))
@@ -313,17 +315,15 @@ def safe_ends(agent: Floats, lo: Floats, hi: Floats) -> tuple[Floats, Floats]:
 
     `agent` has one row for each range, in order.
     """
-    slopes = agent[:, 1] - agent[:, 0]
-    sizes = np.abs(agent)
-    order = np.lexsort((slopes, hi, lo))
-    steps = slopes[order[1:]] - slopes[order[:-1]]
-    # Duplicates cannot be told apart, so they face their neighbours as one.
-    new = (steps != 0) | (lo[order[1:]] != lo[order[:-1]]) | (hi[order[1:]] != hi[order[:-1]])
-    below, above = order[:-1][new], order[1:][new]
-    size, corner = sizes[below] + sizes[above], hi[below]
-    error = SLACK * (size[:, 0] + corner * size[:, 1])
-    insets = np.zeros(len(corner) + 2)
-    insets[1:-1] = np.maximum(error / np.maximum(np.abs(steps[new]), error + TINY**3), TINY)
-    group = np.zeros(len(lo), np.intp)
-    group[order[1:]] = new.cumsum()
-    return lo + insets[group], hi - insets[group + 1]
+    payoffs = agent.tolist()
+    keys = list(zip(lo.tolist(), hi.tolist(), [one - zero for zero, one in payoffs], strict=True))
+    # Duplicates cannot be told apart, so they share a key, and face their neighbours as one.
+    starts, ends = {}, {}
+    for below, above in pairwise(sorted(range(len(keys)), key=keys.__getitem__)):
+        if keys[below] != keys[above]:
+            (_, corner, slope), left, right = keys[below], payoffs[below], payoffs[above]
+            error = SLACK * (abs(left[0]) + abs(right[0]) + corner * (abs(left[1]) + abs(right[1])))
+            inset = max(error / max(abs(keys[above][2] - slope), error + TINY**3), TINY)
+            ends[keys[below]], starts[keys[above]] = corner - inset, keys[above][0] + inset
+    safe_lo = np.array([starts.get(key, key[0]) for key in keys])
+    return safe_lo, np.array([ends.get(key, key[1]) for key in keys])

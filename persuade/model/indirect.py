@@ -101,7 +101,7 @@ class IndirectUtility(Preferences):
         check.same_order(utility=utility, predictions=predictions, knots=knots)
         if predictions is not None:
             grid, payoffs = _table("predictions", predictions, utility)
-            vars(self).update(predictions=grid, principal=payoffs)
+            self._set_fields(predictions=grid, principal=payoffs)
             return
         if not callable(utility) and knots is None:
             raise PersuadeError("utility must be a function, or come with predictions or knots")
@@ -117,8 +117,8 @@ class IndirectUtility(Preferences):
         values = _one_payoff(payoffs, knots)
         if callable(utility):
             error = float(sample.probe(_pieces(knots), _pieces(values))[1].max())
-        vars(self).update(predictions=None, principal=payoffs, knots=knots)
-        vars(self).update(interpolation_error=error, points_tried=sample.calls)
+        self._set_fields(predictions=None, principal=payoffs, knots=knots)
+        self._set_fields(interpolation_error=error, points_tried=sample.calls)
 
     @cached_property
     def cells(self) -> Cells:

@@ -75,7 +75,7 @@ class Prior(StaysFrozen):
 
     support: States
     #: For a prior made from scores, the score at which each state after the first begins.
-    score_edges: Floats | None
+    score_edges: Floats | None = None
     #: For a prior made from scores, the rows in finer ranges, between which a monotone rule may
     #: change. A prior from a pickle or a file may lack them.
     score_counts: ScoreCounts | None = None
@@ -89,14 +89,10 @@ class Prior(StaysFrozen):
     lazy: ClassVar[bool] = False
 
     def __init__(self, states: Any, weights: Any = None) -> None:
-        if not (isinstance(states, Prior) and weights is None):
-            states = Prior.of_support(_read(states, weights))
-        self._fill(states.support, states.score_edges, states.score_counts)
-
-    def _fill(self, states: States, edges: Floats | None, counts: ScoreCounts | None) -> None:
-        object.__setattr__(self, "support", states)
-        object.__setattr__(self, "score_edges", edges)
-        object.__setattr__(self, "score_counts", counts)
+        if isinstance(states, Prior) and weights is None:
+            self._set_fields(**vars(states))
+        else:
+            self._set_fields(support=_read(states, weights))
 
     @classmethod
     def of_support(
@@ -104,7 +100,7 @@ class Prior(StaysFrozen):
     ) -> Prior:
         """Return the prior of states that need no checking."""
         prior = cls.__new__(cls)
-        prior._fill(states, score_edges, counts)
+        prior._set_fields(support=states, score_edges=score_edges, score_counts=counts)
         return prior
 
     @classmethod
@@ -366,6 +362,8 @@ def _from_dask(named: dict[str, Any]) -> Prior:
 
 
 def _read(states: Any, weights: Any, name: str = "states") -> States:
+    if type(states) is np.ndarray and weights is None and states.size <= MAX_SORTED:
+        return _collect(check.probabilities(name, states), None)  # nothing below applies
     if isinstance(states, Prior | Mapping) or check.is_distribution(states):
         if weights is not None:
             raise PersuadeError(
@@ -385,7 +383,7 @@ def _read(states: Any, weights: Any, name: str = "states") -> States:
 
         weights = None if weights is None else columns.column("weights", weights)
         return summarise(name, columns.column(name, states), weights)
-    values = check.probabilities(name, check.column(name, states))
+    values = check.probabilities(name, states)
     return _collect(values, None if weights is None else check.weights(weights, len(values)))
 
 

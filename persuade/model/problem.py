@@ -117,8 +117,7 @@ class Problem(StaysFrozen):
     @property
     def limits(self) -> dict[str, Any]:
         """The limits that are set, by their names in the table of options."""
-        values = {name: getattr(self, _field(name)) for name in LIMITS}
-        return {name: value for name, value in values.items() if not _is_default(name, value)}
+        return _set_limits({name: getattr(self, _field(name)) for name in LIMITS})
 
     def by_group(self) -> list[Problem]:
         """Return each group's problem on its own, where a case is one number."""
@@ -148,12 +147,12 @@ class Problem(StaysFrozen):
         """The ranges of predictions over which the payoffs are fixed."""
         if self.cases is not None:
             return self._cells_of_cases(self.cases)
-        given, allowance = self.utilities.cells, ece_allowance(self.prior.mean, self.eps) / 2
-        cells = self._publishable(allowance)
-        (low, high), radius = self.prior.support.hull, self.eps * (self.norm == math.inf)
+        allowance = ece_allowance(self.prior.mean, self.eps) / 2
+        cells, radius = self._publishable(allowance), self.eps * (self.norm == math.inf)
         if cells.agent is None or cells.allowed is not None or self.eps > radius:
             return cells  # no end comes from a threshold, or a small distance costs little
-        below, above = (errors[cells.origin] for errors in given.end_errors(allowance))
+        low, high = self.prior.support.hull
+        below, above = (x[cells.origin] for x in self.utilities.cells.end_errors(allowance))
         return cells.stretched_to(low - radius, high + radius, below, above)
 
     def _cells_of_cases(self, cases: Cases) -> Cells:
@@ -197,7 +196,7 @@ def ece_allowance(mean: float, eps: float) -> float:
 def checked_problem(prior: Any, utilities: Any, eps: Any, norm: Any = 1, **limits: Any) -> Problem:
     """Return the problem for a user's arguments, or raise an error that names the bad one."""
     problem = stored_problem(prior, utilities, eps, norm, **limits)
-    if problem.source.recalibration is not None:
+    if problem.prior.recalibration is not None:
         problem = replace(problem, clip=_clip(problem))
     if (cases := problem.cases) is None:
         return problem
@@ -234,8 +233,7 @@ def stored_problem(prior: Any, utilities: Any, eps: Any, norm: Any, **limits: An
     eps, norm = check.number("eps", max(group_eps, default=eps), 0), check.norm(norm)
     limits = {
         _field(name): _checked_limit(name, value, utilities.outcomes)
-        for name, value in limits.items()
-        if not _is_default(name, value)
+        for name, value in _set_limits(limits).items()
     }
     if "predictions" in limits and "decimals" in limits and prior.outcome_count == 2:
         limits["predictions"] = _rounded(limits["predictions"], limits["decimals"])
@@ -248,6 +246,11 @@ def stored_problem(prior: Any, utilities: Any, eps: Any, norm: Any, **limits: An
 
 def _field(limit: str) -> str:
     return "given_constraints" if limit == "constraints" else limit
+
+
+def _set_limits(limits: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the limits that differ from their defaults, in value or in type."""
+    return {name: value for name, value in limits.items() if not _is_default(name, value)}
 
 
 def _is_default(limit: str, value: Any) -> bool:
@@ -426,7 +429,7 @@ class CompiledProblem:
     @cached_property
     def side_constraints(self) -> tuple[CompiledConstraint, ...]:
         """The other constraints, in the order of a certificate's `rail_prices`."""
-        return tuple(c for c in self.constraints if c not in self.budgets)
+        return tuple(c for c in self.constraints if isinstance(c.quantity, Payoff))
 
     @cached_property
     def eps(self) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -93,29 +94,41 @@ class Utilities(Preferences):
         outcomes: Iterable[Any] | None = None,
     ) -> None:
         check.same_order(agent=agent, principal=principal, actions=actions)
-        tables = {"agent": agent, "principal": principal}
-        headings = {name: column_names(x) for name, x in tables.items() if check.table_headings(x)}
+        headings = column_names(agent)
         agent = payoff_table("agent", agent, outcomes=None)
-        principal = payoff_table("principal", principal, per_action=True, outcomes=agent.shape[1])
         if outcomes is None and agent.shape[1] > 2:  # only then do headings name the outcomes
-            outcomes = headings.get("agent")
+            outcomes = headings
             require_same_order("agent", outcomes, None)  # such as 2, 1, 0, which are positions too
-        named = distinct_names("outcomes", outcomes, agent.shape[1])
-        for name, found in headings.items():
-            require_same_order(name, found, named)
-        if len(principal) != len(agent):
+        self._complete(agent, None, principal, actions, outcomes)
+        require_same_order("agent", headings, self.outcomes)
+
+    def _complete(
+        self, agent: Floats, thresholds: Floats | None, principal: Any, actions: Any, outcomes: Any
+    ) -> None:
+        """Set every field, given an agent that has been checked."""
+        payoffs = payoff_table("principal", principal, per_action=True, outcomes=agent.shape[1])
+        if len(payoffs) != len(agent):
             raise PersuadeError(
                 f"principal must have a payoff for each of the {len(agent)} actions, "
-                f"but has {len(principal)}"
+                f"but has {len(payoffs)}"
             )
-        names = distinct_names("actions", actions, len(agent))
-        vars(self).update(
-            agent=agent, principal=principal, actions=names, given_thresholds=None, outcomes=named
+        self._set_fields(
+            agent=agent,
+            principal=payoffs,
+            given_thresholds=thresholds,
+            outcomes=distinct_names("outcomes", outcomes, agent.shape[1]),
+            actions=distinct_names("actions", actions, len(agent)),
         )
+        require_same_order("principal", column_names(principal), self.outcomes)
 
     @classmethod
     def from_thresholds(
-        cls, thresholds: Any, principal: Any, actions: Iterable[Any] | None = None
+        cls,
+        thresholds: Any,
+        principal: Any,
+        actions: Iterable[Any] | None = None,
+        *,
+        outcomes: Iterable[Any] | None = None,
     ) -> Utilities:
         """Describe the agent by the probabilities at which it moves to its next action.
 
@@ -128,8 +141,8 @@ class Utilities(Preferences):
             Increasing probabilities, one fewer than the actions. They are kept exactly.
         principal : array_like, shape (actions,) or (actions, 2)
             The principal's payoff for each action, or for each action and outcome.
-        actions : sequence of str, optional
-            Distinct names.
+        actions, outcomes : sequence of str, optional
+            Distinct names. The thresholds are probabilities of the second outcome.
 
         Returns
         -------
@@ -141,14 +154,19 @@ class Utilities(Preferences):
         array([[ 0.  ,  0.  ],
                [-0.25,  0.75]])
         """
+        check.same_order(principal=principal, actions=actions)
         cuts = check.floats("thresholds", thresholds)
-        cuts = check.probabilities("thresholds", cuts) if cuts.size else np.empty(0)
-        highest = np.maximum.accumulate(cuts)
-        check.require("thresholds", cuts, cuts == highest, "in increasing order")
-        agent = np.zeros((len(cuts) + 1, 2))
-        agent[1:, 0], agent[1:, 1] = -cuts.cumsum(), (1 - cuts).cumsum()
-        utilities = cls(agent, principal, actions)
-        vars(utilities)["given_thresholds"] = check.frozen(cuts)
+        cuts = check.frozen(check.column("thresholds", cuts) if cuts.size else [])
+        ends = [0.0, *cuts.tolist(), 1.0]
+        if not all(low <= high for low, high in pairwise(ends)):
+            check.probabilities("thresholds", cuts)
+            highest = np.maximum.accumulate(cuts)
+            check.require("thresholds", cuts, cuts == highest, "in increasing order")
+        agent = [(0.0, 0.0)]
+        for cut in ends[1:-1]:
+            agent.append((agent[-1][0] - cut, agent[-1][1] + (1 - cut)))
+        utilities = cls.__new__(cls)
+        utilities._complete(check.frozen(agent), cuts, principal, actions, outcomes)
         return utilities
 
     @cached_property
@@ -170,15 +188,15 @@ class Utilities(Preferences):
             distinct = np.sort(np.unique(both, axis=0, return_index=True)[1])
             actions, lo, hi = envelope(self._meant[distinct])
             return distinct[actions], lo, hi
-        ends = np.concatenate([[0.0], self.given_thresholds, [1.0]])
+        ends = np.array([0.0, *self.given_thresholds.tolist(), 1.0])
         return np.arange(len(self.agent)), ends[:-1], ends[1:]
 
     @cached_property
     def cells(self) -> Cells:
         """The ranges of predictions over which the payoffs are fixed."""
         actions, lo, hi = self._ranges
-        safe = safe_ends(self._meant[actions], lo, hi)
-        payoffs = self.principal[actions], self.agent[actions]
+        safe = safe_ends(self._meant.take(actions, axis=0), lo, hi)
+        payoffs = self.principal.take(actions, axis=0), self.agent.take(actions, axis=0)
         return Cells(lo, hi, *safe, *payoffs, np.arange(len(actions)))
 
     @property
@@ -308,7 +326,7 @@ class Population(Preferences):
         for outcomes in named[1:]:
             require_same_order("a member's payoffs", outcomes, named[0])
         weights = check.frozen(check.weights(shares, len(listed), "shares"))
-        vars(self).update(members=listed, shares=weights)
+        self._set_fields(members=listed, shares=weights)
 
     @property
     def outcomes(self) -> tuple[str, ...]:  # type: ignore[override]

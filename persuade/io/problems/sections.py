@@ -296,12 +296,12 @@ def _utilities(other_keys: dict[str, Rule], needs: Collection[str], content: Any
     section.check("agent", _each(partial(_payoffs, count)))
     section.check("principal", _each(partial(_one_or_all_payoffs, count)))
     indirect = {form: () for form in _INDIRECT if form in other_keys}
-    form = section.one_form({"agent": ["outcomes"], "thresholds": (), **indirect})
+    form = section.one_form({"agent": (), "thresholds": (), **indirect})
     if form in indirect:
         if "agent" in needs:
             section.blame((), "this command needs an agent: give agent or thresholds")
-        if "actions" in content:
-            section.blame(("actions",), f"with {form} there is no agent, and no action")
+        for key in content.keys() & {"actions", "outcomes"}:
+            section.blame((key,), f"with {form} there is no agent, and no {key[:-1]} to name")
         section.require("principal", f"Give a payoff for each {form[:-1]}")
         section.one_each("principal", form, form)
         values = section.checked()
@@ -315,10 +315,8 @@ def _utilities(other_keys: dict[str, Rule], needs: Collection[str], content: Any
         section.one_each(key, form, actions, extra)
     values = section.checked()
     principal = values.get("principal") or np.zeros(len(values[form]) + extra)
-    names = values.get("actions")
-    if form == "thresholds":
-        return Utilities.from_thresholds(values[form], principal, names)
-    return Utilities(values[form], principal, names, outcomes=values.get("outcomes"))
+    make = Utilities.from_thresholds if form == "thresholds" else Utilities
+    return make(values[form], principal, values.get("actions"), outcomes=values.get("outcomes"))
 
 
 def _prediction(value: Any) -> float | list[float]:

@@ -260,9 +260,10 @@ class SavedThresholds(Record):
     actions: list[str]
     thresholds: Numbers
     principal: Rows
+    outcomes: Annotated[list[str] | None, Since(3)] = None
 
     def build(self) -> Utilities:
-        return Utilities.from_thresholds(self.thresholds, self.principal, self.actions)
+        return self.made(Utilities.from_thresholds)
 
 
 class SavedPopulation(Record):
@@ -312,9 +313,9 @@ def _utilities(given: Preferences) -> Record:
             return SavedSmooth.of(given, form="smooth", principal=given.principal[:, 0])
         return SavedIndirect.of(given, form="indirect")
     assert isinstance(given, Utilities)
-    if given.given_thresholds is not None:
-        return SavedThresholds.of(given, form="thresholds", thresholds=given.given_thresholds)
     named = None if given.outcomes == Utilities.outcomes else given.outcomes
+    if (cuts := given.given_thresholds) is not None:
+        return SavedThresholds.of(given, form="thresholds", thresholds=cuts, outcomes=named)
     return SavedPayoffs.of(given, form="payoffs", outcomes=named)
 
 
