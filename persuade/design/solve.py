@@ -246,7 +246,7 @@ def _group_cost(solution: Solution, chosen: Declaration) -> float:
     if chosen.by_group:
         value = optimal_value(SplitByGroup(problem).pooled(), solution.tol)
     else:
-        compiled = compile_problem(problem).with_one_budget()
+        compiled = compile_problem(problem, pooled=True)
         method, best = driver.optimise(compiled, chosen.kind, solution.tol)
         value = method.scale.unscaled(best.value)
     return max(value - solution.value, 0.0)

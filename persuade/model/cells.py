@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from persuade.checks import Bools, Floats, Ints
+from persuade.checks import Bools, Floats, Ints, at_most
 from persuade.errors import PersuadeError
 from persuade.rounding import SLACK
 from persuade.tolerances import FLOAT32_GUARD, MAX_SMOOTH_DECIMALS, ROUNDING, TINY
@@ -30,6 +30,11 @@ class Decimals:
     """The predictions that have at most `places` decimal places."""
 
     places: int
+
+    @property
+    def values(self) -> Floats:
+        """All of them, in increasing order."""
+        return np.asarray(np.arange(10**self.places + 1) / 10**self.places)
 
     def around(self, x: Floats) -> tuple[Floats, Floats]:
         """Return the nearest allowed prediction at or below each `x`, and at or above it."""
@@ -85,16 +90,9 @@ class Cells:
     slope: Floats | None = None
 
     @classmethod
-    def at(cls, points: Floats, principal: Floats, origin: Ints) -> Cells:
-        """Return a cell of width zero at each of increasing `points`, with no agent."""
-        return cls(points, points, points, points, principal, None, origin)
-
-    @classmethod
-    def between(cls, knots: Floats, values: Floats) -> Cells:
-        """Return the cells of a utility that is linear between increasing `knots`."""
-        lo, hi, best = knots[:-1], knots[1:], np.maximum(values[:-1], values[1:])
-        principal, slope = np.column_stack([best, best]), np.diff(values) / (hi - lo)
-        return cls(lo, hi, lo, hi, principal, None, np.arange(len(lo)), slope=slope)
+    def at(cls, points: Floats, principal: Floats, agent: Floats | None, origin: Ints) -> Cells:
+        """Return a cell of width zero at each of increasing `points`."""
+        return cls(points, points, points, points, principal, agent, origin)
 
     def __len__(self) -> int:
         return len(self.lo)
@@ -145,7 +143,7 @@ class Cells:
             inside,
         )
 
-    def select(self, kept: Bools) -> Cells:
+    def select(self, kept: Bools | Ints) -> Cells:
         """Return the cells that are `kept`."""
         ends = (self.lo[kept], self.hi[kept], self.safe_lo[kept], self.safe_hi[kept])
         agent = None if self.agent is None else self.agent[kept]
@@ -169,7 +167,12 @@ class Cells:
     ) -> Cells:
         """Return the `allowed` predictions that are clear of every tie, and by `margin`."""
         if self.slope is not None:
-            return self if allowed is None else self._only_at(allowed)
+            if isinstance(allowed, Decimals) and allowed.places > MAX_SMOOTH_DECIMALS:
+                raise PersuadeError(
+                    f"decimals must be at most {MAX_SMOOTH_DECIMALS} for a utility with no grid,"
+                    f" but is {allowed.places}; leave it out to allow any prediction"
+                )
+            return replace(self, allowed=allowed).one_by_one()
         below, above = self.end_errors(allowance)
         # An end of [0, 1] that is no threshold, or a prediction with no agent, needs no margin.
         lo_margin, hi_margin = margin * (self.safe_lo > self.lo), margin * (self.safe_hi < self.hi)
@@ -202,19 +205,21 @@ class Cells:
         principal = self.payoffs(np.arange(len(self)), cells.better_end)
         return replace(cells, principal=principal).select(lo <= hi)
 
-    def _only_at(self, allowed: Decimals | Listed) -> Cells:
-        """Return a smooth utility's cells of width zero, one at each allowed prediction."""
-        if isinstance(allowed, Listed):
-            points = allowed.values
-        elif allowed.places <= MAX_SMOOTH_DECIMALS:
-            points = np.arange(10**allowed.places + 1) / 10**allowed.places
-        else:
-            raise PersuadeError(
-                f"decimals must be at most {MAX_SMOOTH_DECIMALS} for a utility with no grid, but"
-                f" is {allowed.places}; leave it out to allow any prediction"
-            )
+    def one_by_one(self, user: str = "", most: int | None = None) -> Cells:
+        """Return a cell of width zero at each allowed prediction, if only some are allowed.
+
+        The `user` of the cells may have a limit on their number.
+        """
+        if (allowed := self.allowed) is None:
+            return self
+        count = 10**allowed.places + 1 if isinstance(allowed, Decimals) else len(allowed.values)
+        at_most(f"allowed predictions for {user}", count, most or count)
+        points = allowed.values
         cell = self.holding(points)
-        return Cells.at(points, self.payoffs(cell, points), self.origin[cell])
+        kept = (self.lo[cell] <= points) & (points <= self.hi[cell])
+        points, cell = points[kept], cell[kept]
+        agent = None if self.agent is None else self.agent[cell]
+        return Cells.at(points, self.payoffs(cell, points), agent, self.origin[cell])
 
     def stretched_to(self, low: float, high: float, below: Floats, above: Floats) -> Cells:
         """Stretch each cell that misses `low` or `high` only by the errors of its ends.
@@ -226,9 +231,8 @@ class Cells:
         too_low = (self.hi < low) & (self.hi + above >= low * (1 - SLACK))
         if not (too_high | too_low).any():
             return self
-        return replace(
-            self, lo=np.where(too_high, high, self.lo), hi=np.where(too_low, low, self.hi)
-        )
+        lo, hi = np.where(too_high, high, self.lo), np.where(too_low, low, self.hi)
+        return replace(self, lo=lo, hi=hi)
 
     def within_reach(self, allowance: float) -> Cells:
         """Shrink any cell whose safe predictions are more than `allowance` from its ends.

@@ -19,7 +19,9 @@ from persuade import checks as check
 from persuade.checks import Floats
 from persuade.data.labels import label_text, positions_of
 from persuade.errors import PersuadeError, Setting
+from persuade.model.cases import Cases
 from persuade.model.cells import Cells
+from persuade.model.prior import Prior
 from persuade.model.utilities import Preferences
 from persuade.results import AsDict
 from persuade.text import percent
@@ -299,17 +301,16 @@ def rate(actions: Any, outcome: Any = None, group: Any = None) -> Rate:
     return Rate((Term(names, outcome, group),))
 
 
-def checked_constraints(name: str, given: Any) -> tuple[Constraint, ...]:
+def checked_constraints(given: Any) -> tuple[Constraint, ...]:
     """Return the constraints in a user's list, in which each may also be text."""
-    if isinstance(given, Constraint | str):
-        given = [given]
-    if not isinstance(given, Iterable):
-        raise PersuadeError(f"{name} must be a list, as in [{_EXAMPLE}], but is {given!r:.80}")
-    found = [Constraint.parse(each) if isinstance(each, str) else each for each in given]
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    found = [
+        Constraint.parse(x) if isinstance(x, str) else x for x in (given if several else [given])
+    ]
     for each in found:
         if not isinstance(each, Constraint):
             raise PersuadeError(
-                f"each of {name} must be a comparison, such as {_EXAMPLE}, but one is {each!r:.80}"
+                f"constraints must be a list of comparisons, such as {_EXAMPLE}, but has {each!r:.80}"
             )
     return tuple({each.name: each for each in found}.values())
 
@@ -350,14 +351,10 @@ class Row:
 
 
 def rows_of(
-    constraints: Sequence[Constraint],
-    utilities: Preferences,
-    cells: Cells,
-    moments: Floats,
-    group_names: tuple[Any, ...],
+    constraints: Sequence[Constraint], utilities: Preferences, cells: Cells, prior: Prior | Cases
 ) -> tuple[Row, ...]:
-    """Return the rows of constraints, given the joint probability of each group and outcome."""
-    rows = []
+    """Return the rows of constraints, whose rates take their denominators from the `prior`."""
+    rows, moments, group_names = [], prior.moments, prior.group_names
     for position, constraint in enumerate(constraints):
         signed = [(sign, side) for sign in constraint.signs for side in constraint.sides]
         for number, (sign, side) in enumerate(signed, 1):

@@ -8,19 +8,18 @@ which of several optima to prefer.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from persuade import checks as check
-from persuade.checks import Floats
+from persuade.checks import Ints
 from persuade.errors import PersuadeError
 from persuade.model.constraints import Row
-from persuade.model.indirect import IndirectUtility
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
 from persuade.model.rational import RationalProgram, SparseRow, Tableau, as_fraction, dot
@@ -36,6 +35,9 @@ _ZERO = Fraction(0)
 _ONE = Fraction(1)
 
 Fractions = tuple[Fraction, ...]
+#: An array whose entries are fractions.
+Rationals: TypeAlias = NDArray[Any]
+_fractions: Any = np.frompyfunc(as_fraction, 1, 1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,7 +75,9 @@ class ExactSolution(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as plain data, with each fraction as text such as "3/7"."""
-        return {each.name: _as_text(getattr(self, each.name)) for each in fields(self)}
+        return {
+            name: x if x is None else np.array(x, str).tolist() for name, x in vars(self).items()
+        }
 
     def summary(self) -> Summary:
         """Return what it prints as."""
@@ -84,69 +88,28 @@ class ExactSolution(Printable):
         if self.shadow_price is not None:
             budget += f", shadow price {self.shadow_price}"
         proof = "Proved optimal in rational arithmetic, for the inputs read as simple fractions."
-        table: dict[str, Sequence[Any]] = {
-            "prediction": self.predictions,
-            "true probability": self.true_probabilities,
-            "mass": self.masses,
-        }
-        if any(self.actions):
-            table["action"] = self.actions
-        rows = [tuple(map(str, row)) for row in zip(*table.values(), strict=True)]
-        return Summary([f"{values}.", f"{budget}.", proof], tuple(table), rows)
+        header = ("prediction", "true probability", "mass", "action")[: 3 + any(self.actions)]
+        columns = self.predictions, self.true_probabilities, self.masses, self.actions
+        rows = np.array(columns[: len(header)], str).T.tolist()
+        return Summary([f"{values}.", f"{budget}.", proof], header, rows)
 
 
-def _as_text(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_as_text(each) for each in value]
-    return None if value is None else str(value)
+def _proportions(numbers: Any) -> Rationals:
+    parts: Rationals = _fractions(numbers)
+    return parts / parts.sum()
 
 
-@dataclass(frozen=True)
-class RationalCell:
-    """The predictions from `lo` to `hi`, with both parties' payoffs by outcome."""
-
-    lo: Fraction
-    hi: Fraction
-    principal: Fractions
-    agent: Fractions | None = None
-    #: The share of the agents that takes each action.
-    shares: dict[str, Fraction] = field(default_factory=dict)
-
-
-def _fractions(numbers: Floats) -> Fractions:
-    return tuple(map(as_fraction, numbers.tolist()))
-
-
-def _proportions(numbers: Floats) -> Fractions:
-    parts = _fractions(numbers)
-    total = sum(parts)
-    return tuple(part / total for part in parts)
-
-
-def _agent_cells(utilities: Utilities) -> list[RationalCell]:
-    """Return the range in which each action is best, for those that ever are."""
+def _agent_payoffs(utilities: Utilities) -> Rationals:
     if utilities.given_thresholds is None:
-        payoffs = [_fractions(row) for row in utilities.agent]
-        ranges = [_best_range(own, payoffs) for own in payoffs]
-    else:
-        thresholds, payoffs = _fractions(utilities.given_thresholds), [(_ZERO, _ZERO)]
-        for threshold in thresholds:
-            payoffs.append((payoffs[-1][0] - threshold, payoffs[-1][1] + 1 - threshold))
-        ranges = list(pairwise([_ZERO, *thresholds, _ONE]))
-    return [
-        RationalCell(lo, hi, _fractions(principal), agent, {name: _ONE})
-        for (lo, hi), principal, agent, name in zip(
-            ranges, utilities.principal, payoffs, utilities.actions, strict=True
-        )
-        if lo <= hi
-    ]
+        return np.asarray(_fractions(utilities.agent))
+    cuts = _fractions(utilities.given_thresholds)
+    return np.vstack([[_ZERO, _ZERO], np.column_stack([-cuts, 1 - cuts])]).cumsum(axis=0)
 
 
-def _best_range(own: Fractions, rivals: Iterable[Fractions]) -> tuple[Fraction, Fraction]:
-    """Return the ends of the range in which no rival pays more. They cross if it is empty."""
+def _best_range(agent: Rationals, action: int) -> tuple[Fraction, Fraction]:
+    """Return the ends of the range in which no action pays more. They cross if it is empty."""
     lo, hi = _ZERO, _ONE
-    for rival in rivals:
-        lead_at_0, lead_at_1 = own[0] - rival[0], own[1] - rival[1]
+    for lead_at_0, lead_at_1 in agent[action] - agent:
         if lead_at_0 < 0 and lead_at_1 < 0:
             return _ONE, _ZERO
         if lead_at_0 < 0:
@@ -156,197 +119,164 @@ def _best_range(own: Fractions, rivals: Iterable[Fractions]) -> tuple[Fraction, 
     return lo, hi
 
 
-def _population_cells(population: Population) -> list[RationalCell]:
-    """Cut [0, 1] at every member's thresholds, and average the payoffs in each piece."""
-    pairs = zip(_proportions(population.shares), population.members, strict=True)
-    members = [(share, _agent_cells(member)) for share, member in pairs if share]
-    cuts = sorted({end for _, own in members for cell in own for end in (cell.lo, cell.hi)})
-    cells = []
-    for lo, hi in pairwise(cuts):
-        payoffs, shares = np.full((2, 2), _ZERO), dict[str, Fraction]()
-        for share, own in members:
-            cell = next(cell for cell in own if cell.lo <= lo and hi <= cell.hi)
-            payoffs += share * np.array([cell.principal, cell.agent])
-            (action,) = cell.shares
-            shares[action] = shares.get(action, _ZERO) + share
-        cells.append(RationalCell(lo, hi, tuple(payoffs[0]), tuple(payoffs[1]), shares))
-    return cells
-
-
-def _cells(problem: Problem) -> list[RationalCell]:
-    """Return the problem's cells, within its limits on predictions."""
-    utilities, listed = problem.utilities, problem.predictions
-    if isinstance(utilities, IndirectUtility):
-        assert utilities.predictions is not None
-        points = zip(_fractions(utilities.predictions), utilities.principal, strict=True)
-        cells, ties = [RationalCell(q, q, _fractions(pays)) for q, pays in points], set()
-    else:
-        assert isinstance(utilities, Utilities | Population)
-        if isinstance(utilities, Utilities):
-            cells = _agent_cells(utilities)
-        else:
-            cells = _population_cells(utilities)
-        ties = {a.hi for a in cells for b in cells if a.hi == b.lo and a.agent != b.agent}
-    clip = as_fraction(problem.clip)
-    cells = [replace(cell, lo=max(cell.lo, clip), hi=min(cell.hi, 1 - clip)) for cell in cells]
-    if not problem.restricted:
-        return [cell for cell in cells if cell.lo <= cell.hi]
-
-    margin, kept = as_fraction(problem.margin), []
-    for cell in cells:
-        lo = cell.lo + margin if cell.lo in ties else cell.lo
-        hi = cell.hi - margin if cell.hi in ties else cell.hi
-        if listed is None and problem.decimals is None:
-            kept.append(replace(cell, lo=lo, hi=hi))
-            continue
-        if listed is None:
-            per_unit = 10 ** (problem.decimals or 0)
-            check.at_most("allowed predictions for exact", per_unit, MAX_EXACT_VARIABLES)
-            listed = np.arange(per_unit + 1) / per_unit
-        allowed = (q for q in _fractions(listed) if lo <= q <= hi and q not in ties)
-        kept += [replace(cell, lo=q, hi=q) for q in allowed]
-    return [cell for cell in kept if cell.lo <= cell.hi]
-
-
 class RationalProblem:
-    """A problem in fractions. Column ``state * len(cells) + cell`` is the mass sent there."""
+    """A problem in fractions. Column ``state * len(cells) + cell`` is the mass sent there.
+
+    It has the problem's own cells. Their ends and payoffs are worked out again from the inputs,
+    since those in floats carry rounding errors.
+    """
 
     def __init__(self, problem: Problem) -> None:
         _require_rational(problem)
-        self.problem = problem
-        self.states = _fractions(problem.prior.states)
-        self.weights = _proportions(problem.prior.weights)
-        self.eps = as_fraction(problem.eps)
-        self.cells = _cells(problem)
-        self.size = len(self.states) * len(self.cells)
+        self.problem, self.eps = problem, as_fraction(problem.eps)
+        self.cells = problem.cells.one_by_one("exact", MAX_EXACT_VARIABLES)
+        states, self.weights = _fractions(problem.prior.states), _proportions(problem.prior.weights)
+        self.chances = np.column_stack([1 - states, states])
+        count = len(self.cells)
+        self.size = len(states) * count
         check.at_most("states times actions for exact", self.size, MAX_EXACT_VARIABLES)
         #: Under norm 1, the column of each cell's mass times its error.
-        self.errors = range(self.size, self.size + (len(self.cells) if problem.norm == 1 else 0))
+        self.errors = range(self.size, self.size + (count if problem.norm == 1 else 0))
+        self.lo, self.hi = _fractions(self.cells.lo), _fractions(self.cells.hi)
+        self.principal, self.agent = _fractions(self.cells.principal), np.full((count, 2), _ZERO)
+        #: For each action, the share of the agents that takes it in each cell.
+        self.shares: dict[str, Rationals] = {}
+        if self.cells.agent is not None:
+            self._add_agents()
 
-    def expectation(self, payoffs: Iterable[Fractions | None]) -> SparseRow:
+    def _add_agents(self) -> None:
+        """Average the agents' payoffs in each cell, which ends where any one changes its action."""
+        problem, utilities, origin = self.problem, self.problem.utilities, self.cells.origin
+        whole, count = utilities.cells.select(origin), len(origin)
+        lo, hi, self.principal = np.full(count, _ZERO), np.full(count, _ONE), self.agent.copy()
+        for share, member, actions in _members(utilities, origin):
+            agent = _agent_payoffs(member)
+            ends = np.array([_best_range(agent, action) for action in actions])
+            lo, hi = np.maximum(lo, ends[:, 0]), np.minimum(hi, ends[:, 1])
+            self.principal += share * _fractions(member.principal[actions])
+            self.agent += share * agent[actions]
+            for action, name in enumerate(member.actions):
+                self.shares[name] = self.shares.get(name, _ZERO) + share * (actions == action)
+        margin, clip = as_fraction(problem.margin), as_fraction(problem.clip)
+        lo = np.maximum(lo + margin * (whole.safe_lo > whole.lo), clip)
+        hi = np.minimum(hi - margin * (whole.safe_hi < whole.hi), 1 - clip)
+        if problem.cells.allowed is not None:
+            lo, hi = np.maximum(lo, self.lo), np.minimum(hi, self.hi)
+        self.lo, self.hi = lo, hi
+
+    def expectation(self, payoffs: Rationals) -> SparseRow:
         """Return the row for the mean of some payoffs, which are given by cell and outcome."""
-        row = {}
-        for cell, pair in enumerate(payoffs):
-            if pair is not None and any(pair):
-                for state, p in enumerate(self.states):
-                    row[state * len(self.cells) + cell] = (1 - p) * pair[0] + p * pair[1]
+        row: SparseRow = {}
+        for cell in np.flatnonzero(payoffs.any(axis=1)).tolist():
+            columns = range(cell, self.size, len(self.cells))
+            row.update(zip(columns, self.chances @ payoffs[cell], strict=True))
         return row
 
-    def in_cell(self, cell: int, pair: Fractions = (_ONE, _ONE)) -> SparseRow:
-        """Return the row for a payoff that only one cell pays. By default it is the cell's mass."""
-        return self.expectation(pair if at == cell else None for at in range(len(self.cells)))
+    def sent(self, x: SparseRow) -> Rationals:
+        """Return the mass that each state sends to each cell at the point `x`."""
+        return np.reshape([x.get(at, _ZERO) for at in range(self.size)], (-1, len(self.cells)))
 
     def program(self) -> RationalProgram:
         """Return the program. Its rows are two for each cell, then the budget and constraints."""
         rows, count = [], len(self.cells)
         reach = _ZERO if self.errors else self.eps
-        for at, cell in enumerate(self.cells):
+        for cell, (lo, hi) in enumerate(zip(self.lo, self.hi, strict=True)):
             # The mean of the pool may be below the cell, or above it, only by its error.
-            for sign, end in ((1, cell.lo - reach), (-1, cell.hi + reach)):
-                rows.append(self.in_cell(at, (sign * end, sign * (end - 1))))
-                if self.errors:
-                    rows[-1][self.errors[at]] = -_ONE
-        bounds = [_ZERO] * len(rows)
-        budget = dict.fromkeys(self.errors, _ONE), self.eps
-        for row, bound in [budget, *map(self._constraint, self.problem.rows)]:
-            rows.append(row)
-            bounds.append(bound)
+            for excess in (lo - reach - self.chances[:, 1], self.chances[:, 1] - hi - reach):
+                if lo > hi:  # only rounding made this cell, so it can take no mass
+                    excess[:] = _ONE
+                rows.append(dict(zip(range(cell, self.size, count), excess, strict=True)))
+                if self.errors and lo <= hi:
+                    rows[-1][self.errors[cell]] = -_ONE
+        bounds = [
+            *[_ZERO] * len(rows),
+            self.eps,
+            *(as_fraction(x.bound) for x in self.problem.rows),
+        ]
+        rows += [dict.fromkeys(self.errors, _ONE), *map(self._constraint, self.problem.rows)]
         choices = [range(start, start + count) for start in range(0, self.size, count)]
-        value = self.expectation(cell.principal for cell in self.cells)
-        return RationalProgram(self.errors.stop, value, rows, bounds, choices, self.weights)
+        value = self.expectation(self.principal)
+        return RationalProgram(self.errors.stop, value, rows, bounds, choices, list(self.weights))
 
-    def _constraint(self, row: Row) -> tuple[SparseRow, Fraction]:
+    def _constraint(self, row: Row) -> SparseRow:
         """Return a constraint's row, with each rate's denominator counted from the exact prior."""
-        mean = sum(p * weight for p, weight in zip(self.states, self.weights, strict=True))
         table = np.full((len(self.cells), 2), _ZERO)
         for term in row.terms:
             given = np.array([int(term.outcome in (None, outcome)) for outcome in (0, 1)], object)
-            factors = as_fraction(term.factor) * given / (given @ [1 - mean, mean])
-            for at, cell in enumerate(self.cells):
-                if term.actions is None:
-                    table[at] += factors * cell.agent
-                else:
-                    table[at] += factors * sum(cell.shares.get(name, 0) for name in term.actions)
-        return self.expectation(map(tuple, table)), as_fraction(row.bound)
+            factors = as_fraction(term.factor) * given / (self.weights @ self.chances @ given)
+            if term.actions is None:
+                table += factors * self.agent
+            for action in self.shares.keys() & (term.actions or ()):
+                table += np.outer(self.shares[action], factors)
+        return self.expectation(table)
 
-    def loosening(self, x: SparseRow, rows: int) -> list[Fraction]:
+    def loosening(self, x: SparseRow) -> list[Fraction]:
         """Return how fast a rising eps loosens each of the program's rows, at the point `x`."""
-        speeds = [_ZERO] * rows
-        if self.errors:
-            speeds[2 * len(self.cells)] = _ONE
-        else:
-            for at in range(len(self.cells)):
-                speeds[2 * at] = speeds[2 * at + 1] = dot(self.in_cell(at), x)
-        return speeds
+        masses = self.sent({} if self.errors else x).sum(axis=0)
+        return [
+            *masses.repeat(2),
+            _ONE if self.errors else _ZERO,
+            *[_ZERO] * len(self.problem.rows),
+        ]
 
-    def chances(self, predictor: Predictor) -> Floats:
-        """Return the chance that a predictor sends each state to each of these cells."""
-        prior, chances = self.problem.prior, np.zeros((len(self.states), len(self.cells)))
+    def kernel(self, predictor: Predictor, cell: Ints) -> NDArray[Any]:
+        """Return the chance that a predictor sends each state to each cell, given its own `cell`s."""
+        prior = self.problem.prior
         inputs = prior.states
         if prior.score_edges is not None:
             inputs = np.append(np.finfo(float).min, prior.score_edges)
-        columns = predictor.predictions.tolist(), predictor.actions, predictor.kernel(inputs).T
-        for q, action, column in zip(*columns, strict=True):
-            named = [at for at, cell in enumerate(self.cells) if action in cell.shares]
-            distances = {
-                at: max(float(self.cells[at].lo) - q, q - float(self.cells[at].hi))
-                for at in named or range(len(self.cells))
-            }
-            chances[:, min(distances, key=distances.__getitem__)] += column
-        return chances
+        if self.problem.cells.allowed is not None:
+            cell = self.cells.holding(predictor.predictions)
+        return predictor.kernel(inputs) @ (cell[:, None] == np.arange(len(self.cells)))
 
-    def tie_breaks(self, chances: Floats, among_optima: str) -> list[SparseRow]:
+    def tie_breaks(self, kernel: NDArray[Any], among_optima: str) -> list[SparseRow]:
         """Return the objectives that choose among optima, starting from the float solution's."""
-        unused = dict.fromkeys(np.flatnonzero(chances == 0).tolist(), -_ONE)
+        unused = dict.fromkeys(np.flatnonzero(kernel == 0).tolist(), -_ONE)
         least_error = dict.fromkeys(self.errors, -_ONE)
-        agent = self.expectation(cell.agent for cell in self.cells)
-        if among_optima == "worst_for_agent":
-            return [{column: -payoff for column, payoff in agent.items()}, unused, least_error]
-        if among_optima == "best_for_agent":
+        agent = self.expectation(-self.agent if among_optima == "worst_for_agent" else self.agent)
+        if among_optima.endswith("for_agent"):
             return [agent, unused, least_error]
         return [unused, least_error, agent]
 
     def answer(self, x: SparseRow, shadow_price: Fraction | None) -> ExactSolution:
         """Return the predictor that publishes, in each cell, the point nearest to its truth."""
-        signals = []
-        for at, cell in enumerate(self.cells):
-            if mass := dot(self.in_cell(at), x):
-                truth = dot(self.in_cell(at, (_ZERO, _ONE)), x) / mass
-                signals.append(
-                    (min(max(truth, cell.lo), cell.hi), cell.lo, cell.hi, truth, mass, at)
-                )
-        predictions, _, _, truths, masses, used = zip(*sorted(signals), strict=True)
-        errors = [abs(q - truth) for q, truth in zip(predictions, truths, strict=True)]
-        mean_error = sum(mass * error for mass, error in zip(masses, errors, strict=True))
-        agent_value = dot(self.expectation(cell.agent for cell in self.cells), x)
+        sent = self.sent(x)
+        used = np.flatnonzero(sent.any(axis=0))
+        masses = sent[:, used].sum(axis=0)
+        truths = self.chances[:, 1] @ sent[:, used] / masses
+        predictions = np.minimum(np.maximum(truths, self.lo[used]), self.hi[used])
+        errors = abs(predictions - truths)
         return ExactSolution(
-            value=dot(self.expectation(cell.principal for cell in self.cells), x),
-            agent_value=None if self.cells[0].agent is None else agent_value,
-            ece=Fraction(mean_error) if self.errors else max(errors),
+            value=dot(self.expectation(self.principal), x),
+            agent_value=dot(self.expectation(self.agent), x) if self.shares else None,
+            ece=masses @ errors if self.errors else max(errors),
             shadow_price=shadow_price,
-            predictions=predictions,
-            true_probabilities=truths,
-            masses=masses,
-            actions=tuple(_label(self.cells[at].shares) for at in used),
-            kernel=tuple(
-                tuple(x.get(state * len(self.cells) + at, _ZERO) / weight for at in used)
-                for state, weight in enumerate(self.weights)
-            ),
-            states=self.states,
-            weights=self.weights,
+            predictions=tuple(predictions),
+            true_probabilities=tuple(truths),
+            masses=tuple(masses),
+            actions=tuple(map(self._label, used)),
+            kernel=tuple(map(tuple, sent[:, used] / self.weights[:, None])),
+            states=tuple(self.chances[:, 1]),
+            weights=tuple(self.weights),
             eps=self.eps,
         )
 
+    def _label(self, cell: int) -> str:
+        taken = ((share[cell], action) for action, share in self.shares.items() if share[cell])
+        return ", ".join(action if share == 1 else f"{share} {action}" for share, action in taken)
 
-def _label(shares: dict[str, Fraction]) -> str:
-    if len(shares) == 1:
-        return next(iter(shares))
-    return ", ".join(f"{share} {action}" for action, share in shares.items())
+
+def _members(utilities: Any, cells: Ints) -> list[tuple[Fraction, Utilities, Ints]]:
+    """Return each agent with its share, and the action that it takes in each of some `cells`."""
+    if not isinstance(utilities, Population):
+        return [(_ONE, utilities, utilities.cell_actions[cells])]
+    inside = (utilities.cells.safe_lo + utilities.cells.safe_hi)[cells] / 2
+    pairs = zip(_proportions(utilities.shares), utilities.members, strict=True)
+    return [(share, x, x.cell_actions[x.cells.holding(inside)]) for share, x in pairs if share]
 
 
 def _require_rational(problem: Problem) -> None:
     """Refuse a problem that is not one linear program over finitely many states and cells."""
-    utilities = problem.utilities
     if problem.cases is not None:
         raise PersuadeError("exact needs a Prior: no stakes, groups or rows of probabilities")
     if not problem.prior.support.exact:
@@ -355,24 +285,24 @@ def _require_rational(problem: Problem) -> None:
         raise PersuadeError("exact needs norm 1 or infinity; other optima are seldom rational")
     if problem.monotone or problem.min_resolution:
         raise PersuadeError("exact needs a linear program, so no monotone or min_resolution")
-    if isinstance(utilities, IndirectUtility) and utilities.predictions is None:
+    if problem.utilities.cells.slope is not None:
         raise PersuadeError("exact needs an IndirectUtility that was given its predictions")
     check.at_most("states for exact", len(problem.prior.states), MAX_EXACT_STATES)
 
 
-def exact_optimum(given: Problem, near: Predictor, among_optima: str) -> ExactSolution:
+def exact_optimum(given: Problem, near: Predictor, cell: Ints, among_optima: str) -> ExactSolution:
     """Solve a problem exactly, starting from a predictor that is `near` the optimum."""
     problem = RationalProblem(given)
-    program, chances = problem.program(), problem.chances(near)
-    best = chances.argmax(axis=1).tolist()
-    start = [choice[cell] for choice, cell in zip(program.choices, best, strict=True)]
-    tableau = Tableau(program, start, problem.loosening({}, len(program.rows)))
+    program, kernel = problem.program(), problem.kernel(near, cell)
+    best = kernel.argmax(axis=1).tolist()
+    start = [choice[at] for choice, at in zip(program.choices, best, strict=True)]
+    tableau = Tableau(program, start, problem.loosening({}))
     if not tableau.make_feasible():
         raise PersuadeError(
             "read as fractions, the inputs allow no predictor, so this one rests on their rounding"
         )
     duals = tableau.maximise(program.objective)
-    for objective in problem.tie_breaks(chances, among_optima):
+    for objective in problem.tie_breaks(kernel, among_optima):
         tableau.maximise(objective)
     x = tableau.point()
     if not program.proves(x, duals):
@@ -392,11 +322,11 @@ def _slope_under_maximum_norm(
     bound it from above.
     """
     for _ in range(_SLOPE_ROUNDS):
-        tableau = Tableau(program, start, problem.loosening(x, len(program.rows)))
+        tableau = Tableau(program, start, problem.loosening(x))
         tableau.make_feasible()
         duals = tableau.maximise(program.objective)
-        prices = (duals[2 * at] + duals[2 * at + 1] for at in range(len(problem.cells)))
-        gain = problem.expectation((price, price) for price in prices)
+        prices = np.reshape(duals[: 2 * len(problem.cells)], (-1, 2)).sum(axis=1)
+        gain = problem.expectation(np.column_stack([prices, prices]))
         lower = dot(gain, x)
         tableau.maximise(gain)
         x = tableau.point()

@@ -123,10 +123,13 @@ class IndirectUtility(Preferences):
     @cached_property
     def cells(self) -> Cells:
         """A cell for each prediction on the grid, or for each piece between knots."""
-        if self.knots is not None:
-            return Cells.between(self.knots, self.principal[:, 0])
-        assert self.predictions is not None
-        return Cells.at(self.predictions, self.principal, np.arange(len(self.predictions)))
+        if self.knots is None:
+            assert self.predictions is not None
+            return Cells.at(self.predictions, self.principal, None, np.arange(len(self.principal)))
+        lo, hi = _pieces(self.knots)
+        best = np.maximum(self.principal[:-1], self.principal[1:])
+        slope = np.diff(self.principal[:, 0]) / (hi - lo)
+        return Cells(lo, hi, lo, hi, best, None, np.arange(len(lo)), slope=slope)
 
     def action_in(self, cell: int) -> str:
         """Say what is done in one of the cells."""

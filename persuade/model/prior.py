@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 #: Scores are called reversed when their AUC is this many standard errors below 1/2. Scores that
 #: are pure noise get there about once in 700 samples.
 _REVERSED_SCORES = 3.0
+#: Fewer ranges are divided again before they are fixed, so that their means keep the variance.
+_FINE_ENOUGH = 2000
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -278,6 +280,15 @@ class Prior(StaysFrozen):
     def by_group(self) -> tuple[Prior, ...]:
         """Return the prior of each group, which is only this one."""
         return (self,)
+
+    def fixed(self) -> Prior:
+        """Return the prior with states that will not be refined, as a floor on resolution needs."""
+        states = self.support
+        if states.source is None:
+            return self
+        if len(states) < _FINE_ENOUGH:
+            states = states.refined(np.arange(len(states)))
+        return Prior.of_support(replace(states, source=None))
 
     def probabilities(self, x: Any) -> Floats:
         """Return the true probability of each case.

@@ -30,9 +30,8 @@ from persuade.model.utilities import Preferences, Utilities, checked_utilities
 from persuade.results import StaysFrozen
 from persuade.tolerances import MAX_FIXED_PREDICTIONS
 
-#: A prior with fewer ranges is divided once more before it is fixed, so that their means keep
-#: nearly all of its variance.
-_FINE_ENOUGH = 2000
+#: The field of `Problem` that holds each limit.
+_FIELD_OF = {name: name for name in LIMITS} | {"constraints": "given_constraints"}
 #: How far arithmetic may leave a probability from the decimal that was meant, as in 0.1 + 0.2.
 _DECIMAL_ROUNDING = 1e-15
 #: A rule from rows stays this far off 0 and 1, or for a very rare outcome, this share of its rate.
@@ -73,6 +72,16 @@ class Problem(StaysFrozen):
     #: Where a blind rule's inputs are cut into bins. Empty if it reads each value as it is.
     blind_cuts: tuple[Floats, ...] = ()
 
+    @property
+    def source(self) -> Prior | Cases:
+        """The prior or the cases."""
+        return self.prior
+
+    @property
+    def cases(self) -> Cases | None:
+        """The prior, if it is `Cases`. Those that a `Prior` can stand for have become one."""
+        return self.source if isinstance(self.source, Cases) else None
+
     @cached_property
     def constraints(self) -> tuple[Constraint, ...]:
         """Every constraint on rates or on the agent's value, however it was written."""
@@ -86,47 +95,30 @@ class Problem(StaysFrozen):
         """The constraints as linear rows, in the order of a certificate's `rail_prices`."""
         if not self.constraints:
             return ()
-        prior = self.prior
-        rows = rows_of(
-            self.constraints, self.utilities, self.cells, prior.moments, prior.group_names
-        )
+        rows = rows_of(self.constraints, self.utilities, self.cells, self.source)
         margins = zip(rows, self.constraint_margins or [0.0] * len(rows), strict=True)
         return tuple(replace(row, bound=row.bound - margin) for row, margin in margins)
 
     @property
-    def source(self) -> Prior | Cases:
-        """The prior or the cases."""
-        return self.prior
-
-    @property
-    def cases(self) -> Cases | None:
-        """The prior, if it is `Cases`. Those that a `Prior` can stand for have become one."""
-        prior: object = self.prior
-        return prior if isinstance(prior, Cases) else None
-
-    @property
     def budgets(self) -> tuple[float, ...]:
         """The budget of each group, or the only one."""
-        return self.group_eps or (self.eps,) * max(len(self.source.group_names), 1)
+        return self.group_eps or (self.eps,) * max(len(self.prior.group_names), 1)
 
     @property
     def overall_budget(self) -> float:
         """The budget over all the cases that those of the groups imply."""
-        return weighted_norm(np.minimum(self.budgets, 1), self.source.group_masses, self.norm)
+        return weighted_norm(np.minimum(self.budgets, 1), self.prior.group_masses, self.norm)
 
     @property
     def limits(self) -> dict[str, Any]:
         """The limits that are set, by their names in the table of options."""
-        return _set_limits({name: getattr(self, _field(name)) for name in LIMITS})
+        values = {name: getattr(self, _FIELD_OF[name]) for name in LIMITS}
+        return {name: value for name, value in values.items() if not _is_default(name, value)}
 
-    def by_group(self) -> list[Problem]:
-        """Return each group's problem on its own, where a case is one number."""
-        return [
-            replace(
-                self, prior=_fixed(prior) if self.min_resolution else prior, eps=eps, group_eps=()
-            )
-            for prior, eps in zip(self.source.by_group(), self.budgets, strict=True)
-        ]
+    @property
+    def restricted(self) -> bool:
+        """Whether some predictions may not be published."""
+        return self.margin > 0 or self.decimals is not None or self.predictions is not None
 
     @property
     def separable(self) -> bool:
@@ -134,6 +126,12 @@ class Problem(StaysFrozen):
         source = self.source
         one_number = source.scalar and not source.stake_columns and not source.lazy
         return bool(source.group_names) and one_number and not (self.constraints or self.blind)
+
+    def by_group(self) -> list[Problem]:
+        """Return each group's problem on its own, where a case is one number."""
+        priors = [x.fixed() if self.min_resolution else x for x in self.source.by_group()]
+        pairs = zip(priors, self.budgets, strict=True)
+        return [replace(self, prior=prior, eps=eps, group_eps=()) for prior, eps in pairs]
 
     @cached_property
     def kinds(self) -> Kinds:
@@ -145,35 +143,31 @@ class Problem(StaysFrozen):
     @cached_property
     def cells(self) -> Cells:
         """The ranges of predictions over which the payoffs are fixed."""
+        if self.prior.outcome_count > 2:
+            assert isinstance(self.utilities, Utilities)
+            # Polytopes have the same payoffs and origins as `Cells`, which is all that most code
+            # reads. Only the code for cases reads their faces.
+            return cast(Cells, Polytopes.of(self.utilities, self.margin, self.predictions))
+        allowance = ece_allowance(self.prior.error_scale, min(self.budgets)) / 2
+        cells = self._publishable(allowance)
         if self.cases is not None:
-            return self._cells_of_cases(self.cases)
-        allowance = ece_allowance(self.prior.mean, self.eps) / 2
-        cells, radius = self._publishable(allowance), self.eps * (self.norm == math.inf)
+            return cells if self.separable else cells.one_by_one("Cases", MAX_FIXED_PREDICTIONS)
+        radius = self.eps if self.norm == math.inf else 0.0
         if cells.agent is None or cells.allowed is not None or self.eps > radius:
             return cells  # no end comes from a threshold, or a small distance costs little
         low, high = self.prior.support.hull
         below, above = (x[cells.origin] for x in self.utilities.cells.end_errors(allowance))
         return cells.stretched_to(low - radius, high + radius, below, above)
 
-    def _cells_of_cases(self, cases: Cases) -> Cells:
-        if cases.outcome_count > 2:
-            assert isinstance(self.utilities, Utilities)
-            # Polytopes have the same payoffs and origins as `Cells`, which is all that most code
-            # reads. Only the code for cases reads their faces.
-            return cast(Cells, Polytopes.of(self.utilities, self.margin, self.predictions))
-        allowance = ece_allowance(cases.error_scale, min(self.budgets)) / 2
-        cells = self._publishable(allowance)
-        return cells if self.separable else _each_prediction(cells)
-
     def _publishable(self, allowance: float) -> Cells:
         if not self.restricted:
             return self.utilities.cells.within_reach(allowance).clipped(self.clip)
         self.utilities._require_no_twins()
         allowed: Decimals | Listed | None = None
-        if self.decimals is not None:
-            allowed = Decimals(self.decimals)
         if self.predictions is not None:
             allowed = Listed(self.predictions)
+        elif self.decimals is not None:
+            allowed = Decimals(self.decimals)
         cells = self.utilities.cells.restricted(self.margin, allowed, allowance).clipped(self.clip)
         if not len(cells):
             raise InfeasibleError(
@@ -181,11 +175,6 @@ class Problem(StaysFrozen):
                 "one of the agent's thresholds"
             )
         return cells
-
-    @property
-    def restricted(self) -> bool:
-        """Whether some predictions may not be published."""
-        return self.margin > 0 or self.decimals is not None or self.predictions is not None
 
 
 def ece_allowance(mean: float, eps: float) -> float:
@@ -196,74 +185,56 @@ def ece_allowance(mean: float, eps: float) -> float:
 def checked_problem(prior: Any, utilities: Any, eps: Any, norm: Any = 1, **limits: Any) -> Problem:
     """Return the problem for a user's arguments, or raise an error that names the bad one."""
     problem = stored_problem(prior, utilities, eps, norm, **limits)
-    if problem.prior.recalibration is not None:
-        problem = replace(problem, clip=_clip(problem))
-    if (cases := problem.cases) is None:
+    source = problem.source
+    if source.recalibration is not None and source.outcome_count == 2:
+        grid = getattr(utilities, "predictions", None)
+        # A rule from rows stays off 0 and 1, unless the request lists what may be published.
+        if problem.predictions is None and grid is None and problem.decimals != 0:
+            problem = replace(problem, clip=min(_CLIP, _CLIP_OF_MEAN * source.error_scale) or _CLIP)
+    if not isinstance(source, Cases):
         return problem
     # Columns go by position, so their headings must not say otherwise, as 2, 1, 0 would.
-    require_same_order("probabilities", cases.outcome_names, utilities.outcomes)
-    if cases.stake_columns > 1:
-        require_same_order("stakes", cases.stake_names, utilities.actions)
+    require_same_order("probabilities", source.outcome_names, utilities.outcomes)
+    if source.stake_columns > 1:
+        require_same_order("stakes", source.stake_names, utilities.actions)
     # One score a case is already read in bins, and a monotone rule has cuts of its own.
-    read_as_given = (cases.scores is None or not cases.scalar) and not problem.monotone
-    if problem.blind and cases.group_names and read_as_given and not cases.lazy:
-        return replace(problem, blind_cuts=blind_cuts(cases, _principal(utilities)))
+    read_as_given = (source.scores is None or not source.scalar) and not problem.monotone
+    if problem.blind and source.group_names and read_as_given and not source.lazy:
+        return replace(problem, blind_cuts=blind_cuts(source, _principal(utilities)))
     return problem
 
 
-def _clip(problem: Problem) -> float:
-    """Return how far a rule from rows stays from 0 and 1, unless the request lists those."""
-    source, grid = problem.source, getattr(problem.utilities, "predictions", None)
-    listed = problem.predictions is not None or grid is not None or problem.decimals == 0
-    if listed or source.outcome_count > 2:
-        return 0.0
-    return min(_CLIP, _CLIP_OF_MEAN * source.error_scale) or _CLIP
-
-
-def stored_problem(prior: Any, utilities: Any, eps: Any, norm: Any, **limits: Any) -> Problem:
+def stored_problem(prior: Any, utilities: Any, eps: Any, norm: Any, **given: Any) -> Problem:
     """Return the problem exactly as it is stated, which is how a saved one must come back."""
     checked_utilities(utilities)
-    if isinstance(prior, Cases):
-        prior = prior.as_prior() or prior
+    prior = (prior.as_prior() or prior) if isinstance(prior, Cases) else as_prior(prior)
     if isinstance(prior, Cases):
         _require_same_shape(prior, utilities)
-    else:
-        prior = as_prior(prior)
     group_eps = group_budgets(eps, prior.group_names) if isinstance(eps, Mapping) else ()
     eps, norm = check.number("eps", max(group_eps, default=eps), 0), check.norm(norm)
     limits = {
-        _field(name): _checked_limit(name, value, utilities.outcomes)
-        for name, value in _set_limits(limits).items()
+        _FIELD_OF[name]: _checked_limit(name, value, utilities.outcomes)
+        for name, value in given.items()
+        if not _is_default(name, value)
     }
     if "predictions" in limits and "decimals" in limits and prior.outcome_count == 2:
         limits["predictions"] = _rounded(limits["predictions"], limits["decimals"])
     if limits.get("blind") and prior.group_names:
         prior = prior.blinded()
     if limits.get("min_resolution") and isinstance(prior, Prior):
-        prior = _fixed(prior)
+        prior = prior.fixed()
     return Problem(prior, utilities, eps, norm, **limits, group_eps=group_eps)
 
 
-def _field(limit: str) -> str:
-    return "given_constraints" if limit == "constraints" else limit
-
-
-def _set_limits(limits: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the limits that differ from their defaults, in value or in type."""
-    return {name: value for name, value in limits.items() if not _is_default(name, value)}
-
-
 def _is_default(limit: str, value: Any) -> bool:
-    default = getattr(Problem, _field(limit))
-    if default == ():
-        return value is None or (isinstance(value, tuple) and not value)
-    return type(value) is type(default) and bool(value == default)
+    default = getattr(Problem, _FIELD_OF[limit])
+    return (value is None and default == ()) or (type(value) is type(default) and value == default)
 
 
 def _checked_limit(name: str, value: Any, outcomes: tuple[str, ...]) -> Any:
     """Return a user's value for a limit, in the form that `Problem` keeps."""
     if name == "constraints":
-        return checked_constraints(name, value)
+        return checked_constraints(value)
     if name == "predictions":
         return _checked_predictions(value, outcomes)
     if LIMITS[name].kind != dict[str, float]:
@@ -289,6 +260,13 @@ def _checked_predictions(given: Any, names: tuple[str, ...]) -> Floats:
     return check.frozen(np.unique(rows, axis=0))
 
 
+def _rounded(predictions: Floats, decimals: int) -> Floats:
+    rounded = predictions.round(decimals)
+    short = np.abs(rounded - predictions) <= _DECIMAL_ROUNDING
+    check.require("predictions", predictions, short, f"written with {decimals} decimals")
+    return check.frozen(np.unique(rounded))
+
+
 def group_budgets(eps: Mapping[Any, Any], names: tuple[Any, ...]) -> tuple[float, ...]:
     """Return the budget of each group, from a dict that names them all."""
     if not names:
@@ -303,58 +281,20 @@ def group_budgets(eps: Mapping[Any, Any], names: tuple[Any, ...]) -> tuple[float
 
 
 def _require_same_shape(cases: Cases, utilities: Preferences) -> None:
-    count = len(utilities.outcomes) if isinstance(utilities, Utilities) else 2
-    if count != cases.outcome_count:
+    if (count := len(utilities.outcomes)) != cases.outcome_count:
         raise PersuadeError(
             f"the cases have {cases.outcome_count} outcomes, but the utilities have {count}"
         )
-    if isinstance(utilities, Utilities):
-        if cases.stake_columns not in (0, 1, len(utilities.actions)):
-            raise PersuadeError(
-                f"stakes must have one column, or one for each of the {len(utilities.actions)} "
-                f"actions, but has {cases.stake_columns}"
-            )
-    elif cases.stake_columns > 1:
-        raise PersuadeError("a stake for each action needs the Utilities of a single agent")
+    if cases.stake_columns not in (0, 1, actions := len(_principal(utilities))):
+        each = f"each of the {actions} actions" if actions else "each action of a single agent"
+        raise PersuadeError(
+            f"stakes must have one column, or one for {each}, but has {cases.stake_columns}"
+        )
 
 
 def _principal(utilities: Preferences) -> Floats:
     """Return the payoffs that a stake for each action multiplies, if there can be such stakes."""
     return utilities.principal if isinstance(utilities, Utilities) else np.empty((0, 2))
-
-
-def _fixed(prior: Prior) -> Prior:
-    """Return the prior with states that will not change, since resolution is a share of theirs."""
-    states = prior.support
-    if states.source is None:
-        return prior
-    if len(states) < _FINE_ENOUGH:
-        states = states.refined(np.arange(len(states)))
-    return Prior.of_support(replace(states, source=None))
-
-
-def _each_prediction(cells: Cells) -> Cells:
-    """Return a cell of width zero for each allowed prediction, if only some are allowed."""
-    if cells.allowed is None:
-        return cells
-    if isinstance(cells.allowed, Decimals):
-        steps = 10**cells.allowed.places
-        check.at_most("allowed predictions for Cases", steps + 1, MAX_FIXED_PREDICTIONS)
-        points = np.arange(steps + 1) / steps
-    else:
-        points = cells.allowed.values
-        check.at_most("allowed predictions for Cases", len(points), MAX_FIXED_PREDICTIONS)
-    cell = np.minimum(cells.hi.searchsorted(points), len(cells) - 1)
-    kept = (cells.lo[cell] <= points) & (points <= cells.hi[cell])
-    points, own = points[kept], cells.select(cast(Any, cell[kept]))
-    return replace(own, lo=points, hi=points, safe_lo=points, safe_hi=points, allowed=None)
-
-
-def _rounded(predictions: Floats, decimals: int) -> Floats:
-    rounded = predictions.round(decimals)
-    short = np.abs(rounded - predictions) <= _DECIMAL_ROUNDING
-    check.require("predictions", predictions, short, f"written with {decimals} decimals")
-    return check.frozen(np.unique(rounded))
 
 
 @dataclass(frozen=True, eq=False)
@@ -367,19 +307,9 @@ class Payoff:
     #: Whether a case's stake multiplies the table.
     staked: bool = False
 
-    def times(self, factor: float) -> Self:
+    def times(self, factor: float) -> Payoff:
         """Return this quantity multiplied by `factor`."""
-        return replace(
-            self, table=factor * self.table, variance_weight=factor * self.variance_weight
-        )
-
-
-@dataclass(frozen=True)
-class CalibrationError:
-    """The ECE in one norm, over all cases or within the group that has this position."""
-
-    norm: float
-    group: int | None = None
+        return Payoff(factor * self.table, factor * self.variance_weight, self.staked)
 
 
 @dataclass(frozen=True, eq=False)
@@ -387,11 +317,13 @@ class CompiledConstraint:
     """A budget or a side constraint. `name` is how the user would write it, such as "eps"."""
 
     name: str
-    quantity: Payoff | CalibrationError
+    #: None for a budget, which bounds the ECE over all cases, or within one `group`.
+    quantity: Payoff | None
     sense: Literal["<=", ">="]
     bound: float
     #: How the user wrote it, if not as ``name = bound``.
     text: str | None = None
+    group: int | None = None
 
     @property
     def sign(self) -> int:
@@ -401,7 +333,7 @@ class CompiledConstraint:
     @property
     def payoff(self) -> Payoff:
         """The quantity of a side constraint."""
-        assert isinstance(self.quantity, Payoff)
+        assert self.quantity is not None
         return self.quantity
 
     def __str__(self) -> str:
@@ -424,12 +356,12 @@ class CompiledProblem:
     @cached_property
     def budgets(self) -> tuple[CompiledConstraint, ...]:
         """The constraints on calibration error."""
-        return tuple(c for c in self.constraints if isinstance(c.quantity, CalibrationError))
+        return tuple(c for c in self.constraints if c.quantity is None)
 
     @cached_property
     def side_constraints(self) -> tuple[CompiledConstraint, ...]:
         """The other constraints, in the order of a certificate's `rail_prices`."""
-        return tuple(c for c in self.constraints if isinstance(c.quantity, Payoff))
+        return tuple(c for c in self.constraints if c.quantity is not None)
 
     @cached_property
     def eps(self) -> float:
@@ -461,26 +393,22 @@ class CompiledProblem:
             self, cells=request.cells, constraints=budgets + self.side_constraints, request=request
         )
 
-    def with_one_budget(self) -> Self:
-        """Return the problem with only the budget over all cases that the groups' budgets imply."""
-        error, eps = CalibrationError(self.norm), self.request.overall_budget
-        overall = CompiledConstraint("eps", error, "<=", eps)
-        return replace(self, constraints=(overall, *self.side_constraints))
-
     def tightened(self, eps: float) -> Self:
         """Return the same problem with no budget over `eps`."""
         budgets = tuple(replace(budget, bound=min(budget.bound, eps)) for budget in self.budgets)
         return replace(self.with_eps(eps), constraints=budgets + self.side_constraints)
 
 
-def compile_problem(problem: Problem) -> CompiledProblem:
-    """Return the cells, the objective and the constraints of a checked problem."""
-    cells = problem.cells
-    groups = problem.prior.group_names
+def compile_problem(problem: Problem, *, pooled: bool = False) -> CompiledProblem:
+    """Return the cells, the objective and the constraints of a checked problem.
+
+    If it is `pooled`, its groups have only the one budget over all cases that theirs imply.
+    """
+    cells, groups = problem.cells, problem.prior.group_names
     constraints = [
-        CompiledConstraint(f"eps[{name!r}]", CalibrationError(problem.norm, group), "<=", eps)
-        for group, (name, eps) in enumerate(zip(groups, problem.budgets, strict=False))
-    ] or [CompiledConstraint("eps", CalibrationError(problem.norm), "<=", problem.eps)]
+        CompiledConstraint(f"eps[{name!r}]", None, "<=", problem.budgets[group], group=group)
+        for group, name in enumerate(() if pooled else groups)
+    ] or [CompiledConstraint("eps", None, "<=", problem.overall_budget if pooled else problem.eps)]
     constraints += [_compiled_row(problem, row) for row in problem.rows]
     if problem.min_resolution > 0 and (variance := problem.prior.support.variance) > 0:
         resolution = Payoff(np.zeros((len(cells), 2)), 1 / variance)

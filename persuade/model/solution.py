@@ -501,7 +501,7 @@ class Solution(Printable, StaysFrozen):
         """
         from persuade.model.exact import exact_optimum
 
-        found = exact_optimum(self.problem, self.predictor, self.among_optima)
+        found = exact_optimum(self.problem, self.predictor, self.cell_indices, self.among_optima)
         room = allowed_gap(self.value, self.payoff_scale)
         if not self.value - room <= found.value <= self.upper_bound + room:
             raise PersuadeError(

@@ -13,7 +13,7 @@ from persuade.model.cases import Cases
 from persuade.model.cells import Cells
 from persuade.model.payoff_scale import VALUE_ROUNDING, scale_of_cases
 from persuade.model.polytopes import Polytopes
-from persuade.model.problem import CalibrationError, CompiledProblem, Payoff
+from persuade.model.problem import CompiledProblem, Payoff
 from persuade.model.utilities import Utilities
 from persuade.solver.method import AGENT, OBJECTIVE, PayoffScale, Weights
 
@@ -49,9 +49,7 @@ class CaseLayout:
         #: Whether each cell is one prediction.
         self.discrete = bool((self.corners == self.corners[:, :1]).all())
 
-        groups = [
-            c.quantity.group for c in problem.budgets if isinstance(c.quantity, CalibrationError)
-        ]
+        groups = [budget.group for budget in problem.budgets]
         count = len(self.group_masses)
         self.scope_of_group = np.zeros(count, np.intp) if None in groups else np.arange(count)
         self.scope_masses = np.bincount(self.scope_of_group, self.group_masses)

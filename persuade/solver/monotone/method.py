@@ -22,15 +22,7 @@ from persuade.model.monotone import MonotoneCertificate, distinct_inputs
 from persuade.model.payoff_scale import scale_of_cases, scale_of_prior
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
-from persuade.model.problem import (
-    CalibrationError,
-    CompiledConstraint,
-    CompiledProblem,
-    Payoff,
-    Problem,
-    compile_problem,
-    ece_allowance,
-)
+from persuade.model.problem import CompiledProblem, Payoff, Problem, compile_problem, ece_allowance
 from persuade.model.rule import Rule
 from persuade.model.solution import GroupFigures, Solution
 from persuade.model.utilities import Utilities
@@ -198,11 +190,6 @@ def _merged_by_action(cells: Cells) -> tuple[Cells, Ints]:
     return merged, np.flatnonzero(is_first)
 
 
-def _group_of(budget: CompiledConstraint) -> int:
-    assert isinstance(budget.quantity, CalibrationError)
-    return budget.quantity.group or 0
-
-
 class Monotone(Method):
     """Finds the best non-decreasing step function of the input, or one for each group.
 
@@ -282,7 +269,7 @@ class Monotone(Method):
         limits = np.full(len(self.group_masses), 2.0)
         for budget in self.problem.budgets:
             allowance = ece_allowance(self.problem.error_scale, budget.bound)
-            limits[_group_of(budget)] = budget.bound + _SHARE_OF_ALLOWANCE * allowance
+            limits[budget.group or 0] = budget.bound + _SHARE_OF_ALLOWANCE * allowance
         return limits
 
     def _named_rates(self) -> dict[str, Floats]:
@@ -293,7 +280,7 @@ class Monotone(Method):
             middle = agent[len(agent) // 2, 0]
             rates[AGENT] = self.rates_of(Payoff(agent), middle) / self.unit_of(agent)
         for budget in problem.budgets:
-            group, slack = _group_of(budget), self.constant(0)
+            group, slack = budget.group or 0, self.constant(0)
             slack[:ERROR, group], slack[ERROR, group] = 1 / self.group_masses[group], -1
             rates[budget.name] = slack
         for row in problem.side_constraints:
@@ -550,7 +537,7 @@ class MonotonePath(Assignment):
     def ece(self) -> float:
         """The largest calibration error of a group that has a budget."""
         problem, signals = self.method.problem, Signals.of(self.method.pooled, *self.steps)
-        return max(signals.ece(_group_of(budget), problem.norm) for budget in problem.budgets)
+        return max(signals.ece(budget.group or 0, problem.norm) for budget in problem.budgets)
 
     @property
     def agent_value(self) -> float | None:
