@@ -310,7 +310,7 @@ def checked_constraints(given: Any) -> tuple[Constraint, ...]:
     for each in found:
         if not isinstance(each, Constraint):
             raise PersuadeError(
-                f"constraints must be a list of comparisons, such as {_EXAMPLE}, but has {each!r:.80}"
+                f"constraints must be comparisons, such as {_EXAMPLE}, but one is {each!r:.80}"
             )
     return tuple({each.name: each for each in found}.values())
 

@@ -220,7 +220,7 @@ class RationalProblem:
         ]
 
     def kernel(self, predictor: Predictor, cell: Ints) -> NDArray[Any]:
-        """Return the chance that a predictor sends each state to each cell, given its own `cell`s."""
+        """Return the chance that a predictor sends each state to each cell."""
         prior = self.problem.prior
         inputs = prior.states
         if prior.score_edges is not None:
