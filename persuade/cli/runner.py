@@ -14,7 +14,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO, get_type_hints
 
 import typer
@@ -23,6 +22,7 @@ from typer.core import TyperCommand
 from persuade import progress
 from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, Setting, SolverError
 from persuade.io.atomic import atomic_output, check_output, matching_paths
+from persuade.io.kinds import require_replaceable
 
 if TYPE_CHECKING:
     from persuade.report.page import Page
@@ -36,8 +36,6 @@ _SAVED = {
     "recalibrate": "recalibrator",
     "worst-case": "worst-case",
 }
-#: This many bytes at each end of a file tell its kind.
-_TELLING_BYTES = 512
 #: Control codes but the line feed, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -89,11 +87,17 @@ class Run:
         """Check the files that flags name for writing, before any long work."""
         self.outputs = {flag: path for flag, path in outputs.items() if path is not None}
         inputs, flags = list(inputs), dict[object, str]()
+        kinds = {
+            "--report": "a report",
+            "--save": f"a saved {_SAVED.get(self.command, 'solution')}",
+            "--save-predictor": "a saved predictor",
+            "--sql": "an SQL expression",
+        }
         for flag, path in self.outputs.items():
             first = flags.setdefault(check_output(path, inputs=inputs), flag)
             if first != flag:
                 raise PersuadeError(f"{first} and {flag} both name {path}. Give each its own file")
-            _refuse_another_kind(path, flag, self.command)
+            require_replaceable(path, kinds.get(flag), flag)
 
     def noting(self, result: Any) -> Any:
         """Return a result without its notes, which the run will print after its own."""
@@ -121,46 +125,6 @@ class Reporting(Run):
     def claim(self, inputs: Iterable[str], outputs: Mapping[str, str | None]) -> None:
         """Check the report's file too."""
         super().claim(inputs, {**outputs, "--report": self.report})
-
-
-def _refuse_another_kind(path: str, flag: str, command: str) -> None:
-    """Raise if `path` holds something other than what this flag would write in its place."""
-    if not Path(path).is_file() or not Path(path).stat().st_size:
-        return
-    wanted = {
-        "--report": "a report",
-        "--save": f"a saved {_SAVED.get(command, 'solution')}",
-        "--save-predictor": "a saved predictor",
-        "--sql": "an SQL expression",
-    }
-    found = _kind_of(path)
-    # A table has no mark of its own. Its writer refuses a name that is not a table's.
-    if found != wanted.get(flag):
-        raise PersuadeError(
-            f"{flag} would replace {path}, which holds {found or 'something else'}, with"
-            f" {wanted.get(flag, 'a table')}. Name another file, or delete that one"
-        )
-
-
-def _kind_of(path: str) -> str | None:
-    """Say what a file holds, if that is something other than a table that a command writes."""
-    try:
-        with open(path, "rb") as file:
-            head = file.read(_TELLING_BYTES)
-            file.seek(max(Path(path).stat().st_size - _TELLING_BYTES, 0))
-            tail = file.read()
-    except OSError as error:
-        raise PersuadeError(f"cannot see what {path} holds: {error.strerror}") from None
-    if b"<footer>Made with persuade" in tail:
-        return "a report"
-    kinds = "|".join(["solution", "predictor", *_SAVED.values()]).encode()
-    if saved := re.search(
-        rb'"persuasive-calibration".*?"kind": *"[a-z-]*?(%b)"' % kinds, head, re.S
-    ):
-        return f"a saved {saved[1].decode()}"
-    if re.match(rb"(CAST|[\s(])*CASE\s+WHEN\b", head):
-        return "an SQL expression"
-    return None
 
 
 class Command(TyperCommand):
