@@ -186,7 +186,8 @@ class Direct(BinaryMethod):
         bounds = [self.bound(each) for each in (prices, higher)]
         bound = min(bounds, key=lambda each: each.value)
         rule = Shares(bins, self._filled[state], signal, shares)
-        return DirectAssignment(self.scaled, bins, columns, masses, value, bound, self.floors, rule)
+        chi = columns, masses, totals
+        return DirectAssignment(self.scaled, bins, *chi, value, bound, self.floors, rule)
 
 
 def _spelt_out(cells: Cells, states: int) -> tuple[Ints, Floats, Floats]:

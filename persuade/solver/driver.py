@@ -16,10 +16,18 @@ from persuade.errors import InfeasibleError, SolverError
 from persuade.model.problem import CompiledConstraint, CompiledProblem
 from persuade.model.solution import Solution
 from persuade.rounding import SLACK
-from persuade.solver.method import AGENT, OBJECTIVE, Assignment, Method, Unattainable, Weights
+from persuade.solver.method import (
+    AGENT,
+    OBJECTIVE,
+    PRINCIPAL,
+    PRINCIPAL_THEN_AGENT,
+    Assignment,
+    Method,
+    Unattainable,
+    Weights,
+)
 from persuade.tolerances import FEASIBLE, GAP, LEAST_GAP, TINY
 
-PRINCIPAL: Weights = {OBJECTIVE: 1.0}
 _WEIGHT_OF_AGENT = {"least_ece": 0.0, "best_for_agent": 1.0, "worst_for_agent": -1.0}
 
 _MAX_SCALINGS = 4
@@ -30,8 +38,6 @@ _RELAXATION = 1.001
 _TINY_BUDGET = 1e-9
 #: The weights of a second objective, tried in turn, as shares of the weight before it.
 _TIE_WEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8)
-#: A weight on the agent that is too small to move a unique optimum.
-_PROBE_WEIGHT = 1e-6
 #: The scaled gain for the agent that is worth breaking a tie for.
 _LEAST_GAIN = 1e-4
 #: A choice among optima counts as made if it is within this share of the agent's range.
@@ -77,7 +83,8 @@ def optimise(
     for _ in range(_MAX_SCALINGS):
         method = kind(problem, scale, start)
         single_out_shadow_price(method, problem.eps, tol)
-        best = maximise(method, PRINCIPAL, tol / 2)  # the rest of `tol` is left for breaking ties
+        # The other half of `tol` is left for breaking ties.
+        best = method.optimum_for_both(tol / 2) or maximise(method, PRINCIPAL, tol / 2)
         if (scale := method.better_scale(best, tol)) is None:
             break
     return method, best
@@ -138,7 +145,7 @@ def break_ties(method: Method, best: Assignment, tol: float, among_optima: str) 
             chosen = least
     if direction or problem.cells.agent is None or problem.values_variance:
         return chosen
-    if not budget_is_slack and best.is_unique():
+    if not budget_is_slack and best.best_for_agent:
         return best
     with suppress(SolverError):
         # A budget of just what is needed keeps the next step from spending more.
@@ -177,12 +184,12 @@ def _better_for_agent(method: Method, best: Assignment, tol: float) -> Assignmen
 
     One rough solve shows that an optimum is unique, and on separate states it is often exact.
     """
-    rough = max(best.gap, 0) + _PROBE_WEIGHT * _LEAST_GAIN
-    probe = maximise(method, {**PRINCIPAL, AGENT: _PROBE_WEIGHT}, rough)
-    if _gain(probe, best, 1.0) <= _LEAST_GAIN:
-        return best
+    rough = max(best.gap, 0) + PRINCIPAL_THEN_AGENT[AGENT] * _LEAST_GAIN
+    probe = maximise(method, PRINCIPAL_THEN_AGENT, rough)
     if probe.gap <= LEAST_GAP and probe.total(PRINCIPAL) >= best.total(PRINCIPAL) - tol / 8:
         return probe
+    if _gain(probe, best, 1.0) <= _LEAST_GAIN:
+        return best
     return _favour(method, best, PRINCIPAL, {AGENT: 1.0}, 1.0, tol / 8)[0]
 
 

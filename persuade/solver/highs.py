@@ -151,6 +151,15 @@ class LinearProgram:
         solution = self._highs.getSolution()
         return np.fromiter(solution.col_value, float), np.fromiter(solution.row_dual, float)
 
+    def duals_for(self, costs: Floats) -> Floats:
+        """Return the duals that the last optimal basis has under other `costs`."""
+        status, basic = self._highs.getBasicVariables()  # a row's slack has a negative number
+        _check(status)
+        basic_costs = np.where(basic < 0, 0, costs[np.maximum(basic, 0)])
+        status, duals = self._highs.getBasisTransposeSolve(basic_costs)
+        _check(status)
+        return np.asarray(duals)
+
     def _run(self) -> Any:
         """Run in short slices, because HiGHS holds back Ctrl-C while it runs."""
         pivots = _LEAST_PIVOTS_PER_SLICE + _WORK_PER_SLICE // (self.rows + self.columns)
@@ -271,7 +280,7 @@ class Master:
         count, costs = len(rows), np.zeros(len(rows))
         if quantities is not None:
             self._batches.append((slice(self.columns, self.columns + count), quantities))
-            costs = self._costs(quantities)
+            costs = _costs(self._weights, quantities)
             rows = np.concatenate([rows, self.constraint_rows[None].repeat(count, 0)], axis=1)
             entries = np.concatenate([entries, quantities.take(self._constrained, 0).T], axis=1)
         if padded:
@@ -288,16 +297,14 @@ class Master:
         if objective == self.objective and phase_one == self.in_phase_one:
             return
         self.objective, self.in_phase_one = objective, phase_one
-        self._weights = np.array([objective.get(name, 0.0) for name in self._quantities])
+        self._weights = self._weights_of(objective)
         if not self.columns:
             return
         if phase_one and not len(self._artificials):
             rows = self.constraint_rows[:, None]
             self._artificials = self.add_columns(rows, np.ones(rows.shape))
         self._send()
-        costs = np.zeros(self.columns)
-        for positions, quantities in self._batches:
-            costs[positions] = self._costs(quantities)
+        costs = self._all_costs(self._weights)
         if len(self._artificials):
             costs[self._artificials] = -_MAGNIFY * phase_one
             self._lp.bound_columns(self._artificials, np.inf if phase_one else 0.0)
@@ -315,12 +322,26 @@ class Master:
         if result is None:
             return None
         x, duals = result[0] / _MAGNIFY, result[1] / _MAGNIFY
-        prices = (max(-dual, 0.0) for dual in duals[self.constraint_rows].tolist())
         violation = float(x[self._artificials].sum()) if self.in_phase_one else 0.0
-        return MasterSolution(x, duals, dict(zip(self._names, prices, strict=True)), violation)
+        return MasterSolution(x, duals, self._multipliers(duals), violation)
 
-    def _costs(self, quantities: Floats) -> Floats:
-        return np.asarray(_MAGNIFY * np.maximum(self._weights @ quantities, -_WORST_COST))
+    def duals_for(self, objective: Weights) -> tuple[Floats, dict[str, float]]:
+        """Return the duals and multipliers that the last basis has under another `objective`."""
+        duals = self._lp.duals_for(self._all_costs(self._weights_of(objective))) / _MAGNIFY
+        return duals, self._multipliers(duals)
+
+    def _multipliers(self, duals: Floats) -> dict[str, float]:
+        prices = (max(-dual, 0.0) for dual in duals[: len(self._names)].tolist())
+        return dict(zip(self._names, prices, strict=True))
+
+    def _weights_of(self, objective: Weights) -> Floats:
+        return np.array([objective.get(name, 0.0) for name in self._quantities])
+
+    def _all_costs(self, weights: Floats) -> Floats:
+        costs = np.zeros(self.columns)
+        for positions, quantities in self._batches:
+            costs[positions] = _costs(weights, quantities)
+        return costs
 
     def _send(self) -> None:
         if self._unsent:
@@ -330,3 +351,7 @@ class Master:
     @staticmethod
     def _row_bounds(floors: Weights) -> tuple[Floats, Floats]:
         return _MAGNIFY * np.array(list(floors.values())), np.full(len(floors), np.inf)
+
+
+def _costs(weights: Floats, quantities: Floats) -> Floats:
+    return np.asarray(_MAGNIFY * np.maximum(weights @ quantities, -_WORST_COST))

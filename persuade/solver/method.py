@@ -24,6 +24,9 @@ Weights: TypeAlias = Mapping[str, float]
 
 OBJECTIVE = "objective"
 AGENT = "agent"
+PRINCIPAL: Weights = {OBJECTIVE: 1.0}
+#: The principal's value, with a weight on the agent that is too small to move a unique optimum.
+PRINCIPAL_THEN_AGENT: Weights = {OBJECTIVE: 1.0, AGENT: 1e-6}
 
 
 class Unattainable(SolverError):
@@ -75,6 +78,8 @@ class Assignment(ABC):
 
     #: Its value for the weighted sum that was maximised.
     value: float
+    #: Whether it is known that no other optimum is better for the agent.
+    best_for_agent: bool = False
 
     @property
     @abstractmethod
@@ -107,10 +112,6 @@ class Assignment(ABC):
     @abstractmethod
     def may_spend_less(self, tol: float) -> bool:
         """Return whether the same value, within `tol`, might be had with less error."""
-
-    def is_unique(self) -> bool:
-        """Return True if it is quick to see that no other optimum differs for the agent."""
-        return False
 
     @abstractmethod
     def require_feasible(self) -> None:
@@ -153,6 +154,10 @@ class Method(ABC):
 
         Return None if the variables generated so far cannot meet the constraints.
         """
+
+    def optimum_for_both(self, tol: float) -> Assignment | None:
+        """Return the optimum that is best for the agent, if a single search can find it."""
+        return None
 
     @abstractmethod
     def phase_one(self) -> float:

@@ -13,7 +13,7 @@ from persuade.errors import SolverError
 from persuade.model.problem import CompiledProblem
 from persuade.rounding import SLACK
 from persuade.solver import driver
-from persuade.solver.method import Assignment, Method, PayoffScale, Unattainable
+from persuade.solver.method import PRINCIPAL, Assignment, Method, PayoffScale, Unattainable
 from persuade.tolerances import GAP
 
 _MAX_POINTS = 20_000
@@ -148,7 +148,7 @@ class Tracer:
         method = self._method_for(eps)
         try:
             driver.single_out_shadow_price(method, eps, self._point_tol)
-            best = driver.maximise(method, driver.PRINCIPAL, self._point_tol / 2)
+            best = driver.maximise(method, PRINCIPAL, self._point_tol / 2)
             best.require_feasible()
         except SolverError:
             # A program that has served many budgets can be ill-conditioned for the next.

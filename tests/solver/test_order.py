@@ -93,8 +93,8 @@ def test_the_best_customers_are_not_turned_away_under_a_cap(data_folder, decimal
     assert is_non_decreasing(solution.predictor)
 
 
-def test_an_optimum_that_is_seen_to_be_unique_has_one_value_for_the_agent():
-    unique = 0
+def test_an_optimum_that_one_search_finds_for_both_is_the_best_for_the_agent():
+    found = 0
     for seed in range(100):
         rng = np.random.default_rng(seed)
         states = rng.choice(11, rng.integers(1, 6), replace=False) / 10
@@ -102,12 +102,11 @@ def test_an_optimum_that_is_seen_to_be_unique_has_one_value_for_the_agent():
         utilities = thresholds(cuts, rng.integers(0, 4, (4, 1 + seed % 2)))
         problem = states, utilities, rng.choice([0, 0.02, 0.1])
         _, best = optimise(compile_problem(checked_problem(*problem)), TwoStep, 1e-9)
-        if best.is_unique() and not (problem[2] and best.may_spend_less(1e-9)):
-            unique += 1
-            for extreme in ("best_for_agent", "worst_for_agent"):
-                other = solve(*problem, among_optima=extreme).agent_value
-                assert other == pytest.approx(best.agent_value, abs=1e-6)
-    assert unique > 15
+        if best.best_for_agent:
+            found += 1
+            other = solve(*problem, method="direct", among_optima="best_for_agent")
+            assert other.agent_value == pytest.approx(best.agent_value, abs=1e-6)
+    assert found > 50
 
 
 @pytest.mark.parametrize("less", [1e-6, 1e-8, 2e-9])

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left, bisect_right
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,10 +37,13 @@ class BinaryAssignment(Assignment):
     bins: Bins
     columns: Columns
     masses: Floats
+    #: Each named quantity. A budget's is minus the error cost.
+    totals: dict[str, float]
     value: float
     bound: DualBound
     #: The scaled constraints that it had to meet.
     floors: Weights
+    best_for_agent: bool = field(default=False, kw_only=True)
 
     @property
     def upper_bound(self) -> float:
@@ -60,11 +62,6 @@ class BinaryAssignment(Assignment):
         if (agent := self.scaled.cells.agent) is None:
             return None
         return float(self.masses @ expected(agent[self.columns.cell], self.columns.points))
-
-    @cached_property
-    def totals(self) -> dict[str, float]:
-        """Each named quantity. A budget's is minus the error cost."""
-        return self.scaled.totals(self.columns, self.masses)
 
     def total(self, weights: Weights) -> float:
         """Return its value for another weighted sum."""
@@ -129,10 +126,6 @@ _FINE_BINS = 512
 
 class TwoStepAssignment(BinaryAssignment):
     """An optimum of the two-step program, which gives each signal's mass but not its cases."""
-
-    def is_unique(self) -> bool:
-        """Return True if the duals show that this is the only optimum."""
-        return is_unique(self.scaled, self.bound, self.columns)
 
     def scheme(self) -> SignallingScheme:
         """Return a rule that gives each signal its mass and its mean, or is just as good."""
@@ -282,51 +275,6 @@ def _pieces(cells: Cells, predictions: Floats) -> Ints:
         if cell - 1 not in needed:
             needed.add(cell)
     return np.where(np.isin(upper, list(needed)), upper, upper - 1)
-
-
-#: Scaled reduced costs, slopes or singular values this small may be 0.
-_TIED = 1e-6
-#: With more knots than this, the rank costs as much as another solve.
-_MAX_KNOTS = 32
-
-
-def is_unique(scaled: ScaledProblem, bound: DualBound, used: Columns) -> bool:
-    """Return True if every optimum gives each cell the mass and the mean that `used` does.
-
-    By complementary slackness, every optimum puts mass only where a cell's Lagrangian meets the
-    price. It also spends the whole budget, and keeps the prior's expectation of each function that
-    is linear between the price's knots. If those equations have one solution, so does the problem.
-
-    The budget must bind. Only plain problems under norm 1 are examined.
-    """
-    cells, gamma = scaled.cells, bound.prices.gamma
-    knots, slopes = gamma.knots.tolist(), gamma.slopes.tolist()
-    plain = scaled.problem.norm == 1 and not scaled.row_units and cells.allowed is None
-    point_in = dict(zip(used.cell.tolist(), used.points.tolist(), strict=True))
-    tight = np.count_nonzero(bound.reduced_costs > bound.max_reduced_cost - _TIED)
-    if not plain or tight != len(point_in) or not 2 <= len(knots) <= _MAX_KNOTS:
-        return False
-
-    def unknown(piece: int, left: float, right: float, error: float) -> list[float]:
-        """Return what one unknown adds to the equation of each knot, and to the error."""
-        return [0.0] * piece + [left, right] + [0.0] * (len(knots) - piece - 2) + [error]
-
-    charge, unknowns = bound.lagrangian.error_weight / scaled.error.unit, []
-    for cell, point in point_in.items():
-        lo, hi, slope = cells.lo.item(cell), cells.hi.item(cell), bound.lagrangian.slope.item(cell)
-        before, after = bisect_left(knots, point) - 1, bisect_right(knots, point) - 1
-        piece = min(after, len(slopes) - 1)
-        along = (point - knots[piece]) / (knots[piece + 1] - knots[piece])
-        unknowns.append(unknown(piece, 1 - along, along, max(lo - point, point - hi, 0)))
-        # Where the Lagrangian runs along the price, the cell's mean is unknown too. `towards` is 1
-        # below the cell, where moving up lowers the error, and -1 above it.
-        sides = {(before, (point <= lo) - (point > hi)), (after, (point < lo) - (point >= hi))}
-        for piece, towards in sides:
-            if 0 <= piece < len(slopes) and abs(slope + towards * charge - slopes[piece]) < _TIED:
-                unknowns.append(unknown(piece, -1, 1, towards * (knots[piece] - knots[piece + 1])))
-    if len(unknowns) > len(knots) + 1:
-        return False
-    return bool(np.linalg.svd(unknowns, compute_uv=False)[-1] > _TIED)
 
 
 #: A kink with less than this mass beyond it is the price's way of jumping at the end of the prior.

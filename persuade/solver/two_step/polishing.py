@@ -164,6 +164,7 @@ class _Conditions:
             bins=Bins.at(states, cuts),
             columns=self._columns(),
             masses=self.masses,
+            totals=self._scaled.totals(self._columns(), self.masses),
             value=float(values[0] @ self.masses),
             bound=bound if bound.value <= old.upper_bound + _NOISE / 10 else old.bound,
         )
@@ -299,7 +300,7 @@ class _Conditions:
         """Return each named quantity of each signal, and its first two derivatives."""
         errors, scaled = self._errors(), self._scaled
         table = np.zeros((3, len(scaled.names), len(self._points)))
-        table[:2] = scaled.quantities(self._columns()), scaled.slopes[:, self._cell]
+        table[:2] = scaled.quantities(self._columns()), scaled.lines[1][:, self._cell]
         table[:, -1] = -errors
         return table / self._units
 

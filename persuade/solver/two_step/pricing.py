@@ -13,6 +13,7 @@ inequality no feasible predictor is worth more than
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ import numpy as np
 from persuade.checks import Floats, Ints, sums
 from persuade.model.cells import Cells, expected
 from persuade.model.payoff_scale import scale_of_smooth
-from persuade.model.problem import CompiledProblem
+from persuade.model.problem import CompiledProblem, Payoff
 from persuade.rounding import SLACK
 from persuade.solver.method import AGENT, OBJECTIVE, PayoffScale, Weights
 from persuade.tolerances import LEAST_REACH, TINY
@@ -169,19 +170,26 @@ class ScaledProblem:
         #: What one scaled unit of each other constraint is, in the user's units.
         self.row_units = {c.name: spread(problem, c.payoff.table) for c in problem.side_constraints}
 
-        payoff, nothing = problem.objective, np.zeros((len(self.cells), 2))
-        terms = {OBJECTIVE: (payoff, self.scale.origin, self.scale.size)}
-        for row in problem.side_constraints:
-            terms[row.name] = row.payoff, row.bound, row.sign * self.row_units[row.name]
-        tables = [(p.table - origin) / unit for p, origin, unit in terms.values()]
-        slopes = [(p.table[:, 1] - p.table[:, 0]) / unit for p, _, unit in terms.values()]
-        agent = nothing if self.cells.agent is None else _standardised(problem, self.cells.agent)
         #: The objective comes first, and the budget last.
-        self.names = (*terms, AGENT, self.budget.name)
-        self._base = np.array([table[:, 0] for table in (*tables, agent, nothing)])
-        self.slopes = np.array([*slopes, agent[:, 1] - agent[:, 0], nothing[:, 0]])
-        curvatures = [p.variance_weight / unit for p, _, unit in terms.values()]
-        self._curvature = np.array([*curvatures, 0.0, 0.0])
+        self.names = (OBJECTIVE, *self.row_units, AGENT, self.budget.name)
+        # Each quantity is a payoff, measured from an origin in a unit. The error is added apart.
+        nothing = Payoff(np.zeros((len(self.cells), 2))), 0.0, 1.0
+        payoffs, origins, units = zip(
+            (problem.objective, self.scale.origin, self.scale.size),
+            *(
+                (c.payoff, c.bound, c.sign * self.row_units[c.name])
+                for c in problem.side_constraints
+            ),
+            nothing if self.cells.agent is None else _agent_term(problem, self.cells.agent),
+            nothing,
+            strict=True,
+        )
+        #: For each quantity and cell, its value at a true probability of 0, and its slope.
+        self.lines = np.array([payoff.table for payoff in payoffs]).transpose(2, 0, 1).copy()
+        self.lines[1] -= self.lines[0]
+        self.lines[0] -= np.array(origins)[:, None]
+        self.lines /= np.array(units)[:, None]
+        self._curvature = [p.variance_weight / u for p, u in zip(payoffs, units, strict=True)]
         #: A column at each end of each cell, with no error to pay for. Pooled mass gathers there.
         self.at_ends = self.beyond_ends(np.zeros((1, 1)))
         slope = self.cells.slope
@@ -202,12 +210,13 @@ class ScaledProblem:
     def quantities(self, columns: Columns) -> Floats:
         """Return a line for each of `names`, with what unit mass is worth in each column."""
         cell, points = columns.cell, columns.points
-        table = self._base.take(cell, axis=1) + self.slopes.take(cell, axis=1) * points
+        base, slopes = self.lines.take(cell, axis=2)
+        table: Floats = base + slopes * points
         if self._prediction_slope is not None:
             from_end = columns.predictions - self.cells.better_end[cell]
             table[0] += self._prediction_slope[cell] * from_end
         if self.problem.values_variance:
-            table += self._curvature[:, None] * (points - self.states.mean) ** 2
+            table += np.outer(self._curvature, (points - self.states.mean) ** 2)
         table[-1] = -self.error(points, columns.predictions)
         return table
 
@@ -219,8 +228,7 @@ class ScaledProblem:
                 totals[name] += weight
         weights, error_weight = np.array(list(totals.values())), totals[self.budget.name]
         return Linear(
-            weights @ self._base,
-            weights @ self.slopes,
+            *(weights @ self.lines),
             float(weights @ self._curvature) if self.problem.values_variance else 0.0,
             self.states.mean,
             self.error,
@@ -302,10 +310,10 @@ def spread(problem: CompiledProblem, table: Floats) -> float:
     return high - low if high - low > _PAYOFF_NOISE * size else size or 1.0
 
 
-def _standardised(problem: CompiledProblem, table: Floats) -> Floats:
-    """Measure payoffs from those at the prior's mean, so that a common offset costs no digits."""
-    usual = max(int(problem.cells.lo.searchsorted(problem.cases.mean, side="right")) - 1, 0)
-    return np.asarray((table - table[usual, 0]) / spread(problem, table))
+def _agent_term(problem: CompiledProblem, table: Floats) -> tuple[Payoff, float, float]:
+    """Measure the agent's payoffs from one at the prior's mean, so an offset costs no digits."""
+    usual = bisect_right(problem.cells.lo, problem.cases.mean, 1) - 1
+    return Payoff(table), table.item(usual, 0), spread(problem, table)
 
 
 def _error_cost(problem: CompiledProblem) -> ErrorCost:

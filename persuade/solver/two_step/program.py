@@ -371,3 +371,8 @@ class TwoStepProgram:
         value = sum(weight * totals[name] for name, weight in self.master.objective.items())
         value, duals = value - solution.violation, self.contraction.duals(solution.duals)
         return Vertex(columns, masses, totals, value, duals, solution.multipliers)
+
+    def prices(self, objective: Weights) -> Prices:
+        """Return the prices that the last optimum's basis gives under another `objective`."""
+        duals, multipliers = self.master.duals_for(objective)
+        return self.bins.prices(self.contraction.duals(duals), multipliers)

@@ -8,6 +8,7 @@ because of rounding is left to `_Safeguards`.
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -21,7 +22,14 @@ from persuade.errors import SolverError
 from persuade.model.problem import CompiledProblem
 from persuade.solver import answer
 from persuade.solver.highs import Master
-from persuade.solver.method import Assignment, Method, PayoffScale, Weights
+from persuade.solver.method import (
+    PRINCIPAL,
+    PRINCIPAL_THEN_AGENT,
+    Assignment,
+    Method,
+    PayoffScale,
+    Weights,
+)
 from persuade.solver.two_step import polishing
 from persuade.solver.two_step.assignment import (
     BinaryAssignment,
@@ -42,6 +50,8 @@ from persuade.solver.two_step.refinement import Refiner
 from persuade.tolerances import FEASIBLE, LEAST_REDUCED_COST, MAX_GRID_COLUMNS
 
 _MAX_ROUNDS = 200
+#: A gap of this share of `tol` can hide no gain for the agent that would be worth a tie-break.
+_AGENTS_SHARE = 0.2
 
 
 class BinaryMethod(Method):
@@ -100,7 +110,7 @@ class TwoStep(BinaryMethod):
         states = self.scaled.states if start is None else start.bins.states
         self.program = TwoStepProgram(self.scaled, self.master, self._first_bins(states))
 
-    def maximise(self, objective: Weights, tol: float) -> Assignment | None:
+    def maximise(self, objective: Weights, tol: float) -> TwoStepAssignment | None:
         """Refine until the gap closes. Return None if the pooled problem is infeasible."""
         self.master.set_objective(objective)
         if not self.master.columns:
@@ -108,6 +118,29 @@ class TwoStep(BinaryMethod):
             if self._start is not None:
                 self.program.add(self._start.columns)
         return self._search(tol)
+
+    def optimum_for_both(self, tol: float) -> Assignment | None:
+        """Search with a tiny weight on the agent, and then take that weight out of the prices.
+
+        On separate states the program is a finite one, so its basis is nearly always optimal for
+        the principal alone too. If the bound does not show that, the search goes on.
+        """
+        problem = self.problem
+        finite = self.scaled.states.exact and problem.norm == 1 and not problem.values_variance
+        if not finite or problem.eps == 0 or problem.cells.agent is None:
+            return None
+        if (found := self.maximise(PRINCIPAL_THEN_AGENT, _AGENTS_SHARE * tol)) is None:
+            return None
+        closed, prices = found.gap <= _AGENTS_SHARE * tol, found.bound.prices
+        if closed:
+            with suppress(SolverError):  # HiGHS has no basis if it fell back on interior points
+                prices = self.program.prices(PRINCIPAL)
+        bound = DualBound.of(self.scaled, PRINCIPAL, prices, self.floors)
+        best = replace(found, value=found.total(PRINCIPAL), bound=bound, best_for_agent=closed)
+        if best.gap <= tol:
+            return best
+        self.master.set_objective(PRINCIPAL)
+        return self._search(tol, best)
 
     def phase_one(self) -> float:
         """Refine until the pooled problem is feasible, or the true one is proved not to be."""
@@ -117,9 +150,11 @@ class TwoStep(BinaryMethod):
         best = self._search(LEAST_REDUCED_COST)
         return np.inf if best is None else -best.value
 
-    def _search(self, tol: float) -> TwoStepAssignment | None:
-        """Solve, price, bound, and stop or refine."""
-        best, safeguards = None, _Safeguards(self, tol)
+    def _search(
+        self, tol: float, best: TwoStepAssignment | None = None
+    ) -> TwoStepAssignment | None:
+        """Solve, price, bound, and stop or refine. `best` is an answer to fall back on."""
+        safeguards = _Safeguards(self, tol)
         for round_ in range(1, _MAX_ROUNDS + 1):
             progress.report(f"round {round_}, gap {best.gap:.1g}" if best else "round 1")
             try:
@@ -164,9 +199,8 @@ class TwoStep(BinaryMethod):
     def _assignment(self, vertex: Vertex, bound: DualBound) -> TwoStepAssignment:
         scaled, bins = self.scaled, self.program.bins
         kind = TwoStepAssignment if scaled.cells.slope is None else SmoothAssignment
-        found = kind(scaled, bins, vertex.columns, vertex.masses, vertex.value, bound, self.floors)
-        vars(found)["totals"] = vertex.totals  # so that they are not counted again
-        return found
+        chi = vertex.columns, vertex.masses, vertex.totals
+        return kind(scaled, bins, *chi, vertex.value, bound, self.floors)
 
     def _first_bins(self, states: States) -> Bins:
         return Bins.first(states, fine=len(self.scaled.cells) <= FEW_CELLS)
