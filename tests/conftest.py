@@ -2,7 +2,15 @@ from pathlib import Path
 
 import pytest
 
+from persuade.model import draws
+
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def _as_a_new_process():
+    """Keep one test's seeded batches from counting against another's."""
+    draws.small_batches.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -28,9 +28,9 @@ from persuade.design.rows import ScoredRows
 from persuade.errors import PersuadeError
 from persuade.estimator import pickles
 from persuade.model.constraints import Constraint
+from persuade.model.draws import checked_seed
 from persuade.model.evaluation import Evaluation
 from persuade.model.options import LIMITS
-from persuade.model.rule import checked_seed
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
 from persuade.tolerances import GAP

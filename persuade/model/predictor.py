@@ -16,6 +16,7 @@ from persuade.errors import PersuadeError
 from persuade.model import description, sql
 from persuade.model.case_blocks import CasePartitions
 from persuade.model.cases import Cases, require_alone
+from persuade.model.draws import checked_keys, checked_seed
 from persuade.model.evaluation import Evaluation, Evaluator
 from persuade.model.form import CaseForm
 from persuade.model.joint import (
@@ -28,15 +29,7 @@ from persuade.model.joint import (
 from persuade.model.mix import Mix, MixCount, Shift, independent_rows
 from persuade.model.prior import Prior, as_prior
 from persuade.model.problem import checked_problem, group_budgets
-from persuade.model.rule import (
-    Intervals,
-    Lottery,
-    Rule,
-    Tree,
-    checked_seed,
-    key_array,
-    predict_in_threads,
-)
+from persuade.model.rule import Intervals, Lottery, Rule, Tree, predict_in_threads
 from persuade.results import FrozenDict, StaysFrozen, data_frame
 from persuade.text import Printable, Summary
 
@@ -319,7 +312,7 @@ class Predictor(Printable, StaysFrozen):
             kernel: Floats = mapped(lambda _, part: self.kernel(**part), lazy, self.masses.shape)
             return kernel
         check.same_order(x=x, stakes=stakes, groups=groups)
-        return self.lottery.kernel(self._regions(x, stakes, groups), len(self.predictions))
+        return self.lottery.kernel(self._located(x, stakes, groups)[1], len(self.predictions))
 
     def predict(
         self, x: Any, rng: Seed = None, *, keys: Any = None, stakes: Any = None, groups: Any = None
@@ -333,7 +326,7 @@ class Predictor(Printable, StaysFrozen):
         rng : int or numpy.random.Generator, optional
             The source of randomness, for the cases whose prediction is random. An integer gives
             the same draws at every call. So without `keys`, a randomised rule refuses one for a
-            single case, and for more than 10 calls in a row of under 1,000 cases.
+            single case, and for more than 10 batches of under 1,000 cases in a process.
         keys : array_like of int or str, optional
             Each case's identity, such as a customer's number. Its draw then depends on that and
             on `rng` alone, which must be an integer. 7 and "7" are one key. The draw is the first
@@ -351,9 +344,9 @@ class Predictor(Printable, StaysFrozen):
         -----
         A probability between two of the prior's states is treated as the nearer one.
 
-        White space round a key is dropped, and missing, blank and float keys are refused. A draw
-        picks the first of its interval's rows in `to_frame` whose running total of chances exceeds
-        it. A key gets the same draw in every release.
+        White space round a key is dropped. Missing, blank and float keys are refused, as is text
+        that is not in Unicode's form NFC. A draw picks the first of its interval's rows in
+        `to_frame` whose running total of chances exceeds it. No release changes a key's draw.
 
         Without keys, one large call gives the same draws as smaller calls that share one Generator.
 
@@ -383,14 +376,16 @@ class Predictor(Printable, StaysFrozen):
     ) -> Ints:
         """Draw as `predict` does, and return positions in `predictions` and `actions`."""
         check.same_order(x=x, keys=keys, stakes=stakes, groups=groups)
-        regions = self._regions(x, stakes, groups)
-        return self.lottery.draw(regions, self.lottery.draws(rng, keys, regions))
+        inputs, regions = self._located(x, stakes, groups)
+        return self.lottery.draw(regions, self.lottery.draws(rng, keys, inputs))
 
-    def _regions(self, x: Any, stakes: Any, groups: Any) -> Ints:
+    def _located(self, x: Any, stakes: Any, groups: Any) -> tuple[Floats, Ints]:
+        """Return the checked inputs, and the region of each."""
         if isinstance(self.partition, Intervals) and (stored := columns.as_float32(x)) is not None:
             cases = self.form.read(stored.astype(float), stakes, groups)
-            return self.partition.for_float32.locate(cases.x, codes=cases.codes)
-        return self.form.locate(self.rule, self.form.read(x, stakes, groups))
+            return cases.x, self.partition.for_float32.locate(cases.x, codes=cases.codes)
+        cases = self.form.read(x, stakes, groups)
+        return cases.x, self.form.locate(self.rule, cases)
 
     def _predict_lazily(self, lazy: dict[str, Any], rng: Seed) -> Any:
         keys = lazy.get("keys")
@@ -398,7 +393,7 @@ class Predictor(Printable, StaysFrozen):
             seed = int.from_bytes(check.generator(rng).bytes(16))
         else:
             seed = checked_seed(rng)
-            lazy["keys"] = keys = keys if check.is_dask(keys) else key_array(keys)
+            lazy["keys"] = keys = keys if check.is_dask(keys) else np.asarray(checked_keys(keys))
 
         def predict(number: int, part: dict[str, Any]) -> Floats:
             own = np.random.SeedSequence(seed, spawn_key=(number,))

@@ -6,35 +6,25 @@ of a tree.
 
 from __future__ import annotations
 
-import hashlib
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from persuade.checks import Bools, Floats, Ints, generator, sums
 from persuade.data.columns import Allowed, refuse, window
-from persuade.data.labels import label_column, missing_rows
 from persuade.errors import PersuadeError
 from persuade.model.cells import envelope
+from persuade.model.draws import Draws, KeyedDraws, count_small_batch, uniforms
 from persuade.model.prior import Prior
 from persuade.results import freeze
 from persuade.rounding import narrow_edges
 
 #: How many cases of a large array one thread takes at a time.
 _BLOCK = 1 << 19
-#: Thirteen hexadecimal digits, the most that a float64 holds exactly.
-_BITS = 52
-
-#: An integer seed repeats its draws at every call. In batches of fewer cases than this, that
-#: distorts a rule's chances enough to break its budget.
-LEAST_SEEDED_BATCH = 1000
-#: A few such batches are as good as one small sample, so only a longer series is refused.
-_MAX_SMALL_BATCHES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,68 +172,6 @@ class Tree:
 
 
 @dataclass(frozen=True, eq=False)
-class KeyedDraws:
-    """A uniform number for each case, fixed by the seed and the case's key.
-
-    It is the first 13 hexadecimal digits of the MD5 digest of ``"{seed}:{key}"``, over 16 ** 13.
-    MD5 is used because nearly every database and language has it, and not for secrecy. Customers'
-    predictions rest on this definition, so it must never change.
-
-    Examples
-    --------
-    >>> KeyedDraws.of(7, [42, "42", "ann"], 3).uniforms(np.arange(3)).round(6).tolist()
-    [0.67614, 0.67614, 0.812227]
-    """
-
-    seed: int
-    #: From `key_array`.
-    keys: NDArray[Any]
-
-    @classmethod
-    def of(cls, seed: Any, keys: Any, size: int) -> KeyedDraws:
-        """Check a caller's seed, and their keys for `size` cases."""
-        seed, keys = checked_seed(seed), key_array(keys)
-        if len(keys) != size:
-            raise PersuadeError(f"there are {size:,} cases, but {len(keys):,} keys")
-        return cls(seed, keys)
-
-    def uniforms(self, rows: Ints) -> Floats:
-        """Return the number in [0, 1) of each of these cases. No other key is hashed."""
-        texts = (f"{self.seed}:{key}".encode() for key in self.keys[rows].tolist())
-        digests = b"".join([hashlib.md5(text, usedforsecurity=False).digest() for text in texts])
-        return np.asarray((np.frombuffer(digests, ">u8")[::2] >> (64 - _BITS)) / 2.0**_BITS)
-
-
-Draws: TypeAlias = "np.random.Generator | KeyedDraws"
-
-
-@dataclass
-class _SeedUse:
-    """How many small batches in a row a rule has drawn with one seed."""
-
-    #: The seed, and the rule's chances.
-    series: tuple[str, bytes] | None = None
-    batches: int = 0
-    latest: bytes = b""
-
-    def record(self, rng: Any, shares: Floats, cases: NDArray[Any]) -> None:
-        """Count a batch without keys, and raise if its draws would only repeat those before."""
-        series = str(rng), shares.tobytes()
-        self.series, self.batches = series, self.batches + 1 if series == self.series else 1
-        if len(cases) == 1 or self.batches > _MAX_SMALL_BATCHES:
-            raise PersuadeError(
-                f"the seed {rng} gives the same draws at every call, so one case at a time, or a"
-                " series of small batches, would break this randomised rule's budget. Give keys, or"
-                f" make one numpy.random.default_rng({rng}) and share it between the calls"
-            )
-        self.latest = cases.tobytes()
-
-
-#: A server may load its rule anew for each batch, so the process keeps a count beside each rule's.
-_PROCESS_SEED_USE = _SeedUse()
-
-
-@dataclass(frozen=True, eq=False)
 class Lottery:
     """For each region of a partition, the chance of each signal.
 
@@ -293,7 +221,7 @@ class Lottery:
     def cumulative(self) -> Floats:
         """The running total of the shares within each region.
 
-        A uniform number picks the first entry whose total exceeds it, or else the last entry.
+        A uniform number picks the first entry whose total exceeds it. The last is infinite.
         """
         totals = self.shares.copy()
         entries, stops = self.starts[:-1] + 1, self.starts[1:]
@@ -301,6 +229,7 @@ class Lottery:
             entries, stops = entries[within], stops[within]
             totals[entries] += totals[entries - 1]
             entries += 1
+        totals[self.starts[1:] - 1] = np.inf
         freeze(totals)
         return totals
 
@@ -329,34 +258,21 @@ class Lottery:
         np.add.at(totals, self.signals, (amounts[self.regions].T * self.shares).T)
         return totals
 
-    @cached_property
-    def _seed_use(self) -> _SeedUse:
-        return _SeedUse()
-
     def draws(self, rng: Any, keys: Any, cases: NDArray[Any]) -> Draws:
         """Return the source of randomness for some cases, from a caller's `rng` and `keys`."""
         if keys is not None:
             return KeyedDraws.of(rng, keys, len(cases))
-        seeded = _is_integer(type(rng)) or isinstance(rng, list | tuple | np.random.SeedSequence)
-        if seeded and 0 < len(cases) < LEAST_SEEDED_BATCH and self.is_random:
-            self._seed_use.record(rng, self.shares, cases)
-            if cases.tobytes() != _PROCESS_SEED_USE.latest:  # a rerun is no new batch
-                _PROCESS_SEED_USE.record(rng, self.shares, cases)
+        if self.is_random:
+            count_small_batch(rng, self.shares, cases)
         return generator(rng)
 
     def draw(self, regions: Ints, draws: Draws) -> Ints:
         """Return a signal for each case. Only those in a randomised region use a random number."""
         entry = self.starts[regions]
         undecided = np.flatnonzero(self.randomised[regions])
-        if isinstance(draws, KeyedDraws):
-            drawn = draws.uniforms(undecided)
-        else:
-            drawn = draws.random(len(undecided))
-        last = self.starts[regions[undecided] + 1] - 1
-        while len(undecided):
-            reached = entry[undecided]
-            onward = (drawn >= self.cumulative[reached]) & (reached < last)
-            undecided, drawn, last = undecided[onward], drawn[onward], last[onward]
+        drawn = uniforms(draws, undecided)
+        while len(onward := np.flatnonzero(drawn >= self.cumulative[entry[undecided]])):
+            undecided, drawn = undecided[onward], drawn[onward]
             entry[undecided] += 1
         return self.signals[entry]
 
@@ -483,45 +399,3 @@ def predict_in_threads(
     lotteries = lottery.starts, lottery.cumulative, published
     in_threads(lambda part: kernels.draw(part[0], part[1], *lotteries), parts)
     return out
-
-
-def checked_seed(seed: Any, name: str = "rng") -> int:
-    """Return the seed of keyed draws. A generator will not do, since it changes as it is used."""
-    if not _is_integer(type(seed)) or seed < 0:
-        raise PersuadeError(
-            f"with keys, {name} must be a non-negative integer that stays the same from call to"
-            f" call, but is {seed!r:.80}"
-        )
-    return int(seed)
-
-
-def key_array(keys: Any) -> NDArray[Any]:
-    """Check a caller's keys. Return integers, or text with no white space round it."""
-    if np.isscalar(keys) or isinstance(keys, set):
-        keys = [keys]
-    column = label_column("keys", keys)
-    if column.dtype.kind in "iu" or not len(column):
-        return column
-    if (missing := missing_rows("keys", column)).any():
-        at = int(missing.argmax())
-        raise PersuadeError(f"every case needs a key, but keys[{at}] is missing or blank")
-    given = column.tolist() if column.dtype.kind in "OUT" else column[:1]
-    if wrong := {x for x in set(map(type, given)) if not (issubclass(x, str) or _is_integer(x))}:
-        at, key = next(pair for pair in enumerate(given) if type(pair[1]) in wrong)
-        is_float = isinstance(key, float | np.floating)
-        reason = "Floats lose the last digits of long ids. " if is_float else ""
-        raise PersuadeError(
-            f"keys must be integers or text, but keys[{at}] is {key!r:.80}. {reason}Convert them to"
-            " integers or to text, in the same way wherever they are used"
-        )
-    # Tables are read without the white space round a cell, and the two must agree.
-    texts = [key.strip() if isinstance(key, str) else str(int(key)) for key in given]
-    try:
-        "".join(texts).encode()
-    except UnicodeEncodeError as error:
-        raise PersuadeError(f"keys must be valid Unicode: {error.reason}") from None
-    return np.array(texts, object)
-
-
-def _is_integer(kind: type) -> bool:
-    return issubclass(kind, numbers.Integral) and not issubclass(kind, bool | np.timedelta64)

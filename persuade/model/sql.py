@@ -23,8 +23,9 @@ from persuade.data.columns import PROBABILITY, Allowed
 from persuade.data.labels import find_labels, label_key, label_text
 from persuade.errors import PersuadeError, Setting
 from persuade.model.case_blocks import LARGEST_STAKE
+from persuade.model.draws import checked_seed
 from persuade.model.form import PredictorLike
-from persuade.model.rule import Lottery, Rule, Tree, checked_seed
+from persuade.model.rule import Lottery, Rule, Tree
 from persuade.model.scores import LEAST_SCORE, IsotonicSteps, ScoreMap, StakeBands, TemperatureMap
 from persuade.rounding import narrow_edges
 
@@ -48,6 +49,8 @@ _MAX_COMPARISONS = 100_000
 
 #: The code points of the white space that `predict` drops round a key or a label.
 _SPACES = "0009-000d 001c-0020 0085 00a0 1680 2000-200a 2028 2029 202f 205f 3000"
+#: MySQL cannot normalise text, so it looks for what accents, kana and Hangul decompose into.
+_SEPARATE_ACCENTS = r"[\x{300}-\x{36f}\x{3099}\x{309a}\x{1161}-\x{11c2}]"
 
 #: The lines between CASE and END. A value that needs no CASE is one ELSE.
 _Clauses = list[str]
@@ -222,7 +225,7 @@ class SqlDialect:
         return f"REGEXP_REPLACE({text}, {self.string(f'^[{spaces}]+|[{spaces}]+$')}, ''{flags})"
 
     def keyed_draw(self, column: str, seed: int) -> str:
-        """Return the uniform number that `predict` draws for a key, or NULL for a blank one."""
+        """Return the uniform number that `predict` draws for a key, or NULL if it refuses."""
         if self.name not in ("mysql", "postgres"):
             raise PersuadeError(
                 "a key can be hashed only in postgres and mysql. Name one with ",
@@ -232,10 +235,12 @@ class SqlDialect:
             )
         key = f"NULLIF({self._trimmed(column)}, '')"
         if self.name == "postgres":
+            composed = f"{key} IS NFC NORMALIZED"
             bits = f"('x' || LEFT(MD5('{seed}:' || {key}), 13))::BIT(52)::BIGINT"
         else:
+            composed = f"{self.text(column)} NOT REGEXP {self.string(_SEPARATE_ACCENTS)}"
             bits = f"CONV(LEFT(MD5(CONCAT('{seed}:', {key})), 13), 16, 10)"
-        return f"({self.double(bits)} / {2**52})"
+        return f"CASE WHEN {composed} THEN {self.double(bits)} / {2**52} END"
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,8 @@ import sqlglot
 import persuade
 from persuade import Cases, PersuadeError, Predictor, Utilities
 from persuade.model.form import CaseForm
-from persuade.model.rule import KeyedDraws, Rule
+from persuade.model.draws import KeyedDraws
+from persuade.model.rule import Rule
 
 DOUBLE = "DOUBLE PRECISION"
 RANDOM = Predictor.from_kernel(
@@ -115,7 +116,7 @@ SPACES = [chr(code) for code in range(1, 0x3100) if chr(code).isspace()]
     ("kind", "keys"),
     [
         ("BIGINT", range(-150, 150)),
-        ("VARCHAR(20)", [f"{x}Zoë{x}{i}\u200b{x}{x}" for x in ["", *SPACES] for i in range(8)]),
+        ("VARCHAR(20)", [f"{x}Zoë\xa0{i}\u200b{x}{x}" for x in ["", *SPACES] for i in range(8)]),
         ("CHAR(9)", [f"ann {i}" for i in range(50)]),
     ],
     ids=["integers", "text", "padded"],
@@ -125,7 +126,8 @@ def test_a_key_gets_the_draw_of_predict(server, kind, keys, request):
     sql = RANDOM.to_sql("x", key="id", seed=7, dialect=select.dialect)
     found = select(sql, {"x": DOUBLE, "id": kind}, [*x, 0.1], [*keys, None])
     assert found == [*RANDOM.predict(x, 7, keys=keys).tolist(), None]
-    assert select(sql, {"x": DOUBLE, "id": "VARCHAR(9)"}, [0.1, 0.1], ["", " "]) == [None, None]
+    refused = ["", " ", "Zoe\u0308"]
+    assert select(sql, {"x": DOUBLE, "id": "VARCHAR(9)"}, [0.1] * 3, refused) == [None] * 3
 
 
 NAMES = ["select", "user", "Risk Score", 'a"b`', '"; DROP TABLE cases; --', "*/ 1 /*", "é'%s?:a\\"]

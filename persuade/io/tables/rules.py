@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from persuade.errors import PersuadeError, Setting
 from persuade.io.tables.extend import TextStyle, Written, add_columns
 from persuade.io.tables.table import Column, Table
+from persuade.model.draws import LEAST_SEEDED_BATCH
 from persuade.model.mix import MixCount
 from persuade.model.predictor import Predictor
-from persuade.model.rule import LEAST_SEEDED_BATCH
 
 #: Columns by the argument of `Predictor.signals` that they fill.
 Roles = Mapping[str, Sequence[Column]]

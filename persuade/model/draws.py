@@ -1,0 +1,168 @@
+"""Where a randomised rule's uniform numbers come from: a generator, or each case's key."""
+
+from __future__ import annotations
+
+import hashlib
+import numbers
+import unicodedata
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from persuade.checks import Floats, Ints
+from persuade.data.labels import label_column, missing_rows
+from persuade.errors import PersuadeError
+
+#: From this many keys, the compiled hash repays the second that numba takes to load.
+_WORTH_COMPILING = 1_000_000
+
+#: An integer seed repeats its draws at every call. In batches of fewer cases than this, that
+#: distorts a rule's chances enough to break its budget.
+LEAST_SEEDED_BATCH = 1000
+#: A few such batches are as good as one small sample, so only a longer series is refused.
+_MAX_SMALL_BATCHES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class KeyedDraws:
+    """A uniform number for each case, fixed by the seed and the case's key.
+
+    It is the first 13 hexadecimal digits of the MD5 digest of ``"{seed}:{key}"``, over 16 ** 13.
+    MD5 is used because nearly every database and language has it, and not for secrecy. Customers'
+    predictions rest on this definition, so it must never change.
+
+    Examples
+    --------
+    >>> KeyedDraws.of(7, [42, "42", "ann"], 3).uniforms(np.arange(3)).round(6).tolist()
+    [0.67614, 0.67614, 0.812227]
+    """
+
+    seed: int
+    #: From `checked_keys`.
+    keys: Any
+
+    @classmethod
+    def of(cls, seed: Any, keys: Any, size: int) -> KeyedDraws:
+        """Check a caller's seed, and their keys for `size` cases."""
+        seed, keys = checked_seed(seed), checked_keys(keys)
+        if len(keys) != size:
+            raise PersuadeError(f"there are {size:,} cases, but {len(keys):,} keys")
+        return cls(seed, keys)
+
+    def uniforms(self, rows: Ints) -> Floats:
+        """Return the number in [0, 1) of each of these cases. No other key is hashed."""
+        prefix, keys = f"{self.seed}:", self.keys.take(rows)
+        if len(self.keys) >= _WORTH_COMPILING:
+            from persuade.model import md5
+
+            digests = md5.digests(prefix, keys)
+        else:
+            texts = [f"{prefix}{key}".encode() for key in keys.tolist()]
+            digests = b"".join([hashlib.md5(x, usedforsecurity=False).digest() for x in texts])
+        return np.asarray((np.frombuffer(digests, ">u8")[::2] >> 12) / 16.0**13)
+
+
+Draws: TypeAlias = "np.random.Generator | KeyedDraws"
+
+
+def uniforms(draws: Draws, rows: Ints) -> Floats:
+    """Return a number in [0, 1) for each of these cases."""
+    return draws.uniforms(rows) if isinstance(draws, KeyedDraws) else draws.random(len(rows))
+
+
+def count_small_batch(rng: Any, chances: Floats, cases: Any) -> None:
+    """Raise if a seed's draws would only repeat those that a rule with these `chances` has had."""
+    seeded = _is_integer(type(rng)) or isinstance(rng, list | tuple | np.random.SeedSequence)
+    if not seeded or not 0 < len(cases) < LEAST_SEEDED_BATCH:
+        return
+    batches, batch = small_batches(str(rng), hash(chances.tobytes())), hash(cases.tobytes())
+    if batches[-1:] != [batch] and len(batches) <= _MAX_SMALL_BATCHES:  # a rerun is no new batch
+        batches.append(batch)
+    if len(cases) == 1 or len(batches) > _MAX_SMALL_BATCHES:
+        raise PersuadeError(
+            f"the seed {rng} gives the same draws at every call, so one case at a time, or a"
+            " series of small batches, would break this randomised rule's budget. Give keys, or"
+            f" make one numpy.random.default_rng({rng}) and share it between the calls"
+        )
+
+
+@lru_cache(maxsize=1024)
+def small_batches(seed: str, rule: int) -> list[int]:
+    """Return the process's list of them, which outlasts a rule that is loaded for each batch."""
+    return []
+
+
+def checked_seed(seed: Any, name: str = "rng") -> int:
+    """Return the seed of keyed draws. A generator will not do, since it changes as it is used."""
+    if not _is_integer(type(seed)) or seed < 0:
+        raise PersuadeError(
+            f"with keys, {name} must be a non-negative integer that stays the same from call to"
+            f" call, but is {seed!r:.80}"
+        )
+    return int(seed)
+
+
+def checked_keys(keys: Any) -> Any:
+    """Return a caller's keys as an array of integers, or of text with no white space round it.
+
+    Tables are read without the white space round a cell, and the two must agree.
+    """
+    if (text := _plain_arrow_text(keys)) is not None:
+        return text
+    column = label_column("keys", [keys] if np.isscalar(keys) or isinstance(keys, set) else keys)
+    if column.dtype.kind in "iu" or not len(column):
+        return column.astype(column.dtype.newbyteorder("="), copy=False)
+    given = column.tolist() if column.dtype.kind in "OUT" else column[:1]
+    kinds = set(map(type, given))
+    wrong = {kind for kind in kinds if not (issubclass(kind, str) or _is_integer(kind))}
+    texts = list(map(str.strip, given if kinds == {str} else map(_key_text, given)))
+    if (wrong or not all(texts)) and (missing := missing_rows("keys", column)).any():
+        at = missing.argmax()
+        raise PersuadeError(f"every case needs a key, but keys[{at}] is missing or blank")
+    if wrong:
+        at, key = next(pair for pair in enumerate(given) if type(pair[1]) in wrong)
+        is_float = isinstance(key, float | np.floating)
+        reason = "Floats lose the last digits of long ids. " if is_float else ""
+        raise PersuadeError(
+            f"keys must be integers or text, but keys[{at}] is {key!r:.80}. {reason}Convert them to"
+            " integers or to text, in the same way wherever they are used"
+        )
+    # Composing a key here would change the draw that it has had, so that is left to the caller.
+    if not _is_composed(" ".join(texts)):
+        key = next(text for text in texts if not _is_composed(text))
+        raise PersuadeError(
+            "keys must be valid Unicode with composed accents, or one name would have two draws,"
+            f" but one is {key!a:.80}. Convert them with unicodedata.normalize('NFC', key)"
+        )
+    return np.fromiter(texts, object, len(texts))
+
+
+def _plain_arrow_text(keys: Any) -> Any:
+    """Return a long column of ASCII keys in Arrow, which saves making an object of each."""
+    if not hasattr(keys, "__arrow_c_stream__") or len(keys) < _WORTH_COMPILING:
+        return None
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    with suppress(pa.ArrowException):  # the mixed types of a pandas column
+        if (column := pa.chunked_array(keys)).type in ("string", "large_string", "string_view"):
+            text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
+            plain = pc.and_(pc.string_is_ascii(text), pc.not_equal(text, ""))
+            return text.combine_chunks() if pc.all(plain, skip_nulls=False).as_py() else None
+    return None
+
+
+def _key_text(key: Any) -> str:
+    return key if isinstance(key, str) else str(int(key) if _is_integer(type(key)) else key)
+
+
+def _is_composed(text: str) -> bool:
+    valid = text.encode(errors="replace").decode()
+    return text == valid and unicodedata.is_normalized("NFC", text)
+
+
+def _is_integer(kind: type) -> bool:
+    return issubclass(kind, numbers.Integral) and not issubclass(kind, bool | np.timedelta64)
