@@ -9,8 +9,8 @@ import sqlglot
 
 import persuade
 from persuade import Cases, PersuadeError, Predictor, Utilities
-from persuade.model.form import CaseForm
 from persuade.model.draws import KeyedDraws
+from persuade.model.form import CaseForm
 from persuade.model.rule import Rule
 
 DOUBLE = "DOUBLE PRECISION"
