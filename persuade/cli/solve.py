@@ -113,8 +113,8 @@ class Files:
         problem = read_problem(self.problem, needs=needs, overrides=keys, tables=self.tables or ())
         run.claim(problem.inputs, self.outputs())
         run.sources |= {"Problem file": self.problem, "Prior from": problem.origin}
-        largest = max((problem.group_eps or {}).values(), default=problem.eps)
-        if largest is not None and largest >= 1:
+        largest = max(problem.eps.values()) if isinstance(problem.eps, dict) else problem.eps or 0
+        if largest >= 1:
             run.notes.append(f"eps = {largest:g} allows any predictor. For 1%, write 0.01.")
         return problem
 
@@ -253,31 +253,28 @@ def frontier(
       persuade frontier judge.toml --target 0.9 --report frontier.html
     """
     problem = files.load(run, prior, options, ("prior", "principal"), eps=eps, norm=norm)
-    chosen = _options(run, problem, "frontier")
-    states = _prior_of(run, problem)
+    chosen, states = _options(run, problem, "frontier"), _prior_of(run, problem)
     run.display.step("Tracing the frontier")
     curve = persuade.frontier(states, problem.utilities, problem.norm, **chosen)
 
-    answers: list[str] = []
-    asides: list[str] = []
-    value = least = None
-    if problem.group_eps:
-        run.notes.append(
-            "A frontier gives every group the same budget, so their own were not used."
-        )
+    answers, asides, budget, value, least = [], list[str](), problem.eps, None, None
     if target is not None:
         least = curve.least_eps(target)
         answers.append(f"The least eps that reaches a value of {target:g} is {least:.6g}.")
-    # A budget in the problem's file is there for `solve`, and is not this command's question.
-    at_budget = asides if eps is None else answers
-    if problem.eps is not None:
+    if isinstance(budget, dict):
+        run.notes.append(
+            "A frontier gives every group the same budget, so their own were not used."
+        )
+        budget = None
+    elif budget is not None:
+        # A budget in the problem's file is there for `solve`, and is not this command's question.
+        at_budget = asides if eps is None else answers
         try:
-            value = curve(problem.eps)
-            at_budget.append(f"At eps = {problem.eps:g} the principal gets {value:.6g}.")
+            value = curve(budget)
+            at_budget.append(f"At eps = {budget:g} the principal gets {value:.6g}.")
         except InfeasibleError:
-            at_budget.append(f"No predictor meets the request within eps = {problem.eps:g}.")
-
-    asked = {"eps": problem.eps, "value": value, "target": target, "least_eps": least}
+            at_budget.append(f"No predictor meets the request within eps = {budget:g}.")
+    asked = {"eps": budget, "value": value, "target": target, "least_eps": least}
     text = "\n\n".join(filter(None, ["\n".join(answers), curve.summary().text(), *asides]))
     return Result(text, curve.to_dict() | asked, report_of(curve, answers=answers, asides=asides))
 
@@ -358,8 +355,8 @@ def _solved(run: Run, problem: ProblemFile, function: str) -> Any:
     """Return what `solve` or `worst_case`, as named by `function`, makes of a problem."""
     chosen, prior = _options(run, problem, function), _prior_of(run, problem)
     run.display.step("Solving")
-    request = prior, problem.utilities, problem.budget, problem.norm
-    return getattr(persuade, function)(*request, **chosen)
+    solver = getattr(persuade, function)
+    return solver(prior, problem.utilities, problem.eps, problem.norm, **chosen)
 
 
 def terms_of(run: Run, problem: ProblemFile, **options: Any) -> persuade.auditing.Contract:
@@ -373,13 +370,11 @@ def terms_of(run: Run, problem: ProblemFile, **options: Any) -> persuade.auditin
     return persuade.contract(prior, problem.utilities, **options)
 
 
-def _fitted(run: Reporting, problem: ProblemFile, cluster: Sequence[str] = ()) -> persuade.Solution:
-    from persuade.io.problems.table_prior import TablePrior
-
-    if not isinstance(problem.prior, TablePrior) or problem.prior.outcome is None:
+def _fitted(run: Run, problem: ProblemFile, cluster: Sequence[str] = ()) -> persuade.Solution:
+    if isinstance(prior := problem.prior, persuade.Prior | None) or "outcome" not in prior.names:
         raise PersuadeError("a promise on new cases needs a table's score and outcome as the prior")
     options = _options(run, problem, "fit")
-    seed, prior = options.pop("seed", 0), replace(problem.prior, cluster=cluster)
+    seed, prior = options.pop("seed", 0), replace(prior, names={**prior.names, "cluster": cluster})
     columns, rows, dropped = prior.read(run.display.step("Reading"))
     if dropped:
         raise PersuadeError(
@@ -390,5 +385,5 @@ def _fitted(run: Reporting, problem: ProblemFile, cluster: Sequence[str] = ()) -
     run.sources |= {"Prior from": str(prior), "Seed": str(seed)}
     run.count(rows, dropped)
     run.display.step("Fitting")
-    options |= {"utilities": problem.utilities, "eps": problem.budget, "norm": problem.norm}
+    options |= {"utilities": problem.utilities, "eps": problem.eps, "norm": problem.norm}
     return persuade.fit(**columns, rng=seed, **options)

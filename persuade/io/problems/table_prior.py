@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,56 +15,44 @@ from persuade.model.cases import Cases, outcome_names
 from persuade.model.prior import Prior
 from persuade.model.utilities import Preferences
 
+#: For each key of a problem file, the argument of `Cases` or `fit` that it fills, and its values.
+_ROLES: dict[str, tuple[str, Kind]] = {
+    "probability": ("probabilities", "probability"),
+    "probabilities": ("probabilities", "probability"),
+    "score": ("scores", "number"),
+    "scores": ("scores", "probability"),
+    "outcome": ("outcomes", "outcome"),
+    "weight": ("weights", "weight"),
+    "stake": ("stakes", "number"),
+    "group": ("groups", "label"),
+    "cluster": ("clusters", "label"),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class TablePrior:
-    r"""A table, and the names of its columns. The fields are the keys of a problem file.
+    r"""A table, and the `names` of its columns under each key of a problem file.
 
     Examples
     --------
     >>> path = getfixture("tmp_path") / "cases.csv"
     >>> _ = path.write_text("p,n\n10%,3\n50%,1\n")
-    >>> prior, rows, dropped = TablePrior(Table(path), probability="p", weight="n").stream()
-    >>> prior.weights, rows, dropped
-    (array([0.75, 0.25]), 2, 0)
+    >>> TablePrior(Table(path), {"probability": ["p"], "weight": ["n"]}).stream()
+    (<Prior: 2 states from 0.1 to 0.5, mean 0.2>, 2, 0)
     """
 
     table: Table
-    probability: str | None = None
-    score: str | None = None
-    outcome: str | None = None
-    weight: str | None = None
-    #: In place of `probability` or `score`, a column for each outcome.
-    probabilities: Sequence[str] = ()
-    scores: Sequence[str] = ()
-    stake: Sequence[str] = ()
-    #: Several columns are crossed.
-    group: Sequence[str] = ()
-    #: Only `fit` reads these, and they come from its flag.
-    cluster: Sequence[str] = ()
+    names: Mapping[str, Sequence[str]]
 
     @property
     def columns(self) -> dict[str, list[Column]]:
-        """The columns to read, by the arguments of `Cases` or `Prior` that they fill."""
-        roles: dict[str, tuple[Sequence[str | None], Kind]] = {
-            "probabilities": (self.probabilities or [self.probability], "probability"),
-            "scores": (self.scores, "probability") if self.scores else ([self.score], "number"),
-            "outcomes": ([self.outcome], "label" if self.scores else "outcome"),
-            "weights": ([self.weight], "weight"),
-            "stakes": (self.stake, "number"),
-            "groups": (self.group, "label"),
-            "clusters": (self.cluster, "label"),
+        """The columns to read, by the arguments that they fill."""
+        roles = _ROLES | {"outcome": ("outcomes", "label")} if "scores" in self.names else _ROLES
+        return {
+            role: [Column(name, kind) for name in self.names[key]]
+            for key, (role, kind) in roles.items()
+            if self.names.get(key)
         }
-        found = {
-            role: [Column(name, kind) for name in names if name is not None]
-            for role, (names, kind) in roles.items()
-        }
-        return {role: columns for role, columns in found.items() if columns}
-
-    @property
-    def holds_cases(self) -> bool:
-        """Whether a row has more than a `Prior` can hold."""
-        return bool(self.probabilities or self.scores or self.stake or self.group)
 
     def stream(self, start: Callable[[], Progress] | None = None) -> tuple[Prior, int, int]:
         """Return the prior, the rows used and the rows dropped, in bounded memory.
@@ -81,10 +69,9 @@ class TablePrior:
                 rows, dropped = rows + len(chunk.values[0]), dropped + chunk.dropped
                 yield dict(zip(columns, chunk.values, strict=True))
 
-        prior = Prior.from_chunks(chunks)
-        return prior, rows, dropped
+        return Prior.from_chunks(chunks), rows, dropped
 
-    def read(self, progress: Progress | None = None) -> tuple[dict[str, Any], int, int]:
+    def read(self, progress: Progress) -> tuple[dict[str, Any], int, int]:
         """Return the `columns` whole, then the rows used and the rows dropped."""
         wanted = [column for columns in self.columns.values() for column in columns]
         chunk = self.table.read(wanted, progress=progress)
@@ -96,17 +83,16 @@ class TablePrior:
         return found, len(chunk.values[0]), chunk.dropped
 
     def source(
-        self, utilities: Preferences, start: Callable[[], Progress] | None = None
+        self, utilities: Preferences, start: Callable[[], Progress]
     ) -> tuple[Prior | Cases, int, int]:
         """Return what `solve` takes, then both counts of rows. Only a plain prior is streamed."""
-        if not self.holds_cases:
+        if not any(map(self.names.get, ("probabilities", "scores", "stake", "group"))):
             return self.stream(start)
-        columns, rows, dropped = self.read(None if start is None else start())
-        if "scores" in columns:
-            cases = Cases.from_scores(**columns, names=outcome_names(columns["scores"], utilities))
-        else:
-            cases = Cases(**columns)
-        return cases.as_prior() or cases, rows, dropped
+        columns, rows, dropped = self.read(start())
+        if "scores" not in columns:
+            return Cases(**columns), rows, dropped
+        names = outcome_names(columns["scores"], utilities)
+        return Cases.from_scores(**columns, names=names), rows, dropped
 
     def __str__(self) -> str:
         named = [
