@@ -166,7 +166,7 @@ class Direct(BinaryMethod):
 
     def _assignment(self, solution: MasterSolution, objective: Weights) -> DirectAssignment:
         x = solution.x[self._variables].reshape(len(self._p), -1)
-        state, cell = (x > _NOISE).nonzero()
+        state, cell = (x * self._capacity > _NOISE).nonzero()
         shares = x[state, cell] * self._capacity[cell]
         shares /= sums(state, shares)[state]
         used, signal = np.unique(cell, return_inverse=True)

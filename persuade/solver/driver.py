@@ -34,8 +34,9 @@ _MAX_SCALINGS = 4
 _MAX_PHASE_ONES = 3
 #: Constraints are relaxed by a little more than they are missed, so that they are surely met.
 _RELAXATION = 1.001
-#: A scaled budget that is too small to change the value, and large enough for HiGHS to see.
-_TINY_BUDGET = 1e-9
+#: A scaled budget that is too small to change the value. It is large enough for HiGHS to see what
+#: spending it does to the other constraints.
+_TINY_BUDGET = 1e-6
 #: The weights of a second objective, tried in turn, as shares of the weight before it.
 _TIE_WEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8)
 #: The scaled gain for the agent that is worth breaking a tie for.
@@ -255,6 +256,7 @@ def _least_maximum_error(
         with suppress(SolverError):  # HiGHS may also give up, at the edge of what is attainable
             tighter = type(method)(problem.tightened(eps), method.scale, best)
             trial = maximise(tighter, objective, max(allowed_loss / 4, LEAST_GAP))
+            trial.require_feasible()
             # At that edge, a speck of mass within HiGHS's tolerance can have any error.
             within = trial.ece <= eps + _BISECTED * high
             if within and trial.value >= target - min(allowed_loss, _NO_ERROR + trial.gap):

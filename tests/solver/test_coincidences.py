@@ -15,8 +15,16 @@ thresholds = Utilities.from_thresholds
 
 def test_every_option_on_round_numbers_agrees_with_the_oracle():
     # The first two have a constraint that is constant, but for rounding.
-    verdicts = {seed: judge(seed) for seed in [109, 9913, 10513, 16418, 16768, 60784, *range(100)]}
+    seeds = [109, 9913, 10513, 16418, 16768, 24888, 30065, 45946, 60784, 63161, *range(100)]
+    verdicts = {seed: judge(seed) for seed in seeds}
     assert {seed: each for seed, each in verdicts.items() if each[0] != "right"} == {}
+
+
+def test_a_budget_of_0_has_no_price_if_a_constraint_forbids_spending_it():
+    # Only a prediction of 0.7 would gain, and the agent would lose by believing it.
+    utilities = thresholds([0.4, 0.7], [2, 0, 3])
+    assert solve([0.3, 0.4], utilities, 0.01, min_agent_value=0).value == pytest.approx(2)
+    assert solve([0.3, 0.4], utilities, 0, min_agent_value=0).shadow_price == pytest.approx(0)
 
 
 def test_a_margin_that_leaves_one_prediction():

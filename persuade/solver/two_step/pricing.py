@@ -327,7 +327,7 @@ def _error_cost(problem: CompiledProblem) -> ErrorCost:
     # A budget beyond the largest possible error would make every real error look like nothing.
     farthest = max(float(cells.lo[-1]) - low, high - float(cells.hi[0]))
     nearest_is_best = cells.allowed is None and cells.slope is None
-    unit = min(eps, farthest if farthest > 0 and nearest_is_best else 1.0)
+    unit = min(eps, farthest if farthest > SLACK * high and nearest_is_best else 1.0)
     return ErrorCost(max(unit, TINY), problem.norm, 0.0, pointwise=False)
 
 
