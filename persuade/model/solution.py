@@ -28,8 +28,10 @@ from persuade.model.payoff_scale import (
     scale_of_prior,
     scale_of_smooth,
 )
+from persuade.model.polytopes import Polytopes
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
+from persuade.model.utilities import Utilities
 from persuade.results import AsDict, FrozenDict, StaysFrozen
 from persuade.text import Printable, Summary, counted, joined, level_text, number_text
 from persuade.tolerances import FLOAT32_MOVE
@@ -668,3 +670,24 @@ class Solution(Printable, StaysFrozen):
             return scale_of_smooth(cells.end_payoffs)
         used = cells.principal[self.cell_indices], predictor.masses, predictor.true_probabilities
         return scale_of_prior(self.problem, cells.lo, cells.hi, cells.principal, *used)
+
+
+def cells_of(predictor: Predictor, problem: Problem) -> Ints:
+    """Return the cell of each prediction: the nearest of those in which its action is taken."""
+    cells, utilities, q = problem.cells, problem.utilities, predictor.predictions
+    if isinstance(cells, Polytopes) and problem.predictions is not None:
+        return np.asarray(np.abs(q[:, None] - cells.corners[:, 0]).sum(axis=2).argmin(axis=1))
+    if cells.slope is not None:
+        return cells.holding(q)
+    nearest = np.zeros(len(q), np.intp)
+    if problem.source.outcome_count == 2:
+        nearest = ((cells.hi[:-1] + cells.lo[1:]) / 2).searchsorted(q if q.ndim == 1 else q[:, 1])
+    if not isinstance(utilities, Utilities):
+        return nearest
+    # Several actions may be best at one prediction, and the predictor says which is taken. An
+    # action's cells are neighbours.
+    actions = [utilities.action_in(origin) for origin in cells.origin.tolist()]
+    last = {action: at for at, action in enumerate(actions)}
+    first = {action: at for at, action in reversed(list(enumerate(actions)))}
+    pairs = zip(predictor.actions, nearest.tolist(), strict=True)
+    return np.array([min(max(at, first.get(x, at)), last.get(x, at)) for x, at in pairs], np.intp)

@@ -50,13 +50,12 @@ def save(obj: Any, path: PathLike) -> None:
     >>> load(path).predict([1, 0])
     array([0.8, 0.1])
     """
-    found = next(((kind, record) for kind, cls, record in _kinds() if type(obj) is cls), None)
-    if found is None:
+    kind, _, record_type = next((x for x in _kinds() if type(obj) is x[1]), ("", None, None))
+    if record_type is None:
         raise PersuadeError(
             "save takes a Solution, a Predictor, a recalibrator or a Monitor, then a path, "
             f"but was given a {type(obj).__name__} first"
         )
-    kind, record_type = found
     name = _name(path)
     try:
         if isinstance(obj, Solution):
@@ -150,32 +149,24 @@ def _name(path: Any) -> str:
 
 
 def _uses_a_rounded_cell(obj: Any) -> bool:
-    """Return whether a solution predicts in a cell that its margin leaves only up to rounding.
+    """Return whether a solution predicts in a cell of which its margin leaves just one point.
 
-    0.55 is 0.05 from both 0.5 and 0.6, but not in floats. A reader of version 1 takes such a cell
-    to be empty, and would call the file damaged.
+    0.55 is 0.05 from both 0.5 and 0.6, but not in floats. A reader of version 1 may take such a
+    cell to be empty, and would call the file damaged.
     """
-    if not isinstance(obj, Solution) or obj.problem.cases is not None:
+    if not isinstance(obj, Solution) or not obj.problem.margin or obj.problem.cases is not None:
         return False
-    problem = obj.problem
-    if not problem.margin or problem.decimals is not None or problem.predictions is not None:
-        return False
-    cells, used = problem.utilities.cells, problem.cells.origin[obj.cell_indices]
-    lo = cells.lo + problem.margin * (cells.safe_lo > cells.lo)
-    hi = cells.hi - problem.margin * (cells.safe_hi < cells.hi)
-    return bool((lo > hi)[used].any())
+    cells = obj.problem.cells
+    points = (cells.lo == cells.hi)[obj.cell_indices]
+    return cells.agent is not None and cells.allowed is None and bool(points.any())
 
 
 def _require_few_states(problem: Problem) -> None:
     """Refuse at once a solution that is too large to write."""
-    if (cases := problem.cases) is None:
-        count, subject = len(problem.prior.states), "its prior has {:,} states"
-    else:
-        count = len(cases) * (1 if cases.scalar else cases.outcome_count)
-        subject = "its cases have {:,} probabilities"
-    if count > MAX_SAVED_STATES:
+    states = problem.prior.states if problem.cases is None else problem.cases.probabilities
+    if states.size > MAX_SAVED_STATES:
         raise PersuadeError(
-            f"{subject.format(count)}, and the limit is {MAX_SAVED_STATES:,}. "
+            f"its prior has {states.size:,} states, and the limit is {MAX_SAVED_STATES:,}. "
             "Save solution.predictor, which is small"
         )
 
@@ -219,9 +210,7 @@ def _header(document: Any) -> tuple[int, str, type, Any]:
         raise PersuadeError(f'persuade.save did not write it: it lacks "format": "{FORMAT}"')
     version, kind = document.pop("version", None), document.pop("kind", None)
     if type(version) is not int or version < 1:
-        raise PersuadeError(
-            f"it is damaged: its version must be written 1, 2, ..., not {version!r:.40}"
-        )
+        raise PersuadeError(f"it is damaged: its version must be 1, 2, ..., not {version!r:.40}")
     if version > VERSION:
         raise PersuadeError(
             f"it has version {version} of the format, and this release reads up to {VERSION}. "

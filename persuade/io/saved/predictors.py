@@ -10,27 +10,24 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_vali
 from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
-from persuade.io.saved.problems import (
-    GroupName,
-    SavedMaps,
-    built_headings,
-    built_maps,
-    built_names,
-    saved_maps,
-    saved_names,
-)
 from persuade.io.saved.records import (
+    GroupName,
     Numbers,
     NumbersOrRows,
     Positions,
     Record,
     Rising,
     Rows,
+    SavedMaps,
     Since,
+    built_maps,
+    built_names,
     require_masses,
     require_rising,
     require_table,
     require_within,
+    saved_maps,
+    saved_names,
 )
 from persuade.model.form import CaseForm
 from persuade.model.mix import Mix
@@ -187,9 +184,9 @@ class SavedPredictor(Record):
             takes_scores=bool(self.maps) or "scores" in (self.takes, self.steps_of),
             scalar=scalar,
             outcome_count=outcomes,
-            outcome_names=built_headings("outcome_names", self.outcome_names, outcomes),
+            outcome_names=self.headings("outcome_names", outcomes),
             stake_columns=self.stake_columns,
-            stake_names=built_headings("stake_names", self.stake_names, self.stake_columns),
+            stake_names=self.headings("stake_names", self.stake_columns),
             group_names=built_names(self.group_names),
             maps=built_maps(self.maps, self.predictions, len(self.group_names), self.stake_columns),
         )

@@ -1,30 +1,25 @@
-"""The kinds of value in a saved file, and the checks that its records share."""
+"""What the records of a saved file share: kinds of value, checks, labels and maps of scores."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from inspect import signature
 from itertools import chain
-from typing import Annotated, Any, ClassVar, Self, TypeVar, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_origin
 
 import numpy as np
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    model_serializer,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
-from persuade.data.labels import probability_rows
+from persuade.data.labels import label_text, probability_rows
 from persuade.errors import PersuadeError
+from persuade.model.scores import IsotonicSteps, ScoreMap, StakeBands, TemperatureMap
+from persuade.model.utilities import distinct_names
 
 Thing = TypeVar("Thing")
 
@@ -39,7 +34,7 @@ class Since:
     version: int
 
 
-class Record(BaseModel):
+class Record(pydantic.BaseModel):
     """A JSON object. Its fields are the file format, so changing one needs a new version.
 
     ``Record.of(thing)`` describes a thing, and ``record.build()`` checks it and makes it again.
@@ -52,7 +47,7 @@ class Record(BaseModel):
     #: The version that added this kind of record.
     since: ClassVar[int] = 1
 
-    model_config = ConfigDict(
+    model_config = pydantic.ConfigDict(
         strict=True,
         extra="forbid",
         allow_inf_nan=False,
@@ -70,7 +65,7 @@ class Record(BaseModel):
         """Return the fields that are not simply attributes of the `thing`."""
         return {}
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _from_json_or_thing(cls, value: Any) -> Any:
         is_json = value is None or isinstance(value, (dict, Record, list, str, int, float))
@@ -95,6 +90,11 @@ class Record(BaseModel):
         own = {name: tuple(x) if type(x) is list else x for name, x in self if name in names}
         return kind(**own | given)
 
+    def headings(self, field: str, count: int) -> tuple[str, ...] | None:
+        """Return the names of `count` columns from a `field`, if it has any."""
+        names = getattr(self, field)
+        return None if names is None else distinct_names(field, names, count)
+
     def require_fields(self, wanted: bool, *names: str) -> None:
         """Raise unless the file has all these fields if they are `wanted`, and otherwise none."""
         for name in names:
@@ -110,7 +110,7 @@ class Record(BaseModel):
             versions += [item.least_version() for item in items if isinstance(item, Record)]
         return max(versions)
 
-    @model_serializer(mode="wrap")
+    @pydantic.model_serializer(mode="wrap")
     def _without_unused_fields(self, serialize: Any) -> Any:
         used = self.model_fields_set - {name for name in self._added() if not self._is_set(name)}
         return {name: value for name, value in serialize(self).items() if name in used}
@@ -225,3 +225,87 @@ Unbounded = Annotated[
 Rising = Annotated[Numbers, _meeting(require_rising)]
 Masses = Annotated[Numbers, _meeting(require_masses)]
 Probabilities = Annotated[Numbers, _meeting(check.probabilities)]
+GroupName = str | bool | int | float
+
+
+class SavedSteps(Record):
+    form: Literal["isotonic"]
+    edges: Rising
+    levels: Probabilities
+    stakes: Annotated[NumbersOrRows | None, Since(3)] = None
+
+    def build(self, outcomes: int | None, stakes: int) -> IsotonicSteps:
+        if outcomes is not None or len(self.levels) != len(self.edges) + 1:
+            raise PersuadeError("an isotonic map takes one score, and has a level more than edges")
+        if self.stakes is not None and self.stakes.shape != (len(self.levels), stakes):
+            raise PersuadeError("a map's stakes must be a case's stakes for each level")
+        return IsotonicSteps(self.edges, self.levels, self.stakes)
+
+
+class SavedTemperature(Record):
+    form: Literal["temperature"]
+    slope: float
+    biases: Numbers
+
+    def build(self, outcomes: int | None, stakes: int) -> TemperatureMap:
+        if len(self.biases) != outcomes:
+            raise PersuadeError("a temperature map takes rows, and has a bias for each outcome")
+        return TemperatureMap(self.slope, self.biases)
+
+
+class SavedBands(Record):
+    since = 3
+
+    form: Literal["bands"]
+    column: int
+    cut: float
+    #: The maps below the cut and from it.
+    parts: SavedMaps
+
+    def build(self, outcomes: int | None, stakes: int) -> StakeBands:
+        if not 0 <= self.column < stakes or len(self.parts) != 2:
+            raise PersuadeError("a map of bands must cut one of the stakes into two parts")
+        return StakeBands(self.column, self.cut, *(x.build(outcomes, stakes) for x in self.parts))
+
+
+SavedMaps = list[Annotated[SavedSteps | SavedTemperature | SavedBands, Field(discriminator="form")]]
+
+
+def saved_maps(maps: Sequence[ScoreMap]) -> SavedMaps:
+    """Return the record of each map from scores to probabilities."""
+    records: SavedMaps = []
+    for each in maps:
+        if isinstance(each, StakeBands):
+            parts = saved_maps([each.below, each.above])
+            records.append(SavedBands.of(each, form="bands", parts=parts))
+        elif isinstance(each, IsotonicSteps):
+            records.append(SavedSteps.of(each, form="isotonic"))
+        else:
+            records.append(SavedTemperature.of(each, form="temperature"))
+    return records
+
+
+def built_maps(maps: SavedMaps, like: Floats, groups: int, stakes: int) -> tuple[ScoreMap, ...]:
+    """Return maps to probabilities of the form of `like`: none, or one for each of the `groups`."""
+    if len(maps) not in (0, max(groups, 1)):
+        raise PersuadeError("maps must have one map for each group that the rule sees, or none")
+    return tuple(each.build(like.shape[1] if like.ndim == 2 else None, stakes) for each in maps)
+
+
+def saved_names(names: Sequence[Any]) -> list[GroupName]:
+    """Return the labels of groups, if JSON can give them back as they are."""
+    names = [label_text(name) if isinstance(name, date) else name for name in names]
+    for name in names:
+        if type(name) not in (str, bool, int, float):
+            raise PersuadeError(
+                f"the label of a group must be text or a number, but one is {name!r:.80}. "
+                "Make the labels text, and solve again"
+            )
+    return list(names)
+
+
+def built_names(names: list[GroupName]) -> tuple[GroupName, ...]:
+    """Return the labels of groups, which must differ."""
+    if len(set(names)) < len(names):
+        raise PersuadeError("group_names has a label twice")
+    return tuple(names)
