@@ -1,4 +1,4 @@
-"""Where a predictor errs: its reliability diagram, and how it spends each budget."""
+"""Where a predictor errs, how it spends each budget, and the price that proves it the best."""
 
 from __future__ import annotations
 
@@ -9,23 +9,26 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from persuade.checks import Floats, distances
+from persuade.checks import Floats, Ints, distances
+from persuade.errors import PersuadeError
 from persuade.model.case_blocks import as_rows
+from persuade.model.cells import expected
+from persuade.model.indirect import IndirectUtility
 from persuade.model.predictor import Predictor
-from persuade.model.solution import Solution
+from persuade.model.solution import Certificate, Solution
 from persuade.plot import signals, style
-from persuade.plot.signals import Series, View, biases, commonest, predictor_of
-from persuade.plot.style import look
-from persuade.verification import Verification
+from persuade.plot.signals import TIE_STEP, Subject, View, areas, biases
+from persuade.verification import Structure, Verification, verify
+from persuade.verification.recount import Recount
 
-#: How many groups or outcomes the reliability diagram can keep apart.
-_MAX_SERIES = len(style.SERIES)
 _MAX_BARS = 20
-#: An error below this only keeps a prediction off a tie.
-_STEP = 2e-7
 _HATCHES = ("", "//", "..", "xx", "\\\\")
 #: In points, for a bar.
 _THICKEST = 24
+#: More allowed predictions than these are drawn small, and then as a line.
+_MANY_DOTS, _MAX_DOTS = 60, 1000
+#: A range below this share of the payoffs is rounding, and is not magnified.
+_FLAT = 1e-12
 
 
 def reliability(
@@ -70,26 +73,103 @@ def reliability(
     """
     if group is not None:  # a bare predictor has figures only for all the cases together
         style.require("solution", solution, Solution)
-    predictor, chosen = predictor_of(solution), signals.chosen_group(solution, group)
-    if has_parts(solution):
-        return _reliability_of_parts(solution, ax, chosen)
-    ax, view, signs = style.axes(ax), View.of(solution), biases(predictor)
-    _truth_against_prediction(ax, view)
-    x, y = predictor.predictions, predictor.true_probabilities
-    ax.vlines(x, x, y, signals.bias_colours(signs), linewidth=0.8 if len(signs) <= 30 else 0.3)
-    entries = signals.mark_biases(ax, x, y, signals.areas(predictor.masses), signs)
-
-    norm, notes = solution.problem.norm if isinstance(solution, Solution) else 1.0, []
-    if isinstance(solution, Solution) and solution.problem.cases is None:
-        structure = signals.structure_of(solution, verification)
-        for name, tail in signals.shade_intervals(ax, structure, view, signs).items():
-            entries[name] = tail, entries[name]
+    subject = Subject(solution, group)
+    predictor, norm = subject.predictor, subject.problem.norm if subject.problem else 1.0
+    ax = style.axes(ax, height=4.3 if subject.has_parts else 3.9)
+    if subject.has_parts:
+        view, keys, notes = _mark_parts(ax, subject, norm)
+    else:
+        x, y, signs = predictor.predictions, predictor.true_probabilities, biases(predictor)
+        ax.vlines(x, x, y, signals.bias_colours(signs), linewidth=_weight(x))
+        keys = signals.mark_biases(ax, x, y, areas(predictor.masses), signs)
+        view = View.near([predictor], [subject.prior])
+        notes = [_ece_text(predictor.ece(norm) if signs.any() else 0, norm)]
+    view.apply(ax, f"Prediction {style.symbol('q')}")
+    truth = style.symbol(r"\mathrm{E}[Y \mid q]", "E[Y | q]")
+    ax.set(ylim=ax.get_xlim(), ylabel=f"True probability {truth}")
+    ax.axline((view.low, view.low), slope=1, **style.GUIDE)
+    if subject.solution is not None and subject.prior is not None:
+        structure = _structure(subject.solution, verification)
+        for name, tail in _shade_tails(ax, structure, signs).items():
+            keys[name] = tail, keys[name]
         if not structure.holds:
             fault = "hold" if structure.applies else "apply"
             notes.append(f"The three-interval theorem does not {fault}")
-    error = f"ECE {predictor.ece(norm) if signs.any() else 0:.3g}"
-    style.legend(ax, entries, error if norm == 1 else f"{error} ({style.norm_name(norm)})", *notes)
+    style.legend(ax, keys, *notes)
     return ax
+
+
+def _mark_parts(ax: Axes, subject: Subject, norm: float) -> tuple[View, dict[str, Any], list[str]]:
+    """Mark a series for each group or, for one group and many outcomes, for each outcome.
+
+    Return the range that holds them, and the legend's entries and notes.
+    """
+    count = subject.predictor.form.outcome_count
+    groups, note = subject.shown(len(style.SERIES)) if subject.solution else ({0: ""}, "")
+    series: list[tuple[str, Predictor, Any]] = []
+    for code, name in groups.items():
+        part = subject.within(code)
+        error = _ece_text(size if (size := part.ece(norm)) > TIE_STEP else 0, norm)
+        series.append((f"{name}: {error}" if name else error, part, slice(int(count == 2), None)))
+    notes = [note, "A marker for each outcome of each prediction" if count > 2 else ""]
+    if count > 2 and len(groups) == 1:
+        outcomes = style.labels((subject.utilities or part.form).outcomes, "outcome")
+        misses = part.masses @ np.abs(part.predictions - part.true_probabilities)
+        names, places = style.merged(outcomes, misses, len(style.SERIES))
+        notes, series = [series[0][0]], [(x, part, places == at) for at, x in enumerate(names)]
+    keys, seen = {}, []
+    for index, (name, part, columns) in enumerate(series):
+        used, both = part.masses > 0, (part.predictions, part.true_probabilities)
+        x, y = (as_rows("rows", each[used])[:, columns].ravel() for each in both)
+        sizes = areas(part.masses[used].repeat(len(x) // used.sum()))
+        colour, marker = style.look(index).values()
+        ax.vlines(x, x, y, colour, linewidth=_weight(x))
+        # Groups often share a prediction and its truth, and hollow markers show through each other.
+        faces = (colour, 0.25 if len(series) > 1 else 1)
+        ax.scatter(x, y, sizes, marker=marker, facecolors=[faces], edgecolors=colour, label=name)
+        keys[name] = style.marker(color=colour, marker=marker)
+        seen += [x, y]
+    return View.holding(np.concatenate(seen)), keys, notes
+
+
+def _ece_text(ece: float, norm: float) -> str:
+    return f"ECE {ece:.3g}" if norm == 1 else f"ECE {ece:.3g} ({style.norm_name(norm)})"
+
+
+def _weight(lines: Floats) -> float:
+    """Return the width of a line, which is thin among many."""
+    return 0.9 if len(lines) <= 30 else 0.3
+
+
+def _structure(solution: Solution, verification: Verification | None) -> Structure:
+    verification = verify(solution) if verification is None else verification
+    style.require("verification", verification, Verification)
+    return verification.structure
+
+
+def _shade_tails(ax: Axes, structure: Structure, signs: Ints) -> dict[str, Any]:
+    """Shade each tail in which some prediction errs, and name its inner end. Return the tails."""
+    if not structure.holds or structure.q_low is None or structure.q_high is None:
+        return {}
+    (left, right), tails = ax.get_xlim(), {}
+    # Far past the view, for a user who zooms out, but not so far that renderers overflow.
+    reach = 1000 * (right - left)
+    crowded = {-1, 1} <= set(signs) and structure.q_high - structure.q_low < 0.15 * (right - left)
+    for sign, word, end, outer, side in (
+        (-1, "low", structure.q_low, max(left, 0), "right"),
+        (1, "high", structure.q_high, min(right, 1), "left"),
+    ):
+        name, colour, _ = style.BIASES[sign]
+        if sign not in signs or sign * (outer - end) <= 0:
+            continue
+        start, stop = np.clip(sorted((end, float(sign > 0))), left - reach, right + reach)
+        tails[name] = ax.axvspan(start, stop, color=colour, alpha=0.11, lw=0, zorder=0, label=name)
+        if left < end < right:
+            ax.axvline(end, color=colour, linewidth=0.6, zorder=1)
+            symbol = style.symbol(rf"q_\mathrm{{{word}}}", f"q_{word}")
+            look: Any = {"ha": side if crowded else "center", "fontsize": style.font_size(0.9)}
+            ax.annotate(symbol, (end, 1), (0, 3), ax.get_xaxis_transform(), "offset points", **look)
+    return tails
 
 
 def miscalibration(solution: Solution | Predictor, ax: Axes | None = None) -> Axes:
@@ -118,138 +198,64 @@ def miscalibration(solution: Solution | Predictor, ax: Axes | None = None) -> Ax
     >>> round(float(sum(slab.get_width() * slab.get_height() for slab in ax.containers[0])), 6)
     0.05
     """
-    if has_parts(solution):
-        return _budgets_spent(solution, ax)
-    predictor = predictor_of(solution)
-    ax, view, signs = style.axes(ax), View.of(solution), biases(predictor)
+    subject = Subject(solution)
+    if subject.has_parts:
+        return _budgets_spent(subject, ax)
+    ax, predictor = style.axes(ax), subject.predictor
+    view, signs = View.near([predictor], [subject.prior]), biases(predictor)
     truths, predictions = predictor.true_probabilities, predictor.predictions
-    masses = predictor.masses
-    tops = masses.cumsum()
-    bottoms, middles = tops - masses, tops - masses / 2
-
-    entries, spans = {}, np.column_stack([bottoms, tops])
+    masses, errors = predictor.masses, predictions - truths
+    spans = np.column_stack([masses.cumsum() - masses, masses.cumsum()])
+    middles, entries = spans.mean(axis=1), {}
     ends = ("True probability", truths, (0, (2, 1.2)), 1.0), ("Prediction", predictions, "-", 1.6)
     for label, x, dash, width in ends:
         line = {"color": style.INK, "linestyle": dash, "linewidth": width, "zorder": 3}
         entries[label] = style.segments(ax, np.column_stack([x, x]), spans, label=label, **line)
-    for sign in (-1, 1):
+    for sign in sorted(set(signs.tolist()) - {0}):
         name, colour, _ = style.BIASES[sign]
-        if (moved := signs == sign).any():
-            slabs = middles[moved], (predictions - truths)[moved], masses[moved], truths[moved]
-            entries[name] = ax.barh(*slabs, color=colour, alpha=0.35, linewidth=0, label=name)
+        slabs = (each[signs == sign] for each in (middles, errors, masses, truths))
+        entries[name] = ax.barh(*slabs, color=colour, alpha=0.35, linewidth=0, label=name)
     # An arrow needs room for its head.
-    roomy = (masses > 0.03) & (np.abs(predictions - truths) > 0.025 * (view.high - view.low))
+    roomy = (masses > 0.03) & (np.abs(errors) > 0.025 * view.width)
     arrow = {"arrowstyle": "-|>", "color": style.INK, "shrinkA": 0, "shrinkB": 0, "linewidth": 0.8}
     for truth, prediction, middle in np.column_stack([truths, predictions, middles])[roomy]:
         ax.annotate("", (prediction, middle), (truth, middle), arrowprops=arrow, size=8)
-
     view.apply(ax, "Probability")
     ax.set(ylim=(0, 1), ylabel="Cumulative share of cases")
-    style.few_ticks(ax, "y")
-    signals.name_actions(ax, predictor, middles, signals.utilities_of(solution))
-    area = predictor.ece() if signs.any() else 0
-    style.legend(ax, entries, f"Shaded area {area:.3g}")
+    subject.name_actions(ax, predictor, middles)
+    style.legend(ax, entries, f"Shaded area {predictor.ece() if signs.any() else 0:.3g}")
     return ax
 
 
-def has_parts(subject: Solution | Predictor) -> bool:
-    """Return whether its error divides among groups or outcomes, and so lies on no one line."""
-    in_groups = isinstance(subject, Solution) and bool(subject.groups)
-    return in_groups or not predictor_of(subject).form.scalar
-
-
-def _reliability_of_parts(
-    subject: Solution | Predictor, ax: Axes | None, group: int | None
-) -> Axes:
-    """Draw a series for each group or, for one group and many outcomes, for each outcome."""
-    parts, count = signals.within_groups(subject), predictor_of(subject).form.outcome_count
-    norm, groups, notes = 1.0, {0: ""}, []
-    if isinstance(subject, Solution):
-        groups, left_out = signals.groups_shown(subject, group, _MAX_SERIES)
-        norm, notes = subject.problem.norm, [left_out]
-    outcomes = np.arange(count) if count > 2 else np.array([1])
-    series = []
-    for code, name in groups.items():
-        error = f"ECE {size if (size := parts[code].ece(norm)) > _STEP else 0:.3g}"
-        series.append((f"{name}: {error}" if name else error, parts[code], outcomes))
-    if count > 2 and len(groups) == 1:
-        series, notes = _by_outcome(subject, series[0][1]), [series[0][0]]
-    elif count > 2:
-        notes.append("A marker for each outcome of each prediction")
-    if norm != 1:
-        notes.append(f"ECE in the {style.norm_name(norm)}")
-
-    ax, keys, seen = style.axes(ax, height=4.3), {}, []
-    for index, (name, part, columns) in enumerate(series):
-        used, both = part.masses > 0, (part.predictions, part.true_probabilities)
-        x, y = (as_rows("rows", each[used])[:, columns].ravel() for each in both)
-        sizes = signals.areas(part.masses[used].repeat(len(columns)))
-        colour, marker = look(index).values()
-        ax.vlines(x, x, y, colour, linewidth=0.8 if len(x) <= 30 else 0.3)
-        # Groups often share a prediction and its truth, and hollow markers show through each other.
-        faces = (colour, 0.25 if len(series) > 1 else 1)
-        ax.scatter(x, y, sizes, marker=marker, facecolors=[faces], edgecolors=colour, label=name)
-        keys[name] = style.marker(**look(index))
-        seen += [x, y]
-    _truth_against_prediction(ax, View.holding(np.concatenate(seen)))
-    style.legend(ax, keys, *notes)
-    return ax
-
-
-def _truth_against_prediction(ax: Axes, view: View) -> None:
-    view.apply(ax, f"Prediction {style.symbol('q')}")
-    truth = style.symbol(r"\mathrm{E}[Y \mid q]", "E[Y | q]")
-    ax.set(ylim=view.limits, ylabel=f"True probability {truth}")
-    style.few_ticks(ax, "y")
-    ax.axline((view.low, view.low), slope=1, **style.GUIDE)
-
-
-def _by_outcome(subject: Solution | Predictor, part: Predictor) -> list[tuple[str, Predictor, Any]]:
-    """Return a series for each of the worst predicted outcomes, and one for the others."""
-    given = subject.problem.utilities if isinstance(subject, Solution) else part.form
-    names, count = style.labels(given.outcomes, "outcome"), part.form.outcome_count
-    misses = part.masses @ np.abs(part.predictions - part.true_probabilities)
-    named = commonest(misses, count if count <= _MAX_SERIES else _MAX_SERIES - 1)
-    series: list[tuple[str, Predictor, Any]] = [(names[at], part, [at]) for at in named]
-    if len(others := np.setdiff1d(np.arange(count), named)):
-        series.append((f"{len(others)} other outcomes", part, others))
-    return series
-
-
-def _budgets_spent(subject: Solution | Predictor, ax: Axes | None) -> Axes:
+def _budgets_spent(subject: Subject, ax: Axes | None) -> Axes:
     """Draw each group's ECE beside its budget, divided by the action that the error leads to."""
-    parts, series = signals.within_groups(subject), Series.of(subject)
-    problem = subject.problem if isinstance(subject, Solution) else None
+    problem, series = subject.problem, subject.series
     groups, left_out, names = [0], "", ["All cases"]
-    if problem is not None and (labels := problem.prior.group_names):
-        shown, left_out = signals.groups_shown(subject, None, _MAX_BARS)
-        groups, names = list(shown), [labels[at] for at in shown]
+    if problem is not None and subject.group_names:
+        shown, left_out = subject.shown(_MAX_BARS)
+        groups, names = list(shown), [subject.group_names[code] for code in shown]
     ax, lines = style.axes_of_rows(ax, names, "group"), np.arange(len(groups))
-    own = [parts[at] for at in groups]
-    masses = np.array([part.masses for part in own])
-    errors = np.array([distances(part.predictions, part.true_probabilities) for part in own])
+    parts = list(map(subject.within, groups))
+    masses = np.array([part.masses for part in parts])
+    errors = np.array([distances(part.predictions, part.true_probabilities) for part in parts])
     members = series.of_signal[:, None] == np.arange(len(series.names))
     if problem is not None and problem.norm == math.inf:
-        keys, largest = series.keys(series.of_signal), errors.max()
-        label = "Error of each prediction"
+        keys, label = series.keys(series.of_signal), "Error of each prediction"
         for index in np.unique(series.of_signal).tolist():
             line, signal = np.nonzero((masses > 0) & members[:, index])
-            colour, marker = look(index).values()
+            colour, marker = style.look(index).values()
             place, name = (errors[line, signal], line), series.names[index]
             ax.scatter(*place, marker=marker, fc="none", ec=colour, label=name)
     else:
-        widths = (masses * errors) @ members
-        keys, largest, label = _stack(ax, widths, series.names), widths.sum(axis=1).max(), "ECE"
+        keys, label = _stack(ax, (masses * errors) @ members, series.names), "ECE"
     if problem is not None:
         # No error can exceed 1, so a larger budget is drawn there.
         budgets, reach = np.minimum(problem.budgets, 1)[groups], 0.7 * _thickness(ax)
         ax.vlines(budgets, lines - reach, lines + reach, style.INK, linewidth=1.6, label="Budget")
         keys["Budget"] = style.key(color=style.INK, marker="|", markersize=9, linestyle="")
-        largest = max(largest, budgets.max())
-    ax.set(xlim=style.padded(0, largest if largest > _STEP else 1, 0.03), xlabel=label)
-    style.few_ticks(ax, "x")
-    if keys:
-        style.legend(ax, keys, left_out)
+    largest = ax.dataLim.xmax
+    ax.set(xlim=style.padded(0, largest if largest > TIE_STEP else 1, 0.03), xlabel=label)
+    style.legend(ax, keys, left_out)
     return ax
 
 
@@ -257,18 +263,16 @@ def action_shares(rows: Mapping[str, Mapping[str, float]], ax: Axes) -> None:
     """Draw a bar for each way of publishing, divided by how often each action is then taken."""
     ax, actions = style.axes_of_rows(ax, rows), list(next(iter(rows.values())))
     shares = 100 * np.array([[rates[action] for action in actions] for rates in rows.values()])
-    named = commonest(shares.sum(axis=0), len(style.MARKERS) - 1)
-    widths = np.column_stack([shares[:, named], 100 - shares[:, named].sum(axis=1)])
-    keys = _stack(ax, widths, style.labels([*(actions[at] for at in named), "others"], "action"))
+    names, places = style.merged(style.labels(actions, "action"), shares.sum(0), len(style.MARKERS))
     ax.set(xlim=(0, 100), xlabel="Percent of cases")
-    style.legend(ax, keys)
+    style.legend(ax, _stack(ax, shares @ np.eye(len(names))[places], names))
 
 
 def _stack(ax: Axes, widths: Floats, names: list[str]) -> dict[str, Any]:
     """Draw each row of `widths` as one bar, in named parts. Return the legend's entries."""
     starts, keys = widths.cumsum(axis=1) - widths, {}
-    for at in np.flatnonzero(widths.max(axis=0) > _STEP).tolist():
-        paint = {"color": look(at)["color"], "hatch": _HATCHES[at % len(_HATCHES)]}
+    for at in np.flatnonzero(widths.max(axis=0) > TIE_STEP).tolist():
+        paint = {"color": style.look(at)["color"], "hatch": _HATCHES[at % len(_HATCHES)]}
         bars = np.arange(len(widths)), widths[:, at], _thickness(ax), starts[:, at]
         keys[names[at]] = ax.barh(*bars, edgecolor="white", label=names[at], **paint)
     return keys
@@ -277,3 +281,146 @@ def _stack(ax: Axes, widths: Floats, names: list[str]) -> dict[str, Any]:
 def _thickness(ax: Axes) -> float:
     """Return that of a bar. A few bars in tall axes would otherwise be slabs."""
     return min(0.6, _THICKEST * len(ax.get_yticks()) / style.size(ax)[1])
+
+
+def price(
+    solution: Solution, ax: Axes | None = None, *, verification: Verification | None = None
+) -> Axes:
+    """Draw the principal's payoff U, the convex price above it, and the predictions on it.
+
+    Where the three-interval theorem applies, the price is Gamma*, which passes through every
+    prediction. A line leads to each from its true probability. Elsewhere it is the
+    certificate's Gamma, which passes through the foot of each line: the rise along the line
+    pays for the error. U then includes each constraint at its price.
+
+    Where only some predictions are allowed, U has a dot at each, and those of an `IndirectUtility`
+    are joined by a line. If the payoff depends on the outcome, U is that of a calibrated
+    prediction, and a marker is at the payoff really earned. A payoff far from all those in use,
+    such as a ruinous action's, is off the chart. Monotone rules and `Cases` have no one price, and
+    are refused.
+
+    Parameters
+    ----------
+    solution : Solution
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+    verification : Verification, optional
+        The solution's, if you have it. By default it is made again.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import persuade
+    >>> from matplotlib.figure import Figure
+    >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
+    >>> ax = price(persuade.solve({0: 0.7, 1: 0.3}, judge, eps=0.05), Figure().add_subplot())
+    >>> (gamma,) = (line for line in ax.lines if line.get_label() == "Price")
+    >>> float(np.interp(0.5, *gamma.get_data()).round(6))
+    1.0
+    """
+    style.require("solution", solution, Solution)
+    if solution.problem.cases is not None:
+        raise PersuadeError(
+            "there is no one price curve to draw for Cases that have stakes, groups or rows of"
+            " probabilities, because each group and action has its own prices. persuade.verify"
+            " checks them, and plot.rule draws the solution"
+        )
+    if not isinstance(certificate := solution.certificate, Certificate):
+        raise PersuadeError("a monotone solution has no price to draw: its proof is a search")
+    structure = _structure(solution, verification)
+    predictor, recount = solution.predictor, Recount(solution)
+    ax, view = style.axes(ax), View.around([predictor], [solution.problem.prior])
+    view.apply(ax, f"Prediction {style.symbol('q')}")
+    signs, sizes = biases(predictor), areas(predictor.masses)
+    _shade_tails(ax, structure, signs)
+
+    knots, prices, name = certificate.knots, certificate.prices, style.symbol(r"\Gamma", "Γ")
+    if structure.applies:
+        knots, prices, name = structure.knots, structure.values, style.symbol(r"\Gamma^*", "Γ*")
+    payoffs, handle = _draw_payoff(ax, recount)
+    priced = certificate.rail_prices.any()
+    look: dict[str, Any] = {"color": style.GREEN, "linewidth": 1.3, "linestyle": (0, (4, 1.5))}
+    # The price of a one-state prior is a single point.
+    ax.plot(knots, prices, marker="s" if knots[0] == knots[-1] else "", label="Price", **look)
+    entries = {
+        "Payoff, constraints priced in" if priced else f"Payoff {style.symbol('U')}": handle,
+        f"Price {name}": style.key(**look),
+    }
+
+    predictions, truths = predictor.predictions, predictor.true_probabilities
+    heights = _payoff(recount, recount.cell, truths, predictions)
+    feet = np.interp(truths, knots, prices)
+    entries |= signals.mark_biases(ax, predictions, heights, sizes, signs)
+    x, y = np.column_stack([truths, predictions]), np.column_stack([feet, heights])
+    for sign in set(signs.tolist()) - {0}:
+        own = signs == sign
+        style.segments(ax, x[own], y[own], color=style.BIASES[sign][1], linewidth=_weight(x))
+    if (moved := signs != 0).any():
+        label, rings = "True probability", (truths[moved], feet[moved], min(14, sizes.max() / 3))
+        entries[label] = ax.scatter(*rings, "w", ec=style.INK, lw=0.7, zorder=3, label=label)
+
+    seen = (predictions >= view.low) & (predictions <= view.high)
+    ends = np.interp([view.low, view.high], knots, prices)
+    ax.set_ylim(_limits(np.append(heights[seen], feet[seen]), payoffs, ends, recount.payoff_scale))
+    ax.set_ylabel("Principal's payoff")
+    style.legend(ax, entries, math=True)
+    return ax
+
+
+def _payoff(recount: Recount, cell: Ints, truths: Floats, predictions: Floats) -> Floats:
+    """Return what each cell pays at a true probability, with the constraints at their prices."""
+    solution: Any = recount.solution  # `price` has refused a certificate that has no prices
+    mean, prices = solution.problem.prior.mean, solution.certificate.rail_prices
+    total = expected(recount.cells.paid(cell, predictions), truths)
+    for constraint, weight in zip(recount.constraints, prices, strict=True):
+        spread = constraint.curvature * (truths - mean) ** 2
+        total = total + weight * (expected(constraint.payoffs[0, cell], truths) + spread)
+    return total
+
+
+def _draw_payoff(ax: Axes, recount: Recount) -> tuple[Floats, Any]:
+    """Draw U as lines over cells, and dots for single predictions. Return its heights and key."""
+    cells, (low, high) = recount.cells, ax.get_xlim()
+    cell = np.flatnonzero(cells.open & (cells.ends[1] >= low) & (cells.ends[0] <= high))
+    lo, hi = cells.ends[:, cell].clip(low, high)
+    dots = cells.listed
+    if dots is None and cells.decimals is not None:
+        steps = 10.0**cells.decimals
+        if (high - low) * steps <= _MAX_DOTS:
+            dots = np.arange(np.ceil(low * steps), np.floor(high * steps) + 1) / steps
+    if dots is not None:
+        holder = lo.searchsorted(dots, side="right") - 1
+        held = (holder >= 0) & (dots <= hi[holder])
+        cell, lo, hi = cell[holder[held]], dots[held], dots[held]
+
+    wide = lo < hi
+    curved = any(constraint.curvature for constraint in recount.constraints)
+    x = np.linspace(lo[wide], hi[wide], 33 if curved else 2, axis=1)
+    y = _payoff(recount, cell[wide, None], x, x)
+    line: dict[str, Any] = {"color": style.INK, "linewidth": 1.6}
+    if cells.heights is None:
+        style.segments(ax, x, y, label="Payoff", **line)
+    else:  # the pieces join up, and drawn one by one they would show their seams
+        ax.plot(x.ravel(), y.ravel(), label="Payoff", **line)
+    single = _payoff(recount, cell[~wide], lo[~wide], lo[~wide])
+    many = len(single) > _MANY_DOTS
+    dot: Any = line | {"marker": "o", "markersize": 1.2 if many else 2.5, "linestyle": ""}
+    if isinstance(recount.solution.problem.utilities, IndirectUtility) and not wide.any():
+        # These are points of one function, so a line joins them. Many dots would only blur it.
+        dot |= {"linestyle": "-", "linewidth": 1.6 if many else 0.7, "marker": "" if many else "o"}
+    ax.plot(lo[~wide], single, label="Payoff at a point", **dot)
+    return np.append(y, single), style.key(**line if wide.any() else dot)
+
+
+def _limits(support: Floats, payoffs: Floats, ends: Floats, scale: float) -> tuple[float, float]:
+    """Show the support and U, but not a ruinous action, nor all of a steep tail of the price."""
+    reach = 5 * max(np.ptp(support), scale)
+    near = payoffs[(payoffs >= support.min() - reach) & (payoffs <= support.max() + reach)]
+    shown = np.append(support, near)
+    low, high = float(shown.min()), float(shown.max())
+    if high - low <= _FLAT * max(abs(high), scale):
+        return style.padded(high - scale / 2, high + scale / 2)
+    return style.padded(low, float(np.clip(ends.max(), high, high + 0.3 * (high - low))), 0.08)

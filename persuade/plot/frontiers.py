@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import cycle
 from operator import attrgetter
 from typing import Any
 
@@ -67,41 +66,34 @@ def frontier(
     """
     named = _named(curves)
     check.choice("party", party, ("both", "principal", "agent"))
-    has_agent = any(curve.agent_values is not None for _, curve in named)
+    has_agent = any(curve.agent_values is not None for curve in named.values())
     if party == "agent" and not has_agent:
         raise PersuadeError("party='agent' needs an agent; an IndirectUtility has none")
-    end = 1.12 * max(curve.saturation for _, curve in named) or 1.0
+    end = 1.12 * max(curve.saturation for curve in named.values()) or 1.0
     if max_eps is not None:
-        least = min(float(curve.eps[0]) for _, curve in named)
+        least = min(float(curve.eps[0]) for curve in named.values())
         end = check.number("max_eps", max_eps, least, strict=True)
-    both = party == "both" and has_agent
-    ax = style.axes(ax, height=4.6 if both else 3.9)
-    panels = {"agent" if party == "agent" else "principal": ax}
-    if both:
-        panels["agent"] = style.panel_below(ax, 0.42)
-
-    # With one dash fewer than there are colours, thirty curves differ in one or the other.
-    looks: list[dict[str, Any]] = [
-        {"color": colour, "linestyle": dash, "linewidth": 1.5}
-        for _, colour, dash in zip(named, cycle(style.SERIES), cycle(style.DASHES[:-1]))
-    ]
-    for who, panel in panels.items():
-        baselines = []
-        for (label, curve), look in zip(named, looks, strict=True):
+    parties = ["agent" if party == "agent" else "principal"]
+    if party == "both" and has_agent:
+        parties.append("agent")
+    ax = style.axes(ax, height=3.2 + 0.7 * len(parties))
+    looks = {label: style.stroke(at) for at, label in enumerate(named)}
+    for who, panel in zip(parties, style.panels(ax, *[0.58, 0.42][: len(parties)]), strict=True):
+        baselines = {}
+        for label, curve in named.items():
             values, *levels = attrgetter(*_FIGURES[who])(curve)
             if values is not None and curve.eps[0] <= end:
-                _draw_curve(panel, curve, values, end, look | {"label": label})
-                baselines.append((*levels, look["color"]))
+                _draw_curve(panel, curve, values, end, looks[label] | {"label": label})
+                baselines[looks[label]["color"]] = levels
         _draw_baselines(panel, baselines)
         panel.set(xlim=(-0.02 * end, end), ylabel=f"{who.capitalize()}'s value")
-        style.few_ticks(panel)
     panel.set_xlabel("Budget " + style.symbol(r"\varepsilon", "ε"))
-    entries = {label: style.key(**look) for (label, _), look in zip(named, looks, strict=True)}
+    entries = {label: style.key(**look) for label, look in looks.items()}
     style.legend(panel, entries, handlelength=2.4)
     return ax
 
 
-def _named(curves: Any) -> list[tuple[str, Frontier]]:
+def _named(curves: Any) -> dict[str, Frontier]:
     """Return each curve with a label of its own."""
     given = curves if isinstance(curves, Mapping | list | tuple) else [curves]
     listed = list(given.values() if isinstance(given, Mapping) else given)
@@ -110,7 +102,7 @@ def _named(curves: Any) -> list[tuple[str, Frontier]]:
     for curve in listed:
         style.require("each curve", curve, Frontier)
     names = given if isinstance(given, Mapping) else [style.norm_name(x.norm) for x in listed]
-    return list(zip(style.labels(names, longest=32), listed, strict=True))
+    return dict(zip(style.labels(names), listed, strict=True))
 
 
 def _draw_curve(
@@ -142,17 +134,16 @@ def _filled_in(curve: Frontier, values: Floats, end: float) -> tuple[Floats, Flo
     return eps, values[right - 1] + (here - start) / (1 - start) * np.diff(values)[right - 1]
 
 
-def _draw_baselines(ax: Axes, baselines: list[Any]) -> None:
+def _draw_baselines(ax: Axes, baselines: Mapping[str, list[float]]) -> None:
     """Draw each baseline once, or in each curve's colour where the curves disagree on it."""
     if not baselines:
         return
     notes = []
     for column, (name, dash) in enumerate((("truth", "-"), ("no info", (0, (5, 2))))):
-        levels = np.array([baseline[column] for baseline in baselines], dtype=float)
-        low, high = ax.get_ylim()
-        shared = np.ptp(levels) <= 1e-6 * (high - low)
-        colours = [style.GREY] if shared else [baseline[2] for baseline in baselines]
-        for level, colour in zip(levels.tolist(), colours, strict=False):
+        levels = {colour: pair[column] for colour, pair in baselines.items()}
+        if np.ptp(list(levels.values())) <= 1e-6 * np.ptp(ax.get_ylim()):
+            levels = {style.GREY: max(levels.values())}
+        for colour, level in levels.items():
             ax.axhline(level, color=colour, linewidth=0.6, linestyle=dash, zorder=1, label=name)
             notes.append((level, name))
     # A flat curve must not be magnified until its rounding errors show.
@@ -160,16 +151,7 @@ def _draw_baselines(ax: Axes, baselines: list[Any]) -> None:
     if high - low <= 1e-12 * max(abs(low), abs(high)):
         low = high
     ax.set_ylim(style.padded(low, high, 0.08))
-    _name_levels(ax, notes)
-
-
-def _name_levels(ax: Axes, notes: list[tuple[float, str]]) -> None:
-    """Name level lines in the margin. Lines too close for a label each share one."""
-    levels, names = map(np.array, zip(*sorted(notes, reverse=True), strict=True))
-    gap = 1.3 * style.font_size() / style.size(ax)[1] * np.ptp(ax.get_ylim())
-    for own in np.split(np.arange(len(notes)), np.flatnonzero(-np.diff(levels) >= gap) + 1):
-        text = "\n".join(dict.fromkeys(names[own]))
-        style.margin_note(ax, text, levels[own].mean(), color=style.GREY)
+    style.margin_notes(ax, notes, color=style.GREY)
 
 
 def auction(results: Iterable[AuctionSolution], ax: Axes | None = None) -> Axes:
@@ -205,8 +187,7 @@ def auction(results: Iterable[AuctionSolution], ax: Axes | None = None) -> Axes:
     if len({(each.bidders, each.problem.baselines, each.participation) for each in listed}) > 1:
         raise PersuadeError("results must differ only in eps, but are of different auctions")
     ordered = sorted(listed, key=lambda each: each.eps.max())
-    first, ax = ordered[0], style.axes(ax, height=5.2)
-    panel = style.panel_below(ax, 0.45)
+    first, (ax, panel) = ordered[0], style.panels(style.axes(ax, height=5.2), 0.55, 0.45)
     eps = [result.eps.max() for result in ordered]
     revenues = [result.revenue for result in ordered]
     bounds = [result.upper_bound for result in ordered]
@@ -216,7 +197,7 @@ def auction(results: Iterable[AuctionSolution], ax: Axes | None = None) -> Axes:
     for height in marks.values():
         ax.axhline(height, **style.GUIDE)
     ax.set_ylim(style.padded(min(*marks.values(), *revenues), max(*marks.values(), *bounds), 0.08))
-    _name_levels(ax, [(height, name) for name, height in marks.items()])
+    style.margin_notes(ax, zip(marks.values(), marks, strict=True), color=style.GREY)
 
     gains = np.array([result.gains for result in ordered])
     entries = {}
@@ -227,14 +208,12 @@ def auction(results: Iterable[AuctionSolution], ax: Axes | None = None) -> Axes:
     panel.axhline(0, **style.GUIDE)
     truthful = first.welfare - first.truth
     panel.axhline(truthful, **style.GUIDE)
-    style.margin_note(panel, "Truth", truthful, color=style.GREY)
+    style.margin_notes(panel, [(truthful, "Truth")], color=style.GREY)
     # Gains that are all 0 but for rounding must not fill the panel.
     top = max(gains.max(), gains.sum(axis=1).max(), truthful, 0.01 * max(bounds))
     panel.set_ylim(style.padded(min(gains.min(), gains.sum(axis=1).min(), 0), top, 0.08))
     alike = all(np.ptp(result.eps) == 0 for result in ordered)
     ax.set_ylabel("Revenue")
     panel.set(xlabel="Budget eps" if alike else "Largest budget eps", ylabel="True gain")
-    style.few_ticks(ax)
-    style.few_ticks(panel)
     style.legend(panel, entries)
     return ax

@@ -99,7 +99,6 @@ def tce_surface(surface: TCESurface, ax: Axes | None = None, *, vmax: float | No
     (cross,) = ax.plot(worst.threshold, worst.alpha, markersize=7, clip_on=False, **look)
     ax.set_xlabel("Threshold " + style.symbol("y_0", "y₀"))
     ax.set_ylabel("Split at " + style.symbol(r"\alpha", "\N{GREEK SMALL LETTER ALPHA}"))
-    style.few_ticks(ax)
     # A single cell has no real width, so other ticks would name values that were never scored.
     for axis, centres in (ax.xaxis, thresholds), (ax.yaxis, alphas):
         if len(centres) == 1:
@@ -107,9 +106,8 @@ def tce_surface(surface: TCESurface, ax: Axes | None = None, *, vmax: float | No
     style.legend(ax, {f"Worst cell {worst.value:.3g} (mean {surface.mean:.3g})": cross})
     extend = "max" if top < worst.value else "neither"
     bar = ax.figure.colorbar(mesh, ax=ax, pad=0.03, extend=extend)
-    style.few_ticks(bar.ax, "y")
-    bar.set_label("TCE", fontsize=style.font_size(0.9))
-    bar.ax.tick_params(labelsize=style.font_size(0.8), length=3, pad=2)
+    bar.set_label("TCE")
+    style.lettered(bar.ax.yaxis)
     return ax
 
 
@@ -168,16 +166,15 @@ def decisions(
         x = np.mean([each.costs.bayes_alpha if by_cost else each.thresholds for each in trials], 0)
         order = x.argsort()
         curves = np.mean([getattr(each, metric) for each in trials], axis=1 if by_cost else 2)
-        x, curves, color = x[order], curves[:, order], style.SERIES[i]
+        x, curves = x[order], curves[:, order]
         mean, marker = curves.mean(axis=0), "o" if len(x) == 1 else ""
-        lines += ax.plot(x, mean, color=color, linestyle=style.DASHES[i], marker=marker)
+        lines += ax.plot(x, mean, marker=marker, **style.stroke(i))
         if (count := len(trials)) > 1:
             margin = t_critical(0.95, count - 1) * curves.std(axis=0, ddof=1) / count**0.5
             low = (mean - margin).clip(min=min(curves.min(), 0))
-            ax.fill_between(x, low, mean + margin, color=color, alpha=0.15, linewidth=0)
+            ax.fill_between(x, low, mean + margin, color=style.SERIES[i], alpha=0.15, linewidth=0)
     threshold = "Threshold " + style.symbol("y_0", "y₀")
     ax.set_xlabel("False negative's cost share" if by_cost else threshold)
     ax.set_ylabel("Reliability gap" if metric == "gap" else "Decision loss")
-    style.few_ticks(ax)
     style.legend(ax, dict(zip(style.labels(surfaces), lines, strict=True)))
     return ax

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -18,11 +18,13 @@ from matplotlib import rc_context, rcParams
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.gridspec import GridSpec
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.ticker import Formatter, MaxNLocator
 from matplotlib.transforms import offset_copy
 
-from persuade.checks import Floats
+from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
 
 # Okabe and Ito's palette. Colour never works alone: a shape, a dash or a position says the same.
@@ -30,8 +32,7 @@ BLUE, VERMILION, GREEN = "#0072B2", "#D55E00", "#009E73"
 ORANGE, PURPLE, SKY = "#E69F00", "#CC79A7", "#56B4E9"
 INK, GREY, PALE = "#222222", "#707070", "#C8C8C8"
 SERIES = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY)
-#: One for each of those colours.
-DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2, 2)), (0, (8, 1.5)))
+_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2, 2)), (0, (8, 1.5)))
 #: More series than there are markers could not be told apart, so the rarest become one.
 MARKERS = "os^Dv<>PXh"
 _COLOURS = (*SERIES, INK, "#8C510A", "#5E3C99", GREY)
@@ -54,11 +55,12 @@ marker = partial(key, markersize=5, linestyle="")
 _WIDTH = 4.8
 #: The inches of height that labels and a legend need for each point of font size above 10.
 _HEIGHT_PER_POINT = 0.12
-#: Marks axes whose figure is ours, and has yet to be given its size.
-_UNSIZED = "unsized"
+#: Marks a figure that is ours to size.
+_OURS = "persuade"
 _MATH_ASKED = ContextVar("math_labels", default=False)
-#: A name beside a row wraps at this many letters, and only a longer one than this is shortened.
-_LINE_LETTERS, _LONGEST_WHOLE = 26, 150
+#: A name with more letters than this would leave no room for the figure, and is cut in the middle.
+_LONGEST_WHOLE = 150
+_MAX_THRESHOLDS = 12
 
 #: A tick keeps this many digits beyond the first of its axis's length.
 _TICK_DIGITS = 6
@@ -78,6 +80,12 @@ def look(series: int) -> dict[str, Any]:
     return {"color": _COLOURS[series % len(_COLOURS)], "marker": MARKERS[series % len(MARKERS)]}
 
 
+def stroke(series: int) -> dict[str, Any]:
+    """Return the colour and the dash of a curve. The first 36 differ in one or the other."""
+    lap, place = divmod(series, len(SERIES))
+    return {"color": SERIES[place], "linestyle": _DASHES[(place + lap) % len(_DASHES)]}
+
+
 def axes(ax: Axes | None, *, height: float = 3.9) -> Axes:
     """Return the caller's axes, or those of a new pyplot figure, in the shared style."""
     if ax is None:
@@ -87,21 +95,45 @@ def axes(ax: Axes | None, *, height: float = 3.9) -> Axes:
     if not isinstance(ax, Axes):
         raise PersuadeError(f"ax must be one matplotlib Axes, but is of type {type(ax).__name__}")
     root: Any = ax.figure.figure
-    if ax.get_gid() == _UNSIZED:
-        ax.set(gid=None)
+    if root.get_gid() == _OURS and root.axes == [ax] and not ax.has_data():
         root.set_size_inches(_WIDTH, height + _HEIGHT_PER_POINT * max(font_size(1) - 10, 0))
     if "savefig" not in vars(root):
         root.savefig = partial(_save_with_truetype, root)
     ax.spines[["top", "right"]].set_visible(False)
-    ax.tick_params(labelsize=font_size(0.8), length=3, pad=2)
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.label.set_fontsize(font_size(0.9))
+    lettered(ax.xaxis)
+    lettered(ax.yaxis)
     return ax
+
+
+def lettered(axis: Axis) -> None:
+    """Give an axis few ticks, each complete in itself, and text of the shared size."""
+    axis.set_tick_params(labelsize=font_size(0.8), length=3, pad=2)
+    axis.label.set_fontsize(font_size(0.9))
+    axis.set_major_locator(_FewTicks(steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_formatter(partial(_tick_text, axis))
 
 
 def unsized_axes(figure: Figure) -> Axes:
     """Return the axes of a new figure, which will take the size that its drawing needs."""
-    return figure.add_subplot(gid=_UNSIZED)
+    figure.set_gid(_OURS)
+    return figure.add_subplot()
+
+
+class _FewTicks(MaxNLocator):
+    """Five steps at most, or four on a range so short that its numbers are long."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        self.set_params(nbins=4 if abs(vmax - vmin) < 0.01 else 5)
+        return super().tick_values(vmin, vmax)
+
+
+def _tick_text(axis: Axis, tick: float, _: int | None) -> str:
+    """Write a tick in full, with no rounding error, and with an exponent only if it is tiny."""
+    span = float(np.ptp(axis.get_view_interval()))
+    tick = round(float(tick), _TICK_DIGITS - math.floor(math.log10(span))) + 0.0
+    small = _LEAST_IN_FULL <= max(np.abs(axis.get_view_interval())) < 1
+    text = np.format_float_positional(tick, trim="-") if small else f"{tick:.12g}"
+    return str(Formatter.fix_minus(text))
 
 
 def _save_with_truetype(figure: Figure, fname: Any, **options: Any) -> None:
@@ -115,42 +147,31 @@ def _save_with_truetype(figure: Figure, fname: Any, **options: Any) -> None:
         type(figure).savefig(figure, fname, **options)
 
 
-def panel_below(ax: Axes, share: float) -> Axes:
-    """Give the lowest `share` of the room of `ax` to new axes with the same x axis."""
-    return panels(ax, [1 - share, share])[1]
-
-
-def titled_panels(ax: Axes | None, titles: Sequence[str], height: float) -> list[Axes]:
-    """Return a panel for each title. In a new figure, each has a `height` in inches."""
-    count = len(titles)
-    found = panels(axes(ax, height=max(3.9, 1.3 + height * count)), [1 / count] * count)
-    for panel, title in zip(found, titles, strict=True):
-        panel.set_title(title, loc="left", pad=3, fontweight="bold", **plain())
-    return found
-
-
-def panels(ax: Axes, shares: Sequence[float]) -> list[Axes]:
+def panels(ax: Axes, *heights: float) -> list[Axes]:
     """Divide the room of `ax`, from the top down, among it and new axes with the same x axis."""
-    if len(shares) == 1:
+    if len(heights) == 1:
         return [ax]
     if ax.get_axes_locator() is not None:
         raise PersuadeError("ax must have room for two panels, but is an inset")
-    place, current, added = ax.get_subplotspec(), ax.figure.gca(), []
-    if place is None:
-        x, y, width, height = ax.get_position().bounds
-        bottoms = y + height * (1 - np.cumsum(shares))
-        ax.set_position((x, bottoms[0], width, shares[0] * height))
-        for bottom, share in zip(bottoms[1:], shares[1:], strict=True):
-            added.append(ax.figure.add_axes((x, bottom, width, 0.9 * share * height), sharex=ax))
-    else:
-        gap = None if ax.figure.get_constrained_layout() else 0.12
-        rows = place.subgridspec(len(shares), 1, height_ratios=shares, hspace=gap)
-        ax.set_subplotspec(rows[0])
-        added = [ax.figure.add_subplot(rows[row], sharex=ax) for row in range(1, len(shares))]
-    ax.figure.sca(current)
+    figure, current = ax.figure, ax.figure.gca()
+    left, bottom, right, top = ax.get_position().extents
+    place = ax.get_subplotspec() or GridSpec(1, 1, None, left, bottom, right, top)[0]
+    gap = None if figure.get_constrained_layout() else 0.12
+    rows = place.subgridspec(len(heights), 1, height_ratios=heights, hspace=gap)
+    ax.set_subplotspec(rows[0])
+    added = [axes(figure.add_subplot(rows[row], sharex=ax)) for row in range(1, len(heights))]
+    figure.sca(current)
     for upper in [ax, *added[:-1]]:
         upper.tick_params(labelbottom=False)
-    return [ax, *map(axes, added)]
+    return [ax, *added]
+
+
+def titled_panels(ax: Axes | None, titles: Collection[str], height: float) -> list[Axes]:
+    """Return a panel for each title. In a new figure, each has a `height` in inches."""
+    found = panels(axes(ax, height=max(3.9, 1.3 + height * len(titles))), *[1] * len(titles))
+    for panel, title in zip(found, titles, strict=True):
+        panel.set_title(title, loc="left", pad=3, fontweight="bold", **plain())
+    return found
 
 
 def font_size(share: float = 0.72) -> float:
@@ -162,7 +183,7 @@ def font_size(share: float = 0.72) -> float:
 def math_labels() -> Iterator[None]:
     r"""Set the ``$...$`` in your own names as mathematics, in figures drawn within this block.
 
-    Such names are never shortened. Elsewhere, and always in a report, a name is plain text.
+    Such names are never wrapped. Elsewhere, and always in a report, a name is plain text.
 
     Examples
     --------
@@ -197,32 +218,47 @@ def symbol(latex: str, unicode: str | None = None) -> str:
     return f"${latex}$" if rcParams["text.parse_math"] else unicode or latex
 
 
-def shortened(name: str, longest: int = 20) -> str:
-    """Return a user's name on one line, short enough to leave room for the figure."""
-    line = "".join(character if character.isprintable() else " " for character in name)
-    if len(line) <= longest or ("$" in line and _names_are_math()):
-        return line
-    return f"{line[: longest // 2]}…{line[1 - longest // 2 :]}"
+def labels(names: Iterable[Any], noun: str = "", width: int = 40) -> list[str]:
+    """Return users' names, distinct and wrapped to a `width`. A bare number is given its `noun`."""
+
+    def label(name: str) -> str:
+        line = "".join(character if character.isprintable() else " " for character in name)
+        if "$" in line and _names_are_math():
+            return line
+        if len(line) > _LONGEST_WHOLE:
+            line = f"{line[: _LONGEST_WHOLE // 2]}…{line[1 - _LONGEST_WHOLE // 2 :]}"
+        return textwrap.fill(f"{noun} {line}" if noun and line.isdigit() else line, width) or '""'
+
+    texts = [label(str(name)) for name in names]
+    return [f"{text} ({i + 1})" if texts.count(text) > 1 else text for i, text in enumerate(texts)]
 
 
-def labels(names: Iterable[Any], noun: str = "", longest: int = 20) -> list[str]:
-    """Return users' names, short and distinct. A bare number is given its `noun`."""
-    short = [shortened(str(name), longest) for name in names]
-    short = [f"{noun} {name}" if noun and name.isdigit() else name or '""' for name in short]
-    return [f"{name} ({i + 1})" if short.count(name) > 1 else name for i, name in enumerate(short)]
+def commonest(masses: Any, count: int) -> Ints:
+    """Return the positions of the `count` largest masses, in their own order."""
+    return np.sort(np.argsort(-masses, kind="stable")[:count])
+
+
+def merged(names: Sequence[str], masses: Floats, room: int) -> tuple[list[str], Ints]:
+    """Merge the lightest names into one, if they lack `room`. Also return where each went."""
+    if len(names) <= room:
+        return list(names), np.arange(len(names))
+    kept, places = commonest(masses, room - 1), np.full(len(names), room - 1)
+    places[kept] = np.arange(room - 1)
+    return [*(names[at] for at in kept), f"{len(names) - len(kept)} others"], places
 
 
 def axes_of_rows(ax: Axes | None, names: Iterable[Any], noun: str = "") -> Axes:
-    """Return axes with a row for each name, from 0 at the top. A long name wraps, and is whole."""
-    whole = labels(names, noun, _LONGEST_WHOLE)
-    if not _names_are_math():
-        whole = [textwrap.fill(name, _LINE_LETTERS) for name in whole]
-    lines = max(name.count("\n") for name in whole) + 1
-    ax = axes(ax, height=1.4 + max(len(whole), 3) * (0.08 + 0.17 * lines))
-    ax.set_yticks(range(len(whole)), whole, **plain())
-    ax.set_ylim(len(whole) - 0.4, -0.6)
+    """Return axes with a row for each name, from 0 at the top."""
+    texts = labels(names, noun, 26)
+    ax = axes(ax, height=1.4 + max(len(texts), 3) * (0.08 + 0.17 * max(map(_lines, texts))))
+    ax.set_yticks(range(len(texts)), texts, **plain())
+    ax.set_ylim(len(texts) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     return ax
+
+
+def _lines(text: str) -> int:
+    return text.count("\n") + 1
 
 
 def share_text(share: float) -> str:
@@ -245,6 +281,8 @@ def legend(
     It goes under the axes if a layout engine will make room there, and otherwise inside them.
     Any `notes` head it. Labels are plain text unless `math`.
     """
+    if not entries:
+        return
     settings: dict[str, Any] = {
         "title": "\n".join(filter(None, notes)) or None,
         "fontsize": font_size(),
@@ -258,8 +296,17 @@ def legend(
         "handletextpad": 0.5,
         "columnspacing": 1.0,
     }
-    if ax.figure.figure.get_layout_engine() is not None and "loc" not in options:
-        settings |= _underneath(ax, list(entries))
+    root: Any = ax.figure.figure
+    if root.get_layout_engine() is not None and "loc" not in options:
+        columns = _columns(list(entries), 1.15 * size(ax)[0])
+        # The layout moves the axes, but keeps their labels at this distance from their corner.
+        outline: Any = ax.get_tightbbox(for_layout_only=True)
+        corner = (outline.min - ax.bbox.min) / root.dpi
+        settings |= {"loc": "upper left", "borderaxespad": 0.3, "bbox_to_anchor": (0, 0)}
+        settings.update(ncols=len(columns), bbox_transform=offset_copy(ax.transAxes, root, *corner))
+        if root.get_gid() == _OURS:  # its height allows for three lines
+            lines = max(sum(map(_lines, column)) for column in columns)
+            root.set_figheight(root.get_figheight() + max(lines - 3, 0) * font_size() / 50)
     # Labels are set afterwards, because some versions drop one that starts with an underscore.
     box = ax.legend(list(entries.values()), ["x"] * len(entries), **settings | options)
     for text, label in zip(box.get_texts(), entries, strict=True):
@@ -267,36 +314,45 @@ def legend(
     box.get_title().set(**({} if math else plain()))
 
 
-def _underneath(ax: Axes, labels: list[str]) -> dict[str, Any]:
-    """Place a legend below the x label, in the fewest rows that fit."""
-
-    def width(rows: int) -> float:
-        columns = (labels[start : start + rows] for start in range(0, len(labels), rows))
-        return font_size() * sum(3 + 0.53 * max(map(len, column)) for column in columns)
-
-    fitting = (rows for rows in range(1, len(labels)) if width(rows) <= 1.15 * size(ax)[0])
-    drop = 8 + font_size(0.8) + 1.25 * font_size(0.9) * (1 + ax.get_xlabel().count("\n"))
-    ticks = ax.yaxis.get_major_formatter().format_ticks(list(ax.get_yticks()))
-    indent = 8 + 0.55 * font_size(0.8) * max(map(len, "\n".join(ticks).split("\n")))
-    return {
-        "loc": "upper left",
-        "bbox_to_anchor": (0, 0),
-        "bbox_transform": offset_copy(ax.transAxes, ax.figure.figure, -indent, -drop, "points"),
-        "borderaxespad": 0.3,
-        "ncols": -(-len(labels) // next(fitting, len(labels))),
-    }
+def _columns(labels: list[str], room: float) -> list[Any]:
+    """Divide labels among columns, with the fewest rows that fit some points of width."""
+    for rows in range(1, len(labels) + 1):
+        columns = np.array_split(labels, count := math.ceil(len(labels) / rows))
+        letters = sum(max(map(len, "\n".join(column).split("\n"))) for column in columns)
+        if font_size() * (3 * count + 0.53 * letters) <= room:
+            break
+    return columns
 
 
-def note(ax: Axes, text: str, point: Any, shift: tuple[float, float], **options: Any) -> None:
+def note(ax: Axes, text: str, point: Any, shift: tuple[float, float], **options: Any) -> Text:
     """Write small plain text, a `shift` in points away from a `point`."""
     settings: dict[str, Any] = {"color": INK, "ha": "center", **plain(), **options}
-    ax.annotate(text, point, shift, textcoords="offset points", **settings)
+    return ax.annotate(text, point, shift, textcoords="offset points", **settings)
 
 
-def margin_note(ax: Axes, text: str, height: float, **options: Any) -> None:
-    """Write a note in the right margin, level with a `height` on the y axis."""
-    margin = ax.get_yaxis_transform()
-    note(ax, text, (1, height), (3, 0), xycoords=margin, ha="left", va="center", **options)
+def thin_out(notes: Iterable[Text]) -> None:
+    """Remove each note that would run into an earlier one."""
+    taken: list[Any] = []
+    for each in notes:
+        box = each.get_window_extent().expanded(1.25, 1)  # the layout will narrow the axes
+        if box.count_overlaps(taken):
+            each.remove()
+        else:
+            taken.append(box)
+
+
+def margin_notes(ax: Axes, notes: Iterable[tuple[float, str]], **options: Any) -> None:
+    """Write each note in the right margin, as near its height on the y axis as the others allow."""
+    notes = sorted(notes)
+    line = 1.4 * font_size() / size(ax)[1] * np.ptp(ax.get_ylim())
+    sizes = np.array([line * _lines(text) for _, text in notes])
+    stacked = sizes.cumsum() - sizes / 2
+    # Notes are clear of each other if these shifts never fall. Crowded ones spread both ways.
+    shifts = np.array([height for height, _ in notes]) - stacked
+    shifts = (np.maximum.accumulate(shifts) + np.minimum.accumulate(shifts[::-1])[::-1]) / 2
+    place: Any = {"xycoords": ax.get_yaxis_transform(), "ha": "left", "va": "center"}
+    for (_, text), height in zip(notes, stacked + shifts, strict=True):
+        note(ax, text, (1, height), (3, 0), **place, **options)
 
 
 def size(ax: Axes) -> tuple[float, float]:
@@ -310,35 +366,13 @@ def segments(ax: Axes, x: Floats, y: Floats, **properties: Any) -> Any:
     return ax.plot(*broken, solid_capstyle="butt", **properties)[0]
 
 
-def few_ticks(ax: Axes, which: str = "both") -> None:
-    """Keep ticks few, and each complete in itself, with no offset in a corner."""
-    for name, axis in (("x", ax.xaxis), ("y", ax.yaxis)):
-        if which not in (name, "both"):
-            continue
-        long = name == "x" and np.ptp(ax.get_xlim()) < 0.01
-        axis.set_major_formatter(partial(_tick_text, axis))
-        axis.set_major_locator(MaxNLocator(4 if long else 5, steps=[1, 2, 2.5, 5, 10]))
-
-
-def _tick_text(axis: Axis, tick: float, _: int | None) -> str:
-    """Write a tick without its rounding error, and with an exponent only if it is very small."""
-    span = float(np.ptp(axis.get_view_interval()))
-    tick = round(float(tick), _TICK_DIGITS - math.floor(math.log10(span))) + 0.0
-    small = _LEAST_IN_FULL <= max(np.abs(axis.get_view_interval())) < 1
-    text = np.format_float_positional(tick, trim="-") if small else f"{tick:.12g}"
-    return str(Formatter.fix_minus(text))
-
-
 def padded(low: float, high: float, share: float = 0.05) -> tuple[float, float]:
     """Return limits that leave room for a marker at either end."""
     room = share * ((high - low) or abs(high) or 1.0)
     return low - room, high + room
 
 
-def spaced(positions: Sequence[float], priorities: Sequence[float], gap: float) -> list[int]:
-    """Choose which labels to show: by priority, each at least `gap` from those already chosen."""
-    chosen: list[int] = []
-    for index in sorted(range(len(positions)), key=lambda i: -priorities[i]):
-        if all(abs(positions[index] - positions[other]) >= gap for other in chosen):
-            chosen.append(index)
-    return sorted(chosen)
+def few_within(thresholds: Iterable[float], low: float, high: float) -> list[float]:
+    """Return the thresholds from `low` to `high`, or none if they would hatch the figure."""
+    within = [x for x in thresholds if low <= x <= high]
+    return within if len(within) <= _MAX_THRESHOLDS else []

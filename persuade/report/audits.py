@@ -239,4 +239,3 @@ def _terms(contract: Contract, ax: Axes) -> None:
     ax.plot(*chosen, "o", markersize=13, markerfacecolor="none", color=style.VERMILION)
     ax.set(xlabel="Least resolution", ylabel="Largest ECE")
     ax.margins(0.08)
-    style.few_ticks(ax)

@@ -82,7 +82,6 @@ def _coverage(stages: dict[str, Scorecard], ax: Axes) -> None:
         for (name, scores), (color, dash) in zip(stages.items(), reversed(looks), strict=True)
     }
     ax.set(xlabel="Level of the quantile", ylabel="Excess share of outcomes below it", xlim=(0, 1))
-    style.few_ticks(ax)
     if len(lines) > 1:
         style.legend(ax, lines)
 
@@ -133,7 +132,6 @@ def _pit_figures(histograms: Mapping[str, PITHistogram]) -> list[Figure]:
 
 def _behind(ranking: Ranking, ax: Axes) -> None:
     style.axes_of_rows(ax, [each.name for each in ranking.placings]).axvline(0, **style.GUIDE)
-    style.few_ticks(ax, "x")
     for line, each in enumerate(ranking.placings):
         if each.behind is not None:
             ax.plot([each.behind.low, each.behind.high], [line, line], color=style.BLUE)
@@ -144,14 +142,13 @@ def _behind(ranking: Ranking, ax: Axes) -> None:
 def _by_group(ranking: Ranking, ax: Axes) -> None:
     names = [", ".join(group.group.values()) for group in ranking.groups]
     style.axes_of_rows(ax, names).axvline(1, **style.GUIDE)
-    style.few_ticks(ax, "x")
     scores = [{each.name: each.crps for each in group.placings} for group in ranking.groups]
     lines = {}
-    for at, placing in enumerate(ranking.placings[1 : _MOST_DRAWN + 1]):
-        ratios = [s[placing.name] / s[ranking.best] if s[ranking.best] else np.nan for s in scores]
-        drawn = ax.plot(ratios, range(len(scores)), ls="", markersize=5, **style.look(at))
-        lines[style.shortened(placing.name)] = drawn[0]
+    rivals = [each.name for each in ranking.placings[1 : _MOST_DRAWN + 1]]
+    for at, (name, label) in enumerate(zip(rivals, style.labels(rivals), strict=True)):
+        ratios = [s[name] / s[ranking.best] if s[ranking.best] else np.nan for s in scores]
+        [lines[label]] = ax.plot(ratios, range(len(scores)), ls="", markersize=5, **style.look(at))
     ax.set_xlabel(f"{ranking.short_name} over the best's")
-    ax.set_ylabel(style.shortened(", ".join(ranking.groups[0].group)), **style.plain())
+    ax.set_ylabel(style.labels([", ".join(ranking.groups[0].group)])[0], **style.plain())
     ax.grid(axis="y", color=style.PALE, linewidth=0.4)
     style.legend(ax, lines)

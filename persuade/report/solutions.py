@@ -21,9 +21,9 @@ from persuade.model.joint import PARTIES, Consequences, baselines, side_by_side
 from persuade.model.payoff_scale import rounded_up
 from persuade.model.predictor import Predictor
 from persuade.model.solution import Solution
-from persuade.plot.calibration import action_shares, has_parts
-from persuade.plot.case_rules import is_tinted
-from persuade.plot.signals import biases
+from persuade.plot.calibration import action_shares
+from persuade.plot.rules import is_tinted
+from persuade.plot.signals import Subject, biases
 from persuade.report import problems
 from persuade.report.page import RESOLUTION, Figure, Page, Section, sections_of
 from persuade.text import Summary, percent, plainly
@@ -329,7 +329,7 @@ def _figures(solution: Solution, check: Verification) -> list[Figure]:
     if check.structure.holds and biases(solution.predictor).any():
         reliability += " Predictions err only in the shaded tails."
     spent = "Each band is as tall as its share of cases, and as wide as its error."
-    if has_parts(solution):
+    if Subject(solution).has_parts:
         spent = "The error beside its budget, by the action that it leads to."
     draw_reliability = partial(plot.reliability, solution, verification=check)
     figures = [
@@ -367,7 +367,7 @@ def _rule_figure(solution: Solution) -> Figure:
         )
     elif form.stake_columns > 1:
         caption += " Its payoff range is what the principal's best action pays over its worst."
-    elif is_tinted(solution):
+    elif is_tinted(Subject(solution)):
         caption += " The tint shows what a new case would most likely get."
     elif not form.stake_columns:
         caption = "Each line covers the cases that get one prediction."

@@ -9,7 +9,8 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from persuade import Cases, PersuadeError, Utilities, frontier, plot, solve
-from persuade.plot.case_rules import CORNERS, MAX_SHOWN, CaseSample
+from persuade.plot.rules import CORNERS, MAX_SHOWN, sample
+from persuade.plot.signals import Subject
 from persuade.plot.style import BIASES
 from tests.case_examples import AWKWARD, BETTOR, JUDGE, LENDER, example, loans
 
@@ -83,12 +84,12 @@ def test_a_rule_that_reads_no_stake_is_its_kernel_in_each_panel(name, bare, draw
 def test_the_tint_is_what_a_new_case_gets():
     solution = example("stakes and groups")
     ax = plot.rule(solution, axes(), group="south")
-    (image,), colours = ax.images, {c.get_label(): c.get_edgecolor()[0] for c in ax.collections}
-    left, right = image.get_extent()[:2]
-    tints, steps = np.asarray(image.get_array()), np.arange(3, 200, 14)
+    *markers, mesh = ax.collections
+    colours = {each.get_label(): each.get_edgecolor()[0] for each in markers}
+    tints, steps = np.asarray(mesh.get_array()), np.arange(3, 200, 14)
     row, column = (x.ravel() for x in np.meshgrid(steps, steps))
-    places = np.c_[left + (right - left) * column / 199, row / 199]
-    ones, stakes = (ax.transAxes + ax.transData.inverted()).transform(places).T
+    corners = np.asarray(mesh.get_coordinates())
+    ones, stakes = (corners[row, column] + corners[row + 1, column + 1]).T / 2
     kernel = solution.predictor.kernel(ones, stakes=stakes, groups=["south"] * len(ones))
     expected = [to_rgb(colours[solution.predictor.actions[at]]) for at in kernel.argmax(axis=1)]
     assert len(set(expected)) == 3
@@ -158,9 +159,8 @@ def test_a_sample_follows_the_weights_and_keeps_a_tiny_group(lazy):
         wrap = partial(pytest.importorskip("dask.array").from_array, chunks=4000)
     chances, groups = rng.random(10_000), (np.arange(10_000) < 5).astype(int)
     solution = solve(Cases(wrap(chances), wrap(chances**2), groups=wrap(groups)), JUDGE, 0.01)
-    sample = CaseSample.of(solution, [0, 1])
-    block = sample.block
-    assert sample.note
+    block, _, note = sample(Subject(solution), [0, 1])
+    assert note
     assert len(block) <= MAX_SHOWN
     assert (block.codes == 1).sum() == 5
     assert np.average(block.rows[:, 1], weights=block.weights) == pytest.approx(0.75, abs=0.03)

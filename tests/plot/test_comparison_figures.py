@@ -1,9 +1,6 @@
-from itertools import combinations
-
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 
 import persuade
 from persuade import plot
@@ -21,24 +18,23 @@ def drawn(draw, result):
 
 
 @pytest.mark.parametrize("draw", [plot.murphy, plot.net_benefit])
-def test_the_curves_are_the_results_and_their_names_stay_apart(draw):
-    names = ["_$x^$", *(f"vendor {i}" for i in range(8))]
+def test_the_curves_are_the_results_and_their_long_names_are_whole(draw):
+    names = ["_$x^$", *(f"boosted trees of vendor {i}, retrained last year" for i in range(8))]
     noisy = {n: (TRUTH + RNG.normal(0, 0.05 * i, 500)).clip(0, 1) for i, n in enumerate(names)}
     result = persuade.compare(OUTCOMES, noisy, 0.3)
     ax = drawn(draw, result)
     named = {line.get_label(): line for line in ax.lines if line.get_label() in names}
-    assert set(named) == set(result.ranking[:6]) <= {text.get_text() for text in ax.texts}
+    shown = {" ".join(text.get_text().split()) for text in ax.get_legend().texts}
+    assert set(named) == set(result.ranking[:6]) <= shown
     for name, line in named.items():
         assert np.array_equal(line.get_ydata(), getattr(result.curves, draw.__name__)[name])
-    boxes = [Text.get_window_extent(text) for text in ax.texts]
-    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
-    assert all(ax.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert ax.figure.bbox.count_contains(ax.get_legend().get_window_extent().corners()) == 4
 
 
 @pytest.mark.parametrize("draw", [plot.murphy, plot.net_benefit])
 def test_rare_events_fill_the_axes_and_constants_can_be_drawn(draw):
     rare = {"a": np.r_[0.9, TRUTH[1:] / 100], "b": np.full(500, 0.005)}
     assert drawn(draw, persuade.compare(np.arange(500) == 0, rare)).get_xlim()[1] < 0.03
-    assert drawn(draw, persuade.compare([0, 0], {"a": [0, 0], "b": [0, 0]})).texts
+    assert drawn(draw, persuade.compare([0, 0], {"a": [0, 0], "b": [0, 0]})).get_legend()
     with pytest.raises(persuade.PersuadeError, match="must come from persuade"):
         draw(rare)

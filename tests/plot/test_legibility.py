@@ -24,7 +24,7 @@ def threshold(at):
 )
 def test_ticks_are_whole_and_have_no_noise(limits, labels, ax):
     ax.set_xlim(limits)
-    style.few_ticks(ax)
+    style.axes(ax)
     write = ax.xaxis.get_major_formatter()
     texts = [write(tick) for tick in ax.get_xticks()]
     assert set(labels) <= {text.replace("\N{MINUS SIGN}", "-") for text in texts}

@@ -227,5 +227,12 @@ def test_the_top_axis_gives_scores_at_which_the_rule_changes(case, ax):
 
 
 def test_both_actions_at_a_tie_are_named(case, ax):
-    _, names = words(plot.rule(case("outcomes"), ax))
-    assert sorted(names.splitlines()) == ["action 0", "action 1"]
+    _, first, second = plot.rule(case("outcomes"), ax).texts
+    ax.figure.draw_without_rendering()
+    assert {first.get_text(), second.get_text()} == {"action 0", "action 1"}
+    assert not first.get_window_extent().overlaps(second.get_window_extent())
+
+
+def test_a_bare_rule_shows_its_last_interval(case, ax, drawn):
+    plot.rule(case("judge").predictor, ax)
+    assert drawn("Over-predicts", ["lines"])[:, 0].max() > 0.6

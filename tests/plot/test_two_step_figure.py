@@ -53,7 +53,7 @@ def test_a_run_that_reveals_is_binned_and_the_pool_is_not(ax):
     predictor, (places, masses) = solution.predictor, stems(plot.two_step(solution, ax), "F")
     assert len(places) < 40 < len(predictor.masses)
     assert places[masses.argmax()] == pytest.approx(predictor.true_probabilities[-1])
-    assert [text.get_text() for text in ax.texts][2:] == [f"{predictor.masses[-1]:.0%}"]
+    assert [text.get_text() for text in ax.texts][:-2] == [f"{predictor.masses[-1]:.0%}"]
 
 
 @pytest.mark.parametrize(
