@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +18,7 @@ from persuade.model.cells import Cells, expected
 from persuade.model.form import CaseForm
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior, as_prior
-from persuade.model.rule import Intervals, Lottery, Rule, Tree
+from persuade.model.rule import Lottery, Rule, Tree
 from persuade.model.utilities import Preferences, Utilities
 from persuade.rounding import SLACK
 
@@ -33,51 +32,55 @@ _QUANTILES = np.arange(21) / 20
 _OFF_CERTAIN = 1e-7
 
 
-@dataclass(frozen=True, eq=False)
-class ListedCases:
-    """Cases of one probability each, in the order given, and what a predictor reads of them."""
+class Grid:
+    """Cases of one probability each, in the order given, and the predictions that they may get."""
 
-    probabilities: Floats
-    weights: Floats
-    form: CaseForm
-    codes: Ints
-    stakes: Floats
-    #: For the states of a prior, the input at which each after the first begins.
-    edges: Floats | None = None
-
-    @classmethod
-    def of(cls, given: Any) -> ListedCases:
-        """List a prior's states, or else keep the cases as they are."""
+    def __init__(self, given: Any, utilities: Preferences, predictions: Any) -> None:
+        #: For the states of a prior, the input at which each after the first begins.
+        self._edges, of_scores = None, False
         if isinstance(given, Prior) or check.is_distribution(given):
-            return cls._of_prior(as_prior(given))
-        if isinstance(given, Mapping):
+            of_scores = (prior := as_prior(given)).score_edges is not None
+            given, self._edges = _pooled(prior)
+        elif isinstance(given, Mapping):
             given = Cases(list(given), list(given.values()))
         cases = given if isinstance(given, Cases) else Cases(given)
         if not cases.scalar:
             raise PersuadeError("a Program takes one probability for each case: that of outcome 1")
-        block, count = cases.block, len(cases)
-        codes = np.zeros(count, np.intp) if block.codes is None else block.codes
-        stakes = np.empty((count, 0)) if block.stakes is None else block.stakes
-        form = CaseForm(
-            takes_scores=bool(cases.maps),
+        block, self.probabilities, self.weights = cases.block, cases.probabilities, cases.weights
+        self.codes = np.zeros(len(cases), np.intp) if block.codes is None else block.codes
+        self.stakes = np.empty((len(cases), 0)) if block.stakes is None else block.stakes
+        self.form = CaseForm(
+            takes_scores=of_scores or bool(cases.maps),
             stake_columns=cases.stake_columns,
             stake_names=cases.stake_names,
             group_names=cases.group_names,
             maps=cases.maps,
         )
-        return cls(cases.probabilities, cases.weights, form, codes, stakes)
+        own = utilities.cells
+        if predictions is None:
+            points, cells = self._default_points(own)
+        else:
+            points = check.probabilities("predictions", predictions)
+            cells = cells_holding(own, points)
+        low, high = own.safe_lo[cells], own.safe_hi[cells]
+        moved = np.where(low <= high, points.clip(low, high), points)
+        if self.form.takes_scores and predictions is None and (own.lo < own.hi).any():
+            moved = moved.clip(_OFF_CERTAIN, 1 - _OFF_CERTAIN)
+        #: The points, with each that is on a threshold moved just inside its cell.
+        self.published, kept = np.unique(moved, return_index=True)
+        self.points, self.cells = check.frozen(np.maximum.accumulate(points[kept])), cells[kept]
 
-    @classmethod
-    def _of_prior(cls, prior: Prior) -> ListedCases:
-        states, cuts = prior.support, np.arange(len(prior.support) + 1)
-        weights, means = states.weights, states.means
-        if not states.exact:
-            levels = np.arange(1, _RANGES) / _RANGES
-            cuts = np.union1d([0, len(states)], weights.cumsum().searchsorted(levels) + 1)
-            weights, means = map(check.frozen, states.pool(cuts[:-1], cuts[1:]))
-        form, count = CaseForm(prior.score_edges is not None), len(means)
-        nothing = np.zeros(count, np.intp), np.empty((count, 0))
-        return cls(means, weights, form, *nothing, prior.input_edges(cuts[1:-1]))
+    def _default_points(self, own: Cells) -> tuple[Floats, Ints]:
+        if (own.lo == own.hi).all():  # the utility has a grid of its own
+            return own.lo, np.arange(len(own))
+        states = np.unique(self.probabilities)
+        if len(states) > _FEW:
+            states = np.quantile(self.probabilities, _QUANTILES)
+        mean = np.clip(self.weights @ self.probabilities, states[0], states[-1])
+        points = np.concatenate([_EVEN, states, [mean]])
+        ends = np.arange(len(own) if own.agent is not None or len(own) <= _FEW else 0)
+        cells = np.concatenate([ends, ends, cells_holding(own, points)])
+        return np.concatenate([own.lo[ends], own.hi[ends], points]), cells
 
     def staked(self, utilities: Preferences, cells: Ints) -> Any:
         """Return what multiplies the principal's payoff, by case and prediction."""
@@ -104,8 +107,30 @@ class ListedCases:
         masses = totals.sum(axis=1, keepdims=True)
         return np.asarray(np.divide(totals, masses, out=kernel[first], where=masses > 0)[kind])
 
-    def rule(self, kernel: Floats) -> Rule:
-        """Return the rule that follows a `shared` kernel on every case that has weight."""
+    def predictor(self, agents: list[Preferences], kernel: Floats) -> Predictor:
+        """Return the predictor that follows a `shared` kernel on every case that has weight.
+
+        Its predictions are clear of every agent's thresholds. The first agent names the actions.
+        """
+        used = np.flatnonzero(self.weights @ kernel)
+        published = self.published[used]
+        for agent in (each for each in reversed(agents) if each.cells.agent is not None):
+            cells = self.cells if agent is agents[0] else cells_holding(agent.cells, self.published)
+            published = agent.cells.clear_of_ties(cells[used], published)
+        values, first = np.unique(published, return_index=True)
+        kernel = kernel[:, used] @ (published[:, None] == values)
+        masses = self.weights @ kernel
+        truths = np.minimum((self.weights * self.probabilities) @ kernel / masses, 1)
+        actions = tuple(map(agents[0].action_in, self.cells[used[first]].tolist()))
+        rule, figures = self._rule(kernel), (values, masses, truths, actions, self.form)
+        if self.form.is_one_number and not self.form.maps:
+            inputs = self.probabilities if self._edges is None else np.append(-np.inf, self._edges)
+            by_interval = check.sums(rule.partition.locate(inputs), self.weights)
+            return Predictor(*figures, rule, interval_masses=by_interval)
+        randomised = self.weights @ (np.count_nonzero(kernel, axis=1) > 1)
+        return Predictor(*figures, rule, min(float(randomised), 1.0))
+
+    def _rule(self, kernel: Floats) -> Rule:
         first, kind = self._kinds
         kept = first[check.sums(kind, self.weights) > 0]
         members = [kept[self.codes[kept] == code] for code in range(self.codes.max() + 1)]
@@ -114,7 +139,7 @@ class ListedCases:
         rules = []
         for own in members:
             inputs, (rows, signals) = self.probabilities[own], kernel[own].nonzero()
-            edges = halfway(inputs[:-1], inputs[1:]) if self.edges is None else self.edges
+            edges = halfway(inputs[:-1], inputs[1:]) if self._edges is None else self._edges
             rules.append(Rule.from_entries(edges, rows, signals, kernel[own][rows, signals]))
         return Rule.joined(rules)
 
@@ -143,64 +168,15 @@ class ListedCases:
         return Rule(tree, Lottery.from_kernel(np.array(leaves)))
 
 
-@dataclass(frozen=True, eq=False)
-class PredictionGrid:
-    """The predictions that a program may use, with the cell of the utilities that each is in."""
-
-    points: Floats
-    cells: Ints
-    #: The same points, with each that is on a threshold moved just inside its cell.
-    published: Floats
-
-    @classmethod
-    def of(cls, cases: ListedCases, utilities: Preferences, given: Any) -> PredictionGrid:
-        """Return the `given` grid, or the default one."""
-        own = utilities.cells
-        if given is not None:
-            points = check.probabilities("predictions", given)
-            cells = cells_holding(own, points)
-        elif (own.lo == own.hi).all():  # the utility has a grid of its own
-            points, cells = own.lo, np.arange(len(own))
-        else:
-            states = np.unique(cases.probabilities)
-            if len(states) > _FEW:
-                states = np.quantile(cases.probabilities, _QUANTILES)
-            mean = np.clip(cases.weights @ cases.probabilities, states[0], states[-1])
-            points = np.concatenate([_EVEN, states, [mean]])
-            cells = cells_holding(own, points)
-            if own.agent is not None or len(own) <= _FEW:
-                points = np.concatenate([own.lo, own.hi, points])
-                cells = np.concatenate([np.tile(np.arange(len(own)), 2), cells])
-        low, high = own.safe_lo[cells], own.safe_hi[cells]
-        moved = np.where(low <= high, points.clip(low, high), points)
-        if cases.form.takes_scores and given is None and (own.lo < own.hi).any():
-            moved = moved.clip(_OFF_CERTAIN, 1 - _OFF_CERTAIN)
-        published, kept = np.unique(moved, return_index=True)
-        return cls(check.frozen(np.maximum.accumulate(points[kept])), cells[kept], published)
-
-    def predictor(self, cases: ListedCases, agents: list[Preferences], kernel: Floats) -> Predictor:
-        """Return the predictor of a kernel in which cases of one kind have one row.
-
-        Its predictions are clear of every agent's thresholds. The first agent names the actions.
-        """
-        used = np.flatnonzero(cases.weights @ kernel)
-        published = self.published[used]
-        for agent in (each for each in reversed(agents) if each.cells.agent is not None):
-            cells = self.cells if agent is agents[0] else cells_holding(agent.cells, self.published)
-            published = agent.cells.clear_of_ties(cells[used], published)
-        values, first = np.unique(published, return_index=True)
-        kernel = kernel[:, used] @ (published[:, None] == values)
-        masses = cases.weights @ kernel
-        truths = np.minimum((cases.weights * cases.probabilities) @ kernel / masses, 1)
-        actions = tuple(map(agents[0].action_in, self.cells[used[first]].tolist()))
-        rule, figures = cases.rule(kernel), (values, masses, truths, actions)
-        if cases.form.is_one_number and isinstance(rule.partition, Intervals):
-            inputs = cases.probabilities if cases.edges is None else np.append(-np.inf, cases.edges)
-            regions = rule.partition.locate(inputs)
-            by_interval = check.sums(regions, cases.weights, len(rule.partition))
-            return Predictor(*figures, cases.form, rule, interval_masses=by_interval)
-        randomised = cases.weights @ (np.count_nonzero(kernel, axis=1) > 1)
-        return Predictor(*figures, cases.form, rule, min(float(randomised), 1.0))
+def _pooled(prior: Prior) -> tuple[Cases, Floats]:
+    """Return a prior's states, or ranges of about equal mass, and the inputs that divide them."""
+    states, cuts = prior.support, np.arange(len(prior.support) + 1)
+    weights, means = states.weights, states.means
+    if not states.exact:
+        levels = np.arange(1, _RANGES) / _RANGES
+        cuts = np.union1d([0, len(states)], weights.cumsum().searchsorted(levels) + 1)
+        weights, means = states.pool(cuts[:-1], cuts[1:])
+    return Cases(means, weights), prior.input_edges(cuts[1:-1])
 
 
 def cells_holding(cells: Cells, points: Floats) -> Ints:

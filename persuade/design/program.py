@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
-import cvxpy as cp
 import numpy as np
 from highspy import Highs
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints, weighted_norm
-from persuade.design.grid import ListedCases, PredictionGrid, cells_holding
+from persuade.design.grid import Grid, cells_holding
 from persuade.errors import InfeasibleError, PersuadeError, SolverError
 from persuade.model import description
 from persuade.model.cells import expected
@@ -29,7 +29,7 @@ _MAX_ENTRIES = 300_000
 #: The decision loss has a term for each pair of predictions.
 _MAX_PREDICTIONS_FOR_LOSS = 300
 #: The solvers' tolerances are absolute, so they would hide the errors of rarer events.
-_LEAST_MEAN = 1e-4
+_LEAST_MEAN = 1e-6
 #: By solver: a smaller chance in the kernel may be only its rounding. The first that works is used.
 _NEGLIGIBLE = {"HIGHS": (1e-9, 1e-12), "CLARABEL": (1e-5, 1e-7)}
 _TOLERANCE = 1e-9
@@ -53,6 +53,16 @@ _CLARABEL_OPTIONS = {
 }
 # With its own, longer steps it stalls on some of the power cones.
 _CLARABEL_OPTIONS |= {"max_step_fraction": 0.9, "min_switch_step_length": 1e-3}
+
+
+class _Cvxpy:
+    """CVXPY, which takes a second to import, so ``from persuade import *`` must not wait for it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("cvxpy"), name)
+
+
+cp = _Cvxpy()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -135,7 +145,7 @@ class Program:
     ------
     PersuadeError
         If the cases times the predictions are over 300,000, or an outcome's chance is between 0
-        and 0.0001.
+        and one in a million.
 
     Examples
     --------
@@ -148,13 +158,12 @@ class Program:
     """
 
     def __init__(self, prior: Any, utilities: Preferences, predictions: Any = None) -> None:
-        self._cases = cases = ListedCases.of(prior)
-        self._grid = PredictionGrid.of(cases, checked_utilities(utilities), predictions)
+        self._grid = grid = Grid(prior, checked_utilities(utilities), predictions)
         self.row_index = check.index_of(prior)
-        self._utilities, self._other_agents = utilities, dict[int, Preferences]()
-        self.predictions: Floats = self._grid.points
-        self.probabilities: Floats = cases.probabilities
-        self.weights: Floats = cases.weights
+        self._utilities, self._agents = utilities, {id(utilities): utilities}
+        self.predictions: Floats = grid.points
+        self.probabilities: Floats = grid.probabilities
+        self.weights: Floats = grid.weights
         shape = len(self.weights), len(self.predictions)
         if math.prod(shape) > _MAX_ENTRIES:
             raise PersuadeError(
@@ -169,6 +178,8 @@ class Program:
                 f"a Program needs each outcome to have a chance of at least {_LEAST_MEAN:g}, but"
                 f" one has {rarer:.3g}. persuade.solve takes rarer events"
             )
+        #: A constraint whose sides are smaller than this is judged as if they were this large.
+        self._floor = min(0.01, 100 * (rarer or 1))
         self.kernel: Any = cp.Variable(shape, nonneg=True, name=_KERNEL)
         self._helpers: list[_Helper] = []
 
@@ -184,7 +195,7 @@ class Program:
         """
         utilities, cells = self._responses(utilities)
         payoffs = utilities.cells.payoffs(cells, self.predictions)
-        return self._mean(payoffs, weights, self._cases.staked(utilities, cells))
+        return self._mean(payoffs, weights, self._grid.staked(utilities, cells))
 
     def agent_value(self, *, weights: Any = None, utilities: Preferences | None = None) -> Any:
         """Return the agent's expected payoff from believing the predictions, which is linear.
@@ -223,11 +234,11 @@ class Program:
         """
         utilities, cells = self._responses(utilities)
         (term,) = rate(actions, outcome, group).terms
-        term = located(term, utilities, self._cases.form.group_names)
+        term = located(term, utilities, self._grid.form.group_names)
         taken = np.sum([utilities.action_shares(x) for x in term.actions or ()], axis=0)[cells]
         given = self._shares(weights)
         if term.group is not None:
-            given = given * (self._cases.codes == term.group)
+            given = given * (self._grid.codes == term.group)
         if term.outcome is not None:
             given = given * (self.probabilities if term.outcome else 1 - self.probabilities)
         if not given.any():
@@ -414,14 +425,13 @@ class Program:
             for helper in self._helpers:
                 helper.variable.project_and_assign(helper.exact())
             lost = abs(objective.value - optimum) > _MISS * max(abs(optimum), unit)
-            return not lost and all(map(_is_met, limits))
+            return not lost and all(_is_met(each, self._floor) for each in limits)
 
         cleaned = [self.kernel.value * (self.kernel.value > x) for x in _NEGLIGIBLE[solver]]
         cleaned = [each / each.sum(axis=1, keepdims=True) for each in cleaned]
         predictor = None
-        if (kernel := next(filter(holds, map(self._cases.shared, cleaned)), None)) is not None:
-            agents = [self._utilities, *self._other_agents.values()]
-            predictor = self._grid.predictor(self._cases, agents, kernel)
+        if (kernel := next(filter(holds, map(self._grid.shared, cleaned)), None)) is not None:
+            predictor = self._grid.predictor(list(self._agents.values()), kernel)
         elif (kernel := next(filter(holds, cleaned), None)) is None:
             raise SolverError(f"the answer of {solver} misses a constraint. {_RESCALE}")
         value, kernel = float(objective.value), check.frozen(kernel)
@@ -448,7 +458,7 @@ class Program:
         if self._utilities.cells.agent is not None:
             goals.append(cp.Maximize(self.agent_value()))
         # No optimum uses an entry that has a reduced cost, which leaves little to solve.
-        unused = (costs > _TOLERANCE) @ self.kernel.flatten("F")
+        unused = cp.vdot(costs > _TOLERANCE, self.kernel)
         # The user's own constraints must keep the duals of the first solve.
         limits = [*(each.copy() for each in limits), unused == 0]
         for goal in goals:
@@ -481,7 +491,7 @@ class Program:
         if utilities is None or utilities is self._utilities:
             return self._utilities, self._grid.cells
         cells = cells_holding(checked_utilities(utilities).cells, self._grid.published)
-        self._other_agents[id(utilities)] = utilities
+        self._agents[id(utilities)] = utilities
         return utilities, cells
 
     def _mean(self, payoffs: Floats, weights: Any, stakes: Any = 1.0) -> Any:
@@ -591,7 +601,7 @@ def _checked_request(objective: Any, constraints: Any) -> list[Any]:
 def _optimise(problem: Any, kernel: Any = None, presolve: str = "off") -> tuple[str, float, Any]:
     """Solve a CVXPY problem. Return the solver, what the objective was divided by, and any costs.
 
-    Those are the reduced costs of `kernel`, column by column, in a linear program with no integers.
+    Those are the reduced costs of `kernel`, in a linear program with no integers.
     """
     solver = "HIGHS" if problem.is_lp() else "CLARABEL"
     if solver == "CLARABEL" and problem.is_mixed_integer():
@@ -626,8 +636,9 @@ def _optimise(problem: Any, kernel: Any = None, presolve: str = "off") -> tuple[
         dual.save_value(None if dual.value is None else unit * dual.value)
     if kernel is None or solver != "HIGHS" or problem.is_mixed_integer():
         return solver, unit, None
-    start = data["param_prob"].var_id_to_col[kernel.id]
-    return solver, unit, np.array(answer["solution"].col_dual[start : start + kernel.size])
+    # CVXPY reports no reduced costs, but it maps them to its variables as it would their values.
+    answer["solution"].col_value = answer["solution"].col_dual
+    return solver, unit, chain.invert(answer, inverse).primal_vars[kernel.id]
 
 
 def _dual(constraint: Any) -> Any:
@@ -637,8 +648,8 @@ def _dual(constraint: Any) -> Any:
     return float(dual) if np.ndim(dual) == 0 else check.frozen(dual)
 
 
-def _is_met(constraint: Any) -> bool:
+def _is_met(constraint: Any, floor: float) -> bool:
     size = max(float(np.abs(side.value).max()) for side in constraint.args)
     # The solvers take a constraint whose coefficients are all tiny for one that always holds.
     largest = max((np.max(abs(each.value)) for each in constraint.constants()), default=1) or 1
-    return bool(np.max(constraint.violation()) <= _MISS * max(size, min(0.01, 1e3 * largest)))
+    return bool(np.max(constraint.violation()) <= _MISS * max(size, min(floor, 1e3 * largest)))

@@ -115,6 +115,15 @@ def test_the_unit_of_the_payoffs_does_not_matter(payoff, norm):
     assert len(result.predictor.predictions) == 2
 
 
+@pytest.mark.parametrize("norm", [1, math.inf])
+@pytest.mark.parametrize("rare", [{2e-6: 3, 6e-6: 1}, {0: 1, 0.3: 4e-6, 0.8: 2e-6}])
+def test_events_of_a_few_in_a_million_agree_with_solve(rare, norm):
+    agent = steps([0.6 * max(rare)], [0, 1])
+    program, solution = Program(rare, agent), solve(rare, agent, 1e-7, norm)
+    result = best(program, program.ece(norm) <= 1e-7)
+    assert result.value == pytest.approx(solution.value, rel=1e-6)
+
+
 def test_a_ruinous_action_changes_nothing():
     program = Program({0.1: 3, 0.5: 1}, steps([0.3, 0.9], [0, 1, -1e18]))
     assert best(program, program.ece() <= 0.02).value == pytest.approx(0.6)

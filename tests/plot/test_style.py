@@ -101,7 +101,7 @@ def test_matplotlib_loads_on_first_use_and_pyplot_only_without_axes():
     script = """
 import sys
 from persuade import *
-assert "matplotlib" not in sys.modules
+assert Program and not {"matplotlib", "cvxpy"} & set(sys.modules)
 from matplotlib.figure import Figure
 curve = frontier([0, 1], Utilities.from_thresholds([0.7], [0, 1]))
 plot.frontier(curve, Figure().add_subplot())
