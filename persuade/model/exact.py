@@ -1,14 +1,13 @@
 """A solution in fractions, proved optimal in rational arithmetic.
 
-The program has a variable for the mass that each state sends to each cell. Under norm 1 it also
-has one for each cell's error. The float solution only says where the simplex method starts, and
-which of several optima to prefer.
+The program's variables are a table with a column for each cell. A row for each state has the mass
+that it sends there, and a last row has the cell's mass times its error, which norm 1 adds up. The
+float solution only says where the simplex method starts, and which of several optima to prefer.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -22,8 +21,8 @@ from persuade.errors import PersuadeError
 from persuade.model.constraints import Row
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
-from persuade.model.rational import RationalProgram, SparseRow, Tableau, as_fraction, dot
 from persuade.model.utilities import Population, Utilities
+from persuade.rounding import SLACK
 from persuade.text import Printable, Summary
 
 #: The time grows with the square of the states, because the denominators grow too.
@@ -37,7 +36,6 @@ _ONE = Fraction(1)
 Fractions = tuple[Fraction, ...]
 #: An array whose entries are fractions.
 Rationals: TypeAlias = NDArray[Any]
-_fractions: Any = np.frompyfunc(as_fraction, 1, 1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,6 +92,126 @@ class ExactSolution(Printable):
         return Summary([f"{values}.", f"{budget}.", proof], header, rows)
 
 
+def as_fraction(number: float) -> Fraction:
+    """Return the simplest fraction within rounding of a float, or its decimal if that is shorter.
+
+    So 0.1 + 0.2 is 3/10 and 1 / 3 is 1/3, but 0.123456789 keeps its power of ten.
+    """
+    size, room = Fraction(abs(number)), Fraction(SLACK)
+    simplest, decimal = _simplest_between(size * (1 - room), size * (1 + room)), repr(abs(number))
+    shorter = Fraction(decimal) if len(decimal) < len(str(simplest)) else simplest
+    return shorter if number > 0 else -shorter
+
+
+def _simplest_between(low: Fraction, high: Fraction) -> Fraction:
+    """Follow the continued fractions of two positive numbers for as long as they agree."""
+    if math.ceil(low) <= high:
+        return Fraction(round((low + high) / 2))
+    whole = math.floor(low)
+    return whole + 1 / _simplest_between(1 / (high - whole), 1 / (low - whole))
+
+
+_fractions: Any = np.frompyfunc(as_fraction, 1, 1)
+
+
+@dataclass(frozen=True)
+class RationalProgram:
+    """Maximise ``objective @ x`` over ``x >= 0``, with ``rows @ x <= bounds``.
+
+    As a table, x has a row that must sum to each of `totals`, and one more that is free.
+    """
+
+    objective: Rationals
+    rows: Rationals
+    bounds: Rationals
+    totals: Rationals
+
+    def proves(self, x: Rationals, duals: Rationals) -> bool:
+        """Return whether `x` is feasible, and worth as much as the `duals` allow any point to be.
+
+        This is weak duality. It uses nothing of the method that found the two.
+        """
+        (row, column), shape = self.rows.nonzero(), (len(self.totals) + 1, -1)
+        slacks, gains = self.bounds.copy(), self.objective.copy()
+        np.subtract.at(slacks, row, self.rows[row, column] * x[column])
+        np.subtract.at(gains, column, self.rows[row, column] * duals[row])
+        if min(*x, *duals, *slacks) < 0 or any(x.reshape(shape).sum(axis=1)[:-1] != self.totals):
+            return False
+        *best, free = gains.reshape(shape).max(axis=1)
+        return bool(free <= 0 and self.objective @ x == duals @ self.bounds + self.totals @ best)
+
+
+class Tableau:
+    """The simplex method, started with the whole of each total in its column of `start`.
+
+    The bounds are taken to have moved an infinitesimal step along `direction`. Where several
+    duals are optimal, that picks those that give the optimum's slope in that direction.
+    """
+
+    def __init__(self, program: RationalProgram, start: Ints, direction: Rationals) -> None:
+        (count, size), states = program.rows.shape, len(start)
+        cells = size // (states + 1)
+        # The columns are x, the slacks, phase one's shortfall, the bounds and their direction.
+        # The last row has what a unit of each column would gain.
+        self._table = table = np.zeros((count + states + 1, size + count + 3), object)
+        self._slacks = np.arange(size, size + count)
+        table[:count, :size], table[np.arange(count), self._slacks] = program.rows, 1
+        table[count:-1, : size - cells] = np.eye(states, dtype=int).repeat(cells, axis=1)
+        table[:-1, -2], table[:count, -1] = [*program.bounds, *program.totals], direction
+        self._basis = np.append(self._slacks, start)
+        for state, cell in enumerate(start):
+            self._pivot(count + state, state * cells + cell)
+        #: Whether a column may enter. It may not if it would lower an earlier objective.
+        self._open = np.ones(size + count + 1, dtype=bool)
+
+    def make_feasible(self) -> bool:
+        """Run phase one, and return whether any point is feasible."""
+        table, shortfall = self._table, len(self._open) - 1
+        if broken := [at for at in range(len(self._basis)) if tuple(table[at, -2:]) < (0, 0)]:
+            table[broken, shortfall] = -1
+            self._pivot(min(broken, key=lambda at: tuple(table[at, -2:])), shortfall)
+            self.maximise([0] * shortfall + [-1])
+        for at in np.flatnonzero(self._basis == shortfall).tolist():
+            if any(table[at, -2:]):
+                return False
+            self._pivot(at, int(np.flatnonzero(table[at])[0]))
+        self._open = np.arange(shortfall + 1) < shortfall
+        return True
+
+    def maximise(self, objective: Any) -> Rationals:
+        """Maximise among the optima of all earlier objectives, and return the rows' duals."""
+        table, gains, stalled = self._table, self._table[-1, :-2], False
+        gains[:] = [*objective, *[0] * (len(gains) - len(objective))]
+        for at in np.flatnonzero(gains[self._basis]):
+            self._pivot(at, self._basis[at])
+        while len(better := np.flatnonzero(self._open & (gains > 0))):
+            # After a step that gained nothing, Bland's rule takes over, since it cannot cycle.
+            column = better[0 if stalled else gains[better].argmax()]
+            *ratio, _, leaving = min(
+                (*(table[at, -2:] / Fraction(table[at, column])), self._basis[at], at)
+                for at in np.flatnonzero(table[:-1, column] > 0)
+            )
+            stalled = not any(ratio)
+            self._pivot(leaving, column)
+        self._open &= gains >= 0
+        return np.asarray(-gains[self._slacks])
+
+    def point(self) -> Rationals:
+        """Return x at the present vertex."""
+        x = np.full(len(self._open), _ZERO)
+        x[self._basis] += self._table[:-1, -2]
+        return x[: self._slacks[0]]
+
+    def _pivot(self, at: int, column: int) -> None:
+        table, self._basis[at] = self._table, column
+        rows, columns = np.flatnonzero(table[:, column]), np.flatnonzero(table[at])
+        table[at, columns] /= Fraction(table[at, column])
+        rows = rows[rows != at]
+        block = np.ix_(rows, columns)
+        entries = np.outer(table[at, columns], -table[rows, column]).T + table[block]
+        table[block] = np.where(entries, entries, 0)  # a plain 0 is far quicker to pass over
+
+
 def _proportions(numbers: Any) -> Rationals:
     parts: Rationals = _fractions(numbers)
     return parts / parts.sum()
@@ -120,10 +238,9 @@ def _best_range(agent: Rationals, action: int) -> tuple[Fraction, Fraction]:
 
 
 class RationalProblem:
-    """A problem in fractions. Column ``state * len(cells) + cell`` is the mass sent there.
+    """A problem in fractions, on its own cells.
 
-    It has the problem's own cells. Their ends and payoffs are worked out again from the inputs,
-    since those in floats carry rounding errors.
+    Their ends and payoffs are worked out again from the inputs, since floats have rounded them.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -133,27 +250,28 @@ class RationalProblem:
         states, self.weights = _fractions(problem.prior.states), _proportions(problem.prior.weights)
         self.chances = np.column_stack([1 - states, states])
         count = len(self.cells)
-        self.size = len(states) * count
-        check.at_most("states times actions for exact", self.size, MAX_EXACT_VARIABLES)
-        #: Under norm 1, the column of each cell's mass times its error.
-        self.errors = range(self.size, self.size + (count if problem.norm == 1 else 0))
-        self.lo, self.hi = _fractions(self.cells.lo), _fractions(self.cells.hi)
-        self.principal, self.agent = _fractions(self.cells.principal), np.full((count, 2), _ZERO)
+        check.at_most("states times actions for exact", len(states) * count, MAX_EXACT_VARIABLES)
+        #: The row for the ECE under norm 1. The maximum norm has no use for those variables.
+        self.error = np.repeat([0] * len(states) + [int(problem.norm == 1)], count).astype(object)
+        self.lo = self.hi = _fractions(self.cells.lo)  # unless an agent makes the cells wide
+        self.principal, self.agent = np.full((2, count, 2), _ZERO)
         #: For each action, the share of the agents that takes it in each cell.
         self.shares: dict[str, Rationals] = {}
-        if self.cells.agent is not None:
+        if self.cells.agent is None:
+            self.principal = _fractions(self.cells.principal)
+        else:
             self._add_agents()
 
     def _add_agents(self) -> None:
         """Average the agents' payoffs in each cell, which ends where any one changes its action."""
         problem, utilities, origin = self.problem, self.problem.utilities, self.cells.origin
         whole, count = utilities.cells.select(origin), len(origin)
-        lo, hi, self.principal = np.full(count, _ZERO), np.full(count, _ONE), self.agent.copy()
+        lo, hi = np.full(count, _ZERO), np.full(count, _ONE)
         for share, member, actions in _members(utilities, origin):
             agent = _agent_payoffs(member)
-            ends = np.array([_best_range(agent, action) for action in actions])
+            ends = np.array([_best_range(agent, action) for action in range(len(agent))])[actions]
             lo, hi = np.maximum(lo, ends[:, 0]), np.minimum(hi, ends[:, 1])
-            self.principal += share * _fractions(member.principal[actions])
+            self.principal += share * _fractions(member.principal)[actions]
             self.agent += share * agent[actions]
             for action, name in enumerate(member.actions):
                 self.shares[name] = self.shares.get(name, _ZERO) + share * (actions == action)
@@ -164,41 +282,31 @@ class RationalProblem:
             lo, hi = np.maximum(lo, self.lo), np.minimum(hi, self.hi)
         self.lo, self.hi = lo, hi
 
-    def expectation(self, payoffs: Rationals) -> SparseRow:
+    def expectation(self, payoffs: Rationals) -> Rationals:
         """Return the row for the mean of some payoffs, which are given by cell and outcome."""
-        row: SparseRow = {}
-        for cell in np.flatnonzero(payoffs.any(axis=1)).tolist():
-            columns = range(cell, self.size, len(self.cells))
-            row.update(zip(columns, self.chances @ payoffs[cell], strict=True))
-        return row
+        return np.append(self.chances @ payoffs.T, [0] * len(payoffs))
 
-    def sent(self, x: SparseRow) -> Rationals:
+    def sent(self, x: Rationals) -> Rationals:
         """Return the mass that each state sends to each cell at the point `x`."""
-        return np.reshape([x.get(at, _ZERO) for at in range(self.size)], (-1, len(self.cells)))
+        return x.reshape(-1, len(self.cells))[:-1]
 
     def program(self) -> RationalProgram:
         """Return the program. Its rows are two for each cell, then the budget and constraints."""
-        rows, count = [], len(self.cells)
-        reach = _ZERO if self.errors else self.eps
+        count, p, constraints = len(self.cells), self.chances[:, 1], self.problem.rows
+        reach = _ZERO if self.problem.norm == 1 else self.eps
+        ends = np.zeros((count, 2, len(p) + 1, count), object)
         for cell, (lo, hi) in enumerate(zip(self.lo, self.hi, strict=True)):
             # The mean of the pool may be below the cell, or above it, only by its error.
-            for excess in (lo - reach - self.chances[:, 1], self.chances[:, 1] - hi - reach):
-                if lo > hi:  # only rounding made this cell, so it can take no mass
-                    excess[:] = _ONE
-                rows.append(dict(zip(range(cell, self.size, count), excess, strict=True)))
-                if self.errors and lo <= hi:
-                    rows[-1][self.errors[cell]] = -_ONE
-        bounds = [
-            *[_ZERO] * len(rows),
-            self.eps,
-            *(as_fraction(x.bound) for x in self.problem.rows),
-        ]
-        rows += [dict.fromkeys(self.errors, _ONE), *map(self._constraint, self.problem.rows)]
-        choices = [range(start, start + count) for start in range(0, self.size, count)]
+            ends[cell, :, :-1, cell] = lo - reach - p, p - hi - reach
+            ends[cell, :, -1, cell] = -self.error[-1]
+            if lo > hi:  # only rounding made this cell, so it can take no mass
+                ends[cell, ..., cell] = 1
+        rows = [*ends.reshape(2 * count, -1), self.error, *map(self._constraint, constraints)]
+        bounds = [*[_ZERO] * 2 * count, self.eps, *(as_fraction(x.bound) for x in constraints)]
         value = self.expectation(self.principal)
-        return RationalProgram(self.errors.stop, value, rows, bounds, choices, list(self.weights))
+        return RationalProgram(value, np.array(rows), np.array(bounds), self.weights)
 
-    def _constraint(self, row: Row) -> SparseRow:
+    def _constraint(self, row: Row) -> Rationals:
         """Return a constraint's row, with each rate's denominator counted from the exact prior."""
         table = np.full((len(self.cells), 2), _ZERO)
         for term in row.terms:
@@ -210,14 +318,9 @@ class RationalProblem:
                 table += np.outer(self.shares[action], factors)
         return self.expectation(table)
 
-    def loosening(self, x: SparseRow) -> list[Fraction]:
-        """Return how fast a rising eps loosens each of the program's rows, at the point `x`."""
-        masses = self.sent({} if self.errors else x).sum(axis=0)
-        return [
-            *masses.repeat(2),
-            _ONE if self.errors else _ZERO,
-            *[_ZERO] * len(self.problem.rows),
-        ]
+    def loosening(self, masses: Rationals) -> Rationals:
+        """Return how fast a rising eps loosens each row, when the cells have these `masses`."""
+        return np.array([*masses.repeat(2), self.error[-1], *[0] * len(self.problem.rows)], object)
 
     def kernel(self, predictor: Predictor, cell: Ints) -> NDArray[Any]:
         """Return the chance that a predictor sends each state to each cell."""
@@ -229,16 +332,15 @@ class RationalProblem:
             cell = self.cells.holding(predictor.predictions)
         return predictor.kernel(inputs) @ (cell[:, None] == np.arange(len(self.cells)))
 
-    def tie_breaks(self, kernel: NDArray[Any], among_optima: str) -> list[SparseRow]:
+    def tie_breaks(self, kernel: NDArray[Any], among_optima: str) -> list[Rationals]:
         """Return the objectives that choose among optima, starting from the float solution's."""
-        unused = dict.fromkeys(np.flatnonzero(kernel == 0).tolist(), -_ONE)
-        least_error = dict.fromkeys(self.errors, -_ONE)
+        unused = np.where(kernel.ravel() == 0, -1, 0).astype(object)
         agent = self.expectation(-self.agent if among_optima == "worst_for_agent" else self.agent)
         if among_optima.endswith("for_agent"):
-            return [agent, unused, least_error]
-        return [unused, least_error, agent]
+            return [agent, unused, -self.error]
+        return [unused, -self.error, agent]
 
-    def answer(self, x: SparseRow, shadow_price: Fraction | None) -> ExactSolution:
+    def answer(self, x: Rationals, shadow_price: Fraction | None) -> ExactSolution:
         """Return the predictor that publishes, in each cell, the point nearest to its truth."""
         sent = self.sent(x)
         used = np.flatnonzero(sent.any(axis=0))
@@ -247,9 +349,9 @@ class RationalProblem:
         predictions = np.minimum(np.maximum(truths, self.lo[used]), self.hi[used])
         errors = abs(predictions - truths)
         return ExactSolution(
-            value=dot(self.expectation(self.principal), x),
-            agent_value=dot(self.expectation(self.agent), x) if self.shares else None,
-            ece=masses @ errors if self.errors else max(errors),
+            value=self.expectation(self.principal) @ x,
+            agent_value=self.expectation(self.agent) @ x if self.shares else None,
+            ece=masses @ errors if self.problem.norm == 1 else max(errors),
             shadow_price=shadow_price,
             predictions=tuple(predictions),
             true_probabilities=tuple(truths),
@@ -294,9 +396,8 @@ def exact_optimum(given: Problem, near: Predictor, cell: Ints, among_optima: str
     """Solve a problem exactly, starting from a predictor that is `near` the optimum."""
     problem = RationalProblem(given)
     program, kernel = problem.program(), problem.kernel(near, cell)
-    best = kernel.argmax(axis=1).tolist()
-    start = [choice[at] for choice, at in zip(program.choices, best, strict=True)]
-    tableau = Tableau(program, start, problem.loosening({}))
+    start = kernel.argmax(axis=1)
+    tableau = Tableau(program, start, problem.loosening(np.full(len(problem.cells), _ZERO)))
     if not tableau.make_feasible():
         raise PersuadeError(
             "read as fractions, the inputs allow no predictor, so this one rests on their rounding"
@@ -307,13 +408,13 @@ def exact_optimum(given: Problem, near: Predictor, cell: Ints, among_optima: str
     x = tableau.point()
     if not program.proves(x, duals):
         raise PersuadeError("the optimum in fractions failed its proof")
-    if problem.errors:
-        return problem.answer(x, duals[2 * len(problem.cells)])
+    if given.norm == 1:
+        return problem.answer(x, Fraction(duals[2 * len(problem.cells)]))
     return problem.answer(x, _slope_under_maximum_norm(problem, program, start, x))
 
 
 def _slope_under_maximum_norm(
-    problem: RationalProblem, program: RationalProgram, start: Sequence[int], x: SparseRow
+    problem: RationalProblem, program: RationalProgram, start: Ints, x: Rationals
 ) -> Fraction | None:
     """Return the slope of the value as eps rises, if a lower and an upper bound on it meet.
 
@@ -322,14 +423,14 @@ def _slope_under_maximum_norm(
     bound it from above.
     """
     for _ in range(_SLOPE_ROUNDS):
-        tableau = Tableau(program, start, problem.loosening(x))
+        tableau = Tableau(program, start, problem.loosening(problem.sent(x).sum(axis=0)))
         tableau.make_feasible()
         duals = tableau.maximise(program.objective)
-        prices = np.reshape(duals[: 2 * len(problem.cells)], (-1, 2)).sum(axis=1)
+        prices = duals[: 2 * len(problem.cells)].reshape(-1, 2).sum(axis=1)
         gain = problem.expectation(np.column_stack([prices, prices]))
-        lower = dot(gain, x)
+        lower: Fraction = gain @ x
         tableau.maximise(gain)
         x = tableau.point()
-        if dot(gain, x) == lower:
+        if gain @ x == lower:
             return lower
     return None

@@ -20,7 +20,7 @@ from persuade import (
     rate,
     solve,
 )
-from persuade.model.rational import RationalProgram, as_fraction
+from persuade.model.exact import RationalProgram, as_fraction
 
 COURT, JUDGE = {0: 0.7, 1: 0.3}, Utilities.from_thresholds([0.5], [0, 1], ["acquit", "convict"])
 LENDER = Utilities.from_thresholds([0.6, 0.8], [0, 1, 3], ["refuse", "small", "large"])
@@ -122,8 +122,12 @@ def test_floats_are_read_as_they_were_meant():
 
 
 def test_the_proof_rejects_each_kind_of_false_claim():
-    program = RationalProgram(2, {1: F(1)}, [{1: F(2)}], [F(1)], [range(2)], [F(1)])
+    program = RationalProgram(*map(np.array, ([0, F(1), 0, 0], [[0, F(2), 0, 0]], [F(1)], [F(1)])))
+
+    def proves(x, dual):
+        return program.proves(np.array([*x, 0, 0], object), np.array([dual], object))
+
     half = F(1, 2)
-    assert program.proves({0: half, 1: half}, [half])
-    for x, dual in [({0: F(1)}, half), ({1: F(1)}, F(0)), ({1: half}, half), ({0: F(1)}, F(-1))]:
-        assert not program.proves(x, [dual])
+    assert proves([half, half], half)
+    for x, dual in [([1, 0], half), ([0, 1], 0), ([0, half], half), ([1, 0], -1)]:
+        assert not proves(x, dual)
