@@ -163,7 +163,7 @@ class TwoStepAssignment(BinaryAssignment):
         shares = self._windows(Bins.at(states, cuts), signals, masses, pools)
         leeway = ece_allowance(states.mean, problem.eps) / 4
         divided = onto_allowed(problem.cells, shares, signals, pools, leeway)
-        return divided and divided[0].scheme(problem.cases, divided[1])
+        return divided and divided[0].scheme(problem.cases, divided[1], divided=True)
 
     def _windows(self, bins: Bins, signals: Columns, masses: Floats, free: Bools) -> Shares:
         """Give the signals consecutive cases if that loses nothing, and else their exact means.

@@ -45,7 +45,7 @@ class Columns:
         return cls(points, cell, cells.nearest(cell, points))
 
     @classmethod
-    def joined(cls, parts: list[Columns]) -> Columns:
+    def joined(cls, parts: Sequence[Columns]) -> Columns:
         """Return all the columns of `parts`."""
         return cls(
             np.concatenate([part.points for part in parts]),
@@ -55,17 +55,14 @@ class Columns:
 
     def merged(self, masses: Floats, keys: Floats | None = None) -> tuple[Columns, Floats]:
         """Merge the columns that share a cell and a key, in that order. Return their masses too."""
-        cell = self.cell
-        order = cell.argsort() if keys is None else np.lexsort((keys, cell))
-        new = np.ones(len(cell), dtype=bool)
-        new[1:] = cell[order[1:]] != cell[order[:-1]]
-        if keys is not None:
-            new[1:] |= keys[order[1:]] != keys[order[:-1]]
-        group, first = np.empty_like(order), order[new]
-        group[order] = new.cumsum() - 1
-        totals = sums(group, masses)
-        means = sums(group, masses * self.points) / totals
-        return Columns(means, cell[first], self.predictions[first]), totals
+        group = self.cell
+        if keys is not None:  # complex numbers sort by their real part first
+            group = np.unique(group + 1j * keys, return_inverse=True)[1]
+        totals, moments = sums(group, masses), sums(group, masses * self.points)
+        used, member = totals.nonzero()[0], np.empty(len(totals), np.intp)
+        member[group] = np.arange(len(group))
+        totals, member = totals[used], member[used]
+        return Columns(moments[used] / totals, self.cell[member], self.predictions[member]), totals
 
     def __len__(self) -> int:
         return len(self.points)

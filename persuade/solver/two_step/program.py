@@ -105,13 +105,14 @@ class Bins:
         Only a bin that holds a kink loses by pooling, since the price is linear on every other.
         """
         kinks = gamma.corners[1:-1]
-        stops, losses = self.cuts[kinks + 1], np.zeros(len(kinks))
+        expected = float(self.masses @ gamma(self.atoms))
+        if self.atoms is self.states.means:  # nothing is pooled
+            return Prices(gamma, multipliers, expected, np.zeros(len(kinks)))
+        stops = self.cuts[kinks + 1]
         pooled = stops - self.cuts[kinks] > (1 if self.states.exact else 0)
-        if pooled.any():
-            excess = self.states.excess(self.atoms[kinks], stops) * pooled
-            losses = excess * (gamma.slopes[1:] - gamma.slopes[:-1])
-        expected = float(self.masses @ gamma(self.atoms) + losses.sum())
-        return Prices(gamma, multipliers, expected, losses)
+        excess = self.states.excess(self.atoms[kinks], stops) * pooled
+        losses = excess * (gamma.slopes[1:] - gamma.slopes[:-1])
+        return Prices(gamma, multipliers, expected + float(losses.sum()), losses)
 
     def refined(self, chosen: Ints, cell_ends: Floats, aims: Ints) -> Bins:
         """Return finer bins where `chosen`, or these if there are none.
@@ -325,8 +326,8 @@ class TwoStepProgram:
         #: Where, beside the atoms, a curved Lagrangian is measured.
         self.breakpoints = [scaled.at_ends.points]
         self.contraction = Contraction(scaled.states, master)
-        self._columns: list[Columns] = []
-        self._positions, self._capacities = np.empty(0, np.intp), np.empty(0)
+        #: For each column of chi: itself, its quantities, its place in the master, its capacity.
+        self._parts: list[tuple[Columns, Floats, Ints, Floats]] = []
 
     def start(self, columns: Columns) -> None:
         """Add the prior and the first `columns`.
@@ -350,27 +351,28 @@ class TwoStepProgram:
         capacities = 1 / np.maximum(self.contraction.row_scale(columns.points), -quantities[-1])
         rows, entries = self.contraction.withdraw(columns.points, capacities)
         positions = self.master.add_columns(rows, entries, capacities * quantities)
-        self._columns.append(columns)
-        self._positions = np.concatenate([self._positions, positions])
-        self._capacities = np.concatenate([self._capacities, capacities])
+        self._parts.append((columns, quantities, positions, capacities))
 
     def solve(self) -> Vertex | None:
         """Return the optimum, or None if the constraints cannot be met with these columns."""
         solution = self.master.solve()
         if solution is None:
             return None
-        if len(self._columns) > 1:
-            self._columns = [Columns.joined(self._columns)]
-        shares = solution.x[self._positions]
+        if len(self._parts) > 1:
+            batches, *arrays = zip(*self._parts, strict=True)
+            quantities, positions, capacities = (np.concatenate(each, -1) for each in arrays)
+            self._parts = [(Columns.joined(batches), quantities, positions, capacities)]
+        columns, quantities, positions, capacities = self._parts[0]
+        shares = solution.x[positions]
         used = (shares > _NOISE).nonzero()[0]
-        masses = shares[used] * self._capacities[used]
+        masses = shares[used] * capacities[used]
         if abs(masses.sum() - 1) > _LOST_MASS:
             raise SolverError("HiGHS lost some of the prior's mass; the scales are too far apart")
-        columns = self._columns[0][used]
-        totals = self._scaled.totals(columns, masses)
+        amounts = quantities.take(used, axis=1) @ masses
+        totals = dict(zip(self._scaled.names, amounts.tolist(), strict=True))
         value = sum(weight * totals[name] for name, weight in self.master.objective.items())
         value, duals = value - solution.violation, self.contraction.duals(solution.duals)
-        return Vertex(columns, masses, totals, value, duals, solution.multipliers)
+        return Vertex(columns[used], masses, totals, value, duals, solution.multipliers)
 
     def prices(self, objective: Weights) -> Prices:
         """Return the prices that the last optimum's basis gives under another `objective`."""

@@ -35,7 +35,7 @@ class Shares:
         moments = sums(self.signal, masses * self.bins.means[self.atom], signals)
         return moments / np.maximum(sums(self.signal, masses, signals), TINY**3)
 
-    def scheme(self, prior: Prior, targets: Columns) -> SignallingScheme:
+    def scheme(self, prior: Prior, targets: Columns, *, divided: bool = False) -> SignallingScheme:
         """Return the rule, and count each signal's mass and mean. `targets` has their cells."""
         bins, states = self.bins, self.bins.states.detached()  # or a large input would stay alive
         if states is not prior.support:
@@ -47,7 +47,8 @@ class Shares:
         means = np.minimum(np.maximum(moments[used] / totals[used], low), high)
         filled = bins.cuts[1:] > bins.cuts[:-1]  # the first and the last bin may have no states
         edges = prior.input_edges(bins.cuts[:-1][filled][1:])
-        new = ~self._repeated_lotteries()
+        # Windows are randomised only at their ends, but a divided pool is across many bins.
+        new = ~self._repeated_lotteries() if divided else slice(None)
         intervals, signals = self.atom[new] - (not filled[0]), used.searchsorted(self.signal[new])
         rule = Rule.from_entries(edges, intervals, signals, self.shares[new])
         cell, predictions = targets.cell[used], targets.predictions[used]
