@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.errors import InfeasibleError
-from persuade.model.form import CaseForm
-from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.problem import Problem
 from persuade.model.rule import Rule
-from persuade.model.solution import GroupCertificates, GroupFigures, Solution
-from persuade.results import FrozenDict
+from persuade.model.solution import GroupCertificates, Solution
+from persuade.solver.published import Published
 
 Found = TypeVar("Found")
 
@@ -57,55 +53,28 @@ class SplitByGroup:
 
     def join(self, parts: Sequence[Solution]) -> Solution:
         """Return the solution of the whole problem, from that of each group."""
-        source = self.problem.source
-        predictor, origins = self._joined_predictor(parts)
-        groups = list(map(_figures, parts, source.group_masses.tolist()))
-        agent_values = [part.agent_value for part in parts]
+        own, shares = [part.predictor for part in parts], self.problem.source.group_masses
+        groups = np.arange(len(own)).repeat([len(each.masses) for each in own])
+        figures = [(each.predictions, each.masses, each.true_probabilities) for each in own]
+        predictions, masses, truths = np.hstack(figures)
+        origins = np.concatenate([part.problem.cells.origin[part.cell_indices] for part in parts])
+        mass = (shares[groups] * masses * [1 - truths, truths]).T
+        cell = self._cells(predictions, origins)
+        published = Published.of(self.problem, groups, cell, predictions, mass)
+        rules = [x.rule.renumbered(published.places[groups == at]) for at, x in enumerate(own)]
         choices = {part.among_optima for part in parts}
         scale = self.mean([part.certificate.scale for part in parts])
-        return Solution.of(
-            self.problem,
-            predictor,
-            self._cells(predictor.predictions, origins),
-            value=self.mean([part.value for part in parts]),
-            agent_value=None if None in agent_values else self.mean(agent_values),
-            upper_bound=self.mean([part.upper_bound for part in parts]),
-            shadow_price=sum(group.shadow_price for group in groups),
+        return published.solution(
+            Rule.joined(rules),
+            self.mean([each.random_share for each in own]),
+            [part.value for part in parts],
+            shares * [part.shadow_price for part in parts],
+            self.mean([part.upper_bound for part in parts]),
             certificate=GroupCertificates(tuple(parts), scale),
             method=parts[0].method,
             tol=parts[0].tol,
             among_optima=choices.pop() if len(choices) == 1 else "any",
-            groups=FrozenDict(zip(source.group_names, groups, strict=True)),
         )
-
-    def _joined_predictor(self, parts: Sequence[Solution]) -> tuple[Predictor, Ints]:
-        """Return one predictor for all groups, and the utilities' cell of each of its predictions.
-
-        Groups that publish the same number share that prediction.
-        """
-        source, utilities = self.problem.source, self.problem.utilities
-        own = [part.predictor for part in parts]
-        origins = np.concatenate([part.problem.cells.origin[part.cell_indices] for part in parts])
-        predictions = np.concatenate([each.predictions for each in own])
-        # As complex numbers, pairs are sorted by prediction and then by cell.
-        _, first, shared = np.unique(
-            predictions + 1j * origins, return_index=True, return_inverse=True
-        )
-        sent = np.concatenate([x.masses * m for x, m in zip(own, source.group_masses, strict=True)])
-        positives = sent * np.concatenate([each.true_probabilities for each in own])
-        masses = check.sums(shared, sent)
-        truths = np.minimum(check.sums(shared, positives) / masses, 1)
-        places = np.split(shared, np.cumsum([len(each.masses) for each in own])[:-1])
-        rule = Rule.joined([x.rule.renumbered(at) for x, at in zip(own, places, strict=True)])
-        form = CaseForm(
-            takes_scores=own[0].takes_scores,
-            outcome_names=utilities.outcomes,
-            group_names=source.group_names,
-        )
-        actions = tuple(map(utilities.action_in, origins[first].tolist()))
-        random = self.mean([each.random_share for each in own])
-        predictor = Predictor(predictions[first], masses, truths, actions, form, rule, random)
-        return predictor, origins[first]
 
     def _cells(self, predictions: Floats, origins: Ints) -> Ints:
         """Return the problem's cell of each prediction, given its cell among the utilities'."""
@@ -113,11 +82,3 @@ class SplitByGroup:
         if len(np.unique(cells.origin)) == len(cells):
             return cells.origin.searchsorted(origins)
         return cells.holding(predictions)  # the allowed predictions of a smooth utility
-
-
-def _figures(part: Solution, mass: float) -> GroupFigures:
-    rates = defaultdict[str, float](float)
-    for action, share in zip(part.predictor.actions, part.predictor.masses.tolist(), strict=True):
-        rates[action] += share
-    figures = part.problem.eps, part.ece, part.value, part.agent_value
-    return GroupFigures(mass, *figures, mass * part.shadow_price, FrozenDict(rates))

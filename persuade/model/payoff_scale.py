@@ -24,6 +24,8 @@ _MAX_GAIN = 1e4
 VALUE_ROUNDING = 4 * SLACK
 #: Payoffs that differ by less than this share of their size count as the same.
 _SAME = 1e-6
+#: A payoff scale under this share of the payoffs that were summed is their rounding error.
+_CANCELLED = 1e-12
 
 
 def scale_of_prior(
@@ -45,8 +47,9 @@ def scale_of_prior(
     (low, high), mean = problem.prior.support.hull, problem.prior.mean
     received = (1 - truths) * used[:, 0] + truths * used[:, 1]
     value = masses @ received
-    points = np.array([low, high, mean])
-    gains = payoffs @ np.array([1 - points, points]) - value
+    odds = np.array([[1 - low, 1 - high, 1 - mean], [low, high, mean]])
+    gains = payoffs @ odds - value
+    gains[np.abs(gains) <= SLACK * np.abs(payoffs) @ odds] = 0  # the outcomes' payoffs cancelled
     share = reach(problem, lo, hi)
     levels = np.where(gains > 0, gains * share[:, None], gains)[share > 0, :2]
     top = float(levels.max(initial=0))
@@ -107,21 +110,29 @@ def gap_text(gap: float, among: str | None = None) -> str:
     return f"Not shown to be optimal: another predictor could get up to {rounded_up(gap)} more."
 
 
-def scale_of_cases(for_all: Floats, cell: Ints, masses: Floats, payoffs: Floats) -> float:
+def scale_of_cases(
+    for_all: Floats, terms: Floats, cell: Ints, masses: Floats, payoffs: Floats
+) -> float:
     """Return the size of the differences in payoff that a problem turns on.
 
     It is the larger of the spread of the payoffs received, and the step from the commonest cell
     to the one that pays most nearly the same. So a ruinous action that is never taken does not
     make every other difference look like rounding.
 
-    Cell c would pay ``for_all[c]`` if it had every case. Each signal is in a `cell`, and adds one
-    of `payoffs` to the value.
+    Cell c would pay ``for_all[c]`` if it had every case, a sum whose terms have the size
+    ``terms[c]``. Each signal is in a `cell`, and adds one of `payoffs` to the value.
     """
     masses, payoffs = sums(cell, masses), sums(cell, payoffs)
     spread = 2 * np.abs(payoffs - masses * payoffs.sum()).sum()
+    for_all = np.where(np.abs(for_all) > VALUE_ROUNDING * terms, for_all, 0)
     commonest = for_all[masses.argmax()]
     steps = np.abs(for_all - commonest)
     size = max(abs(commonest), np.abs(payoffs).sum())
     distinct = steps[steps > _SAME * size]
     step = distinct.min() if len(distinct) else steps.max()
-    return float(max(spread, step, _SAME * size) or 1.0)
+    scale, summed = (
+        max(spread, step, _SAME * size) or 1.0,
+        terms[terms > 0].min(initial=terms.max()),
+    )
+    # Payoffs can cancel, as in a difference between groups, and leave a scale that is rounding.
+    return float(scale if scale > _CANCELLED * summed else summed)

@@ -13,7 +13,6 @@ from persuade.checks import Floats, Ints, sums
 from persuade.model.case_blocks import CaseBlock
 from persuade.model.constraints import Row
 from persuade.model.payoff_scale import (
-    VALUE_ROUNDING,
     scale_of_cases,
     scale_of_prior,
     scale_of_smooth,
@@ -258,16 +257,19 @@ class Recount:
         if isinstance(self.solution.certificate, CaseCertificate):
             priced = cells.priced()
             allowed, position = priced.origin, priced.holding(self.cell, self.predictions)
+
+        def for_all(block: CaseBlock, _: Floats) -> Floats:
+            sizes = replace(block, stakes=None if block.stakes is None else np.abs(block.stakes))
+            stakes = self.stakes(sizes, np.arange(len(block))[:, None], allowed)
+            terms = block.rows @ np.abs(paid).T * stakes
+            return np.asarray(block.weights) @ np.array([self.payoffs(block, allowed), terms])
+
         outcomes, paid = self.joint.sum(axis=(0, 1)), cells.principal[allowed]
-        for_all = paid @ outcomes
-        if isinstance(self.solution.certificate, CaseCertificate):
-            for_all[np.abs(for_all) <= VALUE_ROUNDING * np.abs(paid) @ outcomes] = 0  # it cancelled
+        totals = np.array([paid, np.abs(paid)]) @ outcomes
         if problem.source.stake_columns:
-            for_all = self.expectation(
-                lambda part, _: np.asarray(part.weights) @ self.payoffs(part, allowed)
-            )
+            totals = self.expectation(for_all)
         received = (self.staked * self.paid).sum(axis=(0, 2))
-        return scale_of_cases(for_all, position, self.masses, received)
+        return scale_of_cases(totals[0], totals[1], position, self.masses, received)
 
     def at_hull(self, payoffs: Floats) -> Floats:
         """Return each cell's expected payoff at a `Prior`'s least and greatest probability."""

@@ -1,174 +1,339 @@
-"""An assignment of cases as the user sees it, with every figure counted from its rule."""
+"""An assignment of cases to signals, and how it becomes a small rule that is seldom randomised."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from persuade import checks as check
-from persuade.checks import Floats, Ints
+from persuade.checks import Bools, Floats, Ints, distances
 from persuade.errors import SolverError
-from persuade.model.form import CaseForm
-from persuade.model.joint import JointTable
-from persuade.model.predictor import Predictor
+from persuade.model.blind import Kinds
 from persuade.model.problem import ece_allowance
-from persuade.model.rule import Lottery, Rule
-from persuade.model.solution import GroupFigures, Solution
-from persuade.results import FrozenDict
-from persuade.rounding import SLACK
-from persuade.solver.cases.assignment import CaseAssignment, CaseBins, cleaned, clear_of_ties
-from persuade.solver.cases.lotteries import derandomised, is_random, pruned, tree_of_kinds
-from persuade.solver.cases.scaling import CaseLayout
-from persuade.solver.method import Assignment, Method
-from persuade.tolerances import CONSTRAINT_MISS, FLOAT32_MOVE
+from persuade.model.rule import Lottery, Rule, Tree
+from persuade.model.solution import Solution
+from persuade.solver.cases.layout import CaseLayout
+from persuade.solver.cases.program import PooledProgram, SignalPrices
+from persuade.solver.cases.scan import Scanner
+from persuade.solver.highs import LinearProgram, MasterSolution
+from persuade.solver.method import Assignment, Weights
+from persuade.solver.published import Published
+from persuade.tolerances import GAP
+
+#: A share, or a signal's share of its scope, that is this small is HiGHS's rounding error.
+_NO_SHARE = 1e-13
+#: So is a share up to this size, if its bin is so light that it moves next to no mass.
+_NO_SHARE_OF_LIGHT_BIN = 1e-9
+#: A budget that is spent to less than this share does not bind.
+_ALL_SPENT = 0.999
+#: The share of the cases for which a rule may be randomised, unless identical cases force more.
+MAX_RANDOM = 0.01
+#: Each round about halves the random bins, so these are enough for any number of cases.
+_MAX_ROUNDS = 64
+#: HiGHS's tolerance is absolute, so the sums that must be kept are made this large.
+_MAGNIFY = 256.0
 
 
 @dataclass(frozen=True, eq=False)
-class Published:
-    """The distinct predictions, in order. Groups that publish the same one share it."""
+class CaseAssignment(Assignment):
+    """An `optimum` of the program, and the `prices` that bound every other assignment."""
 
-    rows: Floats
-    cell: Ints
-    #: The prediction that each group publishes for each cell, or -1 if it has no use for one.
-    index: Ints
-    #: The sums of the features that each group sends to each prediction.
-    sums: Floats
-    on_tie: bool
+    program: PooledProgram
+    #: None if the bins are the kinds of case of a blind rule, which cannot be split.
+    scanner: Scanner | None
+    optimum: MasterSolution
+    value: float
+    bound: float
+    prices: SignalPrices
 
+    @property
+    def upper_bound(self) -> float:
+        """The dual bound."""
+        return self.bound
 
-def solution(
-    method: Method, chosen: Assignment, best: Assignment, among_optima: str, *, tol: float
-) -> Solution:
-    """Carry out `chosen`. The bound comes from `best`, the optimum before ties were broken."""
-    assert isinstance(chosen, CaseAssignment)
-    assert isinstance(best, CaseAssignment)
-    layout, bins = best.scaled.layout, chosen.bins()
-    bins, lotteries = derandomised(bins, chosen.lotteries(bins), layout.outcomes)
-    sums = bins.signal_sums(lotteries, len(layout.group_masses))
-    published = _published(layout, sums)
-    predictor = _predictor(layout, bins, lotteries, published)
-    groups = _group_figures(layout, published, predictor, best.shadow_prices)
-    _require_feasible(layout, groups, sums)
-    if published.on_tie:
-        check.warn(
-            "the predictor counts on an action that at best ties with another, so an agent may not "
-            "take it. To rule such actions out, set a margin"
+    def bins(self) -> CaseBins:
+        """Return the program's bins as they now are, each with its lottery."""
+        program, layout = self.program, self.program.layout
+        shares = program.lotteries(self.optimum)
+        # HiGHS errs in masses, so the share of a light bin can be further off than the others.
+        masses = program.sums[..., : layout.outcomes].sum(axis=(1, 2))
+        masses /= layout.cases.group_masses[program.groups].sum(axis=1)
+        shares[(shares * masses[:, None] < _NO_SHARE) & (shares < _NO_SHARE_OF_LIGHT_BIN)] = 0
+        return CaseBins(layout, program.tree, program.groups, program.sums, _cleaned(shares))
+
+    @cached_property
+    def signal_sums(self) -> Floats:
+        """The sums of the features that each group sends to each cell."""
+        return self.bins().signal_sums()
+
+    @cached_property
+    def _moments(self) -> Floats:
+        """The joint probability of each scope, cell and outcome."""
+        layout = self.program.layout
+        moments = self.signal_sums[..., : layout.outcomes]
+        return moments.sum(axis=0, keepdims=True) if len(layout.eps) == 1 else moments
+
+    @cached_property
+    def errors(self) -> Floats:
+        """The least calibration error that these signals allow, in each scope."""
+        layout, masses = self.program.layout, self._moments.sum(axis=2)
+        scope, cell = masses.nonzero()
+        truths = self._moments[scope, cell] / masses[scope, cell, None]
+        errors = np.zeros(masses.shape)
+        errors[scope, cell] = distances(layout.nearest(cell, truths), truths)
+        if layout.maximum_norm:
+            return np.asarray(errors.max(axis=1))
+        return np.asarray((masses * errors).sum(axis=1) / layout.scope_masses)
+
+    @property
+    def ece(self) -> float:
+        """The largest error that any budget counts."""
+        return float(self.errors[list(self.program.layout.budget_names)].max())
+
+    @property
+    def agent_value(self) -> float | None:
+        """What the agent gets."""
+        agent = self.program.layout.cells.agent
+        return None if agent is None else float((self._moments * agent).sum())
+
+    def total(self, weights: Weights) -> float:
+        """Return its value for another weighted sum."""
+        total = float(np.vdot(self.program.weighted(weights), self.signal_sums))
+        for scope, name in self.program.layout.budget_names.items():
+            if weights.get(name):
+                total -= weights[name] * self.errors[scope] / self.program.budget_unit
+        return total
+
+    @property
+    def _slopes(self) -> Floats:
+        """The slope of the scaled optimum in each scope's budget."""
+        layout, slopes = self.program.layout, self.prices.slopes
+        if layout.maximum_norm:
+            return np.asarray((slopes * self._moments.sum(axis=2)).sum(axis=1))
+        return np.asarray(slopes.max(axis=1) * layout.scope_masses)
+
+    def shadow_price(self, eps: float) -> float:
+        """Return the slope of the optimum when every budget rises together."""
+        return self.program.scale.size * float(self._slopes.sum())
+
+    def may_spend_less(self, tol: float) -> bool:
+        """Return whether some budget has no price, or is not all spent."""
+        layout = self.program.layout
+        if layout.maximum_norm:
+            return bool(self._slopes.sum() <= GAP)
+        free = self._slopes * self.program.budget_unit <= tol
+        return bool(((free | (self.errors < _ALL_SPENT * layout.eps)) & (layout.eps > 0)).any())
+
+    def require_feasible(self) -> None:
+        """Raise unless every budget holds."""
+        layout = self.program.layout
+        for error, eps in zip(self.errors, layout.eps, strict=True):
+            if error > eps + ece_allowance(layout.cases.error_scale, eps):
+                raise SolverError("HiGHS's answer is infeasible; the scales are too far apart")
+
+    def solution(self, best: CaseAssignment, **stated: Any) -> Solution:
+        """Carry it out. The bound comes from `best`, the optimum before ties were broken."""
+        layout, program = best.program.layout, best.program
+        bins = self.bins() if self.scanner is None else self.bins().derandomised(self.scanner)
+        sums, request = bins.signal_sums(), layout.problem.request
+        group, cell = sums[..., : layout.outcomes].any(axis=2).nonzero()
+        mass = sums[group, cell, : layout.outcomes]
+        predictions, on_tie = layout.clear_of_ties(cell, mass / mass.sum(axis=1, keepdims=True))
+        published = Published.of(request, group, cell, predictions, mass)
+        signals = np.full(sums.shape[:2], -1)
+        signals[group, cell] = published.places
+        paid = (layout.linear(layout.problem.objective) * sums).sum(axis=(1, 2))
+        solution = published.solution(
+            bins.rule(signals),
+            bins.random_share,
+            paid / check.sums(group, mass.sum(axis=1)),
+            program.scale.size * best._slopes,
+            program.scale.unscaled(best.bound),
+            certificate=program.certificate(best.prices, layout.payoff_scale(sums)[1]),
+            **stated,
         )
-
-    problem, value = layout.problem, sum(group.mass * group.value for group in groups)
-    agent_values = [g.mass * g.agent_value for g in groups if g.agent_value is not None]
-    return Solution.of(
-        problem.request,
-        predictor,
-        published.cell,
-        value=value,
-        agent_value=sum(agent_values) if agent_values else None,
-        upper_bound=max(best.scaled.scale.unscaled(best.bound), value),
-        shadow_price=best.shadow_price(problem.eps),
-        certificate=best.prices.certificate(best.scaled, layout.payoff_scale(sums)[1]),
-        method=method.name,
-        tol=tol,
-        among_optima=among_optima,
-        groups=FrozenDict(zip(layout.cases.group_names, groups, strict=False)),
-    )
-
-
-def _published(layout: CaseLayout, sums: Floats) -> Published:
-    moments = sums[..., : layout.outcomes]
-    group, cell = np.nonzero(moments.any(axis=2))
-    truths = moments[group, cell] / moments[group, cell].sum(axis=1, keepdims=True)
-    rows, on_tie = clear_of_ties(layout, cell, truths)
-    keys = np.column_stack([rows[:, 1], cell] if layout.outcomes == 2 else [cell, rows])
-    _, first, signal = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    index, shared = np.full(sums.shape[:2], -1), np.zeros((len(sums), len(first), sums.shape[2]))
-    index[group, cell], shared[group, signal.ravel()] = signal.ravel(), sums[group, cell]
-    return Published(rows[first], cell[first], index, shared, bool(on_tie.any()))
-
-
-def _predictor(
-    layout: CaseLayout, bins: CaseBins, lotteries: Floats, published: Published
-) -> Predictor:
-    cases, request = layout.cases, layout.problem.request
-    moments = published.sums[..., : layout.outcomes].sum(axis=0)
-    masses = moments.sum(axis=1)
-    figures = [published.rows, moments / masses[:, None]]
-    predictions, truths = (rows[:, 1] if cases.scalar else rows for rows in figures)
-    actions = map(request.utilities.action_in, layout.cells.origin[published.cell].tolist())
-    random = float(bins.sums[is_random(lotteries), :, : layout.outcomes].sum())
-    form = CaseForm(
-        takes_scores=bool(cases.maps),
-        scalar=cases.scalar,
-        outcome_count=layout.outcomes,
-        outcome_names=cases.outcome_names or getattr(request.utilities, "outcomes", None),
-        stake_columns=cases.stake_columns,
-        stake_names=cases.stake_names or getattr(request.utilities, "actions", None),
-        group_names=() if request.blind else cases.group_names,
-        maps=cases.maps,
-    )
-    rule = _rule(layout, bins, lotteries, published)
-    return Predictor(predictions, masses, truths, tuple(actions), form, rule, random)
-
-
-def _rule(layout: CaseLayout, bins: CaseBins, lotteries: Floats, published: Published) -> Rule:
-    """Return the rule, with lotteries over predictions in place of cells."""
-    blind, filled = layout.problem.request.blind, bins.sums.any(axis=(1, 2))
-    leaves = np.flatnonzero(lotteries.any(axis=1) & (filled | (not blind)))
-    place, cell = lotteries[leaves].nonzero()
-    index = published.index.max(axis=0)[cell]
-    if not blind:
-        index = published.index[bins.groups[leaves[place], 0], cell]
-    table = np.zeros((len(leaves), len(published.cell) + 1))
-    table[place, index] = lotteries[leaves[place], cell]
-    # A leaf with no cases may name a cell that no case of its group got. That is the last column.
-    table = table[:, :-1]
-    for row in np.flatnonzero(~table.any(axis=1)):
-        table[row, published.index[bins.groups[leaves[row], 0]].max()] = 1
-    distinct, merged = np.unique(cleaned(table), axis=0, return_inverse=True)
-    labels = np.full(len(lotteries), -1)
-    labels[leaves] = merged.ravel()
-    if blind:
-        tree, labels = tree_of_kinds(layout.kinds, labels, layout.outcomes)
-    else:
-        tree, labels = pruned(bins.tree, len(layout.group_masses), labels)
-    table = np.where(labels[:, None] >= 0, distinct[labels], 0)
-    node, signals = table.nonzero()
-    starts = node.searchsorted(np.arange(len(tree) + 1))
-    if layout.cases.stake_columns > 1:
-        tree = tree.absorbing(layout.principal)
-    return Rule(tree, Lottery(starts, signals, table[node, signals]))
-
-
-def _group_figures(
-    layout: CaseLayout, published: Published, predictor: Predictor, prices: Floats
-) -> list[GroupFigures]:
-    problem, agent, figures = layout.problem, layout.cells.agent, []
-    tables = layout.linear(problem.objective)[:, published.cell]
-    points = published.rows[:, 1] if layout.outcomes == 2 else published.rows
-    for group, mass in enumerate(layout.group_masses.tolist()):
-        sums = published.sums[group] / mass
-        moments, rates = sums[:, : layout.outcomes], defaultdict[str, float](float)
-        for signal in np.flatnonzero(moments.any(axis=1)).tolist():
-            rates[predictor.actions[signal]] += float(moments[signal].sum())
-        ece = JointTable(points, moments[None]).ece(problem.norm)
-        value = float(np.vdot(tables[group], sums))
-        agent_value = None if agent is None else float(np.vdot(agent[published.cell], moments))
-        eps, price = problem.request.budgets[group], float(prices[group])
-        figures.append(GroupFigures(mass, eps, ece, value, agent_value, price, FrozenDict(rates)))
-    return figures
-
-
-def _require_feasible(layout: CaseLayout, groups: list[GroupFigures], sums: Floats) -> None:
-    for group in groups:
-        allowed = ece_allowance(layout.cases.error_scale, group.eps) + layout.outcomes * SLACK
-        allowed += FLOAT32_MOVE
-        if group.ece > group.eps + allowed:
-            raise SolverError(
-                f"the best predictor found has ECE {group.ece!r}, over eps = {group.eps!r}; the "
-                "problem's scales are too far apart for float64"
+        if on_tie.any():
+            check.warn(
+                "the predictor counts on an action that at best ties with another, so an agent may "
+                "not take it. To rule such actions out, set a margin"
             )
-    for row in layout.problem.side_constraints:
-        miss = row.sign * (row.bound - np.vdot(layout.linear(row.payoff), sums))
-        if miss > CONSTRAINT_MISS * layout.row_unit(row.payoff):
-            raise SolverError(f"the best predictor found misses {row.name} by {miss:.3g}")
+        return solution
+
+
+@dataclass(frozen=True, eq=False)
+class CaseBins:
+    """The bins of a `PooledProgram`, and each leaf's chance of each cell."""
+
+    layout: CaseLayout
+    tree: Tree
+    groups: Ints
+    sums: Floats
+    lotteries: Floats
+
+    def signal_sums(self) -> Floats:
+        """Return the sums of the features that each group sends to each cell."""
+        bins, cells = self.lotteries.nonzero()
+        totals = np.zeros((self.layout.groups, len(self.layout.cells), self.layout.features))
+        sent = self.lotteries[bins, cells, None, None] * self.sums[bins]
+        np.add.at(totals, (self.groups[bins], cells[:, None]), sent)
+        return totals
+
+    @property
+    def is_random(self) -> Bools:
+        """Whether each bin's lottery has more than one outcome."""
+        return np.asarray(np.count_nonzero(self.lotteries, axis=1) > 1)
+
+    @property
+    def random_share(self) -> float:
+        """The share of the cases that are in those bins."""
+        return float(self.sums[self.is_random, :, : self.layout.outcomes].sum())
+
+    def derandomised(self, scanner: Scanner) -> CaseBins:
+        """Cut random bins in two, and deal the halves out so that each signal keeps its sums.
+
+        A vertex of that linear program leaves only as many bins random as there are sums to keep.
+        Since the sums stay, so do the value, the errors and every constraint.
+        """
+        bins, source, alike = self, None, np.zeros(len(self.tree), bool)
+        directions = np.random.default_rng(0)  # almost any direction separates two different cases
+        for _ in range(_MAX_ROUNDS):
+            parents = np.flatnonzero(bins.is_random & ~alike)
+            if bins.random_share < MAX_RANDOM or not len(parents):
+                break
+            tree, twice = bins._halved(parents, directions), parents.repeat(2)
+            wanted = np.append(bins.is_random, np.ones(len(twice), bool))[tree.leaves]
+            by_leaf, source = scanner.within(tree, wanted, source)
+            halves = by_leaf[-len(twice) :, None]  # new nodes come last, among the leaves too
+            one_sided = ~halves.any(axis=2).reshape(-1, 2).all(axis=1)
+            alike = np.append(alike, one_sided.repeat(2))
+            groups, lotteries = (np.vstack([x, x[twice]]) for x in (bins.groups, bins.lotteries))
+            lotteries[parents] = 0
+            bins = CaseBins(self.layout, tree, groups, np.vstack([bins.sums, halves]), lotteries)
+            with suppress(SolverError):  # the rows can be nearly dependent; smaller bins do better
+                bins = bins._dealt()
+        return bins
+
+    def _halved(self, parents: Ints, directions: np.random.Generator) -> Tree:
+        """Cut each of `parents` by a plane through its mean."""
+        sums, outcomes = self.sums[parents, 0], self.layout.outcomes
+        means = sums / sums[:, :outcomes].sum(axis=1, keepdims=True)
+        sizes = np.abs(means).max(axis=0)
+        direction = directions.normal(size=len(sizes)) / np.where(sizes > 0, sizes, 1)
+        tests = np.zeros((len(parents), 2, len(sizes)))
+        tests[:, 0], tests[:, 1, :outcomes] = direction, (means @ direction)[:, None]
+        # The first test is the larger in size, so its step decides for a case that is on the plane.
+        tests[:, :1] = self.layout.untied(tests[:, :1], sizes)
+        children = len(self.tree) + np.arange(2 * len(parents))
+        return self.tree.split(parents.repeat(2), tests.reshape(-1, len(sizes)), children)
+
+    def _dealt(self) -> CaseBins:
+        """Return bins with the same sums for each signal, of which as few as can be are random."""
+        lotteries = self.lotteries.copy()
+        random = np.flatnonzero(self.is_random & self.sums.any(axis=(1, 2)))
+        place, cell = lotteries[random].nonzero()
+        sums, groups = self.sums[random[place], 0], self.groups[random[place], 0]
+        signal = np.unique(groups * lotteries.shape[1] + cell, return_inverse=True)[1]
+        sizes, targets = np.zeros((2, signal.max() + 1, sums.shape[1]))
+        np.add.at(sizes, signal, np.abs(sums))
+        entries = sums / np.where(sizes > 0, sizes, 1)[signal]
+        np.add.at(targets, signal, lotteries[random[place], cell, None] * entries)
+
+        program, bounds = LinearProgram(), _MAGNIFY * np.append(targets, np.ones(len(random)))
+        signal_rows, bin_rows = np.split(program.add_rows(bounds, bounds), [targets.size])
+        rows = np.column_stack([signal_rows.reshape(targets.shape)[signal], bin_rows[place]])
+        entries = np.column_stack([entries, np.ones(len(place))])
+        lengths = np.full(len(rows), rows.shape[1])
+        program.add_columns(np.zeros(len(rows)), lengths, rows.ravel(), entries.ravel())
+        if (result := program.solve()) is not None:
+            lotteries[random[place], cell] = result[0] / _MAGNIFY
+        return replace(self, lotteries=_cleaned(lotteries))
+
+    def rule(self, signals: Ints) -> Rule:
+        """Return the rule, given each group's signal for each cell, or -1 if it sends none."""
+        layout, request, lotteries = self.layout, self.layout.problem.request, self.lotteries
+        used = lotteries.any(axis=1)
+        leaves = np.flatnonzero(used & self.sums.any(axis=(1, 2)) if request.blind else used)
+        own = signals[self.groups[leaves]].max(axis=1)
+        # A leaf with no cases may name only cells that no case of its group got.
+        place, cell = ((lotteries[leaves] > 0) & (own >= 0)).nonzero()
+        table = np.zeros((len(leaves), signals.max() + 1))
+        table[place, own[place, cell]] = lotteries[leaves[place], cell]
+        empty = np.flatnonzero(~table.any(axis=1))
+        table[empty, own[empty].max(axis=1)] = 1
+        distinct, merged = np.unique(_cleaned(table), axis=0, return_inverse=True)
+        labels = np.full(len(lotteries), -1)
+        labels[leaves] = merged.ravel()
+        if request.blind:
+            tree, labels = _tree_of_kinds(request.kinds, labels, layout.outcomes)
+        else:
+            tree, labels = _pruned(self.tree, layout.groups, labels)
+        if layout.cases.stake_columns > 1:
+            tree = tree.absorbing(layout.principal)
+        return Rule(tree, Lottery.from_kernel(np.where(labels[:, None] >= 0, distinct[labels], 0)))
+
+
+def _cleaned(lotteries: Floats) -> Floats:
+    """Return lotteries without their rounding errors. Rows of zeros stay so."""
+    kept = np.where(lotteries > _NO_SHARE, lotteries, 0)
+    totals = kept.sum(axis=1, keepdims=True)
+    return np.asarray(kept / np.where(totals > 0, totals, 1))
+
+
+def _pruned(tree: Tree, roots: int, labels: Ints) -> tuple[Tree, Ints]:
+    """Drop the tests after which every leaf has the same label. Return each node's label too.
+
+    A node that keeps its tests has the label -1.
+    """
+    first, last, children = tree.first.tolist(), tree.last.tolist(), tree.children.tolist()
+    found, forward = labels.tolist(), list(range(len(tree)))
+    for node in reversed(np.flatnonzero(tree.first < tree.last).tolist()):
+        below = children[first[node] : last[node]]
+        common = {found[child] for child in below}
+        found[node] = common.pop() if len(common) == 1 else -1
+        if len(set(below)) == 1:
+            forward[node] = forward[below[0]]
+    kept, counts, targets = [forward[root] for root in range(roots)], [], []
+    branches: list[int] = []
+    for node in kept:  # it grows, so that children come after their parents
+        own = range(first[node], last[node]) if found[node] < 0 else range(0)
+        places: dict[int, int] = {}
+        for child in (forward[children[branch]] for branch in own):
+            if child not in places:
+                places[child] = len(kept)
+                kept.append(child)
+            targets.append(places[child])
+        counts.append(len(own))
+        branches += own
+    ends = np.cumsum(counts)
+    tests = tree.tests[np.array(branches, np.intp)]
+    return Tree(ends - counts, ends, tests, np.array(targets, np.intp)), np.array(found)[kept]
+
+
+def _tree_of_kinds(kinds: Kinds, labels: Ints, outcomes: int) -> tuple[Tree, Ints]:
+    """Return a tree of cuts on one feature at a time that gives each kind its label.
+
+    Each node's label comes with it. A kind whose label is -1 has no weight, and may go anywhere.
+    """
+    width = kinds.features.shape[1]
+    members, found, parents, tests = [np.flatnonzero(labels >= 0)], [], [], []
+    for node, own in enumerate(members):  # it grows
+        found.append(-1 if np.ptp(labels[own]) else labels[own[0]])
+        if found[-1] >= 0:
+            continue
+        distinct = [np.unique(ranks) for ranks in kinds.ranks[own].T]
+        column = int(np.argmax([len(ranks) for ranks in distinct]))
+        below, above = distinct[column][len(distinct[column]) // 2 - 1 :][:2]
+        low = kinds.ranks[own, column] <= below
+        members += [own[low], own[~low]]
+        parents += [node, node]
+        # The probabilities sum to 1, so the first test is the constant at which to cut.
+        cut = kinds.cuts[column][(below + above - 1) // 2]
+        tests += [cut * (np.arange(width) < outcomes), np.eye(width)[column + 1]]
+    children = np.arange(1, len(members))
+    counts = np.bincount(np.array(parents, np.intp), minlength=len(members))
+    ends = counts.cumsum()
+    return Tree(ends - counts, ends, np.array(tests).reshape(-1, width), children), np.array(found)

@@ -29,12 +29,11 @@ def scan(points: Any, question: Any) -> tuple[Floats, Bools]:
 
     def task(start: int) -> Floats:
         rows, sums = slice(start, start + step), np.zeros(shape)
-        features, own = _read_only(
-            points.features[rows], weights[rows] if len(weights) > 1 else weights
-        )
-        state = points.nodes[rows], points.choices[rows]
-        _route(width, features, *state, *paths)
-        _choose(width, features, own, *state, close[rows], sums, *asked)
+        own = weights[rows] if len(weights) > 1 else weights
+        features, own = _read_only(points.features[rows], own)
+        nodes, choices = points.nodes[rows], points.choices[rows]
+        _route(width, features, nodes, choices, paths)
+        _choose(width, (features, own, nodes), asked, (choices, close[rows], sums))
         return sums
 
     starts = range(0, len(points), step)
@@ -52,17 +51,8 @@ def _read_only(*arrays: Any) -> tuple[Any, ...]:
 
 # Positions are unsigned throughout, which spares numba its check for negative ones.
 @kernel
-def _route(
-    width: Any,
-    features: Any,
-    nodes: Any,
-    choices: Any,
-    jumps: Any,
-    first: Any,
-    last: Any,
-    tests: Any,
-    children: Any,
-) -> None:
+def _route(width: Any, features: Any, nodes: Any, choices: Any, paths: Any) -> None:
+    jumps, first, last, tests, children = paths
     for i in range(np.uint64(len(nodes))):
         node = np.uint64(jumps[nodes[i], choices[i]] if len(jumps) else nodes[i])
         while first[node] < last[node]:
@@ -78,19 +68,10 @@ def _route(
 
 
 @kernel
-def _choose(
-    width: Any,
-    features: Any,
-    weights: Any,
-    nodes: Any,
-    choices: Any,
-    close: Any,
-    sums: Any,
-    slots: Any,
-    groups: Any,
-    coefficients: Any,
-    radii: Any,
-) -> None:
+def _choose(width: Any, cases: Any, asked: Any, answers: Any) -> None:
+    features, weights, nodes = cases
+    slots, groups, coefficients, radii = asked
+    choices, close, sums = answers
     size, stride = len(width), np.uint64(len(weights) > 1)
     columns, group = np.empty((size, _BATCH)), np.zeros(_BATCH, np.uint64)
     scores, top, second = np.empty(_BATCH), np.empty(_BATCH), np.empty(_BATCH)
@@ -105,7 +86,15 @@ def _choose(
             for j in range(count):
                 group[j] = groups[np.uint64(slots[nodes[offset + np.uint64(j)]])]
         for cell in range(np.uint64(coefficients.shape[1])):
-            _score(width, coefficients, cell, group, columns, scores, count)
+            scores[:] = 0.0
+            for f in range(size):
+                if len(coefficients) > 1:
+                    for j in range(count):
+                        scores[j] += coefficients[group[j], cell, f] * columns[f, j]
+                else:
+                    coefficient = coefficients[0, cell, f]
+                    for j in range(count):
+                        scores[j] += coefficient * columns[f, j]
             for j in range(count):
                 score, leader, rival, choice = scores[j], top[j], second[j], best[j]
                 lower = leader if score > leader else score
@@ -119,22 +108,3 @@ def _choose(
             close[i], choices[i] = is_close, best[j]
             for f in range(size):
                 sums[np.uint64(is_close), slot, best[j], f] += weight * columns[f, j]
-
-
-@kernel
-def _score(
-    width: Any, coefficients: Any, cell: Any, group: Any, columns: Any, scores: Any, count: Any
-) -> None:
-    if len(coefficients) > 1:
-        for j in range(count):
-            score = 0.0
-            for f in range(len(width)):
-                score += coefficients[group[j], cell, f] * columns[f, j]
-            scores[j] = score
-        return
-    for j in range(count):
-        scores[j] = 0.0
-    for f in range(len(width)):
-        coefficient = coefficients[0, cell, f]
-        for j in range(count):
-            scores[j] += coefficient * columns[f, j]

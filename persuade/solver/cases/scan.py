@@ -7,16 +7,16 @@ still move. Those are merged, one point for each bin and cell, and only the rest
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from persuade.checks import Bools, Floats, Ints
 from persuade.model.case_blocks import CaseBlock
-from persuade.model.cases import Cases
 from persuade.model.rule import Tree
-from persuade.solver.cases.scaling import CaseLayout
+from persuade.solver.cases.layout import CaseLayout
 
 #: So few cases are quicker to revisit than to set aside.
 FEW = 2_000
@@ -29,15 +29,17 @@ _WORTH_COMPILING = 400_000
 _NO_JUMPS = np.empty((0, 0), np.intp)
 
 
-@dataclass(frozen=True, eq=False)
-class Question:
+#: The weighted sums of the features, by whether a case is close, its leaf and its best cell. Then
+#: the close cases, or None if none were asked for, or there are too many to be worth keeping.
+Tally: TypeAlias = tuple[Floats, "Points | None"]
+
+
+class Question(NamedTuple):
     """What a pass asks of each case."""
 
     tree: Tree
     #: Where a case goes, by its node and its choice in the last pass. Empty if it must be tested.
     jumps: Ints
-    #: The position of each leaf in the answer.
-    slots: Ints
     #: The coefficients of each cell's value, by group; and each leaf's group.
     coefficients: Floats
     groups: Ints
@@ -45,22 +47,10 @@ class Question:
     radii: Floats
     compiled: bool
 
-
-@dataclass(frozen=True, eq=False)
-class CaseTally:
-    """The answer to a `Question`."""
-
-    #: The weighted sums of the features, by whether a case is close, its leaf and its best cell.
-    sums: Floats
-    #: The close cases, or None if none were asked for, or there are too many to be worth keeping.
-    close: Points | None
-
-    def merged(self, other: CaseTally) -> CaseTally:
-        """Return the answer for both sets of cases."""
-        sums, one, two = self.sums + other.sums, self.close, other.close
-        if one is None or two is None or one.features.size + two.features.size > MAX_KEPT_NUMBERS:
-            return CaseTally(sums, None)
-        return CaseTally(sums, one.joined(two))
+    @property
+    def slots(self) -> Ints:
+        """The position among the leaves of each node that is one."""
+        return np.asarray((self.tree.first == self.tree.last).cumsum() - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,18 +81,10 @@ class Points:
 
     def joined(self, other: Points) -> Points:
         """Return both sets of points, which must have a weight each."""
-        return Points(
-            np.concatenate([self.features, other.features]),
-            np.concatenate([self.weights, other.weights]),
-            np.concatenate([self.nodes, other.nodes]),
-            np.concatenate([self.choices, other.choices]),
-        )
+        names = "features", "weights", "nodes", "choices"
+        return Points(*(np.concatenate([getattr(self, x), getattr(other, x)]) for x in names))
 
-    def detached(self) -> Points:
-        """Return the same cases, with their own record of passes."""
-        return replace(self, nodes=self.nodes.copy(), choices=self.choices.copy())
-
-    def tally(self, question: Question) -> CaseTally:
+    def tally(self, question: Question) -> Tally:
         """Pass over the cases."""
         if question.compiled:
             from persuade.solver.cases.kernels import scan
@@ -111,10 +93,10 @@ class Points:
         else:
             sums, close = self.scan(question)
         if question.radii.max() < 0 or np.count_nonzero(close) > max(_MAX_KEPT * len(close), FEW):
-            return CaseTally(sums, None)
+            return sums, None
         at = np.flatnonzero(close)
         features, weights = self.features.take(at, axis=0), np.broadcast_to(self.weights, len(self))
-        return CaseTally(sums, Points(features, weights[at], self.nodes[at], self.choices[at]))
+        return sums, Points(features, weights[at], self.nodes[at], self.choices[at])
 
     def scan(self, question: Question) -> tuple[Floats, Bools]:
         """Move each case on to its leaf. Return the sums of a tally, and which cases are close."""
@@ -140,106 +122,94 @@ class Points:
         return np.array(sums, float).T.reshape(shape), close
 
 
-@dataclass(frozen=True, eq=False)
-class Partitioned:
-    """Cases that are read afresh for each pass, one partition at a time."""
-
-    cases: Cases
-    principal: Floats
-
-    def tally(self, question: Question) -> CaseTally:
-        """Pass over every partition."""
-        work = partial(_tally_block, question, self.principal, self.cases.total_weight)
-        return self.cases.fold(work, CaseTally.merged)
-
-
-def _tally_block(
-    question: Question, principal: Floats, total: float, block: CaseBlock
-) -> CaseTally:
-    return Points.of(block, principal, total).tally(question)
-
-
-Scannable = Points | Partitioned
-
-
 class Scanner:
-    """Passes over one problem's cases."""
+    """Passes over one problem's cases. Those in Dask are read afresh for each pass."""
 
     def __init__(self, layout: CaseLayout) -> None:
-        cases = layout.cases
-        self._outcomes = layout.outcomes
+        self._layout, cases = layout, layout.cases
         self._compiled = len(cases) * len(layout.cells) >= _WORTH_COMPILING
-        self._all: Scannable = Partitioned(cases, layout.principal)
+        self._all = None
         if not cases.lazy:
             self._all = Points.of(cases.block, layout.principal, cases.total_weight)
-        #: Ever smaller stand-ins for the cases. Each holds while the worth stays within its radius.
+        #: Ever smaller stand-ins for the cases. Each holds while the prices stay within its radius.
         self._screens: list[tuple[Points, Floats, float]] = []
         self._jumps = _NO_JUMPS
         self._last_coefficients: Floats | None = None
 
-    def sums(self, tree: Tree, groups: Ints, coefficients: Floats, screen: bool = False) -> Floats:
-        """Return the sums of the features by leaf and best cell. `groups` has each node's.
+    def by_group(self, coefficients: Floats) -> Floats:
+        """Return the sums of the features by group and best cell."""
+        roots = Tree.of_roots(self._layout.groups, self._layout.features)
+        radii = np.full(len(roots), -1.0)
+        question = Question(roots, _NO_JUMPS, coefficients, roots.leaves, radii, self._compiled)
+        return np.asarray(self._tally(self._all, question)[0][0])
 
-        With `screen`, set aside the cases whose choice would survive the last move again.
+    def sums(self, tree: Tree, groups: Ints, coefficients: Floats) -> Floats:
+        """Return the sums of the features by leaf and best cell. `groups` has each leaf's.
+
+        Set aside the cases whose choice would survive the last move of the prices again.
         """
-        radius = -1.0
-        if screen:
-            if self._last_coefficients is not None:
-                radius = self._distance(coefficients, self._last_coefficients)
-            self._last_coefficients = coefficients
-        jumps, self._jumps = self._jumps, _NO_JUMPS
+        radius = self._distance(coefficients, self._last_coefficients)
+        jumps, self._jumps, self._last_coefficients = self._jumps, _NO_JUMPS, coefficients
         for depth, (_, centre, reach) in enumerate(self._screens):
             if self._distance(coefficients, centre) >= reach:
                 del self._screens[depth:]
                 jumps = _NO_JUMPS  # what is left of the cases missed the last pass
                 break
         source = self._screens[-1][0] if self._screens else self._all
-        if isinstance(source, Partitioned):
+        if source is None:
             jumps = _NO_JUMPS
-        if radius == np.inf or (isinstance(source, Points) and len(source) <= FEW):
+        if radius == np.inf or (source is not None and len(source) <= FEW):
             radius = -1.0
-        leaves = tree.leaves
-        radii = np.full(len(leaves), radius)
-        tally = source.tally(self._question(tree, jumps, coefficients, groups[leaves], radii))
-        if radius > 0 and tally.close is not None:
-            masses = tally.sums[0, ..., : self._outcomes].sum(axis=2)
+        radii = np.full(len(groups), radius)
+        question = Question(tree, jumps, coefficients, groups, radii, self._compiled)
+        (settled, unsettled), close = self._tally(source, question)
+        if radius > 0 and close is not None:
+            masses = settled[..., : self._layout.outcomes].sum(axis=2)
             leaf, cell = masses.nonzero()
-            means = tally.sums[0, leaf, cell] / masses[leaf, cell, None]
-            state = leaves[leaf].astype(np.uint32), cell.astype(np.uint16)
-            merged = Points(means, masses[leaf, cell], *state)
-            self._screens.append((tally.close.joined(merged), coefficients, radius))
-        return np.asarray(tally.sums[0] + tally.sums[1])
+            state = tree.leaves[leaf].astype(np.uint32), cell.astype(np.uint16)
+            merged = Points(
+                settled[leaf, cell] / masses[leaf, cell, None], masses[leaf, cell], *state
+            )
+            self._screens.append((close.joined(merged), coefficients, radius))
+        return np.asarray(settled + unsettled)
 
-    def note_split(self, shape: tuple[int, int], leaves: Ints, cells: Ints, children: Ints) -> None:
+    def note_split(self, nodes: int, leaves: Ints, cells: Ints, children: Ints) -> None:
         """Learn where the choices of the last pass lead, so as not to test those cases again."""
-        self._jumps = np.arange(shape[0])[:, None].repeat(shape[1], axis=1)
+        self._jumps = np.arange(nodes)[:, None].repeat(len(self._layout.cells), axis=1)
         self._jumps[leaves] = children[:, None]  # a case with no weight may go to any child
         self._jumps[leaves, cells] = children
 
-    def within(
-        self, tree: Tree, wanted: Bools, width: int, source: Scannable | None
-    ) -> tuple[Floats, Scannable]:
+    def within(self, tree: Tree, wanted: Bools, source: Points | None) -> Tally:
         """Return the sums of the features in each leaf, and what holds the `wanted` leaves' cases.
 
         The sums are right for the leaves of `source`, which is by default all the cases. They are
         left as they were, so the `tree` need not be the one that the search goes on with.
         """
-        if source is None:
-            source = self._all.detached() if isinstance(self._all, Points) else self._all
-        nothing, radii = np.zeros((1, 1, width)), np.where(wanted, np.inf, -1.0)
-        question = self._question(tree, _NO_JUMPS, nothing, np.zeros(len(wanted), np.intp), radii)
-        tally = source.tally(question)
-        return tally.sums.sum(axis=(0, 2)), tally.close or source
+        if source is None and self._all is not None:
+            source = replace(
+                self._all, nodes=self._all.nodes.copy(), choices=self._all.choices.copy()
+            )
+        nothing, radii = np.zeros((1, 1, self._layout.features)), np.where(wanted, np.inf, -1.0)
+        question = Question(tree, _NO_JUMPS, nothing, 0 * tree.leaves, radii, self._compiled)
+        sums, close = self._tally(source, question)
+        return sums.sum(axis=(0, 2)), close or source
 
-    def _distance(self, coefficients: Floats, other: Floats) -> float:
+    def _tally(self, source: Points | None, question: Question) -> Tally:
+        if source is not None:
+            return source.tally(question)
+        cases, principal = self._layout.cases, self._layout.principal
+        total = cases.total_weight
+        return cases.fold(lambda block: Points.of(block, principal, total).tally(question), _merged)
+
+    def _distance(self, coefficients: Floats, other: Floats | None) -> float:
         """Return the most by which the lead of one cell over another differs, for any case."""
-        change = coefficients - other
-        if change[..., self._outcomes :].any():
+        if other is None or (change := coefficients - other)[..., self._layout.outcomes :].any():
             return np.inf
         return float((change.max(axis=1) - change.min(axis=1)).max())
 
-    def _question(
-        self, tree: Tree, jumps: Ints, coefficients: Floats, groups: Ints, radii: Floats
-    ) -> Question:
-        slots = (tree.first == tree.last).cumsum() - 1
-        return Question(tree, jumps, slots, coefficients, groups, radii, self._compiled)
+
+def _merged(first: Tally, second: Tally) -> Tally:
+    sums, one, two = first[0] + second[0], first[1], second[1]
+    if one is None or two is None or one.features.size + two.features.size > MAX_KEPT_NUMBERS:
+        return sums, None
+    return sums, one.joined(two)

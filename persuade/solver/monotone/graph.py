@@ -38,93 +38,19 @@ _WORTH_A_STEP = 1e-13
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Runs of blocks. Each is a slice, with a mass and a frequency of outcome 1 in each group."""
+    """Runs of blocks, in order of start. Those of a layer are its arcs."""
 
     starts: Ints
     stops: Ints
-    #: Both have shape (groups, runs).
-    masses: Floats
-    truths: Floats
-
-    @classmethod
-    def of_totals(cls, starts: Ints, stops: Ints, totals: Floats) -> Runs:
-        """Return the runs that have these masses, and masses of outcome 1."""
-        masses, positives = totals
-        truths = np.divide(positives, masses, out=np.zeros(masses.shape), where=masses > 0)
-        return cls(starts, stops, masses, np.minimum(truths, 1, out=truths))
-
-    def select(self, kept: Ints) -> Runs:
-        """Return some of the runs."""
-        masses, truths = self.masses.take(kept, axis=1), self.truths.take(kept, axis=1)
-        return Runs(self.starts[kept], self.stops[kept], masses, truths)
-
-    def up_to(self, start: int) -> Runs:
-        """Return those that start at or before a cut. The runs must be in order of start."""
-        some = slice(self.starts.searchsorted(start, side="right"))
-        return Runs(self.starts[some], self.stops[some], self.masses[:, some], self.truths[:, some])
-
-
-@dataclass(frozen=True, eq=False)
-class Blocks:
-    """The cases that share one step function, pooled in order of their input."""
-
-    #: Shape (2, groups, blocks): the mass, and the mass of outcome 1, as shares of all the cases.
-    totals: Floats
-    #: Shape (cells, 2 or 0, groups, blocks): each outcome's mass times the stake, if there is one.
-    stakes: Floats
-
-    def __len__(self) -> int:
-        return int(self.totals.shape[-1])
-
-    @cached_property
-    def runs(self) -> Runs:
-        """Every run, empty ones too, in order of start and then of stop."""
-        starts, stops = np.triu_indices(len(self) + 1)
-        table = np.zeros((*self.totals.shape[:2], len(starts)))
-        # Each run is summed from its own start. A difference of running totals would lose the
-        # digits of a light run that follows a heavy one.
-        for start, empty in enumerate(np.flatnonzero(starts == stops).tolist()):
-            own = table[..., empty + 1 : empty + 1 + len(self) - start]
-            self.totals[..., start:].cumsum(axis=-1, out=own)
-        return Runs.of_totals(starts, stops, table)
-
-    @cached_property
-    def prefixes(self) -> Runs:
-        """The runs from the first cut. With `suffixes`, they are all that two cells need."""
-        cuts = np.arange(len(self) + 1)
-        return Runs.of_totals(np.zeros_like(cuts), cuts, _running(self.totals))
-
-    @cached_property
-    def suffixes(self) -> Runs:
-        """The runs to the last cut."""
-        cuts, totals = np.arange(len(self) + 1), _running(self.totals[..., ::-1])[..., ::-1]
-        return Runs.of_totals(cuts, np.full_like(cuts, len(self)), totals)
-
-    def run(self, start: int, stop: int) -> Runs:
-        """Return one run."""
-        totals = self.totals[..., start:stop].sum(axis=-1, keepdims=True)
-        return Runs.of_totals(np.array([start]), np.array([stop]), totals)
-
-
-def _running(terms: Floats) -> Floats:
-    return np.concatenate([np.zeros((*terms.shape[:-1], 1)), terms.cumsum(axis=-1)], axis=-1)
-
-
-@dataclass(frozen=True, eq=False)
-class Arcs:
-    """One layer, in order of start."""
-
-    starts: Ints
-    stops: Ints
-    #: Shape (measures, arcs).
+    #: By measure and run. Until they are arcs, the runs' mass and truth, each by group and run.
     measures: Floats
 
     def __len__(self) -> int:
         return len(self.starts)
 
-    def select(self, kept: Ints) -> Arcs:
-        """Return some of the arcs."""
-        return Arcs(self.starts[kept], self.stops[kept], self.measures.take(kept, axis=1))
+    def select(self, kept: Ints) -> Runs:
+        """Return some of the runs."""
+        return Runs(self.starts[kept], self.stops[kept], self.measures.take(kept, axis=-1))
 
     def row(self, arc: int) -> list[float]:
         """Return an arc as a row of a path."""
@@ -132,20 +58,34 @@ class Arcs:
 
     @cached_property
     def firsts(self) -> Ints:
-        """The first arc from each cut that has any."""
+        """The first run from each cut that has any."""
         return np.flatnonzero(np.diff(self.starts, prepend=-1))
+
+
+def _with_truths(starts: Ints, stops: Ints, totals: Floats) -> Runs:
+    """Return the runs that have these masses and masses of outcome 1, which are overwritten."""
+    masses, truths = totals
+    np.minimum(np.divide(truths, masses, out=truths, where=masses > 0), 1, out=truths)
+    return Runs(starts, stops, totals)
+
+
+def _running(terms: Floats) -> Floats:
+    return np.concatenate([np.zeros((*terms.shape[:-1], 1)), terms.cumsum(axis=-1)], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
 class StepFunction:
-    """The ways to publish `blocks` in `cells`, with each error as a share of its group's budget.
+    """The ways to publish blocks in `cells`, with each error as a share of its group's budget.
 
     If every prediction in a cell is allowed, one step is best, because the distance to a range is
     convex in the true probability. If only some are, several steps may come nearer to the truth.
     Groups that share the steps disagree about which, so for that each prediction must be a cell.
     """
 
-    blocks: Blocks
+    #: Shape (2, groups, blocks): the mass, and the mass of outcome 1, as shares of all the cases.
+    totals: Floats
+    #: Shape (cells, 2 or 0, groups, blocks): each outcome's mass times the stake, if there is one.
+    stakes: Floats
     cells: Cells
     #: The largest ECE of each group.
     budgets: Floats
@@ -153,10 +93,33 @@ class StepFunction:
     #: Whether each cell is held to a single step.
     one_step: bool
 
-    def layers(self) -> Iterator[tuple[Arcs, Callable[[], Arcs]]]:
+    @cached_property
+    def cuts(self) -> Ints:
+        """The positions before, between and after the blocks."""
+        return np.arange(self.totals.shape[-1] + 1)
+
+    @cached_property
+    def _runs(self) -> Runs:
+        """Every run, empty ones too."""
+        starts, stops = np.triu_indices(len(self.cuts))
+        table = np.zeros((*self.totals.shape[:2], len(starts)))
+        # Each run is summed from its own start. A difference of running totals would lose the
+        # digits of a light run that follows a heavy one.
+        for start, empty in enumerate(np.flatnonzero(starts == stops).tolist()):
+            own = table[..., empty + 1 : empty + len(self.cuts) - start]
+            self.totals[..., start:].cumsum(axis=-1, out=own)
+        return _with_truths(starts, stops, table)
+
+    @cached_property
+    def _suffixes(self) -> Runs:
+        """The runs to the last cut. With those from the first, they are all that two cells need."""
+        totals = _running(self.totals[..., ::-1])[..., ::-1].copy()
+        return _with_truths(self.cuts, np.full_like(self.cuts, self.cuts[-1]), totals)
+
+    def layers(self) -> Iterator[tuple[Runs, Callable[[], Runs]]]:
         """Yield each cell's arcs, and a function that lists them again."""
         # The least error with which each group reaches each cut.
-        spent = np.full((len(self.budgets), len(self.blocks) + 1), np.inf)
+        spent = np.full((len(self.budgets), len(self.cuts)), np.inf)
         spent[:, 0] = 0
         for cell in range(len(self.cells)):
             progress.report(f"listing the runs for cell {cell + 1:,} of {len(self.cells):,}")
@@ -167,29 +130,33 @@ class StepFunction:
                 np.minimum.at(least, arcs.stops, self._together(earlier[arcs.starts], own))
             yield arcs, listing
 
-    def _arcs(self, cell: int, spent: Floats) -> Arcs:
+    def _arcs(self, cell: int, spent: Floats) -> Runs:
         """Return the arcs that the budgets allow, after the errors that are `spent` at each cut."""
-        blocks, is_last = self.blocks, cell == len(self.cells) - 1
+        runs, is_last = self._suffixes, cell == len(self.cells) - 1
         # Whatever follows a cut is published in a higher cell, with at least this much error.
-        owed = np.zeros(spent.shape)
-        if is_last:
-            runs = blocks.suffixes
-        else:
-            rests, reached = blocks.suffixes, np.flatnonzero((spent <= 1).all(axis=0))
-            runs = blocks.runs.up_to(reached.max(initial=0)) if cell else blocks.prefixes
-            owed = self._cost(rests.masses, np.maximum(self.cells.lo[cell + 1] - rests.truths, 0))
+        owed, (masses, truths) = np.zeros(spent.shape), runs.measures
+        if not is_last:
+            owed = self._cost(masses, np.maximum(self.cells.lo[cell + 1] - truths, 0))
+            runs = (
+                self._runs
+                if cell
+                else _with_truths(0 * self.cuts, self.cuts, _running(self.totals))
+            )
+            reached = np.flatnonzero((spent <= 1).all(axis=0)).max(initial=0)
+            some = slice(runs.starts.searchsorted(reached, side="right"))
+            runs = Runs(runs.starts[some], runs.stops[some], runs.measures[..., some])
         runs, errors = self._errors(cell, runs)
         totals = self._together(spent.take(runs.starts, axis=1), errors)
         allowed = (self._together(totals, owed.take(runs.stops, axis=1)) <= 1).all(axis=0)
         runs, errors = runs.select(np.flatnonzero(allowed)), errors.compress(allowed, axis=1)
-        stakes = [x[:, runs.stops] - x[:, runs.starts] for x in _running(blocks.stakes[cell])]
-        measures = [runs.masses * (1 - runs.truths), runs.masses * runs.truths, errors, *stakes]
-        stops = np.zeros_like(runs.stops) if is_last else runs.stops
-        return Arcs(runs.starts, stops, np.vstack(measures))
+        stakes = [x[:, runs.stops] - x[:, runs.starts] for x in _running(self.stakes[cell])]
+        masses, truths = runs.measures
+        measures = np.vstack([masses * (1 - truths), masses * truths, errors, *stakes])
+        return Runs(runs.starts, np.zeros_like(runs.stops) if is_last else runs.stops, measures)
 
     def steps(self, path: Path) -> tuple[Ints, Floats]:
         """Return the cell and the prediction of each block, given its part of a path."""
-        cuts, listed = [*path[:, 0].astype(int), len(self.blocks)], []
+        cuts, listed = [*path[:, 0].astype(int), self.cuts[-1]], []
         errors = path[:, 1:][:, error_measures(len(self.budgets))]
         if self.norm == math.inf and not self.one_step:
             # Steps that leave the largest error as it is gain nothing.
@@ -198,17 +165,19 @@ class StepFunction:
             within = self._divided(cell, cuts[cell], cuts[cell + 1], errors[cell])
             listed += [(start, cell, prediction) for start, prediction in within]
         starts, cells, predictions = map(np.array, zip(*listed, strict=True))
-        used = np.flatnonzero(np.add.reduceat(self.blocks.totals[0].sum(axis=0), starts))
-        step = used[starts[used[1:]].searchsorted(np.arange(len(self.blocks)), side="right")]
+        used = np.flatnonzero(np.add.reduceat(self.totals[0].sum(axis=0), starts))
+        step = used[starts[used[1:]].searchsorted(self.cuts[:-1], side="right")]
         return cells[step], predictions[step]
 
     def _divided(self, cell: int, start: int, stop: int, errors: Floats) -> list[tuple[int, float]]:
         """Return where each step starts, and its prediction, for a run within these `errors`."""
-        _, predictions, costs = self._single_steps(cell, self.blocks.run(start, stop))
+        totals = self.totals[..., start:stop].sum(axis=-1, keepdims=True)
+        whole = _with_truths(np.array([start]), np.array([stop]), totals)
+        _, predictions, costs = self._single_steps(cell, whole)
         excess = (costs - errors[:, None] * (1 + _WORTH_A_STEP)).max(axis=0)
         if not self._divisible(cell) or excess.min() <= 0:
             return [(start, float(predictions[excess.argmin()]))]
-        runs = self.blocks.runs
+        runs = self._runs
         inside = runs.select(np.flatnonzero((runs.starts >= start) & (runs.stops <= stop)))
         least = [math.inf] * (stop + 1)
         least[start], routes = 0.0, {start: list[tuple[int, float]]()}
@@ -225,8 +194,8 @@ class StepFunction:
         if not self._divisible(cell):
             runs, _, costs = self._single_steps(cell, runs)
             return runs, costs
-        end = len(self.blocks)
-        starts, stops, costs, _ = self._in_order(cell, self.blocks.runs, 1.0)
+        end = self.cuts[-1]
+        starts, stops, costs, _ = self._in_order(cell, self._runs, 1.0)
         origins, targets = runs.starts, runs.stops
         if (targets == end).all():  # seen from the far end, these runs have a single origin
             starts, stops, costs = end - stops[::-1], end - starts[::-1], costs[::-1].copy()
@@ -239,17 +208,18 @@ class StepFunction:
 
     def _single_steps(self, cell: int, runs: Runs) -> tuple[Runs, Floats, Floats]:
         """Return the runs, once for each prediction that could be best, those, and their errors."""
-        cells = self.cells
-        predictions = cells.nearest(slice(cell, cell + 1), runs.truths)
+        cells, (masses, truths) = self.cells, runs.measures
+        predictions = cells.nearest(slice(cell, cell + 1), truths)
         if len(predictions) > 1 and cells.lo[cell] < cells.hi[cell]:
             # Beyond the predictions that suit the groups, every group's error is larger.
             assert isinstance(cells.allowed, Listed)
             places = cells.allowed.values.searchsorted(predictions)
             highest = places.max(axis=0)
-            lowest = np.where(runs.masses > 0, places, highest).min(axis=0)
+            lowest = np.where(masses > 0, places, highest).min(axis=0)
             run, place = ranges(lowest, highest + 1 - lowest)
             runs, predictions = runs.select(run), cells.allowed.values[None, place]
-        return runs, predictions[0], self._cost(runs.masses, np.abs(predictions[0] - runs.truths))
+            masses, truths = runs.measures
+        return runs, predictions[0], self._cost(masses, np.abs(predictions[0] - truths))
 
     def _in_order(self, cell: int, runs: Runs, most: float) -> tuple[Ints, Ints, Floats, Floats]:
         """Return the starts, stops, errors and predictions of the steps that cost at `most`.
@@ -269,7 +239,7 @@ class StepFunction:
 
     def _cost(self, masses: Floats, distances: Floats) -> Floats:
         """Return the share of its group's budget that each mass uses at this distance."""
-        budgets, whole = self.budgets[:, None], self.blocks.suffixes.masses[:, :1]
+        budgets, whole = self.budgets[:, None], self._suffixes.measures[0, :, :1]
         if self.norm == math.inf:
             return np.asarray(distances / budgets * (masses > 0))
         if self.norm == 1:
@@ -316,34 +286,34 @@ def _compiled() -> Callable[..., None]:
 class Graph:
     """Paths start and end at cut 0. A layer is its arcs, or a function that lists them."""
 
-    layers: Sequence[Arcs | Callable[[], Arcs]]
+    layers: Sequence[Runs | Callable[[], Runs]]
     cuts: int
 
     @classmethod
     def of(cls, functions: Sequence[StepFunction]) -> Graph:
         """Return the layers of each step function in turn."""
-        layers: list[Arcs | Callable[[], Arcs]] = []
+        layers: list[Runs | Callable[[], Runs]] = []
         held = 0
         for function in functions:
             for arcs, listing in function.layers():
                 held += arcs.measures.size
                 layers.append(arcs if held <= MAX_HELD else listing)
-        return cls(layers, len(functions[0].blocks) + 1)
+        return cls(layers, len(functions[0].cuts))
 
     def __len__(self) -> int:
         return len(self.layers)
 
-    def __getitem__(self, layer: int) -> Arcs:
+    def __getitem__(self, layer: int) -> Runs:
         arcs = self.layers[layer]
-        return arcs if isinstance(arcs, Arcs) else arcs()
+        return arcs if isinstance(arcs, Runs) else arcs()
 
-    def __iter__(self) -> Iterator[Arcs]:
+    def __iter__(self) -> Iterator[Runs]:
         return (self[layer] for layer in range(len(self)))
 
     @property
     def size(self) -> float:
         """How many measures it has, or infinity if it does not hold them all."""
-        return sum(x.measures.size if isinstance(x, Arcs) else math.inf for x in self.layers)
+        return sum(x.measures.size if isinstance(x, Runs) else math.inf for x in self.layers)
 
     def thinned(self, count: int) -> Graph:
         """Return the arcs between so many evenly spaced cuts."""
@@ -356,7 +326,7 @@ class Graph:
         """Return the graph for smaller budgets. `factors` multiply the measures of each layer."""
         layers = []
         for arcs, own in zip(self, factors, strict=True):
-            scaled = Arcs(arcs.starts, arcs.stops, arcs.measures * own[:, None])
+            scaled = Runs(arcs.starts, arcs.stops, arcs.measures * own[:, None])
             layers.append(scaled.select(np.flatnonzero((scaled.measures[errors] <= 1).all(axis=0))))
         return Graph(layers, self.cuts)
 
@@ -384,7 +354,7 @@ class Graph:
             cut = arcs.stops[arc]
         return np.array(rows)
 
-    def through(self, rates: Floats) -> Iterator[tuple[Arcs, Floats]]:
+    def through(self, rates: Floats) -> Iterator[tuple[Runs, Floats]]:
         """Yield each layer, and the most that a path earns if it must take each of its arcs."""
         onward, earned = self.onward(rates), np.append(0, np.full(self.cuts - 1, -np.inf))
         for layer, arcs in enumerate(self):
@@ -393,7 +363,7 @@ class Graph:
             np.maximum.at(earned, arcs.stops, gains)
             yield arcs, gains + onward[layer + 1].take(arcs.stops)
 
-    def above(self, through: Iterable[tuple[Arcs, Floats]], floor: float) -> Graph | None:
+    def above(self, through: Iterable[tuple[Runs, Floats]], floor: float) -> Graph | None:
         """Return the arcs through which a path can earn `floor`, or None if too many to hold."""
         layers, held = [], 0
         for arcs, most in through:

@@ -3,53 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from persuade.checks import Floats, Ints, frozen, sums, weighted_norm
+from persuade.checks import Floats, Ints, frozen, sums
 from persuade.data.counts import BLOCKS, quantile_starts
 from persuade.data.states import States, halfway
 from persuade.errors import InfeasibleError, PersuadeError, SolverError
 from persuade.model.cases import Cases
 from persuade.model.cells import Cells, Listed
-from persuade.model.form import CaseForm
 from persuade.model.monotone import MonotoneCertificate, distinct_inputs
 from persuade.model.payoff_scale import scale_of_cases, scale_of_prior
-from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.problem import CompiledProblem, Payoff, Problem, compile_problem, ece_allowance
 from persuade.model.rule import Rule
-from persuade.model.solution import GroupFigures, Solution
+from persuade.model.solution import Solution
 from persuade.model.utilities import Utilities
-from persuade.results import FrozenDict
-from persuade.solver import answer, driver
-from persuade.solver.method import (
-    AGENT,
-    OBJECTIVE,
-    Assignment,
-    Evidence,
-    Method,
-    PayoffScale,
-    SignallingScheme,
-    Weights,
-)
+from persuade.solver import driver
+from persuade.solver.method import AGENT, OBJECTIVE, Assignment, Method, PayoffScale, Weights
 from persuade.solver.monotone import search
 from persuade.solver.monotone.graph import (
     ERROR,
-    Blocks,
     Graph,
     Path,
     StepFunction,
     error_measures,
     totals_of,
 )
-from persuade.solver.monotone.search import Lattice, PathProblem, PathSearch
-from persuade.solver.two_step.pricing import payoff_scale, spread
+from persuade.solver.monotone.search import Lattice, PathSearch
+from persuade.solver.published import Published
+from persuade.solver.two_step.pricing import spread
 from persuade.solver.two_step.search import TwoStep
 from persuade.tolerances import GAP, MAX_MONOTONE_RUNS
 
@@ -96,51 +82,72 @@ class Pooled:
     edges: Floats
     #: Shape (2, groups, blocks): the mass, and the mass of outcome 1.
     totals: Floats
-    #: Shape (stakes of a case, 2, groups, blocks): each outcome's mass times the stake. Without
-    #: stakes, the first two lengths are 1 and 0.
+    #: Shape (cells, 2 or 0, groups, blocks): each outcome's mass times the stake, if there is one.
     stakes: Floats
 
     @classmethod
-    def of_prior(cls, problem: Problem) -> Pooled:
-        """Make each state a block if there are few. Otherwise cut at about their quantiles."""
-        prior = problem.prior
-        if (counts := prior.score_counts) is not None:
-            weights, truths = counts.weights, counts.frequencies
-            # The counts are quantiles already, unless the isotonic fit added very many more.
-            few = len(weights) <= 2 * BLOCKS
-            starts = np.arange(len(weights)) if few else quantile_starts(weights)
-            edges = counts.edges[starts[1:] - 1]
+    def of(cls, problem: Problem, cells: Cells) -> Pooled:
+        """Make each input a block if there are few. Otherwise cut at about their quantiles."""
+        prior, cases, groups = problem.prior, problem.cases, len(problem.budgets)
+        if cases is not None:
+            count = _FEW_BLOCKS if groups > 1 and len(cells) > 2 else BLOCKS
+            edges = _cuts_of_cases(cases, problem.blind, count)
+            totals, stakes = _counted(cases, edges)
         else:
-            states, starts = _states_and_starts(problem)
-            if states is not prior.support:
-                prior = Prior.of_support(states)
-            weights, truths, edges = states.weights, states.means, prior.input_edges(starts[1:])
-        totals = np.add.reduceat([[weights], [weights * truths]], starts, axis=-1)
-        return cls(prior, edges, totals, np.empty((1, 0, 1, len(starts))))
+            prior, edges, totals = _blocks_of_prior(problem)
+            stakes = np.empty((1, 0, *totals.shape[1:]))
+        if groups * len(cells) * math.comb(len(edges) + 2, 2) > MAX_MONOTONE_RUNS:
+            raise PersuadeError(
+                f"a monotone rule with {len(cells):,} actions or predictions to choose from, at"
+                f" {len(edges):,} cuts, is too large to search; use fewer of them, or a prior with"
+                " fewer states"
+            )
+        columns = np.zeros(len(cells), np.intp)
+        if isinstance(problem.utilities, Utilities) and len(stakes) > 1:
+            columns = problem.utilities.cell_actions[cells.origin]
+        return cls(prior, edges, totals, stakes[columns])
 
-    @classmethod
-    def of_cases(cls, problem: Problem, cases: Cases, count: int) -> Pooled:
-        """Cut at about `count` quantiles. Scores are counted with their rows' own outcomes."""
-        inputs, weights, groups = cases.inputs(True), cases.weights, len(cases.group_masses)
-        lows, highs = distinct_inputs(cases, problem.blind)
-        starts = quantile_starts(sums(lows[1:].searchsorted(inputs, side="right"), weights))
-        if len(starts) > count:
-            starts = starts[np.arange(count) * len(starts) // count]
-        if _TAIL * len(lows) > _LEAST_TAIL:
-            tail = np.geomspace(_LEAST_TAIL, _TAIL * len(lows), _TAIL_CUTS).astype(np.intp)
-            starts = np.union1d(starts, [tail, len(lows) - tail])
-        edges = halfway(highs[starts[1:] - 1], lows[starts[1:]])
 
-        place = edges.searchsorted(inputs, side="right")
-        if cases.block.codes is not None:
-            place += len(starts) * cases.block.codes.astype(np.intp)
-        ones = cases.probabilities if cases.outcomes is None else cases.outcomes
-        given = [] if cases.given_stakes is None else list(cases.given_stakes.T)
-        columns = [1, ones, *(stake * share for stake in given for share in (1 - ones, ones))]
-        counted = np.array([sums(place, weights * x, groups * len(starts)) for x in columns])
-        totals, stakes = np.split(counted.reshape(-1, groups, len(starts)), [2])
-        stakes = stakes.reshape(len(given) or 1, -1, groups, len(starts))
-        return cls(problem.prior, edges, totals, stakes)
+def _cuts_of_cases(cases: Cases, blind: bool, count: int) -> Floats:
+    """Return about `count` quantiles of the inputs, and a few more cuts in each tail."""
+    lows, highs = distinct_inputs(cases, blind)
+    distinct = lows[1:].searchsorted(cases.inputs(takes_scores=True), side="right")
+    starts = quantile_starts(sums(distinct, cases.weights))
+    if len(starts) > count:
+        starts = starts[np.arange(count) * len(starts) // count]
+    if _TAIL * len(lows) > _LEAST_TAIL:
+        tail = np.geomspace(_LEAST_TAIL, _TAIL * len(lows), _TAIL_CUTS).astype(np.intp)
+        starts = np.union1d(starts, [tail, len(lows) - tail])
+    return halfway(highs[starts[1:] - 1], lows[starts[1:]])
+
+
+def _counted(cases: Cases, edges: Floats) -> tuple[Floats, Floats]:
+    """Return the totals, and those of each stake. Scores count with their rows' own outcomes."""
+    shape = len(cases.moments), len(edges) + 1
+    place = edges.searchsorted(cases.inputs(takes_scores=True), side="right")
+    if cases.block.codes is not None:
+        place += shape[1] * cases.block.codes.astype(np.intp)
+    ones = cases.probabilities if cases.outcomes is None else cases.outcomes
+    given = [] if cases.given_stakes is None else list(cases.given_stakes.T)
+    columns = [1, ones, *(stake * share for stake in given for share in (1 - ones, ones))]
+    counted = np.array([sums(place, cases.weights * x, math.prod(shape)) for x in columns])
+    return counted[:2].reshape(2, *shape), counted[2:].reshape(len(given) or 1, -1, *shape)
+
+
+def _blocks_of_prior(problem: Problem) -> tuple[Prior, Floats, Floats]:
+    """Return the prior in enough detail, the edges between its blocks, and their totals."""
+    prior = problem.prior
+    if (counts := prior.score_counts) is not None:
+        weights, truths = counts.weights, counts.frequencies
+        # The counts are quantiles already, unless the isotonic fit added very many more.
+        starts = np.arange(len(weights)) if len(weights) <= 2 * BLOCKS else quantile_starts(weights)
+        edges = counts.edges[starts[1:] - 1]
+    else:
+        states, starts = _states_and_starts(problem)
+        if states is not prior.support:
+            prior = Prior.of_support(states)
+        weights, truths, edges = states.weights, states.means, prior.input_edges(starts[1:])
+    return prior, edges, np.add.reduceat([[weights], [weights * truths]], starts, axis=-1)
 
 
 def _states_and_starts(problem: Problem) -> tuple[States, Ints]:
@@ -211,19 +218,27 @@ class Monotone(Method):
         self.cells, self.first_cells = problem.cells, np.arange(len(problem.cells))
         if request.cases is not None and (self.one_step or not request.blind):
             self.cells, self.first_cells = _merged_by_action(problem.cells)
-        self.pooled: Pooled = (
-            start.method.pooled if isinstance(start, MonotonePath) else self._pool()
-        )
-        self.stakes = self.pooled.stakes[self._stake_columns()]
-        self.group_masses = self.pooled.totals[0].sum(axis=1)
-        groups = np.arange(len(self.group_masses))
+        earlier = start if isinstance(start, MonotonePath) else None
+        self.pooled: Pooled = earlier.method.pooled if earlier else Pooled.of(request, self.cells)
+        masses, positives = self.pooled.totals
+        #: The mass by outcome, group and block.
+        self.mass = np.array([masses - positives, positives])
+        self.group_masses = self.mass.sum(axis=0).sum(axis=1)
         #: The groups of each step function, as a row.
-        self.sharing = groups[None] if request.blind else groups[:, None]
-        self.scale = scale or self._first_scale()
+        self.sharing = np.arange(len(masses)).reshape((1, -1) if request.blind else (-1, 1))
+        honest = self.cells.holding(positives / np.where(masses > 0, masses, 1))
+        self.scale = scale or self.scale_of(honest)
 
-        self.limits, self.rates = self._limits(), self._named_rates()
+        #: The largest ECE of each group. It is 2 for one whose budget is left out.
+        self.limits = np.full(len(masses), 2.0)
+        for budget in problem.budgets:
+            allowance = ece_allowance(problem.error_scale, budget.bound)
+            self.limits[budget.group or 0] = budget.bound + _SHARE_OF_ALLOWANCE * allowance
+        self.rates = self._named_rates()
         #: The constraints on whole paths. A limit on the largest error only removes arcs.
         self.shared = problem.constraints if problem.norm < math.inf else problem.side_constraints
+        #: Whether the search itself prefers less error, as it can if one sum of errors counts.
+        self.breaks_ties = len(problem.budgets) == 1 and problem.norm < math.inf and problem.eps > 0
         self.functions = [self._step_function(own) for own in self.sharing]
         self._paths: list[Path] = []
         #: Whether this answers the request. Later searches only break ties or word a refusal.
@@ -231,46 +246,8 @@ class Monotone(Method):
         self._work_limits: Sequence[int] = search.WORK_LIMITS
         #: The bound on the objective alone, as a constraint, once it is known.
         self._implied: list[Floats] = []
-        if not (isinstance(start, MonotonePath) and self._carries_over(start)):
+        if not (earlier and self._carries_over(earlier)):
             self._graph = self._new_graph()
-
-    def _pool(self) -> Pooled:
-        request, cells = self.problem.request, len(self.cells)
-        if request.cases is None:
-            pooled = Pooled.of_prior(request)
-        else:
-            few = len(request.budgets) > 1 and cells > 2
-            pooled = Pooled.of_cases(request, request.cases, _FEW_BLOCKS if few else BLOCKS)
-        cuts = len(pooled.edges)
-        if len(request.budgets) * cells * (cuts + 1) * (cuts + 2) // 2 > MAX_MONOTONE_RUNS:
-            raise PersuadeError(
-                f"a monotone rule with {cells:,} actions or predictions to choose from, at {cuts:,}"
-                " cuts, is too large to search; use fewer of them, or a prior with fewer states"
-            )
-        return pooled
-
-    def _stake_columns(self) -> Ints:
-        """Return which of a case's stakes counts in each cell."""
-        utilities = self.problem.request.utilities
-        if isinstance(utilities, Utilities) and len(self.pooled.stakes) > 1:
-            return utilities.cell_actions[self.cells.origin]
-        return np.zeros(len(self.cells), np.intp)
-
-    def _first_scale(self) -> PayoffScale:
-        if self.problem.request.cases is None:
-            return payoff_scale(self.problem)
-        values = self.block_values(self.rates_of(self.problem.objective))
-        silent = values[self.cells.holding(np.array(self.problem.error_scale))]
-        gain = (values.max(axis=0) - silent).sum() or np.ptp(values.sum(axis=(1, 2))) or 1.0
-        return PayoffScale(float(silent.sum()), float(gain))
-
-    def _limits(self) -> Floats:
-        """Return the largest ECE of each group. It is 2 for one whose budget is left out."""
-        limits = np.full(len(self.group_masses), 2.0)
-        for budget in self.problem.budgets:
-            allowance = ece_allowance(self.problem.error_scale, budget.bound)
-            limits[budget.group or 0] = budget.bound + _SHARE_OF_ALLOWANCE * allowance
-        return limits
 
     def _named_rates(self) -> dict[str, Floats]:
         """Return the rates of each party's scaled value, and of each constraint's slack."""
@@ -278,21 +255,22 @@ class Monotone(Method):
         rates = {OBJECTIVE: self.rates_of(problem.objective, self.scale.origin) / self.scale.size}
         if agent is not None:
             middle = agent[len(agent) // 2, 0]
-            rates[AGENT] = self.rates_of(Payoff(agent), middle) / self.unit_of(agent)
+            rates[AGENT] = self.rates_of(Payoff(agent), middle) / self._unit_of(agent)
         for budget in problem.budgets:
-            group, slack = budget.group or 0, self.constant(0)
+            group, slack = budget.group or 0, self._constant(0)
             slack[:ERROR, group], slack[ERROR, group] = 1 / self.group_masses[group], -1
             rates[budget.name] = slack
         for row in problem.side_constraints:
-            slack = row.sign * self.rates_of(row.payoff, row.bound) / self.unit_of(row.payoff.table)
-            rates[row.name] = slack + self.constant(_ROW_ROUNDING)
+            slack = (
+                row.sign * self.rates_of(row.payoff, row.bound) / self._unit_of(row.payoff.table)
+            )
+            rates[row.name] = slack + self._constant(_ROW_ROUNDING)
         return rates
 
     def _step_function(self, groups: Ints) -> StepFunction:
-        blocks = Blocks(self.pooled.totals[:, groups], self.stakes[:, :, groups])
-        return StepFunction(
-            blocks, self.cells, self.limits[groups], self.problem.norm, self.one_step
-        )
+        blocks = self.pooled.totals[:, groups], self.pooled.stakes[:, :, groups]
+        limits, norm = self.limits[groups], self.problem.norm
+        return StepFunction(*blocks, self.cells, limits, norm, self.one_step)
 
     def _new_graph(self) -> Graph:
         """Return the graph without the arcs on which some constraint could not be met.
@@ -303,19 +281,16 @@ class Monotone(Method):
         for row in self.problem.side_constraints:
             rates = self.rates[row.name]
             best = np.broadcast_to(rates.max(axis=2, keepdims=True), rates.shape)
-            losses, room = self.by_layer(best - rates), self.block_values(best)[0].sum()
+            losses, room = self.by_layer(best - rates), self._block_values(best)[0].sum()
             if len(losing := np.flatnonzero(losses.any(axis=1))) != 1:
-                graph = (
-                    graph.above(graph.through(self.by_layer(rates)), -search.RESOLUTION) or graph
-                )
+                through = graph.through(self.by_layer(rates))
+                graph = graph.above(through, -search.RESOLUTION) or graph
                 continue
             # A cap that only one layer bears on is then met by every path.
             layers, arcs = list(graph.layers), graph[at := int(losing[0])]
             layers[at] = arcs.select(np.flatnonzero(losses[at] @ arcs.measures <= room))
-            graph, self.shared = (
-                Graph(layers, graph.cuts),
-                tuple(x for x in self.shared if x is not row),
-            )
+            graph = Graph(layers, graph.cuts)
+            self.shared = tuple(each for each in self.shared if each is not row)
         return graph
 
     def _carries_over(self, start: MonotonePath) -> bool:
@@ -329,7 +304,7 @@ class Monotone(Method):
         shares = (self.limits / earlier.limits) ** (1 if new.norm == math.inf else new.norm)
         if shares.min() < _LEAST_SHARE or earlier._graph.size == math.inf:
             return False
-        natural, errors = np.ones_like(self.constant(0)), error_measures(self.sharing.shape[1])
+        natural, errors = np.ones_like(self._constant(0)), error_measures(self.sharing.shape[1])
         natural[ERROR] /= shares[:, None]
         factors = self.by_layer(natural)
         self._graph = earlier._graph.rescaled(factors, errors)
@@ -341,40 +316,62 @@ class Monotone(Method):
             self._paths.append(np.column_stack([start.path[:, 0], measures]))
         return True
 
-    def constant(self, amount: float) -> Floats:
+    def _constant(self, amount: float) -> Floats:
         """Return the rates under which every path earns this `amount`. Its masses sum to 1."""
-        cells, stakes, groups, _ = self.stakes.shape
+        cells, stakes, groups, _ = self.pooled.stakes.shape
         rates = np.zeros((ERROR + 1 + stakes, groups, cells))
         rates[:ERROR] = amount
         return rates
 
     def rates_of(self, payoff: Payoff, origin: float = 0.0) -> Floats:
         """Return the rates of a quantity, measured from `origin`."""
-        rates, table = self.constant(-origin), payoff.table[..., self.first_cells, :]
-        paid_on = rates[ERROR + 1 :] if payoff.staked and self.stakes.size else rates[:ERROR]
+        rates, table = self._constant(-origin), payoff.table[..., self.first_cells, :]
+        paid_on = rates[ERROR + 1 :] if payoff.staked and self.pooled.stakes.size else rates[:ERROR]
         paid_on += np.moveaxis(table, -1, 0).reshape(2, -1, len(self.cells))
         return rates
 
     def weighted_sum(self, weights: Weights) -> Floats:
         """Return the rates of a weighted sum of the named quantities."""
-        return sum((k * self.rates[name] for name, k in weights.items()), self.constant(0))
+        return sum((k * self.rates[name] for name, k in weights.items()), self._constant(0))
 
     def by_layer(self, rates: Floats) -> Floats:
         """Return rates as the graph takes them, with a line for each step function and cell."""
         layers = len(self.sharing) * len(self.cells)
         return rates[:, self.sharing].transpose(1, 3, 0, 2).reshape(layers, -1)
 
-    def block_values(self, rates: Floats) -> Floats:
+    def _block_values(self, rates: Floats) -> Floats:
         """Return what each block would earn, errors aside, by cell, group and block."""
-        masses, positives = self.pooled.totals
-        values = np.einsum("ogc,ogb->cgb", rates[:ERROR], [masses - positives, positives])
-        return np.asarray(values + np.einsum("ogc,cogb->cgb", rates[ERROR + 1 :], self.stakes))
+        staked = np.einsum("ogc,cogb->cgb", rates[ERROR + 1 :], self.pooled.stakes)
+        return np.asarray(np.einsum("ogc,ogb->cgb", rates[:ERROR], self.mass) + staked)
 
-    def unit_of(self, table: Floats) -> float:
+    def earned(self, payoff: Payoff, layers: Ints) -> Floats:
+        """Return what each group and block adds to a quantity, if it is in one of `layers`."""
+        values = self._block_values(self.rates_of(payoff))
+        return np.asarray(np.take_along_axis(values, layers[None], axis=0)[0])
+
+    def _unit_of(self, table: Floats) -> float:
         """Return the range of a constraint's payoffs, or the agent's."""
         if self.problem.request.cases is None:
             return spread(self.problem, table)
         return float(np.ptp(table) or np.abs(table).max() or 1.0)
+
+    def scale_of(self, layers: Ints) -> PayoffScale:
+        """Return the value and the payoff scale, if each group and block is in one of `layers`."""
+        problem, cells, paid = self.problem, self.cells, self.problem.objective
+        earned, (masses, positives) = self.earned(paid, layers).ravel(), self.pooled.totals
+        if problem.request.cases is None:
+            used, signal = np.unique(layers[0], return_inverse=True)
+            masses, positives = sums(signal, masses[0]), sums(signal, positives[0])
+            received = paid.table[used], masses, positives / np.where(masses > 0, masses, 1)
+            size = scale_of_prior(problem.request, cells.lo, cells.hi, paid.table, *received)
+        else:
+            # Predictions that lead to one action count as one cell.
+            firsts, rates = _merged_by_action(cells)[1], self.rates_of(paid)
+            for_all = self._block_values(rates).sum(axis=(1, 2))[firsts]
+            terms = np.abs(self._block_values(np.abs(rates))).sum(axis=(1, 2))[firsts]
+            cell = firsts.searchsorted(layers.ravel(), side="right") - 1
+            size = scale_of_cases(for_all, terms, cell, masses.ravel(), earned)
+        return PayoffScale(float(earned.sum()), size)
 
     def maximise(self, objective: Weights, tol: float) -> Assignment | None:
         """Return the best path, or None if no feasible one was found."""
@@ -382,10 +379,9 @@ class Monotone(Method):
         stated = [goal, *(self.rates[each.name] for each in self.shared)]
         tables = np.array([self.by_layer(x) for x in (stated if alone else stated + self._implied)])
         precision = min([1.0, *(abs(weight) for weight in objective.values() if weight)])
-        lattice = Lattice() if goal[ERROR].any() else Lattice.of(self.block_values(goal))
-        breaks_ties = self.breaks_ties and tol <= GAP and OBJECTIVE in objective
-        posed = PathProblem(tables, len(stated), precision, lattice, breaks_ties)
-        found = PathSearch(self._graph, posed, self._paths)
+        lattice = Lattice() if goal[ERROR].any() else Lattice.of(self._block_values(goal))
+        ties = self.breaks_ties and tol <= GAP and OBJECTIVE in objective
+        found = PathSearch(self._graph, tables, len(stated), precision, lattice, ties, self._paths)
         found.run(tol, self._work_limits)
         if found.best is None and found.bound > -math.inf and self._is_first:
             raise InfeasibleError(
@@ -400,15 +396,9 @@ class Monotone(Method):
         bound = max(found.bound, found.value)
         if alone and not self._implied:
             # Later searches only break ties, among paths of which none beats this bound.
-            self._implied = [self.constant(bound + len(found.best) * search.RESOLUTION) - goal]
+            self._implied = [self._constant(bound + len(found.best) * search.RESOLUTION) - goal]
             self._graph = found.finalists(tol)
         return MonotonePath(self, found.best, found.value, bound, found.prices, lattice.step)
-
-    @property
-    def breaks_ties(self) -> bool:
-        """Whether the search itself prefers less error, as it can if one sum of errors counts."""
-        problem = self.problem
-        return len(problem.budgets) == 1 and problem.norm < math.inf and problem.eps > 0
 
     def phase_one(self) -> float:
         """Return infinity: the graph has every path from the start, so there is none to add."""
@@ -420,90 +410,53 @@ class Monotone(Method):
     def better_scale(self, best: Assignment, tol: float) -> PayoffScale | None:
         """Return the payoff scale of the optimum, if this scale is far from it."""
         assert isinstance(best, MonotonePath)
-        scale = best.own_scale
+        scale = self.scale_of(best.steps[0])
         return None if 1 / _UNSUITABLE <= scale.size / self.scale.size <= _UNSUITABLE else scale
 
     def solution(
         self, chosen: Assignment, best: Assignment, among_optima: str, tol: float
     ) -> Solution:
         """Carry out `chosen`, with the bound of `best`."""
-        if self.problem.request.cases is None:
-            return answer.solution(self, chosen, best, among_optima, tol=tol)
         assert isinstance(chosen, MonotonePath)
-        (predictor, signals), evidence = chosen.published(), best.evidence()
-        return Solution.of(
-            self.problem.request,
-            predictor,
-            signals.cell,
-            value=chosen.own_scale.origin,
-            agent_value=chosen.agent_value,
-            upper_bound=max(evidence.upper_bound, chosen.own_scale.origin),
-            shadow_price=0.0,
-            certificate=replace(evidence.certificate, scale=chosen.own_scale.size),
+        assert isinstance(best, MonotonePath)
+        problem, cells, (layers, q) = self.problem, self.problem.cells, chosen.steps
+        last_cells = np.append(self.first_cells[1:], len(cells)) - 1
+        cell = cells.holding(q).clip(self.first_cells[layers], last_cells[layers])
+        published = self.published(cell, cells.clear_of_ties(cell, q))
+        signals, blocks = published.places.reshape(q.shape), np.arange(q.shape[1])
+        rules = [
+            Rule.from_entries(self.pooled.edges, blocks, signals[group], np.ones(len(blocks)))
+            for group in self.sharing[:, 0]
+        ]
+        return published.solution(
+            Rule.joined(rules),
+            None,
+            self.earned(problem.objective, layers).sum(axis=1) / self.group_masses,
+            np.zeros(len(q)),
+            self.scale.unscaled(best.bound),
+            certificate=self._certificate(best, self.scale_of(layers).size),
             method=self.name,
             tol=tol,
             among_optima=among_optima,
-            groups=FrozenDict(self._group_figures(chosen, signals, predictor.actions)),
         )
 
-    def _group_figures(
-        self, chosen: MonotonePath, signals: Signals, actions: tuple[str, ...]
-    ) -> Iterator[tuple[Any, GroupFigures]]:
-        """Yield each group's label, and what the published `signals` do within it."""
-        problem, masses = self.problem, self.group_masses.tolist()
-        values, agent = chosen.earned(problem.objective).sum(axis=1), problem.cells.agent
-        gains = None if agent is None else chosen.earned(Payoff(agent)).sum(axis=1)
-        for group, name in enumerate(problem.request.source.group_names):
-            mass, rates = masses[group], defaultdict[str, float](float)
-            for signal in np.flatnonzero(signals.totals[0, group]).tolist():
-                rates[actions[signal]] += float(signals.totals[0, group, signal]) / mass
-            figures = GroupFigures(
-                mass=mass,
-                eps=problem.request.budgets[group],
-                ece=signals.ece(group, problem.norm),
-                value=float(values[group]) / mass,
-                agent_value=None if gains is None else float(gains[group]) / mass,
-                shadow_price=0.0,
-                action_rates=FrozenDict(rates),
-            )
-            yield name, figures
-
-
-@dataclass(frozen=True, eq=False)
-class Signals:
-    """A rule's distinct predictions in order, their cells, and the cases that get each."""
-
-    predictions: Floats
-    cell: Ints
-    #: The signal of each group and block.
-    of_block: Ints
-    #: Shape (2, groups, signals): the mass, and the mass of outcome 1.
-    totals: Floats
-
-    @classmethod
-    def of(cls, pooled: Pooled, cell: Ints, predictions: Floats) -> Signals:
+    def published(self, cell: Ints, predictions: Floats) -> Published:
         """Return the signals of a rule that gives each group and block a cell and a prediction."""
-        # Complex numbers sort by prediction, and then by cell.
-        distinct, signal = np.unique(predictions + 1j * cell, return_inverse=True)
-        totals = np.einsum("kgb,gbs->kgs", pooled.totals, np.eye(len(distinct))[signal])
-        return cls(distinct.real.copy(), distinct.imag.astype(np.intp), signal, totals)
+        request, groups = self.problem.request, np.arange(len(cell)).repeat(cell.shape[1])
+        if self.pooled.prior is not request.prior:
+            request = replace(request, prior=self.pooled.prior)
+        mass = self.mass.reshape(2, -1).T
+        return Published.of(request, groups, cell.ravel(), predictions.ravel(), mass)
 
-    def rule(self, edges: Floats, group: int = 0) -> Rule:
-        """Return a group's step function, given the `edges` between the blocks."""
-        starts = np.flatnonzero(np.diff(self.of_block[group], prepend=-1))
-        steps, signals = np.arange(len(starts)), self.of_block[group, starts]
-        return Rule.from_entries(edges[starts[1:] - 1], steps, signals, np.ones(len(steps)))
-
-    def figures(self, groups: int | slice = slice(None)) -> tuple[Floats, Floats]:
-        """Return each signal's share of some groups' cases, and its true probability there."""
-        masses, positives = self.totals[:, groups].reshape(2, -1, len(self.cell)).sum(axis=1)
-        return masses / masses.sum(), np.minimum(positives / np.where(masses > 0, masses, 1), 1)
-
-    def ece(self, group: int, norm: float) -> float:
-        """Return the calibration error within a group."""
-        masses, truths = self.figures(group)
-        errors = np.abs(self.predictions - truths) * (masses > 0)
-        return weighted_norm(errors, masses, norm)
+    def _certificate(self, best: MonotonePath, payoff_scale: float) -> MonotoneCertificate:
+        """Return the cuts and the prices with which the search can be repeated."""
+        problem, size = self.problem, self.scale.size
+        prices = dict(zip(self.shared, (size * best.prices).tolist(), strict=True))
+        rows = [prices.get(x, 0) / self._unit_of(x.payoff.table) for x in problem.side_constraints]
+        budgets = [prices.get(budget, 0.0) for budget in problem.budgets]
+        multipliers = budgets[0] if len(budgets) == 1 else frozen(budgets), frozen(rows)
+        cuts, step = frozen(self.pooled.edges), size * best.step
+        return MonotoneCertificate(cuts, *multipliers, step, payoff_scale, self.one_step)
 
 
 @dataclass(frozen=True, eq=False)
@@ -536,41 +489,14 @@ class MonotonePath(Assignment):
     @cached_property
     def ece(self) -> float:
         """The largest calibration error of a group that has a budget."""
-        problem, signals = self.method.problem, Signals.of(self.method.pooled, *self.steps)
-        return max(signals.ece(budget.group or 0, problem.norm) for budget in problem.budgets)
+        problem, table = self.method.problem, self.method.published(*self.steps).table
+        return max(table.of_group(x.group or 0).ece(problem.norm) for x in problem.budgets)
 
     @property
     def agent_value(self) -> float | None:
         """What the agent gets."""
-        agent = self.method.problem.cells.agent
-        return None if agent is None else float(self.earned(Payoff(agent)).sum())
-
-    def earned(self, payoff: Payoff) -> Floats:
-        """Return what each group and block adds to a quantity."""
-        values = self.method.block_values(self.method.rates_of(payoff))
-        return np.asarray(np.take_along_axis(values, self.steps[0][None], axis=0)[0])
-
-    @cached_property
-    def own_scale(self) -> PayoffScale:
-        """Its value, and the payoff scale as the verifier would derive it from this rule."""
-        method, problem = self.method, self.method.problem
-        earned, cells, table = (
-            self.earned(problem.objective),
-            problem.cells,
-            problem.objective.table,
-        )
-        if problem.request.cases is None:
-            signals = Signals.of(method.pooled, *self.steps)
-            received = table[signals.cell], *signals.figures()
-            size = scale_of_prior(problem.request, cells.lo, cells.hi, table, *received)
-        else:
-            for_all = method.block_values(method.rates_of(problem.objective)).sum(axis=(1, 2))
-            # Predictions that lead to one action count as one cell.
-            firsts = method.first_cells.searchsorted(_merged_by_action(cells)[1])
-            cell = firsts.searchsorted(self.steps[0].ravel(), side="right") - 1
-            masses = method.pooled.totals[0].ravel()
-            size = scale_of_cases(for_all[firsts], cell, masses, earned.ravel())
-        return PayoffScale(float(earned.sum()), size)
+        method, agent = self.method, self.method.problem.cells.agent
+        return None if agent is None else float(method.earned(Payoff(agent), self.steps[0]).sum())
 
     def total(self, weights: Weights) -> float:
         """Return its value for another weighted sum."""
@@ -586,44 +512,3 @@ class MonotonePath(Assignment):
 
     def require_feasible(self) -> None:
         """Do nothing: no path is kept unless its totals meet the constraints."""
-
-    def scheme(self) -> SignallingScheme:
-        """Return its rule."""
-        pooled = self.method.pooled
-        signals = Signals.of(pooled, *self.steps)
-        table = signals.cell, signals.predictions, *signals.figures()
-        return SignallingScheme(pooled.prior, signals.rule(pooled.edges), *table)
-
-    def published(self) -> tuple[Predictor, Signals]:
-        """Return its predictor of `Cases`, and the same signals in the problem's own cells."""
-        method, request, (layers, q) = self.method, self.method.problem.request, self.steps
-        cells, last_cells = method.problem.cells, np.append(method.first_cells[1:] - 1, -1)
-        cell = cells.holding(q).clip(method.first_cells[layers], last_cells[layers] % len(cells))
-        signals = Signals.of(method.pooled, cell, cells.clear_of_ties(cell, q))
-        form = CaseForm(
-            takes_scores=request.cases is not None and request.cases.scores is not None,
-            outcome_names=request.utilities.outcomes,
-            group_names=() if request.blind else request.source.group_names,
-        )
-        rule = Rule.joined([signals.rule(method.pooled.edges, own[0]) for own in method.sharing])
-        actions = tuple(map(request.utilities.action_in, cells.origin[signals.cell].tolist()))
-        return Predictor(signals.predictions, *signals.figures(), actions, form, rule), signals
-
-    def evidence(self) -> Evidence:
-        """Return the bound, and the cuts and prices with which the search can be repeated."""
-        method, problem, size = self.method, self.method.problem, self.method.scale.size
-        prices = dict(zip(method.shared, (size * self.prices).tolist(), strict=True))
-        rows = [
-            prices.get(row, 0.0) / method.unit_of(row.payoff.table)
-            for row in problem.side_constraints
-        ]
-        budgets = [prices.get(budget, 0.0) for budget in problem.budgets]
-        certificate = MonotoneCertificate(
-            frozen(method.pooled.edges),
-            budgets[0] if len(budgets) == 1 else frozen(budgets),
-            frozen(rows),
-            size * self.step,
-            size,
-            method.one_step,
-        )
-        return Evidence(method.scale.unscaled(self.bound), 0.0, certificate)

@@ -1,0 +1,140 @@
+"""Signals that are sent within groups, as one solution. Its figures come from one `JointTable`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from persuade.checks import Floats, Ints
+from persuade.errors import SolverError
+from persuade.model.form import CaseForm
+from persuade.model.joint import JointTable
+from persuade.model.predictor import Predictor
+from persuade.model.problem import Problem, ece_allowance
+from persuade.model.rule import Rule, Tree
+from persuade.model.solution import GroupFigures, Solution
+from persuade.results import FrozenDict
+from persuade.tolerances import CONSTRAINT_MISS, FLOAT32_MOVE
+
+
+@dataclass(frozen=True, eq=False)
+class Published:
+    """The distinct predictions, in order. Groups that publish the same one share it."""
+
+    problem: Problem
+    table: JointTable
+    #: The problem's cell of each prediction.
+    cell: Ints
+    #: The position among the predictions of each signal that was given.
+    places: Ints
+
+    @classmethod
+    def of(
+        cls, problem: Problem, groups: Ints, cell: Ints, predictions: Floats, mass: Floats
+    ) -> Published:
+        """Merge signals. Each has a group, a cell, a prediction and a `mass` for each outcome.
+
+        With two outcomes a prediction is one number.
+        """
+        keys = np.column_stack(
+            [predictions, cell] if predictions.ndim == 1 else [cell, predictions]
+        )
+        _, first, places = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        joint = np.zeros((len(problem.budgets), len(first), mass.shape[1]))
+        np.add.at(joint, (groups, places.ravel()), mass)
+        return cls(problem, JointTable(predictions[first], joint), cell[first], places.ravel())
+
+    def solution(
+        self,
+        rule: Rule,
+        random_share: float | None,
+        values: Iterable[float],
+        shadow_prices: Iterable[float],
+        upper_bound: float,
+        **stated: Any,
+    ) -> Solution:
+        """Return the solution that publishes by `rule`, given each group's value and price."""
+        problem, predictor = self.problem, self._predictor(rule, random_share)
+        pairs = enumerate(zip(values, shadow_prices, strict=True))
+        groups = [self._figures(group, predictor, *pair) for group, pair in pairs]
+        self._require_feasible(groups)
+        value = sum(group.mass * group.value for group in groups)
+        return Solution.of(
+            problem,
+            predictor,
+            self.cell,
+            value=value,
+            agent_value=self._agent_value(self.table),
+            upper_bound=max(upper_bound, value),
+            shadow_price=sum(group.shadow_price for group in groups),
+            groups=FrozenDict(zip(problem.source.group_names, groups, strict=False)),
+            **stated,
+        )
+
+    def _predictor(self, rule: Rule, random_share: float | None) -> Predictor:
+        problem, cases, utilities = self.problem, self.problem.cases, self.problem.utilities
+        form = CaseForm(takes_scores=problem.source.recalibration is not None)
+        if cases is not None:
+            seen = () if problem.blind else cases.group_names
+            form = replace(form, outcome_names=utilities.outcomes, group_names=seen)
+        if cases is not None and isinstance(rule.partition, Tree):
+            form = replace(
+                form,
+                scalar=cases.scalar,
+                outcome_count=cases.outcome_count,
+                outcome_names=cases.outcome_names or utilities.outcomes,
+                stake_columns=cases.stake_columns,
+                stake_names=cases.stake_names or getattr(utilities, "actions", None),
+                maps=cases.maps,
+            )
+        table = self.table
+        if not form.scalar and table.predictions.ndim == 1:
+            table = JointTable(
+                np.column_stack([1 - table.predictions, table.predictions]), table.mass
+            )
+        figures = table.predictions, table.shares.sum(axis=1), table.true_probabilities
+        actions = tuple(map(utilities.action_in, problem.cells.origin[self.cell].tolist()))
+        return Predictor(*figures, actions, form, rule, random_share)
+
+    def _figures(
+        self, group: int, predictor: Predictor, value: float, price: float
+    ) -> GroupFigures:
+        own, rates = self.table.of_group(group), defaultdict[str, float](float)
+        for action, share in zip(predictor.actions, own.shares.sum(axis=1).tolist(), strict=True):
+            if share:
+                rates[action] += share
+        mass, eps = float(own.mass.sum() / self.table.mass.sum()), self.problem.budgets[group]
+        figures = own.ece(self.problem.norm), float(value), self._agent_value(own), float(price)
+        return GroupFigures(mass, eps, *figures, FrozenDict(rates))
+
+    def _agent_value(self, table: JointTable) -> float | None:
+        agent = self.problem.cells.agent
+        return None if agent is None else float(np.vdot(table.shares, agent[self.cell]))
+
+    def _require_feasible(self, groups: list[GroupFigures]) -> None:
+        problem = self.problem
+        for each in groups:
+            if (
+                each.ece
+                > each.eps + ece_allowance(problem.source.error_scale, each.eps) + FLOAT32_MOVE
+            ):
+                raise SolverError(
+                    f"the best predictor found has ECE {each.ece!r}, over eps = {each.eps!r}; the "
+                    "problem's scales are too far apart for float64"
+                )
+        for row in problem.rows:
+            miss = np.vdot(row.coefficients[:, self.cell], self.table.mass) - row.bound
+            if miss > CONSTRAINT_MISS * range_of(row.coefficients, problem.source.group_masses):
+                raise SolverError(f"the best predictor found misses {row.name} by {miss:.3g}")
+
+
+def range_of(payoffs: Floats, group_masses: Floats) -> float:
+    """Return how much payoffs vary between cells. They may have a first axis for the group."""
+    spans = np.ptp(payoffs, axis=-2)
+    if spans.ndim == 2:
+        spans = group_masses @ spans
+    return float(spans.max() or np.abs(payoffs).max() or 1.0)
