@@ -8,12 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from persuade.checks import Floats, Ints
 from persuade.errors import InfeasibleError
 from persuade.model.prior import Prior
 from persuade.model.problem import Problem
 from persuade.model.rule import Rule
-from persuade.model.solution import GroupCertificates, Solution
+from persuade.model.solution import GroupCertificates, Solution, cells_of
 from persuade.solver.published import Published
 
 Found = TypeVar("Found")
@@ -57,9 +56,8 @@ class SplitByGroup:
         groups = np.arange(len(own)).repeat([len(each.masses) for each in own])
         figures = [(each.predictions, each.masses, each.true_probabilities) for each in own]
         predictions, masses, truths = np.hstack(figures)
-        origins = np.concatenate([part.problem.cells.origin[part.cell_indices] for part in parts])
         mass = (shares[groups] * masses * [1 - truths, truths]).T
-        cell = self._cells(predictions, origins)
+        cell = np.concatenate([cells_of(each, self.problem) for each in own])
         published = Published.of(self.problem, groups, cell, predictions, mass)
         rules = [x.rule.renumbered(published.places[groups == at]) for at, x in enumerate(own)]
         choices = {part.among_optima for part in parts}
@@ -75,10 +73,3 @@ class SplitByGroup:
             tol=parts[0].tol,
             among_optima=choices.pop() if len(choices) == 1 else "any",
         )
-
-    def _cells(self, predictions: Floats, origins: Ints) -> Ints:
-        """Return the problem's cell of each prediction, given its cell among the utilities'."""
-        cells = self.problem.cells
-        if len(np.unique(cells.origin)) == len(cells):
-            return cells.origin.searchsorted(origins)
-        return cells.holding(predictions)  # the allowed predictions of a smooth utility

@@ -22,7 +22,7 @@ class Polytopes:
     Attributes
     ----------
     corners : shape (cells, corners, outcomes)
-        Those of the simplex, or the cell's one prediction if only some are allowed.
+        Those of the simplex, moved in by any clip, or the cell's one allowed prediction.
     faces : shape (cells, faces, outcomes)
         How far the cell's action leads each other one, less the margin. It is 0 for an action
         that can never be its rival.
@@ -41,7 +41,9 @@ class Polytopes:
     slope: ClassVar[None] = None
 
     @classmethod
-    def of(cls, utilities: Utilities, margin: float, allowed: Floats | None) -> Polytopes:
+    def of(
+        cls, utilities: Utilities, margin: float, allowed: Floats | None, clip: float
+    ) -> Polytopes:
         """Return the predictions, or the `allowed` ones, that are `margin` from every tie."""
         if utilities.agent.size > MAX_SIGNAL_SIZE:
             raise PersuadeError(
@@ -65,7 +67,8 @@ class Polytopes:
         # An error of d moves d of probability between outcomes, and so a lead by d times its range.
         faces = leads - margin * np.ptp(leads, axis=2, keepdims=True)
         faces[leads.min(axis=2) > 0] = 0
-        corners = np.eye(agent.shape[1])[None].repeat(len(actions), axis=0)
+        simplex = clip + (1 - agent.shape[1] * clip) * np.eye(agent.shape[1])
+        corners = simplex[None].repeat(len(actions), axis=0)
         if allowed is not None:
             row, cell = _publishable(allowed, agent[actions], faces)
             corners, faces, actions = allowed[row, None], faces[cell, :0], actions[cell]

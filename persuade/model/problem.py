@@ -147,7 +147,8 @@ class Problem(StaysFrozen):
             assert isinstance(self.utilities, Utilities)
             # Polytopes have the same payoffs and origins as `Cells`, which is all that most code
             # reads. Only the code for cases reads their faces.
-            return cast(Cells, Polytopes.of(self.utilities, self.margin, self.predictions))
+            limits = self.margin, self.predictions, self.clip
+            return cast(Cells, Polytopes.of(self.utilities, *limits))
         allowance = ece_allowance(self.prior.error_scale, min(self.budgets)) / 2
         cells = self._publishable(allowance)
         if self.cases is not None:
@@ -186,7 +187,7 @@ def checked_problem(prior: Any, utilities: Any, eps: Any, norm: Any = 1, **limit
     """Return the problem for a user's arguments, or raise an error that names the bad one."""
     problem = stored_problem(prior, utilities, eps, norm, **limits)
     source = problem.source
-    if source.recalibration is not None and source.outcome_count == 2:
+    if source.recalibration is not None:
         grid = getattr(utilities, "predictions", None)
         # A rule from rows stays off 0 and 1, unless the request lists what may be published.
         if problem.predictions is None and grid is None and problem.decimals != 0:

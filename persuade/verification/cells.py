@@ -502,7 +502,10 @@ def _charged_for_ties(cells: DerivedCells, allowance: float) -> DerivedCells:
 class PolytopeCells:
     """A cell for each action, but for one that repeats an earlier action for both parties."""
 
-    def __init__(self, utilities: Utilities, margin: float, listed: Floats | None) -> None:
+    def __init__(
+        self, utilities: Utilities, margin: float, listed: Floats | None, clip: float
+    ) -> None:
+        self._clip = clip
         payoffs, seen = merged_payoffs(utilities.agent), dict[tuple[float, ...], int]()
         for action, row in enumerate(np.hstack([payoffs, utilities.principal]).tolist()):
             seen.setdefault(tuple(row), action)
@@ -531,7 +534,8 @@ class PolytopeCells:
         if self._listed is not None:
             return PricedCells.of_corners(self._listed[1], self._listed[0][:, None])
         count, _, outcomes = self._faces.shape
-        return PricedCells(np.arange(count), np.array([np.eye(outcomes)] * count), self._faces)
+        corners = np.where(np.eye(outcomes), 1 - (outcomes - 1) * self._clip, self._clip)
+        return PricedCells(np.arange(count), np.array([corners] * count), self._faces)
 
     def paid(self, cell: Ints, rows: Floats) -> Floats:
         """Return the principal's payoffs, by outcome, for each prediction in its `cell`."""
@@ -551,7 +555,8 @@ class PolytopeCells:
         sizes = np.abs(faces).max(axis=2)
         trails = -np.einsum("sfk,sk->sf", faces, rows) / np.where(sizes > 0, sizes, 1)
         unsummed = np.abs(rows.sum(axis=1) - 1) - rows.shape[1] * SLACK
-        misses = [trails.max(axis=1) - _ON_FACE, unsummed, -rows.min(axis=1)]
+        unclipped = self._clip * (1 - _ON_FACE) - rows.min(axis=1)
+        misses = [trails.max(axis=1) - _ON_FACE, unsummed, unclipped]
         if self._listed is not None:
             misses.append(np.abs(rows[:, None] - self._listed[0]).max(axis=2).min(axis=1))
         return np.asarray(np.max(misses, axis=0))

@@ -98,7 +98,7 @@ class Recount:
         if len(problem.utilities.outcomes) == 2:
             return self.cells
         assert isinstance(problem.utilities, Utilities)
-        return PolytopeCells(problem.utilities, problem.margin, problem.predictions)
+        return PolytopeCells(problem.utilities, problem.margin, problem.predictions, problem.clip)
 
     @cached_property
     def predictions(self) -> Floats:
@@ -262,7 +262,7 @@ class Recount:
             sizes = replace(block, stakes=None if block.stakes is None else np.abs(block.stakes))
             stakes = self.stakes(sizes, np.arange(len(block))[:, None], allowed)
             terms = block.rows @ np.abs(paid).T * stakes
-            return np.asarray(block.weights) @ np.array([self.payoffs(block, allowed), terms])
+            return np.asarray(block.weights @ np.array([self.payoffs(block, allowed), terms]))
 
         outcomes, paid = self.joint.sum(axis=(0, 1)), cells.principal[allowed]
         totals = np.array([paid, np.abs(paid)]) @ outcomes

@@ -3,6 +3,7 @@
 import json
 import pickle
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from persuade import (
     solve,
     verify,
 )
+from persuade.design.solve import solve_problem
 from persuade.model.joint import baselines
 from persuade.model.problem import checked_problem
 from tests.case_oracle import direct_value, random_problem, replay
@@ -335,3 +337,21 @@ def test_headings_that_contradict_unnamed_payoffs_are_refused(headings):
         solve(Cases(table), Utilities(np.eye(3), [1, 0, 0]), 0.05)
     with pytest.raises(PersuadeError, match="must be in the order"):
         Utilities(table.iloc[:, :2], [1, 0, 0])
+
+
+def test_a_rule_from_rows_of_scores_rules_no_outcome_out():
+    agent, outcomes = Utilities(np.eye(3), [0, 1, 3]), np.arange(600) % 3
+    assert solve(Cases.from_scores(np.eye(3)[outcomes], outcomes), agent, 0.01).problem.clip == 1e-6
+    solution = solve_problem(replace(checked_problem(Cases(np.eye(3)), agent, 0.01), clip=1e-6))
+    assert solution.predictor.predictions.min() == pytest.approx(1e-6)
+    assert verify(solution).optimal
+    stricter = replace(solution.problem, clip=1e-5)
+    assert not verify(replace(solution, problem=stricter))["predictions"]
+
+
+@pytest.mark.parametrize(("states", "threshold"), [([0.8, 0.9], 0.8), ([0.15, 0.2], 0.15)])
+def test_a_gain_that_is_only_rounding_does_not_set_the_payoff_scale(states, threshold):
+    agent = Utilities.from_thresholds([threshold], [0, 1])
+    check = verify(persuade.worst_case(dict(zip(states, (4, 1), strict=True)), agent, 0.25, np.inf))
+    assert check.optimal
+    assert check.stake > 1e-3

@@ -44,7 +44,7 @@ def assert_round_trip(solution, folder):
     document = document_of(solution, folder)
     loaded, cases = persuade.load(folder / "file.json"), solution.problem.cases
     newer = cases.stake_columns > 1 or solution.problem.separable or solution.problem.blind_cuts
-    assert document["version"] == (3 if newer else 2)
+    assert document["version"] == (3 if newer or solution.problem.clip else 2)
     assert document["predictor"]["principal"] is None
     assert type(loaded) is type(solution)
     assert loaded.to_dict() == solution.to_dict()

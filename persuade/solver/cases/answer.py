@@ -140,7 +140,7 @@ class CaseAssignment(Assignment):
         layout, program = best.program.layout, best.program
         bins = self.bins() if self.scanner is None else self.bins().derandomised(self.scanner)
         sums, request = bins.signal_sums(), layout.problem.request
-        group, cell = sums[..., : layout.outcomes].any(axis=2).nonzero()
+        group, cell = np.nonzero(sums[..., : layout.outcomes].any(axis=2))
         mass = sums[group, cell, : layout.outcomes]
         predictions, on_tie = layout.clear_of_ties(cell, mass / mass.sum(axis=1, keepdims=True))
         published = Published.of(request, group, cell, predictions, mass)
@@ -210,7 +210,8 @@ class CaseBins:
             halves = by_leaf[-len(twice) :, None]  # new nodes come last, among the leaves too
             one_sided = ~halves.any(axis=2).reshape(-1, 2).all(axis=1)
             alike = np.append(alike, one_sided.repeat(2))
-            groups, lotteries = (np.vstack([x, x[twice]]) for x in (bins.groups, bins.lotteries))
+            groups = np.vstack([bins.groups, bins.groups[twice]])
+            lotteries = np.vstack([bins.lotteries, bins.lotteries[twice]])
             lotteries[parents] = 0
             bins = CaseBins(self.layout, tree, groups, np.vstack([bins.sums, halves]), lotteries)
             with suppress(SolverError):  # the rows can be nearly dependent; smaller bins do better

@@ -44,6 +44,7 @@ class CaseLayout:
         cases, utilities, cells = problem.request.cases, problem.request.utilities, problem.cells
         assert cases is not None
         self.problem, self.cases, self.cells = problem, cases, cells
+        self._clip = problem.request.clip
         self.maximum_norm, self.outcomes = problem.norm == math.inf, cases.outcome_count
         #: What `CaseBlock.features` needs.
         self.principal = utilities.principal if isinstance(utilities, Utilities) else np.empty(0)
@@ -121,9 +122,10 @@ class CaseLayout:
             ones = self.cells.nearest(cell, truths[:, 1])
             return np.column_stack([1 - ones, ones])
         faces, predictions = self._normals(cell), truths.copy()
-        if (outside := _leads(faces, truths).min(axis=1) < -_ON_BOUNDARY).any():
+        outside = _leads(faces, truths).min(axis=1) < -_ON_BOUNDARY
+        if (outside := outside | (truths.min(axis=1) < self._clip)).any():
             no_leads = np.zeros(faces[outside].shape[:2])
-            predictions[outside] = _projected(faces[outside], truths[outside], no_leads, 1.0)
+            predictions[outside] = self._projected(faces[outside], truths[outside], no_leads, 1.0)
         return predictions
 
     def clear_of_ties(self, cell: Ints, truths: Floats) -> tuple[Floats, Bools]:
@@ -148,13 +150,13 @@ class CaseLayout:
         if (short := _leads(in_float32, predictions).min(axis=1) < 0).any():
             own, points = normals[short], predictions[short]
             leads = _SPARE * FLOAT32_GUARD / 2 * _leads(np.abs(own), points)
-            predictions[short] = _projected(own, points, leads, FLOAT32_MOVE / 2)
+            predictions[short] = self._projected(own, points, leads, FLOAT32_MOVE / 2)
         # HiGHS cannot see the tiny leads that rare outcomes need. A cell that is too thin for
         # float32 may still have room for float64.
         allowance = ece_allowance(self.cases.error_scale, self.eps.min())
         for safe, limit in ((in_float32, FLOAT32_MOVE / 2), (in_float64, allowance / 2)):
             if (short := _leads(safe, predictions).min(axis=1) < 0).any():
-                centres = _centres(normals[short])
+                centres = _centres(normals[short]) @ self.corners[0]
                 predictions[short] = _moved_in(safe[short], predictions[short], centres, limit)
         stored = np.array([predictions, predictions.astype(np.float32)])
         return predictions, ((stored @ cells.agent.T).argmax(axis=2) != cell).any(axis=0)
@@ -162,6 +164,24 @@ class CaseLayout:
     def _normals(self, cell: Ints) -> Floats:
         sizes = np.abs(self.faces[cell]).max(axis=2, keepdims=True)
         return np.asarray(self.faces[cell] / np.where(sizes > 0, sizes, 1))
+
+    def _projected(self, faces: Floats, points: Floats, leads: Floats, limit: float) -> Floats:
+        """Return the points inside the faces that are nearest in L1, by moves up and down.
+
+        Each point also clears its faces by its `leads`, if that moves it at most `limit` further.
+        """
+        signals, count = points.shape
+        up = np.concatenate(
+            [np.broadcast_to(np.eye(count), (signals, count, count)), faces], axis=1
+        )
+        up = np.concatenate([up, np.ones((signals, 1, count))], axis=1)
+        # The last variable gives up the leads, at the cost of a move of `limit`.
+        waived = np.column_stack([np.zeros_like(points), leads, np.zeros(signals)])
+        slack = np.column_stack([points - self._clip, _leads(faces, points), np.zeros(signals)])
+        matrices = np.concatenate([up, -up, waived[..., None] / (2 * limit)], axis=2)
+        moves = _solve_each(matrices, waived - slack, -np.ones(2 * count + 1))
+        moved = np.maximum(points + moves[:, :count] - moves[:, count:-1], self._clip)
+        return np.asarray(moved / moved.sum(axis=1, keepdims=True))
 
 
 def _moved_in(faces: Floats, points: Floats, centres: Floats, limit: float) -> Floats:
@@ -176,23 +196,6 @@ def _moved_in(faces: Floats, points: Floats, centres: Floats, limit: float) -> F
 
 def _leads(faces: Floats, points: Floats) -> Floats:
     return np.asarray((faces @ points[..., None])[..., 0])
-
-
-def _projected(faces: Floats, points: Floats, leads: Floats, limit: float) -> Floats:
-    """Return the points inside the faces that are nearest in L1, by moves up and down.
-
-    Each point also clears its faces by its `leads`, if that moves it at most `limit` further.
-    """
-    signals, count = points.shape
-    up = np.concatenate([np.broadcast_to(np.eye(count), (signals, count, count)), faces], axis=1)
-    up = np.concatenate([up, np.ones((signals, 1, count))], axis=1)
-    # The last variable gives up the leads, at the cost of a move of `limit`.
-    waived = np.column_stack([np.zeros_like(points), leads, np.zeros(signals)])
-    lower = waived - np.column_stack([points, _leads(faces, points), np.zeros(signals)])
-    matrices = np.concatenate([up, -up, waived[..., None] / (2 * limit)], axis=2)
-    moves = _solve_each(matrices, lower, -np.ones(2 * count + 1))
-    moved = np.maximum(points + moves[:, :count] - moves[:, count:-1], 0)
-    return np.asarray(moved / moved.sum(axis=1, keepdims=True))
 
 
 def _centres(faces: Floats) -> Floats:

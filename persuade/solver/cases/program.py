@@ -263,7 +263,7 @@ class PooledProgram:
             shares[below] += shares[ancestors[below]]
             ancestors[below] = ancestors[ancestors[below]]
         shares[self._handovers >= 0] = 0
-        return shares
+        return np.asarray(shares)
 
     def prices(self, solution: MasterSolution) -> SignalPrices:
         """Return the duals as valid prices."""
