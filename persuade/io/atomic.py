@@ -18,25 +18,9 @@ PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 
 
 def check_output(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Path:
-    """Refuse an output path that cannot or must not be written. Call it before long work.
+    """Refuse a path that cannot be written, or is one of the `inputs` under any name or link.
 
-    Parameters
-    ----------
-    path : path
-        The file to be written.
-    inputs : iterable of paths
-        Files that must not be written over, under any name or link.
-
-    Returns
-    -------
-    Path
-        The file that would be written, with symbolic links followed.
-
-    Examples
-    --------
-    >>> check_output(__file__, inputs=[__file__])
-    Traceback (most recent call last):
-    persuade.errors.PersuadeError: cannot write ...: it is the input ...
+    Return it with symbolic links followed. Call this before long work.
     """
     name = os.fspath(path)
     target = Path(os.path.realpath(name))
@@ -68,11 +52,6 @@ def atomic_output(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Iterato
     After an error or Ctrl-C the temporary file is removed, and an earlier file at `path` is
     whole. A new file gets the usual permissions, and a replaced one keeps its own. An `OSError`
     in the block, such as a full disk, becomes a `PersuadeError` that names `path`.
-
-    Parameters
-    ----------
-    path, inputs
-        As for `check_output`.
 
     Examples
     --------

@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -258,7 +258,7 @@ class ForecastReader:
             return "Quantiles", [Column(self.long[1], "number", optional=True)]
         if self.quantile:
             first, *others = (number(name) for _, name in sorted(self.quantile.items()))
-            return "Quantiles", [first, *(replace(each, rising=not lenient) for each in others)]
+            return "Quantiles", [first, *(each._replace(rising=not lenient) for each in others)]
         if self.counts:
             raise PersuadeError(Setting("counts", True), " goes with ", Setting("quantile"))
         if self.member:

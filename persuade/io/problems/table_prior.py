@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from persuade.checks import Floats
-from persuade.io.tables.files import Kind
 from persuade.io.tables.table import Column, Progress, Table
+from persuade.io.tables.values import Kind
 from persuade.model.cases import Cases, outcome_names
 from persuade.model.prior import Prior
 from persuade.model.utilities import Preferences

@@ -43,12 +43,12 @@ class TextStyle(NamedTuple):
     from_text: bool
 
     @classmethod
-    def like(cls, source: Source, decimal_marks: set[str], output: str) -> TextStyle:
+    def like(cls, source: Source, output: str) -> TextStyle:
         """Return the style for the file named `output`, from that of its first `source`."""
         tabs = output.removesuffix(".gz").endswith(".tsv")
         if not isinstance(source, Delimited):
             return cls("\t" if tabs else ",", decimal_comma=False, bom=False, from_text=False)
-        delimiter = source.delimiter
+        delimiter, decimal_marks = source.delimiter, source.decimal_marks
         comma = decimal_marks == {","} if decimal_marks else delimiter == ";"
         if tabs:
             delimiter = "\t"
@@ -139,35 +139,13 @@ def add_columns(
 ) -> Written:
     r"""Write `table` to `output` atomically, with computed columns after its own.
 
-    Rows keep their order and cells their values. Titles and empty rows are left out. A row
-    that the table's ``drop_missing`` or ``where`` leaves out stays, and its new cells are empty.
+    `compute` takes an array for each of `columns`, and returns one for each of `added`, whose types
+    are float, int or str. It is called on non-empty batches in row order, so one generator can
+    serve all its draws. NaN and None are empty cells, as are those of a row that is left out.
 
-    Parameters
-    ----------
-    table : Table
-        If it has several files, they must have the same columns.
-    columns : sequence of Column
-        The inputs of `compute`.
-    compute : callable
-        Takes an array for each of `columns`, and returns an array for each of `added`. It is
-        called on non-empty chunks in row order, so one generator can serve all its draws.
-        A NaN or None that it returns is written as an empty cell.
-    added : mapping of str to type
-        The name of each new column, which the table must not have, and float, int or str.
-    output : path
-        Ends in ``.csv`` or ``.tsv``, with or without ``.gz``, or in ``.parquet``.
-    progress : callable, optional
-        As for `Table.chunks`.
-
-    Notes
-    -----
-    Parquet columns keep their types. Columns copied from text or a workbook to Parquet stay text. A
-    pandas index is kept unless it is the default. In CSV it becomes a column, with periods written
-    as in ``2024-01``.
-
+    Titles and empty rows are dropped. Cells copied from text or a workbook to Parquet stay text.
     CSV keeps the input's delimiter and decimal mark, except that tabs and spaces become commas, or
-    semicolons beside decimal commas. Text is UTF-8, with a byte-order mark if the input had one or
-    needed an encoding.
+    semicolons beside decimal commas.
 
     Examples
     --------
@@ -185,16 +163,15 @@ def add_columns(
     name, counts = os.fspath(output).lower(), np.zeros(3, int)
 
     def extended(batch: Batch) -> pa.RecordBatch:
-        counts[:] += len(batch.stored), batch.chunk.dropped, batch.chunk.unchosen
-        arrays = [*batch.stored.columns, *_computed(batch, compute, added)]
+        counts[:] += len(batch.stored.cells), batch.dropped, batch.unchosen
+        arrays = [*batch.stored.cells.columns, *_computed(batch, compute, added)]
         return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     with atomic_output(output, inputs=table.paths) as draft, draft.open("wb") as file:
         sources, schema = check_addition(table, columns, added, output)
         with closing(table.batches(sources, columns, progress, whole_rows=True)) as batches:
-            first = next(batches)
-            content = map(extended, chain([first], batches))
-            style = TextStyle.like(sources[0], first.decimal_marks, name)
+            content = map(extended, chain([next(batches)], batches))  # which shows the marks
+            style = TextStyle.like(sources[0], name)
             if name.endswith(PARQUET_SUFFIXES):
                 _write_parquet(file, schema, content)
             elif name.endswith(".gz"):
@@ -242,16 +219,14 @@ def check_addition(
 def _computed(
     batch: Batch, compute: Callable[..., Sequence[ArrayLike]], added: Mapping[str, type]
 ) -> list[pa.Array]:
-    values, types = batch.chunk.values, [_TYPES[kind] for kind in added.values()]
-    if not len(values[0]):
-        return [pa.nulls(batch.stored.num_rows, kind) for kind in types]
-    results = zip(compute(*values), types, strict=True)
+    types, every = [_TYPES[kind] for kind in added.values()], batch.stored.numbers
+    if not len(batch.numbers):
+        return [pa.nulls(len(every), kind) for kind in types]
+    results = zip(compute(*batch.values), types, strict=True)
     arrays = [pa.array(np.asarray(result), from_pandas=True).cast(kind) for result, kind in results]
-    if any(len(array) != len(values[0]) for array in arrays):
-        raise ValueError("compute must return one value for each row")
-    if batch.kept is None:
+    if len(batch.numbers) == len(every):
         return arrays
-    places = pa.array(np.cumsum(batch.kept) - 1, mask=~batch.kept)
+    places = pc.index_in(pa.array(every), pa.array(batch.numbers))  # null for a row left out
     return [array.take(places) for array in arrays]
 
 

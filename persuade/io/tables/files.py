@@ -13,11 +13,10 @@ import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Any, Literal, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 import numpy as np
@@ -26,7 +25,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from persuade import checks as check
-from persuade.checks import Floats
+from persuade.checks import Bools
 from persuade.data.labels import loosely
 from persuade.errors import PersuadeError, Setting
 from persuade.io.atomic import PARQUET_SUFFIXES, PathLike
@@ -74,44 +73,6 @@ _BATCH_ROWS = 1 << 19
 _BUFFER_BYTES = 1 << 20
 
 RowNumbers: TypeAlias = range | NDArray[np.int64]
-Kind: TypeAlias = Literal[
-    "probability", "number", "positive", "non-negative", "weight", "outcome", "label", "time"
-]
-
-
-@dataclass(frozen=True)
-class Column:
-    """A column to read.
-
-    Attributes
-    ----------
-    name : str
-        Its name in the header. Letter case, spaces and underscores may differ.
-    kind : str
-        What it holds. A ``"probability"``, a finite ``"number"``, a ``"positive"`` or
-        ``"non-negative"`` one, a ``"weight"`` and a binary ``"outcome"`` are read as float64.
-        A ``"label"`` names a group or a case, and is read as an object array of `str`.
-        A ``"time"`` orders the rows. It is read as ``datetime64[us]``, in UTC if it has a zone,
-        or as float64 if the column holds plain numbers, such as years or steps.
-    rising : bool, default False
-        Whether a value below that of the column read just before it is a mistake, as it is
-        among quantiles.
-    optional : bool, default False
-        Whether a row may miss this value and still be used. The value is then NaN, NaT or None.
-    remedy : Setting, optional
-        A setting of the caller's that an error about this column's values should mention.
-
-    Examples
-    --------
-    >>> Column("rain", "outcome")
-    Column(name='rain', kind='outcome', rising=False, optional=False, remedy=None)
-    """
-
-    name: str
-    kind: Kind
-    rising: bool = False
-    optional: bool = False
-    remedy: Setting | None = None
 
 
 class TableFile:
@@ -129,8 +90,8 @@ class TableFile:
         self._copy: IO[bytes] | None = None
         self.format = "text"
         with self.opened() as stream:
-            start = stream.read(_SIGNATURE_BYTES)
-        by_start = (name for name, (sign, _) in _FORMATS.items() if re.match(sign, start))
+            self.start = stream.read(_SIGNATURE_BYTES)
+        by_start = (name for name, (sign, _) in _FORMATS.items() if re.match(sign, self.start))
         by_name = (name for name, (_, ends) in _FORMATS.items() if path.lower().endswith(ends))
         self.format = next(by_start, None) or next(by_name, "text")
 
@@ -241,51 +202,47 @@ class Stored(NamedTuple):
     cells: pa.RecordBatch
     numbers: RowNumbers
 
+    def filter(self, kept: Bools) -> Stored:
+        """Return some of the rows."""
+        return Stored(self.cells.filter(kept), np.asarray(self.numbers)[kept])
+
 
 class Source:
-    """One file of a table."""
+    """One file of a table. After the columns that it stores come those that it only implies."""
 
     file: TableFile
     #: What messages call it.
     name: str
-    schema: pa.Schema
     #: The number of rows, where it is known before a scan.
     rows: int | None = None
     delimiter = ","
 
-    def scan(self, positions: Sequence[int] | None) -> Generator[Stored]:
-        """Yield the columns at `positions`, or all the columns. No batch is empty."""
-        wanted = range(len(self.schema)) if positions is None else positions
-        stored = sorted({i for i in wanted if i < self._width}) or [0]
-        implied = [i for i in wanted if i >= self._width]
-        schema = pa.schema(map(self.schema.field, wanted))
-        size = max(1, min(_BATCH_CELLS // len(wanted), _BATCH_ROWS))
-        with closing(self._blocks(stored, size)) as blocks:
-            for block, numbers in blocks:
-                for start in range(0, len(numbers), size):
-                    rows = numbers[start : start + size]
-                    columns = dict(zip(stored, block[start : start + size].columns, strict=True))
-                    columns |= {i: self._implied_cells(i, rows) for i in implied}
-                    cells = pa.RecordBatch.from_arrays([columns[i] for i in wanted], schema=schema)
-                    yield Stored(cells, rows)
-
-    def _blocks(self, stored: list[int], size: int) -> Generator[Stored]:
-        """Yield the columns at the rising positions `stored`, ideally `size` rows at a time."""
-        raise NotImplementedError
-
-    def stored_numbers(self, name: str, rows: Stored) -> Floats | None:
-        """Return those cells of a column of text that the file holds as numbers, and else NaN."""
-        return None
-
-    def _imply(self) -> None:
-        """Add the file's implied columns after the `_width` that it stores."""
-        self._width = len(self.schema)
-        check.at_most(f"columns in {self.name}", self._width, MAX_COLUMNS)
+    def __init__(self, schema: pa.Schema) -> None:
+        check.at_most(f"columns in {self.name}", len(schema), MAX_COLUMNS)
+        self.schema, self._width = schema, len(schema)
+        #: The marks that its numbers have so far shown to be decimal marks.
+        self.decimal_marks: set[str] = set()
         self._implied: list[str | range | None] = []
         for key, value in self.file.implied.items():
-            if not holds(self.schema.names, [key]):
+            if not holds(schema.names, [key]):
                 self.schema = self.schema.append(pa.field(key, pa.string()))
                 self._implied.append(value)
+
+    def scan(self, positions: Sequence[int]) -> Iterator[Stored]:
+        """Yield the columns at `positions`. No batch is empty."""
+        stored = sorted({i for i in positions if i < self._width}) or [0]
+        schema = pa.schema(map(self.schema.field, positions))
+        size = max(1, min(_BATCH_CELLS // len(positions), _BATCH_ROWS))
+        for block, numbers in self._blocks(stored, size):
+            for start in range(0, len(numbers), size):
+                rows = numbers[start : start + size]
+                own = dict(zip(stored, block[start : start + size].columns, strict=True))
+                columns = [own[i] if i in own else self._implied_cells(i, rows) for i in positions]
+                yield Stored(pa.RecordBatch.from_arrays(columns, schema=schema), rows)
+
+    def _blocks(self, stored: list[int], size: int) -> Iterator[Stored]:
+        """Yield the columns at the rising positions `stored`, ideally `size` rows at a time."""
+        raise NotImplementedError
 
     def _implied_cells(self, position: int, numbers: RowNumbers) -> pa.Array:
         value = self._implied[position - self._width]
@@ -334,24 +291,21 @@ def holds(cells: Iterable[str], names: Iterable[str]) -> bool:
 
 
 class Typed(Source):
-    """A file with a schema. After the columns that it stores come those that it only implies.
+    """A file with a schema: Parquet, Feather or Stata."""
 
-    One of those is a pandas index of evenly spaced whole numbers, which pandas saves as a note.
-    """
-
-    #: The name and the values of that index, until it is made a column.
+    #: The name and values of an evenly spaced pandas index, which pandas saves only as a note.
     index: tuple[object, range] | None = None
 
     def __init__(self, file: TableFile) -> None:
         self.file, self.name = file, file.name
         with self._opened() as stream:
-            self.schema, self.rows = self._describe(stream)
-            match (self.schema.pandas_metadata or {}).get("index_columns"):
+            schema, self.rows = self._describe(stream)
+            match (schema.pandas_metadata or {}).get("index_columns"):
                 case [{"kind": "range", "name": name, "start": start, "stop": stop, "step": step}]:
                     # Other programs pass the note on after they change the rows.
                     if len(values := range(start, stop, step)) == self.rows:
                         self.index = name, values
-        self._imply()
+        super().__init__(schema)
         if self.index is not None and self.index[0] is not None:
             self.store_index()
 
@@ -370,7 +324,7 @@ class Typed(Source):
         self.schema = self.schema.append(pa.field(field, pa.int64())).with_metadata(metadata)
         self._implied.append(values)
 
-    def _blocks(self, stored: list[int], size: int) -> Generator[Stored]:
+    def _blocks(self, stored: list[int], size: int) -> Iterator[Stored]:
         first = 1
         with self._opened() as stream:
             for batch in self._batches(stream, stored, size):

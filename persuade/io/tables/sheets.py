@@ -13,20 +13,19 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from persuade.checks import Floats
 from persuade.errors import PersuadeError, Setting
-from persuade.io.tables.files import Source, Stored, TableFile, holds
-from persuade.io.tables.values import PLAIN_NUMBER, floats
+from persuade.io.tables.files import RowNumbers, Source, Stored, TableFile, holds
+from persuade.io.tables.values import PLAIN_NUMBER
 from persuade.text import listed, shown
 
 if TYPE_CHECKING:
@@ -52,11 +51,10 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, 
 #: A quoted cell may hold anything, with its own quotes doubled.
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 MAX_ROW_CHARACTERS = 2_000_000
-#: In order of preference. R's write.table puts spaces between cells.
-_DELIMITERS = ",;\t| "
+#: In order of preference.
+_DELIMITERS = ",;\t|"
 #: Arrow splits only at ASCII, so a rare delimiter is swapped for this control code meanwhile.
 _STAND_IN = "\x1f"
-_MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
 class Sheet(Source):
@@ -66,24 +64,22 @@ class Sheet(Source):
         if not head:
             after = [" after ", Setting("skip", skip)] if skip else []
             raise PersuadeError(f"{self.name} is empty", *after)
-        self._head = head
+        self._head, self._wanted = head, wanted
         self._header_row = _find_header(head, wanted, skip)
-        self.schema = pa.schema([(name, pa.string()) for name in head[self._header_row]])
-        self._wanted = wanted
+        super().__init__(pa.schema([(name, pa.string()) for name in head[self._header_row]]))
 
-    def _blocks(self, stored: list[int], size: int) -> Generator[Stored]:
+    def _blocks(self, stored: list[int], size: int) -> Iterator[Stored]:
         # Each block is yielded late, so that a total is refused as one before its numbers are read.
         last: list[Stored] = []
-        with closing(self._body()) as body:
-            for block in map(_without_empty_rows, body):
-                if len(block.numbers):
-                    yield from (Stored(cells.select(stored), rows) for cells, rows in last[-1:])
-                    last = [*last[-1:], block]
+        for block in map(_without_empty_rows, self._body()):
+            if len(block.numbers):
+                yield from (Stored(cells.select(stored), rows) for cells, rows in last[-1:])
+                last = [*last[-1:], block]
         if last:
             self._refuse_total(last)
             yield Stored(last[-1].cells.select(stored), last[-1].numbers)
 
-    def _body(self) -> Generator[Stored]:
+    def _body(self) -> Iterator[Stored]:
         """Yield every row under the header."""
         raise NotImplementedError
 
@@ -110,10 +106,9 @@ class Sheet(Source):
                 )
 
 
-def _head_of(rows: Iterable[Sequence[str]], skip: int | None) -> Head:
-    """Return the head of `rows`, which come after the `skip` rows that were skipped."""
-    numbered = zip(range(HEAD_ROWS), rows, strict=False)
-    return {(skip or 0) + i + 1: list(cells) for i, cells in numbered if _filled(cells)}
+def _head(rows: Iterable[Sequence[str]], skip: int | None) -> Head:
+    numbered = islice(enumerate(rows, 1), skip, (skip or 0) + HEAD_ROWS)
+    return {number: list(cells) for number, cells in numbered if _filled(cells)}
 
 
 def _find_header(head: Head, wanted: Sequence[str], skip: int | None) -> int:
@@ -122,7 +117,7 @@ def _find_header(head: Head, wanted: Sequence[str], skip: int | None) -> int:
         # A title fills one cell of its row. So may a header, but then it names the column.
         if skip is not None or _filled(cells) > 1 or holds(cells, wanted):
             return number
-    return min(head)
+    return min(head, default=0)
 
 
 def _filled(cells: Iterable[str]) -> int:
@@ -135,8 +130,7 @@ def _without_empty_rows(rows: Stored) -> Stored:
         filled = pc.or_(filled, pc.not_equal(pc.utf8_trim_whitespace(column), ""))
         if pc.all(filled, min_count=0).as_py():
             return rows
-    kept = filled.to_numpy(zero_copy_only=False)
-    return Stored(rows.cells.filter(filled), np.asarray(rows.numbers)[kept])
+    return rows.filter(filled.to_numpy(zero_copy_only=False))
 
 
 class Quoting:
@@ -169,10 +163,6 @@ class Quoting:
         is_padded = pc.match_substring_regex(_bytes(rows), self._padded_quote).as_py()
         return self._quoted_cell.sub(r"\1", rows) if is_padded else rows
 
-    def count(self, text: str) -> int:
-        """Return the number of whole rows at the start of `text`."""
-        return int(pc.count_substring_regex(_bytes(self.cut(text + " ")[0]), self._row).as_py())
-
 
 def _bytes(text: str) -> pa.Scalar:
     """Return a byte for each character, for Arrow's patterns, which are quicker than Python's."""
@@ -191,80 +181,70 @@ class Delimited(Sheet):
         delimiter: str | None,
     ) -> None:
         self.file, self.name = file, file.name
-        with file.opened() as stream:
-            start = stream.read(len(codecs.BOM_UTF8))
-        self._encoding = encoding or _MARKS.get(start[:2], "UTF-8")
+        is_utf16 = file.start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        self._encoding = encoding or ("UTF-16" if is_utf16 else "UTF-8")
         #: Whether the text has a byte-order mark, or an encoding other than the default.
-        self.is_marked = start == codecs.BOM_UTF8 or start[:2] in _MARKS or encoding is not None
-        with self._lines() as (lines, _):
-            first = list(islice(lines, (skip or 0) + HEAD_ROWS))
-        self.delimiter = delimiter or max(_DELIMITERS, key=lambda d: _fit(first, d, wanted, skip))
-        self._split_at = self.delimiter if self.delimiter in _DELIMITERS else _STAND_IN
-        self._quoting = Quoting(self._split_at)
-        super().__init__(_head(first, self.delimiter, skip), wanted, skip)
-        if self._has_row_names(first):
-            self.schema = self.schema.insert(0, pa.field("", pa.string()))
-        self._imply()
+        self.is_marked = self._encoding != "UTF-8" or file.start.startswith(codecs.BOM_UTF8)
+        with self._text() as text:
+            every = iter(lambda: text.readline(MAX_ROW_CHARACTERS), "")
+            lines = list(islice(every, (skip or 0) + HEAD_ROWS))
+        heads = {each: _head(_rows(lines, each), skip) for each in delimiter or _DELIMITERS}
+        self.delimiter = max(heads, key=lambda each: _fit(heads[each], wanted, skip))
+        self._split_at = self.delimiter if self.delimiter.isascii() else _STAND_IN
+        super().__init__(heads[self.delimiter], wanted, skip)
 
-    def _has_row_names(self, lines: Sequence[str]) -> bool:
-        """Return whether each row starts with a name that the header has no cell for, as in R."""
-        body = [cells for number, cells in self._head.items() if number > self._header_row]
-        if not (
-            {len(cells) for cells in body} == {len(self.schema) + 1}
-            and len({cells[0] for cells in body}) == len(body)
-            and any(cells[-1].strip() for cells in body)  # or the rows just end in a delimiter
-        ):
-            return False
-        # By default R quotes the name and leaves numbers bare, which no other mistake resembles.
-        row = lines[min(self._header_row, len(lines) - 1)]
-        if row.startswith('"') and row.count('"') < 2 * len(body[0]):
-            return True
-        # Otherwise only R's default names show it. Between commas, 1,5 may still be one number.
-        counted = [cells[0] for cells in body] == [str(i + 1) for i in range(len(body))]
-        return counted and len(body) > 1 and self.delimiter != ","
+    @contextmanager
+    def _text(self) -> Iterator[io.TextIOWrapper]:
+        with self.file.opened() as raw, io.TextIOWrapper(raw, self._encoding, newline="") as text:
+            try:
+                if "\0" in (line := text.readline(MAX_ROW_CHARACTERS)):
+                    raise UnicodeError
+                text.seek(0)
+                if line.startswith("\ufeff"):
+                    text.read(1)
+                yield text
+            except UnicodeError as error:
+                problem = f"{self.name} is not {self._encoding} text"
+                if isinstance(error, UnicodeDecodeError):
+                    problem += f" at {error.object[error.start :][:20]!r}"
+                problem += ". If it is a table of text, name its encoding, as in "
+                raise PersuadeError(problem, Setting("encoding", "cp1252"), " or utf-16") from None
 
-    def _body(self) -> Generator[Stored]:
-        with self._lines() as (lines, text):
-            for _ in islice(_rows(lines, self.delimiter), self._header_row):
+    def _body(self) -> Iterator[Stored]:
+        quoting, number, rest = Quoting(self._split_at), self._header_row + 1, ""
+        with self._text() as text:
+            for _ in islice(_rows(text, self.delimiter), self._header_row):
                 pass
-            number, rest = self._header_row + 1, ""
             while len(rest) <= MAX_ROW_CHARACTERS:
                 more = text.read(MAX_ROW_CHARACTERS + 1 - len(rest))
                 more = more.replace(self.delimiter, self._split_at)
-                block, rest = self._quoting.cut(rest + (more or "\n"))
+                block, rest = quoting.cut(rest + (more or "\n"))
                 if block:
-                    rows, number = self._parsed(self._quoting.unpadded(block), number)
+                    rows, number = self._parsed(quoting.unpadded(block), number)
                     yield rows
                 if not more:
                     break
+        place = f"{self.name}, row {number}"
         if '"' in rest:
-            raise PersuadeError(
-                f"{self.name}, row {number}: a quote is not closed where its cell ends:"
-                f" {shown(rest.splitlines()[0])}"
-            )
+            row = shown(rest.splitlines()[0])
+            raise PersuadeError(f"{place}: a quote is not closed where its cell ends: {row}")
         if rest:
-            raise self._too_long(number)
+            limit = f"{MAX_ROW_CHARACTERS:,} characters"
+            raise PersuadeError(f"{place} is longer than the limit of {limit}")
 
     def _parsed(self, block: str, first: int) -> tuple[Stored, int]:
         """Return the rows of a `block` that starts in row `first`, and the next row's number."""
-        try:
-            # Arrow drops a leading byte-order mark. With one added, it cannot drop a cell's own.
-            content = codecs.BOM_UTF8 + block.encode()
-        except UnicodeEncodeError as error:
-            row = first + self._quoting.count(block[: error.start])
-            raise self._not_text(f" in row {row}") from None
+        # Arrow drops a leading byte-order mark. With one added, it cannot drop a cell's own.
+        content = codecs.BOM_UTF8 + block.encode()
         names = [str(i) for i in range(self._width)]
-        blank: list[int] = []
-        ragged: list[PersuadeError] = []
+        others: list[arrow_csv.InvalidRow] = []
 
         def on_other_width(row: arrow_csv.InvalidRow) -> str:
-            if row.text.replace(self._split_at, "").strip():
-                ragged.append(self._ragged(row, first))
-                return "error"
-            blank.append(row.number - 1)
-            return "skip"
+            others.append(row)
+            return "error" if row.text.replace(self._split_at, "").strip() else "skip"
 
-        reading = {"column_names": names, "use_threads": False, "block_size": len(content) + 1}
+        size = len(content) + 1
+        reading = arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=size)
         parsing = arrow_csv.ParseOptions(
             delimiter=self._split_at,
             newlines_in_values=True,
@@ -273,40 +253,16 @@ class Delimited(Sheet):
         )
         as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
         try:
-            source = pa.BufferReader(content)
-            table = arrow_csv.read_csv(source, arrow_csv.ReadOptions(**reading), parsing, as_text)
+            table = arrow_csv.read_csv(pa.BufferReader(content), reading, parsing, as_text)
         except pa.ArrowInvalid as error:
             unreadable = PersuadeError(f"{self.name} cannot be read: {error}")
-            raise (ragged[0] if ragged else unreadable) from None
-        after = first + table.num_rows + len(blank)
+            raise (self._ragged(others[-1], first) if others else unreadable) from None
         columns = [column.combine_chunks() for column in table.columns]
         if self._split_at != self.delimiter:
             columns = [pc.replace_substring(each, _STAND_IN, self.delimiter) for each in columns]
-        numbers = np.delete(np.arange(first, after), blank)
+        after = first + table.num_rows + len(others)
+        numbers = np.delete(np.arange(first, after), [row.number - 1 for row in others])
         return Stored(pa.record_batch(columns, names), numbers), after
-
-    @contextmanager
-    def _lines(self) -> Iterator[tuple[Iterator[str], io.TextIOWrapper]]:
-        """Yield the lines of the text, and the text that has not yet been read as lines."""
-
-        def lines() -> Iterator[str]:
-            for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_CHARACTERS + 1), "")):
-                if len(line) > MAX_ROW_CHARACTERS:
-                    raise self._too_long(number + 1)
-                if number == 0 and "\0" in line:
-                    raise self._not_text()
-                line.encode()  # raises for a byte that did not decode
-                yield line.removeprefix("\ufeff") if number == 0 else line
-
-        # A byte that does not decode is kept as an escape, so that its row can be named.
-        with (
-            self.file.opened() as stream,
-            io.TextIOWrapper(stream, self._encoding, "surrogateescape", newline="") as text,
-        ):
-            try:
-                yield lines(), text
-            except UnicodeError:
-                raise self._not_text() from None
 
     def _advice(self, name: str) -> Sequence[str | Setting]:
         cells = chain.from_iterable(self._head.values())
@@ -317,57 +273,27 @@ class Delimited(Sheet):
     def _ragged(self, row: arrow_csv.InvalidRow, first: int) -> PersuadeError:
         text = row.text.replace(self._split_at, self.delimiter)
         more = "more" if row.actual_columns > row.expected_columns else "fewer"
-        return PersuadeError(
-            f"{self.name}, row {first + row.number - 1} has {more} cells than the"
-            f" {row.expected_columns} of the header in row {self._header_row}: {shown(text)}."
-            f" Mend the row or, if the header or the delimiter {self.delimiter!r} is wrong, use ",
-            Setting("skip"),
-            " or ",
-            Setting("delimiter"),
+        problem = (
+            f"{self.name}, row {first + row.number - 1} has {more} cells than the {self._width} of"
+            f" the header in row {self._header_row}: {shown(text)}. Every column needs a heading,"
+            f" even one of row names. If the header or the delimiter {self.delimiter!r} is wrong,"
         )
-
-    def _not_text(self, where: str = "") -> PersuadeError:
-        problem = f"{self.name} is not {self._encoding} text{where}"
-        advice = "If it is a table of text, name its encoding, as in "
-        return PersuadeError(f"{problem}. {advice}", Setting("encoding", "cp1252"), " or utf-16")
-
-    def _too_long(self, number: int) -> PersuadeError:
-        limit = f"{MAX_ROW_CHARACTERS:,} characters"
-        return PersuadeError(f"{self.name}, row {number} is longer than the limit of {limit}")
+        return PersuadeError(f"{problem} use ", Setting("skip"), " or ", Setting("delimiter"))
 
 
-def _rows(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
+def _rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     # A cell past the module's limit on size ends the head. The limit is global, so it stays.
     with suppress(csv.Error):
         yield from csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
 
 
-def _head(lines: Sequence[str], delimiter: str, skip: int | None) -> Head:
-    return _head_of(islice(_rows(iter(lines), delimiter), skip, None), skip)
-
-
-def _fit(
-    lines: Sequence[str], delimiter: str, wanted: Sequence[str], skip: int | None
-) -> tuple[int, ...]:
-    """Return how well `delimiter` splits the first `lines` of a file.
-
-    The best reveals the wanted columns. Among equals, it splits most rows as it does the header,
-    and failing that, it is what follows a quoted cell.
-    """
-    head = _head(lines, delimiter, skip)
-    if not head:
-        return (-1,)
+def _fit(head: Head, wanted: Sequence[str], skip: int | None) -> tuple[bool, int]:
+    """Return whether a delimiter reveals the columns, and how many rows it splits as the header."""
     wide = {number: cells for number, cells in head.items() if len(cells) >= len(set(wanted))}
     named = next((number for number, cells in wide.items() if holds(cells, wanted)), None)
     header = named or _find_header(head, wanted, skip)
-    width = len(head[header])
-    alike = sum(len(cells) == width > 1 for number, cells in head.items() if number >= header)
-    if delimiter == " ":  # names and numbers hold spaces too, so this is the last resort
-        if not (named and set("".join(head[header])).isdisjoint(",;\t|")):
-            return (-1,)
-        alike = 0
-    after_quotes = re.compile('"[^"]*"' + re.escape(delimiter) + r"\S")
-    return named is not None, alike, any(map(after_quotes.match, lines[header:]))
+    rows = (cells for number, cells in head.items() if number >= header)
+    return named is not None, sum(len(cells) == len(head[header]) > 1 for cells in rows)
 
 
 class Workbook(Sheet):
@@ -390,13 +316,13 @@ class Workbook(Sheet):
         self._title = [*fitting, *(title for title in titles if heads[title]), *titles][0]
         self.name = f"{file.name}, sheet {shown(self._title)}"
         super().__init__(heads[self._title], wanted, skip)
-        self._imply()
 
-    def stored_numbers(self, name: str, rows: Stored) -> Floats | None:
-        """Return the cells that are numbers, to which the marks in cells of text do not apply."""
+    def unambiguous(self, cells: pa.Array, name: str, numbers: RowNumbers) -> pa.Array:
+        """Return a column's text, with the number 1.234 as 1.234e0, which has only one reading."""
         if (position := self.position(name)) >= self._width:
-            return None
-        return floats(self._numbers[position].take(np.asarray(rows.numbers) - 1))
+            return cells
+        is_number = self._is_number[position].take(np.asarray(numbers) - 1)
+        return pc.if_else(is_number, pc.replace_substring_regex(cells, r"\.\d+$", r"\0e0"), cells)
 
     def _named(self, sheet: str) -> str:
         by_number = {str(number): title for number, title in enumerate(self._titles, 1)}
@@ -407,9 +333,12 @@ class Workbook(Sheet):
             )
         return title
 
-    def _body(self) -> Generator[Stored]:
+    def _body(self) -> Iterator[Stored]:
         with self._opened() as book:
-            cells, self._numbers = _cells(book, self._title, None)
+            cells = _cells(book, self._title, None)
+            # As a boolean, fastexcel reads a number, but no text.
+            truths = _load(book, self._title, None, "boolean").to_arrow()
+        self._is_number = [column.is_valid() for column in truths.columns]
         yield Stored(cells[self._header_row :], range(self._header_row + 1, len(cells) + 1))
 
     def _advice(self, name: str) -> Sequence[str | Setting]:
@@ -461,27 +390,20 @@ def _area(cells: Sequence[tuple[bytes, bytes]]) -> int:
 def _sheet_head(book: fastexcel.ExcelReader, title: str, skip: int | None, named: bool) -> Head:
     if not named and book.load_sheet(title, n_rows=0).visible != "visible":
         return {}
-    cells = _cells(book, title, (skip or 0) + HEAD_ROWS)[0][skip:]
-    return _head_of(zip(*(column.to_pylist() for column in cells.columns), strict=True), skip)
+    cells = _cells(book, title, (skip or 0) + HEAD_ROWS)
+    return _head(zip(*(column.to_pylist() for column in cells.columns), strict=True), skip)
 
 
-def _cells(
-    book: fastexcel.ExcelReader, title: str, rows: int | None
-) -> tuple[pa.RecordBatch, list[pa.Array]]:
-    """Return a sheet's first `rows`, or all of them, as text; and the cells that are numbers."""
+def _load(book: fastexcel.ExcelReader, title: str, rows: int | None, dtype: Any) -> Any:
+    # Without skip_rows, empty rows at the top would be left out, and not be numbered.
+    return book.load_sheet(title, header_row=None, skip_rows=0, n_rows=rows, dtypes=dtype)
 
-    def load(dtype: fastexcel.DType) -> fastexcel.ExcelSheet:
-        # Without skip_rows, empty rows at the top would be left out, and not be numbered.
-        return book.load_sheet(title, header_row=None, skip_rows=0, n_rows=rows, dtypes=dtype)
 
-    texts, errors = load("string").to_arrow_with_errors()
-    values = load("float").to_arrow().columns
-    columns = list(map(_in_full, texts.columns, values))
-    numbers = []
-    for text, value, truth in zip(texts, values, load("boolean").to_arrow(), strict=True):
-        # As a float, fastexcel parses text too. As a boolean, it does not.
-        is_number = pc.and_(truth.is_valid(), pc.match_substring_regex(text, PLAIN_NUMBER))
-        numbers.append(pc.if_else(is_number, value, None))
+def _cells(book: fastexcel.ExcelReader, title: str, rows: int | None) -> pa.RecordBatch:
+    """Return a sheet's first `rows`, or all of them, as text."""
+    texts, errors = _load(book, title, rows, "string").to_arrow_with_errors()
+    numbers = _load(book, title, rows, "float").to_arrow()
+    columns = list(map(_in_full, texts.columns, numbers.columns))
     shown_errors: dict[int, dict[int, str]] = {}
     for error in errors.errors if errors else ():
         row, column = error.offset_position
@@ -492,7 +414,7 @@ def _cells(
         cells = columns[column].to_numpy(zero_copy_only=False)
         cells[list(by_row)] = list(by_row.values())
         columns[column] = pa.array(cells, pa.string())
-    return pa.record_batch(columns, texts.schema.names), numbers
+    return pa.record_batch(columns, texts.schema.names)
 
 
 def _in_full(texts: pa.Array, numbers: pa.Array) -> pa.Array:

@@ -10,8 +10,6 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -26,16 +24,13 @@ from persuade.errors import PersuadeError, Setting
 from persuade.io.atomic import PathLike
 from persuade.io.tables import files
 from persuade.io.tables import values as spelling
-from persuade.io.tables.files import Column, Source, Stored, TableFile
+from persuade.io.tables.files import RowNumbers, Source, Stored, TableFile
 from persuade.io.tables.sheets import Delimited, Sheet, Workbook
 from persuade.io.tables.values import BadCellError, NumberText, OutcomeReader, TimeReader, meaning
 from persuade.text import listed, shown
 
-__all__ = ["Batch", "Chunk", "Column", "Progress", "RowCondition", "Table", "Where"]
-
 #: Called after each chunk with the rows done, and the rows in all where they are known.
 Progress: TypeAlias = Callable[[int, int | None], object]
-Readers: TypeAlias = Mapping[Column, OutcomeReader | TimeReader]
 
 MAX_VALUES = 250_000_000
 MAX_SKIP = 100_000
@@ -47,25 +42,44 @@ _FEWEST_TO_SUM = 10
 _TOTAL_TOLERANCE = 5e-4
 
 
+class Column(NamedTuple):
+    """A column to read. Letter case, spaces and underscores in its name may differ in the header.
+
+    A ``"label"`` is read as an object array of `str`. A ``"time"`` is read as ``datetime64[us]``,
+    in UTC if it has a zone, unless it is a plain number. Every other kind is read as float64.
+    """
+
+    name: str
+    kind: spelling.Kind
+    #: Whether a value below that of the column before it is a mistake, as among quantiles.
+    rising: bool = False
+    #: Whether a row may miss this value and still be used. The value is then NaN, NaT or None.
+    optional: bool = False
+    #: A setting of the caller's that an error about this column's values should mention.
+    remedy: Setting | None = None
+
+    @property
+    def see_also(self) -> tuple[str | Setting, ...]:
+        """The end of such an error."""
+        return (". See also ", self.remedy) if self.remedy else ()
+
+
 class MissingTally:
     """The count of missing values, and where the first is."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
-        self.rows = 0
-        self._needed = {i: column for i, column in enumerate(columns) if not column.optional}
-        self._by_column: Counter[int] = Counter()
-        self._first = ""
+        self.rows, self._columns, self._first = 0, columns, ""
+        self._by_column: Counter[Column] = Counter()
 
-    def count(self, values: Sequence[NDArray[Any]], source: Source, numbers: Any) -> Bools | None:
+    def count(self, values: Sequence[Any], source: Source, numbers: RowNumbers) -> Bools | None:
         """Count a batch's missing values, and return which rows have none, unless all do."""
-        gaps = {i: gap for i in self._needed if (gap := _is_missing(values[i])).any()}
-        if not gaps:
+        needed = ((c, x) for c, x in zip(self._columns, values, strict=True) if not c.optional)
+        if not (gaps := {column: gap for column, x in needed if (gap := _is_missing(x)).any()}):
             return None
-        if not self.rows:
-            index, column = min((int(gap.argmax()), i) for i, gap in gaps.items())
-            self._first = source.place(numbers[index], self._needed[column].name)
-        self._by_column.update({i: int(gap.sum()) for i, gap in gaps.items()})
         lost: Bools = np.logical_or.reduce(list(gaps.values()))
+        first = min(gaps, key=lambda column: gaps[column].argmax())
+        self._first = self._first or source.place(numbers[int(lost.argmax())], first.name)
+        self._by_column.update({column: int(gap.sum()) for column, gap in gaps.items()})
         self.rows += int(lost.sum())
         return ~lost
 
@@ -73,16 +87,14 @@ class MissingTally:
         """Raise if some of `total` rows miss a value and one may not drop them, or if all do."""
         if not self.rows or (may_drop and self.rows < total):
             return
-        columns = {self._needed[i]: count for i, count in self._by_column.most_common(5)}
-        rows = f"{self.rows:,} of {total:,} rows"
-        if len(columns) > 1:
-            rows += f" ({', '.join(f'{n:,} in {column.name!r}' for column, n in columns.items())})"
-        problem = f"{self._first}: the value is missing. Values are missing in {rows}"
+        problem = f"{self._first}: the value is missing."
+        problem += f" Values are missing in {self.rows:,} of {total:,} rows"
+        if len(worst := self._by_column.most_common(5)) > 1:
+            problem += f" ({', '.join(f'{count:,} in {each.name!r}' for each, count in worst)})"
         if self.rows == total:
             raise PersuadeError(f"{problem}, so no row is left to use")
-        remedy = next(((". See also ", each.remedy) for each in columns if each.remedy), ())
         advice = ". To leave them out, use ", Setting("drop_missing", True)
-        raise PersuadeError(problem, *advice, *remedy)
+        raise PersuadeError(problem, *advice, *max((each.see_also for each, _ in worst), key=len))
 
 
 class SumTally:
@@ -90,28 +102,25 @@ class SumTally:
 
     def __init__(self, columns: Sequence[Column]) -> None:
         # Most other kinds, such as a probability, would refuse a total as out of range.
-        kinds = ("number", "weight")
-        self._columns = {i: column for i, column in enumerate(columns) if column.kind in kinds}
-        self._sums = self._last = np.zeros(len(self._columns))
+        self._names = {i: c.name for i, c in enumerate(columns) if c.kind in ("number", "weight")}
+        self._sums = self._last = np.zeros(len(self._names))
         self._rows = self._last_row = 0
 
-    def add(self, values: Sequence[Floats], numbers: Any) -> None:
+    def add(self, values: Sequence[Floats], numbers: RowNumbers) -> None:
         """Add the `values` of the rows with these `numbers`."""
-        if self._columns and len(values[0]):
+        if self._names and len(numbers):
             with np.errstate(all="ignore"):
-                self._sums = self._sums + [values[i].sum() for i in self._columns]
-            self._last = np.array([values[i][-1] for i in self._columns])
+                self._sums = self._sums + [values[i].sum() for i in self._names]
+            self._last = np.array([values[i][-1] for i in self._names])
             self._rows, self._last_row = self._rows + len(numbers), numbers[-1]
 
     def refuse_total(self, source: Source) -> None:
         """Raise if the last row is the sum of the others in every column."""
         is_sum = np.isclose(self._sums / 2, self._last, rtol=_TOTAL_TOLERANCE, atol=0)
         if self._rows > _FEWEST_TO_SUM and (is_sum & (self._last != 0)).all():
-            column = next(iter(self._columns.values()))
-            raise PersuadeError(
-                f"{source.place(self._last_row, column.name)} is the sum of the rows above. Delete"
-                " its row or, if it is a case, move it up"
-            )
+            place = source.place(self._last_row, self._names[min(self._names)])
+            advice = "Delete its row or, if it is a case, move it up"
+            raise PersuadeError(f"{place} is the sum of the rows above. {advice}")
 
 
 def _is_missing(values: NDArray[Any]) -> Bools:
@@ -122,48 +131,32 @@ class Parser:
     """Reads `columns` from one file. The `readers` of outcomes and times last from file to file."""
 
     def __init__(
-        self, source: Source, columns: Sequence[Column], missing: Sequence[str], readers: Readers
+        self,
+        source: Source,
+        columns: Sequence[Column],
+        missing: Sequence[str],
+        readers: Mapping[Column, OutcomeReader | TimeReader],
     ) -> None:
         self._source, self._columns, self._readers = source, columns, readers
         self._markers = [_markers(missing, column, columns) for column in columns]
-        self.decimal_marks: set[str] = set()
         self._thousands_marks: set[str] = set()
         # For each mark, the first number that can be read two ways, and the way it was read.
         self._doubts: dict[str, tuple[PersuadeError, bool]] = {}
 
     def parse(self, rows: Stored) -> list[NDArray[Any]]:
-        """Return the values of a batch that holds the columns, in their order."""
+        """Return the values of a batch that starts with the columns, in their order."""
         if not len(rows.numbers):
             return [np.empty(0)] * len(self._columns)
-        self._numbers = rows.numbers
-        self._cells = rows.cells.columns
-        cells = list(map(_blanked, self._cells, self._markers))
-        stored: dict[int, Floats] = {}
-        for i, column in enumerate(self._columns):
-            if column.kind not in spelling.RANGES:
-                if isinstance(self._source, Delimited):
-                    cells[i] = _unguarded(cells[i])
-            elif (numbers := self._source.stored_numbers(column.name, rows)) is not None:
-                stored[i] = np.where(cells[i].is_valid(), numbers, np.nan)
-                cells[i] = pc.if_else(np.isnan(numbers), cells[i], None)
+        self._rows = rows
         # Any number in the batch may show what the mark in another one means.
-        texts = {
-            i: NumberText(cells[i], column.kind == "probability")
-            for i, column in enumerate(self._columns)
-            if column.kind in spelling.RANGES and spelling.is_text(cells[i])
-        }
-        for text in texts.values():
-            self.decimal_marks |= text.decimal_marks
-            self._thousands_marks |= text.thousands_marks
+        prepared = list(map(self._prepared, self._columns, rows.cells.columns, self._markers))
         for mark, (doubt, as_thousands) in self._doubts.items():
             if self._is_thousands(mark) != as_thousands:
                 raise doubt
         values: list[NDArray[Any]] = []
         for i, column in enumerate(self._columns):
             try:
-                if i in texts:
-                    self._settle_marks(i, texts[i])
-                values.append(self._values(i, cells[i], texts.get(i), stored.get(i)))
+                values.append(self._values(i, prepared[i]))
             except BadCellError as bad:
                 raise self._error(i, bad) from None
             if column.rising and (falls := values[i] < values[i - 1]).any():
@@ -172,10 +165,27 @@ class Parser:
                 raise self._placed(i, at, f"{below} in column {other!r}, so the quantiles cross")
         return values
 
-    def _values(
-        self, i: int, cells: pa.Array, text: NumberText | None, stored: Floats | None
-    ) -> NDArray[Any]:
+    def _prepared(self, column: Column, cells: pa.Array, markers: Sequence[str]) -> Any:
+        """Return cells without the `markers`. If they are numbers in text, learn their marks."""
+        cells = _blanked(cells, markers)
+        if not spelling.is_text(cells):
+            return cells
+        if column.kind not in spelling.RANGES:
+            is_guarded = pc.any(pc.starts_with(cells, "'")).as_py()
+            return pc.replace_substring_regex(cells, FORMULA_GUARD, r"\1") if is_guarded else cells
+        if isinstance(self._source, Workbook):
+            cells = self._source.unambiguous(cells, column.name, self._rows.numbers)
+        text = NumberText(cells)
+        self._source.decimal_marks |= text.decimal_marks
+        self._thousands_marks |= text.thousands_marks
+        return text
+
+    def _values(self, i: int, cells: Any) -> NDArray[Any]:
         column = self._columns[i]
+        if isinstance(cells, NumberText):
+            marks = [] if column.kind == "probability" else cells.marks  # none is in the thousands
+            as_thousands = [mark for mark in marks if self._marks_thousands(i, cells.text, mark)]
+            return spelling.in_range(cells.values(as_thousands), column.kind)
         is_key = column.kind in ("label", "time")
         is_time = is_key and pa.types.is_temporal(cells.type)
         if not (spelling.is_text(cells) or spelling.is_numeric(cells) or is_time):
@@ -185,36 +195,32 @@ class Parser:
             return spelling.labels(cells)
         if column in self._readers:
             return self._readers[column].read(cells)
-        values = spelling.floats(cells) if text is None else text.values()
-        if stored is not None:
-            values = np.where(np.isnan(stored), values, stored)
-        return spelling.in_range(values, column.kind)
+        return spelling.in_range(spelling.floats(cells), column.kind)
 
     def _is_thousands(self, mark: str) -> bool | None:
         """Say what `mark` does in 1,234 or 1.234, or None if the file does not settle it."""
+        decimal_marks = self._source.decimal_marks
         if mark in self._thousands_marks:
-            return None if mark in self.decimal_marks else True
-        if not self.decimal_marks and mark == "." and self._source.delimiter != ";":
+            return None if mark in decimal_marks else True
+        if not decimal_marks and mark == "." and self._source.delimiter != ";":
             return False  # semicolons are a sign of places where points mark thousands
-        return False if self.decimal_marks == {mark} else None
+        return False if decimal_marks == {mark} else None
 
-    def _settle_marks(self, i: int, text: NumberText) -> None:
-        """Read numbers such as 1,234 in the way that the file's other numbers show."""
-        for mark, doubtful in text.two_ways.items():
-            if (index := spelling.first_true(doubtful)) is None:
-                continue
-            digits = text.digits[index].as_py()
-            ways = f"{digits.replace('.', '')} or as {digits.replace('.', mark)}0"
-            complaint = f"could be read two ways. Write it as {ways}"
-            doubt = self._error(i, BadCellError(complaint, index=index, may_be_missing=False))
-            if (as_thousands := self._is_thousands(mark)) is None:
-                raise doubt
-            self._doubts.setdefault(mark, (doubt, as_thousands))
-            if as_thousands:
-                text.read_as_thousands(mark)
+    def _marks_thousands(self, i: int, text: pa.Array, mark: str) -> bool:
+        """Say whether numbers such as 1,234 are among `text` and in the thousands, or refuse."""
+        index = spelling.first_true(pc.match_substring_regex(text, spelling.TWO_WAYS[mark]))
+        if index is None:
+            return False
+        number = text[index].as_py()
+        advice = f"could be read two ways. Write it as {number.replace(mark, '')} or as {number}0"
+        doubt = self._error(i, BadCellError(advice, index=index, may_be_missing=False))
+        if (as_thousands := self._is_thousands(mark)) is None:
+            raise doubt
+        self._doubts.setdefault(mark, (doubt, as_thousands))
+        return as_thousands
 
     def _error(self, i: int, bad: BadCellError) -> PersuadeError:
-        column, cell = self._columns[i], self._cells[i][bad.index : bad.index + 1]
+        column, cell = self._columns[i], self._rows.cells[i][bad.index : bad.index + 1]
         value = spelling.floats(cell).item() if pa.types.is_floating(cell.type) else cell[0].as_py()
         parts = [f"{shown(value)} ", *bad.args]
         if bad.may_be_missing and shown(marker := str(value).strip()) == repr(marker):
@@ -225,10 +231,8 @@ class Parser:
         return self._placed(i, bad.index, *parts)
 
     def _placed(self, i: int, index: int, *complaint: str | Setting) -> PersuadeError:
-        column = self._columns[i]
-        place = self._source.place(self._numbers[index], column.name)
-        remedy = () if column.remedy is None else (". See also ", column.remedy)
-        return PersuadeError(f"{place}: ", *complaint, *remedy)
+        place = self._source.place(self._rows.numbers[index], self._columns[i].name)
+        return PersuadeError(f"{place}: ", *complaint, *self._columns[i].see_also)
 
 
 def _markers(missing: Sequence[str], column: Column, columns: Sequence[Column]) -> list[str]:
@@ -252,13 +256,6 @@ def _markers(missing: Sequence[str], column: Column, columns: Sequence[Column]) 
         elif not (is_share and any(each.kind == "outcome" for each in columns)):
             markers.append(marker)
     return markers
-
-
-def _unguarded(cells: pa.Array) -> pa.Array:
-    """Return text without the apostrophes that `add_columns` puts before formulas."""
-    if not pc.any(pc.starts_with(cells, "'")).as_py():
-        return cells
-    return pc.replace_substring_regex(cells, FORMULA_GUARD, r"\1")
 
 
 def _blanked(cells: pa.Array, markers: Sequence[str]) -> pa.Array:
@@ -343,79 +340,42 @@ class Where:
             raise PersuadeError(f"no row of {self._table} meets every ", Setting("where"))
 
 
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    """Consecutive rows of a table.
-
-    Attributes
-    ----------
-    values : tuple of ndarray
-        An array for each column asked for, in that order. They may be read-only.
-    dropped, unchosen : int
-        How many rows were left out for a missing value, and by the table's ``where``.
-    sizes : tuple of int
-        From `Table.read`: how many of the rows each file gave.
-    """
+class Chunk(NamedTuple):
+    """An array for each column that was asked for. They may be read-only."""
 
     values: tuple[NDArray[Any], ...]
+    #: How many rows were left out for a missing value, and by the table's ``where``.
     dropped: int
-    unchosen: int = field(default=0, repr=False)
-    sizes: tuple[int, ...] = field(default=(), repr=False)
+    unchosen: int
+    #: How many of the rows each file gave.
+    sizes: tuple[int, ...]
 
 
 class Batch(NamedTuple):
-    """A chunk beside the rows that it came from. `kept` is None if all were kept."""
+    """Some consecutive rows, as in a `Chunk`. They are those with these `numbers` in `stored`."""
 
-    chunk: Chunk
-    stored: pa.RecordBatch
-    kept: Bools | None
-    decimal_marks: set[str]
+    values: list[NDArray[Any]]
+    dropped: int
+    unchosen: int
+    numbers: RowNumbers
+    stored: Stored
     source: Source
 
 
 class Table:
-    r"""One file, or several read one after another, and how to read them.
+    r"""Files, folders or ``"-"`` for standard input, read one after another, and how to read them.
 
-    Parameters
-    ----------
-    paths : path or iterable of paths
-        Local files, named literally; folders of tables; or ``"-"`` for standard input.
-        Each file must have the columns that are read, in any order.
-    skip : int, optional
-        The number of rows above the header. By default, empty rows and titles are skipped.
-    encoding : str, optional
-        Any encoding that Python knows. The default is UTF-8, or UTF-16 if it is marked so.
-    delimiter : str, optional
-        One character, or ``"tab"``. By default it is found from the first rows.
-    sheet : str, optional
-        A workbook's sheet, by name or by number from 1. By default, the one with the columns.
-    positive : str, optional
-        The label of outcome 1, if outcomes are not 0/1, true/false or yes/no.
-    missing : sequence of str or float, optional
-        More values that mark a missing one. ``"COLUMN=VALUE"`` is for one column.
-    drop_missing : bool, default False
-        Leave out and count the rows that miss a value that is read, and do not refuse them.
-    where : sequence of str, optional
-        Conditions such as ``"sex=female"`` or ``"place!=US"``. The other rows are not read.
-
-    Notes
-    -----
-    docs/formats.md says what is read and what is refused. A title is a row above the header with
-    one filled cell. The row names of R's ``write.table`` are skipped, if they are quoted or count
-    from 1. In a table of one column, an empty cell is an empty row.
-
+    Each option is the flag of that name, which docs/formats.md describes. Each file must have the
+    columns that are read, in any order. A title is a row above the header with one filled cell.
     Damage can go unseen in plain text, Feather, Stata and most Parquet, which have no checksum.
 
     Examples
     --------
     >>> path = getfixture("tmp_path") / "weather.csv"
     >>> _ = path.write_text("Chance;Rain\n35%;no\n0,8;yes\n;no\n")
-    >>> table = Table(path, drop_missing=True)
     >>> columns = [Column("chance", "probability"), Column("rain", "outcome")]
-    >>> table.read(columns)
-    Chunk(values=(array([0.35, 0.8 ]), array([0., 1.])), dropped=1)
-    >>> sum(len(chunk.values[0]) for chunk in table.chunks(columns))
-    2
+    >>> Table(path, drop_missing=True).read(columns)
+    Chunk(values=(array([0.35, 0.8 ]), array([0., 1.])), dropped=1, unchosen=0, sizes=(2,))
     """
 
     def __init__(
@@ -451,47 +411,27 @@ class Table:
         return f"{first} (and {others:,} more)" if others else first
 
     def read(self, columns: Sequence[Column], *, progress: Progress | None = None) -> Chunk:
-        """Return `columns` whole: all their `chunks`, joined. There is at least one row."""
-        sources = self.sources(columns)
-        what = f"values in {self} to hold in memory"
+        """Return `columns` whole. There is at least one row."""
+        sources, what = self.sources(columns), f"values in {self} to hold in memory"
         if not self.where:
             check.at_most(what, sum(s.rows or 0 for s in sources) * len(columns), MAX_VALUES)
-        chunks, count, sizes = [], 0, dict.fromkeys(sources, 0)
-        with closing(self.batches(sources, columns, progress)) as batches:
-            for batch in batches:
-                chunks.append(batch.chunk)
-                sizes[batch.source] += len(batch.chunk.values[0])
-                count += len(batch.chunk.values[0]) * len(columns)
-                check.at_most(what, count, MAX_VALUES)
-        pieces = zip(*(chunk.values for chunk in chunks if len(chunk.values[0])), strict=True)
-        dropped = sum(chunk.dropped for chunk in chunks)
-        unchosen = sum(chunk.unchosen for chunk in chunks)
-        return Chunk(tuple(map(np.concatenate, pieces)), dropped, unchosen, tuple(sizes.values()))
+        parts, sizes, rows, dropped, unchosen = [], dict.fromkeys(sources, 0), 0, 0, 0
+        for batch in self.batches(sources, columns, progress):
+            parts += [batch.values] if len(batch.numbers) else []
+            sizes[batch.source] += len(batch.numbers)
+            dropped, unchosen = dropped + batch.dropped, unchosen + batch.unchosen
+            check.at_most(what, (rows := rows + len(batch.numbers)) * len(columns), MAX_VALUES)
+        values = tuple(map(np.concatenate, zip(*parts, strict=True)))
+        return Chunk(values, dropped, unchosen, tuple(sizes.values()))
 
     def chunks(
-        self, columns: Sequence[Column], *, progress: Progress | None = None
-    ) -> Iterator[Chunk]:
-        """Yield `columns` in order, in bounded memory. Call it again for another pass.
-
-        No chunk is empty, and their counts add up to the table's. Some mistakes, such as
-        missing values and damage, are raised only at the end, so act on no result before.
-        `progress` is called with the rows done and the rows in all, which is None for text.
-        """
-        held, left_out = None, np.zeros(2, int)
-        for chunk, *_ in self.batches(self.sources(columns), columns, progress):
-            if len(chunk.values[0]):
-                if held is not None:
-                    yield Chunk(held, *left_out.tolist())
-                    left_out[:] = 0
-                held = chunk.values
-            left_out += chunk.dropped, chunk.unchosen
-        if held is not None:
-            yield Chunk(held, *left_out.tolist())
+        self, columns: Sequence[Column], progress: Progress | None = None
+    ) -> Iterator[Batch]:
+        """Yield `columns` in bounded memory. Some mistakes are raised only after the last batch."""
+        return self.batches(self.sources(columns), columns, progress)
 
     def sources(self, columns: Sequence[Column]) -> list[Source]:
         """Open every file, so that a missing column is found before any long scan."""
-        if not columns:
-            raise PersuadeError("no column was named")
         names = [*(column.name for column in columns), *(each.column for each in self.where)]
         return [self.source(file, names) for file in self.files]
 
@@ -503,40 +443,35 @@ class Table:
         *,
         whole_rows: bool = False,
     ) -> Generator[Batch]:
-        """Yield the batches under `read`, `chunks` and `persuade.io.tables.extend.add_columns`."""
+        """Yield the `chunks` of opened files. With `whole_rows`, each stores every column."""
         counts = [source.rows for source in sources]
         total = None if None in counts else sum(filter(None, counts))
         tested = [Column(each.column, "label", optional=True) for each in self.where]
         outcomes = {c: OutcomeReader(self.positive) for c in columns if c.kind == "outcome"}
-        times = {c: TimeReader() for c in columns if c.kind == "time"}
+        readers = {**outcomes, **{c: TimeReader() for c in columns if c.kind == "time"}}
         where, missing, done, used = Where(self, self.where), MissingTally(columns), 0, 0
         for source in sources:
-            positions = [source.position(column.name) for column in (*tested, *columns)]
-            parser = Parser(source, columns, self.missing, {**outcomes, **times})
+            positions = [source.position(column.name) for column in (*columns, *tested)]
             tester = Parser(source, tested, (), {})
+            parser = Parser(source, columns, self.missing, readers)
             sums = SumTally(columns if isinstance(source, Sheet) else ())
-            scan = source.scan(None if whole_rows else positions)
-            with source.file.blaming_damage(), closing(scan):
-                for stored, numbers in scan:
-                    cells, kept = stored.select(positions) if whole_rows else stored, None
-                    plain = map(spelling.readable, cells.schema, cells.columns)
-                    cells = pa.record_batch(list(plain), cells.schema.names)
+            with source.file.blaming_damage():
+                for stored in source.scan(range(len(source.schema)) if whole_rows else positions):
+                    cells = stored.cells.select(positions) if whole_rows else stored.cells
+                    plain = list(map(spelling.readable, cells.schema, cells.columns))
+                    rows = Stored(pa.record_batch(plain, cells.schema.names), stored.numbers)
                     if tested:
-                        labels = tester.parse(Stored(cells.select(range(len(tested))), numbers))
-                        kept = where.rows(labels, len(cells))
-                        cells = cells.select(range(len(tested), len(positions))).filter(kept)
-                        numbers = np.asarray(numbers)[kept]
-                    values = parser.parse(Stored(cells, numbers))
+                        labels = rows.cells.select(range(len(columns), len(positions)))
+                        kept = where.rows(tester.parse(Stored(labels, rows.numbers)), len(cells))
+                        rows = rows.filter(kept)
+                    values, numbers = parser.parse(rows), rows.numbers
                     if (whole := missing.count(values, source, numbers)) is not None:
                         values, numbers = [x[whole] for x in values], np.asarray(numbers)[whole]
-                        kept = np.ones(len(stored), bool) if kept is None else kept
-                        kept[kept] = whole
                     sums.add(values, numbers)
                     if self.drop_missing or not missing.rows:
-                        left_out = len(cells) - len(numbers), len(stored) - len(cells)
-                        chunk = Chunk(tuple(values), *left_out)
-                        yield Batch(chunk, stored, kept, parser.decimal_marks, source)
-                    done, used = done + len(stored), used + len(cells)
+                        left_out = len(rows.cells) - len(numbers), len(cells) - len(rows.cells)
+                        yield Batch(values, *left_out, numbers, stored, source)
+                    done, used = done + len(cells), used + len(rows.cells)
                     if progress is not None:
                         progress(done, total)
             sums.refuse_total(source)

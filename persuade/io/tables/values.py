@@ -6,11 +6,11 @@ import json
 import re
 import sys
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +21,12 @@ from persuade import rounding
 from persuade.checks import Floats, Ints
 from persuade.data.labels import label_text
 from persuade.errors import Setting
-from persuade.io.tables.files import Kind, pandas_for
+from persuade.io.tables.files import pandas_for
 from persuade.text import shown
+
+Kind: TypeAlias = Literal[
+    "probability", "number", "positive", "non-negative", "weight", "outcome", "label", "time"
+]
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", ".")
 #: These too are missing, except among outcomes, where they could be labels.
@@ -42,14 +46,18 @@ RANGES = {
 _LEAD = r"^[+-]?[1-9]\d{0,2}"
 #: Numbers such as 1,234, whose mark may be a decimal mark or a thousands mark.
 TWO_WAYS = {mark: rf"{_LEAD}[{mark}]\d{{3}}$" for mark in ".,"}
-_DECIMAL = {mark: rf"^[+-]?\d*[{mark}]\d+(e[+-]?\d+)?$" for mark in ".,"}
-_GROUPED = {
-    ".": rf"{_LEAD}(\.\d{{3}})+(,\d*)?$",
-    ",": rf"{_LEAD}(,\d{{3}})+(\.\d*)?$",
-    " ": rf"{_LEAD}([ '\x{{2019}}]\d{{3}})+([.,]\d*)?$",
+#: Numbers in which the mark is certainly a decimal mark, and certainly a thousands mark.
+_DECIMAL = {
+    mark: rf"^[+-]?((0\d*|\d{{4,}})?[{mark}]\d+|\d*[{mark}](\d\d?|\d{{4,}}|\d+e[+-]\d+))$"
+    for mark in ".,"
 }
-_FEW = 100
 _OTHER = {".": ",", ",": "."}
+_GROUPED = {
+    mark: rf"{_LEAD}[{mark}]\d{{3}}(([{mark}]\d{{3}})+([{other}]\d*)?|[{other}]\d*)(e-2)?$"
+    for mark, other in _OTHER.items()
+}
+_SPACED = rf"{_LEAD}([ '\x{{2019}}]\d{{3}})+([.,]\d*)?(e-2)?$"
+_FEW = 100
 
 _MOMENT = np.dtype("datetime64[us]")
 _EPOCH = datetime(1970, 1, 1)
@@ -177,76 +185,52 @@ def in_range(values: Floats, kind: Kind) -> Floats:
 
 
 class NumberText:
-    """A column of numbers in text, spelt again with a decimal point and nothing else."""
+    """A column of numbers in text, and what it shows about the marks in them."""
 
-    def __init__(self, cells: pa.Array, is_probability: bool) -> None:
-        self.cells = self.digits = cells
-        self.decimal_marks: set[str] = set()
-        self.thousands_marks: set[str] = set()
-        #: For each mark, which cells are like 1,234.
-        self.two_ways: dict[str, pa.Array] = {}
-        #: The values, if every cell is already spelt in that way.
-        self.plain: Floats | None = None
-        self._percent = pa.scalar(False)
-        with suppress(pa.ArrowInvalid):
-            self.plain = floats(cells)
-        if self.plain is None:
-            self._tidy()
-        written = self.digits
-        for mark in ".," if self.plain is None else ".":
-            if not _any_match(written, f"[{mark}]"):
-                continue
-            certain = written
-            if not is_probability:  # no probability is in the thousands
-                doubtful = pc.match_substring_regex(written, TWO_WAYS[mark])
-                self.two_ways[mark] = pc.and_not(doubtful, self._percent)
-                certain = written.filter(pc.invert(self.two_ways[mark]))
-            if _any_match(certain, _DECIMAL[mark]):
-                self.decimal_marks.add(mark)
-            if self.plain is None:
-                grouped = pc.match_substring_regex(written, _GROUPED[mark])
-                grouped = pc.and_not(grouped, pc.match_substring_regex(written, TWO_WAYS[mark]))
-                if pc.any(grouped).as_py():
-                    self.thousands_marks.add(mark)
-                    self.decimal_marks.add(_OTHER[mark])
-                    self.digits = _replaced(self.digits, grouped, f"[{mark}]", "")
-        if self.plain is None:
-            self.digits = pc.replace_substring(self.digits, ",", ".")
+    def __init__(self, cells: pa.Array) -> None:
+        self._cells = self.text = cells
+        #: The values, if every cell is spelt with a decimal point and nothing else.
+        self._plain: Floats | None = None
+        try:
+            self._plain = floats(cells)
+        except pa.ArrowInvalid:
+            self.text = _tidied(cells)
+        possible = ".," if self._plain is None else "."
+        self.marks = [mark for mark in possible if _any_match(self.text, f"[{mark}]")]
+        grouped = self.marks if self._plain is None else []
+        self.thousands_marks = {mark for mark in grouped if _any_match(self.text, _GROUPED[mark])}
+        self.decimal_marks = {mark for mark in self.marks if _any_match(self.text, _DECIMAL[mark])}
+        self.decimal_marks |= {_OTHER[mark] for mark in self.thousands_marks}
 
-    def read_as_thousands(self, mark: str) -> None:
-        """Take `mark` for a thousands mark in the numbers that could be read two ways."""
-        self.plain = None
-        self.digits = _replaced(self.digits, self.two_ways[mark], r"\.", "")
+    def values(self, as_thousands: Sequence[str]) -> Floats:
+        """Return the numbers or NaN. Between 1 and 234, the marks `as_thousands` give 1234."""
+        if self._plain is not None and not as_thousands:
+            return self._plain
+        text = self.text
+        for mark in as_thousands:
+            text = _replaced(text, TWO_WAYS[mark], f"[{mark}]", "")
+        for mark in self.thousands_marks:
+            text = _replaced(text, _GROUPED[mark], f"[{mark}]", "")
+        text = pc.replace_substring(text, ",", ".")
+        unread = pc.invert(pc.match_substring_regex(text, PLAIN_NUMBER, ignore_case=True))
+        if (index := first_true(unread)) is None:
+            return floats(text)
+        if not any(map(str.isdigit, self._cells[index].as_py())):
+            raise BadCellError("is not a number", index=index)
+        advice = "Write numbers as in -1234.5, with no units, brackets or words"
+        raise BadCellError(f"is not a number. {advice}", index=index, may_be_missing=False)
 
-    def values(self) -> Floats:
-        """Return the numbers, with NaN for a missing one."""
-        if self.plain is not None:
-            return self.plain
-        unread = pc.invert(pc.match_substring_regex(self.digits, PLAIN_NUMBER))
-        if (index := first_true(unread)) is not None:
-            if not any(map(str.isdigit, self.cells[index].as_py())):
-                raise BadCellError("is not a number", index=index)
-            advice = "Write numbers as in -1234.5, with no units, brackets or words"
-            raise BadCellError(f"is not a number. {advice}", index=index, may_be_missing=False)
-        if not pc.any(self._percent).as_py():
-            return floats(self.digits)
-        # Moving the exponent keeps 5.6% equal to 0.056, and a division would not.
-        shifted = pc.and_not(self._percent, pc.match_substring(self.digits, "e"))
-        values = floats(_replaced(self.digits, shifted, r"^(.+)$", r"\1e-2"))
-        divided = pc.xor(self._percent, shifted).fill_null(False).to_numpy(zero_copy_only=False)
-        return np.where(divided, values / 100, values)
 
-    def _tidy(self) -> None:
-        text = self.cells
-        if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-            text = pc.replace_substring(text, "\u2212", "-")
-            text = pc.replace_substring_regex(text, r"\p{Zs}", " ")
-        text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
-        text = pc.if_else(pc.is_in(text, pa.array(MISSING_NUMBER)), None, text)
-        self._percent = pc.ends_with(text, "%")
-        text = _replaced(text, self._percent, " *%$", "")
-        spaced = pc.match_substring_regex(text, _GROUPED[" "])
-        self.digits = _replaced(text, spaced, r"[ '\x{2019}]", "")
+def _tidied(text: pa.Array) -> pa.Array:
+    """Return numbers with no spaces or percent signs, and a null for each that is missing."""
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        text = pc.replace_substring_regex(pc.replace_substring(text, "\u2212", "-"), r"\p{Zs}", " ")
+    text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
+    text = pc.if_else(pc.is_in(text, pa.array(MISSING_NUMBER)), None, text)
+    if pc.any(pc.ends_with(text, "%")).as_py():
+        # An exponent keeps 5.6% equal to 0.056, and a division would not.
+        text = pc.replace_substring_regex(text, " *%$", "e-2")
+    return _replaced(text, _SPACED, r"[ '\x{2019}]", "")
 
 
 def _any_match(text: pa.Array, pattern: str) -> bool:
@@ -254,10 +238,11 @@ def _any_match(text: pa.Array, pattern: str) -> bool:
     return any(pc.any(pc.match_substring_regex(t, pattern)).as_py() for t in (text[:_FEW], text))
 
 
-def _replaced(text: pa.Array, where: pa.Array, pattern: str, replacement: str) -> pa.Array:
-    if not pc.any(where).as_py():
+def _replaced(text: pa.Array, where: str, pattern: str, replacement: str) -> pa.Array:
+    """Replace a `pattern` in those cells that match the pattern `where`."""
+    if not pc.any(chosen := pc.match_substring_regex(text, where)).as_py():
         return text
-    return pc.if_else(where, pc.replace_substring_regex(text, pattern, replacement), text)
+    return pc.if_else(chosen, pc.replace_substring_regex(text, pattern, replacement), text)
 
 
 class OutcomeReader:
@@ -318,10 +303,8 @@ def labels(cells: pa.Array) -> NDArray[Any]:
                 "is a float too large to tell from its neighbours. Save labels as integers or text",
                 index=index,
             )
-        whole = values.cast(pa.int64(), safe=False)
-        cells = pc.if_else(
-            pc.equal(values, pc.floor(values)), whole.cast(pa.string()), values.cast(pa.string())
-        )
+        whole = values.cast(pa.int64(), safe=False).cast(pa.string())
+        cells = pc.if_else(pc.equal(values, pc.floor(values)), whole, values.cast(pa.string()))
     text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
     return np.asarray(pc.if_else(pc.equal(text, ""), None, text).to_numpy(zero_copy_only=False))
 
@@ -336,24 +319,17 @@ class TimeReader:
 
     def read(self, cells: pa.Array) -> NDArray[Any]:
         """Return the times of a batch, with NaT or NaN for a missing one."""
-        if is_text(cells):
-            return self._from_text(cells)
-        if pa.types.is_duration(cells.type):
-            cells = cells.cast(pa.int64())
-        if is_numeric(cells):
+        if is_numeric(cells) or pa.types.is_duration(cells.type):
             self._require(_NUMBER)
-            return floats(cells)
-        if pa.types.is_time(cells.type):
-            return self._from_text(cells.cast(pa.string()))
-        self._require(_ZONED if getattr(cells.type, "tz", None) else _NAIVE)
-        return np.asarray(cells.to_numpy(zero_copy_only=False).astype(_MOMENT))
-
-    def _from_text(self, cells: pa.Array) -> NDArray[Any]:
-        for cell in cells.unique().drop_null().to_pylist():
-            if _YEAR_LAST.match(cell):
-                month_first, day_first = readings(cell)
-                if (month_first is None) != (day_first is None):
-                    self._day_first.add(month_first is None)
+            return floats(cells if is_numeric(cells) else cells.cast(pa.int64()))
+        if not (is_text(cells) or pa.types.is_time(cells.type)):
+            self._require(_ZONED if getattr(cells.type, "tz", None) else _NAIVE)
+            return np.asarray(cells.to_numpy(zero_copy_only=False).astype(_MOMENT))
+        cells = cells.cast(pa.large_string())
+        for cell in filter(_YEAR_LAST.match, cells.unique().drop_null().to_pylist()):
+            month_first, day_first = readings(cell)
+            if (month_first is None) != (day_first is None):
+                self._day_first.add(month_first is None)
         values = each_distinct(cells, self._value, object)
         return values.astype(float if self._sort == _NUMBER else _MOMENT)
 
