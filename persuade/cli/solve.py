@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, make_dataclass, replace
 from functools import partial
 from importlib import resources
 from typing import TYPE_CHECKING, Any
@@ -23,48 +23,39 @@ if TYPE_CHECKING:
 NORM = option("T", "The ECE's exponent: 1 or more, or inf.")
 
 
-class OptionFlags:
-    """A group of flags: one for each option of the public functions that a subclass names.
-
-    ``class Flags(OptionFlags, functions=["solve"])`` is a dataclass, filled from `OPTIONS`.
-    """
-
-    def __init_subclass__(cls, functions: Sequence[str]) -> None:
-        cls.__annotations__ = {}
-        for name, each in options_of(*functions).items():
-            cls.__annotations__[name], default = _flag(each, functions[0])
-            setattr(cls, name, default)
-        dataclass(frozen=True)(cls)
-
-    def overrides(self) -> dict[str, Any]:
-        """Return the values of the flags that were given, as a problem file would hold them."""
-        return {
-            name: _value(OPTIONS[name], typed)
-            for name, typed in vars(self).items()
-            if typed is not None and typed is not False and typed != []
-        }
+def _flags_for(*functions: str) -> Any:
+    """Return a group of flags: one for each option of these public functions."""
+    members = [(name, *_flag(each)) for name, each in options_of(*functions).items()]
+    return make_dataclass("OptionFlags", members, frozen=True)
 
 
-def _flag(each: Option, function: str) -> tuple[Any, Any]:
+def _flag(each: Option) -> tuple[Any, Any]:
     """Return the type of an option's flag, and the flag."""
-    text = each.help_in.get(function, each.help)
     if each.kind is bool:
-        return bool, switch(Setting(each.name).as_flag(), text)
+        return bool, switch(Setting(each.name).as_flag(), each.help)
     repeated = {list[float]: "Q", dict[str, float]: "ACTION=X", list[str]: "TEXT"}
     if metavar := repeated.get(each.kind):
-        return Texts, option(metavar, f"{text} Repeat it for each.")
-    return each.kind | None, option({float: "X", int: "N", str: "NAME"}[each.kind], text)
+        return Texts, option(metavar, f"{each.help} Repeat it for each.")
+    return each.kind | None, option({float: "X", int: "N", str: "NAME"}[each.kind], each.help)
 
 
-def _value(each: Option, typed: Any) -> Any:
-    flag = Setting(each.name).as_flag()
-    if each.kind == dict[str, float]:
-        return flags.by_name(flag, typed, "ACTION", "rate")
-    if each.kind != list[float]:
-        return typed
-    # One comma is more likely a decimal comma than a row, and gets the error for that.
-    number = partial(flags.number, flag)
-    return [[*map(number, x.split(","))] if x.count(",") > 1 else number(x) for x in typed]
+def _as_key(name: str, typed: Any) -> Any:
+    """Return a flag's value as a problem file would hold it, or None if it was not given."""
+    flag, kind = Setting(name).as_flag(), OPTIONS[name].kind if name in OPTIONS else None
+    if typed is None or typed is False or typed == []:
+        return None
+    if kind == list[float]:
+        # One comma is more likely a decimal comma than a row, and gets the error for that.
+        number = partial(flags.number, flag)
+        return [[*map(number, x.split(","))] if x.count(",") > 1 else number(x) for x in typed]
+    return flags.by_name(flag, typed, "ACTION", "rate") if kind == dict[str, float] else typed
+
+
+SolveFlags: Any = _flags_for("solve", "fit")  # --confidence selects `fit`
+FitFlags: Any = _flags_for("fit")
+FrontierFlags: Any = _flags_for("frontier")
+WorstCaseFlags: Any = _flags_for("worst_case")
+ContractFlags: Any = _flags_for("contract")
 
 
 @dataclass(frozen=True)
@@ -102,25 +93,19 @@ class Files:
     problem: str = argument("PROBLEM", "A TOML file, as `persuade init` writes.")
     tables: Texts = argument("TABLE", "Files to take the prior from, if not its own.", default=None)
 
-    def load(
-        self, run: Run, prior: PriorFlags, options: OptionFlags, needs: Collection[str], **more: Any
-    ) -> ProblemFile:
-        """Read the problem, with the keys that the flags and `more` replace."""
+    def load(self, run: Run, needs: Collection[str], *groups: Any, **more: Any) -> ProblemFile:
+        """Read the problem, with the keys that some `groups` of flags and `more` replace."""
         from persuade.io.problems.file import read_problem
 
-        keys = {**more, **options.overrides(), **asdict(prior)}
-        keys["drop_missing"] = prior.drop_missing or None  # an absent switch replaces nothing
+        keys = more | {name: _as_key(name, x) for each in groups for name, x in vars(each).items()}
         problem = read_problem(self.problem, needs=needs, overrides=keys, tables=self.tables or ())
-        run.claim(problem.inputs, self.outputs())
+        saves = [name for name in vars(self) if name.startswith("save")]
+        run.claim(problem.inputs, {Setting(name).as_flag(): getattr(self, name) for name in saves})
         run.sources |= {"Problem file": self.problem, "Prior from": problem.origin}
         largest = max(problem.eps.values()) if isinstance(problem.eps, dict) else problem.eps or 0
         if largest >= 1:
             run.notes.append(f"eps = {largest:g} allows any predictor. For 1%, write 0.01.")
         return problem
-
-    def outputs(self) -> dict[str, Text]:
-        """Return the files to write, by their flags."""
-        return {}
 
 
 @dataclass(frozen=True)
@@ -137,14 +122,10 @@ class SolutionFlags(Files):
         "FILE", "Save only the predictor, which is small, for `persuade apply`."
     )
 
-    def request(self, run: Run, prior: PriorFlags, options: OptionFlags, party: str) -> ProblemFile:
+    def request(self, run: Run, party: str, *groups: Any) -> ProblemFile:
         """Read a problem that has a budget, a prior and the payoffs of one `party`."""
         eps = flags.budget(self.eps, self.group_eps)
-        return self.load(run, prior, options, ("eps", "prior", party), eps=eps, norm=self.norm)
-
-    def outputs(self) -> dict[str, Text]:
-        """Return the files to write, by their flags."""
-        return {"--save": self.save, "--save-predictor": self.save_predictor}
+        return self.load(run, ("eps", "prior", party), *groups, eps=eps, norm=self.norm)
 
 
 def init(
@@ -174,10 +155,6 @@ def init(
     return Result(f"Wrote {path}. Edit it, then give it to `persuade solve`.", {"output": path})
 
 
-class SolveFlags(OptionFlags, functions=["solve", "fit"]):
-    """The options of `solve`, and of `fit`, which ``--confidence`` selects."""
-
-
 def solve(*, given: SolutionFlags, run: Reporting, options: SolveFlags, prior: CaseFlags) -> Result:
     """Find the best predictor within a calibration budget.
 
@@ -191,13 +168,9 @@ def solve(*, given: SolutionFlags, run: Reporting, options: SolveFlags, prior: C
       persuade solve judge.toml --eps 0.1 --decimals 2 --report judge.html
       persuade solve judge.toml forecasts.csv --score forecast --outcome outcome
     """
-    problem = given.request(run, prior, options, "principal")
+    problem = given.request(run, "principal", prior, options)
     promised = problem.options.get("confidence") or problem.options.get("approximate")
     return _answer(_fitted(run, problem) if promised else _solved(run, problem, "solve"))
-
-
-class FitFlags(OptionFlags, functions=["fit"]):
-    """The options of `fit`."""
 
 
 def fit(
@@ -224,13 +197,9 @@ def fit(
     """
     from persuade.model.joint import PARTIES
 
-    problem = given.request(run, prior, options, "principal")
+    problem = given.request(run, "principal", prior, options)
     parties = principal or PARTIES[0], agent or PARTIES[1]
     return _answer(_fitted(run, problem, cluster or ()), parties=parties)
-
-
-class FrontierFlags(OptionFlags, functions=["frontier"]):
-    """The options of `frontier`."""
 
 
 def frontier(
@@ -252,7 +221,7 @@ def frontier(
       persuade init judge.toml
       persuade frontier judge.toml --target 0.9 --report frontier.html
     """
-    problem = files.load(run, prior, options, ("prior", "principal"), eps=eps, norm=norm)
+    problem = files.load(run, ("prior", "principal"), prior, options, eps=eps, norm=norm)
     chosen, states = _options(run, problem, "frontier"), _prior_of(run, problem)
     run.display.step("Tracing the frontier")
     curve = persuade.frontier(states, problem.utilities, problem.norm, **chosen)
@@ -262,9 +231,7 @@ def frontier(
         least = curve.least_eps(target)
         answers.append(f"The least eps that reaches a value of {target:g} is {least:.6g}.")
     if isinstance(budget, dict):
-        run.notes.append(
-            "A frontier gives every group the same budget, so their own were not used."
-        )
+        run.notes.append("A frontier gives all groups one budget, so their own were not used.")
         budget = None
     elif budget is not None:
         # A budget in the problem's file is there for `solve`, and is not this command's question.
@@ -277,10 +244,6 @@ def frontier(
     asked = {"eps": budget, "value": value, "target": target, "least_eps": least}
     text = "\n\n".join(filter(None, ["\n".join(answers), curve.summary().text(), *asides]))
     return Result(text, curve.to_dict() | asked, report_of(curve, answers=answers, asides=asides))
-
-
-class WorstCaseFlags(OptionFlags, functions=["worst_case"]):
-    """The options of `worst_case`."""
 
 
 def worst_case(
@@ -297,12 +260,8 @@ def worst_case(
       persuade init judge.toml
       persuade worst-case judge.toml --eps 0.02 --min-resolution 0.9 --report worst.html
     """
-    problem = given.request(run, prior, options, "agent")
+    problem = given.request(run, "agent", prior, options)
     return _answer(_solved(run, problem, "worst_case"))
-
-
-class ContractFlags(OptionFlags, functions=["contract"]):
-    """The options of `contract`."""
 
 
 def contract(*, files: Files, options: ContractFlags, run: Reporting, prior: PriorFlags) -> Result:
@@ -316,7 +275,7 @@ def contract(*, files: Files, options: ContractFlags, run: Reporting, prior: Pri
       persuade init judge.toml
       persuade contract judge.toml --max-loss 0.5 --report contract.html
     """
-    problem = files.load(run, prior, options, ("prior", "agent", "max_loss"))
+    problem = files.load(run, ("prior", "agent", "max_loss"), prior, options)
     terms = terms_of(run, problem, **_options(run, problem, "contract"))
 
     data = terms.to_dict()
@@ -333,10 +292,8 @@ def _answer(solution: persuade.Solution, **page: Any) -> Result:
 def _options(run: Run, problem: ProblemFile, function: str) -> dict[str, Any]:
     """Return the options that are set and that a public function takes. Note the others."""
     taken = options_of(function)
-    if unused := [name for name in problem.options if name not in taken]:
-        run.notes.append(
-            f"These options do not apply here, and were not used: {', '.join(unused)}."
-        )
+    if unused := ", ".join(name for name in problem.options if name not in taken):
+        run.notes.append(f"These options do not apply here, and were not used: {unused}.")
     return {name: value for name, value in problem.options.items() if name in taken}
 
 

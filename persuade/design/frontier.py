@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from persuade.model.joint import baselines
 from persuade.model.problem import Problem, checked_problem, compile_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
-from persuade.results import StaysFrozen, data_frame
+from persuade.results import StaysFrozen, data_frame, plain
 from persuade.solver import driver
 from persuade.solver.tracing import GroupTracer, Tracer
 from persuade.text import Printable, Summary, number_text
@@ -39,16 +40,8 @@ _VALUE_NOISE, _EPS_NOISE = 1e-13, 1e-14
 _LEAST_EPS_NOISE = 2e-6
 #: More `Cases` than this have too many knots to list, so their table only samples the curve.
 _FEW_CASES = 100
+_COLUMNS = ("eps", "value", "agent_value", "shadow_price")
 _HEADINGS = ("eps", "value", "agent's value", "shadow price")
-_FIGURES = (
-    "norm",
-    "saturation",
-    "pooling_gain",
-    "truthful_value",
-    "truthful_agent_value",
-    "no_information_value",
-    "no_information_agent_value",
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -191,11 +184,9 @@ class Frontier(Printable, StaysFrozen):
         0  0.0    0.6          0.7           2.0           0.3                  0.0
         1  0.2    1.0          0.3           0.0           0.3                  0.4
         """
+        table = data_frame(dict(zip(_COLUMNS, self._columns(), strict=True))).astype(float)
         gains = self.values - self.values[0]
-        columns = {name: np.nan if x is None else x for name, x in self._columns().items()}
-        return data_frame(
-            columns | {"pooling_gain": self.pooling_gain, "miscalibration_gain": gains}
-        )
+        return table.assign(pooling_gain=self.pooling_gain, miscalibration_gain=gains)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the baselines and the table, as plain data.
@@ -208,17 +199,15 @@ class Frontier(Printable, StaysFrozen):
         >>> [round(point["value"], 9) for point in data["points"]]
         [0.6, 1.0]
         """
-        columns = self._columns().items()
-        points = [
-            {name: None if x is None else float(x[row]) for name, x in columns}
-            for row in range(len(self.eps))
-        ]
-        figures = {name: getattr(self, name) for name in _FIGURES}
-        return {**figures, "jumps": self.jumps.tolist(), "points": points}
+        names = ["norm", "saturation", "pooling_gain", "jumps"]
+        names += [name for name in vars(self) if name.endswith("_value")]
+        rows = zip(*self._columns(), strict=True)
+        points = [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
+        return {name: plain(getattr(self, name)) for name in names} | {"points": points}
 
-    def _columns(self) -> dict[str, Floats | None]:
+    def _columns(self) -> list[list[Any]]:
         columns = self.eps, self.values, self.agent_values, self.shadow_prices
-        return dict(zip(("eps", "value", "agent_value", "shadow_price"), columns, strict=True))
+        return [[None] * len(self.eps) if x is None else x.tolist() for x in columns]
 
     def _value(self, eps: float) -> float:
         row = int(self.eps.searchsorted(eps, side="right")) - 1
@@ -254,12 +243,12 @@ class Frontier(Printable, StaysFrozen):
         lines += interpolation_text(self.problem.utilities)
         if self.problem.prior.recalibration is not None:
             lines.append("These figures are in sample, on the rows that gave the prior.")
-        columns = zip(_HEADINGS, self._columns().values(), strict=True)
-        shown = {name: column for name, column in columns if column is not None}
-        rows = zip(
-            *([number_text(x, abs(c).max()) for x in c] for c in shown.values()), strict=True
-        )
-        return Summary(lines, tuple(shown), list(rows))
+        shown = {
+            heading: map(number_text, column, repeat(np.abs(column).max()))
+            for heading, column in zip(_HEADINGS, self._columns(), strict=True)
+            if None not in column
+        }
+        return Summary(lines, tuple(shown), list(zip(*shown.values(), strict=True)))
 
 
 def frontier(
@@ -332,9 +321,8 @@ def frontier(
         tracer: Tracer = GroupTracer(tracers, problem.source.group_masses)
     else:
         tracer = _tracer(problem, chosen, tol)
-    jump_width = _JUMP_WIDTH if parts[0].cases is None else _JUMP_WIDTH_OF_CASES
-    jumps = np.unique(np.concatenate([_possible_jumps(part) for part in parts]))
-    trace = tracer.trace(all(map(_has_few_knots, parts)), jumps, jump_width / 10)
+    few_knots, possible_jumps, (jump_width, *_) = zip(*map(_outline, parts), strict=True)
+    trace = tracer.trace(all(few_knots), np.unique(np.concatenate(possible_jumps)), jump_width / 10)
     table = [(p.eps, p.value, p.agent_value, p.shadow_price) for p in trace.points]
     eps, values, agent_values, prices = check.frozen(table).T
     sudden = (np.diff(eps) <= jump_width * eps[1:]) & (np.diff(values) > _JUMP_HEIGHT * trace.scale)
@@ -367,19 +355,15 @@ def _tracer(problem: Problem, chosen: Declaration, tol: float) -> Tracer:
         raise
 
 
-def _has_few_knots(problem: Problem) -> bool:
-    """Return whether the frontier is a polygon with few enough corners to list."""
+def _outline(problem: Problem) -> tuple[bool, Floats, float]:
+    """Return whether the frontier has few enough knots to list, where it may jump, and how sharply.
+
+    Under the maximum norm, it may jump wherever a cell comes within reach of a prior.
+    """
+    cells, polygon = problem.cells, problem.norm == 1
     if problem.cases is not None:
-        return problem.norm == 1 and len(problem.cases) <= _FEW_CASES
-    # The many pieces of a smooth utility make the frontier as good as curved.
-    few_pieces = problem.cells.slope is None or len(problem.cells) <= _FEW_PIECES
-    return problem.norm == 1 and problem.prior.support.exact and few_pieces
-
-
-def _possible_jumps(problem: Problem) -> Floats:
-    """Return each eps at which, under the maximum norm, a cell comes within reach of a prior."""
-    cells = problem.cells
-    if problem.cases is not None or cells.slope is not None:
-        return np.empty(0)
-    low, high = problem.prior.support.hull
-    return np.maximum(cells.lo - high, low - cells.hi)
+        return polygon and len(problem.cases) <= _FEW_CASES, np.empty(0), _JUMP_WIDTH_OF_CASES
+    polygon, (low, high) = polygon and problem.prior.support.exact, problem.prior.support.hull
+    if cells.slope is not None:  # many pieces make the frontier as good as curved
+        return polygon and len(cells) <= _FEW_PIECES, np.empty(0), _JUMP_WIDTH
+    return polygon, np.maximum(cells.lo - high, low - cells.hi), _JUMP_WIDTH

@@ -110,9 +110,7 @@ class IndirectUtility(Preferences):
             knots, utility, error = _interpolate(sample)
         knots, payoffs = _table("knots", knots, sample if callable(utility) else utility)
         if knots[0] != 0 or knots[-1] != 1:
-            raise PersuadeError(
-                f"knots must run from 0 to 1, but run from {knots[0]:g} to {knots[-1]:g}"
-            )
+            raise PersuadeError(f"knots must run from 0 to 1, not {knots[0]:g} to {knots[-1]:g}")
         check.require("knots", knots, np.diff(knots, prepend=-1) > _LEAST_STEP, "over 1e-13 apart")
         values = _one_payoff(payoffs, knots)
         if callable(utility):
@@ -131,20 +129,11 @@ class IndirectUtility(Preferences):
         slope = np.diff(self.principal[:, 0]) / (hi - lo)
         return Cells(lo, hi, lo, hi, best, None, np.arange(len(lo)), slope=slope)
 
-    def action_in(self, cell: int) -> str:
-        """Say what is done in one of the cells."""
-        return ""
-
-    def action_shares(self, action: Any) -> Floats:
-        """Return the share of agents that take `action` in each cell."""
-        raise PersuadeError("an IndirectUtility has no actions to cap")
-
     def summary(self) -> Summary:
         """Return what it prints as."""
-        if self.knots is None:
-            points, name = self.cells.lo, "prediction"
-            lines = [f"The principal's utility at {len(points)} predictions."]
-        else:
+        points, name = self.cells.lo, "prediction"
+        lines = [f"The principal's utility at {len(points)} predictions."]
+        if self.knots is not None:
             points, name = self.knots, "knot"
             lines = [f"The principal's utility of any prediction, with {len(points):,} knots."]
         shown = np.arange(len(points))
@@ -176,9 +165,7 @@ def _table(name: str, given: Any, utility: Any) -> tuple[Floats, Floats]:
     points = check.probabilities(name, given)
     check.at_most(name, len(points), MAX_ACTIONS)
     order = points.argsort(kind="stable")
-    distinct = np.ones(len(points), dtype=bool)
-    distinct[order[1:]] = np.diff(points[order]) > 0
-    check.require(name, points, distinct, "distinct")
+    check.require(name, points, np.diff(points[order], prepend=-1)[order.argsort()] > 0, "distinct")
     values = [utility(q) for q in points] if callable(utility) else utility
     payoffs = payoff_table("utility", values, per_action=True)
     check.same_length(**{"utility": payoffs, name: points})
@@ -240,19 +227,15 @@ def _interpolate(sample: _Sampler) -> tuple[Floats, Floats, float]:
     """Halve pieces until they are close to the function. Return knots, values and the distance."""
     knots = np.arange(_FIRST_PIECES + 1) / _FIRST_PIECES
     values = np.array([sample(q) for q in knots])
-    ends, heights, distance = _pieces(knots), _pieces(values), 0.0
-    while ends.size:
-        centres, misses = sample.probe(ends, heights)
+    untried, distance = np.arange(_FIRST_PIECES), 0.0
+    while len(untried):
+        centres, misses = sample.probe(_pieces(knots)[:, untried], _pieces(values)[:, untried])
         far = misses > INTERPOLATION * np.ptp(values) + 4 * SLACK * np.abs(values).max()
-        distance = max(distance, float(misses[~far].max(initial=0)))
-        ends, heights, centres = ends[:, far], heights[:, far], centres[far]
-        _require_progress(ends, heights, len(knots))
-        middles = ends[0] + (ends[1] - ends[0]) / 2
-        knots, values = np.append(knots, middles), np.append(values, centres)
-        ends = np.hstack([[ends[0], middles], [middles, ends[1]]])
-        heights = np.hstack([[heights[0], centres], [centres, heights[1]]])
-    order = knots.argsort()
-    knots, values = knots[order], values[order]
+        distance, at = max(distance, float(misses[~far].max(initial=0))), untried[far]
+        _require_progress(_pieces(knots)[:, at], _pieces(values)[:, at], len(knots))
+        knots = np.insert(knots, at + 1, knots[at] + (knots[at + 1] - knots[at]) / 2)
+        values = np.insert(values, at + 1, centres[far])
+        untried = np.add.outer(at + np.arange(len(at)), [0, 1]).ravel()
     # A knot that is on the line between its neighbours can go.
     share = (knots[1:-1] - knots[:-2]) / (knots[2:] - knots[:-2])
     chords = values[:-2] + share * (values[2:] - values[:-2])

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from persuade.errors import PersuadeError
@@ -36,8 +35,6 @@ class Option:
     label: str | None = None
     #: A value in TOML that suits the starter problem. Without one, the starter leaves it out.
     example: str | None = None
-    #: Other help, for a function in which it means something a little different.
-    help_in: Mapping[str, str] = field(default_factory=dict)
 
     def checked(self, value: Any, name: str | None = None) -> Any:
         """Return a number, word or switch as it is kept, or raise an error that names it."""
@@ -132,10 +129,9 @@ _ROWS = (
         "monotone",
         bool,
         _ANY_JOB,
-        "Publish a step function that is non-decreasing and not randomised.",
+        "Publish a step function that is non-decreasing and not randomised. It has no frontier.",
         label="Monotone",
         example="true",
-        help_in={"frontier": "Not supported: solve at each budget instead."},
     ),
     Option(
         "min_resolution",
@@ -165,10 +161,9 @@ _ROWS = (
         "tol",
         float,
         _ANY_JOB,
-        "The gap to certify, as a share of the payoff scale.",
+        "The gap to certify, or a frontier's accuracy, as a share of the payoff scale.",
         allowed=(0, math.inf),
         strict=True,
-        help_in={"frontier": "The curve's accuracy, as a share of the payoff scale."},
     ),
     Option(
         "grid",
@@ -188,11 +183,10 @@ _ROWS = (
         "confidence",
         float,
         ("fit", "contract"),
-        "Given scores, keep every promise on new cases too, with this probability.",
+        "How sure a fit's promises on new cases, or a contract's audit, must be.",
         allowed=(0, 1),
         strict=True,
         example="0.95",
-        help_in={"contract": "How sure the audit must be. By default, 0.95."},
     ),
     Option(
         "approximate",

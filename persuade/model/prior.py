@@ -25,8 +25,8 @@ from persuade.tolerances import MAX_SORTED, MAX_STATES
 if TYPE_CHECKING:
     from persuade.data.large.groups import Groups
 
-#: Scores are called reversed when their AUC is this many standard errors below 1/2. Scores that
-#: are pure noise get there about once in 700 samples.
+#: Scores are called reversed when their AUC is this many standard errors below 1/2, as in a
+#: Mann-Whitney test. Scores that are pure noise get there about once in 700 samples.
 _REVERSED_SCORES = 3.0
 #: Fewer ranges are divided again before they are fixed, so that their means keep the variance.
 _FINE_ENOUGH = 2000
@@ -154,8 +154,7 @@ class Prior(StaysFrozen):
         shares = np.ones(len(scores)) if weights is None else check.weights(weights, len(scores))
         distinct, masses, positives = pool_ties(scores, outcomes, shares)
         rows = len(scores) if weights is None else _effective_rows(check.vector("weights", weights))
-        _warn_if_reversed(masses, positives, rows)
-        return cls._from_groups(distinct, distinct, masses, positives)
+        return _isotonic(distinct, distinct, masses, positives, rows)
 
     @classmethod
     def from_chunks(cls, chunks: Iterable[Any] | Callable[[], Iterable[Any]]) -> Prior:
@@ -205,21 +204,6 @@ class Prior(StaysFrozen):
 
         groups = Groups.of(chain([first], blocks))
         return _from_summary(groups, columns.Stream(chunks) if callable(chunks) else None)
-
-    @classmethod
-    def _from_groups(cls, lows: Floats, highs: Floats, masses: Floats, positives: Floats) -> Prior:
-        """Return the isotonic prior of increasing, disjoint groups of scores."""
-        starts = isotonic(masses, positives)
-        while True:
-            weights = np.add.reduceat(masses, starts)
-            states = np.minimum(np.add.reduceat(positives, starts) / weights, 1)
-            rising = np.diff(states, prepend=-1) > 0
-            if rising.all():
-                break
-            starts = starts[rising]  # rounding left two blocks level
-        edges = check.frozen(halfway(highs[starts[1:] - 1], lows[starts[1:]]))
-        counts = ScoreCounts.of_groups(lows, highs, masses, positives, starts)
-        return cls.of_support(States.points(states, weights / weights.sum()), edges, counts)
 
     @classmethod
     def mixture(cls, components: Sequence[Any], weights: Any = None) -> Prior:
@@ -342,26 +326,37 @@ def _effective_rows(weights: Floats) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def _warn_if_reversed(masses: Floats, positives: Floats, rows: float) -> None:
-    """Warn if groups in order of score fail a one-sided Mann-Whitney test."""
+def _isotonic(lows: Floats, highs: Floats, masses: Floats, positives: Floats, rows: float) -> Prior:
+    """Return the prior of increasing, disjoint groups of scores, which hold so many `rows`."""
     rate = float(positives.sum() / masses.sum())
-    if not 0 < rate < 1 or (masses - positives).sum() <= 0:
-        return
-    auc = area_under_roc(masses, positives)
-    if (0.5 - auc) * math.sqrt(12 * rows * rate * (1 - rate)) > _REVERSED_SCORES:
+    auc = (
+        area_under_roc(masses, positives)
+        if 0 < rate < 1 and (masses - positives).sum() > 0
+        else 0.5
+    )
+    if (0.5 - auc) * math.sqrt(abs(12 * rows * rate * (1 - rate))) > _REVERSED_SCORES:
         check.warn(
             f"higher scores go with outcome 0 on these rows (AUC {auc:.2f}), and the fit can only "
             "rise, so it ignores most or all of what they say. The scores are probably those of "
             "the other class, or the outcomes are swapped: negate the scores, or swap the outcomes"
         )
+    starts = isotonic(masses, positives)
+    while True:
+        weights = np.add.reduceat(masses, starts)
+        states = np.minimum(np.add.reduceat(positives, starts) / weights, 1)
+        if (rising := np.diff(states, prepend=-1) > 0).all():
+            break
+        starts = starts[rising]  # rounding left two blocks level
+    edges = check.frozen(halfway(highs[starts[1:] - 1], lows[starts[1:]]))
+    counts = ScoreCounts.of_groups(lows, highs, masses, positives, starts)
+    return Prior.of_support(States.points(states, weights / weights.sum()), edges, counts)
 
 
 def _from_summary(groups: Groups, data: columns.Rows | None) -> Prior:
-    if groups.scores:
-        lows, highs, masses, positives = groups.of_scores()
-        _warn_if_reversed(masses, positives, _effective_rows(masses))
-        return Prior._from_groups(lows, highs, masses, positives)
-    return Prior.of_support(groups.states(data))
+    if not groups.scores:
+        return Prior.of_support(groups.states(data))
+    lows, highs, masses, positives = groups.of_scores()
+    return _isotonic(lows, highs, masses, positives, _effective_rows(masses))
 
 
 def _from_dask(named: dict[str, Any]) -> Prior:
@@ -377,9 +372,7 @@ def _read(states: Any, weights: Any, name: str = "states") -> States:
         return _collect(check.probabilities(name, states), None)  # nothing below applies
     if isinstance(states, Prior | Mapping) or check.is_distribution(states):
         if weights is not None:
-            raise PersuadeError(
-                "weights must be None when states is a dict, a distribution or a Prior"
-            )
+            raise PersuadeError("weights must be None beside a dict, a distribution or a Prior")
         if not isinstance(states, Mapping):
             return _mix([(1.0, states)])
         states, weights = list(states.keys()), list(states.values())

@@ -36,12 +36,12 @@ class Preferences(Printable, StaysFrozen):
         raise NotImplementedError
 
     def action_in(self, cell: int) -> str:
-        """Say what is done in one of the cells."""
-        raise NotImplementedError
+        """Say what is done in one of the cells. Without an agent, nothing is."""
+        return ""
 
     def action_shares(self, action: Any) -> Floats:
         """Return the share of agents that take `action` in each cell."""
-        raise NotImplementedError
+        raise PersuadeError("an IndirectUtility has no actions to cap")
 
     def _require_no_twins(self) -> None:
         """Raise if the principal cares about a tie that no prediction can break."""
@@ -170,34 +170,29 @@ class Utilities(Preferences):
         return utilities
 
     @cached_property
-    def _meant(self) -> Floats:
-        """The agent's payoffs, without differences between actions that are only rounding."""
-        return snapped(self.agent) if self.given_thresholds is None else self.agent
-
-    @cached_property
-    def _ranges(self) -> tuple[Ints, Floats, Floats]:
-        """The action of each cell, and the cell's ends."""
+    def _ranges(self) -> tuple[Ints, Floats, Floats, Floats]:
+        """The action of each cell, the cell's ends, and the agent's payoffs as they were meant."""
         if (count := len(self.outcomes)) > 2:
             raise PersuadeError(
                 f"the utilities have {count} outcomes, and this takes two. More need Cases with a"
                 f" row of {count} probabilities each"
             )
-        if self.given_thresholds is None:
-            # Of actions that are alike to both parties, an argmax takes the first.
-            both = np.hstack([self._meant, self.principal]) + 0.0
-            distinct = np.sort(np.unique(both, axis=0, return_index=True)[1])
-            actions, lo, hi = envelope(self._meant[distinct])
-            return distinct[actions], lo, hi
-        ends = np.array([0.0, *self.given_thresholds.tolist(), 1.0])
-        return np.arange(len(self.agent)), ends[:-1], ends[1:]
+        if self.given_thresholds is not None:
+            ends = np.array([0.0, *self.given_thresholds.tolist(), 1.0])
+            return np.arange(len(self.agent)), ends[:-1], ends[1:], self.agent
+        agent = snapped(self.agent)
+        # Of actions that are alike to both parties, an argmax takes the first.
+        both = np.hstack([agent, self.principal]) + 0.0
+        distinct = np.sort(np.unique(both, axis=0, return_index=True)[1])
+        best, lo, hi = envelope(agent[distinct])
+        return distinct[best], lo, hi, agent[distinct[best]]
 
     @cached_property
     def cells(self) -> Cells:
         """The ranges of predictions over which the payoffs are fixed."""
-        actions, lo, hi = self._ranges
-        safe = safe_ends(self._meant.take(actions, axis=0), lo, hi)
+        actions, lo, hi, meant = self._ranges
         payoffs = self.principal.take(actions, axis=0), self.agent.take(actions, axis=0)
-        return Cells(lo, hi, *safe, *payoffs, np.arange(len(actions)))
+        return Cells(lo, hi, *safe_ends(meant, lo, hi), *payoffs, np.arange(len(actions)))
 
     @property
     def cell_actions(self) -> Ints:
@@ -227,18 +222,16 @@ class Utilities(Preferences):
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        title = f"An agent with {counted(len(self.actions), 'action')}"
+        title, table = f"An agent with {counted(len(self.actions), 'action')}", {}
         if len(self.outcomes) > 2:
-            agent, principal = map(payoff_text, self.agent), map(payoff_text, self.principal)
-            table = list(zip(self.actions, agent, principal, strict=True))
-            title += f", and the outcomes {', '.join(self.outcomes)}."
-            return Summary([title], ("action", "agent", "principal"), table)
-        best = {a: f"{lo:.4g} to {hi:.4g}" for a, lo, hi in zip(*self._ranges, strict=True)}
-        rows = [
-            (name, best.get(a, "never"), payoff_text(self.agent[a]), payoff_text(self.principal[a]))
-            for a, name in enumerate(self.actions)
-        ]
-        return Summary([f"{title}."], ("action", "best for", "agent", "principal"), rows)
+            title += f", and the outcomes {', '.join(self.outcomes)}"
+        else:
+            best = {a: f"{lo:.4g} to {hi:.4g}" for a, lo, hi, _ in zip(*self._ranges, strict=True)}
+            table["best for"] = [best.get(a, "never") for a in range(len(self.actions))]
+        for party in ("agent", "principal"):
+            table[party] = list(map(payoff_text, getattr(self, party)))
+        rows = list(zip(self.actions, *table.values(), strict=True))
+        return Summary([f"{title}."], ("action", *table), rows)
 
 
 def payoff_table(
@@ -322,13 +315,12 @@ class Population(Preferences):
         check.at_most("cells in a population", max(steps, len(listed)), MAX_ACTIONS)
         for member in listed:
             member._require_no_twins()
-        named = [member.outcomes for member in listed if member.outcomes != Utilities.outcomes]
-        for outcomes in named[1:]:
-            require_same_order("a member's payoffs", outcomes, named[0])
         weights = check.frozen(check.weights(shares, len(listed), "shares"))
         self._set_fields(members=listed, shares=weights)
+        for outcomes in {member.outcomes for member in listed} - {Utilities.outcomes}:
+            require_same_order("a member's payoffs", outcomes, self.outcomes)
 
-    @property
+    @cached_property
     def outcomes(self) -> tuple[str, ...]:  # type: ignore[override]
         """The outcomes' names, as the first member to name them does."""
         named = (each.outcomes for each in self.members if each.outcomes != Utilities.outcomes)
@@ -337,12 +329,8 @@ class Population(Preferences):
     @cached_property
     def _voters(self) -> list[tuple[float, Utilities, Cells]]:
         """Each member that has a share, with the cells that a prediction can single out."""
-        voters = []
-        for share, member in zip(self.shares.tolist(), self.members, strict=True):
-            cells = member.cells.select(member.cells.safe_lo <= member.cells.safe_hi)
-            if share > 0:
-                voters.append((share, member, cells))
-        return voters
+        pairs = zip(self.shares.tolist(), self.members, strict=True)
+        return [(w, x, x.cells.select(x.cells.safe_lo <= x.cells.safe_hi)) for w, x in pairs if w]
 
     @cached_property
     def cells(self) -> Cells:
@@ -359,10 +347,8 @@ class Population(Preferences):
         # Thresholds that differ only by rounding leave a sliver that no prediction can hit.
         kept = safe_lo <= safe_hi
         ends = np.concatenate([[0.0], lo[kept][1:], [1.0]])
-        safe = safe_lo[kept], safe_hi[kept]
-        return Cells(
-            ends[:-1], ends[1:], *safe, principal[kept], agent[kept], np.arange(kept.sum())
-        )
+        others = safe_lo[kept], safe_hi[kept], principal[kept], agent[kept]
+        return Cells(ends[:-1], ends[1:], *others, np.arange(kept.sum()))
 
     @cached_property
     def usages(self) -> dict[str, Floats]:
