@@ -340,7 +340,7 @@ def test_headings_that_contradict_unnamed_payoffs_are_refused(headings):
 
 
 def test_a_rule_from_rows_of_scores_rules_no_outcome_out():
-    agent, outcomes = Utilities(np.eye(3), [0, 1, 3]), np.arange(600) % 3
+    agent, outcomes = Utilities(np.eye(3), np.eye(3)), np.arange(600) % 3
     assert solve(Cases.from_scores(np.eye(3)[outcomes], outcomes), agent, 0.01).problem.clip == 1e-6
     solution = solve_problem(replace(checked_problem(Cases(np.eye(3)), agent, 0.01), clip=1e-6))
     assert solution.predictor.predictions.min() == pytest.approx(1e-6)

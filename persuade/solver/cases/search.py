@@ -189,13 +189,15 @@ class CaseSearch(Method):
                 break
             refined, lost = self._refine(solution, duals, priced, tol)
             if not refined and prices is duals:
-                break  # nothing is left that float64 can tell from no gain
+                # Nothing is left to gain, so the gap may be only the steps that break ties.
+                assert best is not None
+                return solution, value, self._price(best.prices, break_ties=False)
             damped = can_damp and lost >= _MOSTLY_STALE * (bound - value)
         assert solution is not None
         assert best is not None
         return solution, value, best
 
-    def _price(self, prices: SignalPrices) -> Priced:
+    def _price(self, prices: SignalPrices, break_ties: bool = True) -> Priced:
         """Find each case's best cell under `prices`."""
         program, objective = self.program, self.program.master.objective
         coefficients, leaves = program.lagrangian(prices, objective), program.tree.leaves
@@ -203,7 +205,8 @@ class CaseSearch(Method):
             expected = program.values(leaves, coefficients).max(axis=1).sum()
             return Priced(prices, objective, coefficients, None, float(expected))
         # The tests are never below the coefficients, so they still give a bound.
-        tests, groups = self.layout.untied(coefficients, program.sizes), program.groups[leaves, 0]
+        tests = self.layout.untied(coefficients, program.sizes) if break_ties else coefficients
+        groups = program.groups[leaves, 0]
         sums = self._scanner.sums(program.tree, groups, tests)
         return Priced(prices, objective, tests, sums, float(np.vdot(sums, tests[groups])))
 
