@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from persuade import checks as check
-from persuade.checks import Bools, Floats, Ints
+from persuade.checks import Bools, Floats, Ints, frozen
 from persuade.errors import PersuadeError
 from persuade.model.utilities import Population, Preferences, Utilities, payoff_table
-from persuade.results import AsDict
-from persuade.stats.estimates import Estimate, Estimates, proportion
-from persuade.stats.sample import Edges, Sample
+from persuade.results import AsDict, FrozenDict
+from persuade.stats.estimates import UNDEFINED, Estimate, Estimator
+from persuade.stats.sample import TIE_RULES, Edges, FrequencyTable, Sample
 from persuade.text import contrasted, without_residue
 
 _TIE_WORDS = {
@@ -27,15 +27,17 @@ _TIE_WORDS = {
 }
 
 
-def opposed(agent: Any) -> Utilities | Population:
-    """Return the agent, facing a principal who gains exactly what it loses."""
+def opposed(agent: Any) -> Any:
+    """Return a Utilities or Population: the agent, facing a principal who gains what it loses."""
     if isinstance(agent, Population):
-        return Population([_opposed(member) for member in agent.members], agent.shares)
-    if isinstance(agent, Utilities):
-        return _opposed(agent)
+        return Population([opposed(member) for member in agent.members], agent.shares)
     if isinstance(agent, numbers.Real):
         threshold = check.number("agent's threshold", agent, 0, 1)
-        return _opposed(Utilities.from_thresholds([threshold], [0, 0], ["pass", "act"]))
+        agent = Utilities.from_thresholds([threshold], [0, 0], ["pass", "act"])
+    if isinstance(agent, Utilities):
+        if agent.given_thresholds is not None:
+            return Utilities.from_thresholds(agent.given_thresholds, -agent.agent, agent.actions)
+        return Utilities(agent.agent, -agent.agent, agent.actions, outcomes=agent.outcomes)
     if agent is None or isinstance(agent, Preferences):
         raise PersuadeError(
             "agent must be a threshold, a payoff matrix, a Utilities or a Population, "
@@ -43,15 +45,6 @@ def opposed(agent: Any) -> Utilities | Population:
         )
     payoffs = payoff_table("agent", agent)
     return Utilities(payoffs, -payoffs)
-
-
-def _opposed(utilities: Utilities) -> Utilities:
-    if utilities.given_thresholds is None:
-        payoffs = utilities.agent
-        return Utilities(payoffs, -payoffs, utilities.actions, outcomes=utilities.outcomes)
-    return Utilities.from_thresholds(
-        utilities.given_thresholds, -utilities.agent, utilities.actions
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +124,20 @@ class AgentAudit(AsDict):
     tied_rows: int
     value_by_ties: Mapping[str, float]
 
+    @classmethod
+    def of(
+        cls, agent: ThresholdAgent, table: FrequencyTable, ties: str, regret: float, ece: float
+    ) -> AgentAudit:
+        """Count what the agent got from a table, beside the two errors that were tested."""
+        unaided = agent.payoffs @ [1 - table.base_rate, table.base_rate]
+        gains = {rule: agent.slopes @ table.gains(agent.edges, rule) for rule in TIE_RULES}
+        values = FrozenDict({rule: float(unaided[0] + gain) for rule, gain in gains.items()})
+        cells = table.binned(agent.edges.just_above(ties == "pass"))
+        best = float((agent.payoffs @ cells.by_outcome.T / table.total).max(axis=0).sum())
+        errors = regret, max(best - values[ties], 0.0), ece
+        tied = frozen(agent.thresholds), ties, table.count_on(agent.edges), values
+        return cls(values[ties], float(unaided.max()), *errors, *tied)
+
     def conclusion(self) -> list[str]:
         """Return what it got, in words."""
         hindsight = self.value + self.regret, self.value + self.swap_regret
@@ -162,7 +169,7 @@ def payoff_texts(*payoffs: float) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Rates(Estimates):
+class Rates(AsDict):
     """What a threshold does, if selecting a case is taken to predict outcome 1.
 
     Each rate has its own interval, and is NaN if no row has the outcome that it is a share of.
@@ -200,10 +207,8 @@ class Rates(Estimates):
         """Count the rows of a sample that are `selected`."""
 
         def share(cases: Floats, counted: Bools) -> Estimate:
-            if not cases.any():
-                return Estimate(math.nan, math.nan, math.nan)
-            among = replace(sample, outcomes=cases * counted, trials=cases)
-            return proportion(among.part(cases > 0), confidence)
+            among, used = replace(sample, outcomes=cases * counted, trials=cases), cases > 0
+            return Estimator(among.part(used), confidence).proportion() if used.any() else UNDEFINED
 
         zeros, ones = sample.counts - sample.outcomes, sample.outcomes
         errors = share(zeros, selected), share(ones, ~selected)

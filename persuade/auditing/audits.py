@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
-from persuade.auditing.classes import ClassAuditor, checked_agent
-from persuade.auditing.examination import OutcomeAuditor
+from persuade.auditing.agent import ThresholdAgent, opposed
+from persuade.auditing.classes import ClassExamination
+from persuade.auditing.examination import Examination
 from persuade.auditing.findings import Audit
-from persuade.auditing.promises import check_promise, with_missing
+from persuade.auditing.promises import check_promise
 from persuade.auditing.rows import AuditRows, ClassRows, Progress, Settings, has_rows
-from persuade.checks import Ints, Seed
+from persuade.checks import Seed
 from persuade.errors import PersuadeError, Setting
+from persuade.model.utilities import Preferences, Utilities, payoff_table
 from persuade.results import FrozenDict
 from persuade.stats import significance
 from persuade.stats.sample import BINNINGS, TIE_RULES
-
-_Auditor = OutcomeAuditor | ClassAuditor
 
 _MAX_BINS = 10_000
 _MAX_SIMULATIONS = 20_000
@@ -182,20 +183,12 @@ def audit(
     >>> audit([0] * 110 + [1] * 80 + [2] * 10, [[0.5, 0.35, 0.15]] * 200).flagged_classes
     ('2',)
     """
-    bins = check.integer("bins", bins, 1, _MAX_BINS)
-    confidence = check.number("confidence", confidence, 0.5, 1, strict=True)
-    simulations = check.integer("simulations", simulations, 1, _MAX_SIMULATIONS)
-    if simulations < significance.least_draws(confidence):
-        raise PersuadeError(
-            f"simulations must be at least {significance.least_draws(confidence):,} for "
-            f"confidence {confidence!r}, but is {simulations}"
-        )
     settings = Settings(
         ties=check.choice("ties", ties, TIE_RULES),
-        bins=bins,
+        bins=check.integer("bins", bins, 1, _MAX_BINS),
         binning=check.choice("binning", binning, BINNINGS),
-        confidence=confidence,
-        simulations=simulations,
+        confidence=check.number("confidence", confidence, 0.5, 1, strict=True),
+        simulations=check.integer("simulations", simulations, 1, _MAX_SIMULATIONS),
         norm=check.norm(norm),
         binned=bool(binned),
         ranks=bool(ranks),
@@ -206,32 +199,22 @@ def audit(
     elif eps is not None:
         eps = check.number("eps", eps, 0, 1)
     _check_combination(settings, has_rows(forecasts), trials, by, eps)
-    columns = {"outcomes": outcomes, "weights": weights, "trials": trials, "clusters": clusters}
+    design: Any = {"weights": weights, "trials": trials, "clusters": clusters}
     reading = {"ranks": ranks, "cross": cross, "drop_missing": drop_missing}
-    rows = AuditRows.of(forecasts, columns, by, names, agent, **reading)
-    auditor: _Auditor
-    if isinstance(rows.used, ClassRows):
-        utilities = None if agent is None else checked_agent(agent, len(rows.used.names))
-        auditor = ClassAuditor(rows.used, utilities, settings)
-    else:
-        auditor = OutcomeAuditor.of(rows.used, agent, settings)
-    return _audit_with_groups(auditor, rows, eps, progress or (lambda share: None))
-
-
-def _audit_with_groups(auditor: _Auditor, rows: AuditRows, eps: Any, progress: Progress) -> Any:
-    """Audit all the rows, and then any groups. The groups share a risk of their own."""
-    groups, steps = rows.groups, 2 if rows.groups else 1
-    # Too much work is refused here, before any of it.
-    _draws_needed(auditor, len(groups))
+    rows = AuditRows.of(outcomes, forecasts, by, names, agent, **reading, **design)
+    settings = replace(settings, agent=None if agent is None else _checked_agent(agent, rows))
     if eps is not None and not rows.used.is_plain:
         what = "groups for a promise with weights or clusters"
-        check.at_most(what, len(groups), _MAX_FLIPPED_PROMISES)
-    promised = rows.eps_of_groups(eps) if isinstance(eps, Mapping) else dict.fromkeys(groups, eps)
-
+        check.at_most(what, len(rows.groups), _MAX_FLIPPED_PROMISES)
+    promised = dict.fromkeys([None, *rows.groups], eps)
+    if isinstance(eps, Mapping):
+        promised = {None: None} | rows.eps_of_groups(eps)
+    # The groups share a risk of their own. Too much work is refused here, before any of it.
+    alone, together = (_among(settings, rows, sets) for sets in (1, len(rows.groups)))
+    tell, half = progress or (lambda share: None), 0.5 if rows.groups else 1.0
     everyone = {None: np.arange(len(rows.used))}
-    overall = {None: None if isinstance(eps, Mapping) else eps}
-    whole = _audits(auditor, rows, everyone, overall, partial(_advance, progress, 0, steps))[None]
-    found = _audits(auditor, rows, groups, promised, partial(_advance, progress, 1, steps))
+    whole = _audits(rows, everyone, promised, alone, lambda share: tell(half * share))[None]
+    found = _audits(rows, rows.groups, promised, together, lambda share: tell((1 + share) / 2))
     return replace(
         whole,
         groups=FrozenDict(sorted(found.items(), key=lambda pair: _rank(pair[1]))),
@@ -245,52 +228,50 @@ def _audit_with_groups(auditor: _Auditor, rows: AuditRows, eps: Any, progress: P
 
 
 def _audits(
-    auditor: _Auditor,
-    rows: AuditRows,
-    sets: Mapping[Any, Ints],
-    promised: Mapping[Any, float | None],
-    progress: Progress,
+    rows: AuditRows, sets: dict[Any, Any], promised: Any, settings: Settings, progress: Progress
 ) -> dict[Any, Any]:
     """Audit the rows of each group, or of None for all, allowing for every test of every set."""
-    settings, needed = auditor.settings, _draws_needed(auditor, len(sets))
-    group_count = 0 if None in sets else len(sets)
-    auditor = replace(auditor, settings=replace(settings, tests=len(sets) * auditor.test_count))
+    examine: Any = ClassExamination if isinstance(rows.used, ClassRows) else Examination.of
     # Only a test with one of the least p-values needs the resolution of more draws. Its new one
     # is capped at `doubtful`, so that it stays a valid p-value on either side of that.
-    doubtful = _DOUBTFUL_RANK / (settings.simulations + 1)
-    tests, p_values = [], []
-    for done, members in enumerate(sets.values()):
-        for test in auditor.tests(members, partial(_advance, progress, done, len(sets))):
+    doubtful, needed = _DOUBTFUL_RANK / (settings.simulations + 1), _draws_needed(settings)
+    examined: dict[Any, Any] = {}
+    p_values = []
+    for name, members in sets.items():
+        examined[name] = examine(
+            rows, members, settings, lambda share: progress((len(examined) + share) / len(sets))
+        )
+        for test in examined[name].tests:
             again = test.p_value <= doubtful and needed > settings.simulations
             p_values.append(min(test.finer_p_value(needed), doubtful) if again else test.p_value)
-            tests.append(test)
-    adjusted = zip(tests, significance.holm(np.array(p_values)).tolist(), strict=True)
-    found = {}
-    for name, members in sets.items():
-        own = [next(adjusted) for _ in range(auditor.test_count)]
-        found[name] = auditor.audit(members, own, group_count)
-        if (eps := promised[name]) is not None:
-            risk = (1 - settings.confidence) / len(sets)
-            promise = check_promise(rows.used.part(members), eps, risk, settings)
-            found[name] = replace(found[name], promised=with_missing(promise, rows, name))
+    adjusted, found = iter(significance.holm(np.array(p_values)).tolist()), {}
+    for name, each in examined.items():
+        own = each.audit(*islice(adjusted, len(each.tests)))
+        eps, risk = promised[name], (1 - settings.confidence) / len(sets)
+        promise = None if eps is None else check_promise(rows, name, eps, risk, settings)
+        found[name] = replace(own, promised=promise, group_count=0 if name is None else len(sets))
     return found
 
 
-def _advance(progress: Progress, done: int, count: int, part: float) -> None:
-    progress((done + part) / count)
+def _draws_needed(settings: Settings) -> int:
+    """Return how many draws let one test stand out among all those that share its risk."""
+    needed = math.ceil(_DRAWS_BEYOND * settings.tests / (1 - settings.confidence))
+    return needed if settings.tests > 1 else 0
 
 
-def _draws_needed(auditor: _Auditor, sets: int) -> int:
-    """Return how many draws let one test stand out among those of so many sets of rows."""
-    count, confidence = sets * auditor.test_count, auditor.settings.confidence
-    needed = math.ceil(_DRAWS_BEYOND * count / (1 - confidence)) if count > 1 else 0
-    if needed > _MAX_DRAWS:
-        what = f"{count:,} tests" if sets == 1 else f"{count:,} tests in {sets:,} groups"
+def _among(settings: Settings, rows: AuditRows, sets: int) -> Settings:
+    """Return the settings of so many sets of rows that share a risk, unless that is too much."""
+    each = 1
+    if isinstance(rows.used, ClassRows):
+        each += len(rows.used.names) + (settings.agent is not None)
+    settings = replace(settings, tests=sets * each)
+    if (needed := _draws_needed(settings)) > _MAX_DRAWS:
         raise PersuadeError(
-            f"{what} at a confidence of {confidence!r} would need {needed:,} simulations each, and"
-            f" the limit is {_MAX_DRAWS:,}"
+            f"{settings.tests:,} tests{f' in {sets:,} groups' if sets > 1 else ''} at a confidence"
+            f" of {settings.confidence!r} would need {needed:,} simulations each, and the limit is"
+            f" {_MAX_DRAWS:,}"
         )
-    return needed
+    return settings
 
 
 def _rank(group: Any) -> tuple[bool, bool, float]:
@@ -299,17 +280,42 @@ def _rank(group: Any) -> tuple[bool, bool, float]:
     return not group.miscalibrated, group.too_small, -max(each.cutoff.error for each in parts)
 
 
-def _check_combination(
-    settings: Settings, has_columns: bool, trials: Any, by: Any, eps: Any
-) -> None:
-    ranks = Setting("ranks", True)
-    if has_columns and trials is not None:
+def _checked_agent(agent: Any, rows: AuditRows) -> ThresholdAgent | Utilities | float:
+    """Return the agent's steps, or its payoffs under more outcomes, or a threshold on scores."""
+    if rows.scores is not None and isinstance(agent, numbers.Real):
+        threshold = check.number("agent's threshold", agent)
+        if rows.scores.min() <= threshold <= rows.scores.max() or not 0 < threshold < 1:
+            return threshold
+    if not isinstance(rows.used, ClassRows):
+        return ThresholdAgent.of(opposed(agent))
+    count = len(rows.used.names)
+    if isinstance(agent, Utilities):
+        if (own := len(agent.outcomes)) == count:
+            return agent
+        raise PersuadeError(f"the forecasts have {count} outcomes, and the agent payoffs for {own}")
+    if isinstance(agent, Preferences) or np.isscalar(agent):
+        raise PersuadeError(
+            f"with {count} outcomes the agent must be a Utilities, or payoffs by action and"
+            " outcome. A threshold or a population acts on one probability: audit that column alone"
+        )
+    payoffs = payoff_table("agent", agent, outcomes=count)
+    return Utilities(payoffs, np.zeros(len(payoffs)))
+
+
+def _check_combination(settings: Settings, is_table: bool, trials: Any, by: Any, eps: Any) -> None:
+    ranks, least = Setting("ranks", True), significance.least_draws(settings.confidence)
+    if settings.simulations < least:
+        raise PersuadeError(
+            f"simulations must be at least {least:,} for confidence {settings.confidence!r}, but is"
+            f" {settings.simulations}"
+        )
+    if is_table and trials is not None:
         raise PersuadeError(
             Setting("trials"),
-            " counts the events of one yes-or-no outcome. With a forecast for each outcome, write"
+            " is for the events of one yes-or-no outcome. With a forecast for each outcome, write"
             " each case as a row, or audit one outcome at a time",
         )
-    if has_columns and settings.ranks:
+    if is_table and settings.ranks:
         raise PersuadeError(ranks, " takes one score a case, and not a column for each outcome")
     if isinstance(eps, Mapping) and by is None:
         raise PersuadeError("a promise for each group needs ", Setting("by"), ", the rows' groups")

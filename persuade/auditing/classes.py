@@ -7,16 +7,16 @@ not. So those rows get a test of their own.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 
 from persuade import rounding
 from persuade.auditing.agent import payoff_texts
-from persuade.auditing.examination import Examination, compared, null_model
+from persuade.auditing.examination import Examination
 from persuade.auditing.findings import (
     MAX_NAMED,
     Audit,
@@ -25,18 +25,17 @@ from persuade.auditing.findings import (
     figure_text,
     listed,
     range_text,
-    skill_text,
+    skill_lines,
 )
-from persuade.auditing.promises import KeyedSample
-from persuade.auditing.rows import ClassRows, Progress, Settings
+from persuade.auditing.rows import AuditRows, ClassRows, Progress, Settings
 from persuade.checks import Bools, Floats, Ints, frozen, sums
 from persuade.data.labels import Labels
-from persuade.errors import PersuadeError
 from persuade.model.scores import TemperatureMap
-from persuade.model.utilities import Preferences, Utilities, payoff_table
+from persuade.model.utilities import Utilities
 from persuade.results import AsDict, FrozenDict
 from persuade.stats import null, significance
 from persuade.stats.estimates import Estimate, Units
+from persuade.stats.sample import Sample
 from persuade.text import Summary, counted, level_text
 
 _AGENT_LABELS = {
@@ -250,9 +249,7 @@ class MulticlassAudit(Findings):
         return data | {"log_loss": self.log_loss if math.isfinite(self.log_loss) else None}
 
     def _tables(self) -> list[Summary]:
-        tables = [self.classes_table()]
-        if self.agent is not None:
-            tables.append(self.agent.actions_table())
+        tables = [self.classes_table(), *([self.agent.actions_table()] if self.agent else [])]
         return [*tables, self.groups_table()] if self.groups else tables
 
     def worst_first(self) -> list[str]:
@@ -316,8 +313,8 @@ class MulticlassAudit(Findings):
 
     def _usefulness(self) -> list[str]:
         lines = [f"The likeliest outcome occurred in {self.accuracy:.1%} of the rows."]
-        if uncertainty := sum(each.decomposition.uncertainty for each in self.classes.values()):
-            lines.append(skill_text(self.brier, uncertainty))
+        uncertainty = sum(each.decomposition.uncertainty for each in self.classes.values())
+        lines += skill_lines(self.brier, uncertainty)
         return lines if self.agent is None else [*lines, *self.agent.conclusion(self.confidence)]
 
 
@@ -331,55 +328,23 @@ def _how(subject: str, part: Audit) -> str:
     return range_text(worst, f"For {subject}, forecasts")
 
 
-def checked_agent(agent: Any, count: int) -> Utilities:
-    """Return an agent with a payoff for each action under each of `count` outcomes."""
-    if isinstance(agent, Utilities):
-        if len(agent.outcomes) != count:
-            raise PersuadeError(
-                f"the forecasts have {count} outcomes, but the agent has payoffs for"
-                f" {len(agent.outcomes)}"
-            )
-        return agent
-    if isinstance(agent, Preferences) or np.isscalar(agent):
-        raise PersuadeError(
-            f"with {count} outcomes the agent must be a Utilities, or payoffs by action and"
-            " outcome. A threshold or a population acts on one probability: audit that column alone"
-        )
-    payoffs = payoff_table("agent", agent, outcomes=count)
-    return Utilities(payoffs, np.zeros(len(payoffs)))
+def _cells(forecasts: Floats, payoffs: Floats, ties: str) -> tuple[Ints, Bools, int]:
+    """Divide the rows by what the agent does. Return their cells, each one's actions and the ties.
 
-
-@dataclass(frozen=True, eq=False)
-class Choices:
-    """The rows, divided into cells by what the agent does.
-
-    `cells` has each row's cell, and `options` marks each cell's actions. A cell has several only
-    if they tie, and the worse is to be counted.
+    A cell has several actions only if they tie, and the worse is to be counted.
     """
-
-    cells: Ints
-    options: Bools
-    tied_rows: int
-
-    @classmethod
-    def of(cls, forecasts: Floats, payoffs: Floats, ties: str) -> Choices:
-        """Find the best actions. Of tied ones, "pass" takes the first listed and "act" the last."""
-        values, sizes = forecasts @ payoffs.T, forecasts @ np.abs(payoffs).T
-        top = np.arange(len(values))[:, None], values.argmax(axis=1)[:, None]
-        best = rounding.equal(values, values[top], np.maximum(sizes, sizes[top]))
-        # A copy of an earlier action is no choice, so it makes no tie.
-        distinct = np.zeros(len(payoffs), dtype=bool)
-        distinct[np.unique(payoffs + 0.0, axis=0, return_index=True)[1]] = True
-        best &= distinct
-        tied, last = best.sum(axis=1) > 1, len(payoffs) - 1
-        cells = last - best[:, ::-1].argmax(axis=1) if ties == "act" else best.argmax(axis=1)
-        patterns = best[:0]
-        if ties == "worse":
-            patterns, pattern = np.unique(best[tied], axis=0, return_inverse=True)
-            cells[tied] = len(payoffs) + pattern.ravel()
-        used, cells = np.unique(cells, return_inverse=True)
-        single = used[used <= last, None] == np.arange(len(payoffs))
-        return cls(cells, np.vstack([single, patterns]), int(tied.sum()))
+    values, sizes = forecasts @ payoffs.T, forecasts @ np.abs(payoffs).T
+    top = np.arange(len(values))[:, None], values.argmax(axis=1)[:, None]
+    best = rounding.equal(values, values[top], np.maximum(sizes, sizes[top]))
+    # A copy of an earlier action is no choice, so it makes no tie.
+    best &= np.isin(range(len(payoffs)), np.unique(payoffs + 0.0, axis=0, return_index=True)[1])
+    tied, last = best.sum(axis=1) > 1, len(payoffs) - 1
+    cells = last - best[:, ::-1].argmax(axis=1) if ties == "act" else best.argmax(axis=1)
+    open_rows = tied & (ties == "worse")
+    patterns, pattern = np.unique(best[open_rows], axis=0, return_inverse=True)
+    cells[open_rows] = len(payoffs) + pattern.ravel()
+    used, cells = np.unique(cells, return_inverse=True)
+    return cells, np.vstack([np.eye(len(payoffs), dtype=bool), patterns])[used], int(tied.sum())
 
 
 class AgentExamination:
@@ -387,72 +352,63 @@ class AgentExamination:
 
     def __init__(self, rows: ClassRows, agent: Utilities, settings: Settings) -> None:
         self._rows, self._agent, self._settings = rows, agent, settings
-        self._choices = Choices.of(rows.forecasts, agent.agent, settings.ties)
-        self._expected, self._seen = map(self._by_cell, (rows.forecasts, rows.indicators))
-        self._observed = self._figures(self._seen[None])[0]
-        self._simulated = self._simulate(settings.simulations)
-        self.p_value = self._p_value(self._simulated)
+        self._cells, self._options, self._tied = _cells(rows.forecasts, agent.agent, settings.ties)
+        # These are shares of the weight, by cell and outcome.
+        shares = rows.masses / rows.masses.sum()
+        self._expected, self._seen = (
+            np.column_stack([sums(self._cells, shares * column) for column in table.T])
+            for table in (rows.forecasts, rows.indicators)
+        )
+        self._figures = self._draw(settings.simulations)
+        self.p_value = significance.joint_p_value(self._figures)
 
     def finer_p_value(self, simulations: int) -> float:
         """Return the p-value from a fresh and larger set of draws."""
-        return self._p_value(self._simulate(simulations))
+        return significance.joint_p_value(self._draw(simulations))
 
     def audit(self, p_value: float) -> MulticlassAgentAudit:
         """Return what the agent got, given the adjusted p-value of its test."""
-        payoffs, choices, confidence = self._agent.agent, self._choices, self._settings.confidence
+        payoffs, names, actions = self._agent.agent, self._agent.actions, {}
         earned = self._seen @ payoffs.T
-        taken = np.where(choices.options, earned, np.inf).argmin(axis=1)
+        taken = np.where(self._options, earned, np.inf).argmin(axis=1)
+        for action in np.unique(taken):
+            seen, expected = (x[taken == action].sum(axis=0) for x in (self._seen, self._expected))
+            share, means = float(seen.sum()), (payoffs @ seen / seen.sum()).tolist()
+            best = action if rounding.equal(means[action], max(means)) else np.argmax(means)
+            figures = float(payoffs[action] @ expected) / share, means[action]
+            actions[names[action]] = ActionAudit(share, *figures, names[best], means[best])
         return MulticlassAgentAudit(
             value=float(earned[np.arange(len(taken)), taken].sum()),
             expected_value=float((self._expected * payoffs[taken]).sum()),
             uninformed_value=float(earned.sum(axis=0).max()),
-            comparisons=compared(_AGENT_LABELS, self._observed, self._simulated, confidence),
-            p_value=p_value,
-            recalibration_gain=self._recalibration_gain(taken[choices.cells]),
-            actions=FrozenDict(
-                (self._agent.actions[action], self._action(action, taken == action))
-                for action in np.unique(taken)
+            comparisons=FrozenDict(
+                (name, Measure.of(_AGENT_LABELS[name], x[0].item(), x, self._settings.confidence))
+                for name, x in zip(_AGENT_LABELS, self._figures.T, strict=True)
             ),
+            p_value=p_value,
+            recalibration_gain=self._recalibration_gain(taken[self._cells]),
+            actions=FrozenDict(actions),
             ties=self._settings.ties,
-            tied_rows=choices.tied_rows,
+            tied_rows=self._tied,
         )
 
-    def _action(self, action: int, cells: Bools) -> ActionAudit:
-        payoffs, seen = self._agent.agent, self._seen[cells].sum(axis=0)
-        share = float(seen.sum())
-        earned = payoffs @ seen / share
-        best = action if rounding.equal(earned[action], earned.max()) else int(earned.argmax())
-        expected = float(payoffs[action] @ self._expected[cells].sum(axis=0)) / share
-        name = self._agent.actions[best]
-        return ActionAudit(share, expected, float(earned[action]), name, float(earned[best]))
-
-    def _by_cell(self, values: Floats) -> Floats:
-        """Sum a table by row and outcome into one by cell and outcome, as shares of the weight."""
-        shares = self._rows.masses / self._rows.masses.sum()
-        return np.column_stack([sums(self._choices.cells, shares * each) for each in values.T])
-
-    def _figures(self, seen: Floats) -> Floats:
-        """Return the ECE and the regret of each draw of `seen`, by draw, cell and outcome."""
-        earned = seen @ self._agent.agent.T
-        best, taken = earned.max(axis=2), np.where(self._choices.options, earned, np.inf).min(2)
-        regrets = np.where(rounding.equal(best, taken), 0, best - taken).sum(axis=1)
-        return np.column_stack([np.abs(seen - self._expected).sum(axis=(1, 2)) / 2, regrets])
-
-    def _p_value(self, simulated: Floats) -> float:
-        return significance.joint_p_value(self._observed, simulated, np.zeros(len(_AGENT_LABELS)))
-
-    def _simulate(self, count: int) -> Floats:
-        draws = self._redrawn(count) if self._rows.is_plain else self._flipped(count)
-        return np.concatenate([self._figures(seen) for seen in draws])
+    def _draw(self, count: int) -> Floats:
+        """Return the ECE and the regret of the rows, and then those of `count` draws."""
+        draws, figures = self._redrawn(count) if self._rows.is_plain else self._flipped(count), []
+        for seen in chain([self._seen[None]], draws):
+            earned = seen @ self._agent.agent.T
+            best, taken = earned.max(axis=2), np.where(self._options, earned, np.inf).min(axis=2)
+            regrets = np.where(rounding.equal(best, taken), 0, best - taken).sum(axis=1)
+            figures.append([np.abs(seen - self._expected).sum(axis=(1, 2)) / 2, regrets])
+        return np.hstack(figures).T
 
     def _redrawn(self, count: int) -> Iterator[Floats]:
         """Yield batches of outcomes drawn from the forecasts, by draw, cell and outcome."""
-        rows, cells = self._rows, self._choices.cells
-        order = cells.argsort(kind="stable")
-        starts = cells[order].searchsorted(np.arange(len(self._seen)))
+        rows, order = self._rows, self._cells.argsort(kind="stable")
+        starts = self._cells[order].searchsorted(np.arange(len(self._seen)))
         ends = rows.forecasts[order].cumsum(axis=1).T.copy()
         ends[-1] = 1  # the sum may round to a little less
-        for size in null.batch_sizes(count, max(len(rows), self._choices.options.size)):
+        for size in null.batch_sizes(count, max(len(rows), self._options.size)):
             uniform = self._settings.rng.random((size, len(rows)))
             up_to = [np.add.reduceat(uniform < end, starts, axis=1, dtype=np.intp) for end in ends]
             yield np.diff(np.stack(up_to, axis=2), axis=2, prepend=0) / len(rows)
@@ -461,62 +417,45 @@ class AgentExamination:
         """Do the same by flipping signs. A row is K yes-or-no cases, which flip together."""
         rows, outcomes = self._rows, len(self._rows.names)
         units = np.arange(len(rows)) if rows.clusters is None else rows.clusters.codes
-        cases = KeyedSample(
-            rows.indicators.ravel(),
-            rows.forecasts.ravel(),
-            rows.masses.repeat(outcomes),
-            Labels(units.repeat(outcomes), np.arange(units.max() + 1)),
-            keys=(outcomes * self._choices.cells[:, None] + np.arange(outcomes)).ravel(),
-        )
+        together = Labels(units.repeat(outcomes), np.arange(units.max() + 1))
+        columns = rows.indicators.ravel(), rows.forecasts.ravel(), rows.masses.repeat(outcomes)
+        keys = (outcomes * self._cells[:, None] + np.arange(outcomes)).ravel()
+        cases = Sample(*columns, together, keys=keys)
         for noise in null.SignFlips(cases.table, cases).noise(count, self._settings.rng):
             yield self._expected + noise.reshape(-1, *self._seen.shape) / rows.masses.sum()
 
     def _recalibration_gain(self, taken: Ints) -> Estimate | None:
         """Return what acting on recalibrated forecasts adds, on rows that their fit never saw."""
         rows, payoffs, rng = self._rows, self._agent.agent, self._settings.rng
-        if round(rows.of_likeliest().effective_size) < _LEAST_UNITS:
+        units = Units.of_cases(rows)
+        if round(units.effective_size) < _LEAST_UNITS:
             return None
-        units = Units.of(len(rows), rows.weights, rows.clusters)
         folds, better = units.dealt(_FOLDS, rng), taken.copy()
         for held_out in (folds == fold for fold in range(_FOLDS)):
-            rest = rng.permutation(np.flatnonzero(~held_out))[:_MAX_FITTED_ROWS]
-            columns = rows.forecasts[rest], rows.outcomes[rest], rows.masses[rest]
-            fit = TemperatureMap.fitted(*columns)
+            rest = rows.select(rng.permutation(np.flatnonzero(~held_out))[:_MAX_FITTED_ROWS])
+            fit = TemperatureMap.fitted(rest.forecasts, rest.outcomes, rest.masses)
             better[held_out] = (fit(rows.forecasts[held_out]) @ payoffs.T).argmax(axis=1)
         gains = payoffs[better, rows.outcomes] - payoffs[taken, rows.outcomes]
         return units.interval(gains, self._settings.confidence)
 
 
-@dataclass(frozen=True, eq=False)
-class ClassAuditor:
-    """Runs the same tests on all the rows, and on any group of them."""
+class ClassExamination:
+    """The `tests` of some rows: of each outcome, of the likeliest, and of any agent."""
 
-    rows: ClassRows
-    agent: Utilities | None
-    settings: Settings
+    def __init__(self, given: AuditRows, members: Ints, settings: Settings, progress: Progress):
+        assert isinstance(given.used, ClassRows)
+        rows = self._rows = given.used.part(members)
+        samples, self.tests = [*rows.of_each(), rows.of_likeliest()], list[Any]()
+        for sample in samples:
+            self.tests.append(Examination(sample, settings))
+            progress(len(self.tests) / len(samples))
+        if settings.agent is not None:
+            self.tests.append(AgentExamination(rows, settings.agent, settings))
 
-    @property
-    def test_count(self) -> int:
-        """How many tests each set of rows gets."""
-        return len(self.rows.names) + 1 + (self.agent is not None)
-
-    def tests(self, members: Ints, progress: Progress) -> list[Any]:
-        """Test some of the rows."""
-        rows, tests = self.rows.part(members), list[Any]()
-        for sample in [*rows.of_each(), rows.of_likeliest()]:
-            tests.append(Examination(sample, null_model(sample), None, self.settings))
-            progress(len(tests) / self.test_count)
-        if self.agent is not None:
-            tests.append(AgentExamination(rows, self.agent, self.settings))
-            progress(1)
-        return tests
-
-    def audit(
-        self, members: Ints, tests: Sequence[tuple[Any, float]], group_count: int
-    ) -> MulticlassAudit:
-        """Return the audit of those rows, given each test with its adjusted p-value."""
-        rows, parts = self.rows.part(members), [test.audit(p) for test, p in tests]
-        agent = None if self.agent is None else parts.pop()
+    def audit(self, *p_values: float) -> MulticlassAudit:
+        """Return the audit, given the adjusted p-value of each test."""
+        rows, parts = self._rows, [x.audit(p) for x, p in zip(self.tests, p_values, strict=True)]
+        agent = parts.pop() if isinstance(parts[-1], MulticlassAgentAudit) else None
         *classes, likeliest = parts
         chances = rows.forecasts[np.arange(len(rows)), rows.outcomes]
         notes = [] if chances.all() else [_impossible_note(rows, chances == 0)]
@@ -525,33 +464,29 @@ class ClassAuditor:
             notes.append(f"The agent's best actions tie {where}.")
         with np.errstate(divide="ignore"):
             log_loss = 0.0 - float(np.average(np.log(chances), weights=rows.masses))
-        p_value, confidence = min(p for _, p in tests), self.settings.confidence
-        is_flagged = significance.is_significant(p_value, confidence)
+        is_flagged = significance.is_significant(min(p_values), likeliest.confidence)
         return MulticlassAudit(
             rows=likeliest.rows,
             clusters=likeliest.clusters,
             weighted=likeliest.weighted,
-            p_value=p_value,
-            confidence=confidence,
+            p_value=min(p_values),
+            confidence=likeliest.confidence,
             too_small=not is_flagged and all(each.too_small for each in classes),
             classes=FrozenDict(zip(rows.names, classes, strict=True)),
             top_label=likeliest,
             agent=agent,
             log_loss=log_loss,
             impossible_rows=frozen(rows.places[chances == 0], int),
-            group_count=group_count,
             notes=tuple(notes),
         )
 
 
 def _impossible_note(rows: ClassRows, impossible: Bools) -> str:
     """Return a note on the outcomes that were given 0 and still occurred."""
-    wrong = np.bincount(rows.outcomes[impossible], minlength=len(rows.names)).tolist()
-    ruled_out = np.count_nonzero(rows.forecasts == 0, axis=0).tolist()
+    ruled_out = np.count_nonzero(rows.forecasts == 0, axis=0)
     counts = [
-        f"{name!r} in {occurred:,} of the {counted(given)} that gave it 0"
-        for name, given, occurred in zip(rows.names, ruled_out, wrong, strict=True)
-        if occurred
+        f"{rows.names[at]!r} in {wrong:,} of the {counted(ruled_out[at])} that gave it 0"
+        for at, wrong in zip(*np.unique(rows.outcomes[impossible], return_counts=True), strict=True)
     ]
     return (
         f"An outcome that was given no chance occurred: {listed(counts)}. That never happens to a"

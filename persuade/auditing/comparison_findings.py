@@ -9,9 +9,9 @@ from typing import Any
 
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
+from persuade.metrics.measures import Decomposition
 from persuade.results import AsDict, FrozenDict, StaysFrozen, data_frame, plain
 from persuade.stats.estimates import Estimate
-from persuade.stats.measures import Decomposition
 from persuade.text import Printable, Summary, counted, joined, level_text, without_residue
 
 #: A sentence lists at most this many names or ranges.

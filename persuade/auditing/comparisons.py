@@ -27,12 +27,13 @@ from persuade.auditing.comparison_findings import (
 )
 from persuade.checks import Floats, Ints, Seed, frozen, sums
 from persuade.errors import PersuadeError, Setting
+from persuade.metrics.gap import TASK_WEIGHT, GainDifference
+from persuade.metrics.measures import Decomposition
 from persuade.results import FrozenDict
 from persuade.rounding import equal
-from persuade.stats import measures, significance
+from persuade.stats import significance
 from persuade.stats.dependence import find_dependence
 from persuade.stats.estimates import Estimate, Units
-from persuade.stats.measures import TASK_WEIGHT, GainDifference
 from persuade.stats.sample import Edges, FrequencyTable, Sample, of_outcome_1, yes_or_no
 from persuade.text import counted, without_residue
 
@@ -324,7 +325,7 @@ def _common_rows(
     if not np.ptp(common.outcomes):
         notes.append(f"Every outcome is {y[kept][0]:g}, so these rows cannot test any skill.")
     for name, sample in samples.items():
-        scores = measures.corp(sample.table), measures.brier(sample.table.recalibrated)
+        scores = Decomposition.of(sample.table), sample.table.recalibrated.brier()
         standings[name] = Standing(*scores, missing[name], int(gaps[name][absences == 1].sum()))
     return CommonRows(samples, units, len(y), confidence), standings, notes
 

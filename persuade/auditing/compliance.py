@@ -14,7 +14,6 @@ from persuade.auditing.agent import ThresholdAgent
 from persuade.checks import Floats, sums
 from persuade.data.states import States
 from persuade.results import AsDict
-from persuade.stats import measures
 from persuade.stats.betting import OutcomeCounts, by_outcome
 from persuade.stats.sample import Edges, FrequencyTable
 from persuade.text import Printable, Summary, contrasted, counted, level_text, without_residue
@@ -304,7 +303,7 @@ def ece_interval(bands: FrequencyTable, z: float) -> tuple[float, float]:
 
     Noise raises the measured ECE on average, so the lower end also takes off its mean.
     """
-    q, rows, ece = bands.forecasts, bands.total, measures.ece(bands)
+    q, rows, ece = bands.forecasts, bands.total, bands.ece()
     squared_errors = bands.positives * (1 - q) ** 2 + (bands.masses - bands.positives) * q**2
     variances = np.maximum(squared_errors, bands.masses * q * (1 - q))
     # As in Wilson's interval, z ** 2 allows for errors too rare to have appeared in so few rows.
@@ -320,7 +319,7 @@ def resolution_interval(
 
     `second_moment` bounds that of one row's share of the figure, as in planning the audit.
     """
-    resolution, rate = measures.resolution(bands), bands.base_rate
+    resolution, rate = bands.resolution(), bands.base_rate
     margin, bias = z * math.sqrt(second_moment / bands.total), len(bands) * rate * (1 - rate)
     # Measuring the bands around the rows' own base rate lowers the figure a little, too.
     low, high = resolution - bias / bands.total - margin, resolution + margin

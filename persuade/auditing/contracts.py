@@ -31,8 +31,7 @@ from persuade.model.prior import Prior, as_prior
 from persuade.model.problem import checked_problem
 from persuade.model.solution import Certificate
 from persuade.results import AsDict
-from persuade.stats import measures
-from persuade.stats.estimates import z_critical
+from persuade.stats.estimates import t_critical
 from persuade.stats.sample import Edges, Sample
 from persuade.text import Printable, Summary, level_text
 
@@ -162,8 +161,8 @@ class Contract(Printable, AsDict):
         >>> terms.check([0, 1, 1] * 5000, [0.2, 0.8, 0.8] * 5000).verdict  # too many positives
         'prior contradicted'
         """
-        columns = {"outcomes": outcomes, "weights": None, "trials": trials, "clusters": None}
-        return self.judge(AuditRows.of(forecasts, columns, drop_missing=drop_missing))
+        rows = AuditRows.of(outcomes, forecasts, trials=trials, drop_missing=drop_missing)
+        return self.judge(rows)
 
     def judge(self, rows: AuditRows) -> Compliance:
         """Hold the rows that an audit uses against the contract."""
@@ -176,12 +175,12 @@ class Contract(Printable, AsDict):
             doubt = f"The marks are set for all the rows, and {missing:,} lack a value."
         table, prior = rows.used.table, self._prior
         bands, counts = table.binned(prior.edges), prior.count(table)
-        z, prior_risk = z_critical(self.confidence), _PRIOR_RISK * (1 - self.confidence)
+        z, prior_risk = t_critical(self.confidence), _PRIOR_RISK * (1 - self.confidence)
         found = Compliance(
             rows=table.rows,
             rows_needed=self.rows,
-            ece=measures.ece(bands),
-            resolution=measures.resolution(bands) / prior.variance,
+            ece=bands.ece(),
+            resolution=bands.resolution() / prior.variance,
             ece_interval=ece_interval(bands, z),
             resolution_interval=resolution_interval(bands, z, self._second_moment, prior.variance),
             contradiction=None if doubt else prior.contradiction(counts, prior_risk),
@@ -387,7 +386,7 @@ class Planner:
 
     def __init__(self, states: States, thresholds: Floats, confidence: float, ties: str) -> None:
         self._variance, self._outcome_variance = states.variance, states.mean * (1 - states.mean)
-        self._z = z_critical(confidence)  # each of the two terms takes half the risk
+        self._z = t_critical(confidence)  # each of the two terms takes half the risk
         self._second_moment = resolution_second_moment(states)
         self._bandings = []
         first_cuts = band_edges(thresholds, thresholds, ties).below(states.means)

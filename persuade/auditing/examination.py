@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
-
 import numpy as np
 
-from persuade import checks as check
-from persuade.auditing.agent import AgentAudit, Rates, ThresholdAgent, opposed
+from persuade.auditing.agent import AgentAudit, Rates, ThresholdAgent
 from persuade.auditing.findings import Audit, AuditCurves, Measure
-from persuade.auditing.rows import Progress, Settings
+from persuade.auditing.rows import AuditRows, Progress, Settings
 from persuade.checks import Floats, Ints, frozen
-from persuade.data.isotonic import area_under_roc
+from persuade.metrics.measures import Cutoff, Decomposition, RegretCurve
 from persuade.results import FrozenDict
-from persuade.stats import measures, null, significance
-from persuade.stats.estimates import certain_and_wrong, performance
-from persuade.stats.measures import Cutoff, RegretCurve
-from persuade.stats.null import DrawnTables, SignFlips
-from persuade.stats.sample import TIE_RULES, Edges, FrequencyTable, Sample
+from persuade.stats import null, significance
+from persuade.stats.estimates import Units, certain_and_wrong, performance
+from persuade.stats.null import DrawnTables
+from persuade.stats.sample import Edges, Sample
 
 # The curves are computed at evenly spaced points, and at quantiles where the forecasts are dense.
 _EVEN_POINTS = 201
@@ -34,9 +27,6 @@ _OFFSETS = {"slope_score": 1.5, "intercept_score": 0.9}
 _LEAST_CASES = 30
 _LEAST_CLUSTERS = 10
 _LEAST_EXPECTED = 5
-
-#: NumPy's hypergeometric draws take fewer cases than this.
-_MAX_RANKED_CASES = 10**9 - 1
 
 #: An agent with more thresholds than this, as a population may have, gets no rates.
 _MAX_THRESHOLDS = 20
@@ -56,32 +46,6 @@ _LABELS = {
 }
 
 
-def null_model(sample: Sample) -> null.NullModel:
-    """Choose how to draw the outcomes of forecasts that were made beforehand."""
-    if sample.is_plain:
-        return null.IndependentOutcomes(sample.table)
-    return SignFlips(sample.table, sample)
-
-
-def fitted_null_model(table: FrequencyTable, whole: Sample, rows: Ints) -> null.NullModel:
-    """Do the same for the `table` of some `rows`, whose forecasts were fitted to the `whole`.
-
-    Each forecast's residuals add up to 0 there.
-    """
-    entries = np.unique(whole.entries[rows])
-    if whole.is_plain:
-        return null.ShuffledOutcomes(table, whole.table.counts[entries])
-    # The part's residuals are then a contrast with the rest: every row of the whole enters them,
-    # with a weight of 1 if it is in the part, less the part's share of its forecast.
-    masses, inside = whole.masses, np.zeros(len(whole))
-    inside[rows] = 1
-    shares = np.bincount(whole.entries, masses * inside) / whole.table.masses
-    # The part's largest weight is 1, which may not be its weight in the whole.
-    scale = table.total / masses[rows].sum()
-    weights = scale * (inside - shares[whole.entries]) * masses / whole.counts
-    return SignFlips(table, replace(whole, weights=weights).select(shares[whole.entries] > 0))
-
-
 class Examination:
     """One sample's simulations, from which its audit is written once the p-value is settled.
 
@@ -92,13 +56,13 @@ class Examination:
     def __init__(
         self,
         sample: Sample,
-        model: null.NullModel,
-        agent: ThresholdAgent | None,
         settings: Settings,
         progress: Progress | None = None,
+        agent: ThresholdAgent | None = None,
+        model: null.NullModel | None = None,
     ) -> None:
-        self._sample, self._model, self._agent, self._settings = sample, model, agent, settings
-        table = sample.table
+        self._sample, self._settings, self._agent = sample, settings, agent
+        self._model, table = model or null.model_of(sample), sample.table
         self._bin_edges = Edges.of_bins(settings.bins, settings.binning, table)
         thresholds = Edges.of(np.empty(0)) if agent is None else agent.edges
         scanned = significance.scan_edges(table, thresholds.values)
@@ -107,53 +71,88 @@ class Examination:
         self._starts = null.run_starts(table, cuts)
         self._runs = table.pooled(self._starts)
         self._contrasts = significance.Contrasts.of(self._runs, scanned)
-        self._variances, self._drawn_variances = model.variances(self._contrasts, self._starts)
+        self._variances, self._drawn_variances = self._model.variances(
+            self._contrasts, self._starts
+        )
 
-        real, ece = DrawnTables.of(self._runs), np.array([measures.ece(table)])
+        real = DrawnTables.of(self._runs)
         self._sums = self._contrasts.sums(real.residuals)
-        scores = self._contrasts.scores(self._sums, self._variances)
-        self._observed = {name: x.item() for name, x in (self._errors(real, ece) | scores).items()}
-        exact = {name: x.item() for name, x in self._errors(DrawnTables.of(table), ece).items()}
-        exact["binned_ece"] = measures.ece(table.binned(self._bin_edges))  # to the last digit
-
+        self._real = self._errors(real, np.array([table.ece()]))
+        self._real |= self._contrasts.scores(self._sums, self._variances)
         self._regret = RegretCurve(settings.ties, table)
-        grid = _curve_grid(table, self._regret.worst_threshold)
-        drawn = self._draw(settings.simulations, grid, progress)
-        self.p_value = self._p_value(drawn)
-        self._curves = self._curves_on(grid.values, drawn)
-        bins = settings.bins if settings.binning == "width" else f"{settings.bins} equal-mass"
-        labels = {name: _LABELS[name].format(bins=bins) for name in self._observed}
-        found = compared(labels, *self._arrays(drawn, labels), settings.confidence)
-        exactly = {name: replace(found[name], observed=figure) for name, figure in exact.items()}
-        self._measures = FrozenDict(dict(found) | exactly)
+        q = table.forecasts
+        quantiles = q[np.linspace(0, len(q) - 1, _QUANTILE_POINTS).round().astype(np.intp)]
+        even = np.linspace(q[0], q[-1], _EVEN_POINTS)
+        grid = np.unique(np.concatenate([even, quantiles, [self._regret.worst_threshold]]))
+        drawn = self._draw(settings.simulations, Edges.of(grid), progress)
+        self.p_value, self._curves = self._p_value(drawn), self._curves_on(grid, drawn)
+        self._measures, self._rates = self._compared(drawn), dict[float, Rates]()
+
+    @classmethod
+    def of(
+        cls, rows: AuditRows, members: Ints, settings: Settings, progress: Progress
+    ) -> Examination:
+        """Test some of the rows, and count whom the agent's thresholds select among them."""
+        assert isinstance(rows.used, Sample)
+        sample, agent, ties = rows.used.part(members), settings.agent, settings.ties
+        model = null.fitted_model_of(sample.table, rows.used, members) if settings.ranks else None
+        if isinstance(agent, float):  # a threshold on the scores, which has no payoffs
+            found, agent = cls(sample, settings, progress, None, model), ThresholdAgent.at(agent)
+            what, stated = "a score", np.asarray(rows.scores)[members]
+        else:
+            found = cls(sample, settings, progress, agent, model)
+            what, stated = "a risk" if settings.ranks else "a forecast", sample.forecasts
+        if agent is not None and len(agent.thresholds) <= _MAX_THRESHOLDS:
+            actions = agent.actions(stated, ties)
+            for below, at in enumerate(agent.thresholds.tolist()):
+                rule = f"{what} {'over' if ties == 'pass' else 'of at least'} {at:.10g}"
+                found._rates[at] = Rates.of(sample, actions > below, at, rule, settings.confidence)
+        return found
+
+    @property
+    def tests(self) -> list[Examination]:
+        """There is just the one."""
+        return [self]
 
     def finer_p_value(self, simulations: int) -> float:
         """Return the p-value from a fresh and larger set of draws."""
         return self._p_value(self._draw(simulations))
 
-    def audit(self, p_value: float, group_count: int = 0) -> Audit:
+    def audit(self, p_value: float) -> Audit:
         """Return the audit, given the p-value of its verdict."""
         sample, table, settings = self._sample, self._sample.table, self._settings
         miscalibrated = significance.is_significant(p_value, settings.confidence)
-        agent = None if self._agent is None else self._agent_audit(self._agent)
+        size = table.rows if sample.is_plain else Units.of_cases(sample).effective_size
+        agent, notes = None, []
+        if wrong := certain_and_wrong(sample):
+            notes.append(
+                f"A forecast of exactly 0 or 1 was wrong in {wrong:,} of the rows, which a"
+                " calibrated one never is. That makes the log loss infinite. The test gives these"
+                " rows no extra weight, since rounding can cause them, and the intercept and the"
+                " slope leave out every such forecast."
+            )
+        if self._agent is not None:
+            errors = (self._measures[name].observed for name in ("agent_regret", "agent_ece"))
+            agent = AgentAudit.of(self._agent, table, settings.ties, *errors)
+            notes += [agent.ties_note()] if agent.tied_rows else []
         return Audit(
             rows=table.rows,
             clusters=None if sample.clusters is None else len(sample.clusters),
             weighted=sample.weights is not None,
-            effective_size=sample.effective_size,
+            effective_size=float(size),
             performance=performance(sample, settings.confidence),
-            decomposition=measures.corp(table),
-            cutoff=measures.cutoff(table),
+            decomposition=Decomposition.of(table),
+            cutoff=Cutoff.worst(table),
             regret=self._regret,
             ranges=self._ranges() if miscalibrated else (),
             agent=agent,
-            comparisons=self._measures,
+            rates=FrozenDict(self._rates),
+            comparisons=FrozenDict(self._measures),
             p_value=p_value,
             confidence=settings.confidence,
             curves=self._curves,
-            notes=tuple(_notes(sample, agent)),
-            group_count=group_count,
-            too_small=not miscalibrated and _is_small(sample, settings),
+            notes=tuple(notes),
+            too_small=not miscalibrated and self._is_small(size),
             ranks=settings.ranks,
         )
 
@@ -176,7 +175,7 @@ class Examination:
     def _draw(
         self, count: int, grid: Edges | None = None, progress: Progress | None = None
     ) -> dict[str, Floats]:
-        """Return each figure by draw, and with a `grid` the two curves by draw and point."""
+        """Return each real figure and then its draws. With a `grid`, add the draws' two curves."""
         batches, done = [], 0
         for positives, eces in self._model.draws(self._starts, count, self._settings.rng):
             drawn = DrawnTables(self._runs, positives)
@@ -189,18 +188,23 @@ class Examination:
             if progress is not None:
                 progress(done / count)
         figures = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
-        return figures | self._contrasts.scores(figures["sums"], self._drawn_variances)
-
-    def _arrays(self, drawn: dict[str, Floats], names: Collection[str]) -> tuple[Floats, Floats]:
-        """Return some figures of the real rows, and the same by draw."""
-        observed = np.array([self._observed[name] for name in names])
-        return observed, np.column_stack([drawn[name] for name in names])
+        figures |= self._contrasts.scores(figures["sums"], self._drawn_variances)
+        return figures | {name: np.append(real, figures[name]) for name, real in self._real.items()}
 
     def _p_value(self, drawn: dict[str, Floats]) -> float:
         """Flipped signs are trusted only for the scores, which carry their own variances."""
-        names = significance.SCORES if isinstance(self._model, SignFlips) else list(self._observed)
+        names = significance.SCORES if isinstance(self._model, null.SignFlips) else [*self._real]
         offsets = np.array([_OFFSETS.get(name, 0.0) for name in names])
-        return significance.joint_p_value(*self._arrays(drawn, names), offsets)
+        return significance.joint_p_value(np.column_stack([drawn[x] for x in names]), offsets)
+
+    def _compared(self, drawn: dict[str, Floats]) -> dict[str, Measure]:
+        """Set each figure beside its draws. An error is then given for the rows, not the runs."""
+        table, settings = self._sample.table, self._settings
+        bins = settings.bins if settings.binning == "width" else f"{settings.bins} equal-mass"
+        exact = self._real | self._errors(DrawnTables.of(table), self._real["ece"])
+        exact["binned_ece"] = np.array(table.binned(self._bin_edges).ece())  # to the last digit
+        labels, level = {x: _LABELS[x].format(bins=bins) for x in exact}, settings.confidence
+        return {x: Measure.of(labels[x], exact[x].item(), drawn[x], level) for x in exact}
 
     def _curves_on(self, grid: Floats, drawn: dict[str, Floats]) -> AuditCurves:
         table, confidence = self._sample.table, self._settings.confidence
@@ -219,125 +223,16 @@ class Examination:
     def _ranges(self) -> tuple[Cutoff, ...]:
         """Return the intervals of forecasts whose scores pass the limit for the largest of any."""
         table, limit = self._sample.table, self._measures["range_score"].limit
-        scores = self._contrasts.interval_scores(self._sums[0], self._variances)
-        cuts = np.append(self._starts, len(table))[self._contrasts.cuts]
-        return significance.biased_ranges(table, cuts, scores, limit)
+        cuts, q = np.append(self._starts, len(table))[self._contrasts.cuts], table.forecasts
+        widths = q[cuts - 1] - q[np.minimum(cuts, len(q) - 1), None]
+        found = self._contrasts.ranges(self._sums[0], self._variances, limit, widths)
+        return tuple(Cutoff.of(table, cuts[start], cuts[stop]) for start, stop in found)
 
-    def _agent_audit(self, agent: ThresholdAgent) -> AgentAudit:
-        table, ties = self._sample.table, self._settings.ties
-        unaided = agent.payoffs @ [1 - table.base_rate, table.base_rate]
-        values = {
-            rule: float(unaided[0] + agent.slopes @ table.gains(agent.edges, rule))
-            for rule in TIE_RULES
-        }
-        cells = table.binned(agent.edges.just_above(ties == "pass"))
-        earned = agent.payoffs @ [cells.masses - cells.positives, cells.positives] / table.total
-        return AgentAudit(
-            value=values[ties],
-            uninformed_value=float(unaided.max()),
-            regret=self._measures["agent_regret"].observed,
-            swap_regret=max(float(earned.max(axis=0).sum()) - values[ties], 0.0),
-            ece=self._measures["agent_ece"].observed,
-            thresholds=frozen(agent.thresholds),
-            ties=ties,
-            tied_rows=table.count_on(agent.edges),
-            value_by_ties=FrozenDict(values),
-        )
-
-
-def compared(
-    labels: Mapping[str, str], observed: Floats, drawn: Floats, confidence: float
-) -> FrozenDict[str, Measure]:
-    """Set each figure beside its draws, of which `drawn` has a row for each."""
-    limits, p_values = significance.limit(drawn, confidence), significance.p_values(observed, drawn)
-    figures = np.column_stack([observed, drawn.mean(axis=0), limits, p_values]).tolist()
-    return FrozenDict(
-        (name, Measure(labels[name], *each)) for name, each in zip(labels, figures, strict=True)
-    )
-
-
-def _curve_grid(table: FrequencyTable, peak: float) -> Edges:
-    """Return where to compute the curves, with the `peak` of the regret among the points."""
-    q = table.forecasts
-    quantiles = q[np.linspace(0, len(q) - 1, _QUANTILE_POINTS).round().astype(np.intp)]
-    even = np.linspace(q[0], q[-1], _EVEN_POINTS)
-    return Edges.of(np.unique(np.concatenate([even, quantiles, [peak]])))
-
-
-def _is_small(sample: Sample, settings: Settings) -> bool:
-    # Two of the 2 ** n ways to flip n clusters are as bad as the rows, however wrong those are.
-    flips = 8 * settings.tests / (1 - settings.confidence)
-    least = _LEAST_CASES if sample.clusters is None else max(_LEAST_CLUSTERS, np.log2(flips))
-    events = float(sample.counts @ sample.forecasts)
-    fewest = min(events, float(sample.counts.sum()) - events)
-    return bool(round(sample.effective_size) < least or fewest < _LEAST_EXPECTED)
-
-
-def _notes(sample: Sample, agent: AgentAudit | None) -> list[str]:
-    notes = []
-    if wrong := certain_and_wrong(sample):
-        notes.append(
-            f"A forecast of exactly 0 or 1 was wrong in {wrong:,} of the rows, which a calibrated"
-            " one never is. That makes the log loss infinite. The test gives these rows no extra"
-            " weight, since rounding can cause them, and the intercept and the slope leave out"
-            " every such forecast."
-        )
-    if agent is not None and agent.tied_rows:
-        notes.append(agent.ties_note())
-    return notes
-
-
-@dataclass(frozen=True, eq=False)
-class OutcomeAuditor:
-    """Tests all the rows, or any group of them, for one yes-or-no outcome.
-
-    `selector` has the thresholds at which rates are counted, on the scale of `stated`. Those are
-    the `rows`' own forecasts, or the scores that they were fitted to.
-    """
-
-    rows: Sample
-    agent: ThresholdAgent | None
-    selector: ThresholdAgent | None
-    stated: Floats
-    settings: Settings
-    test_count = 1
-
-    @classmethod
-    def of(cls, given: Sample, agent: Any, settings: Settings) -> OutcomeAuditor:
-        """Check the agent, and recalibrate scores that are only ranks."""
-        rows, scores = _fitted(given) if settings.ranks else given, given.forecasts
-        if settings.ranks and isinstance(agent, numbers.Real):
-            threshold = check.number("agent's threshold", agent)
-            if scores.min() <= threshold <= scores.max() or not 0 < threshold < 1:
-                return cls(rows, None, ThresholdAgent.at(threshold), scores, settings)
-        checked = None if agent is None else ThresholdAgent.of(opposed(agent))
-        return cls(rows, checked, checked, rows.forecasts, settings)
-
-    def tests(self, members: Ints, progress: Progress) -> list[Any]:
-        """Test some of the rows."""
-        part, ranks = self.rows.part(members), self.settings.ranks
-        model = fitted_null_model(part.table, self.rows, members) if ranks else null_model(part)
-        return [Examination(part, model, self.agent, self.settings, progress)]
-
-    def audit(self, members: Ints, tests: Sequence[tuple[Any, float]], group_count: int) -> Audit:
-        """Return the audit of those rows, given their test with its adjusted p-value."""
-        ((test, p_value),) = tests
-        found: Audit = test.audit(p_value, group_count)
-        if self.selector is None or len(self.selector.thresholds) > _MAX_THRESHOLDS:
-            return found
-        ties, confidence, rates = self.settings.ties, self.settings.confidence, {}
-        part, actions = self.rows.part(members), self.selector.actions(self.stated[members], ties)
-        what = "a score" if self.agent is None else "a risk" if found.ranks else "a forecast"
-        for below, threshold in enumerate(self.selector.thresholds.tolist()):
-            rule = f"{what} {'over' if ties == 'pass' else 'of at least'} {threshold:.10g}"
-            rates[threshold] = Rates.of(part, actions > below, threshold, rule, confidence)
-        return replace(found, rates=FrozenDict(rates))
-
-
-def _fitted(scores: Sample) -> Sample:
-    """Return the rows with each score replaced by its risk, which may rise or fall with it."""
-    table = scores.table
-    check.at_most("cases with scores that are ranks", table.rows, _MAX_RANKED_CASES)
-    if 0 < table.base_rate < 1 and area_under_roc(table.masses, table.positives) < 0.5:
-        scores = replace(scores, forecasts=-scores.forecasts)
-    return replace(scores, forecasts=scores.table.fitted[scores.entries])
+    def _is_small(self, effective_size: float) -> bool:
+        sample, settings = self._sample, self._settings
+        # Two of the 2 ** n ways to flip n clusters are as bad as the rows, however wrong those are.
+        flips = 8 * settings.tests / (1 - settings.confidence)
+        least = _LEAST_CASES if sample.clusters is None else max(_LEAST_CLUSTERS, np.log2(flips))
+        events = float(sample.counts @ sample.forecasts)
+        fewest = min(events, float(sample.counts.sum()) - events)
+        return bool(round(effective_size) < least or fewest < _LEAST_EXPECTED)

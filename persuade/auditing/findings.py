@@ -11,11 +11,11 @@ from typing import Any, Self
 from persuade.auditing.agent import AgentAudit, Rates
 from persuade.auditing.promises import Promise
 from persuade.checks import Floats
+from persuade.metrics.measures import Cutoff, Decomposition, RegretCurve
 from persuade.results import AsDict, FrozenDict, StaysFrozen, plain
+from persuade.stats import significance
 from persuade.stats.betting import joint_verdict
 from persuade.stats.estimates import Performance
-from persuade.stats.measures import Cutoff, Decomposition, RegretCurve
-from persuade.stats.significance import is_significant
 from persuade.text import (
     Printable,
     Summary,
@@ -61,6 +61,12 @@ class Measure(AsDict):
     limit: float
     p_value: float
 
+    @classmethod
+    def of(cls, label: str, observed: float, figures: Floats, confidence: float) -> Measure:
+        """Test the first of some `figures`, which is real, against the draws after it."""
+        limit = float(significance.limit(figures[1:], confidence))
+        return cls(label, observed, float(figures[1:].mean()), limit, significance.p_value(figures))
+
 
 @dataclass(frozen=True, eq=False)
 class AuditCurves(AsDict):
@@ -104,13 +110,14 @@ class Findings(Printable, StaysFrozen):
     group_count: int = 0
     looks_dependent: bool = False
     label_notes: tuple[str, ...] = ()
+    ranks: bool = False
     #: The groups in the order of their labels.
     _names: tuple[Any, ...] = ()
 
     @property
     def miscalibrated(self) -> bool:
         """Whether the errors are too large for chance. False is no proof of calibration."""
-        return is_significant(self.p_value, self.confidence)
+        return significance.is_significant(self.p_value, self.confidence)
 
     @property
     def flagged(self) -> tuple[Any, ...]:
@@ -182,7 +189,7 @@ class Findings(Printable, StaysFrozen):
     @property
     def _is_fitted(self) -> bool:
         """Whether the forecasts were fitted to just these rows, which leaves nothing to test."""
-        return False
+        return self.ranks and not self.group_count
 
     def _units(self) -> str:
         return "rows" if self.clusters is None else "clusters"
@@ -291,9 +298,7 @@ class Audit(Findings):
     rates : dict of float to Rates
         The selection, false-positive and false-negative rates at each of the agent's thresholds.
     comparisons : dict of str to Measure
-        Each error figure with its baseline: "brier", "miscalibration", "ece", "binned_ece",
-        "cutoff_error", "worst_regret", "slope_score", "intercept_score", "range_score" and, with an
-        agent, "agent_ece" and "agent_regret".
+        Each error figure with its baseline, by the keys in the notes below.
     p_value : float
         The chance that a calibrated forecaster would look as bad, over all the figures at once.
         A group's is adjusted for the number of groups.
@@ -341,7 +346,7 @@ class Audit(Findings):
     - "worst_regret": the most that a better cutoff would gain, over all thresholds.
     - "slope_score" and "intercept_score": the score tests of a slope of 1 and an intercept of 0.
     - "range_score": the largest error of an interval, over the root of 1 plus its variance in rows.
-    - "agent_ece" and "agent_regret": the `ece` and the `regret` of `agent`.
+    - "agent_ece" and "agent_regret": with an agent, the `ece` and the `regret` of `agent`.
     """
 
     effective_size: float
@@ -353,8 +358,7 @@ class Audit(Findings):
     agent: AgentAudit | None
     comparisons: Mapping[str, Measure]
     curves: AuditCurves
-    ranks: bool
-    rates: Mapping[float, Rates] = field(default_factory=FrozenDict)
+    rates: Mapping[float, Rates]
 
     @property
     def brier(self) -> float:
@@ -449,12 +453,8 @@ class Audit(Findings):
         figures = found.mean_forecast, found.base_rate.value, found.slope.value, self.cutoff.error
         return dict(zip(headings, map(figure_text, figures), strict=True))
 
-    @property
-    def _is_fitted(self) -> bool:
-        return self.ranks and not self.group_count
-
     def _shows(self, name: str) -> bool:
-        return is_significant(self.comparisons[name].p_value, self.confidence)
+        return significance.is_significant(self.comparisons[name].p_value, self.confidence)
 
     def _verdict(self) -> list[str]:
         if self._is_fitted:
@@ -466,22 +466,17 @@ class Audit(Findings):
             ]
         groups = f"{self.group_count:,} groups" if self.group_count > 1 else ""
         lines = [self._lead("forecasts", groups)]
-        if self.miscalibrated:
-            return [*lines, *self._where()]
-        if not self.too_small and (unseen := self.comparisons["cutoff_error"].limit):
-            lines.append(f"A cutoff error under about {unseen:.2g} could go unseen.")
-        return lines
-
-    def _where(self) -> list[str]:
-        """Say where the miscalibration is, or failing that, which measures show it."""
-        lines = [f"They are {self.faults_text()}."] if self.faults_text() else []
-        lines += map(range_text, self.ranges)
-        if not lines:
-            showing = [each.label for name, each in self.comparisons.items() if self._shows(name)]
-            measures = "; ".join(showing) or "all together"
-            return [f"No one range stands out. It shows in: {measures}."]
-        if not self._shows("binned_ece"):
-            lines.append(f"The {self.comparisons['binned_ece'].label} does not show this.")
+        if not self.miscalibrated:
+            if not self.too_small and (unseen := self.comparisons["cutoff_error"].limit):
+                lines.append(f"A cutoff error under about {unseen:.2g} could go unseen.")
+        elif (faults := self.faults_text()) or self.ranges:
+            lines += [f"They are {faults}."] if faults else []
+            lines += map(range_text, self.ranges)
+            if not self._shows("binned_ece"):
+                lines.append(f"The {self.comparisons['binned_ece'].label} does not show this.")
+        else:
+            shown = "; ".join(x.label for name, x in self.comparisons.items() if self._shows(name))
+            lines.append(f"No one range stands out. It shows in: {shown or 'all together'}.")
         return lines
 
     def _fault(self) -> str:
@@ -506,8 +501,7 @@ class Audit(Findings):
 
     def _usefulness(self) -> list[str]:
         lines = [line for threshold in self.rates for line in self._rates_lines(threshold)]
-        if self.decomposition.uncertainty:
-            lines.append(skill_text(self.brier, self.decomposition.uncertainty))
+        lines += skill_lines(self.brier, self.decomposition.uncertainty)
         return lines if self.agent is None else [*lines, *self.agent.conclusion()]
 
 
@@ -523,12 +517,10 @@ def range_text(found: Cutoff, subject: str = "Forecasts") -> str:
     return f"{subject} {where} ({100 * found.mass:.3g}% of rows) {way}-predict: {means}."
 
 
-def skill_text(brier: float, of_base_rate: float) -> str:
-    """Return a sentence that sets a Brier score beside that of the base rate."""
-    return (
-        f"The Brier score is {brier:.4g}, against {of_base_rate:.4g} from always forecasting these"
-        " rows' base rate. Lower is better."
-    )
+def skill_lines(brier: float, of_base_rate: float) -> list[str]:
+    """Set a Brier score beside that of the base rate, unless only one outcome occurred."""
+    rival = f"against {of_base_rate:.4g} from always forecasting these rows' base rate"
+    return [f"The Brier score is {brier:.4g}, {rival}. Lower is better."] if of_base_rate else []
 
 
 def figure_text(number: float) -> str:

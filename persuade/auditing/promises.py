@@ -6,21 +6,19 @@ so a large error in any bins shows it broken. Only the distinct forecasts can sh
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from persuade.auditing.rows import AuditRows, ClassRows, Settings
+from persuade.auditing.rows import AuditRows, Settings
 from persuade.checks import Floats, Ints, sums, weighted_norm
 from persuade.results import AsDict
-from persuade.stats import measures, significance
+from persuade.stats import significance
 from persuade.stats.betting import OutcomeCounts, by_outcome, promise_verdict
-from persuade.stats.estimates import z_critical
+from persuade.stats.estimates import t_critical
 from persuade.stats.null import SignFlips
-from persuade.stats.sample import Edges, FrequencyTable, Sample
+from persuade.stats.sample import Edges, FrequencyTable, Sample, combinations_of
 from persuade.text import counted
 
 #: The lower bound tries this many bins of equal mass, as well as the distinct forecasts.
@@ -107,53 +105,39 @@ class Promise(AsDict):
         return "More rows, or fewer distinct forecasts, would narrow those bounds."
 
 
-@dataclass(frozen=True, eq=False)
-class KeyedSample(Sample):
-    """Yes-or-no rows that are summed by `keys`, from 0 and with no gaps, and not by forecast."""
-
-    keys: Ints = field(kw_only=True)
-
-    @cached_property
-    def entries(self) -> Ints:
-        """Each row's position in `table`."""
-        return self.keys
-
-
-def check_promise(rows: Sample | ClassRows, eps: float, risk: float, settings: Settings) -> Promise:
-    """Bound the ECE of rows that are not empty, by distinct forecast or else by bin."""
-    samples = rows.of_each()
+def check_promise(
+    rows: AuditRows, group: Any, eps: float, risk: float, settings: Settings
+) -> Promise:
+    """Bound the ECE of a group, or of None for all the rows, by distinct forecast or by bin."""
+    used = rows.used if group is None else rows.used.part(rows.groups[group])
+    samples = used.of_each()
     if settings.binned:
-        bins = _distinct(
+        bins = combinations_of(
             Edges.of_bins(settings.bins, settings.binning, each.table).bins(each.forecasts)
             for each in samples
         )
         for at, each in enumerate(samples):
-            means = sums(bins, each.masses * each.forecasts) / sums(bins, each.masses)
-            samples[at] = replace(each, forecasts=means[bins].clip(0, 1))
+            means = sums(bins, each.masses * each.forecasts)[bins] / sums(bins, each.masses)[bins]
+            samples[at] = replace(each, forecasts=means.clip(0, 1))
     if len(samples) == 1:
-        return _of_one_outcome(samples[0], eps, risk, settings)
+        return _with_missing(_of_one_outcome(samples[0], eps, risk, settings), rows, group)
     # A forecast's error is half the sum of its outcomes' errors, each given the whole row. So the
-    # yes-or-no bounds on those terms, at a share of the risk each, bound it.
-    count, distinct = len(samples), _distinct(each.entries for each in samples)
-    masses, parts = sums(distinct, rows.masses), []
-    for each in samples:
-        forecasts = np.empty(len(masses))
-        forecasts[distinct] = each.forecasts
-        ranks = forecasts.argsort(kind="stable").argsort()  # a table's forecasts must not fall
-        columns = each.outcomes, each.forecasts, each.weights, each.clusters
-        # The promise of a part only tunes its bounds, which hold whatever it is.
-        part = KeyedSample(*columns, keys=ranks[distinct])
-        parts.append(_of_one_outcome(part, 2 * eps / count, risk / count, settings))
+    # yes-or-no bounds on those terms, at a share of the risk each, bound it. The promise of a part
+    # only tunes its bounds, which hold whatever it is.
+    count, distinct = len(samples), combinations_of(each.entries for each in samples)
+    masses, share = sums(distinct, used.masses), (2 * eps / count, risk / count)
+    parts = [_of_one_outcome(each.split_by(distinct), *share, settings) for each in samples]
     lows = np.array([part.low for part in parts])
     # Errors sum to 0 over the outcomes, so half the sum of their sizes is at least the largest.
     low = max(float(lows.max()), weighted_norm(lows, np.ones(count), settings.norm) / 2)
     high = min(sum(part.high for part in parts) / 2, 1.0)  # Minkowski's inequality
     errors = sum(np.abs(sums(distinct, each.residuals)) for each in samples) / masses / 2
     ece = weighted_norm(errors, masses / masses.sum(), settings.norm)
-    return replace(parts[0], eps=eps, ece=ece, low=low, high=max(low, high), confidence=1 - risk)
+    whole = replace(parts[0], eps=eps, ece=ece, low=low, high=max(low, high), confidence=1 - risk)
+    return _with_missing(whole, rows, group)
 
 
-def with_missing(promise: Promise, rows: AuditRows, group: Any) -> Promise:
+def _with_missing(promise: Promise, rows: AuditRows, group: Any) -> Promise:
     """Return the bounds for all of a group's rows, given those for the ones that lack nothing.
 
     The missing outcomes may be those that make the error largest, or least, so the triangle
@@ -165,7 +149,7 @@ def with_missing(promise: Promise, rows: AuditRows, group: Any) -> Promise:
         return promise
     q = rows.given.forecasts[members]
     q = np.column_stack([1 - q, q]) if q.ndim == 1 else q
-    entries = _distinct(q.T)
+    entries = np.unique(q, axis=0, return_inverse=True)[1].ravel()
     shares = sums(entries, masses) / masses.sum()
     unknown, largest = (
         sums(entries, masses * lacking * each) / masses.sum() / shares
@@ -175,11 +159,6 @@ def with_missing(promise: Promise, rows: AuditRows, group: Any) -> Promise:
     known, least_known = (1 - missing) ** (1 / norm), 1 - float(unknown[unknown < 1].max())
     low = max(known * least_known ** (1 - 1 / norm) * promise.low - worst, 0.0)
     return replace(promise, low=low, high=min(known * promise.high + worst, 1.0), missing=missing)
-
-
-def _distinct(columns: Iterable[Any]) -> Ints:
-    """Return a number for each different row that some columns make."""
-    return np.unique(np.column_stack(list(columns)), axis=0, return_inverse=True)[1].ravel()
 
 
 def _of_one_outcome(sample: Sample, eps: float, risk: float, settings: Settings) -> Promise:
@@ -203,7 +182,7 @@ def _of_one_outcome(sample: Sample, eps: float, risk: float, settings: Settings)
     high = max(low, min(high, weighted_norm(largest, table.masses / table.total, norm)))
     shared = _effective_sizes(sample, np.arange(len(table))) > _ONE_CASE
     repeats = bool(table.masses[shared].sum() > table.total / 2)
-    ece, bins = measures.ece(table, norm), settings.bins if settings.binned else None
+    ece, bins = table.ece(norm), settings.bins if settings.binned else None
     return Promise(eps, norm, ece, low, high, 1 - risk, sample.is_plain, repeats, bins)
 
 
@@ -251,11 +230,11 @@ def _flip_bounds(
 
     def margin(at: int, risk: float) -> float:
         # As in Wilson's interval, z ** 2 allows for errors too rare to have appeared.
-        z = z_critical(1 - 2 * risk)
+        z = t_critical(1 - 2 * risk)
         unseen = z**2 / (z**2 + _effective_sizes(sample, binnings[at]))
         allowance = weighted_norm(unseen, masses[at] / table.total, norm)
         return float(np.hypot(significance.limit(np.array(noise[at]), 1 - risk), allowance))
 
-    eces = [measures.ece(table.pooled(starts), norm) for starts in binnings]
+    eces = [table.pooled(starts).ece(norm) for starts in binnings]
     low = max(ece - margin(at, risks[0]) for at, ece in enumerate(eces))
     return max(low, 0.0), eces[-1] + margin(len(eces) - 1, risks[1])

@@ -12,6 +12,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Bools, Floats, Ints
 from persuade.data import labels
+from persuade.data.isotonic import area_under_roc
 from persuade.data.labels import Labels
 from persuade.errors import PersuadeError, Setting
 from persuade.model.utilities import Preferences, distinct_names
@@ -22,6 +23,9 @@ from persuade.tolerances import MAX_OUTCOMES, MIN_GROUP_ROWS
 
 #: A sentence lists this many groups or outcomes.
 _NAMED = 10
+
+#: NumPy's hypergeometric draws take fewer cases than this.
+_MAX_RANKED_CASES = 10**9 - 1
 
 #: Is told the share of the work that is done.
 Progress = Callable[[float], object]
@@ -40,6 +44,8 @@ class Settings:
     binned: bool
     ranks: bool
     rng: np.random.Generator
+    #: A `ThresholdAgent`, the `Utilities` for more outcomes, a threshold on scores, or None.
+    agent: Any = None
     tests: int = 1
 
 
@@ -178,6 +184,8 @@ class AuditRows:
     #: Every row, and those that are tested.
     given: Sample | ClassRows
     used: Sample | ClassRows
+    #: The scores of the used rows, if their forecasts were fitted to those.
+    scores: Floats | None
     #: Which given rows have weight, and are not used. They lack an outcome or another value, or
     #: the totals would give away their withheld group.
     lacking: Bools
@@ -195,20 +203,21 @@ class AuditRows:
     @classmethod
     def of(
         cls,
+        outcomes: Any,
         forecasts: Any,
-        columns: dict[str, Any],
         by: Any = None,
         names: Any = None,
         agent: Any = None,
         *,
         ranks: bool = False,
         cross: bool = False,
-        drop_missing: bool,
+        drop_missing: bool = False,
+        **design: Any,
     ) -> AuditRows:
-        """Check the forecasts, and the `columns` of outcomes, weights, trials and clusters."""
+        """Check the arguments of `audit`. The `design` is any weights, trials and clusters."""
+        columns = {"outcomes": outcomes, "weights": None, "trials": None, "clusters": None} | design
         check.same_order(**columns, forecasts=forecasts, by=by)
-        gaps: Any = False
-        ungrouped: Any = False
+        gaps = ungrouped = np.False_
         if drop_missing:
             (columns, gaps), (by, ungrouped) = _without_gaps(columns), _filled("by", by)
         if has_rows(forecasts):
@@ -245,8 +254,9 @@ class AuditRows:
         if found := find_dependence(used.of_each(), groups.values()):
             used = replace(used, clusters=found.clusters)
             notes.append(found.note())
+        fitted = (_fitted(used), used.forecasts) if ranks else (used, None)
         lacking = matters & ~kept, len(places) - int(complete.sum())
-        return cls(given, used, *lacking, members, groups, withheld, bool(found), notes, matched)
+        return cls(given, *fitted, *lacking, members, groups, withheld, bool(found), notes, matched)
 
     def eps_of_groups(self, eps: Mapping[Any, float]) -> dict[Any, float]:
         """Return the ECE to check in each group. The group "sex=f" may be given as "f"."""
@@ -257,10 +267,8 @@ class AuditRows:
             )
         names, found = [*self.groups, *self.withheld], {}
         for key, value in eps.items():
-            meant = [name for name in names if labels.find_labels([key], [name]) == [0]] or [
-                name
-                for name in names
-                if labels.find_labels([key], [str(name).partition("=")[2]]) == [0]
+            meant = [x for x in names if labels.find_labels([key], [x]) == [0]] or [
+                x for x in names if labels.find_labels([key], [str(x).partition("=")[2]]) == [0]
             ]
             if len(meant) != 1:
                 raise PersuadeError(
@@ -275,6 +283,15 @@ class AuditRows:
                 f"each group needs a promise, but there is none for {first_few(without, _NAMED)}"
             )
         return found
+
+
+def _fitted(scores: Any) -> Any:
+    """Return a sample with each score replaced by its risk, which may rise or fall with it."""
+    table = scores.table
+    check.at_most("cases with scores that are ranks", table.rows, _MAX_RANKED_CASES)
+    if 0 < table.base_rate < 1 and area_under_roc(table.masses, table.positives) < 0.5:
+        scores = replace(scores, forecasts=-scores.forecasts)
+    return replace(scores, forecasts=scores.table.fitted[scores.entries])
 
 
 def _crossed(by: Any, rows: int) -> Any:

@@ -227,9 +227,7 @@ def audit(
     compliance = None
     if terms is not None:
         # These are the audit's own rows. The difference from any others could reveal a tiny group.
-        same = {key: columns[key] for key in ("forecasts", "by", "cross", "drop_missing")}
-        own = {key: columns[key] for key in ("outcomes", "weights", "trials", "clusters")}
-        compliance = terms.judge(AuditRows.of(columns=own, **same))
+        compliance = terms.judge(AuditRows.of(**columns))
     data = found.to_dict() | {"contract": None if compliance is None else compliance.to_dict()}
     run.counts = {"rows": length - found.missing, "dropped": run.counts["dropped"] + found.missing}
     run.sources["Rows used"] = f"{run.counts['rows']:,}"

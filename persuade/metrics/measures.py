@@ -1,29 +1,185 @@
-"""The public measures: checks and documentation over the arithmetic of `persuade.stats`."""
+"""The measures of one forecaster's errors, and their results."""
 
 from __future__ import annotations
 
-import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
+from persuade.checks import Floats
 from persuade.errors import PersuadeError
-from persuade.model.joint import divided_at
-from persuade.model.predictor import Predictor
-from persuade.model.prior import Prior, as_prior
-from persuade.model.solution import Solution
-from persuade.stats import measures
-from persuade.stats.measures import Cutoff, Decomposition, GainDifference, Gap, RegretCurve
+from persuade.results import AsDict, StaysFrozen
+from persuade.rounding import equal
 from persuade.stats.sample import BINNINGS, TIE_RULES, Edges, FrequencyTable, Sample
+from persuade.text import Printable, Summary
 
 _MAX_BINS = 1_000_000
 
-#: A predictor's masses add up to its prior's mean to about the accuracy of the solver.
-_SAME_PRIOR = 1e-9
 
-_ON_ROWS = "To compare on rows, give their outcomes and the result of each predictor's predict()"
+@dataclass(frozen=True, repr=False)
+class Decomposition(Printable, AsDict):
+    """A Brier score, split as ``miscalibration - discrimination + uncertainty``.
+
+    Attributes
+    ----------
+    score : float
+        The Brier score.
+    miscalibration : float
+        What isotonic recalibration would take off the score.
+    discrimination : float
+        How far the recalibrated forecasts beat the base rate.
+    uncertainty : float
+        The score of always forecasting the base rate.
+
+    Examples
+    --------
+    >>> from persuade.metrics import corp
+    >>> corp([0, 1], [0.25, 0.75])
+    Brier score 0.0625 = miscalibration 0.0625 - discrimination 0.25 + uncertainty 0.25
+    """
+
+    score: float
+    miscalibration: float
+    discrimination: float
+    uncertainty: float
+
+    @classmethod
+    def of(cls, table: FrequencyTable) -> Decomposition:
+        """Split a table's score by its isotonic fit."""
+        score, fit, rate = table.brier(), table.recalibrated, table.recalibrated.base_rate
+        return cls(score, max(score - fit.brier(), 0.0), fit.resolution(), rate * (1 - rate))
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        line = (
+            f"Brier score {self.score:.4g} = miscalibration {self.miscalibration:.4g}"
+            f" - discrimination {self.discrimination:.4g} + uncertainty {self.uncertainty:.4g}"
+        )
+        return Summary([line])
+
+
+@dataclass(frozen=True, repr=False)
+class Cutoff(Printable, AsDict):
+    """The calibration error over one interval of forecasts.
+
+    Attributes
+    ----------
+    error : float
+        ``mass * abs(forecast - frequency)``.
+    low, high : float
+        The least and the greatest forecast in the interval.
+    mass : float
+        The interval's share of the cases.
+    forecast, frequency : float
+        Its mean forecast and its mean outcome.
+
+    Examples
+    --------
+    >>> from persuade.metrics import cutoff_error
+    >>> worst = cutoff_error([0, 1, 0, 0], [0.1, 0.5, 0.7, 0.9])
+    >>> worst.low, worst.high, worst.forecast > worst.frequency
+    (0.7, 0.9, True)
+    """
+
+    error: float
+    low: float
+    high: float
+    mass: float
+    forecast: float
+    frequency: float
+
+    @classmethod
+    def of(cls, table: FrequencyTable, start: int, stop: int) -> Cutoff:
+        """Return the error over the entries from `start` up to, but without, `stop`."""
+        q, masses = table.forecasts[start:stop], table.masses[start:stop]
+        mass, expected = float(masses.sum()), float(masses @ q)
+        observed = float(table.positives[start:stop].sum())
+        error, share = abs(expected - observed) / table.total, mass / table.total
+        return cls(error, float(q[0]), float(q[-1]), share, expected / mass, observed / mass)
+
+    @classmethod
+    def worst(cls, table: FrequencyTable) -> Cutoff:
+        """Return the interval with the greatest error either way, or all if none has any."""
+        excess = np.append(0.0, np.cumsum(table.masses * table.forecasts - table.positives))
+        start, stop = sorted((int(excess.argmin()), int(excess.argmax())))
+        return cls.of(table, start, stop or len(table))
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        where = f"Forecasts from {self.low:.4g} to {self.high:.4g} ({self.mass:.1%} of cases)"
+        means = f"average {self.forecast:.4g}, and their outcomes {self.frequency:.4g}."
+        return Summary([f"Cutoff calibration error {self.error:.4g}", f"{where} {means}"])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RegretCurve(Printable, StaysFrozen):
+    """Regret as a function of the agent's threshold. Call it on a number or an array.
+
+    Attributes
+    ----------
+    ties : str
+        What the agent does on a forecast that equals its threshold: "worse", "act" or "pass".
+    worst : float
+    worst_threshold : float
+
+    Examples
+    --------
+    >>> from persuade.metrics import regret
+    >>> curve = regret([0, 0, 1, 1], [0.25, 0.25, 0.5, 0.5])
+    >>> curve([0.1, 0.4, 0.8]).round(3)
+    array([0.05, 0.  , 0.1 ])
+    >>> curve
+    Regret is at most 0.25, which it reaches at threshold 0.5
+    """
+
+    ties: str
+    _stated: FrequencyTable
+
+    def __call__(self, thresholds: ArrayLike) -> Floats:
+        """Return the regret at each of `thresholds`, in their shape."""
+        at = check.floats("thresholds", thresholds)
+        check.require("thresholds", at, (at >= 0) & (at <= 1), "in [0, 1]")
+        return self._at(Edges.of(at), self.ties)
+
+    @property
+    def worst(self) -> float:
+        """The greatest regret over all thresholds in [0, 1], whatever the rule for ties."""
+        return self._peak[0]
+
+    @property
+    def worst_threshold(self) -> float:
+        """A threshold at which the regret is greatest, or just beside which, for some `ties`."""
+        return self._peak[1]
+
+    def _at(self, thresholds: Edges, ties: str) -> Floats:
+        # On a calibrated forecast both actions gain the same at a tie, so any rule will do.
+        best = self._stated.recalibrated.gains(Edges.exact(thresholds.values), "act")
+        return np.maximum(best - self._stated.gains(thresholds, ties), 0.0)
+
+    @cached_property
+    def _peak(self) -> tuple[float, float]:
+        # The curve is convex between neighbouring forecasts, so it peaks at one of them. A
+        # threshold just to one side of that forecast takes the worse action under any rule.
+        forecasts = self._stated.forecasts
+        regrets = self._at(Edges.exact(forecasts), "worse")
+        worst, where = float(regrets.max()), float(forecasts[regrets.argmax()])
+        # Regret is a difference of terms no larger than the threshold or the base rate.
+        size = max(where, self._stated.base_rate)
+        return 0.0 if equal(worst, 0.0, size) else worst, where
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the peak of the curve, as values that `json.dumps` accepts."""
+        return {"worst": self.worst, "worst_threshold": self.worst_threshold, "ties": self.ties}
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        at = "at" if self.ties == "worse" else "at or just beside"
+        where = f"which it reaches {at} threshold {self.worst_threshold:.4g}"
+        return Summary([f"Regret is at most {self.worst:.4g}, {where}"])
 
 
 def ece(
@@ -76,7 +232,7 @@ def ece(
         raise PersuadeError("binning='mass' needs bins to be a number of bins")
     if bins is not None:
         table = table.binned(_inner_edges(bins, binning, table))
-    return measures.ece(table, exponent)
+    return table.ece(exponent)
 
 
 def brier(outcomes: ArrayLike, forecasts: ArrayLike, *, weights: ArrayLike | None = None) -> float:
@@ -123,7 +279,7 @@ def corp(
     >>> parts.score, parts.miscalibration, parts.discrimination, parts.uncertainty
     (0.375, 0.125, 0.0, 0.25)
     """
-    return measures.corp(Sample.of(outcomes, forecasts, weights).table)
+    return Decomposition.of(Sample.of(outcomes, forecasts, weights).table)
 
 
 def cutoff_error(
@@ -152,7 +308,7 @@ def cutoff_error(
     Cutoff calibration error 0.4
     Forecasts from 0.7 to 0.9 (50.0% of cases) average 0.8, and their outcomes 0.
     """
-    return measures.cutoff(Sample.of(outcomes, forecasts, weights).table)
+    return Cutoff.worst(Sample.of(outcomes, forecasts, weights).table)
 
 
 def regret(
@@ -204,100 +360,3 @@ def _inner_edges(bins: int | ArrayLike, binning: str, table: FrequencyTable) -> 
             f" {forecasts[-1]}, but they run from {edges[0]} to {edges[-1]}"
         )
     return Edges.of(np.unique(edges)[1:-1])
-
-
-def informativeness_gap(outcomes: Any, a: Any, b: Any, weights: ArrayLike | None = None) -> Gap:
-    """Return the most that any agent gains by believing `a` instead of `b`.
-
-    The most is over all tasks in which no action's payoff moves by more than 1 with the outcome::
-
-        gap = 2 max over t of E[(t - Y) (1[a <= t] - 1[b <= t])]
-
-    It is exact, and takes O(n log n). A gap of 0 means that `a` never helps more than `b`.
-
-    Parameters
-    ----------
-    outcomes : array_like or Prior
-        What happened: 0 or 1 for each case. To compare predictors, their prior.
-    a, b : array_like, Predictor or Solution
-        The stated probabilities of outcome 1, or two predictors that were made for that prior.
-        The prior itself stands for the predictor that tells the truth.
-    weights : array_like, optional
-        Non-negative weights of the cases, on any scale.
-
-    Returns
-    -------
-    Gap
-
-    Notes
-    -----
-    The measure is after Feng, Qian and Tang (arXiv 2507.12094). This formula and its
-    normalisation are derived here.
-
-    On a sample the gap is too high on average, since it picks the best threshold in hindsight.
-    `persuade.compare` gives an interval that allows for that.
-
-    Examples
-    --------
-    >>> outcomes = [0] * 7 + [1] * 3
-    >>> informativeness_gap(outcomes, outcomes, [0.3] * 10)
-    Informativeness gap 0.42, for an agent who acts at or above 0.3
-    >>> informativeness_gap(outcomes, [0.3] * 10, outcomes).value
-    0.0
-
-    What a persuasive predictor costs the agent who is hit worst, with no sampling:
-
-    >>> import persuade
-    >>> prior = persuade.Prior({0: 0.7, 1: 0.3})
-    >>> judge = persuade.Utilities.from_thresholds([0.5], principal=[0, 1])
-    >>> informativeness_gap(prior, prior, persuade.solve(prior, judge, eps=0.05))
-    Informativeness gap 0.4, for an agent who acts at or above 0.5
-    """
-    rules = [getattr(each, "predictor", each) for each in (a, b)]
-    if any(isinstance(each, Predictor) and not each.form.is_one_number for each in rules):
-        raise PersuadeError(f"a predictor reads stakes, groups or several outcomes. {_ON_ROWS}")
-    if any(isinstance(each, Solution | Predictor | Prior) for each in (outcomes, a, b)):
-        if weights is not None:
-            raise PersuadeError("weights must be None for predictors, whose prior has the weights")
-        return _between_predictors(as_prior(outcomes), a, b)
-    first, second = check.probabilities("a", a), check.probabilities("b", b)
-    check.same_order(outcomes=outcomes, a=a, b=b, weights=weights)
-    check.same_length(a=first, b=second)
-    rows = Sample.of(outcomes, first, weights)
-    return GainDifference.of_rows(rows.outcomes, first, second, rows.weights).gap()
-
-
-def _between_predictors(prior: Prior, a: Any, b: Any) -> Gap:
-    first, second = _predictor("a", a, prior), _predictor("b", b, prior)
-    if second is None:  # nobody gains by leaving the truth
-        return Gap(0.0, None, None)
-    if first is None:
-        # The truth's gain is convex in the threshold and the predictor's is linear between its
-        # predictions. So the gap is at one of those, and ranges of states need dividing only there.
-        states = divided_at(prior.support, second.forecasts)
-        first = FrequencyTable.of_counts(
-            states.means, states.weights, states.weights * states.means
-        )
-    return GainDifference.of_tables(first, second).gap()
-
-
-def _predictor(name: str, given: Any, prior: Prior) -> FrequencyTable | None:
-    """Return what a predictor publishes, or None for the prior itself."""
-    rule = getattr(given, "predictor", given)
-    if not isinstance(rule, Predictor):
-        if _same(as_prior(given), prior):
-            return None
-        raise PersuadeError(f"{name} must be a Predictor, a Solution or the prior. {_ON_ROWS}")
-    positives = rule.masses * rule.true_probabilities
-    has_mean = math.isclose(positives.sum(), prior.mean, rel_tol=_SAME_PRIOR)
-    if not (_same(given.problem.prior, prior) if isinstance(given, Solution) else has_mean):
-        raise PersuadeError(f"{name} was made for another prior than {prior!r}. {_ON_ROWS}")
-    return FrequencyTable.of_counts(rule.predictions, rule.masses, positives)
-
-
-def _same(one: Prior, other: Prior) -> bool:
-    """Return whether two priors agree. Ranges of states can be divided in many ways."""
-    if not (one.support.exact and other.support.exact):
-        return math.isclose(one.mean, other.mean, rel_tol=_SAME_PRIOR)
-    ours, theirs = (np.array([each.states, each.weights]) for each in (one, other))
-    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=_SAME_PRIOR, atol=0)

@@ -1,7 +1,6 @@
 """Statistics of forecasts and outcomes. Nothing here knows a predictor.
 
 - `sample`: the rows, and their table by forecast, which is all that most statistics need.
-- `measures`: errors of a table, and the informativeness gap.
 - `estimates`: figures with confidence intervals, and the logistic regression behind two of them.
 - `null`: the tables that a calibrated forecaster would give, and their errors.
 - `significance`: score tests, and p-values against those tables.

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from persuade.checks import Floats, Ints, sums
+from persuade.checks import Floats, Ints
 from persuade.data.labels import Labels
-from persuade.stats.sample import FrequencyTable, Sample
+from persuade.stats.sample import FrequencyTable, Sample, combinations_of
 
 #: What gives each pattern away.
 SIGNS = {
@@ -35,9 +35,22 @@ _MOST_FROM_ONE = 20
 #: The chance of an outcome may also be its mean over this many neighbouring forecasts.
 _NEIGHBOURS = 21
 
-#: So many counts do not share a factor by chance, nor by design if they have so many totals.
-_COUNTS_WITH_FACTOR = 20
-_TOTALS_WITH_FACTOR = 5
+#: Counts do not share a factor against these odds, nor by design if they have so many totals.
+_ODDS_OF_FACTOR = 2**20
+_TOTALS_WITH_FACTOR = 6
+
+#: Forecasts look rounded if there are so many, and most steps are within this factor of the least.
+_LEAST_ROUNDED = 7
+_EVEN_STEPS = 1.5
+
+#: Their errors and their counts must jump as they would only with these chances. No jump counts for
+#: more than 3 standard errors, so that one step, or a heap at a round number, is not enough.
+_JUMPS_BY_CHANCE = (2e-3, 0.05)
+_LARGEST_JUMP = 3
+
+#: Errors are not noise if they lean so far to one side, or if each jump is so like the next.
+_ONE_SIDED = 0.8
+_BEND = 0.2
 
 #: Residuals are summed over stretches of this many neighbouring rows.
 _STRETCHES = (512, 128, 32, 8, 2)
@@ -100,18 +113,20 @@ def find_dependence(
     """
     if samples[0].clusters is not None:
         return None
-    if clusters := _repeats(samples, repeats_in):
-        return Dependence(clusters, SIGNS["repeats"], "distinct forecasts")
-    for sample in samples:
-        if sample.trials is None and is_mirrored(sample):
-            return Dependence(_numbered(np.arange(len(sample)) // 2), SIGNS["pairs"], "pairs")
-    if any(_is_sorted(sample, max(len(groups), 1)) for sample in samples):
-        return None
-    parts = int(np.clip(len(samples[0]) // _DRIFT_ROWS, *_DRIFT_PARTS))
-    found = filter(None, (stretches(_residuals(sample, groups), parts) for sample in samples))
-    if clusters := min(found, key=len, default=None):
-        return Dependence(clusters, SIGNS["runs"], "stretches of neighbouring rows")
-    return None
+    codes = combinations_of(each.entries for each in samples)
+    repeats = Dependence(_numbered(codes), SIGNS["repeats"], "distinct forecasts")
+    if repeats_in(has_repeats(_counts(each, codes)) for each in samples):
+        return repeats
+    if any(each.trials is None and is_mirrored(each) for each in samples):
+        return Dependence(_numbered(np.arange(len(codes)) // 2), SIGNS["pairs"], "pairs")
+    if not any(_is_sorted(each, max(len(groups), 1)) for each in samples):
+        parts = int(np.clip(len(codes) // _DRIFT_ROWS, *_DRIFT_PARTS))
+        found = filter(None, (stretches(_residuals(each, groups), parts) for each in samples))
+        if clusters := min(found, key=len, default=None):
+            return Dependence(clusters, SIGNS["runs"], "stretches of neighbouring rows")
+    # This comes last because its clusters are the coarsest. Trials are declared independent.
+    is_rounded = (each.trials is None and has_rounded_repeats(_counts(each)) for each in samples)
+    return repeats if repeats_in(is_rounded) else None
 
 
 def repeated_events(scores: Floats, outcomes: Floats | Ints) -> Labels | None:
@@ -131,40 +146,25 @@ def repeated_events(scores: Floats, outcomes: Floats | Ints) -> Labels | None:
     100
     """
     columns = [(1, scores)] if scores.ndim == 1 else enumerate(scores.T)
-    return _repeats([Sample(1.0 * (outcomes == at), each) for at, each in columns], any)
+    samples = [Sample(1.0 * (outcomes == at), each) for at, each in columns]
+    codes = combinations_of(each.entries for each in samples)
+    signs = (has_repeats(_counts(x, codes)) or has_rounded_repeats(x.table) for x in samples)
+    return _numbered(codes) if any(signs) else None
 
 
-def _repeats(samples: Sequence[Sample], rule: Callable[[Iterable[bool]], bool]) -> Labels | None:
-    """Do the same for rows that are equal in the forecasts of every sample."""
-    codes = samples[0].entries
-    for sample in samples[1:]:
-        if codes.max() + 1 < samples[0].counts.sum():  # or else no two cases are equal
-            codes = np.unique(codes * len(sample) + sample.entries, return_inverse=True)[1]
-
-    def shows_repeats(sample: Sample) -> bool:
-        forecasts = np.empty(codes.max() + 1)
-        forecasts[codes] = sample.forecasts
-        order = forecasts.argsort(kind="stable")
-        columns = forecasts, sums(codes, sample.counts), sums(codes, sample.outcomes)
-        table = FrequencyTable.of_counts(*(column[order] for column in columns))
-        return has_repeats(table, written_out=sample.trials is None)
-
-    return _numbered(codes) if rule(map(shows_repeats, samples)) else None
+def _counts(sample: Sample, codes: Ints | None = None) -> FrequencyTable:
+    """Return the table of the cases without their weights, by forecast or else by finer `codes`."""
+    if codes is not None and codes.max() >= len(sample.table):
+        sample = sample.split_by(codes)
+    return (sample if sample.weights is None else replace(sample, weights=None)).table
 
 
-def has_repeats(table: FrequencyTable, *, written_out: bool = True) -> bool:
+def has_repeats(table: FrequencyTable) -> bool:
     """Return whether more entries of a table of counts have only one outcome than chance allows.
 
     This is a likelihood ratio, given each entry's first outcome. Independent rows are allowed any
     chance that rises, falls or varies smoothly, so that miscalibration does not set it off.
-
-    If the cases were `written_out` as rows, counts that share a factor show repeats too, even of
-    forecasts that were rounded.
     """
-    cells = np.append(table.positives, table.counts - table.positives).astype(np.int64)
-    has_factor = np.count_nonzero(cells) >= _COUNTS_WITH_FACTOR and np.gcd.reduce(cells) > 1
-    if written_out and has_factor and len(np.unique(table.counts)) >= _TOTALS_WITH_FACTOR:
-        return True
     repeated = table.counts > 1
     if repeated.sum() < math.log(_LEAST_RATIO, _MOST_FROM_ONE):
         return False
@@ -180,6 +180,42 @@ def has_repeats(table: FrequencyTable, *, written_out: bool = True) -> bool:
     ratios = ((positives == 0) | (positives == counts)) / if_independent
     log_ratios = np.log1p(_SHARES_REPEATED[:, None] * (ratios - 1)).sum(axis=1)
     return bool(log_ratios.max() >= math.log(_LEAST_RATIO))
+
+
+def has_rounded_repeats(table: FrequencyTable) -> bool:
+    """Return whether a table of counts shows repeats, though its forecasts were rounded.
+
+    Each entry then holds several events. Repeating them multiplies the variance of its error and of
+    its count, so both jump from one entry to the next. Miscalibration moves only the errors. Or the
+    counts may share a factor.
+    """
+    from scipy.special import chdtrc
+
+    counts, steps = table.counts, np.diff(table.forecasts)
+    cells = table.by_outcome[table.by_outcome > 0].astype(np.int64)
+    if len(cells) * math.log(np.gcd.reduce(cells)) >= math.log(_ODDS_OF_FACTOR):
+        return len(np.unique(counts)) >= _TOTALS_WITH_FACTOR
+    if len(table) < _LEAST_ROUNDED or np.median(steps) > _EVEN_STEPS * steps.min():
+        return False
+    chances = np.pad((table.positives + 1) / (counts + 2), 1, "edge")
+    chances = np.convolve(chances, np.ones(3) / 3, "valid")
+    errors, variances = table.frequencies - table.forecasts, chances * (1 - chances) / counts
+    scores, jumps = _jumps(errors, variances, 0), _jumps(errors, variances, 2)
+    is_one_sided = abs(scores.sum()) > _ONE_SIDED * np.abs(scores).sum()
+    if is_one_sided or jumps[1:] @ jumps[:-1] > _BEND * jumps @ jumps:
+        return False
+    # The root of a Poisson count has a variance of 1/4. The first and last entries are cut short.
+    of_counts = _jumps(np.sqrt(counts[1:-1]), np.full(len(table) - 2, 0.25), 3)
+    # Neighbouring jumps overlap, so each counts for half.
+    by_chance = [chdtrc(len(each) / 2, each @ each / 2) for each in (jumps, of_counts)]
+    return bool(np.less(by_chance, _JUMPS_BY_CHANCE).all())
+
+
+def _jumps(values: Floats, variances: Floats, order: int) -> Floats:
+    """Return the differences of this order in standard errors. A smooth curve has small ones."""
+    weights = [math.comb(order, k) ** 2 for k in range(order + 1)]
+    jumps = np.diff(values, order) / np.sqrt(np.convolve(variances, weights, "valid"))
+    return jumps.clip(-_LARGEST_JUMP, _LARGEST_JUMP)
 
 
 def is_mirrored(sample: Sample) -> bool:

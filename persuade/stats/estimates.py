@@ -2,24 +2,33 @@
 
 For plain rows the latter have the textbook intervals: Wilson's for the base rate, Wald's for the
 intercept and the slope, and DeLong's for the AUC. With weights or clusters the variances are
-sandwich estimates, and the quantile is Student's, with fewer degrees of freedom if they are uneven.
+sandwich estimates, and the quantile is Student's, or for very uneven clusters Hartigan's.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit, ndtri, stdtrit
+from scipy.special import expit, logit, stdtrit
 
-from persuade.checks import Floats, Ints
+from persuade.checks import Floats, Ints, sums
 from persuade.data.labels import Labels
 from persuade.errors import PersuadeError
 from persuade.results import AsDict
-from persuade.stats.sample import Sample, degrees_of_freedom, robust_variance
+from persuade.stats.sample import Observations, Sample
+
+#: Clusters are very uneven if they leave under so many degrees of freedom, and under half of all.
+_FEW_DEGREES = 10
+
+#: So many halves are drawn, of so many clusters or pools of them. At least 4 lie beyond each end.
+_HALVES, _MAX_HALVED, _HALVES_BEYOND = 4000, 64, 4
+
+#: Only this share of the risk is spent on them, since errors in a rate are seldom quite symmetric.
+_RISK_OF_HALVES = 0.7
 
 
 @dataclass(frozen=True)
@@ -38,38 +47,29 @@ class Estimate(AsDict):
     def __neg__(self) -> Estimate:
         return Estimate(0.0 - self.value, 0.0 - self.high, 0.0 - self.low)
 
-
-class Estimates(AsDict):
-    """A result with estimates that the rows may not define."""
-
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as values that `json.dumps` accepts, with None for any not finite."""
-        figures = super().to_dict()
-        for name, figure in figures.items():
-            if isinstance(figure, dict):
-                figures[name] = {key: x if math.isfinite(x) else None for key, x in figure.items()}
-        return figures
+        return {name: x if math.isfinite(x) else None for name, x in super().to_dict().items()}
 
 
-def z_critical(confidence: float) -> float:
-    """Return the two-sided critical value of the standard normal distribution."""
-    return float(ndtri((1 + confidence) / 2))
+UNDEFINED = Estimate(math.nan, math.nan, math.nan)
 
 
-def t_critical(confidence: float, degrees_of_freedom: float) -> float:
-    """Return the two-sided critical value of Student's t."""
+def t_critical(confidence: float, degrees_of_freedom: float = math.inf) -> float:
+    """Return the two-sided critical value of Student's t, which by default is the normal's."""
     return float(stdtrit(degrees_of_freedom, (1 + confidence) / 2))
 
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """The independent units of a sample: its clusters, or else its rows.
+    """The independent units of a sample: its clusters, or else its cases.
 
-    `shares` are the rows' weights, which sum to 1.
+    `shares` are the rows' weights, which sum to 1. If a row is `counts` units, each has that share.
     """
 
     shares: Floats
     clusters: Labels | None
+    counts: Floats | float = 1.0
 
     @classmethod
     def of(cls, rows: int, weights: Floats | None = None, clusters: Labels | None = None) -> Units:
@@ -83,6 +83,14 @@ class Units:
             )
         return units
 
+    @classmethod
+    def of_cases(cls, rows: Observations) -> Units:
+        """Return those of rows that are not empty, but may have trials."""
+        shares = rows.masses / rows.masses.sum()
+        if rows.clusters is None:
+            return cls(shares / rows.counts, None, rows.counts)
+        return cls(shares, rows.clusters)
+
     def __len__(self) -> int:
         return len(self.masses)
 
@@ -92,9 +100,14 @@ class Units:
         return self.totals(1.0)
 
     @cached_property
+    def effective_size(self) -> float:
+        """How many equal units these are worth: Kish's figure."""
+        return float(1 / (self.counts * self.masses**2).sum())
+
+    @cached_property
     def degrees_of_freedom(self) -> float:
-        """Those of a variance that is estimated from these units."""
-        return degrees_of_freedom(self.masses)
+        """Satterthwaite's count for a variance: one less than the units, if they weigh the same."""
+        return max(float(self.effective_size**-2 / (self.counts * self.masses**4).sum()) - 1, 1.0)
 
     def totals(self, values: Floats | float) -> Floats:
         """Return each unit's part of the weighted mean of the rows' `values`."""
@@ -110,7 +123,14 @@ class Units:
         """Return the weighted mean of the rows' `values`, and its cluster-robust variance."""
         totals = self.totals(values)
         mean = float(totals.sum())
-        return mean, robust_variance((totals - self.masses * mean) ** 2, self.masses)
+        return mean, self.variance((totals - self.masses * mean) ** 2)
+
+    def variance(self, squares: Floats) -> float:
+        """Return the variance of a mean, from the squares of the units' parts less their share.
+
+        A heavy unit pulls the mean towards itself. Dividing by the others' share undoes that.
+        """
+        return float((squares / (1 - self.masses)).sum()) if self.masses.max() < 1 else np.nan
 
     def quantile(self, confidence: float) -> float:
         """Return how many standard errors a two-sided Student's t interval reaches."""
@@ -124,6 +144,22 @@ class Units:
     def interval(self, values: Floats, confidence: float) -> Estimate:
         """Return the weighted mean of the rows' `values`, with its interval."""
         return self.around(*self.mean_and_variance(values), confidence)
+
+    def by_halves(self, totals: Floats, confidence: float) -> Floats | None:
+        """Return Hartigan's interval for a mean, from the clusters' parts, if they are very uneven.
+
+        Student's t must then allow for a variance that rests on the largest few, and is far too
+        wide. The means of random halves of the clusters give an exact interval if their errors are
+        symmetric, whatever the size and the spread of each.
+        """
+        tail, count = _RISK_OF_HALVES * (1 - confidence) / 2, min(len(self), _MAX_HALVED)
+        is_uneven = self.degrees_of_freedom < min(_FEW_DEGREES, (len(self) - 1) / 2)
+        if not is_uneven or tail * min(2**count, _HALVES) < _HALVES_BEYOND:
+            return None
+        halves = np.random.default_rng(0).integers(2, size=(_HALVES, count), dtype=bool)
+        halves, pooled = halves[halves.any(axis=1)], np.arange(len(self)) % count
+        means = (halves @ sums(pooled, totals)) / (halves @ sums(pooled, self.masses))
+        return np.asarray(np.quantile(means, [tail, 1 - tail]))
 
 
 #: A forecast of 0 or 1 has no log odds, so forecasts are first moved this far inside.
@@ -215,7 +251,7 @@ _SEPARATED = 1e-12
 
 
 @dataclass(frozen=True)
-class Performance(Estimates):
+class Performance(AsDict):
     """The usual figures of a risk model. All but `events` use the weights.
 
     NaN stands for what the rows do not define, such as the slope of a constant forecast.
@@ -256,68 +292,68 @@ class Performance(Estimates):
 
 def performance(sample: Sample, confidence: float) -> Performance:
     """Return the figures of a sample with no empty rows."""
-    table = sample.table
-    estimator = _Estimator(sample, t_critical(confidence, sample.degrees_of_freedom))
-    q, mean = table.forecasts, float(table.masses @ table.forecasts) / table.total
-    base_rate = proportion(sample, confidence)
+    table, estimator = sample.table, Estimator(sample, confidence)
+    q, rate = table.forecasts, estimator.proportion()
+    mean = float(table.masses @ q) / table.total
+    bias, ratio = mean - rate.value, rate.value / (mean or math.nan)
+    if 0 < rate.value < 1:
+        biases = bias + estimator.reach(q - bias, q - 1 - bias)
+        relative = q / (mean or 1)  # the interval of the ratio is even in its logarithm
+        ratios = ratio * np.exp(estimator.reach(-relative, 1 / rate.value - relative))
+    else:  # with one outcome the residuals say nothing of the spread
+        biases = mean - np.array([rate.high, rate.low])
+        ratios = np.array([rate.low, rate.high]) / (mean or math.nan)
+    log_loss = estimator.loss(-np.log1p(-np.where(q < 1, q, 0)), -np.log(np.where(q > 0, q, 1)))
     return Performance(
         events=round(sample.outcomes.sum()),
         mean_forecast=mean,
-        base_rate=base_rate,
-        bias=estimator.bias(mean, base_rate),
-        observed_over_expected=estimator.ratio(mean, base_rate),
+        base_rate=rate,
+        bias=Estimate(bias, *biases.tolist()),
+        observed_over_expected=Estimate(ratio, *ratios.tolist()),
         intercept=estimator.coefficient(of_slope=False),
         slope=estimator.coefficient(of_slope=True),
         auc=estimator.auc(),
         brier=estimator.loss(q**2, (1 - q) ** 2),
-        log_loss=estimator.log_loss(),
+        log_loss=replace(UNDEFINED, value=math.inf) if certain_and_wrong(sample) else log_loss,
     )
 
 
-def proportion(sample: Sample, confidence: float) -> Estimate:
-    """Return the mean outcome, with Wilson's interval for plain rows of the same variance."""
-    total, ones = sample.masses.sum(), np.ones(len(sample))
-    rate, rows = float(sample.positives.sum() / total), sample.effective_size
-    if not sample.is_plain:
-        # If every cluster has the same mean, the variance is 0 and says nothing of the next one.
-        variance = sample.variance_of_sum(-rate * ones, (1 - rate) * ones) / total**2
-        rows = min(rate * (1 - rate) / variance, sample.counts.sum()) if variance > 0 else rows
-    prior = t_critical(confidence, sample.degrees_of_freedom) ** 2 / rows
-    centre, half = rate + prior / 2, math.sqrt(prior * (rate * (1 - rate) + prior / 4))
-    low, high = np.clip(np.array([centre - half, centre + half]) / (1 + prior), 0, 1).tolist()
-    return Estimate(rate, low, high)
+class Estimator:
+    """Makes the estimates of one sample. Each is about the mean of some centred terms."""
 
+    def __init__(self, sample: Sample, confidence: float) -> None:
+        self.sample, self.confidence, self.units = sample, confidence, Units.of_cases(sample)
+        # For plain rows the textbooks take the degrees of freedom as infinite.
+        quantile = t_critical(confidence) if sample.is_plain else self.units.quantile(confidence)
+        self.quantiles = np.array([-quantile, quantile])
 
-@dataclass(frozen=True, eq=False)
-class _Estimator:
-    """Makes estimates that reach `z` standard errors either way. Terms are given by entry."""
+    def error(self, if_zero: Any, if_one: Any) -> tuple[float, Floats]:
+        """Return the standard error for terms by row, and the interval's ends in such errors."""
+        sample, units, total = self.sample, self.units, self.sample.masses.sum()
+        if sample.clusters is None:
+            squares = sample.squares(if_zero, if_one) / total**2
+            variance = squares.sum() if sample.is_plain else units.variance(squares)
+            return math.sqrt(variance), self.quantiles
+        parts = units.totals(if_zero + (if_one - if_zero) * sample.outcomes / sample.counts)
+        error, ends = math.sqrt(units.variance(parts**2)), units.by_halves(parts, self.confidence)
+        return error, self.quantiles if ends is None or not error else ends / error
 
-    sample: Sample
-    z: float
+    def reach(self, if_zero: Floats, if_one: Floats) -> Floats:
+        """Return how far the interval reaches each way, for terms by entry."""
+        error, ends = self.error(if_zero[self.sample.entries], if_one[self.sample.entries])
+        return error * ends
 
-    def margin(self, if_zero: Floats, if_one: Floats) -> float:
-        """Return the half-width for a mean of terms, given for each outcome and centred."""
+    def proportion(self) -> Estimate:
+        """Return the mean outcome, with Wilson's interval for plain rows of the same variance."""
         sample = self.sample
-        variance = sample.variance_of_sum(if_zero[sample.entries], if_one[sample.entries])
-        return self.z * math.sqrt(variance) / sample.table.total
-
-    def bias(self, mean: float, rate: Estimate) -> Estimate:
-        """Return the mean forecast less the base rate."""
-        q, bias = self.sample.table.forecasts, mean - rate.value
-        if not 0 < rate.value < 1:  # with one outcome the residuals say nothing of the spread
-            return Estimate(bias, mean - rate.high, mean - rate.low)
-        margin = self.margin(q - bias, q - 1 - bias)
-        return Estimate(bias, bias - margin, bias + margin)
-
-    def ratio(self, mean: float, rate: Estimate) -> Estimate:
-        """Return the base rate over the mean forecast, with an interval even in its logarithm."""
-        if not mean:
-            return _without_interval(math.nan)
-        q, ratio = self.sample.table.forecasts, rate.value / mean
-        if not 0 < rate.value < 1:
-            return Estimate(ratio, rate.low / mean, rate.high / mean)
-        factor = math.exp(self.margin(-q / mean, 1 / rate.value - q / mean))
-        return Estimate(ratio, ratio / factor, ratio * factor)
+        rate = float(sample.positives.sum() / sample.masses.sum())
+        (error, z), rows = self.error(-rate, 1 - rate), self.units.effective_size
+        # If every cluster has the same mean, the variance is 0 and says nothing of the next one.
+        if error > 0:
+            rows = min(rate * (1 - rate) / error**2, sample.counts.sum())
+        prior = z**2 / rows
+        ends = rate + prior / 2 + np.sign(z) * np.sqrt(prior * (rate * (1 - rate) + prior / 4))
+        return Estimate(rate, *(ends / (1 + prior)).clip(0, 1).tolist())
 
     def coefficient(self, *, of_slope: bool) -> Estimate:
         """Return the calibration slope, or the intercept with the slope held at 1."""
@@ -328,50 +364,35 @@ class _Estimator:
         columns, offset = (np.column_stack([ones, x]), 0.0) if of_slope else (ones, x)
         fit = logistic_regression(columns, table.positives[inside], table.masses[inside], offset)
         if fit is None:
-            return _without_interval(math.nan)
+            return UNDEFINED
         if self.sample.is_plain:
-            margin = self.z * math.sqrt(fit.inverse_information[-1, -1])
+            reach = self.quantiles * math.sqrt(fit.inverse_information[-1, -1])
         else:
             leverage, fitted = np.zeros((2, len(table)))
             leverage[inside] = table.total * columns @ fit.inverse_information[-1]
             fitted[inside] = fit.probabilities
-            margin = self.margin(-fitted * leverage, (1 - fitted) * leverage)
+            reach = self.reach(-fitted * leverage, (1 - fitted) * leverage)
         value = float(fit.coefficients[-1])
-        return Estimate(value, value - margin, value + margin)
+        return Estimate(value, *(value + reach).tolist())
 
     def auc(self) -> Estimate:
         """Return the area under the ROC curve, with an interval even in its log odds."""
         table = self.sample.table
         rate, negatives = table.base_rate, table.masses - table.positives
         if not 0 < rate < 1:
-            return _without_interval(math.nan)
+            return UNDEFINED
         ones, zeros = table.positives / table.positives.sum(), negatives / negatives.sum()
         zeros_below, ones_above = zeros.cumsum() - zeros / 2, 1 - ones.cumsum() + ones / 2
         area = min(float(ones @ zeros_below), 1.0)
         if not (ones @ (1 - zeros_below) > _SEPARATED and area > _SEPARATED):
-            return _without_interval(area)
-        margin = self.margin((ones_above - area) / (1 - rate), (zeros_below - area) / rate)
-        steps = np.array([-1, 1]) * margin / (area * (1 - area))
-        return Estimate(area, *expit(logit(area) + steps).tolist())
+            return replace(UNDEFINED, value=area)
+        reach = self.reach((ones_above - area) / (1 - rate), (zeros_below - area) / rate)
+        return Estimate(area, *expit(logit(area) + reach / (area * (1 - area))).tolist())
 
     def loss(self, if_zero: Floats, if_one: Floats) -> Estimate:
         """Return the mean of a loss that is never negative."""
-        table = self.sample.table
-        total = table.positives @ if_one + (table.masses - table.positives) @ if_zero
-        mean = float(total) / table.total
-        margin = self.margin(if_zero - mean, if_one - mean)
-        return Estimate(mean, max(mean - margin, 0.0), mean + margin)
-
-    def log_loss(self) -> Estimate:
-        """Return the mean of minus the logarithm of the chance that was given to the outcome."""
-        if certain_and_wrong(self.sample):
-            return _without_interval(math.inf)
-        q = self.sample.table.forecasts
-        return self.loss(-np.log1p(-np.where(q < 1, q, 0)), -np.log(np.where(q > 0, q, 1)))
-
-
-def _without_interval(value: float) -> Estimate:
-    return Estimate(value, math.nan, math.nan)
+        mean = self.sample.table.mean(if_zero, if_one)
+        return Estimate(mean, *(mean + self.reach(if_zero - mean, if_one - mean)).clip(0).tolist())
 
 
 def certain_and_wrong(sample: Sample) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -271,6 +271,25 @@ class SignFlips:
 NullModel: TypeAlias = IndependentOutcomes | ShuffledOutcomes | SignFlips
 
 
+def model_of(sample: Sample) -> NullModel:
+    """Choose how to draw the outcomes of forecasts that were made beforehand."""
+    return IndependentOutcomes(sample.table) if sample.is_plain else SignFlips(sample.table, sample)
+
+
+def fitted_model_of(table: FrequencyTable, whole: Sample, rows: Ints) -> NullModel:
+    """Do the same for the `table` of some `rows`, whose forecasts were fitted to the `whole`."""
+    if whole.is_plain:
+        return ShuffledOutcomes(table, whole.table.counts[np.unique(whole.entries[rows])])
+    # Each forecast's residuals add up to 0 in the whole, so the part's are a contrast with the
+    # rest. A row's weight in it is 1 if it is in the part, less the part's share of its forecast.
+    masses, inside = whole.masses, np.zeros(len(whole))
+    inside[rows] = 1
+    shares = (sums(whole.entries, masses * inside) / whole.table.masses)[whole.entries]
+    # The part's largest weight is 1, which may not be its weight in the whole.
+    weights = table.total / masses[rows].sum() * (inside - shares) * masses / whole.counts
+    return SignFlips(table, replace(whole, weights=weights).select(shares > 0))
+
+
 def _shortfall(expected: Any, seen: Any) -> Floats:
     """Return how many times `expected` exceeds `seen`, and 1 where it does not or none is seen."""
     return np.asarray(np.maximum(expected / np.where(seen > 0, seen, np.inf), 1))
@@ -297,7 +316,7 @@ class _Fits:
 class DrawnTables:
     """The forecasts of `table`, with other `positives`: by draw and entry.
 
-    Each method gives a figure of `measures`, or a row of them, for each draw. One draw at a time
+    Each method gives a measure of error, or a row of them, for each draw. One draw at a time
     would spend most of its time in Python.
     """
 

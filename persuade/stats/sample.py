@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -123,21 +124,36 @@ class FrequencyTable:
         """The mean outcome of each entry."""
         return self.positives / self.masses
 
-    @cached_property
-    def blocks(self) -> Ints:
-        """The first entry of each block of the isotonic fit."""
-        return isotonic(self.masses, self.positives)
+    def ece(self, norm: float = 1) -> float:
+        """Return the mean of order `norm` of the entries' absolute errors."""
+        errors = np.abs(self.forecasts - self.frequencies)
+        return check.weighted_norm(errors, self.masses / self.total, norm)
+
+    def mean(self, if_zero: Floats, if_one: Floats) -> float:
+        """Return the mean of a figure that is given by entry, for each outcome."""
+        return (
+            float(self.positives @ if_one + (self.masses - self.positives) @ if_zero) / self.total
+        )
+
+    def brier(self) -> float:
+        """Return the mean squared error of the forecasts."""
+        return self.mean(self.forecasts**2, (1 - self.forecasts) ** 2)
+
+    def resolution(self) -> float:
+        """Return the variance of the entries' mean outcomes."""
+        return float(self.masses @ (self.frequencies - self.base_rate) ** 2) / self.total
 
     @cached_property
     def recalibrated(self) -> FrequencyTable:
         """The blocks of the isotonic fit, each forecasting its own mean outcome."""
-        counts, masses, squared_weights, positives = self._sums(self.blocks)
-        return FrequencyTable(positives / masses, counts, masses, squared_weights, positives)
+        blocks = self.pooled(isotonic(self.masses, self.positives))
+        return replace(blocks, forecasts=blocks.frequencies)
 
     @property
     def fitted(self) -> Floats:
         """The isotonic fit at each entry."""
-        return self.recalibrated.forecasts.repeat(np.diff(self.blocks, append=len(self)))
+        blocks = self.recalibrated
+        return blocks.forecasts[blocks.counts.cumsum().searchsorted(self.counts.cumsum())]
 
     def binned(self, edges: Edges) -> FrequencyTable:
         """Pool the entries between inner `edges`. One on an edge goes to the bin above."""
@@ -151,7 +167,8 @@ class FrequencyTable:
     def pooled(self, cuts: Ints) -> FrequencyTable:
         """Pool the entries between `cuts`, in any order, at their mean forecast."""
         starts = self.starts(cuts)
-        counts, masses, squared_weights, positives = self._sums(starts)
+        columns = self.counts, self.masses, self.squared_weights, self.positives
+        counts, masses, squared_weights, positives = (np.add.reduceat(x, starts) for x in columns)
         means = np.add.reduceat(self.masses * self.forecasts, starts) / masses
         # Rounding must not carry a mean across an edge, nor off a threshold that it was on.
         lasts = np.append(starts[1:], len(self)) - 1
@@ -177,10 +194,6 @@ class FrequencyTable:
     def _tails(self) -> Floats:
         """The share of the mass, and of it with outcome 1, from each cut up."""
         return from_each_up(np.array([self.masses, self.positives])) / self.total
-
-    def _sums(self, starts: Ints) -> list[Floats]:
-        columns = self.counts, self.masses, self.squared_weights, self.positives
-        return [np.add.reduceat(column, starts) for column in columns]
 
 
 def from_each_up(values: Floats) -> Floats:
@@ -241,9 +254,8 @@ class Observations:
         kept = self.select(rows)
         if kept.weights is None:
             return kept
-        largest = kept.weights.max()
-        equal = kept.weights.min() == largest
-        return replace(kept, weights=None if equal else kept.weights / largest)
+        scaled = kept.weights / kept.weights.max()
+        return replace(kept, weights=None if scaled.min() == 1 else scaled)
 
     def _weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else self.weights * values
@@ -252,6 +264,9 @@ class Observations:
 @dataclass(frozen=True, eq=False)
 class Sample(Observations):
     """Rows of a yes-or-no outcome: 0 or 1, or with `trials` how many of them had outcome 1."""
+
+    #: Each row's entry in `table`, from 0 and with no gaps, if its forecast alone does not say.
+    keys: Ints | None = None
 
     @classmethod
     def of(
@@ -264,7 +279,7 @@ class Sample(Observations):
         trials: ArrayLike | None = None,
     ) -> Sample:
         """Check a caller's columns."""
-        y, n = _checked_outcomes(outcomes, trials)
+        y, n = (yes_or_no(outcomes), None) if trials is None else _checked_counts(outcomes, trials)
         q = check.probabilities("forecasts", of_outcome_1("forecasts", forecasts))
         check.same_length(outcomes=y, forecasts=q)
         others = {"weights": weights, "clusters": clusters, "trials": trials}
@@ -291,7 +306,13 @@ class Sample(Observations):
     @cached_property
     def entries(self) -> Ints:
         """Each row's position among the distinct forecasts, as in `table` if no row is empty."""
-        return np.unique(self.forecasts, return_inverse=True)[1]
+        return np.unique(self.forecasts, return_inverse=True)[1] if self.keys is None else self.keys
+
+    def split_by(self, codes: Ints) -> Sample:
+        """Return these rows with an entry for each code. Rows with one code have one forecast."""
+        forecasts = np.empty(codes.max() + 1)
+        forecasts[codes] = self.forecasts
+        return replace(self, keys=forecasts.argsort(kind="stable").argsort()[codes])
 
     @cached_property
     def table(self) -> FrequencyTable:
@@ -313,48 +334,15 @@ class Sample(Observations):
         squares = self.outcomes * if_one**2 + (self.counts - self.outcomes) * if_zero**2
         return self._weighted(self._weighted(squares))
 
-    def variance_of_sum(self, if_zero: Floats, if_one: Floats) -> float:
-        """Estimate the variance of the weighted sum of centred terms, by the sandwich rule."""
-        squares = self.squares(if_zero, if_one)
-        if self.clusters is not None:
-            terms = self.masses * if_zero + self.positives * (if_one - if_zero)
-            squares = self.clusters.totals(terms) ** 2
-        return float(squares.sum()) if self.is_plain else robust_variance(squares, self._units[0])
 
-    @property
-    def effective_size(self) -> float:
-        """How many equal clusters, or else equal cases, these are worth: Kish's figure."""
-        if self.is_plain:
-            return float(self.counts.sum())
-        shares, counts = self._units
-        return float(1 / (counts @ shares**2))
-
-    @property
-    def degrees_of_freedom(self) -> float:
-        """Those of `variance_of_sum`. For plain rows the textbooks take them as infinite."""
-        return np.inf if self.is_plain else degrees_of_freedom(*self._units)
-
-    @cached_property
-    def _units(self) -> tuple[Floats, Floats]:
-        """The share of the weight in one cluster, or in one case of a row, and how many have it."""
-        total = self.masses.sum()
-        if self.clusters is None:
-            return self._weighted(np.ones(len(self))) / total, self.counts
-        return self.clusters.totals(self.masses) / total, np.ones(len(self.clusters))
-
-
-def robust_variance(squares: Floats, shares: Floats) -> float:
-    """Sum the `squares` of independent units' deviations, given their `shares` of the weight.
-
-    A heavy unit pulls the mean towards itself. The divisor undoes that, as n - 1 does. One unit
-    alone says nothing of the variance, which is then NaN.
-    """
-    return float((squares / (1 - shares)).sum()) if shares.max() < 1 else np.nan
-
-
-def degrees_of_freedom(shares: Floats, counts: Floats | float = 1.0) -> float:
-    """Return Satterthwaite's count, which is one less than the units if they weigh the same."""
-    return max(float((counts * shares**2).sum() ** 2 / (counts * shares**4).sum()) - 1, 1.0)
+def combinations_of(codes: Iterable[Ints]) -> Ints:
+    """Return a number for each different row that some columns of codes make, in their order."""
+    combined, *others = codes
+    for column in others:
+        if np.bincount(combined).max() > 1:  # or else no two rows are equal
+            combined = combined * (column.max() + 1) + column
+            combined = np.unique(combined, return_inverse=True)[1]
+    return combined
 
 
 def yes_or_no(outcomes: Any) -> Floats:
@@ -395,9 +383,7 @@ def checked_clusters(clusters: ArrayLike | None, rows: int) -> Labels | None:
     return labels
 
 
-def _checked_outcomes(outcomes: Any, trials: Any) -> tuple[Floats, Floats | None]:
-    if trials is None:
-        return yes_or_no(outcomes), None
+def _checked_counts(outcomes: Any, trials: Any) -> tuple[Floats, Floats]:
     events, cases = check.vector("outcomes", outcomes), check.vector("trials", trials)
     if np.ndim(trials) == 0:
         cases = np.full(len(events), cases[0])

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from persuade.checks import Floats, Ints
 from persuade.stats.estimates import log_odds
-from persuade.stats.measures import Cutoff, error_between
 from persuade.stats.sample import Edges, FrequencyTable
 
 #: Figures that differ by less than this share of their size are tied, as they would be without
@@ -24,20 +23,18 @@ _LEAST_SPREAD = 1e3
 _STANDARD_TIE_TOLERANCE = 1e-6
 
 
-def p_values(observed: Floats, simulated: Floats) -> Floats:
-    """Return each figure's p-value. `simulated` has a row for each draw, and a column a figure."""
-    figures = np.vstack([observed, simulated])
-    return np.asarray((figures >= observed - _tolerances(figures)).mean(axis=0))
+def p_value(figures: Floats) -> float:
+    """Return the p-value of the first of some `figures`, the real one, among its draws."""
+    return float((figures >= figures[0] - _tolerances(figures)).mean())
 
 
-def joint_p_value(observed: Floats, simulated: Floats, offsets: Floats) -> float:
-    """Return one p-value for all the figures together.
+def joint_p_value(figures: Floats, offsets: Floats | float = 0.0) -> float:
+    """Do the same for several figures together, given a column of each.
 
     Under the null model the real outcomes are one more draw, so the rank of their largest
     standardised figure is an exact test. Each has one of the `offsets` added first, and a larger
     offset gives a figure more of the significance level.
     """
-    figures = np.vstack([observed, simulated])
     spread = figures.std(axis=0) + _LEAST_SPREAD * _tolerances(figures)
     scores = (figures - figures.mean(axis=0)) / spread
     # A gross error inflates the spread that it is divided by. Taking its own part out again
@@ -86,6 +83,27 @@ _CONSTANT_LOG_ODDS = 1e-9
 
 #: A smaller score is the rounding error of a sum that is 0, and must not be ranked among draws.
 _LEAST_SCORE = 1e-7
+
+#: The scan tries every pair of ends, so it takes only this many of each kind.
+_ENDS = 64
+
+#: More ranges than this would not be read.
+_MAX_RANGES = 8
+
+#: Two intervals fit about equally well if their squared scores differ by less than this: the 95%
+#: point of chi-squared with a degree of freedom for each end.
+_EQUAL_FIT = 6.0
+
+
+def scan_edges(table: FrequencyTable, thresholds: Floats) -> Edges:
+    """Return where an interval may end: at quantiles, at even steps, and at the thresholds."""
+    q = table.forecasts
+    if len(q) <= 2 * _ENDS:
+        return Edges.exact(q)
+    quantiles = q[table.masses.cumsum().searchsorted(np.arange(_ENDS) / _ENDS * table.total)]
+    steps = np.linspace(q[0], q[-1], _ENDS + 1)
+    some_thresholds = thresholds[:: len(thresholds) // _ENDS + 1]
+    return Edges.of(np.concatenate([quantiles, steps, some_thresholds]))
 
 
 class Variances(NamedTuple):
@@ -143,7 +161,10 @@ class Contrasts:
 
     def scores(self, sums: Floats, variances: Variances) -> dict[str, Floats]:
         """Return the `SCORES` of each row of `sums`. The range's is the largest of any interval."""
-        before, errors = np.ascontiguousarray(sums[:, :-1].T), self._errors(variances)
+        before, errors = (
+            np.ascontiguousarray(sums[:, :-1].T),
+            np.sqrt(variances.between + self.floor),
+        )
         largest = np.zeros(len(sums))
         for start in range(len(before) - 1):
             scores = np.abs(before[start + 1 :] - before[start]) / errors[start, start + 1 :, None]
@@ -153,12 +174,25 @@ class Contrasts:
         found = np.array([slope, np.abs(before[-1]) / errors[0, -1], largest])
         return dict(zip(SCORES, np.where(found > _LEAST_SCORE, found, 0.0), strict=True))
 
-    def interval_scores(self, sums: Floats, variances: Variances) -> Floats:
-        """Return the score between each two cuts, for one row of `sums`."""
-        return np.asarray(np.abs(sums[:-1] - sums[:-1, None]) / self._errors(variances))
+    def ranges(
+        self, sums: Floats, variances: Variances, limit: float, widths: Floats
+    ) -> list[tuple[int, int]]:
+        """Return the places among `cuts` of disjoint intervals that score above `limit`.
 
-    def _errors(self, variances: Variances) -> Floats:
-        return np.sqrt(variances.between + self.floor)
+        `sums` is one row, and `widths` are by each two cuts. The clearest interval is taken first.
+        The limit is one for the highest score of any interval, so searching does not inflate it.
+        """
+        between = np.triu(sums[:-1] - sums[:-1, None])
+        scores = np.abs(between) / np.sqrt(variances.between + self.floor)
+        limit, found = limit * (1 + _TIE_TOLERANCE), list[Any]()
+        while len(found) < _MAX_RANGES and scores.max() > limit:
+            # Chance stretches the best interval over calibrated neighbours, so take the narrowest
+            # that fits about as well.
+            clear = (scores**2 >= scores.max() ** 2 - _EQUAL_FIT) & (scores > limit)
+            start, stop = np.unravel_index(np.where(clear, widths, np.inf).argmin(), scores.shape)
+            found.append((start, stop))
+            scores[:stop, start + 1 :] = 0  # every interval that overlaps this one
+        return sorted(found)
 
 
 def _unskewed(z: Floats, skewness: float) -> Floats:
@@ -169,46 +203,3 @@ def _unskewed(z: Floats, skewness: float) -> Floats:
     """
     root = np.cbrt(1 + skewness * z / 2)
     return np.asarray(3 * z / (root**2 + root + 1))
-
-
-#: The scan tries every pair of ends, so it takes only this many of each kind.
-_ENDS = 64
-
-#: More ranges than this would not be read.
-_MAX_RANGES = 8
-
-#: Two intervals fit about equally well if their squared scores differ by less than this: the 95%
-#: point of chi-squared with a degree of freedom for each end.
-_EQUAL_FIT = 6.0
-
-
-def scan_edges(table: FrequencyTable, thresholds: Floats) -> Edges:
-    """Return where an interval may end: at quantiles, at even steps, and at the thresholds."""
-    q = table.forecasts
-    if len(q) <= 2 * _ENDS:
-        return Edges.exact(q)
-    quantiles = q[table.masses.cumsum().searchsorted(np.arange(_ENDS) / _ENDS * table.total)]
-    steps = np.linspace(q[0], q[-1], _ENDS + 1)
-    some_thresholds = thresholds[:: len(thresholds) // _ENDS + 1]
-    return Edges.of(np.concatenate([quantiles, steps, some_thresholds]))
-
-
-def biased_ranges(
-    table: FrequencyTable, cuts: Ints, scores: Floats, limit: float
-) -> tuple[Cutoff, ...]:
-    """Return disjoint intervals that score above `limit`, taking the clearest first.
-
-    `scores` has the error between each two `cuts`, in standard errors.
-    The limit is one for the highest score of any interval, so searching does not inflate it.
-    """
-    scores, q, limit = np.triu(scores), table.forecasts, limit * (1 + _TIE_TOLERANCE)
-    widths = q[cuts - 1] - q[np.minimum(cuts, len(q) - 1), None]
-    found: list[Cutoff] = []
-    while len(found) < _MAX_RANGES and scores.max() > limit:
-        # Chance stretches the best interval over calibrated neighbours, so take the narrowest
-        # that fits about as well.
-        clear = (scores**2 >= scores.max() ** 2 - _EQUAL_FIT) & (scores > limit)
-        start, stop = np.unravel_index(np.where(clear, widths, np.inf).argmin(), scores.shape)
-        found.append(error_between(table, cuts[start], cuts[stop]))
-        scores[:stop, start + 1 :] = 0  # every interval that overlaps this one
-    return tuple(sorted(found, key=lambda interval: interval.low))

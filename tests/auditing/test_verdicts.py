@@ -52,6 +52,26 @@ def test_events_that_are_repeated_and_shuffled_are_not_accused(digits):
     assert (found.looks_dependent, found.miscalibrated) == (True, False)
 
 
+@pytest.mark.parametrize("digits", [2, 1])
+def test_uneven_repeats_of_rounded_forecasts_are_not_accused(digits):
+    found = []
+    for rng in map(np.random.default_rng, range(10)):
+        q = rng.random(400).round(digits)
+        rows = rng.permutation(np.arange(400).repeat(rng.integers(5, 30, 400)))
+        found.append(audit((rng.random(400) < q)[rows], q[rows], simulations=19).miscalibrated)
+    assert sum(found) <= 2
+
+
+@pytest.mark.parametrize("kind", ["zigzag", "heaped", "persuasive"])
+def test_real_errors_of_rounded_forecasts_are_not_taken_for_repeats(kind):
+    rng = np.random.default_rng(0)
+    tenths = rng.choice(9, 20_000, p=None if kind == "zigzag" else rng.dirichlet([2] * 9)) + 1
+    errors = {"zigzag": 0.08 * (-1) ** tenths, "heaped": tenths * (10 - tenths) / 250}
+    error = errors.get(kind, 0.08 * (tenths % 2) + 0.02)
+    found = audit(rng.random(20_000) < tenths / 10 - error, tenths / 10)
+    assert (found.looks_dependent, found.miscalibrated) == (False, True)
+
+
 def test_repeats_do_not_excuse_a_real_fault_or_make_a_winner():
     rows = np.random.default_rng(0).permutation(8000) // 20
     assert audit(Y[rows], P[rows] ** 2).miscalibrated

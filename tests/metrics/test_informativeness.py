@@ -7,7 +7,7 @@ from sklearn.isotonic import IsotonicRegression
 import persuade
 from persuade import PersuadeError, Predictor, Prior
 from persuade.metrics import ece, informativeness_gap
-from persuade.stats.measures import GainDifference
+from persuade.metrics.gap import GainDifference
 from persuade.stats.sample import Sample
 
 JUDGE = persuade.Utilities.from_thresholds([0.5], [0, 1])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.isotonic import IsotonicRegression
 
-from persuade.stats import measures
+from persuade.metrics import Cutoff, Decomposition, RegretCurve
 from persuade.stats.null import DrawnTables
 from persuade.stats.sample import TIE_RULES, Edges, FrequencyTable
 
@@ -30,12 +30,12 @@ def test_a_batch_has_the_figures_of_each_table_alone(kind, seed):
     def fitted(table):
         return IsotonicRegression(out_of_bounds="clip").fit(q, table.frequencies, table.masses)
 
-    assert drawn.brier == each(measures.brier)
-    assert drawn.miscalibration() == each(lambda table: measures.corp(table).miscalibration)
-    assert drawn.binned_ece(edges) == each(lambda table: measures.ece(table.binned(edges)))
-    assert drawn.cutoff_error() == each(lambda table: measures.cutoff(table).error)
-    assert drawn.worst_regret() == each(lambda table: measures.RegretCurve("worse", table).worst)
+    assert drawn.brier == each(FrequencyTable.brier)
+    assert drawn.miscalibration() == each(lambda table: Decomposition.of(table).miscalibration)
+    assert drawn.binned_ece(edges) == each(lambda table: table.binned(edges).ece())
+    assert drawn.cutoff_error() == each(lambda table: Cutoff.worst(table).error)
+    assert drawn.worst_regret() == each(lambda table: RegretCurve("worse", table).worst)
     assert drawn.fitted(grid) == each(lambda table: fitted(table).predict(grid))
     for ties in TIE_RULES:
-        expected = each(lambda table, ties=ties: measures.RegretCurve(ties, table)(grid))
+        expected = each(lambda table, ties=ties: RegretCurve(ties, table)(grid))
         assert drawn.regret(Edges.of(grid), ties) == expected
