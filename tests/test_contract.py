@@ -192,8 +192,6 @@ def test_its_figures_are_those_of_its_rule_on_its_cases(name):
     kind, solution = KINDS[name], solved(name)
     (x, outcomes), predictor = kind.rows, solution.predictor
     truths = np.eye(as_rows(x).shape[1])[outcomes] if kind.known == "scores" else as_rows(x)
-    if kind.known == "scores" and x.ndim == 2:  # its figures are those of the recalibrated scores
-        truths = solution.problem.prior.probabilities
     replay = kind, predictor.kernel(x, **columns_for(name)), predictor.predictions, truths
     parts = [(solution, np.ones(SIZE, bool))]
     parts += [(own, GROUPS["groups"] == group) for group, own in solution.groups.items()]

@@ -13,7 +13,8 @@ from functools import cache
 import numpy as np
 
 from persuade.checks import Floats, Ints, sums
-from persuade.model.rule import Draws, Lottery, Tree
+from persuade.model.draws import Draws
+from persuade.model.rule import Lottery, Tree
 
 #: A thread takes about this many pairs of a bidder and a level at a time: some milliseconds.
 _WORK_PER_TASK = 2_000_000

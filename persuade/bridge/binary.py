@@ -14,7 +14,8 @@ from persuade.checks import Bools, Floats, Seed
 from persuade.data.labels import outcome_codes
 from persuade.design.solve import solve as solve_binary
 from persuade.errors import PersuadeError
-from persuade.model.joint import HeldOut
+from persuade.model.form import ScoredRows
+from persuade.model.joint import JointTable
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.solution import Solution
@@ -323,9 +324,9 @@ def score(
     elif scores is None or outcomes is None:
         raise PersuadeError("give both scores and outcomes, or neither")
     else:
-        rows = HeldOut.of(form, scores, outcomes, stakes=stakes, groups=groups)
+        rows = ScoredRows.of(form, scores, outcomes, stakes=stakes, groups=groups)
         metrics.require_rows(len(rows), MIN_ROWS)
-        shares = rows.table(predictor).shares
+        shares = JointTable.on_rows(predictor, rows).shares
         masses, positives = shares.sum(axis=1), shares[:, position]
         least_mass = (MIN_ROWS - 0.5) / len(rows)
     # Two signals can share a prediction, and a metric sees only the prediction.

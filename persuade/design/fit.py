@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import ROUND_CEILING, Context
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -17,20 +18,23 @@ import numpy as np
 from persuade import checks as check
 from persuade import progress
 from persuade.checks import Floats, Ints, Seed
-from persuade.design.candidates import Candidates
-from persuade.design.rows import MOST_COUNTS, ScoredRows, Tally
-from persuade.design.solve import solve_problem
+from persuade.data.labels import Labels, column_names, require_same_order
+from persuade.design.candidates import Candidates, Request, Tally
 from persuade.errors import InfeasibleError, PersuadeError, Setting
+from persuade.model.case_blocks import width_of
+from persuade.model.cases import Cases, outcome_names
 from persuade.model.constraints import Constraint
-from persuade.model.joint import require_few_outcomes
-from persuade.model.mix import independent_rows
+from persuade.model.evaluation import Mix
+from persuade.model.form import CaseForm, ScoredRows
 from persuade.model.options import OPTIONS
-from persuade.model.problem import Problem, checked_problem
+from persuade.model.problem import Problem
 from persuade.model.solution import Guarantee, Solution
 from persuade.model.utilities import Preferences
 from persuade.results import FrozenDict
+from persuade.stats.dependence import SIGNS, Dependence, find_dependence
+from persuade.stats.sample import Sample
 from persuade.text import counted, level_text
-from persuade.tolerances import GAP, MIN_GROUP_ROWS
+from persuade.tolerances import GAP, MAX_STATES, MIN_GROUP_ROWS
 
 #: The share of the rows that the proved method designs on. The test gets more, because its margin
 #: costs more of the budget than the noise in the design does.
@@ -57,6 +61,12 @@ _SETTLED = 0.06
 #: this many have another outcome than the commonest.
 _LEAST_UNITS = 30
 _LEAST_EVENTS = 10
+#: Past this many counts, their covariance takes too long to find.
+_MOST_COUNTS = 2500
+
+#: Rows that were drawn with replacement from a table are independent, and yet some repeat. Repeats
+#: are taken for clusters if they multiply the variance by more than this, or if every row has one.
+_RESAMPLED = 2.5
 
 #: A refusal asks for this many times the rows that these suggest, since the next may be less lucky.
 _SPARE_ROWS = 2
@@ -159,7 +169,7 @@ def fit(
     >>> fit(scores[:3000], outcomes[:3000], buyer, 0.04, approximate=True, constraints=cap).value
     0.48...
     """
-    rows = ScoredRows.of(scores, outcomes, utilities, weights, stakes, groups, clusters)
+    rows = checked_rows(scores, outcomes, utilities, weights, stakes, groups, clusters)
     limits = {
         "decimals": decimals,
         "margin": margin,
@@ -174,54 +184,40 @@ def fit(
     request = Request(utilities, eps, norm, limits, tol, among_optima)
     generator = check.generator(0 if rng is None else rng)
     if (confidence := checked_confidence(confidence, approximate)) is None:
-        return request.optimum(rows)
+        return optimum(request, rows)
     if approximate:
         return approximated(request, rows, confidence, generator)
     require_independent(rows)
-    designed, tested = rows.split(_DESIGN_SHARE, generator)
+    designed, tested = split(rows, _DESIGN_SHARE, generator)
     return proved(request, rows[designed], rows[tested], confidence)
 
 
-@dataclass(frozen=True, eq=False)
-class Request:
-    """The arguments of `fit` that it passes on to `solve`."""
-
-    utilities: Preferences
-    eps: Any
-    norm: Any
-    limits: Mapping[str, Any]
-    tol: float
-    among_optima: str
-
-    def problem(self, rows: ScoredRows) -> Problem:
-        """Return the checked problem for some rows."""
-        problem = checked_problem(rows.prior(), self.utilities, self.eps, self.norm, **self.limits)
-        # No rows can show a chance to be less than this, by Laplace's rule of succession.
-        least = min(1 / (len(rows) + 2), min(problem.budgets) / 10)
-        return replace(problem, clip=max(problem.clip, least)) if problem.clip else problem
-
-    def solve(self, problem: Problem, diagnose: bool = True) -> Solution:
-        """Solve one of its problems."""
-        return solve_problem(
-            problem, tol=self.tol, among_optima=self.among_optima, diagnose=diagnose
-        )
-
-    def optimum(self, rows: ScoredRows) -> Solution:
-        """Return the optimum for the rows, with no promise."""
-        if rows.clusters is not None:
-            raise PersuadeError(Setting("clusters"), " needs a ", Setting("confidence"))
-        return rows.finish(self.solve(self.problem(rows)), None)
-
-    def candidates(self, rows: ScoredRows) -> Candidates:
-        """Return the optima for the rows, or raise if the request is not one to promise."""
-        problem = self.problem(rows)
-        for each in problem.constraints:
-            if each.sense == "==" or (len(each.sides) > 1 and each.bound == 0):
-                raise PersuadeError(
-                    f"no sample can promise that {each} holds exactly on new cases. Give it a"
-                    " tolerance, as in abs(rate(...) - rate(...)) <= 0.02"
-                )
-        return Candidates(problem, len(rows), self.solve)
+def checked_rows(
+    scores: Any,
+    outcomes: Any,
+    utilities: Preferences,
+    weights: Any = None,
+    stakes: Any = None,
+    groups: Any = None,
+    clusters: Any = None,
+) -> ScoredRows:
+    """Check the columns of `fit`, and leave out the rows that have no weight."""
+    check.not_too_long(MAX_STATES, scores=scores, outcomes=outcomes)
+    given, names = scores, None
+    if isinstance(scores, Cases):
+        given, names = scores.inputs(takes_scores=True), scores.outcome_names
+        require_same_order("scores", names, getattr(utilities, "outcomes", None))
+    count, names = width_of(check.floats("scores", given)), names or outcome_names(given, utilities)
+    form = CaseForm(True, count == 1, max(count, 2), names, stake_names=column_names(stakes))
+    if isinstance(scores, Cases):
+        form = form.seeing(scores)
+    if stakes is not None:
+        form = replace(form, stake_columns=width_of(check.floats("stakes", stakes)))
+    if groups is not None:
+        labels = Labels.of("groups", groups, np.size(given) // count)
+        form = replace(form, group_names=tuple(labels.names.tolist()))
+    rows = ScoredRows.of(form, scores, outcomes, weights, stakes, groups, clusters)
+    return rows if rows.weights is None else rows[np.flatnonzero(rows.weights)]
 
 
 def checked_confidence(confidence: Any, approximate: Any) -> float | None:
@@ -237,7 +233,7 @@ def require_independent(rows: ScoredRows) -> None:
         raise PersuadeError("the proof needs rows that count equally. With weights, set ", _OTHER)
     if rows.clusters is not None and len(rows.clusters) < len(rows):
         raise PersuadeError("the proof needs independent rows. With clusters, set ", _OTHER)
-    if (found := rows.dependence()) is not None:
+    if (found := _dependence(rows)) is not None:
         raise PersuadeError(
             f"the proof needs independent rows, but {found.sign}. Keep one row of each event, or ",
             "set ",
@@ -245,6 +241,42 @@ def require_independent(rows: ScoredRows) -> None:
             ". If the rows are independent after all, give each its own label in ",
             Setting("clusters"),
         )
+
+
+def _dependence(rows: ScoredRows) -> Dependence | None:
+    """Return the clusters that the rows plainly have, if they were given none."""
+    if rows.clusters is not None:
+        return None
+    columns = [(1, rows.x)] if rows.form.scalar else enumerate(rows.x.T)
+    samples = [Sample(1.0 * (rows.outcomes == at), scores) for at, scores in columns]
+    found = find_dependence(samples, () if rows.codes is None else rows.members())
+    if found is None or found.sign != SIGNS["repeats"]:
+        return found
+    sizes, hits = np.bincount(found.clusters.codes), found.clusters.totals(samples[0].outcomes)
+    # A score that has both outcomes is of several events, and says nothing of their size.
+    sizes = sizes[(hits == 0) | (hits == sizes)]
+    repeated = len(sizes) and (sizes.min() > 1 or sizes @ sizes > _RESAMPLED * sizes.sum())
+    return found if repeated else None
+
+
+def split(rows: ScoredRows, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """Return a random `share` of the rows, and the rest. A cluster is never divided.
+
+    Without clusters each group is split on its own, so that both parts have some of it.
+    """
+    if rows.clusters is not None and (count := len(rows.clusters)) < len(rows):
+        first = (rng.permutation(count) < round(share * count))[rows.clusters.codes]
+        return np.flatnonzero(first), np.flatnonzero(~first)
+    shuffled = map(rng.permutation, rows.members())
+    parts = [np.split(each, [max(round(share * len(each)), 1)]) for each in shuffled]
+    return np.concatenate([x for x, _ in parts]), np.concatenate([x for _, x in parts])
+
+
+def optimum(request: Request, rows: ScoredRows) -> Solution:
+    """Return the optimum for the rows, with no promise."""
+    if rows.clusters is not None:
+        raise PersuadeError(Setting("clusters"), " needs a ", Setting("confidence"))
+    return _finished(request.solve(request.problem(rows), diagnose=True), rows, None)
 
 
 @progress.shown()
@@ -256,12 +288,11 @@ def proved(
     This is fixed-sequence testing. The result can break a limit only if the first rule that breaks
     one passes the test of that limit, so the risk is not divided among the rules or the limits.
     """
-    require_few_outcomes(designed.outcome_count)
-    sizes = np.bincount(designed.codes)
-    if designed.groups and (sizes.min() < MIN_GROUP_ROWS or len(tested.members()) < len(sizes)):
-        name = designed.groups.names.tolist()[sizes.argmin()]
-        raise TooFewRowsError(f"group {name!r} has too few rows to promise anything about it")
-    candidates, passed = request.candidates(designed), None
+    sizes = np.array([list(map(len, part.members())) for part in (designed, tested)])
+    for name, (designing, testing) in zip(designed.form.group_names, sizes.T, strict=False):
+        if designing < MIN_GROUP_ROWS or not testing:
+            raise TooFewRowsError(f"group {name!r} has too few rows to promise anything about it")
+    candidates, passed = Candidates(request, designed), None
     promise = _guarantee(candidates.problem, confidence, len(designed), len(tested))
     for candidate in _with_less_and_less_room(candidates, designed):
         bounds = Tally(candidate, tested).upper_bounds(1 - confidence, candidates.limits)
@@ -269,9 +300,8 @@ def proved(
             break
         passed = candidate
     if passed is None:
-        sizes += np.bincount(tested.codes, minlength=len(sizes))
-        raise _refusal(candidates, promise, Tally(candidate, designed), bounds, sizes)
-    return (tested or designed).finish(passed, promise)
+        raise _refusal(candidates, promise, Tally(candidate, designed), bounds, sizes.sum(axis=0))
+    return _finished(passed, tested or designed, promise)
 
 
 def _with_less_and_less_room(candidates: Candidates, designed: ScoredRows) -> Iterator[Solution]:
@@ -281,8 +311,8 @@ def _with_less_and_less_room(candidates: Candidates, designed: ScoredRows) -> It
     except InfeasibleError as error:
         rows = f"on the {len(designed):,} rows that design the rule, "
         raise InfeasibleError(rows, *error.args, ". ", _OTHER, " designs on every row") from None
-    limits, spent, count = candidates.limits, tally.figures(), tally.group_count
-    errors = np.sqrt(np.mean((tally.figures(tally.noise) - spent) ** 2, axis=0))
+    limits, spent, count = candidates.limits, tally.figures, len(candidates.problem.budgets)
+    errors = np.sqrt(np.mean((tally.figures_after(tally.noise) - spent) ** 2, axis=0))
     whole = np.minimum(limits[:count], 1) / np.where(errors > 0, errors, math.inf)[:count]
     multiple, last = max(whole.max(), _MOST_ROOM), None
     while multiple > _LEAST_ROOM:
@@ -300,77 +330,65 @@ def approximated(
     request: Request, rows: ScoredRows, confidence: float, rng: np.random.Generator
 ) -> Solution:
     """Design on all the rows, with the least room that makes the estimated risk small enough."""
-    if (found := rows.dependence()) is not None:
+    if (found := _dependence(rows)) is not None:
         rows = replace(rows, clusters=found.clusters)
-    candidates = request.candidates(rows)
-    risk, limits = _RISK_TAKEN * (1 - confidence), candidates.limits
-    tally = Tally(candidates.loosest, rows)
-    units, count = None if rows.clusters is None else len(rows.clusters), tally.group_count
-    promise = _guarantee(candidates.problem, confidence, len(rows), 0)
-    promise = replace(promise, approximate=True, clusters=units)
+    candidates = Candidates(request, rows)
+    risk, limits, count = _RISK_TAKEN * (1 - confidence), candidates.limits, len(rows.members())
+    tally, none = Tally(candidates.loosest, rows), np.zeros(len(limits))
     if (doubt := _doubt(tally)) is not None:
         sign = "" if found is None else f"{found.sign}, so the rows form clusters, and "
         error = TooFewRowsError(f"the approximation cannot be trusted: {sign}{doubt}")
-        whole = np.where(np.arange(len(limits)) < count, limits, 0)
-        error.safest = rows.finish(_nearest(candidates, whole, 0 * whole)[0], None)
+        whole = np.append(limits[:count], none[count:])
+        error.safest = _finished(candidates.nearest(whole, none)[0], rows, None)
         raise error
 
-    room = _room_needed(tally, tally.figures(tally.noise), limits, risk)
-    optimism = _optimism(candidates, _nearest(candidates, room, 0 * room)[0], rows, rng)
+    def risks(tally: Tally, optimism: list[tuple[Tally, Floats]]) -> tuple[Floats, Floats]:
+        """Return draws of the population's figures, and the room that keeps them within limits."""
+        drawn = tally.figures_after(tally.noise + sum(tally.gathered(*each) for each in optimism))
+        # A limit that is hardly ever reached needs no share of the risk.
+        at_risk = np.mean(drawn > limits, axis=0) > risk / (4 * len(limits))
+        return drawn, np.maximum(_joint_quantiles(drawn, at_risk, risk) - tally.figures, 0)
 
-    def draws(tally: Tally) -> Floats:
-        return tally.figures(tally.noise + sum(tally.gathered(*each) for each in optimism))
-
-    room, given = _room_needed(tally, draws(tally), limits, risk), 0 * room
+    optimism = _optimism(candidates, candidates.nearest(risks(tally, [])[1], none)[0], rows, rng)
+    room, given = risks(tally, optimism)[1], none
     passed: list[Solution] = []
     for attempt in range(1, _ROUNDS + 1):
         if attempt == _ROUNDS and not passed:
             room[:count] = limits[:count]
-        candidate, given = _nearest(candidates, (1 + attempt * _EXTRA_ROOM) * room, given)
-        figures = draws(tally := Tally(candidate, rows))
-        room = _room_needed(tally, figures, limits, risk)
-        if np.mean((figures > limits).any(axis=1)) <= risk:
+        candidate, given = candidates.nearest((1 + attempt * _EXTRA_ROOM) * room, given)
+        drawn, room = risks(tally := Tally(candidate, rows), optimism)
+        if np.mean((drawn > limits).any(axis=1)) <= risk:
             passed.append(candidate)
             if (room >= (1 - _SETTLED) * given).all():
                 break
+    promise = _guarantee(candidates.problem, confidence, len(rows), 0)
+    promise = replace(promise, approximate=True, clusters=len(rows.clusters or ()) or None)
     if passed:
-        return rows.finish(max(passed, key=lambda each: each.value), promise)
+        return _finished(max(passed, key=lambda each: each.value), rows, promise)
 
-    bounds = _joint_quantiles(figures, (figures > limits).any(axis=0), risk)
-    error = _refusal(candidates, promise, tally, bounds, np.bincount(rows.codes))
-    alone = _joint_quantiles(figures[:, :count], np.ones(count, bool), risk)
+    bounds = _joint_quantiles(drawn, (drawn > limits).any(axis=0), risk)
+    error = _refusal(candidates, promise, tally, bounds, list(map(len, rows.members())))
+    alone = _joint_quantiles(drawn[:, :count], np.ones(count, bool), risk)
     budgets = np.maximum(limits[:count], list(map(_rounded_up, alone))).tolist()
     by_group = FrozenDict(zip(promise.group_eps, budgets, strict=False))
     weaker = replace(promise, eps=max(budgets), group_eps=by_group, constraints=())
-    error.safest = rows.finish(candidate, weaker)
+    error.safest = _finished(candidate, rows, weaker)
     raise error
 
 
 def _doubt(tally: Tally) -> str | None:
     """Say why the rows' errors may be far from normal, if they may be."""
-    rows = tally.rows
-    if tally.counts.size > MOST_COUNTS:
-        return f"the rule has over {MOST_COUNTS:,} pairs of a prediction and an outcome"
-    unit = "rows" if rows.clusters is None else "clusters"
-    for code, members in enumerate(rows.members()):
-        place = "" if rows.groups is None else f" in group {rows.groups.names.tolist()[code]!r}"
-        units, masses, outcomes = rows.units[members], rows.masses[members], rows.outcomes[members]
-        if (effective := round(independent_rows(masses, units))) < _LEAST_UNITS:
+    if tally.counts.size > _MOST_COUNTS:
+        return f"the rule has over {_MOST_COUNTS:,} pairs of a prediction and an outcome"
+    unit = "rows" if tally.rows.clusters is None else "clusters"
+    for name, members in zip_longest(tally.rows.form.group_names, tally.rows.members()):
+        rows, place = tally.rows[members], "" if name is None else f" in group {name!r}"
+        if (effective := round(rows.independent)) < _LEAST_UNITS:
             return f"the {unit}{place} count as {effective} of equal size. It needs {_LEAST_UNITS}"
-        rare = outcomes != check.sums(outcomes, masses).argmax()
-        if (events := len(np.unique(units[rare]))) < _LEAST_EVENTS:
+        rare = rows.outcomes != check.sums(rows.outcomes, rows.masses).argmax()
+        if (events := len(np.unique(rows.units[rare]))) < _LEAST_EVENTS:
             return f"only {events} {unit}{place} have a rarer outcome. It needs {_LEAST_EVENTS}"
     return None
-
-
-def _nearest(candidates: Candidates, room: Floats, feasible: Floats) -> tuple[Solution, Floats]:
-    """Return the optimum with `room`, or else with a room nearer to one that is `feasible`."""
-    for share in (1, 0.95, 0.85, 0.7, 0.4, 0):
-        between = feasible + share * (room - feasible)
-        if (solution := candidates.leaving(between)) is not None:
-            break
-    assert solution is not None
-    return solution, between
 
 
 def _optimism(
@@ -382,8 +400,8 @@ def _optimism(
     """
     found = []
     for _ in range(_SPLITS):
-        halves = [rows[half] for half in rows.split(0.5, rng)]
-        if any(len(half.members()) < len(rows.members()) for half in halves):
+        halves = [rows[half] for half in split(rows, 0.5, rng)]
+        if not all(len(members) for half in halves for members in half.members()):
             continue
         try:
             solutions = [candidates.like(typical, half) for half in halves]
@@ -397,16 +415,6 @@ def _optimism(
     # Twice the rows divide the optimism by the root of 2, or a little more.
     scale = rows.masses.sum() / math.sqrt(2) / max(len(found), 1)
     return [(tally, scale * change) for tally, change in found]
-
-
-def _room_needed(tally: Tally, figures: Floats, limits: Floats, risk: float) -> Floats:
-    """Return how far each figure must be under its limit, for all to hold but with this `risk`."""
-    # A limit that is hardly ever reached needs no share of the risk.
-    at_risk = np.mean(figures > limits, axis=0) > risk / (4 * len(limits))
-    # The solver's ECE is what room is taken from. With more outcomes it rests on a model.
-    stated, solution = tally.figures(), tally.solution
-    stated[: tally.group_count] = list(solution.group_ece.values()) or solution.ece
-    return np.maximum(_joint_quantiles(figures, at_risk, risk) - stated, 0)
 
 
 def _joint_quantiles(figures: Floats, counted: Any, risk: float) -> Floats:
@@ -423,11 +431,17 @@ def _guarantee(problem: Problem, confidence: float, designed: int, tested: int) 
     return Guarantee(problem.eps, confidence, designed, tested, budgets, constraints=names)
 
 
+def _finished(solution: Solution, rows: ScoredRows, promise: Guarantee | None) -> Solution:
+    """Give a solution its guarantee, and its rule the mix of these rows' scores."""
+    predictor = replace(solution.predictor, mix=Mix.of(rows.x, rows.masses, rows.independent))
+    return replace(solution, predictor=predictor, guarantee=promise)
+
+
 def _refusal(
-    candidates: Candidates, promise: Guarantee, safest: Tally, bounds: Floats, sizes: Ints
+    candidates: Candidates, promise: Guarantee, safest: Tally, bounds: Floats, sizes: Any
 ) -> TooFewRowsError:
     """Say which promise fails by most, what the rows could promise, and how many would do."""
-    problem, limits, spent = candidates.problem, candidates.limits, safest.figures()
+    problem, limits, spent = candidates.problem, candidates.limits, safest.figures
     count, names = len(problem.budgets), problem.prior.group_names
     with np.errstate(divide="ignore", invalid="ignore"):
         shortfalls = np.where(bounds > limits, (bounds - spent) / np.maximum(limits - spent, 0), 0)

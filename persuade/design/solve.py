@@ -151,12 +151,7 @@ def solve(
         max_rate_gaps=max_rate_gaps,
         blind=blind,
     )
-    solution = solve_problem(problem, method, tol, grid=grid, among_optima=among_optima)
-    if (cases := problem.cases) is not None and cases.scores is not None and not cases.scalar:
-        from persuade.design.rows import require_borne_out
-
-        require_borne_out(solution, cases)
-    return solution
+    return solve_problem(problem, method, tol, grid=grid, among_optima=among_optima)
 
 
 def solve_problem(

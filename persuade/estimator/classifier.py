@@ -24,12 +24,13 @@ from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.data.labels import Labels, class_order
 from persuade.design import fit as design
-from persuade.design.rows import ScoredRows
+from persuade.design.candidates import Request
 from persuade.errors import PersuadeError
 from persuade.estimator import pickles
 from persuade.model.constraints import Constraint
 from persuade.model.draws import checked_seed
 from persuade.model.evaluation import Evaluation
+from persuade.model.form import ScoredRows
 from persuade.model.options import LIMITS
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
@@ -187,21 +188,21 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         kept = np.flatnonzero(check.weights(weights, len(y)))
         # The columns and the request are checked before the training, with stand-ins for scores.
         outcomes = order.outcomes(y)
-        rows = ScoredRows.of(outcomes, outcomes, self.utilities, weights=weights, **beside)
+        rows = design.checked_rows(outcomes, outcomes, self.utilities, weights=weights, **beside)
         request = self._request()
         request.problem(rows)
         rng = check.generator(0 if self.random_state is None else self.random_state)
         auto, tested = self.confidence == "auto", None
         confidence = design.checked_confidence(0.95 if auto else self.confidence, self.approximate)
         if confidence is not None and not (auto or self.approximate):
-            design.require_independent(replace(rows, scores=np.arange(len(rows), dtype=float)))
+            design.require_independent(replace(rows, x=np.arange(len(rows), dtype=float)))
             if isinstance(self.cv, Iterable):
                 raise PersuadeError(
                     "for a proof, cv must be a number or a splitter: "
                     "it divides only the rows that are not kept for the test"
                 )
             share = check.number("test_size", self.test_size, 0, 1, strict=True)
-            designed, tested = map(np.sort, rows.split(1 - share, rng))
+            designed, tested = map(np.sort, design.split(rows, 1 - share, rng))
             kept, new, rows, unseen = kept[designed], kept[tested], rows[designed], rows[tested]
 
         train = partial(_trained, self.estimator, X, y, weights)
@@ -212,11 +213,11 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             raise PersuadeError(f"the classifier has classes {known}, but y has {classes}")
         rows = self._out_of_fold(X, y, train, order, rows, kept)
         if confidence is None:
-            solution = request.optimum(rows)
+            solution = design.optimum(request, rows)
         elif tested is None:
             solution = self._approximated(request, rows, confidence, rng)
         else:
-            unseen = replace(unseen, scores=order.scores(estimator, _safe_indexing(X, new)))
+            unseen = replace(unseen, x=order.scores(estimator, _safe_indexing(X, new)))
             design.require_independent(unseen)
             solution = design.proved(request, rows, unseen, confidence)
         self.classes_, self.estimator_, self.solution_ = order.classes, estimator, solution
@@ -454,11 +455,11 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def _order(self) -> _ClassOrder:
         return _ClassOrder.of(self.classes_, self.solution_.problem.utilities)
 
-    def _request(self) -> design.Request:
+    def _request(self) -> Request:
         limits = {name: value for name, value in self.get_params(False).items() if name in LIMITS}
         # Utilities remember their cells, and scikit-learn wants parameters left as they came.
         utilities = copy.deepcopy(self.utilities)
-        return design.Request(utilities, self.eps, self.norm, limits, GAP, self.among_optima)
+        return Request(utilities, self.eps, self.norm, limits, GAP, self.among_optima)
 
     def _out_of_fold(
         self, X: Any, y: Any, train: Any, order: _ClassOrder, rows: ScoredRows, kept: Ints
@@ -472,9 +473,9 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             if rows.clusters is not None and isinstance(self.cv, numbers.Integral):
                 splitter = StratifiedGroupKFold(self.cv)
             if get_routing_for_object(splitter).consumes("split", ["groups"]):
-                if (given := rows.clusters or rows.groups) is None:
+                labels = rows.units if rows.clusters else rows.codes
+                if labels is None:
                     raise PersuadeError(f"cv={splitter!r} needs the clusters or the groups of fit")
-                labels = given.codes
             folds = list(splitter.split(_safe_indexing(X, kept), y[kept], labels))
         if any(len(np.unique(y[kept[seen]])) < len(order.classes) for seen, _ in folds):
             raise PersuadeError("a fold lacks 1 class or more to train on: some class is too rare")
@@ -483,13 +484,13 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         )
         scored = np.concatenate([test for _, test in folds])
         # The caller's order is restored, since it may show which rows depend on each other.
-        rows = replace(rows[scored], scores=np.concatenate(scores))[scored.argsort(kind="stable")]
+        rows = replace(rows[scored], x=np.concatenate(scores))[scored.argsort(kind="stable")]
         if rows.clusters is None and self.confidence is not None and np.bincount(scored).max() > 1:
             return replace(rows, clusters=Labels.of("rows", np.sort(scored), len(scored)))
         return rows
 
     def _approximated(
-        self, request: design.Request, rows: ScoredRows, confidence: float, rng: np.random.Generator
+        self, request: Request, rows: ScoredRows, confidence: float, rng: np.random.Generator
     ) -> Solution:
         try:
             return design.approximated(request, rows, confidence, rng)

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
@@ -19,15 +18,10 @@ from persuade.data.large.partitions import aligned, map_reduce
 from persuade.errors import PersuadeError
 from persuade.tolerances import MAX_GROUPS
 
-#: A stake times a payoff, summed over the cases, must stay far from overflow.
-LARGEST_STAKE = 1e100
-#: The sum of larger weights could overflow, and no pass has yet found the largest to divide by.
-_LARGEST_WEIGHT = 1e100
+#: The most that a stake or a weight in Dask may be, so that their sums stay far from overflow.
+LARGEST = 1e100
 
 Total = TypeVar("Total")
-#: The number of some cases, and the weighted sum of the probabilities in each group. Without
-#: groups, that is under None.
-_Census = tuple[int, dict[Any, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +40,7 @@ class CaseBlock:
         return len(self.rows)
 
     def __getitem__(self, at: slice | Ints) -> CaseBlock:
-        taken = {name: x[at] for name, x in vars(self).items() if x is not None}
-        return replace(self, **taken)
+        return replace(self, **{name: x[at] for name, x in vars(self).items() if x is not None})
 
     def features(self, principal: Floats) -> Floats:
         """Return the numbers in which every payoff of a case is linear.
@@ -89,7 +82,7 @@ def as_rows(name: str, values: Any) -> Floats:
 
 
 def checked_stakes(values: Any, size: int) -> Floats | None:
-    """Return a read-only copy of the stakes, with a row for each of `size` cases."""
+    """Return a copy of the stakes, with a row for each of `size` cases."""
     if values is None:
         return None
     stakes = check.floats("stakes", values)
@@ -97,14 +90,14 @@ def checked_stakes(values: Any, size: int) -> Floats | None:
         raise PersuadeError(
             f"stakes must have shape ({size},) or ({size}, actions), but has shape {stakes.shape}"
         )
-    check.require("stakes", stakes, abs(stakes) <= LARGEST_STAKE, "finite, and within 1e100 of 0")
-    return read_only(np.array(stakes if stakes.ndim == 2 else stakes[:, None], order="C"))
+    check.require("stakes", stakes, abs(stakes) <= LARGEST, "finite, and within 1e100 of 0")
+    return np.array(stakes if stakes.ndim == 2 else stakes[:, None], order="C")
 
 
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Freeze a new array in place, since a copy would double the memory."""
-    array.flags.writeable = False
-    return array
+def width_of(column: Any) -> int:
+    """Return how many numbers a case has in a column or a table, without computing it."""
+    shape = column.shape if hasattr(column, "shape") else np.shape(column)
+    return int(shape[1]) if len(shape) > 1 else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,28 +106,18 @@ class CasePartitions:
 
     columns: dict[str, Any]
     parts: Sequence[Any]
-    group_names: tuple[Any, ...] = ()
+    group_names: tuple[Any, ...]
 
     @classmethod
-    def of(cls, **columns: Any) -> CasePartitions:
-        """Line up columns by position. At least one is Dask's, and None stands for no column."""
+    def read(cls, columns: dict[str, Any]) -> tuple[CasePartitions, int, Floats]:
+        """Line up the columns that are not None. Return the count and each group's moments too."""
         columns = {name: column for name, column in columns.items() if column is not None}
-        return cls(columns, aligned(columns))
-
-    def without_stakes(self) -> CasePartitions:
-        """Return the same cases with no column of stakes."""
-        import dask
-
-        return replace(self, parts=[dask.delayed(dict)(part, stakes=None) for part in self.parts])
-
-    def counted(self) -> tuple[CasePartitions, int, Floats]:
-        """Return these cases with their groups named, their number, and each group's moments."""
-        count, sums = map_reduce(_census, _merged, self.parts)
-        if not count:
+        if not (found := map_reduce(_census, _merged, parts := aligned(columns))):
             raise PersuadeError("probabilities is empty")
-        names = () if None in sums else Labels.of("groups", list(sums), len(sums)).names.tolist()
-        moments = np.array([sums[name] for name in names or [None]])
-        return replace(self, group_names=tuple(names)), count, moments
+        labels = Labels.of("groups", list(found), len(found))
+        totals = np.column_stack([labels.totals(each) for each in np.array([*found.values()]).T])
+        names = tuple(labels.names.tolist()) if "groups" in columns else ()
+        return cls(columns, parts, names), int(totals[:, 0].sum()), totals[:, 1:]
 
     def fold(
         self, work: Callable[[CaseBlock], Total], merge: Callable[[Total, Total], Total]
@@ -154,39 +137,32 @@ class CasePartitions:
         return totals[0]
 
 
-def width_of(column: Any) -> int:
-    """Return how many numbers a case has in a column or a table, without computing it."""
-    shape = column.shape if hasattr(column, "shape") else np.shape(column)
-    return int(shape[1]) if len(shape) > 1 else 1
-
-
 def _block(part: dict[str, Any]) -> CaseBlock | None:
     """Return the checked cases of a partition, without their groups. None if it has no rows."""
-    check.same_length(**{name: x for name, x in part.items() if x is not None})
+    check.same_length(**part)
     if not len(part["probabilities"]):
         return None
     check.same_order(**part)
     rows, weights = as_rows("probabilities", part["probabilities"]), part.get("weights")
     if weights is not None:
         weights = check.vector("weights", weights)
-        check.require(
-            "weights", weights, (weights >= 0) & (weights <= _LARGEST_WEIGHT), "from 0 to 1e100"
-        )
+        check.require("weights", weights, (weights >= 0) & (weights <= LARGEST), "from 0 to 1e100")
     return CaseBlock(rows, weights, checked_stakes(part.get("stakes"), len(rows)))
 
 
-def _census(part: dict[str, Any]) -> _Census:
+def _census(part: dict[str, Any]) -> dict[Any, Floats]:
+    """Return each group's number of cases, and then the weighted sums of their probabilities."""
     if (block := _block(part)) is None:
-        return 0, {}
+        return {}
     if "groups" not in part:
-        return len(block), {None: block.totals(block.rows, None, 1)[0]}
+        return {"all": np.append(len(block), block.totals(block.rows, None, 1))}
     labels = Labels.of("groups", part["groups"], len(block))
     check.at_most("groups", len(labels), MAX_GROUPS)
-    sums = block.totals(block.rows, labels.codes, len(labels))
-    return len(block), dict(zip(labels.names.tolist(), sums, strict=True))
+    sums = np.bincount(labels.codes), block.totals(block.rows, labels.codes, len(labels))
+    return dict(zip(labels.names.tolist(), np.column_stack(sums), strict=True))
 
 
-def _merged(one: _Census, other: _Census) -> _Census:
-    sums = one[1] | {name: one[1].get(name, 0) + x for name, x in other[1].items()}
+def _merged(one: dict[Any, Floats], other: dict[Any, Floats]) -> dict[Any, Floats]:
+    sums = one | {name: one.get(name, 0) + x for name, x in other.items()}
     check.at_most("groups", len(sums), MAX_GROUPS)
-    return one[0] + other[0], sums
+    return sums

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import starmap
-from typing import Any, TypeVar
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,23 +23,22 @@ from persuade.errors import PersuadeError
 from persuade.model.case_blocks import (
     CaseBlock,
     CasePartitions,
+    Total,
     as_rows,
     checked_stakes,
     is_table,
-    read_only,
     width_of,
 )
 from persuade.model.prior import Prior
 from persuade.model.scores import ScoreMap, fitted_map, recalibrated
 from persuade.model.utilities import Preferences, Utilities, distinct_names
+from persuade.results import StaysFrozen, freeze
 from persuade.text import counted
 from persuade.tolerances import MAX_GROUPS, MAX_OUTCOMES, MAX_STATES, MIN_GROUP_ROWS
 
-Total = TypeVar("Total")
-
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Cases:
+class Cases(StaysFrozen):
     """Cases that differ in stake or group, or that have more than two outcomes.
 
     Pass them wherever a prior goes. Dask arrays, columns and data frames stay lazy, and are read
@@ -103,17 +100,14 @@ class Cases:
     def __init__(
         self, probabilities: Any, weights: Any = None, stakes: Any = None, groups: Any = None
     ) -> None:
-        columns = {
-            "probabilities": probabilities,
-            "weights": weights,
-            "stakes": stakes,
-            "groups": groups,
-        }
+        columns = {"probabilities": probabilities, "weights": weights, "stakes": stakes}
+        columns["groups"] = groups
         if any(map(is_dask, columns.values())):
             self._hold_lazily(columns)
         else:
             self._hold(**columns)
-        vars(self).update(
+        self._set_fields(
+            stake_columns=0 if stakes is None else width_of(stakes),
             outcome_names=None if self.scalar else column_names(probabilities),
             stake_names=column_names(stakes),
             row_index=check.index_of(*columns.values()),
@@ -122,43 +116,31 @@ class Cases:
             if mass == 0:
                 raise PersuadeError(f"group {name!r} has no weight; leave its rows out")
         note_lookalikes(self.group_names)
+        freeze(self)
 
     def _hold_lazily(self, columns: dict[str, Any]) -> None:
-        width, stakes = width_of(columns["probabilities"]), columns["stakes"]
-        check.at_most("outcomes", width, MAX_OUTCOMES)
-        held, count, moments = CasePartitions.of(**columns).counted()
-        if not moments.any():
+        check.at_most("outcomes", width := width_of(columns["probabilities"]), MAX_OUTCOMES)
+        held, count, moments = CasePartitions.read(columns)
+        if not (total := float(moments.sum())):
             raise PersuadeError("weights must not all be 0")
-        vars(self).update(
-            held=held,
-            count=count,
-            stake_columns=0 if stakes is None else width_of(stakes),
-            total_weight=float(moments.sum()),
-            moments=read_only(moments / moments.sum()),
-            scalar=width == 1,
-            group_names=held.group_names,
-        )
+        self._set_fields(held=held, count=count, scalar=width == 1, group_names=held.group_names)
+        self._set_fields(total_weight=total, moments=check.frozen(moments / total))
 
     def _hold(self, probabilities: Any, weights: Any, stakes: Any, groups: Any) -> None:
         check.not_too_long(MAX_STATES, probabilities=probabilities)
         check.same_order(probabilities=probabilities, weights=weights, stakes=stakes, groups=groups)
         given = check.floats("probabilities", probabilities)
-        if is_table(given):
-            check.at_most("outcomes", given.shape[1], MAX_OUTCOMES)
-        rows = read_only(as_rows("probabilities", given))
-        shares = None if weights is None else read_only(check.weights(weights, len(rows)))
-        labels = None if groups is None else Labels.of("groups", groups, len(rows))
-        codes = None if labels is None else read_only(labels.codes)
-        block = CaseBlock(rows, shares, checked_stakes(stakes, len(rows)), codes)
-        vars(self).update(
-            held=block,
-            count=len(rows),
-            stake_columns=0 if block.stakes is None else block.stakes.shape[1],
-            total_weight=float(len(rows)) if weights is None else 1.0,
-            scalar=not is_table(given),
-            group_names=() if labels is None else tuple(labels.names.tolist()),
+        check.at_most("outcomes", width_of(given), MAX_OUTCOMES)
+        count = len(rows := as_rows("probabilities", given))
+        shares = None if weights is None else check.weights(weights, count)
+        labels = None if groups is None else Labels.of("groups", groups, count)
+        codes, names = (
+            (None, ()) if labels is None else (labels.codes, tuple(labels.names.tolist()))
         )
-        check.at_most("groups", len(self.group_names), MAX_GROUPS)
+        check.at_most("groups", len(names), MAX_GROUPS)
+        held = CaseBlock(rows, shares, checked_stakes(stakes, count), codes)
+        self._set_fields(held=held, count=count, scalar=not is_table(given), group_names=names)
+        self._set_fields(total_weight=float(count) if weights is None else 1.0)
 
     @classmethod
     def from_scores(
@@ -173,9 +155,9 @@ class Cases:
     ) -> Cases:
         """Estimate true probabilities from a model's scores and what happened.
 
-        One score a case is recalibrated by isotonic regression. A row of them is recalibrated by
-        temperature scaling with a bias for each outcome. Each group has its own fit, and needs ten
-        rows. So has each of a few bands of stakes, and a rule tells stakes apart only by band.
+        One score a case is recalibrated by isotonic regression. Rows of them are put in bins, each
+        with its own outcomes' frequencies. Each group has its own fit, and needs ten rows. So has
+        each of a few bands of stakes, and a rule tells stakes apart only by band.
 
         Parameters
         ----------
@@ -200,81 +182,75 @@ class Cases:
         >>> cases.probabilities[:4]
         array([0., 1., 0., 0.])
         """
-        if any(map(is_dask, (scores, outcomes, weights, stakes, groups))):
+        beside = {"weights": weights, "stakes": stakes, "groups": groups}
+        if any(map(is_dask, (scores, outcomes, *beside.values()))):
             raise PersuadeError("Cases.from_scores needs its columns in memory; compute them first")
-        check.same_order(
-            scores=scores, outcomes=outcomes, weights=weights, stakes=stakes, groups=groups
-        )
-        if is_table(table := check.floats("scores", scores)):
-            count = table.shape[1]
-            named = column_names(scores) if names is None else distinct_names("names", names, count)
+        check.same_order(scores=scores, outcomes=outcomes, **beside)
+        if is_table(given := check.floats("scores", scores)):
+            count, given = given.shape[1], probability_rows("scores", given)
+            names = column_names(scores) if names is None else distinct_names("names", names, count)
         elif names is None:
-            named = None
+            given = check.vector("scores", given).copy()
         else:
             raise PersuadeError("names is for scores that have a column for each outcome")
-        given, happened = checked_scores(table, outcomes, named)
-        cases = cls(given if is_table(given) else happened, weights, stakes, groups)
-        vars(cases).update(
-            outcome_names=named, scores=read_only(given), outcomes=read_only(happened)
-        )
+        happened = checked_outcomes(given, outcomes, names)
+        cases = cls(given if is_table(given) else happened, **beside)
+        cases._set_fields(outcome_names=names, scores=given, outcomes=happened)
         counts = None if weights is None else check.vector("weights", weights)
         for name, at in zip(cases.group_names, cases._members(), strict=False):
-            _require_anonymous(
-                name, given[at], happened[at], None if counts is None else counts[at]
-            )
-        return cases._fitted(counts)
+            _require_anonymous(name, given[at], happened[at], weighted=weights is not None)
+        return cases._fitted(counts, cases._members())
 
-    def _members(self) -> list[Any]:
-        codes = self.block.codes
-        return [slice(None)] if codes is None else [codes == x for x in range(codes.max() + 1)]
+    def _members(self) -> list[Ints]:
+        """Return the cases that have weight in each group, or in all."""
+        codes, used = self.block.codes, self.weights > 0
+        groups = [codes == code for code in range(len(self.group_names))] or [used]
+        return [np.flatnonzero(used & each) for each in groups]
 
-    def _fitted(self, weights: Floats | None) -> Cases:
-        """Return these cases with a map fitted to the rows of each group."""
+    def _fitted(self, weights: Floats | None, members: list[Ints]) -> Cases:
+        """Return these cases with a map fitted to each of some sets of their rows."""
         assert self.scores is not None
-        columns: Any = self.scores, self.outcomes, weights, self.given_stakes
-        own = ([None if x is None else x[at] for x in columns] for at in self._members())
-        maps = tuple(starmap(fitted_map, own))
-        read = recalibrated(maps, self.scores, self.given_stakes, self.block.codes)
-        return self._with(*read, maps=maps)
+        masses = np.ones(len(self)) if weights is None else weights
+        columns: Any = self.scores, self.outcomes, masses, self.given_stakes
+        own: Any = ([x if x is None else x[at] for x in columns] for at in members)
+        maps = tuple(fitted_map(*each) for each in own)
+        rows, stakes = recalibrated(maps, self.scores, self.given_stakes, self.block.codes)
+        return self.changed(replace(self.block, rows=rows, stakes=stakes), maps=maps)
 
-    def _with(self, rows: Floats, stakes: Floats | None, **changes: Any) -> Cases:
-        """Return these cases with other true probabilities, and what their stakes count as."""
-        changed = copy(self)
-        for cached in ("moments", "_group_priors"):
-            vars(changed).pop(cached, None)
-        stakes = None if stakes is None else read_only(stakes)
-        held = replace(self.block, rows=read_only(rows), stakes=stakes)
-        vars(changed).update(held=held, raw_stakes=self.given_stakes, **changes)
+    def changed(self, block: CaseBlock, **fields: Any) -> Cases:
+        """Return these cases with another block, whose stakes are what theirs count as."""
+        changed = Cases.__new__(Cases)
+        fields = vars(self) | {"held": block, "raw_stakes": self.given_stakes} | fields
+        changed.__setstate__({k: x for k, x in fields.items() if k not in ("moments", "_priors")})
         return changed
 
     def blinded(self) -> Cases:
         """Return the cases as a rule that may not see the group must take them.
 
         Scores and stakes are binned by one fit to all groups, or their last digits would give the
-        group away. A case's true probability is then its own group's rate in its bin. Rows of
-        scores keep their own group's fit as the truth, and `blind_cuts` bins them.
+        group away. A case's true probabilities are then its own group's frequencies in its bin.
         """
-        if self.scores is None or self.outcomes is None or self.blind_rows is not None:
+        if self.outcomes is None or self.blind_rows is not None:
             return self
-        maps = (fitted_map(self.scores, self.outcomes, self.block.weights, self.given_stakes),)
-        seen, stakes = recalibrated(maps, self.scores, self.given_stakes, None)
-        if not self.scalar:
-            return self._with(self.block.rows, stakes, maps=maps, blind_rows=read_only(seen))
-        bins: Any = self.block.codes
-        for column in (seen[:, 1], *([] if stakes is None else stakes.T)):
+        pooled = self._fitted(self.block.weights, [np.flatnonzero(self.weights)])
+        seen, bins = pooled.block, cast(Ints, self.block.codes)
+        for column in (*seen.rows.T[1:], *([] if seen.stakes is None else seen.stakes.T)):
             values, ranks = np.unique(column, return_inverse=True)
             bins = np.unique(bins * len(values) + ranks, return_inverse=True)[1]
-        masses, ones = (check.sums(bins, self.weights * x)[bins] for x in (1, self.outcomes))
-        rates = np.minimum(np.divide(ones, masses, out=seen[:, 1].copy(), where=masses > 0), 1)
-        rows = np.column_stack([1 - rates, rates])
-        return self._with(rows, stakes, maps=maps, blind_rows=read_only(seen))
+        counts = seen.totals(np.eye(self.outcome_count)[self.outcomes], bins, 0)[bins]
+        masses = counts.sum(axis=1, keepdims=True)
+        rows = np.divide(counts, masses, out=seen.rows.copy(), where=masses > 0)
+        if self.scalar:  # a file holds only the second column
+            rows = as_rows("frequencies", rows[:, 1])
+        return pooled.changed(replace(seen, rows=rows), blind_rows=seen.rows)
 
     def without_stakes(self) -> Cases:
         """Return the same cases with nothing that multiplies a payoff."""
-        changed, held = copy(self), self.held
-        held = replace(held, stakes=None) if isinstance(held, CaseBlock) else held.without_stakes()
-        vars(changed).update(held=held, stake_columns=0, stake_names=None, raw_stakes=None)
-        return changed._fitted(self.block.weights) if self.maps else changed
+        if isinstance(self.held, CasePartitions):
+            return Cases(**self.held.columns | {"stakes": None})
+        block = replace(self.held, stakes=None)
+        bare = self.changed(block, stake_columns=0, stake_names=None, raw_stakes=None)
+        return bare._fitted(block.weights, self._members()) if self.maps else bare
 
     def as_prior(self) -> Prior | None:
         """Return the `Prior` that says all that these cases do, if there is one."""
@@ -282,21 +258,21 @@ class Cases:
             return None
         if isinstance(self.held, CasePartitions):
             return Prior(self.held.columns["probabilities"], self.held.columns.get("weights"))
-        return self._prior_of(slice(None))
+        return self._priors[0]
 
     def by_group(self) -> tuple[Prior, ...]:
         """Return the `Prior` of each group alone, for cases of one probability or score."""
-        return self._group_priors
+        return self._priors
 
     @cached_property
-    def _group_priors(self) -> tuple[Prior, ...]:
-        return tuple(map(self._prior_of, self._members()))
+    def _priors(self) -> tuple[Prior, ...]:
+        def prior(at: Ints | slice) -> Prior:
+            weights = None if self.block.weights is None else self.block.weights[at]
+            if self.scores is None or self.outcomes is None:
+                return Prior(self.probabilities[at], weights)
+            return Prior.from_scores(self.scores[at], self.outcomes[at], weights)
 
-    def _prior_of(self, at: Any) -> Prior:
-        weights = None if self.block.weights is None else self.block.weights[at]
-        if self.scores is None or self.outcomes is None:
-            return Prior(self.probabilities[at], weights)
-        return Prior.from_scores(self.scores[at], self.outcomes[at], weights)
+        return tuple(map(prior, self._members() if self.group_names else [slice(None)]))
 
     def inputs(self, takes_scores: bool) -> Floats:
         """Return what a predictor reads of these cases: their probabilities, or their scores."""
@@ -374,7 +350,7 @@ class Cases:
         """The joint probability of each group and outcome. Without groups there is one row."""
         block = self.block
         totals = block.totals(block.rows, block.codes, len(self.group_names))
-        return read_only(totals / self.total_weight)
+        return check.frozen(totals / self.total_weight)
 
     @property
     def group_masses(self) -> Floats:
@@ -398,48 +374,34 @@ class Cases:
         return f"<Cases: {', '.join(parts)}>"
 
 
-def checked_scores(scores: Any, outcomes: Any, names: Any) -> tuple[Floats, Ints]:
-    """Return a copy of the scores, one or a row for each case, and each outcome's position."""
-    if is_table(given := check.floats("scores", scores)):
-        given = probability_rows("scores", given)
-        happened = outcome_codes("outcomes", outcomes, given.shape[1], names)
+def checked_outcomes(scores: Floats, outcomes: Any, names: Any) -> Ints:
+    """Return the position of the outcome that came with each of some checked scores."""
+    if is_table(scores):
+        happened = outcome_codes("outcomes", outcomes, scores.shape[1], names)
     else:
-        given = check.vector("scores", given).copy()
         happened = check.outcomes("outcomes", outcomes).astype(np.intp)
-    check.same_length(scores=given, outcomes=happened)
-    return given, happened
+    check.same_length(scores=scores, outcomes=happened)
+    return happened
 
 
-def _require_anonymous(name: Any, scores: Floats, outcomes: Ints, weights: Floats | None) -> None:
+def _require_anonymous(name: Any, scores: Floats, outcomes: Ints, weighted: bool) -> None:
     """Refuse a group so small that its rule would show its members' outcomes."""
-    if weights is not None:
-        scores, outcomes = scores[weights > 0], outcomes[weights > 0]
     if len(scores) >= MIN_GROUP_ROWS:
         return
     # A table of counts has a weighted row for each score and outcome, and describes no one.
     kinds = len(np.unique(np.column_stack([scores, outcomes]), axis=0))
-    if weights is None or kinds == len(np.unique(scores, axis=0)):
+    if not weighted or kinds == len(np.unique(scores, axis=0)):
         raise PersuadeError(
             f"group {name!r} has {counted(len(scores), 'row')}, so its rule would give away their"
             f" outcomes. A group needs {MIN_GROUP_ROWS}: join it to another, or leave it out"
         )
 
 
-def restored(cases: Cases, rows: Floats | None, weights: Floats | None, **attributes: Any) -> Cases:
-    """Give newly built cases the `rows`, `weights` and other attributes that were saved.
-
-    Building them divided the rows and the weights by their sums again, which moves last bits.
-    """
-    vars(cases.block)["weights"] = weights
-    stakes = attributes.pop("counted_stakes", cases.block.stakes)
-    return cases._with(cases.block.rows if rows is None else rows, stakes, **attributes)
-
-
 def outcome_names(scores: Any, utilities: Preferences) -> tuple[str, ...] | None:
     """Return the outcome of each column of `scores`: as the utilities name it, or its heading."""
-    if not is_table(check.floats("scores", scores)):
+    if (count := width_of(check.floats("scores", scores))) == 1:
         return None
-    headings, count = column_names(scores), check.floats("scores", scores).shape[1]
+    headings = column_names(scores)
     named = utilities.outcomes if isinstance(utilities, Preferences) else Utilities.outcomes
     if len(named) != count:
         raise PersuadeError(
@@ -449,18 +411,3 @@ def outcome_names(scores: Any, utilities: Preferences) -> tuple[str, ...] | None
         return headings
     require_same_order("scores", headings, named)
     return named
-
-
-def require_alone(stakes: Any, groups: Any) -> None:
-    """Raise if there are stakes or groups beside `Cases`, which hold their own."""
-    if stakes is not None or groups is not None:
-        raise PersuadeError("give the stakes and groups in the Cases, not beside them")
-
-
-def weights_of(cases: Cases, weights: Any) -> Any:
-    """Return the weights of held-out cases, which may be given in them or beside them."""
-    if cases.block.weights is None:
-        return weights
-    if weights is not None:
-        raise PersuadeError("give the weights in the Cases or beside them, and not both")
-    return cases.block.weights

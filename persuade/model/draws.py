@@ -120,7 +120,7 @@ def checked_keys(keys: Any) -> Any:
     wrong = {kind for kind in kinds if not (issubclass(kind, str) or _is_integer(kind))}
     texts = list(map(str.strip, given if kinds == {str} else map(_key_text, given)))
     if (wrong or not all(texts)) and (missing := missing_rows("keys", column)).any():
-        at = missing.argmax()
+        at = int(missing.argmax())
         raise PersuadeError(f"every case needs a key, but keys[{at}] is missing or blank")
     if wrong:
         at, key = next(pair for pair in enumerate(given) if type(pair[1]) in wrong)

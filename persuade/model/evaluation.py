@@ -1,10 +1,14 @@
-"""How a rule does on rows that it has not seen, beside the scores that it would replace."""
+"""How a rule does on rows that it has not seen, beside the scores that it would replace.
+
+Whether those rows are still mixed like the ones that it was made for needs no outcomes.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +16,14 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.data.labels import groups_of, without_exposed
+from persuade.data.states import halfway
 from persuade.errors import PersuadeError
 from persuade.model.case_blocks import as_rows
-from persuade.model.constraints import Constraint, Row, in_words
-from persuade.model.form import CaseForm, PredictorLike
+from persuade.model.constraints import Row, in_words
+from persuade.model.form import CaseForm, CaseInputs, PredictorLike, ScoredRows
 from persuade.model.joint import (
     PARTIES,
     Consequences,
-    HeldOut,
     JointTable,
     Responses,
     as_published,
@@ -27,19 +31,122 @@ from persuade.model.joint import (
     reachable,
     side_by_side,
 )
-from persuade.model.mix import MixCount, Shift, independent_rows
 from persuade.model.problem import Problem
 from persuade.model.scores import recalibrated
-from persuade.results import AsDict, FrozenDict
+from persuade.results import AsDict, FrozenDict, plain
 from persuade.stats.betting import OutcomeCounts, joint_verdict, promise_verdict, sum_upper_bound
 from persuade.stats.dependence import repeated_events
-from persuade.text import Summary, counted, joined, level_text, percent, plainly
+from persuade.text import Printable, Summary, counted, joined, level_text, percent, plainly
 from persuade.tolerances import MIN_GROUP_ROWS
 
 #: A sentence names at most this many actions.
 _NAMED = 3
 #: It only counts the promises, if naming them would take more characters than this.
 _LONGEST = 80
+
+#: The quantiles of the scores that a fitted rule keeps.
+_LEVELS = np.arange(1, 20) / 20
+#: The chance that sampling error alone is called a shift.
+_FALSE_ALARM = 0.001
+#: A smaller difference in share is not reported, however many rows make it certain.
+_LEAST_SHIFT = 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shift(Printable, AsDict):
+    """Where new cases differ most from those that a rule was made for.
+
+    Attributes
+    ----------
+    cases : str
+        Which cases are counted, such as "score below 0.4".
+    fitted, found : float
+        Their share then and now.
+    """
+
+    cases: str
+    fitted: float
+    found: float
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
+        now, then = percent(self.found), percent(self.fitted)
+        return Summary(
+            [
+                f"The mix of scores has left the one that was fitted: {now} of these cases"
+                f" {self.cases}, against {then} then.",
+                "The rule was made for that mix, so check it on new outcomes, or fit it again.",
+            ]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Mix:
+    """The share of some cases that is `below` each of some `edges`, for each column of inputs."""
+
+    edges: Floats
+    below: Floats
+    #: How many independent rows the shares were counted on.
+    rows: float
+
+    @classmethod
+    def of(cls, scores: Floats, weights: Floats, rows: float) -> Mix:
+        """Summarise checked rows. An edge lies between two scores, so it gives away neither."""
+        shares, edges = weights / weights.sum(), []
+        for column in scores.reshape(len(scores), -1).T:
+            distinct, places = np.unique(column, return_inverse=True)
+            at = check.sums(places, shares).cumsum().searchsorted(_LEVELS)
+            at = np.minimum(at, len(distinct) - 2).clip(0)
+            edges.append(halfway(distinct[at], distinct[np.minimum(at + 1, len(distinct) - 1)]))
+        below = _weight_below(np.array(edges), scores, shares).clip(max=1)
+        return cls(check.frozen(edges), check.frozen(below), rows)
+
+
+class MixCount:
+    """New cases, added a batch at a time, beside the mix that a rule was fitted to.
+
+    A rule without one knows only how often it should publish each of its predictions.
+    """
+
+    def __init__(self, predictor: PredictorLike) -> None:
+        self.predictor = predictor
+        self.mix: Mix = predictor.mix or Mix.of(predictor.predictions, predictor.masses, math.inf)
+        self.below, self.total = np.zeros_like(self.mix.below), 0.0
+
+    def add(self, cases: CaseInputs, weights: Floats) -> MixCount:
+        """Count some checked cases, and return this."""
+        predictor, rule, values = self.predictor, self.predictor.rule, cases.x
+        self.total += float(weights.sum())
+        if predictor.mix is None:
+            found = check.sums(predictor.form.locate(rule, cases), weights, len(rule.partition))
+            values = predictor.predictions
+            weights = rule.lottery.shared_out(found, len(values))
+        self.below += _weight_below(self.mix.edges, values, weights)
+        return self
+
+    def shift(self, rows: float) -> Shift | None:
+        """Return how the mix has changed, if cases that are worth so many `rows` show it.
+
+        This is the test of Kolmogorov and Smirnov, with the risk divided among the columns.
+        """
+        if not self.total:
+            return None
+        mix, found, form = self.mix, self.below / self.total, self.predictor.form
+        noise = math.log(2 * len(found) / _FALSE_ALARM) / 2 * (1 / rows + 1 / mix.rows)
+        at = divmod(int(np.abs(found - mix.below).argmax()), found.shape[1])
+        if abs(found[at] - mix.below[at]) <= max(math.sqrt(noise), _LEAST_SHIFT):
+            return None
+        verb = "score" if self.predictor.mix else "get a prediction"
+        outcome = "" if form.scalar else f" for outcome {form.outcomes[at[0]]}"
+        cases = f"{verb} below {mix.edges[at]:.4g}{outcome}"
+        return Shift(cases, float(mix.below[at]), float(found[at]))
+
+
+def _weight_below(edges: Floats, scores: Floats, weights: Floats) -> Floats:
+    """Return the weight below each edge, for each column of scores and its row of `edges`."""
+    columns = zip(edges, scores.reshape(len(scores), len(edges)).T, strict=True)
+    bins = [check.sums(at.searchsorted(x, "right"), weights, len(at) + 1) for at, x in columns]
+    return np.cumsum(bins, axis=1)[:, :-1]
 
 
 @dataclass(frozen=True)
@@ -75,14 +182,11 @@ class Evaluation(Consequences):
     ece_interval, value_interval, agent_value_interval : tuple of float
         Each holds the population's figure with probability at least `confidence`.
     raw, recalibrated : Consequences or None
-        What happens on these rows if the scores are published as they are, or recalibrated as
-        they were for the prior. Scores outside [0, 1] have no `raw`.
     findings : tuple of Finding
         For each budget and constraint, its `promise`, `value`, `interval` and `verdict`.
     promise : str or None
         None if there are no findings.
     shift : Shift or None
-        How the mix of scores has left the one that was fitted, if it has.
     in_sample : bool
         Whether these are plainly the rows that the rule was fitted to, which decide no promise.
     masses, true_probabilities : ndarray
@@ -112,10 +216,7 @@ class Evaluation(Consequences):
     ece_interval: tuple[float, float]
     value_interval: tuple[float, float] | None = None
     agent_value_interval: tuple[float, float] | None = None
-    raw: Consequences | None = None
-    recalibrated: Consequences | None = None
     findings: tuple[Finding, ...]
-    shift: Shift | None = None
     in_sample: bool = False
     masses: Floats
     true_probabilities: Floats
@@ -135,6 +236,26 @@ class Evaluation(Consequences):
     _clustered: bool = False
     #: How many groups are too small to show, and how many of their rows the totals leave out.
     _withheld: tuple[int, int] = (0, 0)
+    #: Finds the next three properties on first use, since they take far longer than the rest.
+    _later: Callable[[], dict[str, Any]] = dict
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_later": partial(dict, self._later())}  # a pickle holds no rows
+
+    @property
+    def raw(self) -> Consequences | None:
+        """What happens on these rows if the scores are published, unless they leave [0, 1]."""
+        return self._later().get("raw")
+
+    @property
+    def recalibrated(self) -> Consequences | None:
+        """The same for the scores once recalibrated as they were for the prior, if they were."""
+        return self._later().get("recalibrated")
+
+    @property
+    def shift(self) -> Shift | None:
+        """How the mix of scores has left the one that was fitted, if it has."""
+        return self._later().get("shift")
 
     @property
     def promise(self) -> str | None:
@@ -146,6 +267,7 @@ class Evaluation(Consequences):
         rates = self.true_probabilities
         return super().to_dict() | {
             "true_probabilities": np.where(np.isnan(rates), np.array(None), rates).tolist(),
+            **{name: plain(getattr(self, name)) for name in ("raw", "recalibrated", "shift")},
             "promise": self.promise,
             "group_eps": {str(name): eps for name, eps in self.group_eps.items()},
         }
@@ -308,8 +430,7 @@ class Evaluator:
     predictor: PredictorLike
     responses: Responses
     norm: float
-    #: The groups that have budgets, and the budget of each or the only one. There may be none.
-    group_names: tuple[Any, ...]
+    #: The budget of each group, or the only one, or none.
     budgets: tuple[float, ...]
     #: The `Solution` that it belongs to, if it is not bare. That module imports this one.
     solution: Any = None
@@ -323,7 +444,7 @@ class Evaluator:
         budgets = problem.budgets
         if promise is not None:
             budgets = tuple(promise.group_eps.values()) or (promise.eps,)
-        return cls(predictor, responses, problem.norm, problem.prior.group_names, budgets, solution)
+        return cls(predictor, responses, problem.norm, budgets, solution)
 
     def evaluate(
         self,
@@ -334,71 +455,47 @@ class Evaluator:
         parties: Any = PARTIES,
         **beside: Any,
     ) -> Evaluation:
-        """Evaluate a caller's rows, then each group. `beside` are the columns of `HeldOut.of`."""
+        """Evaluate a caller's rows, then each group. `beside` are columns for `ScoredRows.of`."""
         confidence = check.number("confidence", confidence, 0, 1, strict=True)
-        parties = checked_parties(parties)
+        parties, form = checked_parties(parties), form_to_evaluate(self.predictor, self.solution)
         check.same_order(scores=scores, outcomes=outcomes, by=by, **beside)
-        given = self._read(scores, outcomes, beside)
-        parts, used = self._parts(given, by), given.weights > 0
-        kept = without_exposed(used, [at for _, at, _ in parts], int(used.sum()), _can_show)
-        shown = [(name, at[kept[at]], code) for name, at, code in parts if _can_show(at[kept[at]])]
-        rows = given.select(np.flatnonzero(kept | ~used))
-        whole = self._measure(rows, confidence, None)
-        groups = {
-            name: self._measure(given.select(at), 1 - (1 - confidence) / len(shown), code)
-            for name, at, code in shown
-        }
-        budgets = FrozenDict(zip(self.group_names, self.budgets, strict=False))
-        findings = [_in_group(name, eps, groups.get(name)) for name, eps in budgets.items()]
-        findings = [*(findings or whole.findings), *self._constraints(rows, 1 - confidence)]
-        mix, count = MixCount(self.predictor), independent_rows(given.weights, given.clusters)
-        mix.add(given, given.weights)
-        found = replace(
-            whole,
-            findings=tuple(findings),
-            shift=mix.shift(count),
-            in_sample=mix.is_the_fitted_one(count),
-            groups=FrozenDict(groups),
-            group_eps=budgets,
-            _parties=parties,
-            _clustered=rows.clusters is not None,
-            _withheld=(len(parts) - len(shown), len(given) - len(rows)),
-        )
-        return found.undecided() if found.in_sample else found
-
-    def _read(self, scores: Any, outcomes: Any, beside: dict[str, Any]) -> HeldOut:
-        form = form_to_evaluate(self.predictor, self.solution)
         if beside["groups"] is not None and not form.group_names:
             raise PersuadeError("no groups have budgets here. To evaluate some, give them as by")
         if beside["stakes"] is not None and not form.stake_columns:
             raise PersuadeError("no stakes count here, so leave them out")
-        rows = HeldOut.of(form, scores, outcomes, **beside)
-        events = repeated_events(rows.x, rows.outcomes) if rows.clusters is None else None
-        return rows if events is None else replace(rows, clusters=events.codes)
+        given = ScoredRows.of(form, scores, outcomes, **beside)
+        if given.clusters is None:
+            given = replace(given, clusters=repeated_events(given.x, given.outcomes))
 
-    def _parts(self, rows: HeldOut, by: Any) -> list[tuple[Any, Ints, int | None]]:
-        """Return each group's name and rows, and its position if it has a budget."""
-        used = rows.weights > 0
-        positions = np.flatnonzero(used)
-        parts: list[tuple[Any, Ints, int | None]] = [
-            (name, np.flatnonzero(used & (rows.codes == code)), code)
-            for code, name in enumerate(self.group_names)
-        ]
-        if by is not None:
-            others = groups_of("by", by, used)
-            if shared := set(map(str, others)) & set(map(str, self.group_names)):
-                raise PersuadeError(
-                    f"by has the label {min(shared)!r}, as the cases' own groups do. Those are"
-                    " always evaluated; give any other column a name, as in by={'region': labels}"
-                )
-            parts += [(name, positions[at], None) for name, at in others.items()]
-        return [(name, at, code) for name, at, code in parts if len(at)]
+        rows, parts, hidden = _parts(given, by)
+        whole = self._measure(rows, confidence, None)
+        each = 1 - (1 - confidence) / (len(parts) or 1)
+        groups = {name: self._measure(given[at], each, code) for name, at, code in parts}
+        budgets = FrozenDict(zip(form.group_names, self.budgets, strict=False))
+        findings = [_in_group(name, eps, groups.get(name)) for name, eps in budgets.items()]
+        findings = [*(findings or whole.findings), *self._constraints(rows, 1 - confidence)]
+        mix, count = self.predictor.mix, given.independent
+        mixed = cache(lambda: MixCount(self.predictor).add(given, given.masses))
+        found = replace(
+            whole,
+            findings=tuple(findings),
+            groups=FrozenDict(groups),
+            group_eps=budgets,
+            _parties=parties,
+            _clustered=rows.clusters is not None,
+            _withheld=(hidden, len(given) - len(rows)),
+            _later=cache(lambda: whole._later() | {"shift": mixed().shift(count)}),
+        )
+        as_many = mix is not None and math.isclose(count, mix.rows)
+        if as_many and np.allclose(mixed().below / given.masses.sum(), mix.below, 0, 1e-9):
+            return replace(found.undecided(), in_sample=True)
+        return found
 
-    def _measure(self, rows: HeldOut, confidence: float, group: int | None) -> Evaluation:
+    def _measure(self, rows: ScoredRows, confidence: float, group: int | None) -> Evaluation:
         """Return the figures of some rows, which are all of one `group` if that is given."""
         predictor, norm, risk = self.predictor, self.norm, 1 - confidence
-        table, used = rows.table(predictor), reachable(predictor, group)
-        counts = outcome_counts(predictor, table.mass.sum(axis=0), used)
+        table, used = JointTable.on_rows(predictor, rows), reachable(predictor, group)
+        counts = outcome_counts(predictor, table.mass.sum(axis=0)[used], used)
         figures, prior_ece = table.consequences(self.responses, norm), predictor.ece(norm)
         # The bounds are tightest for an ECE `near` this. One below the sampling noise could not be
         # seen, so they are never tuned for less.
@@ -439,16 +536,16 @@ class Evaluator:
             prior_value=stated.value,
             prior_agent_value=stated.agent_value,
             stake_range=None if stakes is None else (float(stakes.min()), float(stakes.max())),
-            **_without_the_rule(solution.problem, rows),
+            _later=cache(partial(_without_the_rule, solution.problem, rows)),
         )
 
     def _each_payoff(
-        self, rows: HeldOut, principal: Floats, stakes: Floats, expected_value: float
+        self, rows: ScoredRows, principal: Floats, stakes: Floats, expected_value: float
     ) -> tuple[OutcomeCounts, Floats]:
         """List every payoff that a row gave, after the least and the most that one could have."""
         rule, lottery = self.predictor.rule, self.predictor.rule.lottery
         row, entry = lottery.entries(self.predictor.form.locate(rule, rows))
-        signal, weight = lottery.signals[entry], rows.weights[row] * lottery.shares[entry]
+        signal, weight = lottery.signals[entry], rows.masses[row] * lottery.shares[entry]
         column = self.responses.stake_columns(stakes.shape[1])[signal]
         paid = stakes[row, column] * principal[signal, rows.outcomes[row]]
         possible = np.multiply.outer([stakes.min(), stakes.max()], principal)
@@ -456,54 +553,68 @@ class Evaluator:
         # The bet is planned for the largest variance that the expected value allows.
         share = np.clip((expected_value - least) / (most - least or 1), 0, 1)
         expected, counts = np.append([1 - share, share], 0 * weight), np.append([0, 0], weight)
-        total = float(rows.weights.sum())
+        total = float(rows.masses.sum())
         return OutcomeCounts(np.empty(0), expected, counts, total), np.append([least, most], paid)
 
-    def _constraints(self, rows: HeldOut, risk: float) -> Iterator[Finding]:
+    def _constraints(self, rows: ScoredRows, risk: float) -> Iterator[Finding]:
         """Judge each constraint. They share the risk, so their intervals hold together."""
         if self.solution is None or not (problem := self.solution.problem).constraints:
             return
-        table, predictor = rows.table(self.predictor), self.predictor
-        truths = as_rows("truths", predictor.true_probabilities) * predictor.masses[:, None]
-        expected = problem.prior.group_masses[:, None, None] * truths
-        each = risk / 2 / sum(len(constraint.sides) for constraint in problem.constraints)
-        for position, constraint in enumerate(problem.constraints):
-            own = [row for row in problem.rows if row.constraint == position]
-            sides = zip(constraint.sides, own, strict=False)  # an equality has them once more
-            found = [side.constant + self._side(row, table, expected, each) for side, row in sides]
-            promise = in_words(constraint, problem.utilities.outcomes).promise
-            yield _judged(promise, constraint, *np.max(found, axis=0).tolist())
+        mass = JointTable.on_rows(self.predictor, rows).mass
+        expected = problem.prior.group_masses[:, None, None] * self.predictor.joint
+        risk /= 2 * sum(len(constraint.sides) for constraint in problem.constraints)
 
-    def _side(self, row: Row, table: JointTable, expected: Floats, risk: float) -> Floats:
-        """Return the value of what a constraint's row bounds, and the ends of its interval."""
-        mass, ends = table.mass, []
-        for sign in (-1, 1):
-            means = [self.responses.mean(term, sign * row.sign, mass.shape) for term in row.terms]
-            most = sum(payoffs.max() for payoffs, _ in means)
-            ends.append(sign * min(sum_upper_bound(means, mass, expected, risk), most))
-        value = sum(mass[at] @ payoffs[at] / (mass[at].sum() or np.nan) for payoffs, at in means)
-        return np.array([value, *ends])
+        def measured(row: Row) -> Floats:
+            """Return the value of what a row bounds, and the ends of its interval."""
+            ends = []
+            for sign in (-1, 1):
+                means = list(self.responses.means(row, sign * row.sign, mass.shape))
+                most = sum(payoffs.max() for payoffs, _ in means)
+                ends.append(sign * min(sum_upper_bound(means, mass, expected, risk), most))
+            value = sum(mass[at] @ x[at] / (mass[at].sum() or np.nan) for x, at in means)
+            return np.array([value, *ends])
+
+        for position, each in enumerate(problem.constraints):
+            own = [row for row in problem.rows if row.constraint == position]
+            sides = zip(each.sides, own, strict=False)  # an equality has them once more
+            value, low, high = np.max([x.constant + measured(row) for x, row in sides], 0).tolist()
+            if len(each.sides) > 1:  # each gap has its negative among them
+                low = max(low, 0.0)
+            ends = {1: (low, high), -1: (-high, -low)}
+            verdict = joint_verdict(promise_verdict(*ends[x], x * each.bound) for x in each.signs)
+            promise = in_words(each, problem.utilities.outcomes).promise
+            yield Finding(promise, None if math.isnan(value) else value, (low, high), verdict)
 
 
 def form_to_evaluate(predictor: PredictorLike, solution: Any) -> CaseForm:
     """Return what held-out rows must have: a problem's stakes and groups, even for a blind rule."""
-    if solution is None or (cases := solution.problem.cases) is None:
-        return predictor.form
-    form = replace(predictor.form, group_names=cases.group_names)
-    return replace(form, stake_columns=cases.stake_columns, stake_names=cases.stake_names)
+    cases = solution and solution.problem.cases
+    return predictor.form if cases is None else predictor.form.seeing(cases)
 
 
-def _judged(promise: str, constraint: Constraint, value: float, low: float, high: float) -> Finding:
-    if len(constraint.sides) > 1:  # each gap has its negative among them
-        low = max(low, 0.0)
-    ends = {1: (low, high), -1: (-high, -low)}
-    verdicts = (promise_verdict(*ends[sign], sign * constraint.bound) for sign in constraint.signs)
-    found = None if math.isnan(value) else value
-    return Finding(promise, found, (low, high), joint_verdict(verdicts))
+def _parts(rows: ScoredRows, by: Any) -> tuple[ScoredRows, list[tuple[Any, Ints, Any]], int]:
+    """Return the rows for the totals, the groups large enough to show, and how many are not.
 
-
-def _can_show(rows: Ints) -> bool:
-    return len(rows) >= MIN_GROUP_ROWS
+    A group is its name, its rows, and its position if it has a budget.
+    """
+    used, names = rows.masses > 0, rows.form.group_names
+    parts: list[tuple[Any, Ints, Any]] = [
+        (name, np.flatnonzero(used & (rows.codes == code)), code) for code, name in enumerate(names)
+    ]
+    if by is not None:
+        others, positions = groups_of("by", by, used), np.flatnonzero(used)
+        if shared := set(map(str, others)) & set(map(str, names)):
+            raise PersuadeError(
+                f"by has the label {min(shared)!r}, as the cases' own groups do. Those are"
+                " always evaluated; give any other column a name, as in by={'region': labels}"
+            )
+        parts += [(name, positions[at], None) for name, at in others.items()]
+    parts = [part for part in parts if len(part[1])]
+    members = [at for _, at, _ in parts]
+    kept = without_exposed(used, members, int(used.sum()), lambda at: len(at) >= MIN_GROUP_ROWS)
+    shown = [(name, at[kept[at]], x) for name, at, x in parts if kept[at].sum() >= MIN_GROUP_ROWS]
+    totals = rows if np.array_equal(kept, used) else rows[np.flatnonzero(kept | ~used)]
+    return totals, shown, len(parts) - len(shown)
 
 
 def _in_group(name: Any, eps: float, group: Evaluation | None) -> Finding:
@@ -513,16 +624,14 @@ def _in_group(name: Any, eps: float, group: Evaluation | None) -> Finding:
     return replace(group.findings[0], promise=promise)
 
 
-def _without_the_rule(problem: Problem, rows: HeldOut) -> dict[str, Any]:
+def _without_the_rule(problem: Problem, rows: ScoredRows) -> dict[str, Any]:
     """Return the `Consequences` of the raw and of the recalibrated scores, where they exist."""
-    published, x = {}, rows.x
-    if x.min() >= 0 and x.max() <= 1:
-        published["raw"] = x
-    if problem.prior.recalibration is not None:
-        if (cases := problem.cases) is None:
-            published["recalibrated"] = problem.prior.probabilities(x)
-        else:
-            published["recalibrated"] = recalibrated(cases.maps, x, rows.stakes, rows.codes)[0]
+    x, cases = rows.x, problem.cases
+    published = {"raw": x} if x.min() >= 0 and x.max() <= 1 else {}
+    if cases is not None and cases.maps:
+        published["recalibrated"] = recalibrated(cases.maps, x, rows.stakes, rows.codes)[0]
+    elif problem.prior.recalibration is not None:
+        published["recalibrated"] = problem.prior.probabilities(x)
     return {
         name: as_published(as_rows(name, each), rows.block, problem.utilities)
         for name, each in published.items()

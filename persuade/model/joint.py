@@ -7,21 +7,21 @@ with the truth, with no information, or with raw scores.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints, distances, weighted_norm
-from persuade.data.labels import Labels, outcome_codes
+from persuade.data.labels import Labels
 from persuade.data.states import States
 from persuade.errors import PersuadeError
 from persuade.model.case_blocks import CaseBlock, as_rows
-from persuade.model.cases import Cases, require_alone, weights_of
-from persuade.model.constraints import Term
-from persuade.model.form import CaseForm, CaseInputs, PredictorLike
+from persuade.model.cases import Cases
+from persuade.model.constraints import Row
+from persuade.model.form import PredictorLike, ScoredRows
 from persuade.model.prior import Prior
 from persuade.model.rule import Intervals, Lottery
 from persuade.model.utilities import Population, Preferences, Utilities
@@ -157,17 +157,17 @@ class Responses:
         own = staked[np.arange(len(staked)), :, self.stake_columns(staked.shape[2])]
         return np.asarray((own * self.principal).sum(axis=1))
 
-    def mean(self, term: Term, sign: int, shape: tuple[int, ...]) -> ConditionalMean:
-        """Return `sign` times a constraint's term, for mass by group, prediction and outcome."""
-        payoffs, taken = self.agent, self.taken
-        if term.actions is not None:
-            counted = np.isin(self.actions, term.actions)[taken.signals]
-            payoffs = check.sums(taken.regions, taken.shares * counted)[:, None]
-        assert payoffs is not None
-        given = np.zeros(shape, bool)
-        group, outcome = (slice(None) if at is None else at for at in (term.group, term.outcome))
-        given[group, :, outcome] = True
-        return ConditionalMean(np.broadcast_to(sign * term.factor * payoffs, shape), given)
+    def means(self, row: Row, sign: int, shape: tuple[int, ...]) -> Iterator[ConditionalMean]:
+        """Yield `sign` times each of a row's terms, for mass by group, prediction and outcome."""
+        for term in row.terms:
+            payoffs, taken, given = self.agent, self.taken, np.zeros(shape, bool)
+            if term.actions is not None:
+                counted = np.isin(self.actions, term.actions)[taken.signals]
+                payoffs = check.sums(taken.regions, taken.shares * counted)[:, None]
+            assert payoffs is not None
+            group, outcome = (slice(None) if x is None else x for x in (term.group, term.outcome))
+            given[group, :, outcome] = True
+            yield ConditionalMean(np.broadcast_to(sign * term.factor * payoffs, shape), given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,6 +227,13 @@ class JointTable:
 
         table: JointTable = cases.fold(work, operator.add)
         return table.each(lambda mass: mass / cases.total_weight)
+
+    @classmethod
+    def on_rows(cls, predictor: PredictorLike, rows: ScoredRows) -> JointTable:
+        """Count a predictor on rows, each of which has its `masses`."""
+        regions, groups = predictor.form.locate(predictor.rule, rows), len(rows.form.group_names)
+        lottery = predictor.rule.lottery
+        return cls.count(predictor.predictions, lottery, regions, rows.block, groups or 1)
 
     def each(self, function: Callable[[Floats], Floats]) -> JointTable:
         """Return the table with a linear `function` applied to its mass, with stakes or without."""
@@ -296,67 +303,6 @@ class JointTable:
         return Consequences(value, agent_value, ece, regret, *tables, *errors)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class HeldOut(CaseInputs):
-    """Checked rows with outcomes."""
-
-    outcomes: Ints
-    #: Scaled so that the heaviest row weighs 1, or with `clusters`, the heaviest of those.
-    weights: Floats
-    clusters: Ints | None
-    #: How many groups the codes stand for. Without any, all rows are in one.
-    groups: int
-
-    def __post_init__(self) -> None:
-        totals = self.weights if self.clusters is None else check.sums(self.clusters, self.weights)
-        object.__setattr__(self, "weights", self.weights / totals.max())
-
-    @classmethod
-    def of(
-        cls,
-        form: CaseForm,
-        scores: Any,
-        outcomes: Any,
-        *,
-        weights: Any = None,
-        stakes: Any = None,
-        groups: Any = None,
-        clusters: Any = None,
-    ) -> Self:
-        """Check a caller's columns. `scores` may be `Cases`, with weights, stakes and groups."""
-        require_few_outcomes(form.outcome_count)
-        beside = {"weights": weights, "stakes": stakes, "groups": groups, "clusters": clusters}
-        check.same_order(scores=scores, outcomes=outcomes, **beside)
-        if isinstance(scores, Cases):
-            require_alone(stakes, groups)
-            weights = weights_of(scores, weights)
-        seen = form.read(scores, stakes, groups, "scores")
-        if form.scalar:
-            happened = check.outcomes("outcomes", outcomes).astype(np.intp)
-        else:
-            happened = outcome_codes("outcomes", outcomes, form.outcome_count, form.outcome_names)
-        check.same_length(scores=seen.x, outcomes=happened)
-        together = None if clusters is None else Labels.of("clusters", clusters, len(seen)).codes
-        shares, count = check.weights(weights, len(seen)), len(form.group_names) or 1
-        return cls(**vars(seen), outcomes=happened, weights=shares, clusters=together, groups=count)
-
-    def select(self, rows: Ints) -> Self:
-        """Return some of the rows, with their weights scaled afresh."""
-        taken: Any = {k: x[rows] for k, x in vars(self).items() if isinstance(x, np.ndarray)}
-        return replace(self, **taken)
-
-    @property
-    def block(self) -> CaseBlock:
-        """The rows as cases that are certain of their outcomes."""
-        rows = np.eye(2 if self.x.ndim == 1 else self.x.shape[1]).take(self.outcomes, axis=0)
-        return CaseBlock(rows, self.weights, self.stakes, self.codes)
-
-    def table(self, predictor: PredictorLike) -> JointTable:
-        """Count the rows under a predictor."""
-        lottery, regions = predictor.rule.lottery, predictor.form.locate(predictor.rule, self)
-        return JointTable.count(predictor.predictions, lottery, regions, self.block, self.groups)
-
-
 def baselines(prior: Prior | Cases, utilities: Preferences) -> tuple[Consequences, Consequences]:
     """Return what follows from the truth, overall and by group, and from only the overall mean.
 
@@ -423,18 +369,10 @@ def reachable(predictor: PredictorLike, group: int | None) -> Ints:
 
 
 def outcome_counts(predictor: PredictorLike, counts: Floats, used: Ints) -> OutcomeCounts:
-    """Prepare counts by prediction and outcome for bounds. Only the `used` ones can have any."""
-    q, masses, truths = (
-        each[used]
-        for each in (predictor.predictions, predictor.masses, predictor.true_probabilities)
-    )
-    expected = as_rows("truths", truths) * masses[:, None] / (masses.sum() or 1)
-    return OutcomeCounts(q, expected, counts[used], float(counts.sum()))
-
-
-def require_few_outcomes(count: int) -> None:
-    """Raise if there are too many outcomes to bound an ECE."""
-    check.at_most("outcomes for a bound on the ECE", count, MAX_OUTCOMES_BOUNDED)
+    """Prepare the counts of the `used` predictions, by outcome, for bounds."""
+    check.at_most("outcomes for a bound on the ECE", counts.shape[1], MAX_OUTCOMES_BOUNDED)
+    expected = predictor.joint[used] / (predictor.masses[used].sum() or 1)
+    return OutcomeCounts(predictor.predictions[used], expected, counts, float(counts.sum()))
 
 
 def conditional(shares: Floats) -> Floats:

@@ -49,9 +49,9 @@ def _hash(head: Any, text: Any, ends: Any, out: Any) -> None:
                 if number == last[lane]:
                     words[lane, 14], words[lane, 15] = 8 * size, size >> 29
             _absorb(state, words)
-            for lane in np.flatnonzero(last == number):
+            for done in np.flatnonzero(last == number):
                 for word in range(4):
-                    out[first + lane, word] = state[word, lane]
+                    out[first + done, word] = state[word, done]
 
 
 @kernel

@@ -14,19 +14,12 @@ from persuade.data import columns
 from persuade.data.large.partitions import keeps_its_partitions, mapped, mapped_column
 from persuade.errors import PersuadeError
 from persuade.model import description, sql
-from persuade.model.case_blocks import CasePartitions
-from persuade.model.cases import Cases, require_alone
+from persuade.model.case_blocks import CasePartitions, as_rows
+from persuade.model.cases import Cases
 from persuade.model.draws import checked_keys, checked_seed
-from persuade.model.evaluation import Evaluation, Evaluator
+from persuade.model.evaluation import Evaluation, Evaluator, Mix, MixCount, Shift
 from persuade.model.form import CaseForm
-from persuade.model.joint import (
-    Consequences,
-    JointTable,
-    Responses,
-    conditional,
-    interval_shares,
-)
-from persuade.model.mix import Mix, MixCount, Shift, independent_rows
+from persuade.model.joint import Consequences, JointTable, Responses, conditional, interval_shares
 from persuade.model.prior import Prior, as_prior
 from persuade.model.problem import checked_problem, group_budgets
 from persuade.model.rule import Intervals, Lottery, Rule, Tree, predict_in_threads
@@ -87,6 +80,11 @@ class Predictor(Printable, StaysFrozen):
                 object.__setattr__(self, name, check.frozen(values))
 
     @property
+    def joint(self) -> Floats:
+        """The probability of each prediction and outcome together, under the prior."""
+        return as_rows("truths", self.true_probabilities) * self.masses[:, None]
+
+    @property
     def takes_scores(self) -> bool:
         """Whether a case is given by its score, or by its probability."""
         return self.form.takes_scores
@@ -121,10 +119,6 @@ class Predictor(Printable, StaysFrozen):
             The probability of each prediction in each state. The rows follow ``prior.states``,
             which are distinct and increasing.
 
-        Returns
-        -------
-        Predictor
-
         Examples
         --------
         >>> Predictor.from_kernel([0, 1], [0.5], [[1], [1]]).ece()
@@ -158,10 +152,6 @@ class Predictor(Printable, StaysFrozen):
         predictions : sequence, optional
             One for each interval: a number, a dict from prediction to chance, or None for the
             interval's true probability. By default they are all None, so the rule is calibrated.
-
-        Returns
-        -------
-        Predictor
 
         Examples
         --------
@@ -215,16 +205,8 @@ class Predictor(Printable, StaysFrozen):
         """Return both parties' values, the ECE and the agent's regret, under any prior.
 
         The agent takes its best response to each prediction. If several are best, it takes the
-        one in `actions`, or else the one that the principal prefers.
-
-        Parameters
-        ----------
-        prior, utilities, norm
-            As for `persuade.solve`. They need not be those that the predictor was made for.
-
-        Returns
-        -------
-        Consequences
+        one in `actions`, or else the one that the principal prefers. The arguments are as for
+        `persuade.solve`, and need not be those that the predictor was made for.
 
         Examples
         --------
@@ -247,15 +229,8 @@ class Predictor(Printable, StaysFrozen):
     def shift(self, x: Any, *, stakes: Any = None, groups: Any = None) -> Shift | None:
         """Say whether new cases are mixed otherwise than those that the rule was made for.
 
-        Parameters
-        ----------
-        x, stakes, groups
-            As for `predict`. The cases are taken as independent.
-
-        Returns
-        -------
-        Shift or None
-            None unless a share differs by over 5 points, and by more than chance allows.
+        It is None unless a share differs by over 5 points, and by more than chance allows for
+        independent cases. The arguments are as for `predict`.
 
         Examples
         --------
@@ -263,24 +238,17 @@ class Predictor(Printable, StaysFrozen):
         0.8
         """
         check.same_order(x=x, stakes=stakes, groups=groups)
-        cases, count = self.form.read(x, stakes, groups), MixCount(self)
+        cases = self.form.read(x, stakes, groups)
         weights = x.weights if isinstance(x, Cases) else np.ones(len(cases))
-        count.add(cases, weights)
-        return count.shift(independent_rows(weights, None)) if len(cases) else None
+        return (
+            MixCount(self).add(cases, weights).shift(weights.sum() ** 2 / (weights @ weights or 1))
+        )
 
     def ece(self, norm: float = 1) -> float:
         """Return the expected calibration error under the prior, over all the cases.
 
-        The error of a row of probabilities is half its L1 distance from the true ones.
-
-        Parameters
-        ----------
-        norm : float, default 1
-            At least 1. ``math.inf`` gives the largest error.
-
-        Returns
-        -------
-        float
+        The error of a row of probabilities is half its L1 distance from the true ones. The `norm`
+        is at least 1, and ``math.inf`` gives the largest error.
 
         Examples
         --------
@@ -291,16 +259,7 @@ class Predictor(Printable, StaysFrozen):
         return weighted_norm(errors, self.masses, check.norm(norm))
 
     def kernel(self, x: Any, *, stakes: Any = None, groups: Any = None) -> Floats:
-        """Return the probability of each prediction for each case.
-
-        Parameters
-        ----------
-        x, stakes, groups
-            As for `predict`.
-
-        Returns
-        -------
-        ndarray, shape (len(x), len(predictions))
+        """Return a row for each case, given as for `predict`, with each prediction's probability.
 
         Examples
         --------
@@ -309,8 +268,9 @@ class Predictor(Printable, StaysFrozen):
                [0. , 1. ]])
         """
         if lazy := _lazy_columns(x, stakes=stakes, groups=groups):
-            kernel: Floats = mapped(lambda _, part: self.kernel(**part), lazy, self.masses.shape)
-            return kernel
+            return cast(
+                Floats, mapped(lambda _, part: self.kernel(**part), lazy, self.masses.shape)
+            )
         check.same_order(x=x, stakes=stakes, groups=groups)
         return self.lottery.kernel(self._located(x, stakes, groups)[1], len(self.predictions))
 
@@ -432,10 +392,6 @@ class Predictor(Printable, StaysFrozen):
             A budget, or one for each group, for the result's ``promise`` to judge.
         norm : float, default 1
 
-        Returns
-        -------
-        Evaluation
-
         Examples
         --------
         >>> coin = Predictor.from_kernel([0, 1], [0.5], [[1], [1]])
@@ -448,7 +404,7 @@ class Predictor(Printable, StaysFrozen):
             budgets = group_budgets(eps, names)
         elif eps is not None:
             budgets = (check.number("eps", eps, 0),) * max(len(names), 1)
-        evaluator = Evaluator(self, Responses.named(self), check.norm(norm), names, budgets)
+        evaluator = Evaluator(self, Responses.named(self), check.norm(norm), budgets)
         beside = {"weights": weights, "stakes": stakes, "groups": groups, "clusters": clusters}
         return evaluator.evaluate(scores, outcomes, confidence, by, **beside)
 
@@ -580,12 +536,10 @@ class Predictor(Printable, StaysFrozen):
 
 def _lazy_columns(x: Any, **others: Any) -> dict[str, Any]:
     """Return the columns by the names that `predict` gives them, if any is in Dask."""
-    given = {"x": x, **others}
+    given = {name: column for name, column in {"x": x, **others}.items() if column is not None}
     if isinstance(x, Cases):
-        require_alone(others["stakes"], others["groups"])
-        if not isinstance(x.held, CasePartitions):
+        if not isinstance(x.held, CasePartitions) or given.keys() & {"stakes", "groups"}:
             return {}
-        given |= {name: x.held.columns.get(name) for name in ("stakes", "groups")}
-        given["x"] = x.held.columns["probabilities"]
-    given = {name: column for name, column in given.items() if column is not None}
+        given |= {name: own for name, own in x.held.columns.items() if name != "weights"}
+        given["x"] = given.pop("probabilities")
     return given if any(map(check.is_dask, given.values())) else {}

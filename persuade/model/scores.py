@@ -1,4 +1,8 @@
-"""How a model's scores become true probabilities, in each group."""
+"""How a model's scores become true probabilities, in each group.
+
+A map puts rows in bins, and a bin's probabilities are its own rows' frequencies. A rule that reads
+only the bin then has, on those rows, exactly the figures that it states.
+"""
 
 from __future__ import annotations
 
@@ -14,17 +18,17 @@ from persuade.data.states import halfway
 from persuade.model.prior import Prior
 from persuade.tolerances import MIN_GROUP_ROWS
 
-#: A band of stakes is cut if that removes the variance of this many rows. Even stakes then get
-#: about half the cube root of the rows in bands. More would follow the outcomes' noise.
+#: A bin is cut if that removes the variance of this many rows. Even stakes then get about half the
+#: cube root of the rows in bins. More would follow the outcomes' noise.
 _LEAST_GAIN = 6
 #: A score below this counts as this, so that an outcome that was given no chance can still occur.
 LEAST_SCORE = 1e-4
-#: The weight, in rows, of a pull towards leaving the scores alone. Without it a small group, or
-#: one in which some outcome never occurs, would have no finite fit.
+#: The weight, in rows, of a pull towards leaving the scores alone. Without it a sample in which
+#: some outcome never occurs would have no finite temperature.
 _PULL = 0.1
-_MAX_NEWTON_STEPS = 100
-#: A step that would lower the mean log loss by less than this is the last.
-_CONVERGED = 1e-14
+
+#: A bin, a column and a value. That bin's rows that are at or above it become the next new bin.
+Cut = tuple[int, int, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,30 +42,55 @@ class IsotonicSteps:
     #: finely could pick out rows whose outcomes differ from their step's.
     stakes: Floats | None = None
 
+    @property
+    def rows(self) -> Floats:
+        """The probability of each outcome in each step."""
+        return np.column_stack([1 - self.levels, self.levels])
+
+    def locate(self, scores: Floats) -> Ints:
+        """Return the step of each score."""
+        return self.edges.searchsorted(scores, side="right")
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreBins:
+    """For rows of scores: the `cuts` make bins in turn, and each has its `rows` and `stakes`."""
+
+    method: ClassVar[str] = "histogram binning"
+    cuts: tuple[Cut, ...]
+    rows: Floats
+    stakes: Floats | None = None
+
     @classmethod
-    def fitted(cls, scores: Floats, outcomes: Ints, weights: Floats | None) -> IsotonicSteps:
-        """Fit it as `Prior.from_scores` does."""
-        prior = Prior.from_scores(scores, outcomes, weights)
-        assert prior.score_edges is not None
-        return cls(prior.score_edges, prior.states)
+    def fitted(cls, scores: Floats, outcomes: Ints, masses: Floats) -> ScoreBins:
+        """Cut where the scores vary most beside their outcome's noise, so a rare one counts too."""
+        noise = np.sqrt(np.average(scores, 0, masses).clip(LEAST_SCORE))
+        scaled = (scores / noise).round(8)  # no cut is to part scores that differ only by rounding
+        every = False
+        if np.ptp(masses):  # a table of counts has a row for each score and outcome, and no noise
+            pairs = np.unique(np.column_stack([scaled, outcomes]), axis=0)
+            every = len(pairs) == len(scores) >= 1.5 * len(np.unique(scaled, axis=0))
+        cuts, members = _cuts(scaled, masses, every)
+        totals = np.array([check.sums(outcomes[at], masses[at], len(noise)) for at in members])
+        rows = check.frozen(totals / totals.sum(axis=1, keepdims=True))
+        return cls(tuple((part, at, float(x * noise[at])) for part, at, x in cuts), rows)
 
-    def with_stakes(self, scores: Floats, weights: Floats, stakes: Floats) -> IsotonicSteps:
-        """Return these steps with the mean stakes of the rows that they were fitted to."""
-        steps = self.edges.searchsorted(scores, side="right")
-        totals = np.column_stack([check.sums(steps, weights * column) for column in stakes.T])
-        means = totals / check.sums(steps, weights)[:, None]
-        # Rounding must not make equal stakes differ.
-        return replace(self, stakes=check.frozen(means.clip(stakes.min(0), stakes.max(0))))
-
-    def __call__(self, scores: Floats) -> Floats:
-        """Return a row of probabilities for each score."""
-        ones = self.levels[self.edges.searchsorted(scores, side="right")]
-        return np.column_stack([1 - ones, ones])
+    def locate(self, scores: Floats) -> Ints:
+        """Return the bin of each row of scores."""
+        bins, members = np.zeros(len(scores), np.intp), [np.arange(len(scores))]
+        for cut in self.cuts:
+            _divide(members, scores, cut)
+        for number, at in enumerate(members):
+            bins[at] = number
+        return bins
 
 
 @dataclass(frozen=True, eq=False)
 class TemperatureMap:
-    """For rows of scores s: the probabilities are ``softmax(slope * log(s) + biases)``."""
+    """For rows of scores s: the probabilities are ``softmax(slope * log(s) + biases)``.
+
+    Audits fit one, and so did the rules of earlier releases.
+    """
 
     method: ClassVar[str] = "temperature scaling with a bias for each outcome"
     slope: float
@@ -69,33 +98,26 @@ class TemperatureMap:
 
     @classmethod
     def fitted(cls, scores: Floats, outcomes: Ints, weights: Floats | None) -> TemperatureMap:
-        """Minimise the log loss by Newton's method. It is convex in the slope and the biases."""
-        shares, logs = check.weights(weights, len(scores)), _logs(scores)
-        pull, count = _PULL * float(shares @ shares), scores.shape[1]
-        happened = np.arange(len(scores)), outcomes
-        observed = np.append(shares @ logs[happened], check.sums(outcomes, shares, count))
-        unchanged = np.append(1.0, np.zeros(count))
+        """Minimise the log loss, which is convex in the slope and the biases."""
+        from scipy.optimize import minimize
 
-        def loss(x: Floats) -> float:
-            fit = _log_softmax(x[0] * logs + x[1:])
-            return float(pull * np.sum((x - unchanged) ** 2) / 2 - shares @ fit[happened])
+        shares, happened = check.weights(weights, len(scores)), np.eye(len(scores.T))[outcomes]
+        logs, pull = np.log(np.maximum(scores, LEAST_SCORE)), _PULL * shares @ shares
+        unchanged = np.append(1.0, np.zeros(len(scores.T)))
 
-        x = unchanged
-        for _ in range(_MAX_NEWTON_STEPS):
-            mean, covariance = _moments(np.exp(_log_softmax(x[0] * logs + x[1:])), logs, shares)
-            gradient = mean - observed + pull * (x - unchanged)
-            step = np.linalg.solve(covariance + pull * np.eye(count + 1), gradient)
-            present = loss(x)
-            while gradient @ step > _CONVERGED and loss(x - step) > present:
-                step /= 2
-            x = x - step
-            if gradient @ step <= _CONVERGED:
-                break
-        return cls(float(x[0]), check.frozen(x[1:]))
+        def loss(x: Floats) -> tuple[float, Floats]:
+            fit, moved = _log_softmax(x[0] * logs + x[1:]), x - unchanged
+            excess = shares[:, None] * (np.exp(fit) - happened)
+            gradient = np.append(np.vdot(excess, logs), excess.sum(axis=0)) + pull * moved
+            return pull * moved @ moved / 2 - (shares @ (fit * happened)).sum(), gradient
+
+        best = minimize(loss, unchanged, jac=True).x
+        return cls(float(best[0]), check.frozen(best[1:]))
 
     def __call__(self, scores: Floats) -> Floats:
         """Return a row of probabilities for each row of scores."""
-        return np.exp(_log_softmax(self.slope * _logs(scores) + self.biases))
+        logs = np.log(np.maximum(scores, LEAST_SCORE))
+        return np.exp(_log_softmax(self.slope * logs + self.biases))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,33 +138,37 @@ class StakeBands:
         return self.below.method.removesuffix(" by stake") + " by stake"
 
 
-ScoreMap = IsotonicSteps | TemperatureMap | StakeBands
+ScoreMap = IsotonicSteps | ScoreBins | TemperatureMap | StakeBands
 
 
-def fitted_map(
-    scores: Floats, outcomes: Ints, weights: Floats | None, stakes: Floats | None
-) -> ScoreMap:
-    """Return the map for one group's rows."""
+def fitted_map(scores: Floats, outcomes: Ints, masses: Floats, stakes: Floats | None) -> ScoreMap:
+    """Return the map for one group's rows, each of which has some mass."""
+
+    def band(at: Ints | slice) -> ScoreMap:
+        if scores.ndim == 2:
+            steps: ScoreBins | IsotonicSteps = ScoreBins.fitted(
+                scores[at], outcomes[at], masses[at]
+            )
+        else:
+            prior = Prior.from_scores(
+                scores[at], outcomes[at], masses[at] if np.ptp(masses) else None
+            )
+            steps = IsotonicSteps(np.asarray(prior.score_edges), prior.states)
+        if stakes is None:
+            return steps
+        bins, own = steps.locate(scores[at]), stakes[at]
+        totals = np.column_stack([check.sums(bins, masses[at] * column) for column in own.T])
+        means = totals / check.sums(bins, masses[at])[:, None]
+        # Rounding must not make equal stakes differ.
+        return replace(steps, stakes=check.frozen(means.clip(own.min(0), own.max(0))))
+
     if stakes is None:
-        kind = IsotonicSteps if scores.ndim == 1 else TemperatureMap
-        return kind.fitted(scores, outcomes, weights)
-    masses = np.ones(len(scores)) if weights is None else weights
-    rows = np.flatnonzero(masses)
-    least_rows = max(MIN_GROUP_ROWS, round(math.sqrt(len(rows)) / 2))
-    squares = masses @ (stakes - np.average(stakes, 0, masses)) ** 2
-    least_gain = min(_LEAST_GAIN / len(rows), 0.1) * squares.sum()
-
-    def band(at: Ints) -> ScoreMap:
-        gain, column, cut = _best_cut(stakes[at], masses[at], least_rows)
-        if gain > least_gain:
-            below = stakes[at, column] < cut
-            return StakeBands(column, cut, band(at[below]), band(at[~below]))
-        steps = fitted_map(scores[at], outcomes[at], masses[at], None)
-        if isinstance(steps, IsotonicSteps):
-            return steps.with_stakes(scores[at], masses[at], stakes[at])
-        return steps
-
-    return band(rows)
+        return band(slice(None))
+    cuts, members = _cuts(stakes, masses)
+    maps = list(map(band, members))
+    for part, column, value in reversed(cuts):
+        maps[part] = StakeBands(column, value, maps[part], maps.pop())
+    return maps[0]
 
 
 def recalibrated(
@@ -158,45 +184,58 @@ def recalibrated(
             below = stakes[at, each.column] < each.cut
             read(each.below, at[below])
             read(each.above, at[~below])
-            return
-        rows[at] = each(scores[at])
-        if isinstance(each, IsotonicSteps) and each.stakes is not None and counted is not None:
-            counted[at] = each.stakes[each.edges.searchsorted(scores[at], side="right")]
+        elif isinstance(each, TemperatureMap):
+            rows[at] = each(scores[at])
+        else:
+            rows[at] = each.rows.take(bins := each.locate(scores[at]), axis=0)
+            if each.stakes is not None and counted is not None:
+                counted[at] = each.stakes[bins]
 
     for code, each in enumerate(maps):
         read(each, np.arange(len(scores)) if len(maps) == 1 else np.flatnonzero(codes == code))
     return rows, counted
 
 
-def _best_cut(stakes: Floats, masses: Floats, least_rows: int) -> tuple[float, int, float]:
-    """Return the largest sum of squares that a cut can remove, its column and its place."""
-    best = (0.0, 0, 0.0)
-    for column, values in enumerate(stakes.T):
-        order = values.argsort()
-        values, shares = values[order], masses[order]
-        last = np.flatnonzero(np.diff(values))
-        last = last[(last + 1 >= least_rows) & (len(values) - last > least_rows)]
-        if len(last):
-            below, above = shares.cumsum()[last], shares[::-1].cumsum()[::-1][last + 1]
-            excess = (shares * (values - np.average(values, weights=shares))).cumsum()[last]
-            gains = excess**2 * (1 / below + 1 / above)
-            cut = halfway(values[last], values[last + 1])[gains.argmax()]
-            best = max(best, (float(gains.max()), column, float(cut)))
-    return best
+def _cuts(values: Floats, masses: Floats, every: bool = False) -> tuple[list[Cut], list[Ints]]:
+    """Cut rows into bins of like `values`, or at `every` difference. Return each bin's rows too."""
+    least_rows = max(MIN_GROUP_ROWS, round(math.sqrt(len(values)) / 2))
+    squares = masses @ (values - np.average(values, 0, masses)) ** 2
+    least_gain = min(_LEAST_GAIN / len(values), 0.1) * squares.sum()
+    if every:
+        least_rows, least_gain = 1, 0
+    cuts, members = [], [np.arange(len(values))]
+    for part, _ in enumerate(members):  # it grows
+        while len(at := members[part]) >= 2 * least_rows:
+            gain, column, value = _best_cut(values[at], masses[at], least_rows)
+            if gain <= least_gain:
+                break
+            cuts.append((part, column, value))
+            _divide(members, values, cuts[-1])
+    return cuts, members
 
 
-def _logs(scores: Floats) -> Floats:
-    return np.log(np.maximum(scores, LEAST_SCORE))
+def _best_cut(values: Floats, masses: Floats, least_rows: int) -> tuple[float, int, float]:
+    """Return the most squares that a cut of the widest column removes, that column and where."""
+    deviations = values - masses @ values / masses.sum()
+    column = int((masses @ deviations**2).argmax())
+    order = values[:, column].argsort()
+    x, shares = values[order, column], masses[order]
+    last = np.flatnonzero(np.diff(x))
+    if not len(last := last[(last + 1 >= least_rows) & (len(x) - last > least_rows)]):
+        return 0.0, column, 0.0
+    below, above = shares.cumsum()[last], shares[::-1].cumsum()[::-1][last + 1]
+    gains = (shares * deviations[order, column]).cumsum()[last] ** 2 * (1 / below + 1 / above)
+    best = last[gains.argmax()]
+    return float(gains.max()), column, float(halfway(x[best], x[best + 1]))
+
+
+def _divide(members: list[Ints], values: Floats, cut: Cut) -> None:
+    part, column, value = cut
+    above = values[members[part], column] >= value
+    members.append(members[part][above])
+    members[part] = members[part][~above]
 
 
 def _log_softmax(logits: Floats) -> Floats:
     logits = logits - logits.max(axis=1, keepdims=True)
     return np.asarray(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
-
-
-def _moments(fit: Floats, logs: Floats, shares: Floats) -> tuple[Floats, Floats]:
-    """Return the mean and covariance, under `fit`, of an outcome's log score and indicators."""
-    means = np.column_stack([(fit * logs).sum(axis=1), fit])
-    squares = np.diag(np.append(shares @ (fit * logs**2).sum(axis=1), shares @ fit))
-    squares[0, 1:] = squares[1:, 0] = shares @ (fit * logs)
-    return shares @ means, squares - means.T @ (shares[:, None] * means)

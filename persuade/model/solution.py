@@ -15,7 +15,6 @@ from persuade.checks import Floats, Ints, weighted_norm
 from persuade.errors import PersuadeError
 from persuade.model import description
 from persuade.model.case_blocks import as_rows
-from persuade.model.cases import Cases
 from persuade.model.constraints import ConstraintFigures
 from persuade.model.evaluation import Evaluation, Evaluator
 from persuade.model.indirect import interpolation_figures, interpolation_text
@@ -588,8 +587,6 @@ class Solution(Printable, StaysFrozen):
         lines += figures
         if cases is not None and cases.recalibration and not problem.monotone:
             lines.append(f"The true probabilities are estimated by {cases.recalibration}.")
-            if not cases.scalar and not self.from_file:
-                lines.append(self._on_outcomes(cases))
         if self.predictor.takes_scores:
             lines.append("These figures are in sample, on the rows that gave the prior.")
         if optimal and not self.from_file:
@@ -605,17 +602,6 @@ class Solution(Printable, StaysFrozen):
         if self.groups:
             tables.insert(0, self._group_table())
         return replace(tables[0], lines=lines, more=tables[1:])
-
-    def _on_outcomes(self, cases: Cases) -> str:
-        """Say what the rows' own outcomes show, which a model of rows of scores need not match."""
-        rule, rows = self.predictor, np.eye(cases.outcome_count)[cases.outcomes]
-        regions = rule.form.locate(rule.rule, rule.form.read(cases))
-        happened, groups = replace(cases.block, rows=rows), len(self.problem.budgets)
-        table = JointTable.count(rule.predictions, rule.lottery, regions, happened, groups)
-        found = [f"the ECE is {table.ece(self.problem.norm):.4g}"]
-        for each in self._constraints_on(table.mass / table.mass.sum()):
-            found.append(f"the value in {each.name} is {each.value:.4g}")
-        return f"Counted on the outcomes, {joined(found)}."
 
     def doubt(self, gap: float) -> str:
         """Say what a wide `gap` leaves open."""

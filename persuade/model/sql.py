@@ -22,7 +22,7 @@ from persuade.checks import Floats
 from persuade.data.columns import PROBABILITY, Allowed
 from persuade.data.labels import find_labels, label_key, label_text
 from persuade.errors import PersuadeError, Setting
-from persuade.model.case_blocks import LARGEST_STAKE
+from persuade.model.case_blocks import LARGEST
 from persuade.model.draws import checked_seed
 from persuade.model.form import PredictorLike
 from persuade.model.rule import Lottery, Rule, Tree
@@ -261,7 +261,7 @@ class _Writer:
             total = " + ".join(map(dialect.double, self.inputs))
             room = min(0.005 * form.outcome_count, 0.05) + 1e-9  # as in `probability_rows`
             tests.append(f"ABS({total} - 1) > {dialect.number(room)}")
-        allowed = Allowed(-LARGEST_STAKE, LARGEST_STAKE, "")
+        allowed = Allowed(-LARGEST, LARGEST, "")
         tests += [dialect.is_outside(stake, allowed) for stake in self.stakes]
         if self.predictor.rule.lottery.is_random:
             tests.append(dialect.is_outside(self.draw, PROBABILITY))
@@ -439,15 +439,23 @@ def _decisions(predictor: PredictorLike, code: int, band: ScoreMap | None = None
         column = len(form.headings("x")) + steps.column
         halves = [_decisions(predictor, code, each) for each in (steps.below, steps.above)]
         return _ByInterval(column, np.array([steps.cut]), halves)
-    if not isinstance(steps, IsotonicSteps):
+    if steps is None or isinstance(steps, TemperatureMap):
         return _choices(rule, code, steps)
-    rows = steps(np.append(-np.inf, steps.edges))
-    if steps.stakes is None:  # only the stakes are left to decide within a step
-        parts = [_choices(rule, code, row) for row in rows]
+    if steps.stakes is None and form.stake_columns:  # only they are left to decide within a step
+        parts = [_choices(rule, code, row) for row in steps.rows]
         _limited_comparisons(parts)
+    else:
+        leaves = rule.partition.locate(steps.rows, steps.stakes, np.full(len(steps.rows), code))
+        if isinstance(steps, IsotonicSteps):
+            return _by_input(rule.between(steps.edges, leaves))
+        parts = list(map(rule.lottery.select, leaves[:, None]))
+    if isinstance(steps, IsotonicSteps):
         return _ByInterval(0, steps.edges, parts)
-    leaves = rule.partition.locate(rows, steps.stakes, np.full(len(rows), code))
-    return _by_input(rule.between(steps.edges, leaves))
+    features = np.eye(form.outcome_count, form.outcome_count * (1 + form.stake_columns))
+    for part, column, value in reversed(steps.cuts):  # a row is cut once divided by its sum
+        halves, tests = [parts.pop(), parts[part]], [features[column], value * features.sum(axis=0)]
+        parts[part] = _Choice(np.array(tests), halves, 0, None)
+    return parts[0]
 
 
 def _by_input(rule: Rule) -> _ByInterval:

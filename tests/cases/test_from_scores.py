@@ -130,17 +130,26 @@ def test_it_does_if_predictions_lists_it():
     assert solution.predictor.predictions.tolist() == [0, 1]
 
 
-def test_rows_of_scores_that_their_outcomes_contradict_are_refused():
+def test_rows_of_scores_have_their_stated_figures_whatever_their_outcomes():
     rng, agent = np.random.default_rng(0), Utilities(np.eye(3), [1, 0, 0])
     scores = rng.dirichlet([1, 2, 2], 6000)
     outcomes = (rng.random((6000, 1)) > scores.cumsum(axis=1)[:, :2]).sum(axis=1)
-    solution = persuade.solve(Cases.from_scores(scores, outcomes), agent, 0.005)
-    assert f"the outcomes, the ECE is {solution.evaluate(scores, outcomes).ece:.4g}." in str(
-        solution
-    )
     outcomes[np.abs(scores[:, 0] - 0.4) < 0.15] = 1
-    with pytest.raises(PersuadeError, match=r"counted on its own rows, the rule has an ECE of 0\."):
-        persuade.solve(Cases.from_scores(scores, outcomes), agent, 0.005)
+    cap = [persuade.rate("0", outcome=1) <= 0.1]
+    solution = persuade.solve(Cases.from_scores(scores, outcomes), agent, 0.02, constraints=cap)
+    q, joint = (
+        solution.predictor.predictions,
+        solution.predictor.kernel(scores).T @ np.eye(3)[outcomes],
+    )
+    ece = np.abs(joint - q * joint.sum(axis=1, keepdims=True)).sum() / 2 / 6000
+    assert (ece, solution.ece) == pytest.approx((0.02, 0.02), abs=1e-6)
+    assert joint[q.argmax(axis=1) == 0, 1].sum() / joint[:, 1].sum() == pytest.approx(0.1)
+
+
+def test_a_table_of_counts_keeps_each_row_of_scores():
+    scores, counts = np.repeat([[0.5, 0.3, 0.2], [0.5, 0.2, 0.3]], 3, axis=0), [6, 3, 1, 2, 1, 1]
+    found = Cases.from_scores(scores, [0, 1, 2] * 2, counts).probabilities[::3]
+    assert found == pytest.approx(np.array([[0.6, 0.3, 0.1], [0.5, 0.25, 0.25]]))
 
 
 @pytest.mark.parametrize("edit", [{"column": 1}, {"parts": []}, {"cut": 0.5}])

@@ -109,8 +109,8 @@ def test_rows_of_scores_are_recalibrated_and_the_predictor_takes_scores():
     scores = truth**2 * [1, 0.5, 1]
     scores /= scores.sum(axis=1, keepdims=True)
     cases = Cases.from_scores(pd.DataFrame(scores, columns=NAMES), np.array(NAMES)[happened])
-    assert "by temperature scaling" in repr(cases)
-    assert np.abs(cases.probabilities - truth).mean() < 0.005
+    assert "by histogram binning" in repr(cases)
+    assert np.abs(cases.probabilities - truth).mean() < np.abs(scores - truth).mean() / 2
     solution = solve(cases, BETTOR, 0.01)
     assert np.array_equal(solution.predictor.kernel(scores), solution.predictor.kernel(cases))
     assert replay(solution.predictor, cases, BETTOR)[0] == pytest.approx(solution.value)

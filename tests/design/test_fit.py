@@ -12,7 +12,8 @@ import pytest
 import persuade
 from examples.fit_coverage import simulated
 from persuade import Cases, InfeasibleError, PersuadeError, Prior, Utilities, fit, rate
-from persuade.design.rows import Tally
+from persuade.design.candidates import Tally
+from persuade.design.fit import checked_rows
 
 DESIGNS = simulated()
 UNIFORM, TWO = DESIGNS["uniform"].population, DESIGNS["two groups"].population
@@ -60,13 +61,13 @@ def test_a_constraint_binds_with_room_for_new_cases(name, approximate, tmp_path)
 def test_the_noise_of_a_gap_between_rates_is_the_textbooks():
     rows, design = sample(6000, TWO), DESIGNS["equal opportunity"]
     solution = fit(**rows, utilities=BUYER, eps=0.05, confidence=None, **design.options)
-    tally = Tally(solution, persuade.design.rows.ScoredRows.of(**rows, utilities=BUYER))
+    tally = Tally(solution, checked_rows(**rows, utilities=BUYER))
     acts = np.array(solution.predictor.actions) == "act"
     taken = solution.predictor.kernel(rows["scores"], groups=rows["groups"]) @ acts
     parts = [taken[(rows["groups"] == group) & (rows["outcomes"] == 1)] for group in (0, 1)]
-    assert tally.figures()[2] == pytest.approx(parts[0].mean() - parts[1].mean())
+    assert tally.figures[2] == pytest.approx(parts[0].mean() - parts[1].mean())
     error = math.sqrt(sum(part.var() / len(part) for part in parts))
-    assert tally.figures(tally.noise)[:, 2].std() == pytest.approx(error, rel=0.05)
+    assert tally.figures_after(tally.noise)[:, 2].std() == pytest.approx(error, rel=0.05)
 
 
 @pytest.mark.parametrize("norm", [2, math.inf])
@@ -99,7 +100,7 @@ def test_the_test_stops_at_the_first_failure_and_never_sees_the_designs_rows(mon
     assert len(tested) == 4
     assert solution.value == tested[2].solution.value
     assert (solution.guarantee.fit_rows, solution.guarantee.test_rows) == (6000, 14_000)
-    assert sorted([*designed[0], *tested[0].rows.scores]) == sorted(distinct)
+    assert sorted([*designed[0], *tested[0].rows.x]) == sorted(distinct)
 
 
 @BOTH

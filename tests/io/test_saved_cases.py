@@ -32,7 +32,7 @@ SOLUTIONS = {
     "worst case": lambda: persuade.worst_case(SCORED, LENDER, 0.05, math.inf),
 }
 OTHERS = {
-    "temperature": lambda: solve(Cases.from_scores(ROWS, [0, 1, 2, 0]), MATCH, 0.03),
+    "rows of scores": lambda: solve(Cases.from_scores(ROWS, [0, 1, 2, 0]), MATCH, 0.03),
     "population": lambda: solve(
         LOANS, Population([LENDER, Utilities.from_thresholds([0.3], [0, 1])]), 0.05
     ),
@@ -44,6 +44,7 @@ def assert_round_trip(solution, folder):
     document = document_of(solution, folder)
     loaded, cases = persuade.load(folder / "file.json"), solution.problem.cases
     newer = cases.stake_columns > 1 or solution.problem.separable or solution.problem.blind_cuts
+    newer = newer or "binning" in str(cases.recalibration)
     assert document["version"] == (3 if newer or solution.problem.clip else 2)
     assert document["predictor"]["principal"] is None
     assert type(loaded) is type(solution)

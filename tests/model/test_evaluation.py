@@ -9,7 +9,7 @@ from scipy.stats import beta, uniform
 
 import persuade
 from persuade import Cases, IndirectUtility, PersuadeError, Predictor, Prior, Utilities, rate
-from persuade.model.mix import Mix
+from persuade.model.evaluation import Mix
 
 UTILITIES = Utilities([[1, 0], [0.8, 0.5], [0, 1]], [[0, 0], [1, 0.5], [2, 3]])
 STATES = np.array([0.05, 0.3, 0.5, 0.9])
@@ -261,7 +261,9 @@ def test_repeated_rows_do_not_earn_a_verdict():
 def test_a_shift_is_found_without_outcomes_and_survives_saving(tmp_path):
     scores, outcomes, _ = loans(2000, 0)
     solution = persuade.solve(Prior.from_scores(scores, outcomes), LENDER, 0.03, monotone=True)
-    persuade.save(replace(solution.predictor, mix=Mix.of(scores, None, None)), tmp_path / "p.json")
+    persuade.save(
+        replace(solution.predictor, mix=Mix.of(scores, np.ones(2000), 2000)), tmp_path / "p.json"
+    )
     predictor = persuade.load(tmp_path / "p.json")
     assert not any(predictor.shift(loans(n, n)[0]) for n in [*range(1, 200, 3), 2001, 100_000])
     lower = loans(2000, 1, power=1.3)

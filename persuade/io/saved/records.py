@@ -18,7 +18,7 @@ from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.data.labels import label_text, probability_rows
 from persuade.errors import PersuadeError
-from persuade.model.scores import IsotonicSteps, ScoreMap, StakeBands, TemperatureMap
+from persuade.model.scores import IsotonicSteps, ScoreBins, ScoreMap, StakeBands, TemperatureMap
 from persuade.model.utilities import distinct_names
 
 Thing = TypeVar("Thing")
@@ -242,6 +242,34 @@ class SavedSteps(Record):
         return IsotonicSteps(self.edges, self.levels, self.stakes)
 
 
+class SavedBins(Record):
+    since = 3
+
+    form: Literal["bins"]
+    parts: Positions
+    columns: Positions
+    cuts: Numbers
+    rows: Rows
+    stakes: NumbersOrRows | None
+
+    def build(self, outcomes: int | None, stakes: int) -> ScoreBins:
+        check.same_length(parts=self.parts, columns=self.columns, cuts=self.cuts)
+        count = len(self.cuts) + 1
+        sound = (
+            self.rows.shape == (count, outcomes)
+            and np.isin(self.columns, range(outcomes or 0)).all()
+        )
+        if not sound or not ((self.parts >= 0) & (self.parts < np.arange(1, count))).all():
+            raise PersuadeError(
+                "a map of bins must cut earlier bins of rows, and have a row for each"
+            )
+        if getattr(self.stakes, "shape", (count, 0)) != (count, stakes):
+            raise PersuadeError("a map's stakes must be a case's stakes for each bin")
+        probability_rows("a map's rows", self.rows)
+        cuts = zip(self.parts.tolist(), self.columns.tolist(), self.cuts.tolist(), strict=True)
+        return ScoreBins(tuple(cuts), self.rows, self.stakes)
+
+
 class SavedTemperature(Record):
     form: Literal["temperature"]
     slope: float
@@ -268,7 +296,8 @@ class SavedBands(Record):
         return StakeBands(self.column, self.cut, *(x.build(outcomes, stakes) for x in self.parts))
 
 
-SavedMaps = list[Annotated[SavedSteps | SavedTemperature | SavedBands, Field(discriminator="form")]]
+SavedMap = SavedSteps | SavedBins | SavedTemperature | SavedBands
+SavedMaps = list[Annotated[SavedMap, Field(discriminator="form")]]
 
 
 def saved_maps(maps: Sequence[ScoreMap]) -> SavedMaps:
@@ -280,6 +309,12 @@ def saved_maps(maps: Sequence[ScoreMap]) -> SavedMaps:
             records.append(SavedBands.of(each, form="bands", parts=parts))
         elif isinstance(each, IsotonicSteps):
             records.append(SavedSteps.of(each, form="isotonic"))
+        elif isinstance(each, ScoreBins):
+            cuts = {
+                x: [cut[at] for cut in each.cuts]
+                for at, x in enumerate(("parts", "columns", "cuts"))
+            }
+            records.append(SavedBins.of(each, form="bins", **cuts))
         else:
             records.append(SavedTemperature.of(each, form="temperature"))
     return records

@@ -34,7 +34,7 @@ from persuade.io.saved.records import (
     Unbounded,
 )
 from persuade.model import solution as model
-from persuade.model.cases import Cases, restored
+from persuade.model.cases import Cases
 from persuade.model.indirect import IndirectUtility
 from persuade.model.monotone import MonotoneCertificate
 from persuade.model.options import LIMITS
@@ -78,14 +78,17 @@ class SavedCases(Record):
             raise PersuadeError("cases.groups must hold each position in group_names, and no other")
         if truths.ndim == 2 and np.abs(truths.sum(axis=1) - 1).max() > _ROUNDED:
             raise PersuadeError("each row of cases.probabilities must sum to 1")
-        return restored(
-            cases,
-            None if cases.scalar else truths,
-            self.weights,
+        fit = self._from_scores(cases, blind)
+        # Building them divided the rows and the weights by their sums again, which moves last bits.
+        block = replace(
+            cases.block, weights=self.weights, stakes=fit.pop("stakes", cases.block.stakes)
+        )
+        return cases.changed(
+            block if cases.scalar else replace(block, rows=truths),
             group_names=names,
             outcome_names=self.headings("outcome_names", cases.outcome_count),
             stake_names=self.headings("stake_names", cases.stake_columns),
-            **self._from_scores(cases, blind),
+            **fit,
         )
 
     def _from_scores(self, cases: Cases, blind: bool) -> dict[str, Any]:
@@ -107,7 +110,7 @@ class SavedCases(Record):
         if not blind and not (np.abs(seen - cases.block.rows) <= _ROUNDED).all():
             raise PersuadeError("cases.probabilities must be what cases.maps make of the scores")
         fit = {"maps": maps, "blind_rows": check.frozen(seen) if blind else None}
-        return {"scores": scores, "outcomes": outcomes, "counted_stakes": stakes, **fit}
+        return {"scores": scores, "outcomes": outcomes, "stakes": stakes, **fit}
 
 
 class Ranges(Record):

@@ -12,7 +12,7 @@ from persuade.errors import PersuadeError, Setting
 from persuade.io.tables.extend import TextStyle, Written, add_columns
 from persuade.io.tables.table import Column, Table
 from persuade.model.draws import LEAST_SEEDED_BATCH
-from persuade.model.mix import MixCount
+from persuade.model.evaluation import MixCount
 from persuade.model.predictor import Predictor
 
 #: Columns by the argument of `Predictor.signals` that they fill.
