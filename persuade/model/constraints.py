@@ -23,7 +23,7 @@ from persuade.model.cases import Cases
 from persuade.model.cells import Cells
 from persuade.model.prior import Prior
 from persuade.model.utilities import Preferences
-from persuade.results import AsDict
+from persuade.results import AsDict, plain
 from persuade.text import percent
 from persuade.tolerances import MAX_GROUPS_COMPARED
 
@@ -49,12 +49,10 @@ class Term:
     def __str__(self) -> str:
         if self.actions is None:
             return "agent_value"
-        arguments = [repr(self.actions[0] if len(self.actions) == 1 else list(self.actions))]
-        if self.outcome is not None:
-            arguments.append(f"outcome={self.outcome!r}")
-        if self.group is not None:
-            arguments.append(f"group={self.group!r}")
-        return f"rate({', '.join(arguments)})"
+        actions = self.actions[0] if len(self.actions) == 1 else list(self.actions)
+        outcome = "" if self.outcome is None else f", outcome={self.outcome!r}"
+        group = "" if self.group is None else f", group={self.group!r}"
+        return f"rate({actions!r}{outcome}{group})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,8 +111,7 @@ class Rate:
     def _compared(self, sense: Sense, other: Rate | float) -> Constraint:
         if isinstance(other, Rate):
             return (self - other)._compared(sense, 0)
-        side, bound = Rate(self.terms), _number(other) - self.constant
-        return Constraint((side,), sense, bound)
+        return Constraint((Rate(self.terms),), sense, _number(other) - self.constant)
 
     def __repr__(self) -> str:
         parts = []
@@ -218,11 +215,8 @@ def in_words(constraint: Constraint, outcomes: Sequence[str], value: float = 0.0
     bound, side = constraint.bound, constraint.sides[0]
     first, last = side.terms[0], side.terms[-1]
     if first.actions is None:
-        return Wording(
-            f"a value to the agent of at least {bound:g}",
-            f"the agent must get at least {bound:g}",
-            f"it gives the agent {value:.4g}",
-        )
+        least, breach = f"at least {bound:g}", f"it gives the agent {value:.4g}"
+        return Wording(f"a value to the agent of {least}", f"the agent must get {least}", breach)
     chosen = " or ".join(f"“{action}”" for action in first.actions)
     given, outcome = "", str(first.outcome)
     if first.outcome is not None:
@@ -284,17 +278,15 @@ def rate(actions: Any, outcome: Any = None, group: Any = None) -> Rate:
     >>> abs(rate("lend", outcome=1, group="a") - rate("lend", outcome=1, group="b")) <= 0.02
     abs(rate('lend', outcome=1, group='a') - rate('lend', outcome=1, group='b')) <= 0.02
     """
-    several = isinstance(actions, Iterable) and not isinstance(actions, str)
-    names = tuple(dict.fromkeys(map(str, actions if several else [actions])))
+    names = tuple(dict.fromkeys(map(str, _listed(actions))))
     if not names:
         raise PersuadeError("actions must name at least one action")
-    if isinstance(outcome, np.generic):
-        outcome = outcome.item()
+    outcome = plain(outcome)
     if isinstance(outcome, bool | float) and outcome % 1 == 0:
         outcome = int(outcome)
     if not isinstance(outcome, int | str | None):
         raise PersuadeError(f"outcome must be one name or position, but is {outcome!r:.80}")
-    if isinstance(group, Iterable) and not isinstance(group, str):
+    if _listed(group) is group:
         raise PersuadeError(f"group must be one label, but is {group!r:.80}")
     if group is not None and type(group) not in (str, int, bool):
         group = label_text(group)  # such as a date, which must survive being written in a file
@@ -303,16 +295,13 @@ def rate(actions: Any, outcome: Any = None, group: Any = None) -> Rate:
 
 def checked_constraints(given: Any) -> tuple[Constraint, ...]:
     """Return the constraints in a user's list, in which each may also be text."""
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    found = [
-        Constraint.parse(x) if isinstance(x, str) else x for x in (given if several else [given])
-    ]
+    found = [Constraint.parse(each) if isinstance(each, str) else each for each in _listed(given)]
     for each in found:
         if not isinstance(each, Constraint):
             raise PersuadeError(
                 f"constraints must be comparisons, such as {_EXAMPLE}, but one is {each!r:.80}"
             )
-    return tuple({each.name: each for each in found}.values())
+    return tuple({str(each): each for each in found}.values())
 
 
 def short_forms(
@@ -378,20 +367,16 @@ def located(term: Term, utilities: Preferences, groups: tuple[Any, ...]) -> Term
         raise PersuadeError(f"outcome must be one of {list(names)!r:.200}, but is {outcome!r}")
     if group is not None and not groups:
         raise PersuadeError("a rate within a group needs Cases that have groups")
-    if group is not None:
-        group = int(positions_of((group,), groups)[0])
+    group = None if group is None else int(positions_of((group,), groups)[0])
     return replace(term, outcome=outcome, group=group)
 
 
 def _coefficients(term: Term, utilities: Preferences, cells: Cells, moments: Floats) -> Floats:
     """Return what a unit of mass adds to a term, by group, cell and outcome."""
-    if term.actions is not None:
-        shares = np.sum([utilities.action_shares(action) for action in term.actions], axis=0)
-        payoffs = shares[cells.origin, None]
-    elif cells.agent is None:
+    if (payoffs := cells.agent) is None:
         raise PersuadeError("there must be an agent, and an IndirectUtility has none")
-    else:
-        payoffs = cells.agent
+    if term.actions is not None:
+        payoffs = np.sum(list(map(utilities.action_shares, term.actions)), 0)[cells.origin, None]
     counted = np.zeros_like(moments)
     counted[tuple(slice(None) if at is None else at for at in (term.group, term.outcome))] = 1
     mass = 1.0 if counted.all() else float(np.vdot(counted, moments))
@@ -442,6 +427,10 @@ class ConstraintFigures(AsDict):
                 price = float(prices[own] @ (1, -1) if equality else prices[own].sum())
             found.append(cls(str(constraint), float(value), constraint.bound, slack, price))
         return tuple(found)
+
+
+def _listed(value: Any) -> Iterable[Any]:
+    return value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def _number(value: Any) -> float:

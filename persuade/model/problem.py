@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -314,70 +314,55 @@ class Payoff:
 
 
 @dataclass(frozen=True, eq=False)
-class CompiledConstraint:
-    """A budget or a side constraint. `name` is how the user would write it, such as "eps"."""
+class Budget:
+    """A bound on the ECE, over all cases or within the `group` that has this position."""
 
     name: str
-    #: None for a budget, which bounds the ECE over all cases, or within one `group`.
-    quantity: Payoff | None
-    sense: Literal["<=", ">="]
     bound: float
-    #: How the user wrote it, if not as ``name = bound``.
-    text: str | None = None
     group: int | None = None
 
-    @property
-    def sign(self) -> int:
-        """1 or -1, such that the slack ``sign * (quantity - bound)`` must not be negative."""
-        return 1 if self.sense == ">=" else -1
-
-    @property
-    def payoff(self) -> Payoff:
-        """The quantity of a side constraint."""
-        assert self.quantity is not None
-        return self.quantity
-
     def __str__(self) -> str:
-        return self.text or f"{self.name} = {self.bound:g}"
+        return f"{self.name} = {self.bound:g}"
+
+
+@dataclass(frozen=True, eq=False)
+class SideConstraint:
+    """``sign * (payoff - bound) >= 0``, which the user wrote as `text`. Its `name` is unique."""
+
+    name: str
+    payoff: Payoff
+    sign: int
+    bound: float
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
 class CompiledProblem:
     """Send each of the `cases` to `cells`, so as to maximise `objective` under `constraints`."""
 
-    cases: Prior
-    cells: Cells
-    objective: Payoff
-    constraints: tuple[CompiledConstraint, ...]
     #: What the user asked for.
     request: Problem
+    cases: Prior
+    cells: Cells
+    norm: float
+    #: The probability beside which an error is large or small.
+    error_scale: float
+    objective: Payoff
+    budgets: tuple[Budget, ...]
+    #: In the order of a certificate's `rail_prices`.
+    side_constraints: tuple[SideConstraint, ...]
     #: For the method that does not refine, the true probabilities that it may use.
     grid: Floats = field(default_factory=lambda: np.empty(0))
 
-    @cached_property
-    def budgets(self) -> tuple[CompiledConstraint, ...]:
-        """The constraints on calibration error."""
-        return tuple(c for c in self.constraints if c.quantity is None)
-
-    @cached_property
-    def side_constraints(self) -> tuple[CompiledConstraint, ...]:
-        """The other constraints, in the order of a certificate's `rail_prices`."""
-        return tuple(c for c in self.constraints if c.quantity is not None)
+    @property
+    def constraints(self) -> tuple[Budget | SideConstraint, ...]:
+        """The budgets, and then the side constraints."""
+        return (*self.budgets, *self.side_constraints)
 
     @cached_property
     def eps(self) -> float:
         """The largest budget."""
         return max(budget.bound for budget in self.budgets)
-
-    @property
-    def norm(self) -> float:
-        """The norm that the budgets share."""
-        return self.request.norm
-
-    @property
-    def error_scale(self) -> float:
-        """The probability beside which an error is large or small."""
-        return self.request.prior.error_scale
 
     @cached_property
     def values_variance(self) -> bool:
@@ -390,14 +375,12 @@ class CompiledProblem:
         request = replace(self.request, eps=eps, group_eps=())
         budgets = tuple(replace(budget, bound=eps) for budget in self.budgets)
         # The budget moves the cells' ends by rounding errors, but never adds or removes a cell.
-        return replace(
-            self, cells=request.cells, constraints=budgets + self.side_constraints, request=request
-        )
+        return replace(self, request=request, cells=request.cells, budgets=budgets)
 
     def tightened(self, eps: float) -> Self:
         """Return the same problem with no budget over `eps`."""
         budgets = tuple(replace(budget, bound=min(budget.bound, eps)) for budget in self.budgets)
-        return replace(self.with_eps(eps), constraints=budgets + self.side_constraints)
+        return replace(self.with_eps(eps), budgets=budgets)
 
 
 def compile_problem(problem: Problem, *, pooled: bool = False) -> CompiledProblem:
@@ -405,22 +388,19 @@ def compile_problem(problem: Problem, *, pooled: bool = False) -> CompiledProble
 
     If it is `pooled`, its groups have only the one budget over all cases that theirs imply.
     """
-    cells, groups = problem.cells, problem.prior.group_names
-    constraints = [
-        CompiledConstraint(f"eps[{name!r}]", None, "<=", problem.budgets[group], group=group)
-        for group, name in enumerate(() if pooled else groups)
-    ] or [CompiledConstraint("eps", None, "<=", problem.overall_budget if pooled else problem.eps)]
-    constraints += [_compiled_row(problem, row) for row in problem.rows]
-    if problem.min_resolution > 0 and (variance := problem.prior.support.variance) > 0:
-        resolution = Payoff(np.zeros((len(cells), 2)), 1 / variance)
-        constraints.append(
-            CompiledConstraint("min_resolution", resolution, ">=", problem.min_resolution)
-        )
-    objective = Payoff(cells.principal, staked=True)
-    return CompiledProblem(problem.prior, cells, objective, tuple(constraints), problem)
+    prior, cells = problem.prior, problem.cells
+    groups = enumerate(() if pooled else prior.group_names)
+    budgets = tuple(Budget(f"eps[{name!r}]", problem.budgets[at], at) for at, name in groups)
+    budgets = budgets or (Budget("eps", problem.overall_budget if pooled else problem.eps),)
+    others = [_side_constraint(problem, row) for row in problem.rows]
+    if (floor := problem.min_resolution) > 0 and prior.support.variance > 0:
+        kept = Payoff(np.zeros((len(cells), 2)), 1 / prior.support.variance)
+        others += [SideConstraint("min_resolution", kept, 1, floor, f"min_resolution = {floor:g}")]
+    objective, scales = Payoff(cells.principal, staked=True), (problem.norm, prior.error_scale)
+    return CompiledProblem(problem, prior, cells, *scales, objective, budgets, tuple(others))
 
 
-def _compiled_row(problem: Problem, row: Row) -> CompiledConstraint:
+def _side_constraint(problem: Problem, row: Row) -> SideConstraint:
     """Return a row in the user's own terms, so that an error can say what bound is attainable."""
     written, table = problem.constraints[row.constraint], row.sign * row.coefficients
     table = table + (written.bound - row.sign * row.bound)
@@ -431,4 +411,4 @@ def _compiled_row(problem: Problem, row: Row) -> CompiledConstraint:
     room = most - least if most - least > _CONSTANT * size else size or 1.0
     bound = float(np.clip(written.bound, least - room, most + room))
     payoff = Payoff(table[0] if len(table) == 1 else table)
-    return CompiledConstraint(row.name, payoff, "<=" if row.sign > 0 else ">=", bound, str(written))
+    return SideConstraint(row.name, payoff, -row.sign, bound, str(written))

@@ -13,7 +13,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from persuade import progress
 from persuade.errors import InfeasibleError, SolverError
-from persuade.model.problem import CompiledConstraint, CompiledProblem
+from persuade.model.problem import Budget, CompiledProblem, SideConstraint
 from persuade.model.solution import Solution
 from persuade.rounding import SLACK
 from persuade.solver.method import (
@@ -271,15 +271,14 @@ def require_attainable(problem: CompiledProblem, kind: type[Method]) -> Assignme
 
     If there is none, return the assignment with the least ECE, other constraints aside.
     """
-    start = _within_budgets(replace(problem, constraints=problem.budgets), kind)
-    met = problem.budgets
-    for row in problem.side_constraints:
-        alone = replace(problem, objective=row.payoff.times(row.sign), constraints=met)
+    start = _within_budgets(replace(problem, side_constraints=()), kind)
+    for at, row in enumerate(problem.side_constraints):
+        met = problem.side_constraints[:at]
+        alone = replace(problem, objective=row.payoff.times(row.sign), side_constraints=met)
         method, best = optimise(alone, kind, GAP, start)
         most, value = map(method.scale.unscaled, (best.upper_bound + LEAST_GAP, best.value))
         if most + SLACK * abs(row.payoff.table).max() < row.sign * row.bound:
-            raise _constraint_too_tight(row, met, row.sign * value) from None
-        met += (row,)
+            raise _constraint_too_tight(row, alone, row.sign * value) from None
     return start
 
 
@@ -293,7 +292,7 @@ def _within_budgets(problem: CompiledProblem, kind: type[Method]) -> Assignment:
     with suppress(SolverError):
         return maximise(kind(problem), {}, GAP)
     for budget in problem.budgets:
-        _within_budgets(replace(problem, constraints=(budget,)), kind)
+        _within_budgets(replace(problem, budgets=(budget,)), kind)
     raise _budgets_in_conflict(problem.budgets, most_calibrated(problem, kind).ece)
 
 
@@ -315,7 +314,7 @@ def _on_budgets(method: Method, amount: float) -> Weights:
     return {budget.name: amount for budget in method.problem.budgets}
 
 
-def _budget_too_small(budgets: Sequence[CompiledConstraint], least: float) -> InfeasibleError:
+def _budget_too_small(budgets: Sequence[Budget], least: float) -> InfeasibleError:
     """Return the error for allowed predictions that are too far from the truth."""
     return InfeasibleError(
         f"no predictor with these predictions has an ECE within {_listed(budgets)}; "
@@ -323,7 +322,7 @@ def _budget_too_small(budgets: Sequence[CompiledConstraint], least: float) -> In
     )
 
 
-def _budgets_in_conflict(budgets: Sequence[CompiledConstraint], least: float) -> InfeasibleError:
+def _budgets_in_conflict(budgets: Sequence[Budget], least: float) -> InfeasibleError:
     """Return the error for groups whose budgets can each be met, but not all by one rule."""
     return InfeasibleError(
         f"no predictor with these predictions meets {_listed(budgets)} together; "
@@ -332,18 +331,18 @@ def _budgets_in_conflict(budgets: Sequence[CompiledConstraint], least: float) ->
 
 
 def _constraint_too_tight(
-    row: CompiledConstraint, met: Sequence[CompiledConstraint], attainable: float
+    row: SideConstraint, met: CompiledProblem, attainable: float
 ) -> InfeasibleError:
-    """Return the error for a row that cannot join the constraints that are `met`."""
-    extreme, rounding = ("most", ROUND_FLOOR) if row.sense == ">=" else ("least", ROUND_CEILING)
-    others = [each for each in met if str(each) != str(row)]  # a constraint may have several rows
+    """Return the error for a row that cannot join the constraints of a problem that can be `met`."""
+    extreme, rounding = ("most", ROUND_FLOOR) if row.sign > 0 else ("least", ROUND_CEILING)
+    others = (x.text for x in met.side_constraints if x.text != row.text)  # one may have many rows
     return InfeasibleError(
-        f"no predictor meets {row} with {_listed(others)}; "
+        f"no predictor meets {row.text} with {_listed([*met.budgets, *others])}; "
         f"the {extreme} that is attainable is {_rounded(attainable, rounding)}"
     )
 
 
-def _listed(constraints: Sequence[CompiledConstraint]) -> str:
+def _listed(constraints: Sequence[object]) -> str:
     return " and ".join(dict.fromkeys(map(str, constraints)))
 
 

@@ -109,7 +109,7 @@ def test_a_loaded_solution_verifies_but_does_not_call_itself_certified(solution,
         (("monotone_certificate", "rail_prices"), [], "as many as the rows"),
         (("monotone_certificate", "cuts", 0), 5.0, "increasing order"),
         (("problem", "monotone"), False, "a monotone problem"),
-        (("problem", "prior", "score_counts", "edges"), [0.5], "for each bin"),
+        (("problem", "prior", "score_counts", "edges"), [0.5], "each bin's weight"),
         (("monotone_certificate",), None, "certificate must be"),
     ],
 )
