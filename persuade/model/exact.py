@@ -13,10 +13,9 @@ from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from persuade import checks as check
-from persuade.checks import Ints
+from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
 from persuade.model.constraints import Row
 from persuade.model.predictor import Predictor
@@ -34,8 +33,8 @@ _ZERO = Fraction(0)
 _ONE = Fraction(1)
 
 Fractions = tuple[Fraction, ...]
-#: An array whose entries are fractions.
-Rationals: TypeAlias = NDArray[Any]
+#: A fraction, or an array of them, which NumPy's type hints cannot describe.
+Rationals: TypeAlias = Any
 
 
 @dataclass(frozen=True, repr=False)
@@ -194,7 +193,7 @@ class Tableau:
             stalled = not any(ratio)
             self._pivot(leaving, column)
         self._open &= gains >= 0
-        return np.asarray(-gains[self._slacks])
+        return -gains[self._slacks]
 
     def point(self) -> Rationals:
         """Return x at the present vertex."""
@@ -202,7 +201,7 @@ class Tableau:
         x[self._basis] += self._table[:-1, -2]
         return x[: self._slacks[0]]
 
-    def _pivot(self, at: int, column: int) -> None:
+    def _pivot(self, at: Any, column: Any) -> None:
         table, self._basis[at] = self._table, column
         rows, columns = np.flatnonzero(table[:, column]), np.flatnonzero(table[at])
         table[at, columns] /= Fraction(table[at, column])
@@ -213,15 +212,15 @@ class Tableau:
 
 
 def _proportions(numbers: Any) -> Rationals:
-    parts: Rationals = _fractions(numbers)
+    parts = _fractions(numbers)
     return parts / parts.sum()
 
 
 def _agent_payoffs(utilities: Utilities) -> Rationals:
     if utilities.given_thresholds is None:
-        return np.asarray(_fractions(utilities.agent))
-    cuts = _fractions(utilities.given_thresholds)
-    return np.vstack([[_ZERO, _ZERO], np.column_stack([-cuts, 1 - cuts])]).cumsum(axis=0)
+        return _fractions(utilities.agent)
+    steps = [(-cut, 1 - cut) for cut in _fractions(utilities.given_thresholds)]
+    return np.array([(_ZERO, _ZERO), *steps]).cumsum(axis=0)
 
 
 def _best_range(agent: Rationals, action: int) -> tuple[Fraction, Fraction]:
@@ -275,7 +274,7 @@ class RationalProblem:
             self.agent += share * agent[actions]
             for action, name in enumerate(member.actions):
                 self.shares[name] = self.shares.get(name, _ZERO) + share * (actions == action)
-        margin, clip = as_fraction(problem.margin), as_fraction(problem.clip)
+        margin, clip = _fractions([problem.margin, problem.clip])
         lo = np.maximum(lo + margin * (whole.safe_lo > whole.lo), clip)
         hi = np.minimum(hi - margin * (whole.safe_hi < whole.hi), 1 - clip)
         if problem.cells.allowed is not None:
@@ -322,7 +321,7 @@ class RationalProblem:
         """Return how fast a rising eps loosens each row, when the cells have these `masses`."""
         return np.array([*masses.repeat(2), self.error[-1], *[0] * len(self.problem.rows)], object)
 
-    def kernel(self, predictor: Predictor, cell: Ints) -> NDArray[Any]:
+    def kernel(self, predictor: Predictor, cell: Ints) -> Floats:
         """Return the chance that a predictor sends each state to each cell."""
         prior = self.problem.prior
         inputs = prior.states
@@ -330,9 +329,9 @@ class RationalProblem:
             inputs = np.append(np.finfo(float).min, prior.score_edges)
         if self.problem.cells.allowed is not None:
             cell = self.cells.holding(predictor.predictions)
-        return predictor.kernel(inputs) @ (cell[:, None] == np.arange(len(self.cells)))
+        return np.asarray(predictor.kernel(inputs) @ (cell[:, None] == np.arange(len(self.cells))))
 
-    def tie_breaks(self, kernel: NDArray[Any], among_optima: str) -> list[Rationals]:
+    def tie_breaks(self, kernel: Floats, among_optima: str) -> list[Rationals]:
         """Return the objectives that choose among optima, starting from the float solution's."""
         unused = np.where(kernel.ravel() == 0, -1, 0).astype(object)
         agent = self.expectation(-self.agent if among_optima == "worst_for_agent" else self.agent)
@@ -356,7 +355,7 @@ class RationalProblem:
             predictions=tuple(predictions),
             true_probabilities=tuple(truths),
             masses=tuple(masses),
-            actions=tuple(map(self._label, used)),
+            actions=tuple(map(self._label, used.tolist())),
             kernel=tuple(map(tuple, sent[:, used] / self.weights[:, None])),
             states=tuple(self.chances[:, 1]),
             weights=tuple(self.weights),
@@ -368,7 +367,7 @@ class RationalProblem:
         return ", ".join(action if share == 1 else f"{share} {action}" for share, action in taken)
 
 
-def _members(utilities: Any, cells: Ints) -> list[tuple[Fraction, Utilities, Ints]]:
+def _members(utilities: Any, cells: Ints) -> list[tuple[Rationals, Utilities, Ints]]:
     """Return each agent with its share, and the action that it takes in each of some `cells`."""
     if not isinstance(utilities, Population):
         return [(_ONE, utilities, utilities.cell_actions[cells])]

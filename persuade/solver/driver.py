@@ -335,7 +335,7 @@ def _constraint_too_tight(
 ) -> InfeasibleError:
     """Return the error for a row that cannot join the constraints of a problem that can be `met`."""
     extreme, rounding = ("most", ROUND_FLOOR) if row.sign > 0 else ("least", ROUND_CEILING)
-    others = (x.text for x in met.side_constraints if x.text != row.text)  # one may have many rows
+    others = (x.text for x in met.side_constraints if x.text != row.text)  # it may have many rows
     return InfeasibleError(
         f"no predictor meets {row.text} with {_listed([*met.budgets, *others])}; "
         f"the {extreme} that is attainable is {_rounded(attainable, rounding)}"

@@ -535,7 +535,8 @@ class SavedSolution(Record):
 
     def _require_consistent(self, problem: Problem, predictor: Predictor) -> None:
         """Refuse fields that could not belong to a solution of this problem."""
-        if {x.agent_value is None for x in (self, *self.groups)} != {problem.cells.agent is None}:
+        stated = [self.agent_value, *(group.agent_value for group in self.groups)]
+        if any((value is None) != (problem.cells.agent is None) for value in stated):
             raise PersuadeError("agent_value is null if and only if the utilities are indirect")
         if self.free_value is not None and not problem.monotone:
             raise PersuadeError("free_value needs a monotone problem")
