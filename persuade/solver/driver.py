@@ -333,7 +333,7 @@ def _budgets_in_conflict(budgets: Sequence[Budget], least: float) -> InfeasibleE
 def _constraint_too_tight(
     row: SideConstraint, met: CompiledProblem, attainable: float
 ) -> InfeasibleError:
-    """Return the error for a row that cannot join the constraints of a problem that can be `met`."""
+    """Return the error for a row that cannot join a problem's constraints, which can be `met`."""
     extreme, rounding = ("most", ROUND_FLOOR) if row.sign > 0 else ("least", ROUND_CEILING)
     others = (x.text for x in met.side_constraints if x.text != row.text)  # it may have many rows
     return InfeasibleError(
