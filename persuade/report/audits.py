@@ -1,20 +1,21 @@
-"""The reports of an audit and of a contract."""
+"""The reports of an audit, a contract, a comparison, a monitor and a recalibrator."""
 
 from __future__ import annotations
-
-from dataclasses import replace
-from functools import partial
 
 from matplotlib.axes import Axes
 
 from persuade import plot
-from persuade.auditing import Audit, Compliance, Contract, MulticlassAudit
+from persuade.auditing import Audit, Comparison, Compliance, Contract, MulticlassAudit
+from persuade.auditing.comparison_findings import brier_table, gap_table, lead_table, value_table
 from persuade.auditing.findings import figure_text
 from persuade.model.utilities import Preferences
+from persuade.monitoring.monitors import Monitor, evidence_text
 from persuade.plot import style
+from persuade.recalibration.recalibrator import Recalibrator, interval_text
 from persuade.report import problems
-from persuade.report.page import RESOLUTION, Figure, Page, Section
-from persuade.text import Summary, percent, plainly
+from persuade.report.page import RESOLUTION, Page
+from persuade.text import Summary, level_text, percent, plainly
+from persuade.tolerances import MIN_GROUP_ROWS
 
 #: At most this many outcomes get a figure of their own. The table has them all.
 _MAX_FIGURES = 6
@@ -74,34 +75,33 @@ def audit_page(
 
     If a contract was checked, its verdict leads.
     """
-    cases = "Cases" if audit.clusters is None else f"Cases, in {audit.clusters:,} clusters"
-    highlights = {cases: f"{audit.rows:,}"}
-    own, figures, sections = _yes_or_no(audit) if isinstance(audit, Audit) else _classes(audit)
-    if audit.groups:
-        highlights["Groups flagged"] = f"{len(audit.flagged):,} of {len(audit.groups):,}"
-        footer = [_explained("cutoff error", _TEST_MEANINGS["cutoff_error"])]
-        table = replace(audit.groups_table(), lines=[_GROUPS])
-        table = replace(table, footer=footer) if isinstance(audit, Audit) else table
-        sections.insert(0, Section("Groups", table))
-    title, lines = "Audit of forecasts", audit.conclusion()
-    if audit.promise is not None:
-        lines.append(_ECE)
+    lines = audit.conclusion() if audit.promise is None else [*audit.conclusion(), _ECE]
+    page = Page("Audit of forecasts", lines[0], lines[1:])
     if compliance is not None:
-        calibration = Section("Calibration, apart from the contract", Summary(lines))
-        sections[:0] = [Section("The contract", _marks(compliance)), calibration]
-        title, lines = "Audit against a contract", [*compliance.summary().lines]
-    lead = f"{name}: {lines[0][0].lower()}{lines[0][1:]}" if name else lines[0]
-    return Page(title, lead, lines[1:], highlights | own, figures, sections)
+        lead, *conclusion = compliance.summary().lines
+        page = Page("Audit against a contract", lead, conclusion)
+        _show_marks(page, compliance)
+        page.say("Calibration, apart from the contract", *lines)
+    if name:
+        page.lead = f"{name}: {page.lead[0].lower()}{page.lead[1:]}"
+    cases = "Cases" if audit.clusters is None else f"Cases, in {audit.clusters:,} clusters"
+    page.highlights[cases] = f"{audit.rows:,}"
+    if audit.groups:
+        page.highlights["Groups flagged"] = f"{len(audit.flagged):,} of {len(audit.groups):,}"
+        meaning = _explained("cutoff error", _TEST_MEANINGS["cutoff_error"])
+        footer = [meaning] if isinstance(audit, Audit) else []
+        page.show("Groups", audit.groups_table(), _GROUPS, footer=footer)
+    return _with_measures(page, audit) if isinstance(audit, Audit) else _with_classes(page, audit)
 
 
-def _yes_or_no(audit: Audit) -> tuple[dict[str, str], list[Figure], list[Section]]:
+def _with_measures(page: Page, audit: Audit) -> Page:
     found, table = audit.performance, audit.performance_table()
-    highlights, figures = {"AUC": figure_text(found.auc.value)}, []
+    page.highlights["AUC"] = figure_text(found.auc.value)
+    for rates in audit.rates_tables():
+        page.show("Selection and error rates", rates, *rates.lines, footer=_RATES)
     rows = [(_explained(name, _MEANINGS[name]), *cells) for name, *cells in table.rows]
     footer = ["The intervals are approximate. Every figure but the events uses any weights."]
-    rates = (replace(each, footer=_RATES) for each in audit.rates_tables())
-    sections = [Section("Selection and error rates", each) for each in rates]
-    sections.append(Section("Performance", replace(table, rows=rows, footer=footer)))
+    page.show("Performance", table, *table.lines, rows=rows, footer=footer)
     if audit.groups:
         caption = (
             "How far each group's mean forecast is from its outcomes, worst first. Each bar is a"
@@ -110,24 +110,20 @@ def _yes_or_no(audit: Audit) -> tuple[dict[str, str], list[Figure], list[Section
         )
         if audit.ranks:
             caption += " A score's forecast is the rate that followed it in all the groups."
-        figures.append(Figure("Each group", caption, partial(plot.groups, audit)))
-    if not audit.ranks:  # they are calibrated as a whole by construction
-        ratio = found.observed_over_expected.value
-        highlights["Observed / expected (1 is right)"] = figure_text(ratio)
-        highlights["Calibration slope (1 is right)"] = figure_text(found.slope.value)
-        draw = partial(plot.audit, audit)
-        figures.append(Figure("Forecasts against outcomes", _RELIABILITY, draw))
-        table = audit.measures_table()
-        meanings = [
-            _explained(x.label, _TEST_MEANINGS[key]) for key, x in audit.comparisons.items()
-        ]
-        reading = (
-            f"{_method(audit)} Each measure stands beside their mean, the limit that they stay"
-            f" under {percent(audit.confidence)} of the time, and the share p that reach it."
-        )
-        table = replace(table, lines=[reading], footer=[*meanings, *table.footer])
-        sections.append(Section("Statistical tests", table))
-    return highlights, figures, sections
+        page.draw("Each group", caption, plot.groups, audit)
+    if audit.ranks:  # they are calibrated as a whole by construction
+        return page
+    ratio, table = found.observed_over_expected.value, audit.measures_table()
+    page.highlights["Observed / expected (1 is right)"] = figure_text(ratio)
+    page.highlights["Calibration slope (1 is right)"] = figure_text(found.slope.value)
+    page.draw("Forecasts against outcomes", _RELIABILITY, plot.audit, audit)
+    meanings = [_explained(x.label, _TEST_MEANINGS[key]) for key, x in audit.comparisons.items()]
+    reading = (
+        f"{_method(audit)} Each measure stands beside their mean, the limit that they stay under"
+        f" {percent(audit.confidence)} of the time, and the share p that reach it."
+    )
+    page.show("Statistical tests", table, reading, footer=[*meanings, *table.footer])
+    return page
 
 
 def _explained(name: str, meaning: str) -> str:
@@ -145,22 +141,20 @@ def _method(audit: Audit | MulticlassAudit) -> str:
     )
 
 
-def _classes(audit: MulticlassAudit) -> tuple[dict[str, str], list[Figure], list[Section]]:
-    highlights = {
-        "Outcomes flagged": f"{len(audit.flagged_classes)} of {len(audit.classes)}",
-        "Likeliest outcome occurred": percent(audit.accuracy),
-    }
+def _with_classes(page: Page, audit: MulticlassAudit) -> Page:
+    page.highlights["Outcomes flagged"] = f"{len(audit.flagged_classes)} of {len(audit.classes)}"
+    page.highlights["Likeliest outcome occurred"] = percent(audit.accuracy)
     caption = (
         "How often each outcome followed its forecast, by a non-decreasing fit. A calibrated"
         " forecaster's curves would stay mostly within their shading."
     )
-    figures = [Figure("Every outcome", caption, partial(plot.audit, audit))]
+    page.draw("Every outcome", caption, plot.audit, audit)
     worst = audit.worst_first()[:_MAX_FIGURES]
     parts = {f"Outcome {name!r}": audit.classes[name] for name in worst}
     for title, part in (parts | {"Each row's likeliest outcome": audit.top_label}).items():
         caption = f"{part.status.capitalize()} (p = {part.p_value:.2g})."
-        caption += f" {_RELIABILITY}" if len(figures) == 1 else ""
-        figures.append(Figure(title, caption, partial(plot.audit, part)))
+        caption += f" {_RELIABILITY}" if len(page.figures) == 1 else ""
+        page.draw(title, caption, plot.audit, part)
     lines = [
         "Each outcome is audited against the rest. The last line takes each row's highest"
         " probability as a forecast that its outcome occurs.",
@@ -172,9 +166,9 @@ def _classes(audit: MulticlassAudit) -> tuple[dict[str, str], list[Figure], list
         _explained("slope", _MEANINGS["calibration slope"]),
         "Binned ECE: the mean gap between forecast and frequency, beside what chance alone gives.",
     ]
-    sections = [Section("Each outcome", replace(audit.classes_table(), lines=lines, footer=footer))]
+    page.show("Each outcome", audit.classes_table(), *lines, footer=footer)
     if (agent := audit.agent) is not None:
-        highlights["Agent's regret, per case"] = f"{agent.regret:.3g}"
+        page.highlights["Agent's regret, per case"] = f"{agent.regret:.3g}"
         ece = agent.comparisons["agent_ece"]
         lines = [
             "The agent takes the action with the highest expected payoff under each forecast."
@@ -183,12 +177,12 @@ def _classes(audit: MulticlassAudit) -> tuple[dict[str, str], list[Figure], list
             f" wrong outcome, against {percent(ece.typical)} by chance. The test of that and of"
             f" the regret gives p = {agent.p_value:.2g}.",
         ]
-        sections.append(Section("The agent", replace(agent.actions_table(), lines=lines)))
-    return highlights, figures, sections
+        page.show("The agent", agent.actions_table(), *lines)
+    return page
 
 
-def _marks(found: Compliance) -> Summary:
-    """Return the terms and the marks, beside what the rows measure in the contract's bands."""
+def _show_marks(page: Page, found: Compliance) -> None:
+    """Add the terms and the marks, beside what the rows measure in the contract's bands."""
     ece = found.eps, found.pass_ece, found.ece
     resolution = found.min_resolution, found.pass_resolution, found.resolution
     rows = [
@@ -202,34 +196,26 @@ def _marks(found: Compliance) -> Summary:
     elif found.rows < found.rows_needed:
         lines.append("They were set for more rows than these, so they do not apply.")
     header = ("figure", "term", "mark", "measured")
-    return Summary(lines, header, rows, text_columns=header[:1])
+    page.show("The contract", Summary([], header, rows, text_columns=header[:1]), *lines)
 
 
 def contract_page(contract: Contract, utilities: Preferences | None = None) -> Page:
     """Return the report of the terms to demand."""
-    highlights = {
+    page = Page("A contract", contract.headline(), [*contract.explanation(), RESOLUTION])
+    page.highlights = {
         "Largest ECE": f"{contract.eps:g}",
         "Least resolution": f"{contract.min_resolution:g}",
         "Largest share of the worth lost": percent(contract.max_loss),
         "Rows to audit": f"{contract.rows:,}",
     }
-    figure = Figure(
-        "Terms that cap the loss",
-        "More resolution allows more error. The ring marks those here that need the fewest rows.",
-        partial(_terms, contract),
-    )
+    caption = "More resolution allows more error. The ring marks those that need the fewest rows."
+    page.draw("Terms that cap the loss", caption, _terms, contract)
+    page.show("Terms", contract.summary(), "Each pair of terms caps the loss.")
     edges = ", ".join(f"{edge:.10g}" for edge in contract.edges)
-    bands = [
-        f"The audit groups forecasts between {edges}.",
-        f"It takes the agent to {contract.ties} on a forecast that equals its threshold.",
-    ]
-    sections = [
-        Section("Terms", replace(contract.summary(), lines=["Each pair of terms caps the loss."])),
-        Section("Bands", Summary(bands)),
-    ]
-    lead, conclusion = contract.headline(), [*contract.explanation(), RESOLUTION]
-    appendices = [] if utilities is None else [problems.payoffs(utilities)]
-    return Page("A contract", lead, conclusion, highlights, [figure], sections, {}, appendices)
+    ties = f"It takes the agent to {contract.ties} on a forecast that equals its threshold."
+    page.say("Bands", f"The audit groups forecasts between {edges}.", ties)
+    page.appendices = [] if utilities is None else [problems.payoffs(utilities)]
+    return page
 
 
 def _terms(contract: Contract, ax: Axes) -> None:
@@ -239,3 +225,155 @@ def _terms(contract: Contract, ax: Axes) -> None:
     ax.plot(*chosen, "o", markersize=13, markerfacecolor="none", color=style.VERMILION)
     ax.set(xlabel="Least resolution", ylabel="Largest ECE")
     ax.margins(0.08)
+
+
+_LEADS = (
+    "A threshold is the chance at which acting becomes worthwhile: 0.2 if a miss costs four times"
+    " as much as a false alarm. Every hundredth among the forecasts was tried, and more where they"
+    " crowd. These findings hold together."
+)
+_GAPS = (
+    "The most that any agent gains for each case, if no action's payoff moves by more than 1 with"
+    " the outcome. Even equally good forecasters show some gap on a sample, so only an interval"
+    " that starts above 0 shows that someone gains."
+)
+_PARTS = (
+    "Miscalibration is what isotonic recalibration would take off the Brier score, and"
+    " discrimination is how far the forecasts would then beat the base rate. Both are in sample."
+)
+_WORTH = (
+    "What the agent gets from believing each forecaster, and from using none. Judge a difference by"
+    " the last column, which compares the two on the same rows."
+)
+_MURPHY = (
+    "What an agent with each threshold loses by believing each forecaster, or the base rate. The"
+    " area under a curve is its Brier score. A line is thick, on a tint, where its forecaster is"
+    " the best by more than chance. Six at most are named."
+)
+_NET_BENEFIT = (
+    "The share of cases that are true positives, less the false ones at the price that the"
+    " threshold implies. A forecaster is of use where it is above both always and never acting."
+)
+
+
+def comparison_page(result: Comparison) -> Page:
+    """Return the report: what to do, the curves, and then the tables behind them."""
+    lead, *conclusion = result.summary().lines
+    page = Page("Comparison of forecasters", lead, conclusion)
+    page.draw("Murphy curves", _MURPHY, plot.murphy, result)
+    page.draw("Net benefit", _NET_BENEFIT, plot.net_benefit, result)
+    if result.agent is not None:
+        page.show("Worth to the agent", value_table(result), _WORTH)
+    page.show("Who is best at which thresholds", lead_table(result), _LEADS, fold=True)
+    page.show("The informativeness gap", gap_table(result), _GAPS, fold=True)
+    page.show("Before and after recalibration", brier_table(result), _PARTS)
+    if any(standing.missing for standing in result.forecasters.values()):
+        header = ("forecaster", "rows missing", "rows that only it misses")
+        rows = [(name, f"{s.missing:,}", f"{s.cost:,}") for name, s in result.forecasters.items()]
+        reading = "Leaving a forecaster out would bring back the rows that only it misses."
+        page.show("Missing forecasts", Summary([], header, rows, (), header[:1]), reading)
+    return page
+
+
+_CAPTION = (
+    "Above: the evidence against the forecasts, on a logarithmic scale. The alarm rings when it"
+    " first reaches the dashed line. Below: how far the mean forecast was above the mean outcome in"
+    " each stretch of rows. Those bars also vary by chance."
+)
+_MEANS = "forecast", "outcome"
+_METHOD = (
+    "Bets are placed on the forecasts being too high, too low, too extreme or not extreme enough,"
+    " and on errors in ranges of the forecast. Each is fixed before its row's outcome is seen. New"
+    " bets start as rows arrive, so that a fault which begins late is found too. A row multiplies"
+    " a bet's wealth by 1 + stake x (sign x (outcome - forecast) - allowed ECE).",
+    "The total wealth is a test supermartingale, and the guarantee is Ville's inequality. Rows"
+    " with one time are counted together, and the rows of one cluster share one stake.",
+)
+
+
+def monitor_page(monitor: Monitor, name: str | None = None) -> Page:
+    """Return the report on the forecaster of this `name`."""
+    state, data = monitor.state, monitor.to_dict()
+    lead, *conclusion = monitor.summary(name).lines
+    page = Page("Monitor of forecasts", lead, conclusion)
+    if monitor.verdict == "undecided" or not monitor.rows:  # there is no evidence to show
+        return page
+    when = f"Row {monitor.alarm:,}" if monitor.alarm else "None"
+    evidence = evidence_text(state.wealth.log_total)
+    page.highlights = {
+        "Alarm": str(monitor.alarm_time) if monitor.alarm and state.clock == "dates" else when,
+        f"Evidence now (alarm at {monitor.threshold:.6g})": evidence,
+        "Rows": f"{monitor.rows:,}",
+        f"Events ({data['expected_events']:,.0f} were forecast)": f"{data['events']:,}",
+    }
+    page.draw("Evidence over time", _CAPTION, plot.monitor, monitor)
+    page.say(
+        "What this means",
+        "A forecast is calibrated if events happen as often as it says: 70% of the time when it"
+        " says 0.7. Its expected calibration error (ECE) is the mean size of the gap.",
+        "The evidence is how many times over one would have multiplied one's money by betting"
+        " against the forecasts. It starts at 1, and against sound forecasts it tends to fall.",
+        monitor.assumption(),
+        "An alarm stays raised. It says that something was wrong by then, not that it still is.",
+    )
+    rows = [
+        (f"{x['low']:g} to {x['high']:g}", f"{x['rows']:,}", *(f"{x[key]:.3f}" for key in _MEANS))
+        for x in data["bins"]
+        if x["rows"] >= MIN_GROUP_ROWS
+    ]
+    header = ("range", "rows", *_MEANS)
+    reading = f"Means of all the rows so far, in each range that has {MIN_GROUP_ROWS} or more."
+    peak = evidence_text(state.log_peak)
+    p_value = f"The most evidence so far is {peak}. One over that is a p-value, valid at any time."
+    page.show("Forecasts against outcomes", Summary([], header, rows, (), header[:1]), reading)
+    page.say("For the statistician", *_METHOD, p_value)
+    page.settings["Allowed ECE"] = f"{monitor.eps:g}"
+    page.settings["Confidence"] = level_text(monitor.confidence)
+    return page
+
+
+_BRIER = "The Brier score is the mean squared error of the probabilities, so lower is better."
+_MEASURES = (
+    "Each row was scored by a fit that had not seen it. The gain is the fall in Brier score. The"
+    " log loss is another error, which punishes confident mistakes more.",
+    "Logistic recalibration shifts and stretches the odds. Isotonic recalibration follows the"
+    " outcomes with a non-decreasing curve, and needs more rows.",
+)
+_CHOICE = (
+    "The method is the simplest whose held-out Brier score is within one standard error of the"
+    " best. For the gain in the headline, that choice was made again without each fold, so it is"
+    " not flattered by being the best of several. Its interval is widened to hold the method's own."
+)
+_INTERVALS = (
+    "Intervals are Student's t on the paired differences in squared error, summed by cluster if"
+    " there are clusters. They leave out the variation between the folds' fits, so they are"
+    " approximate, most of all when the gain is near 0."
+)
+
+
+def recalibration_page(recalibrator: Recalibrator, name: str | None = None) -> Page:
+    """Return the report on the forecaster of this `name`."""
+    found, summary = recalibrator.validation_, recalibrator.summary(name)
+    lead, conclusion = found.headline(name), [*found.conclusion(), _BRIER, *found.assumptions()]
+    highlights = {"Method": found.method.capitalize(), "Rows": f"{found.rows:,}"}
+    if found.method != "none":
+        highlights["Held-out gain in Brier score"] = f"{found.gain:.2g}"
+        highlights[f"Its {level_text(found.confidence)} interval"] = interval_text(found.interval)
+    page = Page("Recalibration of forecasts", lead, conclusion, highlights)
+    term = "forecast" if found.of_probabilities else "score"
+    caption = (
+        f"Each dot is how often outcome 1 followed a group of rows with neighbouring {term}s. Any"
+        " blue curve was fitted to those same rows."
+    )
+    page.draw("The recalibration", caption, plot.recalibration, recalibrator)
+    rows = [
+        (f"{each.rows:,}", *(f"{x:#.4g}" for x in (each.score, each.recalibrated, each.outcome)))
+        for each in found.bins
+    ]
+    header = "rows", term, "recalibrated", "outcome"
+    reading = f"Means for the rows in order of {term}. The recalibrated values are held out."
+    choice = _CHOICE if recalibrator.method == "auto" else "The method was given, and not chosen."
+    page.show("The methods compared", summary, *_MEASURES, footer=())
+    page.show("Before and after", Summary([], header, rows), reading)
+    page.say("For the statistician", recalibrator.formula(), choice, _INTERVALS)
+    return page

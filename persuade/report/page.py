@@ -10,6 +10,7 @@ import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from persuade import __version__
@@ -29,9 +30,9 @@ _PAGES = {
     "Audit": "report.audits:audit_page",
     "MulticlassAudit": "report.audits:audit_page",
     "Contract": "report.audits:contract_page",
-    "Comparison": "report.forecasters:comparison_page",
-    "Monitor": "report.forecasters:monitor_page",
-    "Recalibrator": "report.forecasters:recalibration_page",
+    "Comparison": "report.audits:comparison_page",
+    "Monitor": "report.audits:monitor_page",
+    "Recalibrator": "report.audits:recalibration_page",
     "Scorecard": "report.regression:scores_page",
     "Ranking": "report.regression:ranking_page",
     "AuctionSolution": "report.solutions:auction_page",
@@ -119,21 +120,7 @@ class Section:
         return [name not in self.content.text_columns for name in self.content.header]
 
 
-def sections_of(summary: Summary, without: Sequence[str] = ()) -> list[Section]:
-    """Return each table of a summary, under the plural of its first heading.
-
-    The page has said the first `lines` already, and the sentences in `without`.
-    """
-    sections = []
-    for table in (replace(summary, lines=[]), *summary.more):
-        footer = [line for line in table.footer if line not in without]
-        words = (*table.text_columns, "action")
-        content = replace(table, footer=footer, text_columns=words)
-        sections.append(Section(f"{table.header[0].capitalize()}s", content))
-    return sections
-
-
-@dataclass(frozen=True)
+@dataclass
 class Page:
     """A report: the conclusion, then figures, tables, and what it was made from.
 
@@ -146,16 +133,28 @@ class Page:
     title: str
     #: The answer in one sentence, and the sentences that support it.
     lead: str
-    conclusion: Sequence[str] = ()
+    conclusion: list[str] = field(default_factory=list)
     #: A few numbers to show large, by their labels.
-    highlights: Mapping[str, str] = field(default_factory=dict)
-    figures: Sequence[Figure] = ()
-    sections: Sequence[Section] = ()
+    highlights: dict[str, str] = field(default_factory=dict)
+    #: The tables that answer the question come before the figures, and the others after them.
+    leading: list[Section] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
     #: The inputs that the result itself records, and tables of them.
-    settings: Mapping[str, str] = field(default_factory=dict)
-    appendices: Sequence[Section] = ()
-    #: The tables that answer the question, which come before the figures.
-    leading: Sequence[Section] = ()
+    settings: dict[str, str] = field(default_factory=dict)
+    appendices: list[Section] = field(default_factory=list)
+
+    def draw(self, title: str, caption: str, plot: Any, subject: Any, **options: Any) -> None:
+        """Add the figure that a function draws of a `subject`."""
+        self.figures.append(Figure(title, caption, partial(plot, subject, **options)))
+
+    def say(self, title: str, *paragraphs: str) -> None:
+        """Add a section of text."""
+        self.sections.append(Section(title, Summary(paragraphs)))
+
+    def show(self, title: str, table: Summary, *lines: str, fold: bool = False, **new: Any) -> None:
+        """Add a table, with `lines` on how to read it in place of its own, and any `new` parts."""
+        self.sections.append(Section(title, replace(table, lines=lines, **new), fold))
 
     def html(self, inputs: Mapping[str, str], notes: Sequence[str]) -> bytes:
         """Return the page, with the files that were read and sentences that qualify it."""

@@ -11,22 +11,20 @@ import numpy as np
 
 import persuade
 from persuade.checks import Floats
-from persuade.model.cases import Cases
 from persuade.model.constraints import ConstraintFigures, Term, in_words
 from persuade.model.indirect import IndirectUtility
 from persuade.model.joint import Consequences
-from persuade.model.options import LIMITS
 from persuade.model.prior import Prior
 from persuade.model.problem import Problem
 from persuade.model.utilities import Preferences
 from persuade.report.page import Section
-from persuade.text import counted, first_few, joined, percent, plainly
+from persuade.text import counted, first_few, joined, plainly
 from persuade.tolerances import CONSTRAINT_MISS
 
 #: A headline names the budgets of this many groups, and gives the range of more.
 _NAMED_BUDGETS = 3
 #: A sentence lists this many of the allowed predictions.
-_MAX_LISTED = 6
+_MAX_LISTED = 21
 
 
 def error_name(norm: float) -> str:
@@ -35,22 +33,17 @@ def error_name(norm: float) -> str:
     return f"{names.get(norm, f'norm-{norm:g}')} calibration error"
 
 
-def settings(problem: Problem, budgets: bool = False) -> dict[str, str]:
-    """Return the prior, the norm and each limit that was set, and the `budgets` if asked."""
-    found = {"Budget (eps)": budget_text(problem, problem.budgets)} if budgets else {}
-    found |= _prior(problem.prior) | {"Norm": f"{problem.norm:g}, the {error_name(problem.norm)}"}
-    limits = problem.limits.items()
-    return found | {str(LIMITS[name].label): _shown(LIMITS[name].kind, x) for name, x in limits}
-
-
-def _prior(prior: Prior | Cases) -> dict[str, str]:
-    if isinstance(prior, Prior):
-        low, high, mean = map(plainly, (*prior.support.hull, prior.mean))
-        return {"Prior": f"true probabilities from {low} to {high}, with mean {mean}"}
+def settings(problem: Problem) -> dict[str, str]:
+    """Return the prior and the norm, for a page's list of inputs."""
+    prior = problem.prior if problem.cases is None else problem.cases
     means, groups = list(map(plainly, prior.moments.sum(axis=0))), len(prior.group_names)
-    text = f"{len(prior):,} in {counted(groups, 'group')}" if groups else f"{len(prior):,}"
-    found = {"Cases": f"{text}, with mean true probability {means[1]}"}
-    if prior.outcome_count > 2:
+    if isinstance(prior, Prior):
+        low, high = map(plainly, prior.support.hull)
+        found = {"Prior": f"true probabilities from {low} to {high}, with mean {means[1]}"}
+    else:
+        text = f"{len(prior):,} in {counted(groups, 'group')}" if groups else f"{len(prior):,}"
+        found = {"Cases": f"{text}, with mean true probability {means[1]}"}
+    if len(means) > 2:
         found["Cases"] = f"{text}, with mean true probabilities {', '.join(means)}"
         found["Error"] = "half the L1 distance from a prediction to its true probabilities"
     if prior.stake_columns:
@@ -58,7 +51,7 @@ def _prior(prior: Prior | Cases) -> dict[str, str]:
         found["Stakes"] = f"one for each {each}, which multiplies the principal's payoff"
     if prior.recalibration:
         found["True probabilities"] = f"estimated by {prior.recalibration}"
-    return found
+    return found | {"Norm": f"{problem.norm:g}, the {error_name(problem.norm)}"}
 
 
 def budget_text(problem: Problem, budgets: Sequence[float]) -> str:
@@ -73,16 +66,6 @@ def budget_text(problem: Problem, budgets: Sequence[float]) -> str:
 
 def _prediction(q: Floats) -> str:
     return f"({', '.join(map(_prediction, q))})" if q.ndim else f"{q:.15g}"
-
-
-def _shown(kind: Any, value: Any) -> str:
-    if kind == list[float]:
-        return ", ".join(map(_prediction, value))
-    if kind == dict[str, float]:
-        return ", ".join(f"{action} {percent(rate)}" for action, rate in value)
-    if isinstance(value, tuple):
-        return "; ".join(map(str, value))
-    return "yes" if value is True else str(value)
 
 
 def payoffs(utilities: Preferences) -> Section:
@@ -138,27 +121,20 @@ def claims(solution: persuade.Solution, check: persuade.Verification) -> tuple[s
     return text, data
 
 
-def constraints_text(problem: Problem, truth: Consequences) -> list[str]:
-    """Return a paragraph that names every constraint and any cap that the truth breaks, or none."""
-    if not (found := conditions(problem)):
-        return []
-    text = f"Beside the budget, {joined(found)}."
+def truth_and_limits(problem: Problem, truth: Consequences, scale: float) -> tuple[str, str]:
+    """Say what the truth gets the principal. Then name the constraints, and any that it breaks."""
+    value, found = plainly(truth.value or 0.0, scale), conditions(problem)
+    gets = f"Publishing the true probabilities gets {value}."
+    limits = f"Beside the budget, {joined(found)}." if found else ""
     if breaches := list(_breaches(problem, truth)):
-        text += f" The truth breaks the constraints: {joined(breaches)}."
-    return [text]
-
-
-def truth_text(problem: Problem, truth: Consequences, scale: float) -> str:
-    """Say what the truth gets the principal, and whether it would be allowed."""
-    value = plainly(truth.value or 0.0, scale)
+        gets = f"Publishing the true probabilities would get {value}, but breaks the constraints."
+        limits += f" The truth breaks the constraints: {joined(breaches)}."
+    elif problem.restricted or problem.blind:  # which the truth was not checked against
+        gets = f"Publishing the true probabilities gets {value}, the constraints aside."
     if isinstance(problem.utilities, IndirectUtility) and problem.utilities.predictions is not None:
         # The utility is known only on its grid, and moving to that may take more than the budget.
-        return f"The grid's nearest prediction to each true probability gets {value}, at any error."
-    if any(_breaches(problem, truth)):
-        return f"Publishing the true probabilities would get {value}, but breaks the constraints."
-    if problem.restricted or problem.blind:  # the truth is checked against the constraints above
-        return f"Publishing the true probabilities gets {value}, the constraints aside."
-    return f"Publishing the true probabilities gets {value}."
+        gets = f"The grid's nearest prediction to each true probability gets {value}, at any error."
+    return gets, limits
 
 
 def _breaches(problem: Problem, truth: Consequences) -> Iterator[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,7 +15,7 @@ from persuade.regression.pit import PITHistogram
 from persuade.regression.ranking import Ranking
 from persuade.regression.rows import described
 from persuade.regression.scores import PERCENTS, Scorecard
-from persuade.report.page import Figure, Page, Section
+from persuade.report.page import Page, Section
 from persuade.text import Summary, percent, plainly
 
 #: With more groups than this, a page leads with the histogram and the scores of all rows.
@@ -41,7 +40,9 @@ def scores_page(found: Scorecard) -> Page:
     shown = {described(each.group): each for each in found.groups}
     if compared or not 1 < len(shown) <= _MOST_GROUPS_SHOWN:
         shown = {}
-    figures = _pit_figures({name: each.pit for name, each in (shown or stages).items()})
+    lead, *conclusion = summary.lines
+    page = Page("Recalibration" if compared else "Scores of a forecast", lead, conclusion)
+    _draw_histograms(page, {name: each.pit for name, each in (shown or stages).items()})
     surfaces = {name: each.detail.surface for name, each in stages.items() if each.detail.surface}
     top = max((surface.worst.value for surface in surfaces.values()), default=0) or None
     draw = _surface_by_rank if found.detail.agents.by_rank else plot.tce_surface
@@ -51,27 +52,26 @@ def scores_page(found: Scorecard) -> Page:
     )
     for name, surface in surfaces.items():
         title = f"Error by decision, {name}" if name else "Error by decision"
-        figures.append(Figure(title, caption, partial(draw, surface, vmax=top)))
+        page.draw(title, caption, draw, surface, vmax=top)
     caption = (
         "With no excess, 10% of outcomes fall below the 10% quantile, and so on. An outcome that"
         " ties with several quantiles is placed at random among them."
     )
-    figures.append(Figure("Coverage of the quantiles", caption, partial(_coverage, stages)))
-    highlights = {f"Score of {name}": plainly(each.crps) for name, each in shown.items()}
+    page.draw("Coverage of the quantiles", caption, _coverage, stages)
+    page.highlights = {f"Score of {name}": plainly(each.crps) for name, each in shown.items()}
     for name, label in () if shown else found.labels.items():
         if all(values := [scores.text(name) for scores in stages.values()]):
             was = f" (was {values[0]})" if compared else ""
-            highlights[label[0].upper() + label[1:] + was] = values[-1]
+            page.highlights[label[0].upper() + label[1:] + was] = values[-1]
     footer = [f"The {label} is {_MEANINGS[name]}." for name, label in found.labels.items()]
-    table = replace(summary, lines=["Lower is better."], footer=[*footer, *summary.footer], more=())
-    sections = [Section("By group", each) for each in summary.more]
-    sections += [Section("Scores of all rows" if found.groups else "Scores", table)]
+    page.sections = [Section("By group", each) for each in summary.more]
+    title = "Scores of all rows" if found.groups else "Scores"
+    page.show(title, summary, "Lower is better.", footer=[*footer, *summary.footer])
     if rows := [list(map(percent, each.values())) for each in found.stated_levels]:
-        lines = ["For true quantiles, each level lies between its two shares, up to chance."]
-        table = Summary(lines, ("level", "outcomes below", "at or below"), rows)
-        sections.append(Section("The quantiles as given", table))
-    title = "Recalibration" if compared else "Scores of a forecast"
-    return Page(title, summary.lines[0], summary.lines[1:], highlights, figures, sections)
+        table = Summary([], ("level", "outcomes below", "at or below"), rows)
+        reading = "For true quantiles, each level lies between its two shares, up to chance."
+        page.show("The quantiles as given", table, reading)
+    return page
 
 
 def _coverage(stages: dict[str, Scorecard], ax: Axes) -> None:
@@ -98,36 +98,35 @@ def _surface_by_rank(surface: TCESurface, ax: Axes, vmax: float | None) -> None:
 def ranking_page(ranking: Ranking) -> Page:
     """Return the report of a ranking."""
     summary, drawn = ranking.summary(), ranking.placings[:_MOST_DRAWN]
+    runs = " ".join(each.pit.sentences(each.name)[0] for each in drawn)
+    page = Page("Which forecaster to believe", summary.lines[0], [runs])
+    page.highlights = {f"{ranking.short_name} of {each.name}": plainly(each.crps) for each in drawn}
     caption = (
         f"How much worse than {ranking.best} each one scores, with its interval. One that crosses"
         " 0 could be chance."
     )
-    figures = [Figure("Behind the best", caption, partial(_behind, ranking))]
+    page.draw("Behind the best", caption, _behind, ranking)
     if 0 < len(ranking.groups) <= _MOST_GROUPS_DRAWN:
         caption = f"Each score over that of {ranking.best} in the same group. Below 1 is better."
-        figures.append(Figure("By group", caption, partial(_by_group, ranking)))
-    figures += _pit_figures({each.name: each.pit for each in drawn})
-    sections = [Section("Ranking", replace(summary, lines=[], more=()))]
-    sections += [Section("By group", each) for each in summary.more]
+        page.draw("By group", caption, _by_group, ranking)
+    _draw_histograms(page, {each.name: each.pit for each in drawn})
+    page.show("Ranking", summary)
+    page.sections += [Section("By group", each) for each in summary.more]
     verdicts = [" ".join(each.pit.sentences(each.name)) for each in ranking.placings]
-    sections.append(Section("High, low, narrow or wide", Summary(verdicts)))
-    highlights = {f"{ranking.short_name} of {each.name}": plainly(each.crps) for each in drawn}
-    lead = [" ".join(each.pit.sentences(each.name)[0] for each in drawn)]
-    title = "Which forecaster to believe"
-    return Page(title, summary.lines[0], lead, highlights, figures, sections)
+    page.say("High, low, narrow or wide", *verdicts)
+    return page
 
 
-def _pit_figures(histograms: Mapping[str, PITHistogram]) -> list[Figure]:
-    """Return a figure of each histogram, by what it is of, all on one scale."""
-    draw = partial(plot.pit_histogram, top=max(each.shares.max() for each in histograms.values()))
+def _draw_histograms(page: Page, histograms: Mapping[str, PITHistogram]) -> None:
+    """Add a figure of each histogram, by what it is of, all on one scale."""
+    top = max(each.shares.max() for each in histograms.values())
     caption = (
         "Flat is calibrated. Tall bars on the left mean that the forecast runs high, and on the"
         " right that it runs low. Tall bars at both ends mean too narrow, and a hump too wide."
     )
-    return [
-        Figure(f"PIT histogram, {name}" if name else "PIT histogram", caption, partial(draw, each))
-        for name, each in histograms.items()
-    ]
+    for name, each in histograms.items():
+        title = f"PIT histogram, {name}" if name else "PIT histogram"
+        page.draw(title, caption, plot.pit_histogram, each, top=top)
 
 
 def _behind(ranking: Ranking, ax: Axes) -> None:
