@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from persuade import Monitor, PersuadeError, Recalibrator, load, monitor, save
-from persuade.report.forecasters import monitor_page, recalibration_page
+from persuade.report.audits import monitor_page, recalibration_page
 from tests.io.test_saved_damage import MISSING, changed, places
 
 RNG = np.random.default_rng(0)

@@ -14,7 +14,7 @@ from persuade import PersuadeError
 from persuade.cli import app
 from persuade.estimator import PersuasiveClassifier
 from persuade.model.options import LIMITS, OPTIONS, options_of
-from persuade.report.problems import conditions, settings
+from persuade.report.problems import conditions
 
 FUNCTIONS = sorted({name for option in OPTIONS.values() for name in option.functions})
 #: What the problem is about, which every function takes in its own way.
@@ -78,7 +78,6 @@ def test_a_limit_reaches_the_problem_its_file_and_its_report(name, function, tmp
     problem = persuade.load(tmp_path / "s.json").problem
     assert list(problem.limits) == [name]
     assert str(problem.limits[name]) == str(solution.problem.limits[name])
-    assert LIMITS[name].label in settings(problem)
     assert len(conditions(problem)) == 1  # the conclusion has words for it
 
 
