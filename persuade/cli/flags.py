@@ -82,12 +82,12 @@ def named(names: str | Sequence[str] | None, kind: Any, **settings: Any) -> Any:
     return [Column(name, kind, **settings) for name in names or ()]
 
 
-def read(run: Run, table: Table, **columns: Column | Sequence[Column]) -> dict[str, Any]:
+def read(run: Run, table: Table, **columns: Column | list[Column]) -> dict[str, Any]:
     """Read columns whole, count their rows, and list each among the run's sources under its key.
 
     A list of columns gives a dict of them by name, and an empty list gives None.
     """
-    lists = {key: each if isinstance(each, Sequence) else [each] for key, each in columns.items()}
+    lists = {key: each if isinstance(each, list) else [each] for key, each in columns.items()}
     every = [column for each in lists.values() for column in each]
     chunk = table.read(every, progress=run.display.step("Reading"))
     run.sources["Table"] = str(table)

@@ -27,7 +27,7 @@ from persuade.checks import Bools, Floats, Ints, sums
 from persuade.data.labels import Labels, label_text, missing_rows
 from persuade.errors import PersuadeError
 from persuade.stats.estimates import log_odds
-from persuade.stats.sample import Edges, Sample, of_outcome_1
+from persuade.stats.sample import Edges, Observations, Sample, of_outcome_1
 
 #: What can put rows in order, and how an error puts that.
 CLOCKS = {"none": "no times", "numbers": "numbers as times", "dates": "dates as times"}
@@ -85,20 +85,16 @@ _BLOCK = 200
 _CLUSTER_ALLOWANCE = 2
 
 
-@dataclass(frozen=True, eq=False)
-class OrderedRows:
-    """Rows in the order in which they are bet on.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OrderedRows(Observations):
+    """Rows in the order in which they are bet on. An outcome that is not yet known is NaN.
 
     A *unit* is a cluster, or a row if there are none. Its rows are consecutive, and all have the
-    time of its earliest. Dates are held as microseconds since 1970. An outcome that is not yet
-    known is NaN.
+    time of its earliest. Dates are microseconds since 1970. With no clock, a time is a position.
     """
 
-    outcomes: Floats
-    forecasts: Floats
     clock: str
-    times: Floats | None
-    clusters: Labels | None
+    times: Floats
     #: Whether each row came after one with a later time.
     late: Bools
 
@@ -116,29 +112,16 @@ class OrderedRows:
             known = np.where(pending, 0, np.ravel(np.asarray(known, object)))
         sample = Sample.of(known, q)
         check.same_order(outcomes=outcomes, forecasts=forecasts, times=times, clusters=clusters)
-        size = len(sample)
-        labels = None if clusters is None else Labels.of("clusters", clusters, size)
-        clock, moments = ("none", np.arange(float(size))) if times is None else _times(times)
-        check.same_length(outcomes=sample, times=moments)
-        late = moments < np.maximum.accumulate(moments)
-        order = np.argsort(moments, kind="stable")
+        y, q = np.where(pending, np.nan, sample.outcomes), sample.forecasts
+        labels = None if clusters is None else Labels.of("clusters", clusters, len(y))
+        clock, moments = ("none", np.arange(float(len(y)))) if times is None else _times(times)
+        check.same_length(outcomes=y, times=moments)
+        late, order = moments < np.maximum.accumulate(moments), moments.argsort(kind="stable")
         if labels is not None:
             # Clusters go by their first rows, because when one ends can depend on its outcome.
             first = np.unique(labels.codes[order], return_index=True)[1][labels.codes]
-            moments = moments[order][first]
-            order = order[np.argsort(first[order], kind="stable")]
-        y, when = np.where(pending, np.nan, sample.outcomes), None if times is None else moments
-        return cls(y, sample.forecasts, clock, when, labels, late).select(order)
-
-    def __len__(self) -> int:
-        return len(self.outcomes)
-
-    def select(self, rows: Ints | Bools) -> OrderedRows:
-        """Return some of the rows."""
-        times = None if self.times is None else self.times[rows]
-        clusters = None if self.clusters is None else self.clusters.select(rows)
-        columns = self.outcomes[rows], self.forecasts[rows]
-        return OrderedRows(*columns, self.clock, times, clusters, self.late[rows])
+            moments, order = moments[order][first], order[first[order].argsort(kind="stable")]
+        return cls(y, q, clusters=labels, clock=clock, times=moments, late=late).select(order)
 
     @cached_property
     def unit_starts(self) -> Ints:
@@ -148,25 +131,19 @@ class OrderedRows:
     @cached_property
     def step_starts(self) -> Ints:
         """The first unit of each distinct time, and then the number of units."""
-        if self.times is None:
-            return np.arange(len(self.unit_starts))
         return _run_starts(self.times[self.unit_starts[:-1]])
 
-    def cluster_names(self) -> list[Any]:
-        """Return the clusters' labels in order."""
-        if self.clusters is None:
-            return []
-        return list(self.clusters.names[self.clusters.codes[self.unit_starts[:-1]]].tolist())
+    def cluster_digests(self, last: int = 0) -> dict[str, Any]:
+        """Return the clusters' labels, or the `last` few, by a digest that 7, 7.0 and "7" share."""
+        if not self.clusters:
+            return {}
+        labels = self.clusters.names[self.clusters.codes[self.unit_starts[:-1][-last:]]].tolist()
+        return {_digest(label_text(x).encode(errors="backslashreplace")): x for x in labels}
 
     def digest(self, rows: int) -> str:
         """Return a fingerprint of the first `rows` rows."""
         values = np.column_stack([self.outcomes[:rows], self.forecasts[:rows]])
         return _digest(values.astype("<f8").tobytes())
-
-
-def label_digest(label: Any) -> str:
-    """Return a fingerprint of a cluster's label, which is the same for 7, 7.0 and "7"."""
-    return _digest(label_text(label).encode(errors="backslashreplace"))
 
 
 def as_dates(moments: ArrayLike) -> NDArray[np.datetime64]:

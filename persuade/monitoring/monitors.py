@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
-from persuade.checks import Bools, Floats, sums
+from persuade.checks import Floats, sums
 from persuade.errors import PersuadeError, Setting
 from persuade.monitoring import bets
-from persuade.monitoring.bets import BINS, CLOCKS, OrderedRows, Wealth, label_digest
+from persuade.monitoring.bets import BINS, CLOCKS, OrderedRows, Wealth
 from persuade.stats import dependence
 from persuade.stats.sample import FrequencyTable, Sample
 from persuade.text import Printable, Summary
+from persuade.tolerances import MIN_GROUP_ROWS
 
 #: Evidence below this many powers of ten is written out in full.
 _PLAIN_DIGITS = 6
@@ -31,21 +32,22 @@ _FEW_CLUSTERS = 10
 #: many at its end are kept too, so that an export of the last few days can be recognised.
 MAX_POINTS = 512
 
-#: The clusters whose labels are remembered, so that one split between batches is noticed.
-_MAX_CLUSTERS = 1000
-
-#: The batches without times that are remembered: the first, and the latest.
-_MAX_BATCHES = 20
-
-#: The distinct forecasts that are remembered, so that events repeated across batches are noticed.
-_MAX_FORECASTS = 1000
+#: So many clusters' labels and distinct forecasts are remembered, to notice a cluster or an event
+#: that spans batches. So are the first and the latest batches without times.
+_MAX_REMEMBERED, _MAX_BATCHES = 1000, 20
 
 #: Dependence that made an alarm ring has shown within this many rows, or by the alarm. What shows
 #: later may be the fault itself, as when every outcome becomes 0, and does not withdraw the alarm.
-_ROWS_TO_SETTLE = 1000
+#: Only repeats behind rounded forecasts take up to ten times as long, and no fault looks like them.
+_ROWS_TO_SETTLE, _LONGER_IF_ROUNDED = 1000, 10
 
-#: A batch is remembered only if another is less likely than this to equal it by chance.
-_EQUAL_BY_CHANCE = 1e-9
+#: One repeat of a batch is refused if its rows hold this many bits, so that chance is ruled out. A
+#: digest has 6 bits fewer than they do, so that many other rows would give the same.
+_BITS_TO_RECOGNISE, _SPARE_BITS = 30, 6
+
+#: Shorter batches are refused once so many in a row have come twice, or fewer from the very first.
+#: The chances of that are about 1e-9 and 1e-3, however often batches are equal by chance.
+_DOUBLED, _DOUBLED_FROM_START = 24, 8
 
 #: Rows plainly depend on each other if the outcome changes less often than expected, by this
 #: share and by this many standard deviations.
@@ -54,6 +56,8 @@ _DEVIATIONS = 5
 
 #: The columns of the history. The last two are running totals.
 HISTORY = ("rows", "times", "log_evidence", "expected", "events")
+
+_SKIP_SEEN = Setting("skip_seen", True)
 
 
 @dataclass(frozen=True)
@@ -70,15 +74,16 @@ class FirstAlarm:
 class Changes:
     """How often the outcome differed from that of the unit before, and how often it should have."""
 
-    seen: int = 0
-    expected: float = 0.0
-    last_outcome: float = 0.0
-    last_forecast: float = 0.0
+    seen: int
+    expected: float
+    #: Both are 1/2 if that unit is not known.
+    last_outcome: float
+    last_forecast: float
 
-    def after(self, outcomes: Floats, forecasts: Floats, *, is_first: bool) -> Changes:
-        """Return the counts with more rows added."""
-        y = outcomes if is_first else np.append(self.last_outcome, outcomes)
-        q = forecasts if is_first else np.append(self.last_forecast, forecasts)
+    def after(self, y: Floats, q: Floats) -> Changes:
+        """Return the counts with more outcomes and their forecasts added."""
+        if self.last_outcome in (0, 1):
+            y, q = np.append(self.last_outcome, y), np.append(self.last_forecast, q)
         seen = self.seen + int(np.count_nonzero(np.diff(y)))
         expected = self.expected + float(q[1:] @ (1 - q[:-1]) + q[:-1] @ (1 - q[1:]))
         return Changes(seen, expected, float(y[-1]), float(q[-1]))
@@ -104,6 +109,34 @@ class Waiting:
     until: float
 
 
+@dataclass(frozen=True)
+class LastBatch:
+    """The latest batch without times: its `rows`, some `bits` of its digest, and its `copies`.
+
+    `doubled` counts the batches before it that came twice or thrice, since one came only once.
+    """
+
+    rows: int
+    digest: int
+    bits: int
+    copies: int
+    doubled: int
+
+    def after(self, batch: OrderedRows) -> LastBatch:
+        """Count another batch, unless it repeats this one in a stream that keeps doing so."""
+        digest = int(batch.digest(len(batch)), 16)
+        if (len(batch), digest % 2**self.bits) != (self.rows, self.digest):
+            is_broken = self.copies == 1 and self.doubled < _DOUBLED
+            doubled = 0 if is_broken else self.doubled + (self.copies in (2, 3))
+            return LastBatch(len(batch), digest, 64, 1, doubled)
+        if self.doubled >= _DOUBLED:
+            raise PersuadeError(
+                "this batch repeats the last, as those before it did, so the monitor has counted"
+                " rows twice. Start again, and give each batch once, or give the rows' times"
+            )
+        return replace(self, copies=self.copies + 1)
+
+
 @dataclass(frozen=True, eq=False)
 class MonitorState:
     """Everything that a monitor knows."""
@@ -117,6 +150,8 @@ class MonitorState:
     alarm: FirstAlarm | None = None
     #: A row for each of `HISTORY`, and a column for each point. The last point is the present.
     history: Floats = field(default_factory=lambda: np.zeros((len(HISTORY), 0)))
+    #: The rows and the times of recent points that a file left out of it.
+    unlisted: Floats = field(default_factory=lambda: np.zeros((2, 0)))
     #: The rows, the sum of their forecasts and the sum of their outcomes, in each bin.
     bins: Floats = field(default_factory=lambda: np.zeros((3, BINS)))
     #: The rows that were sorted into place, and those left out for not being new.
@@ -125,9 +160,10 @@ class MonitorState:
     #: Digests of labels, oldest first, and the length and digest of some batches without times.
     recent_clusters: tuple[str, ...] = ()
     recent_batches: tuple[tuple[int, str], ...] = ()
+    last_batch: LastBatch | None = None
     #: What could show that the rows are not independent, and which of `dependence.SIGNS` did. The
     #: second has some distinct forecasts with their rows and events, the last seen at the end.
-    changes: Changes = Changes()
+    changes: Changes = Changes(0, 0.0, 0.5, 0.5)
     recent_forecasts: Floats = field(default_factory=lambda: np.zeros((3, 0)))
     dependence: str | None = None
     waiting: Waiting | None = None
@@ -137,98 +173,123 @@ class MonitorState:
         """The time of the latest unit."""
         return float(self.history[1, -1]) if self.wealth.rows else -math.inf
 
+    def without_rows(self) -> MonitorState:
+        """Return what a file may hold. Beside the bets, no figure is of under about ten units."""
+        rows, last = self.history[0], self.last_batch
+        least = MIN_GROUP_ROWS * self.wealth.rows / max(self.wealth.units, 1)
+        listed, following = np.zeros(len(rows), bool), math.inf
+        for at in reversed(range(len(rows))):
+            if following == math.inf or least <= rows[at] <= following - least:
+                listed[at], following = True, rows[at]
+        unlisted = np.unique(np.hstack([self.unlisted, self.history[:2, ~listed]]), axis=1)
+        if last is not None:  # with half a bit for each row, many outcomes give the same digest
+            bits = min(last.bits, last.rows // 2, _BITS_TO_RECOGNISE)
+            last = replace(last, digest=last.digest % 2**bits, bits=bits)
+        return replace(
+            self,
+            history=self.history[:, listed],
+            unlisted=self.unlisted if self.clock == "none" else unlisted[:, -MAX_POINTS // 2 :],
+            last_batch=last,
+            changes=replace(self.changes, last_outcome=0.5, last_forecast=0.5),
+            recent_forecasts=self.recent_forecasts[:, self.recent_forecasts[1] >= MIN_GROUP_ROWS],
+        )
+
     def has_counted(self, old: OrderedRows) -> bool:
         """Return whether rows from times already reached have the totals that were counted there.
 
         An export may start or end between two points of the history, so there it may have fewer.
         """
-        assert old.times is not None
-        times = self.history[1]
-        rows, _, _, expected, events = np.diff(self.history, prepend=0)
-        stretches, y = times.searchsorted(old.times), old.outcomes
-        zeros, ones, total = (sums(stretches, x, len(times)) for x in (1 - y, y, old.forecasts))
-        same = (zeros == rows - events) & (ones == events) & np.isclose(total, expected, atol=1e-4)
-        fewer = (zeros <= rows - events) & (ones <= events) & (zeros + ones < rows)
-        first, last = stretches[0], stretches[-1]
-        fits = same[first + 1 : last].all() and (same | fewer)[[first, last]].all()
-        return bool(fits and same[first : last + 1].any())
 
-    def after(
-        self, batch: OrderedRows, eps: float, log_threshold: float, progress: Any
-    ) -> MonitorState:
+        def absent(times: Floats, totals: Floats, values: Floats) -> Floats:
+            stretches = times.searchsorted(old.times)
+            excess = np.diff(totals, prepend=0) - sums(stretches, values, len(times))
+            return excess[stretches[0] : stretches[-1] + 1]
+
+        rows, times, _, expected, events = self.history
+        y = old.outcomes
+        zeros, ones = absent(times, rows - events, 1 - y), absent(times, events, y)
+        same = np.isclose(absent(times, expected, old.forecasts), 0, atol=1e-4 + 1e-7 * len(y))
+        every_row, every_time = np.unique(np.hstack([self.unlisted, self.history[:2]]), axis=1)
+        counts = absent(every_time, every_row, old.counts)
+        fits = min(zeros.min(), ones.min(), counts.min()) >= 0 and not counts[1:-1].any()
+        return bool(fits and not counts.all() and same[zeros + ones == 0].all())
+
+    def after(self, batch: OrderedRows, eps: float, threshold: float, progress: Any) -> Self:
         """Return the state with a batch of new rows added."""
         y, q = batch.outcomes, batch.forecasts
         wealth, logs, leaders = bets.bet(self.wealth, batch, eps, progress)
         last_rows = batch.unit_starts[batch.step_starts[1:]] - 1
         rows = self.wealth.rows + last_rows + 1.0
-        times = rows if batch.times is None else batch.times[last_rows]
-        alarm = self.alarm
-        if alarm is None and logs.max() >= log_threshold:
-            at = int((logs >= log_threshold).argmax())
+        times, alarm = rows if self.clock == "none" else batch.times[last_rows], self.alarm
+        if alarm is None and logs.max() >= math.log(threshold):
+            at = int((logs >= math.log(threshold)).argmax())
             pattern = list(bets.SIGNS)[leaders[at]]
             alarm = FirstAlarm(int(rows[at]), float(times[at]), float(logs[at]), pattern)
         _, expected, events = self.bins.sum(axis=1)
         totals = expected + q.cumsum()[last_rows], events + y.cumsum()[last_rows]
-        bins, labels = bets.INNER_EDGES.bins(q), batch.cluster_names()[-_MAX_CLUSTERS:]
-        points = np.array([rows, times, logs, *totals])
+        history = np.hstack([self.history, [rows, times, logs, *totals]])
+        # The last point of each equal stretch of rows is kept. They double as rows are added.
+        stretch = 2 ** max(0, math.ceil(math.log2(wealth.rows / MAX_POINTS)))
+        kept = np.diff((history[0] - 1) // stretch, append=np.inf) > 0
+        kept[-MAX_POINTS // 2 :] = True
+        bins, labels = bets.INNER_EDGES.bins(q), batch.cluster_digests(_MAX_REMEMBERED)
         state = replace(
             self,
             wealth=wealth,
             log_peak=max(self.log_peak, float(logs.max())),
             alarm=alarm,
-            history=_thinned(np.hstack([self.history, points])),
-            bins=self.bins + np.array([sums(bins, each, BINS) for each in (np.ones(len(y)), q, y)]),
+            history=history[:, kept],
+            bins=self.bins + np.array([sums(bins, each, BINS) for each in (batch.counts, q, y)]),
             late=self.late + int(batch.late.sum()),
-            recent_clusters=(*self.recent_clusters, *map(label_digest, labels))[-_MAX_CLUSTERS:],
+            recent_clusters=(*self.recent_clusters, *labels)[-_MAX_REMEMBERED:],
         )
-        last_row = math.inf if alarm is None else max(alarm.row, _ROWS_TO_SETTLE)
-        if self.clustered or self.dependence or self.wealth.rows >= last_row:
-            return state
-        return replace(state, **self._signs(batch, last_row))
+        return state if self.clustered or self.dependence else state._with_signs(batch)
 
-    def _signs(self, batch: OrderedRows, last_row: float) -> dict[str, Any]:
-        """Look for dependence in a new batch. Return the fields that record what was seen."""
-        y, q = batch.outcomes, batch.forecasts
-        columns = np.hstack([self.recent_forecasts, [q, np.ones(len(y)), y]])[:, ::-1]
+    def _with_signs(self, batch: OrderedRows) -> Self:
+        """Look for dependence in the batch that was just added, and record what was seen."""
+        y, q, before = batch.outcomes, batch.forecasts, self.wealth.rows - len(batch)
+        last_row = math.inf if self.alarm is None else max(self.alarm.row, _ROWS_TO_SETTLE)
+        if before >= _LONGER_IF_ROUNDED * last_row:
+            return self
+        columns = np.hstack([self.recent_forecasts, [q, batch.counts, y]])[:, ::-1]
         distinct, newest, entries = np.unique(columns[0], return_index=True, return_inverse=True)
-        table = np.array([distinct, sums(entries, columns[1]), sums(entries, columns[2])])
-        early = self.wealth.rows + np.arange(len(batch)) < last_row
-        telling, changes = early & ~_sorted_within_time(batch), self.changes
-        if telling.any():
-            changes = changes.after(y[telling], q[telling], is_first=not self.wealth.rows)
-        rows, events = self.wealth.rows + early.sum(), self.bins[2].sum() + y[early].sum()
+        recent = np.array([distinct, sums(entries, columns[1]), sums(entries, columns[2])])
+        table, early = FrequencyTable.of_counts(*recent), before + np.arange(len(y)) < last_row
+        # The order of a time's rows is harmless if their outcome changes just once.
+        steps = np.cumsum(np.diff(batch.times, prepend=batch.times[0]) > 0)
+        flips = sums(steps[1:], np.abs(np.diff(y)) * (np.diff(steps) == 0), steps[-1] + 1)
+        telling = early & (flips[steps] != 1)
+        changes = self.changes.after(y[telling], q[telling]) if telling.any() else self.changes
         signs = {
-            "repeats": dependence.has_repeats(FrequencyTable.of_counts(*table)),
+            "repeats": dependence.has_repeats(table),
             "pairs": dependence.is_mirrored(Sample(y, q)),
-            "runs": changes.are_too_few(rows, events),
+            "runs": changes.are_too_few(before + early.sum(), self.bins[2].sum() - y[~early].sum()),
         }
-        recent = table[:, np.argsort(-newest)[-_MAX_FORECASTS:]]
-        found = next(filter(signs.get, signs), None)
-        return {"changes": changes, "recent_forecasts": recent, "dependence": found}
+        found = next(filter(signs.get, signs), None) if early.any() else None
+        if self.alarm and not found:
+            # A file forgets the rarer forecasts, but not the bins. These have equal widths.
+            rows, totals, events = self.bins[:, 3:-3][:, self.bins[0, 3:-3] > 0]
+            tables = table, FrequencyTable.of_counts(totals / rows, rows, events)
+            found = "repeats" if any(map(dependence.has_rounded_repeats, tables)) else None
+        recent = recent[:, np.argsort(-newest)[-_MAX_REMEMBERED:]]
+        return replace(self, changes=changes, recent_forecasts=recent, dependence=found)
 
-    def batches_with(self, batch: OrderedRows) -> tuple[tuple[int, str], ...]:
-        """Return `recent_batches` with one more, if it could be recognised again."""
+    def remembering(self, batch: OrderedRows) -> MonitorState:
+        """Return the state with the digests of a batch without times, unless it is a repeat."""
+        for rows, digest in self.recent_batches:
+            if rows <= len(batch) and batch.digest(rows).startswith(digest):
+                raise PersuadeError(
+                    f"the monitor has already counted the first {rows:,} rows. Give only new rows,"
+                    " or start again with the rows' times"
+                )
         counts = np.unique(batch.forecasts + 2 * batch.outcomes, return_counts=True)[1]
-        if counts @ np.log(counts / len(batch)) > math.log(_EQUAL_BY_CHANCE):
-            return self.recent_batches
-        known = (*self.recent_batches, (len(batch), batch.digest(len(batch))))
-        return known[:1] + known[1:][1 - _MAX_BATCHES :]
-
-
-def _sorted_within_time(batch: OrderedRows) -> Bools:
-    """Return the rows of each time at which the outcome changes once. Their order is harmless."""
-    sizes = np.diff(batch.step_starts)
-    steps = np.arange(len(sizes)).repeat(sizes)
-    inside = (np.diff(batch.outcomes) != 0) & (np.diff(steps) == 0)
-    return np.asarray((np.bincount(steps[1:][inside], minlength=len(sizes)) == 1)[steps])
-
-
-def _thinned(history: Floats) -> Floats:
-    """Keep the last point of each equal stretch of rows. The stretches double as rows are added."""
-    stretch = 2 ** max(0, math.ceil(math.log2(history[0, -1] / MAX_POINTS)))
-    kept = np.diff((history[0] - 1) // stretch, append=np.inf) > 0
-    kept[-MAX_POINTS // 2 :] = True
-    return history[:, kept]
+        bits = int(counts @ np.log2(len(batch) / counts))
+        if bits < _BITS_TO_RECOGNISE:
+            last = self.last_batch or LastBatch(0, 0, 0, 0, _DOUBLED - _DOUBLED_FROM_START)
+            return replace(self, last_batch=last.after(batch))
+        digest = batch.digest(len(batch))[: (bits - _SPARE_BITS) // 4]
+        known = (*self.recent_batches, (len(batch), digest))
+        return replace(self, recent_batches=known[:1] + known[1:][1 - _MAX_BATCHES :])
 
 
 def monitor(
@@ -344,8 +405,8 @@ class Monitor(Printable):
         times : array_like, optional
             Numbers, dates, or text such as ``"2024-01-31"``. The batch is sorted by them, and must
             be later than all earlier batches. Without times, rows are taken in the order given,
-            and a batch that starts with an earlier one is refused, unless that was so short that
-            chance could repeat it.
+            and a batch that starts with an earlier one is refused. If it is so short that chance
+            could repeat it, that happens once batch after batch has come twice.
         clusters : array_like, optional
             A label for each row. Rows with one label may depend on each other in any way, and
             must come in one batch. They all count at the time of the earliest.
@@ -376,30 +437,29 @@ class Monitor(Printable):
         """
         if _is_empty(outcomes) and _is_empty(forecasts):
             return self
-        batch = OrderedRows.of(outcomes, forecasts, times, clusters)
-        had = _columns_text(self.state.clock, self.state.clustered)
-        have = _columns_text(batch.clock, batch.clusters is not None)
+        batch, state = OrderedRows.of(outcomes, forecasts, times, clusters), self.state
+        had, have = (
+            f"{CLOCKS[clock]} and {'clusters' if clustered else 'no clusters'}"
+            for clock, clustered in ((state.clock, state.clustered), (batch.clock, batch.clusters))
+        )
         if (self.rows or self.waiting) and had != have:
             raise PersuadeError(f"the monitor's earlier rows had {had}, but these have {have}")
-        unseen = self._unseen(batch, skip_seen)
-        new, waiting = self._ready(unseen, batch)
-        recent = set(self.state.recent_clusters)
-        for label in new.cluster_names() if recent and len(new) else ():
-            if label_digest(label) in recent:
-                raise PersuadeError(
-                    f"the cluster {label!r:.60} was in an earlier batch. All the rows of a cluster"
-                    " must come in one batch"
-                )
-        state = replace(
-            self.state,
-            clock=batch.clock,
-            clustered=batch.clusters is not None,
-            skipped=self.state.skipped + len(batch) - len(unseen),
-            recent_batches=self.state.batches_with(batch) if times is None else (),
-            waiting=waiting,
-        )
-        if len(new):
-            state = state.after(new, self.eps, math.log(self.threshold), progress)
+        state = replace(state, clock=batch.clock, clustered=clusters is not None)
+        if times is not None:
+            unseen = self._unseen(batch, skip_seen)
+            (new, waiting), seen = self._ready(unseen, batch.times[0]), len(batch) - len(unseen)
+            state = replace(state, skipped=state.skipped + seen, waiting=waiting)
+        elif skip_seen:
+            raise PersuadeError(_SKIP_SEEN, " needs the rows' times, to tell which are new")
+        else:
+            new, state = batch, state.remembering(batch)
+        labels = new.cluster_digests() if state.recent_clusters else {}
+        if split := [labels[digest] for digest in state.recent_clusters if digest in labels]:
+            raise PersuadeError(
+                f"the cluster {split[0]!r:.60} was in an earlier batch. All the rows of a cluster"
+                " must come in one batch"
+            )
+        state = state.after(new, self.eps, self.threshold, progress) if len(new) else state
         object.__setattr__(self, "state", state)  # only the terms are fixed
         return self
 
@@ -563,28 +623,17 @@ class Monitor(Printable):
         return str(np.datetime_as_string(bets.as_dates(moment), unit))
 
     def _unseen(self, batch: OrderedRows, skip_seen: bool) -> OrderedRows:
-        """Refuse or leave out the rows that may have been counted already."""
-        state, skip = self.state, Setting("skip_seen", True)
-        if batch.times is None:
-            if skip_seen:
-                raise PersuadeError(skip, " needs the rows' times, to tell which are new")
-            for rows, digest in state.recent_batches:
-                if rows <= len(batch) and batch.digest(rows) == digest:
-                    raise PersuadeError(
-                        f"the monitor has already counted the first {rows:,} rows. Give only new"
-                        " rows, or start again with the rows' times"
-                    )
-            return batch
-        old, reached = batch.times <= state.last_time, self._time(state.last_time)
+        """Refuse or leave out the rows from times that were reached already."""
+        old, reached = batch.times <= self.state.last_time, self._time(self.state.last_time)
         if old.any() and not skip_seen:
             raise PersuadeError(
                 f"{old.sum():,} of {len(batch):,} rows are not later than {reached}, which the"
                 " monitor has already reached. Each batch must be new, and hold all the rows of its"
                 " times. If those rows were counted before, give ",
-                skip,
+                _SKIP_SEEN,
             )
         known = old & ~np.isnan(batch.outcomes)
-        if known.any() and not state.has_counted(batch.select(known)):
+        if known.any() and not self.state.has_counted(batch.select(known)):
             raise PersuadeError(
                 f"the rows up to {reached} are not those that the monitor counted: some have come"
                 " late, or have changed. Start again on all the rows. From then on, give each row"
@@ -592,14 +641,12 @@ class Monitor(Printable):
             )
         return batch.select(~old)
 
-    def _ready(self, batch: OrderedRows, given: OrderedRows) -> tuple[OrderedRows, Waiting | None]:
-        """Return the new rows of those `given` that precede any pending outcome, and the rest."""
-        if batch.times is None or given.times is None:
-            return batch, None
+    def _ready(self, batch: OrderedRows, first: float) -> tuple[OrderedRows, Waiting | None]:
+        """Part the new rows of a batch that began at time `first`, before any pending outcome."""
         times, known, waited = batch.times, ~np.isnan(batch.outcomes), self.state.waiting
         # A pending row is given up by leaving it out of a batch that covers its time.
         if waited is not None and (
-            given.times[0] > waited.until or (known & (times <= waited.until)).sum() < waited.known
+            first > waited.until or (known & (times <= waited.until)).sum() < waited.known
         ):
             raise PersuadeError(
                 f"{_rows(waited.rows)} been waiting, from {self._time(waited.start)} to"
@@ -612,10 +659,6 @@ class Monitor(Printable):
         later = times >= start
         waiting = Waiting(int(later.sum()), int(known[later].sum()), start, float(times[-1]))
         return batch.select(~later), waiting
-
-
-def _columns_text(clock: str, clustered: bool) -> str:
-    return f"{CLOCKS[clock]} and {'clusters' if clustered else 'no clusters'}"
 
 
 def _is_empty(values: Any) -> bool:

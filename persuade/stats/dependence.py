@@ -193,7 +193,7 @@ def has_rounded_repeats(table: FrequencyTable) -> bool:
 
     counts, steps = table.counts, np.diff(table.forecasts)
     cells = table.by_outcome[table.by_outcome > 0].astype(np.int64)
-    if len(cells) * math.log(np.gcd.reduce(cells)) >= math.log(_ODDS_OF_FACTOR):
+    if len(cells) * math.log(np.gcd.reduce(cells) or 1) >= math.log(_ODDS_OF_FACTOR):
         return len(np.unique(counts)) >= _TOTALS_WITH_FACTOR
     if len(table) < _LEAST_ROUNDED or np.median(steps) > _EVEN_STEPS * steps.min():
         return False

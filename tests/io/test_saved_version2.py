@@ -109,7 +109,8 @@ def test_a_file_loads_whole_predicts_the_same_and_verifies(path, tmp_path):
     document, thing = json.loads(path.read_text()), persuade.load(path)
     assert path.parent.name == f"version{document['version']}"
     persuade.save(thing, tmp_path / "again.json")
-    if path.stem == "case-solution-stakes-by-action":  # its predictor now leaves the payoffs out
+    # The first's predictor now leaves the payoffs out, and a monitor its last rows.
+    if path.stem in ("case-solution-stakes-by-action", "monitor", "monitor-alarm"):
         thing = persuade.load(tmp_path / "again.json")
     else:
         assert json.loads((tmp_path / "again.json").read_text()) == document

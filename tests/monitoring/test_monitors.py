@@ -73,7 +73,11 @@ def test_batches_and_files_change_nothing(timed, clustered, tmp_path):
         parts.update(y[rows], q[rows], **{name: each[rows] for name, each in columns.items()})
     assert whole.alarm is not None
     assert (parts.alarm, repr(parts)) == (whole.alarm, repr(whole))
-    np.testing.assert_allclose(parts.state.history, whole.state.history, atol=1e-9)
+    ours, theirs = parts.state.history, whole.state.history  # a file leaves out some points
+    assert np.isin(theirs[0], ours[0]).mean() > 0.8
+    np.testing.assert_allclose(
+        ours[:, np.isin(ours[0], theirs[0])], theirs[:, np.isin(theirs[0], ours[0])], atol=1e-9
+    )
 
 
 def test_memory_does_not_grow(tmp_path):
@@ -160,6 +164,63 @@ def test_a_batch_that_is_sent_twice_is_refused(rows, digits):
 
 def test_short_batches_may_be_equal_by_chance():
     assert monitor([0, 1], [0.5] * 2).update([0, 1], [0.5] * 2).rows == 4
+
+
+def through_a_file(watch, path):
+    persuade.save(watch, path / "watch.json")
+    return persuade.load(path / "watch.json")
+
+
+@pytest.mark.parametrize(("rows", "saved"), [(1, False), (3, False), (8, False), (4, True)])
+def test_short_batches_that_all_come_twice_are_refused(rows, saved, tmp_path):
+    def send(copies):
+        watch = monitor()
+        for seed in range(24):
+            y, q = stream(rows, seed=seed)
+            for _ in range(copies):
+                watch.update(y, q.round(1))
+                watch = through_a_file(watch, tmp_path) if saved else watch
+        return watch
+
+    assert send(1).rows == 24 * rows
+    with pytest.raises(PersuadeError, match="counted rows twice"):
+        send(2)
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_a_file_holds_no_recent_row(timed, tmp_path):
+    y, q = stream(1000)
+    y[-2:], times, documents = 0, np.arange(1000) if timed else None, []
+    for last in ([0, 1], [1, 0]):  # two rows swap their outcomes
+        y[-2:], q[-2:] = last, [0.6123, 0.6234]
+        watch = monitor(y[:-1], q[:-1], times=times[:-1] if timed else None)
+        watch.update(y[-1:], q[-1:], times=times[-1:] if timed else None)
+        state = through_a_file(watch, tmp_path).state
+        assert np.diff(state.history[0], prepend=0).min() >= 10
+        documents.append(json.loads((tmp_path / "watch.json").read_text()))
+    differing = {name for name in documents[0] if documents[0][name] != documents[1][name]}
+    assert differing <= {"wealth", "history", "changes", "recent_batches"}
+    assert documents[0]["changes"]["last_outcome"] == documents[1]["changes"]["last_outcome"]
+    assert "0.6234" not in json.dumps(documents[0]).replace(",", " ").split()
+
+
+def test_a_saved_monitor_still_recognises_its_last_few_rows(tmp_path):
+    (y, q), times = stream(103), np.arange(103) // 2
+    watch = through_a_file(monitor(y[:100], q[:100], times=times[:100]), tmp_path)
+    late = [*range(96, 103), 97]
+    with pytest.raises(PersuadeError, match="some have come late"):
+        watch.update(y[late], q[late], times=times[late], skip_seen=True)
+    assert watch.update(y[96:], q[96:], times=times[96:], skip_seen=True).rows == 103
+
+
+@pytest.mark.parametrize(("digits", "batches"), [(1, 1), (2, 1), (1, 20)])
+def test_uneven_repeats_of_rounded_forecasts_raise_no_alarm(digits, batches):
+    rng, watch = np.random.default_rng(0), monitor()
+    q = rng.random(400).round(digits)
+    y, order = rng.random(400) < q, rng.permutation(np.arange(400).repeat(rng.integers(5, 99, 400)))
+    for rows in np.array_split(order, batches):
+        watch.update(y[rows], q[rows])
+    assert watch.verdict == "undecided"
 
 
 def late_labels(days=30, rows=50):

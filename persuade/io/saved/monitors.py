@@ -7,29 +7,13 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field
 
 from persuade import checks as check
 from persuade.errors import PersuadeError
-from persuade.io.saved.records import (
-    Count,
-    Numbers,
-    Probability,
-    Record,
-    Rows,
-    Since,
-    matrix,
-    require_rising,
-)
+from persuade.io.saved.records import Count, Numbers, Record, Rows, Since, matrix, require_rising
+from persuade.monitoring import monitors
 from persuade.monitoring.bets import BINS, CLOCKS, DATE_RANGE, SIGNS, STAKES, Wealth
-from persuade.monitoring.monitors import (
-    HISTORY,
-    Changes,
-    FirstAlarm,
-    Monitor,
-    MonitorState,
-    Waiting,
-)
+from persuade.monitoring.monitors import HISTORY, Monitor, MonitorState
 from persuade.stats import dependence
 
 #: Two figures that should be equal may differ by this share, as on another machine.
@@ -67,14 +51,9 @@ class SavedAlarm(Record):
 
 class SavedChanges(Record):
     seen: Count
-    expected: Annotated[float, Field(ge=0)]
-    last_outcome: Probability
-    last_forecast: Probability
-
-
-class SavedBatch(Record):
-    rows: Count
-    digest: str
+    expected: float
+    last_outcome: float
+    last_forecast: float
 
 
 class SavedWaiting(Record):
@@ -83,12 +62,18 @@ class SavedWaiting(Record):
     rows: Count
     known: Count
 
-    def build(self, clock: str) -> Waiting:
-        earliest, latest = DATE_RANGE if clock == "dates" else (-math.inf, math.inf)
-        check.number("waiting.start", self.start, earliest, self.until)
-        check.number("waiting.until", self.until, earliest, latest)
-        check.integer("waiting.known", self.known, 0, self.rows - 1)
-        return self.made(Waiting)
+
+class SavedLastBatch(Record):
+    rows: Count
+    digest: Count
+    bits: Count
+    copies: Count
+    doubled: Count
+
+
+class SavedBatch(Record):
+    rows: Count
+    digest: str
 
 
 class SavedMonitor(Record):
@@ -110,40 +95,47 @@ class SavedMonitor(Record):
     recent_forecasts: Annotated[Rows | None, Since(3)] = None
     dependence: Annotated[str | None, Since(3)] = None
     waiting: Annotated[SavedWaiting | None, Since(3)] = None
+    last_batch: Annotated[SavedLastBatch | None, Since(3)] = None
+    unlisted: Annotated[Rows | None, Since(3)] = None
 
     @classmethod
     def fields_of(cls, monitor: Monitor) -> dict[str, Any]:
-        state = monitor.state
+        state = monitor.state.without_rows()
         return vars(state) | {
             "recent_batches": [{"rows": n, "digest": text} for n, text in state.recent_batches],
             "recent_forecasts": state.recent_forecasts if state.recent_forecasts.size else None,
+            "unlisted": state.unlisted if state.unlisted.size else None,
         }
 
     def build(self) -> Monitor:
         wealth = self.wealth.build()
         points = max(self.history.shape[1], 1) if wealth.rows else 0
         recent = np.empty((3, 0)) if self.recent_forecasts is None else self.recent_forecasts
+        unlisted = np.empty((2, 0)) if self.unlisted is None else self.unlisted
         state = self.made(
             MonitorState,
             clock=check.choice("clock", self.clock, tuple(CLOCKS)),
             wealth=wealth,
-            alarm=self.alarm and self.alarm.made(FirstAlarm),
+            alarm=self.alarm and self.alarm.made(monitors.FirstAlarm),
+            changes=self.changes.made(monitors.Changes),
+            waiting=self.waiting and self.waiting.made(monitors.Waiting),
+            last_batch=self.last_batch and self.last_batch.made(monitors.LastBatch),
             history=matrix("history", self.history, (len(HISTORY), points)),
+            unlisted=matrix("unlisted", unlisted, (2, unlisted.shape[1])),
             bins=matrix("bins", self.bins, (3, BINS)),
-            changes=self.changes.made(Changes),
             recent_batches=tuple((each.rows, each.digest) for each in self.recent_batches),
             recent_forecasts=matrix("recent_forecasts", recent, (3, recent.shape[1])),
-            waiting=self.waiting and self.waiting.build(self.clock),
         )
         _check_counts(state)
         if self.dependence is not None:
             check.choice("dependence", self.dependence, tuple(dependence.SIGNS))
-        # A file of version 2 holds the sign of long runs, but not the finding.
-        is_old = self.recent_forecasts is None and wealth.rows and not state.clustered
-        if is_old and state.changes.are_too_few(wealth.rows, state.bins[2].sum()):
-            state = replace(state, dependence="runs")
+        # The first files hold the last row and the sign of long runs, but not the finding.
+        is_old = self.recent_forecasts is None and state.changes.last_outcome in (0, 1)
+        if is_old and wealth.rows and not state.clustered:
+            has_runs = state.changes.are_too_few(wealth.rows, state.bins[2].sum())
+            state = replace(state, dependence="runs" if has_runs else state.dependence)
         monitor = Monitor.of(self.eps, self.confidence, state)
-        _check_alarm(state, math.log(monitor.threshold))
+        _check_ranges(state, math.log(monitor.threshold))
         return monitor
 
 
@@ -161,8 +153,9 @@ def _check_counts(state: MonitorState) -> None:
         return
     rows, times, _, *totals = state.history
     check.require("history[0]", rows, rows >= 1, "at least 1")
-    require_rising("history[0]", rows)
-    require_rising("history[1]", times)
+    for steps in state.history[:2], np.unique(np.hstack([state.unlisted, [rows, times]]), axis=1):
+        require_rising("history[0]", steps[0])
+        require_rising("history[1]", steps[1])
     for total in totals:
         check.require("history", total, (total >= 0) & (total <= rows), "from 0 to its rows")
     if state.clock == "dates":
@@ -174,15 +167,23 @@ def _check_counts(state: MonitorState) -> None:
         raise PersuadeError("the last point of history does not agree with wealth and bins")
 
 
-def _check_alarm(state: MonitorState, log_threshold: float) -> None:
-    """Require an alarm exactly if the evidence has reached the threshold."""
-    alarm, logs = state.alarm, state.history[2]
-    check.number("log_peak", state.log_peak, float(logs.max(initial=0)), state.wealth.rows)
+def _check_ranges(state: MonitorState, log_threshold: float) -> None:
+    """Require each figure to be possible, and an alarm exactly if the evidence has earned one."""
+    alarm, waiting, changes, rows = state.alarm, state.waiting, state.changes, state.wealth.rows
+    earliest, latest = DATE_RANGE if state.clock == "dates" else (-math.inf, math.inf)
+    check.number("log_peak", state.log_peak, float(state.history[2].max(initial=0)), rows)
+    check.number("changes.expected", changes.expected, 0, rows)
+    check.probabilities("changes' last row", [changes.last_outcome, changes.last_forecast])
     if (alarm is not None) != (state.log_peak >= log_threshold):
         raise PersuadeError("alarm must be null exactly if log_peak is below the threshold")
     if alarm is not None:
-        check.integer("alarm.row", alarm.row, 1, state.wealth.rows)
-        earliest = DATE_RANGE[0] if state.clock == "dates" else -math.inf
+        check.integer("alarm.row", alarm.row, 1, rows)
         check.number("alarm.time", alarm.time, earliest, state.last_time)
         check.number("alarm.log_evidence", alarm.log_evidence, log_threshold, state.log_peak)
         check.choice("alarm.pattern", alarm.pattern, tuple(SIGNS))
+    if waiting is not None:
+        check.number("waiting.start", waiting.start, earliest, waiting.until)
+        check.number("waiting.until", waiting.until, earliest, latest)
+        check.integer("waiting.known", waiting.known, 0, waiting.rows - 1)
+    if state.last_batch is not None:
+        check.integer("last_batch.bits", state.last_batch.bits, 0, 64)
