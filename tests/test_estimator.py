@@ -204,13 +204,21 @@ def test_sample_weight_undoes_oversampling():
     assert model.fit(X[kept], y[kept], np.where(y == "yes", 1, 3)[kept]).evaluate(*new).ece < 0.04
 
 
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
 def test_stakes_and_groups_reach_a_search_and_a_cross_validation():
     X, y = sample(1500)
     columns = {"stakes": np.exp(X[:, 1]), "groups": np.where(X[:, 2] > 0, "a", "b")}
     model = PersuasiveClassifier(LogisticRegression(), BUYER, 0.1, cv=2, confidence=None)
     search = GridSearchCV(model, {"eps": [0.01, 0.1]}, scoring=principal_value, cv=2)
-    with pytest.raises(PersuadeError, match="enable_metadata_routing"):
-        search.set_params(error_score="raise").fit(X, y, stakes=columns["stakes"])
+    for name, column in columns.items():
+        with pytest.raises(ValueError, match="lost unless you call"):
+            search.fit(X, y, **{name: column})
+    for given in ({"groups": columns["groups"]}, {"params": {"stakes": columns["stakes"]}}):
+        with pytest.raises(ValueError, match="lost unless you call"):
+            cross_validate(model, X, y, cv=2, **given)
+    assert cross_validate(model, X, y, groups=columns["groups"], cv=GroupKFold(2))[
+        "test_score"
+    ].all()
     with config_context(enable_metadata_routing=True):
         best = search.fit(X, y, **columns).best_estimator_
         piped = make_pipeline(StandardScaler(), model)

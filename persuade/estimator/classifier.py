@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone, is_regressor
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
@@ -88,7 +89,8 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     Notes
     -----
     In a search or a cross-validation, stakes and groups need
-    ``sklearn.set_config(enable_metadata_routing=True)``, and `principal_value` as the scorer.
+    ``sklearn.set_config(enable_metadata_routing=True)``. Without it they are refused, except that
+    a splitter such as ``GroupKFold`` keeps `groups` for itself.
 
     Examples
     --------
@@ -157,10 +159,6 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         clusters : array_like, optional
             As for `persuade.fit`. If `cv` is a number, each cluster stays in one fold.
 
-        Returns
-        -------
-        self
-
         Raises
         ------
         InfeasibleError
@@ -178,40 +176,44 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         """
         beside = {"stakes": stakes, "groups": groups, "clusters": clusters}
         check.same_order(X=X, y=y, sample_weight=sample_weight, **beside)
+        _require_routing()
         X, y = indexable(X, _labels(y))
-        order = _ClassOrder.of(np.unique(y), self.utilities)
+        order = _ClassOrder(np.unique(y), self.utilities)
         if is_regressor(self.estimator):
             raise PersuadeError(f"estimator must be a classifier, but is {self.estimator!r:.80}")
         weights = None if sample_weight is None else check.vector("sample_weight", sample_weight)
         if weights is not None and not weights.any():
             raise PersuadeError("sample_weight must not be all zero")
         kept = np.flatnonzero(check.weights(weights, len(y)))
+        # Utilities remember their cells, and scikit-learn wants parameters left as they came.
+        utilities, outcomes = copy.deepcopy(self.utilities), order.outcomes(y)
+        limits = {name: value for name, value in self.get_params(False).items() if name in LIMITS}
+        request = Request(utilities, self.eps, self.norm, limits, GAP, self.among_optima)
         # The columns and the request are checked before the training, with stand-ins for scores.
-        outcomes = order.outcomes(y)
-        rows = design.checked_rows(outcomes, outcomes, self.utilities, weights=weights, **beside)
-        request = self._request()
-        request.problem(rows)
+        request.problem(
+            rows := design.checked_rows(outcomes, outcomes, utilities, weights, **beside)
+        )
         rng = check.generator(0 if self.random_state is None else self.random_state)
         auto, tested = self.confidence == "auto", None
         confidence = design.checked_confidence(0.95 if auto else self.confidence, self.approximate)
         if confidence is not None and not (auto or self.approximate):
-            design.require_independent(replace(rows, x=np.arange(len(rows), dtype=float)))
-            if isinstance(self.cv, Iterable):
-                raise PersuadeError(
-                    "for a proof, cv must be a number or a splitter: "
-                    "it divides only the rows that are not kept for the test"
-                )
-            share = check.number("test_size", self.test_size, 0, 1, strict=True)
-            designed, tested = map(np.sort, design.split(rows, 1 - share, rng))
+            designed, tested = self._divided_for_proof(rows, rng)
             kept, new, rows, unseen = kept[designed], kept[tested], rows[designed], rows[tested]
 
-        train = partial(_trained, self.estimator, X, y, weights)
+        def train(at: Ints) -> Any:
+            weighs = weights is not None and has_fit_parameter(self.estimator, "sample_weight")
+            given = {"sample_weight": _safe_indexing(weights, at)} if weighs else {}
+            return clone(self.estimator).fit(_safe_indexing(X, at), y[at], **given)
+
+        def score(seen: Ints, test: Ints) -> Floats:
+            return order.scores(train(seen), _safe_indexing(X, test))
+
         estimator = train(kept)
         # A frozen classifier keeps the classes that it was trained on.
-        known, classes = getattr(estimator, "classes_", None), np.unique(y[kept]).tolist()
-        if known is not None and (known := np.asarray(known).tolist()) != classes:
+        classes = np.unique(y[kept]).tolist()
+        if (known := np.asarray(getattr(estimator, "classes_", classes)).tolist()) != classes:
             raise PersuadeError(f"the classifier has classes {known}, but y has {classes}")
-        rows = self._out_of_fold(X, y, train, order, rows, kept)
+        rows = self._out_of_fold(X, y, score, rows, kept)
         if confidence is None:
             solution = design.optimum(request, rows)
         elif tested is None:
@@ -267,16 +269,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def predict_proba(
         self, X: Any, *, keys: Any = None, stakes: Any = None, groups: Any = None
     ) -> Floats:
-        """Return the published predictions: a row for each case, in the order of `classes_`.
-
-        Parameters
-        ----------
-        X, keys, stakes, groups : array_like
-            As for `predict_with_action`.
-
-        Returns
-        -------
-        ndarray, shape (cases, classes)
+        """Return the predictions of `predict_with_action`, as rows in the order of `classes_`.
 
         Examples
         --------
@@ -292,16 +285,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return self._order.by_class(self.solution_.predictor.predictions)[signals]
 
     def predict(self, X: Any, *, keys: Any = None, stakes: Any = None, groups: Any = None) -> Any:
-        """Return the class that is published as the likelier. See also `predict_action`.
-
-        Parameters
-        ----------
-        X, keys, stakes, groups : array_like
-            As for `predict_with_action`.
-
-        Returns
-        -------
-        ndarray
+        """Return the class that `predict_proba` makes the likelier. See also `predict_action`.
 
         Examples
         --------
@@ -324,15 +308,6 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         Each call draws afresh, so the actions match an earlier `predict_proba` only if
         `random_state` is an int. `predict_with_action` gives both from one draw.
 
-        Parameters
-        ----------
-        X, keys, stakes, groups : array_like
-            As for `predict_with_action`.
-
-        Returns
-        -------
-        ndarray of str
-
         Examples
         --------
         >>> from sklearn.naive_bayes import GaussianNB
@@ -349,15 +324,6 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         self, X: Any, y: Any, sample_weight: Any = None, *, stakes: Any = None, groups: Any = None
     ) -> float:
         """Return the accuracy of `predict`. To tune for the principal, use `principal_value`.
-
-        Parameters
-        ----------
-        X, y, sample_weight, stakes, groups : array_like
-            As for `fit`.
-
-        Returns
-        -------
-        float
 
         Examples
         --------
@@ -385,25 +351,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         groups: Any = None,
         clusters: Any = None,
     ) -> Evaluation:
-        """Return `Solution.evaluate` for held-out cases and their classes.
-
-        Parameters
-        ----------
-        X, y : array_like
-            As for `fit`, but rows that it has not seen.
-        confidence : float, default 0.95
-        weights : array_like, optional
-            How much of the population each case stands for.
-        by : array_like, dict or DataFrame, optional
-            Labels, to evaluate each group too.
-        stakes, groups : array_like, optional
-            If `fit` was given them.
-        clusters : array_like, optional
-            Labels of rows that may depend on each other.
-
-        Returns
-        -------
-        Evaluation
+        """Return `Solution.evaluate`, whose keywords these are, for cases that `fit` has not seen.
 
         Examples
         --------
@@ -416,16 +364,14 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         0.53
         """
         check_is_fitted(self)
-        beside = {"weights": weights, "by": by, "clusters": clusters}
-        check.same_order(X=X, y=y, stakes=stakes, groups=groups, **beside)
-        y = _labels(y)
-        if not (known := np.isin(y, self.classes_)).all():
+        beside = {"weights": weights, "by": by, "stakes": stakes, "groups": groups}
+        check.same_order(X=X, y=y, clusters=clusters, **beside)
+        if not (known := np.isin(y := _labels(y), self.classes_)).all():
             raise PersuadeError(
                 f"y must be one of {self.classes_.tolist()}, but has {y[~known].tolist()[0]!r}"
             )
-        beside |= self._beside(self.solution_.problem.source, stakes, groups)
-        scores, outcomes = self._order.scores(self.estimator_, X), self._order.outcomes(y)
-        return self.solution_.evaluate(scores, outcomes, confidence=confidence, **beside)
+        rows = self._order.scores(self.estimator_, X), self._order.outcomes(y)
+        return self.solution_.evaluate(*rows, confidence=confidence, clusters=clusters, **beside)
 
     @property
     def n_features_in_(self) -> Any:
@@ -446,23 +392,28 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def __sklearn_tags__(self) -> Any:
         tags, wrapped = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.non_deterministic = True
-        tags.classifier_tags.multi_class = _outcome_count(self.utilities) > 2
+        tags.classifier_tags.multi_class = len(getattr(self.utilities, "outcomes", ())) > 2
         tags.classifier_tags.poor_score = True  # accuracy is not what it maximises
         tags.input_tags = replace(wrapped.input_tags, pairwise=False)
         return tags
 
     @property
     def _order(self) -> _ClassOrder:
-        return _ClassOrder.of(self.classes_, self.solution_.problem.utilities)
+        return _ClassOrder(self.classes_, self.solution_.problem.utilities)
 
-    def _request(self) -> Request:
-        limits = {name: value for name, value in self.get_params(False).items() if name in LIMITS}
-        # Utilities remember their cells, and scikit-learn wants parameters left as they came.
-        utilities = copy.deepcopy(self.utilities)
-        return Request(utilities, self.eps, self.norm, limits, GAP, self.among_optima)
+    def _divided_for_proof(self, rows: ScoredRows, rng: np.random.Generator) -> list[Ints]:
+        """Return the rows that the classifier and the design get, and those that test the rule."""
+        design.require_independent(replace(rows, x=np.indices(rows.x.shape, float)[0]))
+        if isinstance(self.cv, Iterable):
+            raise PersuadeError(
+                "for a proof, cv must be a number or a splitter: "
+                "it divides only the rows that are not kept for the test"
+            )
+        share = check.number("test_size", self.test_size, 0, 1, strict=True)
+        return list(map(np.sort, design.split(rows, 1 - share, rng)))
 
     def _out_of_fold(
-        self, X: Any, y: Any, train: Any, order: _ClassOrder, rows: ScoredRows, kept: Ints
+        self, X: Any, y: Any, score: Callable[[Ints, Ints], Floats], rows: ScoredRows, kept: Ints
     ) -> ScoredRows:
         """Give `rows`, which are those that were `kept`, scores from classifiers that lack them."""
         if isinstance(self.cv, Iterable):  # its splits number the caller's rows
@@ -472,16 +423,14 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             splitter, labels = check_cv(self.cv, y, classifier=True), None
             if rows.clusters is not None and isinstance(self.cv, numbers.Integral):
                 splitter = StratifiedGroupKFold(self.cv)
-            if get_routing_for_object(splitter).consumes("split", ["groups"]):
+            if _takes_groups(splitter):
                 labels = rows.units if rows.clusters else rows.codes
                 if labels is None:
                     raise PersuadeError(f"cv={splitter!r} needs the clusters or the groups of fit")
             folds = list(splitter.split(_safe_indexing(X, kept), y[kept], labels))
-        if any(len(np.unique(y[kept[seen]])) < len(order.classes) for seen, _ in folds):
+        if any(len(np.unique(y[kept[seen]])) < rows.form.outcome_count for seen, _ in folds):
             raise PersuadeError("a fold lacks 1 class or more to train on: some class is too rare")
-        scores = Parallel(n_jobs=self.n_jobs)(
-            delayed(_fold_scores)(train, order, X, kept[seen], kept[test]) for seen, test in folds
-        )
+        scores = Parallel(self.n_jobs)(delayed(score)(kept[seen], kept[x]) for seen, x in folds)
         scored = np.concatenate([test for _, test in folds])
         # The caller's order is restored, since it may show which rows depend on each other.
         rows = replace(rows[scored], x=np.concatenate(scores))[scored.argsort(kind="stable")]
@@ -503,27 +452,16 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             check.warn(f"{error}. So this is the most calibrated rule, which promises {promise}")
             return error.safest
 
-    def _beside(self, needs: Any, stakes: Any, groups: Any) -> dict[str, Any]:
-        """Return the arguments that go with the scores, if a rule or prior has what it `needs`."""
-        given = {"stakes": stakes, "groups": groups}
-        if self.solution_.problem.cases is None and (stakes is not None or groups is not None):
-            raise PersuadeError("fit was given no stakes or groups, so leave them out here too")
-        for name, needed in {"stakes": needs.stake_columns, "groups": needs.group_names}.items():
-            if needed and given[name] is None:
-                raise PersuadeError(
-                    f"this needs the {name} of the cases, as fit did. In a search or a"
-                    " cross-validation, call sklearn.set_config(enable_metadata_routing=True)"
-                )
-        return given
-
     def _draw(self, X: Any, keys: Any, stakes: Any, groups: Any) -> Ints:
         check_is_fitted(self)
-        check.same_order(X=X, keys=keys, stakes=stakes, groups=groups)
+        beside = {"keys": keys, "stakes": stakes, "groups": groups}
+        check.same_order(X=X, **beside)
         if keys is not None:
             checked_seed(self.random_state, "random_state")
-        scores, predictor = self._order.scores(self.estimator_, X), self.solution_.predictor
-        beside = self._beside(predictor.form, stakes, groups)
-        return predictor.signals(scores, self.random_state, keys=keys, **beside)
+        if self.solution_.problem.cases is None and (stakes is not None or groups is not None):
+            raise PersuadeError("fit was given no stakes or groups, so leave them out here too")
+        scores = self._order.scores(self.estimator_, X)
+        return self.solution_.predictor.signals(scores, self.random_state, **beside)
 
 
 class _PrincipalValue:
@@ -545,13 +483,7 @@ class _PrincipalValue:
     """
 
     def __call__(
-        self,
-        estimator: Any,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        stakes: Any = None,
-        groups: Any = None,
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, **beside: Any
     ) -> float:
         while isinstance(estimator, Pipeline):
             if len(estimator) > 1:
@@ -561,8 +493,7 @@ class _PrincipalValue:
             raise PersuadeError(
                 f"principal_value scores a PersuasiveClassifier, but was given {estimator!r:.80}"
             )
-        found = estimator.evaluate(X, y, weights=sample_weight, stakes=stakes, groups=groups)
-        return cast("float", found.value)
+        return cast(float, estimator.evaluate(X, y, weights=sample_weight, **beside).value)
 
     def get_metadata_routing(self) -> Any:
         """Ask scikit-learn for the weights, the stakes and the groups."""
@@ -582,16 +513,31 @@ class _PrincipalValue:
 principal_value = _PrincipalValue()
 
 
-def _trained(estimator: Any, X: Any, y: Any, weights: Floats | None, rows: Ints) -> Any:
-    """Return a copy of the classifier, fitted on some rows. It gets the weights if it takes any."""
-    given = {}
-    if weights is not None and has_fit_parameter(estimator, "sample_weight"):
-        given["sample_weight"] = weights[rows]
-    return clone(estimator).fit(_safe_indexing(X, rows), y[rows], **given)
+def _require_routing() -> None:
+    """Refuse a search or a cross-validation that would lose stakes or groups.
+
+    Without routing, scikit-learn keeps those that `fit` gets from the scorer, and its own `groups`
+    from `fit`. It tells an estimator nothing of that, so only its call can show it.
+    """
+    if get_config()["enable_metadata_routing"]:
+        return
+    for frame, _ in traceback.walk_stack(None):
+        if not frame.f_globals.get("__name__", "").startswith("sklearn.model_selection"):
+            continue
+        call = frame.f_locals
+        cv = call.get("cv", getattr(call.get("self"), "cv", None))
+        groups = call.get("groups", (call.get("params") or {}).get("groups"))
+        own = not type(cv).__module__.startswith(("builtins", "sklearn"))
+        to_fit = any(name.endswith(tuple(_BESIDE)) for name in call.get("fit_params") or ())
+        if to_fit or not (groups is None or own or _takes_groups(cv)):
+            raise PersuadeError(
+                "in a search or a cross-validation, stakes and groups are lost unless you call"
+                " sklearn.set_config(enable_metadata_routing=True)"
+            )
 
 
-def _fold_scores(train: Any, order: _ClassOrder, X: Any, seen: Ints, test: Ints) -> Floats:
-    return order.scores(train(seen), _safe_indexing(X, test))
+def _takes_groups(splitter: Any) -> bool:
+    return bool(get_routing_for_object(splitter).consumes("split", ["groups"]))
 
 
 def _labels(y: Any) -> Any:
@@ -600,60 +546,40 @@ def _labels(y: Any) -> Any:
     return y
 
 
-def _outcome_count(utilities: Any) -> int:
-    """Return how many outcomes the utilities have."""
-    return len(utilities.outcomes) if isinstance(utilities, Preferences) else 2
-
-
-@dataclass(frozen=True, eq=False)
 class _ClassOrder:
     """Which class each outcome is. scikit-learn sorts classes, and utilities may not."""
 
-    classes: Any
-    #: For each outcome, the position of its class.
-    positions: Ints
-    #: The names of more than two outcomes.
-    names: tuple[str, ...] | None
-
-    @classmethod
-    def of(cls, classes: Any, utilities: Any) -> Self:
-        """Match the sorted classes with the outcomes of `utilities`."""
-        count = _outcome_count(utilities)
-        found = "1 class" if len(classes) == 1 else f"{len(classes)} classes"
-        if count == 2 and len(classes) != 2:
-            raise PersuadeError(
-                f"Only binary classification is supported by these utilities, but y has {found}"
-            )
-        if count != len(classes):
-            raise PersuadeError(f"the utilities have {count} outcomes, but y has {found}")
+    def __init__(self, classes: Any, utilities: Any) -> None:
         names = getattr(utilities, "outcomes", Preferences.outcomes)
-        positions = np.array(class_order(classes.tolist(), names))
-        return cls(classes, positions, names if count > 2 else None)
+        if len(names) != len(classes):
+            kind = "Only binary classification is supported, as " if len(names) == 2 else ""
+            found = "1 class" if len(classes) == 1 else f"{len(classes)} classes"
+            raise PersuadeError(
+                f"{kind}the utilities have {len(names)} outcomes, but y has {found}"
+            )
+        self.classes, self.binary = classes, len(names) == 2
+        #: For each outcome, the position of its class.
+        self.positions = np.array(class_order(classes.tolist(), names))
 
     def outcomes(self, y: Any) -> Floats:
         """Return 0 or 1 for each label, or for more outcomes a row with a single 1."""
         indicators = (y[:, None] == self.classes[self.positions]).astype(np.float64)
-        return np.asarray(indicators[:, 1] if self.names is None else indicators)
+        return np.asarray(indicators[:, 1] if self.binary else indicators)
 
     def scores(self, estimator: Any, X: Any) -> Floats:
         """Return the classifier's score of outcome 1 for each case, or a row of probabilities."""
-        if self.names is not None:
-            if not hasattr(estimator, "predict_proba"):
-                raise PersuadeError("with more than two classes, estimator needs predict_proba")
-            rows = check.floats("the classifier's scores", estimator.predict_proba(X))
-            return rows[:, self.positions]
-        positive = self.positions[1]
+        columns = self.positions[1] if self.binary else self.positions
         if hasattr(estimator, "predict_proba"):
-            scores = estimator.predict_proba(X)[:, positive]
+            scores = np.asarray(estimator.predict_proba(X))[:, columns]
+        elif not self.binary:
+            raise PersuadeError("with more than two classes, estimator needs predict_proba")
         elif hasattr(estimator, "decision_function"):  # which rises with the second class
-            scores = estimator.decision_function(X)
-            scores = scores if positive else -np.asarray(scores)
+            scores = np.ravel(estimator.decision_function(X)) * (1 if columns else -1)
         else:
-            scores = estimator.predict(X) == self.classes[positive]
-        return check.vector("the classifier's scores", scores)
+            scores = np.ravel(estimator.predict(X) == self.classes[columns])
+        return check.finite("the classifier's scores", scores)
 
     def by_class(self, predictions: Floats) -> Floats:
         """Return the predictions as rows of probabilities, in the order of the classes."""
-        if self.names is None:
-            predictions = np.column_stack([1 - predictions, predictions])
-        return predictions[:, self.positions.argsort()]
+        rows = np.column_stack([1 - predictions, predictions]) if self.binary else predictions
+        return rows[:, self.positions.argsort()]
