@@ -14,6 +14,7 @@ import numpy as np
 from persuade import PersuadeWarning
 from persuade.data.labels import Labels
 from persuade.regression import Costs, Gaussian, rank
+from persuade.regression.rows import Labelled
 from persuade.regression.scores import decision_changes
 from persuade.stats.estimates import Units
 
@@ -58,7 +59,8 @@ def figures(y: np.ndarray, forecasts: dict, clusters: np.ndarray | None) -> dict
         found[f"CRPS, {other}"] = behind if ranking.best == "a" else -behind
         pit = next(each.pit for each in ranking.placings if each.name == other)
         found[f"below, {other}"], found[f"covered, {other}"] = pit.below, pit.covered
-        changes = decision_changes(y, *pair.values(), THRESHOLDS, Costs.paper(), units)
+        samples = [Labelled(y, forecast) for forecast in pair.values()]
+        changes = decision_changes(samples, THRESHOLDS, Costs.paper(), units)
         found[f"gap, {other}"], found[f"loss, {other}"] = changes
     return {name: tuple(each.to_dict().values()) for name, each in found.items()}
 

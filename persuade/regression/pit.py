@@ -83,8 +83,6 @@ class PITHistogram(AsDict, Printable):
         on = rounding.equal(sample.y, values) & np.isfinite(values)
         under, over = (sample.y < values) & ~on, (sample.y > values) & ~on
         hits = under[:2].mean(0), over[:2].mean(0), ~under[2] & ~over[3], over[2] & under[3]
-        levels = sample.pit()
-        clusters = clusters.seen_in(levels, np.abs(levels - 0.5))
         below, above, covered, inside = (_share(clusters, 1.0 * each, confidence) for each in hits)
 
         centre = float(np.mean(middle))
@@ -100,7 +98,7 @@ class PITHistogram(AsDict, Printable):
         elif inside.low > ends[1] - ends[0]:
             spread = "wide"
 
-        shares = check.frozen(np.histogram(levels, bins, (0, 1))[0] / len(sample))
+        shares = check.frozen(np.histogram(sample.pit(), bins, (0, 1))[0] / len(sample))
         basis = len(sample), clusters.count, confidence, clusters
         return cls(shares, bias, spread, middle, ends, below, above, covered, inside, *basis)
 
@@ -180,13 +178,11 @@ def pit_histogram(
 
     Parameters
     ----------
-    y : array_like
-        The observed outcomes.
-    forecast : Forecast or frozen SciPy distribution
-        One forecast for each outcome.
+    y, forecast
+        As for `ece`.
     bins : int, default 10
     clusters : array_like, optional
-        A label for each row. Rows with the same one may err together, as those of one week do.
+        As for `rank`.
     confidence : float, default 0.95
         Of the intervals that decide the verdict, one for the bias and one for the spread.
 
@@ -208,7 +204,7 @@ def pit_histogram(
     share that is 15 points off, but could be chance, is reported as such.
 
     The intervals are Clopper and Pearson's at the effective number of rows, and are widened when
-    clusters are few. Without `clusters`, any that the rows plainly have are used, as in `rank`.
+    clusters are few.
 
     Examples
     --------
@@ -220,7 +216,7 @@ def pit_histogram(
     sample = Labelled.to_score(y, forecast)
     bins = check.integer("bins", bins, 2, _MAX_BINS)
     confidence = check.number("confidence", confidence, 0, 1, strict=True)
-    return PITHistogram.of(sample, Clusters.of(sample, clusters), confidence, bins)
+    return PITHistogram.of(sample, Clusters.of(clusters, [sample], None), confidence, bins)
 
 
 def _share(clusters: Clusters, hits: Floats, confidence: float) -> Estimate:

@@ -27,7 +27,15 @@ from persuade.regression.families import (
 )
 from persuade.regression.forecast import Forecast, original
 from persuade.regression.pit import PITHistogram
-from persuade.regression.rows import CONFIDENCE, Clusters, Labelled, blocks, grouped, skewed_mean
+from persuade.regression.rows import (
+    CONFIDENCE,
+    Clusters,
+    Labelled,
+    blocks,
+    grouped,
+    skewed_mean,
+    withheld,
+)
 from persuade.results import AsDict, FrozenDict
 from persuade.stats.estimates import Estimate
 from persuade.text import Printable, Summary, level_text, plainly
@@ -58,10 +66,8 @@ def crps(y: ArrayLike, forecast: Any, *, levels: ArrayLike | None = None) -> flo
 
     Parameters
     ----------
-    y : array_like
-        The observed outcomes.
-    forecast : Forecast or frozen SciPy distribution
-        One forecast for each outcome.
+    y, forecast
+        As for `ece`.
     levels : array_like, optional
         Score the quantiles at these levels, whatever the kind of forecast. Weighted interval
         scores can be compared only at the same levels.
@@ -238,7 +244,7 @@ class Ranking(AsDict, Printable):
     not_shared : dict of str to int
         From `ForecastTable.rank`: how many of the events each model did not forecast.
     notes : tuple of str
-        From `ForecastTable.rank`: what was left out of the table.
+        What was left out.
     best : str
     clear : bool
 
@@ -360,7 +366,7 @@ def rank(
     forecasts : dict of str to Forecast or frozen SciPy distribution
         Two to fifty forecasters by name, each with a forecast for every outcome.
     by : array_like, dict of array_like or data frame, optional
-        Labels such as the horizon or the place. Each group of rows is also ranked alone.
+        Labels such as the horizon. Each group of 10 rows or more is also ranked alone.
     clusters : array_like, optional
         A label for each row. Rows with the same one may err together, as those of one week do.
     confidence : float, default 0.95
@@ -375,7 +381,7 @@ def rank(
     transformation, with Bonferroni's correction over all pairs, and within groups over those too.
 
     Without `clusters`, rows that repeat an event are taken together. So are neighbours, or rows a
-    fixed step apart, if the forecasters plainly err alike on them. Shuffled rows hide that.
+    regular step apart, if the forecasters plainly err alike on them. Shuffled rows hide that.
 
     Large outcomes dominate the score. The result says so when 5% of the rows make up half of it.
 
@@ -393,32 +399,33 @@ def rank(
     given = {name: each.forecast for name, each in samples.items()}
     check.same_order(forecasts=given, by=by, clusters=clusters)
     confidence = check.number("confidence", confidence, 0, 1, strict=True)
-    first = next(iter(samples.values()))
-    known = Clusters.of(first, clusters)
-    grouping = grouped(by, first.forecast)
-    levels = _shared_levels(samples)
+    first, levels = next(iter(samples.values())), _shared_levels(samples)
+    groups, kept, notes = withheld(grouped(by, first.forecast), len(first))
     scores = np.array([row_scores(sample, levels) for sample in samples.values()])
-    # Where two forecasts differ shows their shared errors more plainly than their scores do.
-    one, another = (samples[list(samples)[i]].pit() for i in scores.mean(axis=1).argsort()[:2])
-    errors = known.seen_in(*(scores[1:] - scores[0]), one - another)
+    best, second = scores[scores.mean(axis=1).argsort()[:2]]
+    errors = Clusters.of(clusters, list(samples.values()), second - best, groups)
 
     def ranked(group: FrozenDict[str, str], rows: Ints, level: float) -> Ranking:
-        some = {name: sample.select(rows) for name, sample in samples.items()}
-        units = errors.select(rows)
+        own, units = scores[:, rows], errors.select(rows)
+        order, totals = np.argsort(own.mean(axis=1), kind="stable"), np.sort(own.sum(axis=0))[::-1]
+        # The rows choose which forecaster is first, so the intervals must hold for every pair.
+        each_pair, placings = 1 - (1 - level) / math.comb(len(samples), 2), []
+        for i in order:
+            name, excess = list(samples)[i], own[i] - own[order[0]]
+            estimate = partial(skewed_mean, values=excess, confidence=each_pair)
+            behind = None if i == order[0] else units.interval(estimate)
+            pit = PITHistogram.of(samples[name].select(rows), units, level)
+            wins = float(np.mean(excess < 0))
+            placings.append(Placing(name, float(own[i].mean()), behind, wins, pit))
+        largest = float(totals[: int(_FEW_ROWS * len(rows))].sum() / (totals.sum() or 1))
+        stated = None if levels is None else tuple(levels.tolist())
         return Ranking(
-            placings=_placings(some, scores[:, rows], units, level),
-            levels=None if levels is None else tuple(levels.tolist()),
-            largest_share=_largest_share(scores[:, rows].sum(axis=0)),
-            rows=len(rows),
-            clusters=units.count,
-            confidence=level,
-            group=group,
-            _errors=units,
+            tuple(placings), stated, largest, len(rows), units.count, level, group, units
         )
 
-    whole = ranked(FrozenDict(), np.arange(len(first)), confidence)
-    each_group = 1 - (1 - confidence) / max(len(grouping), 1)
-    return replace(whole, groups=tuple(ranked(*each, each_group) for each in grouping))
+    each_group = 1 - (1 - confidence) / max(len(groups), 1)
+    by_group = tuple(ranked(*each, each_group) for each in groups)
+    return replace(ranked(FrozenDict(), kept, confidence), groups=by_group, notes=tuple(notes))
 
 
 def _checked(y: ArrayLike, forecasts: Mapping[str, Any]) -> dict[str, Labelled]:
@@ -445,25 +452,3 @@ def _shared_levels(samples: Mapping[str, Labelled]) -> Floats | None:
     if not len(shared):
         raise PersuadeError("the forecasters' quantiles have no level in common")
     return shared
-
-
-def _placings(
-    samples: Mapping[str, Labelled], scores: Floats, clusters: Clusters, confidence: float
-) -> tuple[Placing, ...]:
-    means, names = scores.mean(axis=1), list(samples)
-    order = np.argsort(means, kind="stable")
-    # The rows choose which forecaster is first, so the intervals must hold for every pair.
-    each_pair = 1 - (1 - confidence) / math.comb(len(names), 2)
-    placings = []
-    for i in order:
-        excess = scores[i] - scores[order[0]]
-        estimate = partial(skewed_mean, values=excess, confidence=each_pair)
-        behind = None if i == order[0] else clusters.interval(estimate)
-        pit = PITHistogram.of(samples[names[i]], clusters, confidence)
-        placings.append(Placing(names[i], float(means[i]), behind, float(np.mean(excess < 0)), pit))
-    return tuple(placings)
-
-
-def _largest_share(scores: Floats) -> float:
-    worst = np.sort(scores)[::-1][: int(_FEW_ROWS * len(scores))]
-    return float(worst.sum() / scores.sum()) if scores.any() else 0.0

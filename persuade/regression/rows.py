@@ -10,18 +10,24 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv, chdtrc, ndtr
+from scipy.special import betaincinv
 
 from persuade import checks as check
 from persuade import rounding
 from persuade.checks import Floats, Ints
-from persuade.data.labels import Labels, note_lookalikes
+from persuade.data.labels import Labels, note_lookalikes, without_exposed
 from persuade.errors import PersuadeError
 from persuade.regression.families import as_forecast
 from persuade.regression.forecast import Forecast, Side, indexed, moderate, original
 from persuade.results import FrozenDict
-from persuade.stats.dependence import repeated_events, stretches
+from persuade.stats.dependence import repeated_events
 from persuade.stats.estimates import Estimate, Units, t_critical
+from persuade.stats.order import clusters_in_order
+from persuade.text import counted
+from persuade.tolerances import MIN_GROUP_ROWS
+
+#: A group's label in each column, and its rows.
+Group = tuple[FrozenDict[str, str], Ints]
 
 #: The number of thresholds in the paper's evaluation.
 THRESHOLD_COUNT = 50
@@ -47,12 +53,6 @@ CONFIDENCE = 0.95
 #: A few clusters often miss the rare one in which most rows fail. The variance of a share allows
 #: for one more, half a standard deviation from the rest. Without that, six clusters covered 90%.
 _UNSEEN_CLUSTER = 0.5**2
-
-#: The lengths of cycle that are looked for, and how seldom independent rows may show one.
-_SHORTEST_CYCLE, _LONGEST_CYCLE = 5, 1_000
-_CYCLE_BY_CHANCE = 1e-3
-#: A smaller correlation between distant rows is taken to be harmless.
-_LEAST_CORRELATION = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +97,10 @@ class Labelled:
         """Return some of the rows."""
         return Labelled(self.y[rows], self.forecast[rows])
 
+    @cached_property
+    def _sorted(self) -> Floats:
+        return np.sort(self.y)
+
     def require_varied(self) -> None:
         """Raise if every outcome is the same."""
         if self.y.min() == self.y.max():
@@ -107,37 +111,34 @@ class Labelled:
         if not isinstance(given, str | None):
             return self.on_outcomes(check.vector("thresholds", given))
         self.require_varied()
+        y = self._sorted
         if not self.by_rank(given):
-            return self.even_thresholds(self.y.min(), self.y.max())
-        outcomes = np.sort(self.y)  # all of them reach the least, so that is no threshold
-        ranks = np.arange(1, THRESHOLD_COUNT + 1) * len(outcomes) // (THRESHOLD_COUNT + 1)
-        return np.unique(outcomes[ranks.clip(min=outcomes.searchsorted(outcomes[0], "right"))])
+            return self.even_thresholds(y[0], y[-1])
+        ranks = np.arange(1, THRESHOLD_COUNT + 1) * len(y) // (THRESHOLD_COUNT + 1)
+        # Every outcome reaches the least, so that is no threshold.
+        return np.unique(y[ranks.clip(min=y.searchsorted(y[0], "right"))])
 
     def by_rank(self, given: ArrayLike | None) -> bool:
         """Return whether the thresholds go by rank: if asked, or if one even step holds most y."""
         if given is not None:
             return isinstance(given, str) and bool(check.choice("thresholds", given, ("rank",)))
-        steps = np.searchsorted(self.even_thresholds(self.y.min(), self.y.max()), self.y, "right")
-        inside = self.y[steps == np.bincount(steps).argmax()]
-        return bool(_FEWEST_TO_CROWD <= len(self) < 2 * len(inside) and np.ptp(inside) > 0)
+        y = self._sorted
+        inside = max(np.split(y, y.searchsorted(self.even_thresholds(y[0], y[-1]))), key=len)
+        return bool(_FEWEST_TO_CROWD <= len(y) < 2 * len(inside) and inside[0] < inside[-1])
 
-    def on_outcomes(self, thresholds: Floats) -> Floats:
-        """Move each threshold onto the least outcome that it misses only by rounding, if any."""
-        return self._moved(thresholds, *rounding.span(thresholds))
+    def on_outcomes(self, thresholds: Floats, reach: float = 0.0) -> Floats:
+        """Move each threshold onto the least outcome that it misses by rounding or by `reach`."""
+        low, high = rounding.span(thresholds)
+        nearest = self._sorted[self._sorted[:-1].searchsorted(low - reach)]
+        return np.where((low - reach <= nearest) & (nearest <= high + reach), nearest, thresholds)
 
     def even_thresholds(self, first: float, last: float) -> Floats:
         """Return evenly spaced thresholds. One that is meant to be on an outcome is exactly on it.
 
         Otherwise the side on which that outcome falls would depend on the units.
         """
-        grid = np.linspace(first, last, THRESHOLD_COUNT)
-        reach = _GRID_ERROR * np.ptp(self.y) + rounding.SLACK * np.abs(grid)
-        return self._moved(grid, grid - reach, grid + reach)
-
-    def _moved(self, thresholds: Floats, low: Floats, high: Floats) -> Floats:
-        outcomes = np.sort(self.y)
-        nearest = outcomes[np.minimum(np.searchsorted(outcomes, low), len(outcomes) - 1)]
-        return np.where((low <= nearest) & (nearest <= high), nearest, thresholds)
+        reach = _GRID_ERROR * (self._sorted[-1] - self._sorted[0])
+        return self.on_outcomes(np.linspace(first, last, THRESHOLD_COUNT), reach)
 
 
 def blocks(size: int) -> list[slice]:
@@ -145,8 +146,8 @@ def blocks(size: int) -> list[slice]:
     return [slice(start, start + _BLOCK) for start in range(0, size, _BLOCK)]
 
 
-def grouped(by: Any, forecast: Forecast) -> list[tuple[FrozenDict[str, str], Ints]]:
-    """Return each group's labels by column, and its rows. `by` is one column, several or None."""
+def grouped(by: Any, forecast: Forecast) -> list[Group]:
+    """Return the groups of one column, several or None."""
     if by is None:
         return []
     columns = {_UNNAMED: by}
@@ -167,6 +168,20 @@ def grouped(by: Any, forecast: Forecast) -> list[tuple[FrozenDict[str, str], Int
     return list(zip(labels, groups.members(), strict=True))
 
 
+def withheld(groups: list[Group], size: int) -> tuple[list[Group], Ints, list[str]]:
+    """Return the groups that may have figures, the rows that totals may count, and a note."""
+
+    def can_show(rows: Ints) -> bool:
+        return len(rows) >= MIN_GROUP_ROWS
+
+    shown = [group for group in groups if can_show(group[1])]
+    kept = without_exposed(np.ones(size, bool), [rows for _, rows in groups], size, can_show)
+    note = f"The figures leave out {counted(len(groups) - len(shown), 'group')} of under"
+    note += f" {MIN_GROUP_ROWS} rows, which could show one case's outcome"
+    note += "." if kept.all() else f". So do the totals, which lose {counted(np.sum(~kept))}."
+    return shown, np.flatnonzero(kept), [note] if len(shown) < len(groups) else []
+
+
 def described(group: Mapping[str, str]) -> str:
     """Return a group as a sentence names it, such as ``horizon 1, location US``."""
     return ", ".join(f"{name} {label}" for name, label in group.items())
@@ -185,28 +200,25 @@ class Clusters:
     found: bool = False
 
     @classmethod
-    def of(cls, sample: Labelled, clusters: Any) -> Clusters:
-        """Check a caller's clusters. Without any, see whether the rows repeat events."""
+    def of(
+        cls, clusters: Any, samples: Sequence[Labelled], excess: Any, groups: Sequence[Group] = ()
+    ) -> Clusters:
+        """Check a caller's clusters, or look for some in each forecaster's sample.
+
+        `excess` is each row's difference in score, or None if there is one forecaster.
+        """
         if isinstance(clusters, Clusters):
             return clusters
+        y, forecast = samples[0].y, samples[0].forecast
         if clusters is not None:
-            check.same_order(clusters=clusters, forecast=sample.forecast)
-            return cls(len(sample), (Labels.of("clusters", clusters, len(sample)),))
-        medians = original(sample.forecast).quantile(0.5)
-        if repeats := repeated_events(medians, (sample.y > medians).astype(float)):
-            return cls(len(sample), (repeats,), found=True)
-        return cls(len(sample))
-
-    def seen_in(self, *series: Floats) -> Clusters:
-        """Return the clusters that the order of some values shows, if none are known."""
-        if self.ways:
-            return self
-        runs = min(filter(None, map(stretches, series)), key=len, default=None)
-        if runs is not None:  # the steps between neighbours keep a cycle, and lose the runs
-            series = tuple(np.diff(each, prepend=each[0]) for each in series)
-        cycles = (_cycle(each, uneven=runs is None) for each in series)
-        turns = min(filter(None, cycles), key=len, default=None)
-        return Clusters(self.rows, tuple(filter(None, [runs, turns])), found=True)
+            check.same_order(clusters=clusters, forecast=forecast)
+            return cls(len(y), (Labels.of("clusters", clusters, len(y)),))
+        medians = original(forecast).quantile(0.5)
+        if repeats := repeated_events(medians, (y > medians).astype(float)):
+            return cls(len(y), (repeats,), found=True)
+        errors = [sample.pit() for sample in samples]
+        errors.append(np.abs(errors[0] - 0.5) if excess is None else excess)
+        return cls(len(y), tuple(clusters_in_order(errors, (rows for _, rows in groups))), True)
 
     @property
     def count(self) -> int | None:
@@ -256,37 +268,6 @@ def combined(estimates: Sequence[Estimate]) -> Estimate:
     first, second, both = ((np.array([each.low, each.high]) - value) ** 2 for each in estimates)
     below, above = np.sqrt(np.max([first, second, first + second - both], axis=0)).tolist()
     return Estimate(value, value - below, value + above)
-
-
-def _cycle(values: Floats, *, uneven: bool) -> Labels | None:
-    """Return a cluster for each place in a cycle, if values a whole cycle apart move together.
-
-    That is how dates lie in a table that is sorted by place. If rows are missing, the cycle is
-    `uneven` and cannot be followed, so all are one cluster. Ranks keep outliers from deciding it.
-    """
-    size = len(values)
-    periods = np.arange(_SHORTEST_CYCLE, min(size // 2, _LONGEST_CYCLE) + 1)
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks = (counts.cumsum() - counts / 2 - size / 2)[places]
-    if not len(periods) or not ranks.any():
-        return None
-    squares, allowed = ranks @ ranks, _CYCLE_BY_CHANCE / len(periods)
-
-    def correlations(series: Floats) -> Floats:
-        return np.fft.irfft(np.abs(np.fft.rfft(series, 2 * size)) ** 2)[:size] / float(squares)
-
-    by_lag = correlations(ranks)
-    inflations = np.array([1 + 2 * by_lag[step::step].sum() for step in periods])
-    best = int(np.argmax((inflations - 1) * np.sqrt(periods)))
-    period, cycle = periods[best], None
-    if chdtrc(period - 1, period * inflations[best]) < allowed:
-        cycle = Labels(np.arange(size) % period, np.arange(period))
-        by_lag = correlations(ranks - (cycle.totals(ranks) / np.bincount(cycle.codes))[cycle.codes])
-    # An uneven cycle spreads its correlation over neighbouring lags.
-    left = np.convolve(by_lag[periods], np.ones(3)).max()
-    if uneven and left > _LEAST_CORRELATION and ndtr(-left * np.sqrt(size / 3)) < allowed:
-        return Labels(np.zeros(size, np.intp), np.arange(1))
-    return cycle
 
 
 def skewed_mean(units: Units, values: Floats, confidence: float) -> Estimate:

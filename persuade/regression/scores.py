@@ -28,6 +28,7 @@ from persuade.regression.rows import (
     described,
     grouped,
     skewed_mean,
+    withheld,
 )
 from persuade.results import AsDict, FrozenDict, plain
 from persuade.stats.estimates import Estimate, Units, t_critical
@@ -80,7 +81,7 @@ class Scorecard(AsDict, Printable):
     changes : dict of str to Estimate
         What that adds to ``crps``, ``reliability_gap`` and ``decision_loss``, with 95% intervals.
     groups : tuple of Scorecard
-        One for each group of `by`, whose labels are in its `group`.
+        One for each group of `by` with 10 rows or more, whose labels are in its `group`.
     notes : tuple of str
         What was left out of the table, and what the scores cannot show.
 
@@ -165,7 +166,6 @@ class Detail(NamedTuple):
     """The agents of a `Scorecard`, and the tables behind its scores."""
 
     agents: Agents
-    crps_by_row: Floats
     surface: TCESurface | None
     #: The share of the outcomes' levels that are at most each of `PERCENTS`.
     covered: Floats
@@ -187,33 +187,38 @@ def scorecard(
 
     Each group has the thresholds and the costs of the whole, so that they compare.
     """
-    whole = Labelled.of(y, stages[0])
-    clusters, groups = Clusters.of(whole, clusters), grouped(by, stages[0])
+    samples = [Labelled.of(y, forecast) for forecast in stages]
+    groups, kept, notes = withheld(grouped(by, stages[0]), len(y))
+    by_row = np.array([row_scores(sample) for sample in samples])
+    excess = by_row[1] - by_row[0] if len(stages) > 1 else None
+    clusters, whole = Clusters.of(clusters, samples, excess, groups), samples[0].select(kept)
     given = () if isinstance(thresholds, str | None) else np.atleast_1d(thresholds)
     grid, own = check.frozen(whole.thresholds(thresholds)), len(given) > 0 or costs is not None
     agents = Agents(grid, metrics.costs_or_paper(costs), own, whole.by_rank(thresholds))
 
     def scored(rows: Ints, confidence: float) -> Scorecard:
-        samples = (Labelled(y[rows], forecast[rows]) for forecast in stages)
-        first, *after = (_scores(s, clusters.select(rows), confidence, agents) for s in samples)
-        return replace(first, recalibrated=after[0]) if after else first
+        first, *after = (
+            _scores(sample.select(rows), crps[rows], clusters.select(rows), confidence, agents)
+            for sample, crps in zip(samples, by_row, strict=True)
+        )
+        return replace(first, recalibrated=after[0] if after else None)
 
-    found = scored(np.arange(len(y)), CONFIDENCE)
-    each_group = 1 - (1 - CONFIDENCE) / max(len(groups), 1)
+    found, each_group = scored(kept, CONFIDENCE), 1 - (1 - CONFIDENCE) / max(len(groups), 1)
     by_group = tuple(replace(scored(rows, each_group), group=group) for group, rows in groups)
-    notes = []
     if any(each.tce is None for each in found.stages.values()):
         notes.append("A TCE is missing: every split of the rows leaves too few rows on one side.")
-    if outside := [f"{value:g}" for value in given if not y.min() < value <= y.max()]:
-        notes.append(
-            f"The outcomes that were scored run from {y.min():g} to {y.max():g}, so all are on"
-            f" one side of {' and of '.join(outside)}."
-        )
-    changes = _changes(y, stages, found, clusters)
-    return replace(found, changes=FrozenDict(changes), groups=by_group, notes=tuple(notes))
+    least, most = whole.y.min(), whole.y.max()
+    if outside := [f"{value:g}" for value in given if not least < value <= most]:
+        notes.append(f"Every outcome is on one side of {' and of '.join(outside)}.")
+    if excess is not None:
+        pair = [sample.select(kept) for sample in samples]
+        found = replace(found, changes=_changes(found, pair, excess[kept], clusters.select(kept)))
+    return replace(found, groups=by_group, notes=tuple(notes))
 
 
-def _scores(sample: Labelled, clusters: Clusters, confidence: float, agents: Agents) -> Scorecard:
+def _scores(
+    sample: Labelled, crps: Floats, clusters: Clusters, confidence: float, agents: Agents
+) -> Scorecard:
     y, forecast, pit = sample.y, sample.forecast, sample.pit()
     grid, costs, surface = agents.thresholds, agents.costs, None
     with suppress(PersuadeError):  # the other scores need no least number of rows
@@ -222,7 +227,7 @@ def _scores(sample: Labelled, clusters: Clusters, confidence: float, agents: Age
     on_ends = rounding.equal(y, low) | rounding.equal(y, high)
     covered = check.frozen(np.sort(pit).searchsorted(PERCENTS, "right") / len(y))
     members = len(forecast.levels) if isinstance(forecast, Ensemble) else 0
-    by_row, stated = check.frozen(row_scores(sample)), []
+    stated = []
     if type(forecast) is Quantiles:
         for level, values in zip(forecast.levels.tolist(), forecast.values.T, strict=True):
             under, on = y < values, rounding.equal(y, values)
@@ -230,7 +235,7 @@ def _scores(sample: Labelled, clusters: Clusters, confidence: float, agents: Age
             stated.append(FrozenDict(level=level, below=below, at_or_below=at_or_below))
     return Scorecard(
         rows=len(y),
-        crps=float(by_row.mean()),
+        crps=float(crps.mean()),
         crps_levels=stated_levels(forecast),
         ece=metrics.distance_from_uniform(pit),
         tce=surface.mean if surface else None,
@@ -239,35 +244,35 @@ def _scores(sample: Labelled, clusters: Clusters, confidence: float, agents: Age
         pit=PITHistogram.of(sample, clusters, confidence),
         coverage_90=float(np.mean(on_ends | (low < y) & (y < high))),
         stated_levels=tuple(stated),
-        detail=Detail(agents, by_row, surface, covered, float(on_ends.mean()), members),
+        detail=Detail(agents, surface, covered, float(on_ends.mean()), members),
     )
 
 
 def _changes(
-    y: Floats, stages: Sequence[Forecast], old: Scorecard, clusters: Clusters
-) -> dict[str, Estimate]:
+    old: Scorecard, pair: Sequence[Labelled], excess: Floats, clusters: Clusters
+) -> FrozenDict[str, Estimate]:
     """Return what recalibration adds to three scores. From one cluster, the ends are infinite."""
-    if (new := old.recalibrated) is None:
-        return {}
-    excess, agents = new.detail.crps_by_row - old.detail.crps_by_row, old.detail.agents
-    found = []
-    for units in clusters.seen_in(excess).units:
-        changes = decision_changes(y, stages[0], stages[1], agents.thresholds, agents.costs, units)
-        found.append((*changes, skewed_mean(units, excess, CONFIDENCE)))
-    if not found:
-        return {n: Estimate(getattr(new, n) - getattr(old, n), -np.inf, np.inf) for n in _CHANGES}
-    return dict(zip(_CHANGES, map(combined, zip(*found, strict=True)), strict=True))
+    (thresholds, costs, *_), new = old.detail.agents, old.recalibrated
+    found = [
+        (*decision_changes(pair, thresholds, costs, units), skewed_mean(units, excess, CONFIDENCE))
+        for units in clusters.units
+    ]
+    intervals = [*map(combined, zip(*found, strict=True))] or [Estimate(0, -np.inf, np.inf)] * 3
+    return FrozenDict(
+        (name, replace(interval, value=getattr(new, name) - getattr(old, name)))
+        for name, interval in zip(_CHANGES, intervals, strict=True)
+    )
 
 
 def decision_changes(
-    y: Floats, before: Forecast, after: Forecast, thresholds: Floats, costs: Costs, units: Units
+    pair: Sequence[Labelled], thresholds: Floats, costs: Costs, units: Units
 ) -> tuple[Estimate, Estimate]:
     """Return the changes in the gap and in the loss, with a paired jackknife's intervals."""
-    order, cuts = _jackknife_groups(units)
-    samples = (Labelled(y, forecast).select(order) for forecast in (before, after))
-    was, now = (_without_each_group(sample, thresholds, costs, cuts) for sample in samples)
+    groups = min(_JACKKNIFE_GROUPS, len(units))
+    parts = units.dealt(groups, np.random.default_rng(_GROUP_SEED))
+    order, cuts = np.argsort(parts, kind="stable"), np.bincount(parts).cumsum()[:-1]
+    was, now = (_without_each_group(each.select(order), thresholds, costs, cuts) for each in pair)
     (gap, loss), left_out = (now - was)[0].tolist(), (now - was)[1:]
-    groups = len(left_out)
     reach = t_critical(CONFIDENCE, min(groups - 1, units.degrees_of_freedom))
     gap_margin, loss_margin = (reach * np.sqrt((groups - 1) * left_out.var(axis=0))).tolist()
     # Noise adds to a gap, and more to a small one. The interval also covers the corrected change.
@@ -276,16 +281,6 @@ def decision_changes(
         Estimate(gap, low - gap_margin, high + gap_margin),
         Estimate(loss, loss - loss_margin, loss + loss_margin),
     )
-
-
-def _jackknife_groups(units: Units) -> tuple[Ints, Ints]:
-    """Return the rows in a random order that keeps clusters together, and where groups meet."""
-    order = np.random.default_rng(_GROUP_SEED).permutation(len(units))
-    cuts = np.linspace(0, len(units), min(_JACKKNIFE_GROUPS, len(units)) + 1).astype(int)[1:-1]
-    if units.clusters is None:
-        return order, cuts
-    places = np.argsort(order)[units.clusters.codes]
-    return np.argsort(places, kind="stable"), np.sort(places).searchsorted(cuts)
 
 
 def _without_each_group(sample: Labelled, thresholds: Floats, costs: Costs, cuts: Ints) -> Floats:

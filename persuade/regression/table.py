@@ -170,7 +170,7 @@ class ForecastTable(Printable):
             clusters=events._clusters(cluster, notes),
             confidence=confidence,
         )
-        return replace(ranking, not_shared=FrozenDict(lacking), notes=tuple(notes))
+        return replace(ranking, not_shared=FrozenDict(lacking), notes=(*notes, *ranking.notes))
 
     def recalibrate(
         self,

@@ -30,9 +30,10 @@ from persuade.regression.metrics import TCE_ALPHAS
 from persuade.regression.recalibrators import FEWEST_ROWS, ForecastRecalibrator, fitted_state
 from persuade.regression.rows import SEED, Labelled, blocks
 
-# These two give saved shifts their meaning, and must not change.
+# These three give saved shifts their meaning, and must not change.
 KNOTS = np.linspace(-6, 6, 25)
 _KEPT = 0.01  # each tail keeps at least this share of its probability, so nothing is ruled out
+_FAR_TAIL = 0.02
 
 _PAD = 1 / (1 + np.exp(KNOTS[-1]))  # moves probabilities 0 and 1 onto the outer knots
 
@@ -142,6 +143,8 @@ class Curves:
     thresholds: Floats
     shifts: Floats
     atoms: Floats
+    #: Whether a far tail is kept from growing outwards. In older files it is not.
+    capped: bool = False
 
     @classmethod
     def unshifted(cls, y: Floats, thresholds: Floats) -> Self:
@@ -158,7 +161,7 @@ class Curves:
         tallies = loops.map(lambda threshold: _tally(sample, threshold, folds), self.thresholds)
         rows, hits = np.transpose(list(tallies), (1, 2, 0, 3))
         shifts = _boost(rows, hits, _places(sample.y, self.thresholds))
-        return replace(self, shifts=check.frozen(shifts))
+        return replace(self, shifts=check.frozen(shifts), capped=bool(shifts.any()))
 
     def apply(self, forecast: Forecast) -> Forecast:
         """Return the forecast with each probability at a threshold moved onto its curve."""
@@ -173,11 +176,24 @@ class Curves:
                 unpadded = (shifted - _PAD) / (1 - 2 * _PAD)
                 base_levels[rows, k] = p
                 levels[rows, k] = unpadded.clip(_KEPT * p, 1 - _KEPT * (1 - p))
+            if self.capped:
+                levels[rows] = _capped(levels[rows], base_levels[rows])
 
         list(loops_for(levels.size).map(fill, blocks(len(forecast))))
         levels.sort(axis=1)  # curves may cross, and sorting only brings a CDF nearer the truth
         base_levels.flags.writeable = levels.flags.writeable = False
         return Rescaled(forecast, self.thresholds, base_levels, levels, self.atoms)
+
+
+def _capped(levels: Floats, base_levels: Floats) -> Floats:
+    """Give no threshold in a row's far tail more probability beyond it than a nearer one has.
+
+    A curve pools every row that all but rules its threshold out. A few surprises among small places
+    would otherwise give a large one the same chance of falling to their size.
+    """
+    low = np.minimum.accumulate(levels[:, ::-1], axis=1)[:, ::-1]
+    high = np.maximum.accumulate(levels, axis=1)
+    return np.select([base_levels < _FAR_TAIL, base_levels > 1 - _FAR_TAIL], [low, high], levels)
 
 
 def cuts(y: Floats) -> Floats:

@@ -26,15 +26,20 @@ LEVELS = np.c_[[0, 0.001, 0.1, 0.5, 0.9]]
 KINDS = [AverageRecalibrator, DistributionRecalibrator, ThresholdRecalibrator]
 
 
+def version(kind, least):
+    """Threshold recalibration's curves have a field of version 3."""
+    return 3 if kind is ThresholdRecalibrator else least
+
+
 def saved_again(recalibrator, path):
     persuade.save(recalibrator, path)
     return json.loads(path.read_text()), persuade.load(path)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_minimum_holds_and_is_saved_in_version_2(kind, tmp_path):
+def test_a_minimum_holds_and_is_saved(kind, tmp_path):
     document, loaded = saved_again(kind(minimum=0).fit(FORECAST, Y), tmp_path / "r.json")
-    assert (document["version"], loaded.minimum) == (2, 0)
+    assert (document["version"], loaded.minimum) == (version(kind, 2), 0)
     assert repr(loaded).endswith("minimum=0.0)")
     mended = loaded.transform(Gaussian(np.r_[MEAN, -50], 0.7))
     assert mended.quantile(LEVELS).min() == 0
@@ -42,7 +47,7 @@ def test_a_minimum_holds_and_is_saved_in_version_2(kind, tmp_path):
     assert persuade.bridge.exceedance(mended, 0).min() == 1
     assert ece(Y, mended[:-1]) < 0.03
     document, _ = saved_again(kind().fit(FORECAST, Y), tmp_path / "r.json")
-    assert (document["version"], "minimum" in document) == (1, False)
+    assert (document["version"], "minimum" in document) == (version(kind, 1), False)
 
 
 def test_a_minimum_moves_only_the_mass_below_it():
@@ -66,7 +71,7 @@ def test_counts_stay_at_or_above_0_unasked_and_a_broken_minimum_is_refused():
 def test_each_group_is_recalibrated_as_it_would_be_alone(kind, tmp_path):
     fitted = GroupRecalibrator(kind(minimum=0)).fit(FORECAST, Y, by=BY)
     document, loaded = saved_again(fitted, tmp_path / "r.json")
-    assert (document["version"], document["by"]) == (2, ["model", "horizon"])
+    assert (document["version"], document["by"]) == (version(kind, 2), ["model", "horizon"])
     mended = loaded.transform(FORECAST, by={"horizon": 1.0 * BY["horizon"], "model": BY["model"]})
     rows = np.flatnonzero((BY["model"] == "b") & (BY["horizon"] == 0))
     alone = kind(minimum=0).fit(FORECAST[rows], Y[rows]).transform(FORECAST[rows])

@@ -182,7 +182,7 @@ def equal_models(rng, *labels):
     return rng.normal(size=size), {name: Gaussian(errors(), 1) for name in "ab"}
 
 
-@pytest.mark.parametrize("dates", [ROWS // 50, ROWS // 5, ROWS % 20])
+@pytest.mark.parametrize("dates", [ROWS // 50, ROWS // 5, ROWS % 20, ROWS % 4, ROWS // 4 % 20])
 def test_rows_that_err_by_date_give_no_false_winner(dates):
     rng = np.random.default_rng(0)
     found = [rank(*equal_models(rng, dates)) for _ in range(40)]
@@ -190,6 +190,28 @@ def test_rows_that_err_by_date_give_no_false_winner(dates):
     assert "name their clusters" in str(found[0])
     y, models = equal_models(rng, dates)
     assert rank(y, {"a": models["a"], "b": Gaussian(models["b"].mean + 6, 1)}).clear
+
+
+def test_groups_that_take_turns_are_not_taken_for_dates():
+    horizon = np.arange(3000) % 4
+    models = {"true": Gaussian(MEAN, 1), "late": Gaussian(MEAN + 1 + horizon, 1)}
+    ranking = rank(Y, models, by=horizon)
+    assert ranking.clusters is None
+    assert all(each.clear for each in ranking.groups)
+
+
+def test_a_tiny_group_has_no_figures_and_the_totals_do_not_give_it_away():
+    by = np.r_[["alone"], ["a", "b"] * 50]
+    models = {"true": Gaussian(MEAN[:101], 1), "wide": Gaussian(MEAN[:101], 2)}
+    found = []
+    for secret in 0, 99:
+        y = np.r_[secret, Y[1:101]]
+        card = scorecard(y, list(models.values()), by, None, None, None)
+        found.append([rank(y, models, by=by).to_dict(), card.to_dict()])
+    assert found[0] == found[1]
+    for each in found[0]:
+        assert [group["group"]["group"] for group in each["groups"]] == ["a", "b"]
+        assert (each["rows"], "leave out 1 group of under 10" in each["notes"][0]) == (100, True)
 
 
 def test_dates_that_take_turns_unevenly_decide_nothing():

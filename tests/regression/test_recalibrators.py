@@ -3,13 +3,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm, poisson, rankdata
 
-from persuade import PersuadeError, PersuadeWarning
+from persuade import PersuadeError, PersuadeWarning, read_forecasts
 from persuade.regression import (
     AverageRecalibrator,
     DistributionRecalibrator,
     Gaussian,
     GaussianLaplace,
     ThresholdRecalibrator,
+    crps,
     decision_loss,
     ece,
     reliability_gap,
@@ -198,6 +199,20 @@ def test_a_common_label_gets_its_point_mass(simulate):
     jump = recalibrated.cdf(0) - recalibrated.cdf(-1e-12)
     assert np.abs(jump - new.cdf(0)).mean() < 0.04
     assert ece(new_y.clip(min=0), recalibrated) < 0.02
+
+
+def test_surprises_in_small_places_do_not_lower_a_large_ones_quantiles(data_folder):
+    hub = read_forecasts(
+        data_folder / "hub" / "flu_forecasts.csv.gz",
+        outcomes=data_folder / "hub" / "flu_outcomes.csv",
+        outcome="admissions",
+        where="model_id=FluSight-baseline",
+    )
+    mended = ThresholdRecalibrator().fit(hub.forecast, hub.y).transform(hub.forecast)
+    nation = hub.labels["location"] == "US"
+    # The nation has thousands of admissions every week, and a few small places fell to 100.
+    assert mended.quantile(0.025)[nation].min() > hub.y[nation].min() / 4
+    assert crps(hub.y, mended, levels=[0.05]) < 0.8 * crps(hub.y, hub.forecast, levels=[0.05])
 
 
 def test_the_users_thresholds_are_calibrated_directly(simulate):

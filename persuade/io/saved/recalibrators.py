@@ -130,6 +130,7 @@ class SavedCurves(Record):
     thresholds: Rising
     shifts: list[Numbers]
     atoms: Numbers
+    capped: Annotated[bool, Since(3)] = False
 
     def build(self) -> Curves:
         shifts = matrix("curves.shifts", self.shifts, (len(self.thresholds), len(KNOTS)))

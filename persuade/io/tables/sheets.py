@@ -217,6 +217,8 @@ class Delimited(Sheet):
                 pass
             while len(rest) <= MAX_ROW_CHARACTERS:
                 more = text.read(MAX_ROW_CHARACTERS + 1 - len(rest))
+                if not more and not rest:
+                    return
                 more = more.replace(self.delimiter, self._split_at)
                 block, rest = quoting.cut(rest + (more or "\n"))
                 if block:
