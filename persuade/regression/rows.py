@@ -20,9 +20,8 @@ from persuade.errors import PersuadeError
 from persuade.regression.families import as_forecast
 from persuade.regression.forecast import Forecast, Side, indexed, moderate, original
 from persuade.results import FrozenDict
-from persuade.stats.dependence import repeated_events
+from persuade.stats.dependence import clusters_in_order, repeated_events
 from persuade.stats.estimates import Estimate, Units, t_critical
-from persuade.stats.order import clusters_in_order
 from persuade.text import counted
 from persuade.tolerances import MIN_GROUP_ROWS
 
