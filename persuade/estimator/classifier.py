@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import numbers
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -521,7 +522,7 @@ def _require_routing() -> None:
     """
     if get_config()["enable_metadata_routing"]:
         return
-    for frame, _ in traceback.walk_stack(None):
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if not frame.f_globals.get("__name__", "").startswith("sklearn.model_selection"):
             continue
         call = frame.f_locals
