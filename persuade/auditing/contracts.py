@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -199,27 +199,21 @@ class Contract(Printable, AsDict):
         shortfall = prior.shortfall(counts, self._agent, least_gain, prior_risk)
         return replace(found, contradiction=shortfall)
 
-    def headline(self) -> str:
-        """Return the terms in one sentence."""
-        return f"Demand {terms_text(self.eps, self.min_resolution)}."
-
-    def explanation(self) -> list[str]:
-        """Return what the terms ensure, and how to check them."""
+    def summary(self) -> Summary:
+        """Return what it prints as."""
         marks = f"ECE at most {self.pass_ece:.3g}"
         if self.min_resolution:
             marks += f" and resolution at least {self.pass_resolution:.4g}"
-        return [
+        lines = [
+            f"Demand {terms_text(self.eps, self.min_resolution)}.",
             f"If the prior is right, the agent then loses at most {100 * self.max_loss:g}% of what"
             f" the truthful forecast is worth to it ({self.worth:.4g}).",
             f"To check that with {level_text(self.confidence)} confidence, measure about"
             f" {self.rows:,} independent rows in {len(self.edges) - 1} bands.",
             f"They pass with {marks}, unless they contradict the prior.",
         ]
-
-    def summary(self) -> Summary:
-        """Return what it prints as."""
         rows = [(f"{t.min_resolution:g}", f"{t.eps:g}", f"{t.rows:,}") for t in self.options]
-        return Summary([self.headline(), *self.explanation()], ("resolution", "eps", "rows"), rows)
+        return Summary(lines, ("resolution", "eps", "rows"), rows)
 
 
 def contract(
@@ -282,39 +276,33 @@ def contract(
     # A floor on resolution makes a continuous prior finer, which is slow, so do it once.
     prior = checked_problem(prior, agent, 0, min_resolution=1).prior
     states, steps = prior.support, ThresholdAgent.of(agent)
-    planner = Planner(states, steps.thresholds, confidence, ties)
-    found: list[tuple[Terms, AuditPlan]] = []
+    planner = _Planner(states, steps.thresholds, confidence, ties)
+    found: list[_Plan] = []
     for resolution in _RESOLUTIONS:
         # At eps 1 only the resolution needs rows, and each higher floor needs more.
         least = planner.plan(1.0, resolution)
-        if least is None or any(least.rows > _MAX_ROWS_RATIO * terms.rows for terms, _ in found):
+        if least is None or any(least.rows > _MAX_ROWS_RATIO * _rounded_up(x.rows) for x in found):
             break
         eps = _largest_eps(prior, agent, resolution, max_loss * worth)
-        plan = planner.plan(eps, resolution) if eps else None
-        if plan is not None and not (found and eps <= found[-1][0].eps):
-            found.append((Terms(eps, float(resolution), _rounded_up(plan.rows)), plan))
+        if eps > (found[-1].eps if found else 0) and (plan := planner.plan(eps, resolution)):
+            found.append(plan)
     if not found:
         share = worst_case(prior, agent, 0, min_resolution=resolution).loss_share
         raise InfeasibleError(
             f"no terms that an audit could check cap the loss at max_loss = {max_loss!r}: with "
             f"eps 0 and resolution {resolution:g} it can still be {share:.3g} of the worth"
         )
-    terms, plan = min(found, key=lambda pair: pair[1].rows)
+    plan = min(found, key=lambda each: each.rows)
     return Contract(
-        eps=terms.eps,
-        min_resolution=terms.min_resolution,
+        **plan._replace(rows=_rounded_up(plan.rows))._asdict(),
         max_loss=max_loss,
         worth=worth,
-        rows=terms.rows,
-        edges=frozen(plan.edges),
-        pass_ece=plan.pass_ece,
-        pass_resolution=plan.pass_resolution,
         confidence=confidence,
-        options=tuple(terms for terms, _ in found),
+        options=tuple(Terms(x.eps, x.min_resolution, _rounded_up(x.rows)) for x in found),
         ties=ties,
         _agent=steps,
-        _prior=BandedPrior.of(states, band_edges(plan.edges[1:-1], steps.thresholds, ties)),
-        _second_moment=resolution_second_moment(states),
+        _prior=BandedPrior.of(states, _band_edges(plan.edges[1:-1], steps.thresholds, ties)),
+        _second_moment=planner.second_moment,
     )
 
 
@@ -348,34 +336,23 @@ def _rounded_up(rows: int) -> int:
     return -(-rows // step) * step
 
 
-@dataclass(frozen=True, eq=False)
-class AuditPlan:
-    """An audit that tells the truthful forecaster from any that breaks the terms."""
+def _band_edges(inner: Floats, thresholds: Floats, ties: str) -> Edges:
+    """Return edges that put a forecast on a threshold in the band of the action that it gets."""
+    return Edges.of(inner).just_above(np.isin(inner, thresholds) & (ties == "pass"))
 
+
+class _Plan(NamedTuple):
+    """Terms, and an audit that tells the truthful forecaster from any that breaks them."""
+
+    eps: float
+    min_resolution: float
     rows: int
     edges: Floats
     pass_ece: float
     pass_resolution: float
 
 
-def band_edges(inner: Floats, thresholds: Floats, ties: str) -> Edges:
-    """Return edges that put a forecast on a threshold in the band of the action that it gets."""
-    return Edges.of(inner).just_above(np.isin(inner, thresholds) & (ties == "pass"))
-
-
-def resolution_second_moment(states: States) -> float:
-    """Bound the mean square of one row's share of the measured resolution, for any predictor.
-
-    A row adds 2 d (Y - g) + d ** 2, where g is the true probability in its band and d = g - mean.
-    The mean square of that is under a convex function of g, so the prior itself has the most.
-    """
-    p, mean = states.means, states.mean
-    squares = (p - mean) ** 2
-    noisiest = np.clip(0.5, np.minimum(p, mean), np.maximum(p, mean))
-    return float(states.weights @ (squares * (4 * noisiest * (1 - noisiest) + squares)))
-
-
-class Planner:
+class _Planner:
     """Chooses bands for one prior and agent. Its sample sizes use the normal approximation.
 
     Replacing each forecast by the mean of its band changes no action, as long as the agent's
@@ -387,21 +364,27 @@ class Planner:
     def __init__(self, states: States, thresholds: Floats, confidence: float, ties: str) -> None:
         self._variance, self._outcome_variance = states.variance, states.mean * (1 - states.mean)
         self._z = t_critical(confidence)  # each of the two terms takes half the risk
-        self._second_moment = resolution_second_moment(states)
+        # A row adds 2 d (Y - g) + d ** 2 to the measured resolution, where g is the true
+        # probability in its band and d = g - mean. The mean square of that is under a convex
+        # function of g, so no predictor has more of it than the prior itself.
+        squares, ends = (states.means - states.mean) ** 2, (states.means, states.mean)
+        g = np.clip(0.5, np.minimum(*ends), np.maximum(*ends))
+        self.second_moment = float(states.weights @ (squares * (4 * g * (1 - g) + squares)))
+        first_cuts = _band_edges(thresholds, thresholds, ties).below(states.means)
         self._bandings = []
-        first_cuts = band_edges(thresholds, thresholds, ties).below(states.means)
         for edges in _finer_bands(states, thresholds, first_cuts):
-            cuts = band_edges(edges, thresholds, ties).below(states.means)
+            cuts = _band_edges(edges, thresholds, ties).below(states.means)
             cuts = np.unique(np.append([0, len(states)], cuts))
-            self._bandings.append((np.union1d([0, 1], edges), *states.pool(cuts[:-1], cuts[1:])))
+            bands = states.pool(cuts[:-1], cuts[1:])
+            self._bandings.append((frozen(np.union1d([0, 1], edges)), *bands))
 
-    def plan(self, eps: float, resolution: float) -> AuditPlan | None:
+    def plan(self, eps: float, resolution: float) -> _Plan | None:
         """Return the audit with the fewest rows, or None if no bands keep enough resolution."""
         plans = []
         for edges, masses, means in self._bandings:
             if for_resolution := self._for_resolution(masses, means, resolution):
                 rows, marks = zip(self._for_ece(masses, means, eps), for_resolution, strict=True)
-                plans.append(AuditPlan(math.ceil(max(rows)), edges, *marks))
+                plans.append(_Plan(eps, float(resolution), math.ceil(max(rows)), edges, *marks))
         return min(plans, key=lambda plan: plan.rows, default=None)
 
     def _for_ece(self, masses: Floats, means: Floats, eps: float) -> tuple[float, float]:
@@ -424,8 +407,8 @@ class Planner:
             return None
         # How far noise can raise the resolution of one at the floor, and lower the truth's. It also
         # biases the figure upwards, by an amount that shrinks as the rows themselves.
-        rise = self._z * math.sqrt(max(self._second_moment - floor**2, 0))
-        fall = self._z * math.sqrt(max(self._second_moment - kept**2, 0))
+        rise = self._z * math.sqrt(max(self.second_moment - floor**2, 0))
+        fall = self._z * math.sqrt(max(self.second_moment - kept**2, 0))
         bias, gap = len(masses) * self._outcome_variance, kept - floor
         # With root = sqrt(rows), solve (rise + fall) / root + bias / root ** 2 = gap.
         root = (rise + fall + math.sqrt((rise + fall) ** 2 + 4 * gap * bias)) / (2 * gap)

@@ -14,11 +14,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, TextIO, get_type_hints
 
 import typer
 from typer.core import TyperCommand
 
+import persuade
 from persuade import progress
 from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, Setting, SolverError
 from persuade.io.atomic import atomic_output, check_output, matching_paths
@@ -55,13 +57,7 @@ class Result:
 
 def report_of(result: object, **details: Any) -> Callable[[], Page]:
     """Return what makes the page of `persuade.write_report`, if that is asked for."""
-
-    def page() -> Page:
-        from persuade.report.page import page_of
-
-        return page_of(result, **details)
-
-    return page
+    return lambda: import_module("persuade.report.page").page_of(result, **details)
 
 
 @dataclass
@@ -183,7 +179,12 @@ def _fields(group: type) -> dict[str, inspect.Parameter]:
 def _status(work: Callable[[], Result], run: Run) -> int:
     try:
         with run.held, closing(run.display), progress.sent_to(run.display.detail):
-            result = _noting_warnings(work, run)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", PersuadeWarning)
+                result = work()
+            # The library's warnings are part of the answer, so that a report carries them too.
+            ours = (each.message for each in caught if each.category is PersuadeWarning)
+            run.notes += dict.fromkeys(f"Warning: {message}." for message in ours)
             _write(result, run)
         _print(result, run)
     except PersuadeError as error:
@@ -202,7 +203,7 @@ def _status(work: Callable[[], Result], run: Run) -> int:
 
 def _print(result: Result, run: Run) -> None:
     if run.json:
-        text = as_json({**result.data, **run.counts, "notes": run.notes})
+        text = json.dumps(_strict({**result.data, **run.counts, "notes": run.notes}), indent=2)
     else:
         ending = [*run.notes, *(f"Wrote {path}" for path in run.outputs.values())]
         text = "\n\n".join(filter(None, [result.text, "\n".join(ending)]))
@@ -215,16 +216,6 @@ def _print(result: Result, run: Run) -> None:
             raise PersuadeError(f"cannot write to standard output: {error.strerror}") from None
 
 
-def _noting_warnings(work: Callable[[], Result], run: Run) -> Result:
-    """Make the library's warnings part of the answer, so that a report carries them too."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", PersuadeWarning)
-        result = work()
-    ours = (each.message for each in caught if each.category is PersuadeWarning)
-    run.notes += dict.fromkeys(f"Warning: {message}." for message in ours)
-    return result
-
-
 def _write(result: Result, run: Run) -> None:
     html = None
     if result.page is not None and "--report" in run.outputs:
@@ -232,10 +223,8 @@ def _write(result: Result, run: Run) -> None:
         html = result.page().html(run.sources, run.notes)
     for flag, thing in result.saves.items():
         if flag in run.outputs:
-            from persuade.io.saved.files import save
-
             run.display.step("Saving")
-            save(thing, run.outputs[flag])
+            persuade.save(thing, run.outputs[flag])
     if html is not None:
         with atomic_output(run.outputs["--report"]) as draft:
             draft.write_bytes(html)
@@ -248,18 +237,14 @@ def say(text: str, stream: TextIO) -> None:
     print(visible.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
-def as_json(data: Any) -> str:
-    """Return strict JSON. Infinity is "inf", as in saved files, and NaN is null."""
-
-    def strict(value: Any) -> Any:
-        if hasattr(value, "tolist"):
-            value = value.tolist()
-        if isinstance(value, dict):
-            return {key: strict(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [strict(item) for item in value]
-        if isinstance(value, float) and not math.isfinite(value):
-            return None if math.isnan(value) else str(value)
-        return value
-
-    return json.dumps(strict(data), indent=2, allow_nan=False)
+def _strict(value: Any) -> Any:
+    """Return data for strict JSON. Infinity is "inf", as in saved files, and NaN is null."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value

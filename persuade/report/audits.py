@@ -201,7 +201,8 @@ def _show_marks(page: Page, found: Compliance) -> None:
 
 def contract_page(contract: Contract, utilities: Preferences | None = None) -> Page:
     """Return the report of the terms to demand."""
-    page = Page("A contract", contract.headline(), [*contract.explanation(), RESOLUTION])
+    summary = contract.summary()
+    page = Page("A contract", summary.lines[0], [*summary.lines[1:], RESOLUTION])
     page.highlights = {
         "Largest ECE": f"{contract.eps:g}",
         "Least resolution": f"{contract.min_resolution:g}",
@@ -210,7 +211,7 @@ def contract_page(contract: Contract, utilities: Preferences | None = None) -> P
     }
     caption = "More resolution allows more error. The ring marks those that need the fewest rows."
     page.draw("Terms that cap the loss", caption, _terms, contract)
-    page.show("Terms", contract.summary(), "Each pair of terms caps the loss.")
+    page.show("Terms", summary, "Each pair of terms caps the loss.")
     edges = ", ".join(f"{edge:.10g}" for edge in contract.edges)
     ties = f"It takes the agent to {contract.ties} on a forecast that equals its threshold."
     page.say("Bands", f"The audit groups forecasts between {edges}.", ties)
