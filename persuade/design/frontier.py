@@ -13,8 +13,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats
 from persuade.design.methods import Declaration, choose_method
-from persuade.design.solve import optimal_value, solve_problem
-from persuade.design.split import SplitByGroup
+from persuade.design.solve import SplitByGroup, optimal_value, solve_problem
 from persuade.errors import InfeasibleError, SolverError
 from persuade.model.constraints import Constraint
 from persuade.model.indirect import interpolation_text

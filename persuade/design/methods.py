@@ -7,25 +7,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import combinations
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from persuade import checks as check
+from persuade import tolerances as limits
 from persuade.errors import PersuadeError, Setting
 from persuade.model.indirect import IndirectUtility
 from persuade.model.problem import Problem
-from persuade.tolerances import (
-    MAX_BLIND_KINDS,
-    MAX_FIXED_PREDICTIONS,
-    MAX_SIGNAL_ROWS,
-    MAX_SQUARED_PRICES,
-)
-
-if TYPE_CHECKING:
-    from persuade.solver.method import Method
 
 #: What a request may have, beyond one probability a case and a budget, as an error calls it.
 Feature: TypeAlias = str | Setting
@@ -58,26 +50,20 @@ class Declaration:
     home: str
     takes: set[Feature]
     needs: tuple[Feature, ...] = ()
-    #: Pairs of those that it takes only one at a time.
-    apart: tuple[set[Feature], ...] = ()
     #: Whether it solves each group as a problem of its own, by `SplitByGroup`.
     by_group: bool = False
+    #: Pairs of those that it takes only one at a time.
+    apart: tuple[set[Feature], ...] = ()
 
     @cached_property
-    def kind(self) -> type[Method]:
-        """The class that the driver runs."""
-        kind: type[Method] = resolve_name(f"persuade.solver.{self.home}")
-        return kind
+    def kind(self) -> Any:
+        """The class of `Method` that the driver runs."""
+        return resolve_name(f"persuade.solver.{self.home}")
 
     def allows(self, features: Collection[Feature]) -> bool:
         """Return whether it can do all of `features` at once."""
         within = {*self.takes, *self.needs, NO_AGENT, AMONG_OPTIMA}.issuperset(features)
         return within and not any(pair.issubset(features) for pair in self.apart)
-
-    def for_each_group(self) -> Declaration:
-        """Declare the same method for groups, which it can solve apart unless a row joins them."""
-        takes = self.takes - {CONSTRAINTS}
-        return replace(self, takes=takes, needs=(*self.needs, GROUPS), by_group=True)
 
 
 _ONE_NUMBER: set[Feature] = {OTHER_NORMS, CONSTRAINTS, DECIMALS, PREDICTIONS}
@@ -98,7 +84,8 @@ _FOR_CASES = Declaration(
 #: The first that suits a request is chosen.
 METHODS = (
     *_FOR_A_PRIOR,
-    *(each.for_each_group() for each in _FOR_A_PRIOR),
+    # Those can solve groups apart, unless a constraint joins them.
+    *(Declaration(x.home, x.takes - {CONSTRAINTS}, (*x.needs, GROUPS), True) for x in _FOR_A_PRIOR),
     Declaration("monotone.method:Monotone", _ONE_NUMBER | _OF_CASES, needs=(MONOTONE,)),
     _FOR_CASES,
 )
@@ -132,7 +119,7 @@ def choose_method(
     """Return the method for a request, or say which parts of it do not go together."""
     source, utilities = problem.source, problem.utilities
     indirect = isinstance(utilities, IndirectUtility)
-    own_grid = isinstance(utilities, IndirectUtility) and utilities.predictions is not None
+    own_grid = getattr(utilities, "predictions", None) is not None
     fixed = own_grid or problem.decimals is not None or problem.predictions is not None
     if problem.blind and not source.group_names:
         raise PersuadeError(BLIND, " needs Cases that have groups")
@@ -196,21 +183,19 @@ def _require_few_signals(problem: Problem) -> None:
     # Each signal has a row for each outcome and, in a polytope, for each rival action.
     rows = groups * cells * outcomes
     if outcomes == 2 or problem.predictions is not None:
-        check.at_most("actions or predictions for Cases", cells, MAX_FIXED_PREDICTIONS)
+        check.at_most("actions or predictions for Cases", cells, limits.MAX_FIXED_PREDICTIONS)
     else:
         rows += groups * cells**2
-    check.at_most(
-        "groups times actions or predictions, in rows of the program", rows, MAX_SIGNAL_ROWS
-    )
+    check.at_most("rows for groups times actions or predictions", rows, limits.MAX_SIGNAL_ROWS)
     # Each group adds pivots to the one program, and makes every pivot dearer.
-    if groups > (most := MAX_SQUARED_PRICES // (cells * outcomes) ** 2):
+    if groups > (most := limits.MAX_SQUARED_PRICES // (cells * outcomes) ** 2):
         raise PersuadeError(
             f"too many groups for {cells} actions or allowed predictions and {outcomes} outcomes: "
             f"{groups}, and the limit is {most}. Allow fewer predictions, or solve each group's "
             "rows alone, which loses nothing unless a constraint or blind joins them"
         )
-    if problem.blind and len(problem.kinds) > MAX_BLIND_KINDS:
+    if problem.blind and len(problem.kinds) > limits.MAX_BLIND_KINDS:
         raise PersuadeError(
             f"too many distinct cases for a blind rule: {len(problem.kinds):,}, and the limit is "
-            f"{MAX_BLIND_KINDS:,}. Round the probabilities and the stakes"
+            f"{limits.MAX_BLIND_KINDS:,}. Round the probabilities and the stakes"
         )

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from persuade import checks as check
-from persuade.design.methods import Declaration, choose_method
-from persuade.design.split import SplitByGroup
+from persuade.design.methods import choose_method
 from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.constraints import Constraint
 from persuade.model.options import OPTIONS
+from persuade.model.prior import Prior
 from persuade.model.problem import Problem, checked_problem, compile_problem
-from persuade.model.solution import Solution
+from persuade.model.rule import Rule
+from persuade.model.solution import GroupCertificates, Solution, cells_of
 from persuade.model.utilities import Preferences
 from persuade.rounding import SLACK
 from persuade.solver import driver
 from persuade.solver.method import Unattainable
+from persuade.solver.published import Published
 from persuade.tolerances import GAP
 
 
@@ -174,7 +176,7 @@ def solve_problem(
     if chosen.by_group:
         split = SplitByGroup(problem)
         alone = partial(solve_problem, method=method, tol=tol, grid=grid, among_optima=among_optima)
-        return _with_comparison(split.join(split.map(partial(alone, diagnose=diagnose))), chosen)
+        return _with_comparison(split.join(split.map(partial(alone, diagnose=diagnose))))
 
     compiled = compile_problem(problem)
     if grid is not None:
@@ -202,25 +204,30 @@ def solve_problem(
         check.warn(f"the gap is {gap:.2g} of the payoff scale, which misses tol = {tol:g}")
     if among_optima not in ("least_ece", solution.among_optima):
         check.warn(f"among_optima={among_optima!r} was lost to rounding: this is another optimum")
-    return _with_comparison(solution, chosen)
+    return _with_comparison(solution)
 
 
-def _with_comparison(solution: Solution, chosen: Declaration) -> Solution:
+def _with_comparison(solution: Solution) -> Solution:
     """Let a solution find its `free_value` or its `group_cost`, if that is ever asked for."""
     if solution.problem.monotone:
         return replace(solution, _free_value=cache(partial(_free_value, solution.problem)))
     if len(solution.groups) > 1 and not solution.problem.min_resolution:
-        return replace(solution, _group_cost=cache(partial(_group_cost, solution, chosen)))
+        return replace(solution, _group_cost=cache(partial(_group_cost, solution)))
     return solution
 
 
-def optimal_value(problem: Problem, tol: float = GAP) -> float:
-    """Return the principal's optimum alone, which needs no ties broken and no predictor."""
+def optimal_value(problem: Problem, tol: float = GAP, *, pooled: bool = False) -> float:
+    """Return the principal's optimum alone, which needs no ties broken and no predictor.
+
+    If it is `pooled`, the budget holds only over all the cases.
+    """
     chosen = choose_method(problem)
     if chosen.by_group:
         split = SplitByGroup(problem)
+        if pooled:
+            return optimal_value(split.pooled(), tol)
         return split.mean(split.map(optimal_value, tol))
-    method, best = driver.optimise(compile_problem(problem), chosen.kind, tol)
+    method, best = driver.optimise(compile_problem(problem, pooled=pooled), chosen.kind, tol)
     return method.scale.unscaled(best.value)
 
 
@@ -235,13 +242,58 @@ def _free_value(problem: Problem) -> float | None:
         return None
 
 
-def _group_cost(solution: Solution, chosen: Declaration) -> float:
-    """Return what the principal would gain if the budget held only over all the cases."""
-    problem = solution.problem
-    if chosen.by_group:
-        value = optimal_value(SplitByGroup(problem).pooled(), solution.tol)
-    else:
-        compiled = compile_problem(problem, pooled=True)
-        method, best = driver.optimise(compiled, chosen.kind, solution.tol)
-        value = method.scale.unscaled(best.value)
-    return max(value - solution.value, 0.0)
+def _group_cost(solution: Solution) -> float:
+    return max(optimal_value(solution.problem, solution.tol, pooled=True) - solution.value, 0.0)
+
+
+@dataclass(frozen=True)
+class SplitByGroup:
+    """The one reduction: the groups of a `Problem.separable` are problems of their own."""
+
+    problem: Problem
+
+    def map(self, work: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Call `work` with each group's own problem. A refusal names the group."""
+        found, names = [], self.problem.prior.group_names
+        for name, part in zip(names, self.problem.by_group(), strict=True):
+            try:
+                found.append(work(part, *arguments))
+            except InfeasibleError as error:
+                raise InfeasibleError(f"in group {name!r}, {error}") from None
+        return found
+
+    def mean(self, figures: Sequence[Any]) -> float:
+        """Return the mean over all the cases of a figure for each group."""
+        return float(self.problem.source.group_masses @ np.array(figures))
+
+    def pooled(self) -> Problem:
+        """Return the problem with no groups, and the one budget that theirs imply."""
+        problem, priors = self.problem, self.problem.source.by_group()
+        states = np.concatenate([prior.states for prior in priors])
+        pairs = zip(priors, problem.source.group_masses, strict=True)
+        prior = Prior(states, np.concatenate([mass * each.weights for each, mass in pairs]))
+        return replace(problem, prior=prior, eps=problem.overall_budget, group_eps=())
+
+    def join(self, parts: Sequence[Solution]) -> Solution:
+        """Return the solution of the whole problem, from that of each group."""
+        own, shares = [part.predictor for part in parts], self.problem.source.group_masses
+        groups = np.arange(len(own)).repeat([len(each.masses) for each in own])
+        figures = [(each.predictions, each.masses, each.true_probabilities) for each in own]
+        predictions, masses, truths = np.hstack(figures)
+        mass = (shares[groups] * masses * [1 - truths, truths]).T
+        cell = np.concatenate([cells_of(each, self.problem) for each in own])
+        published = Published.of(self.problem, groups, cell, predictions, mass)
+        rules = [x.rule.renumbered(published.places[groups == at]) for at, x in enumerate(own)]
+        choices = {part.among_optima for part in parts}
+        scale = self.mean([part.certificate.scale for part in parts])
+        return published.solution(
+            Rule.joined(rules),
+            self.mean([each.random_share for each in own]),
+            [part.value for part in parts],
+            shares * [part.shadow_price for part in parts],
+            self.mean([part.upper_bound for part in parts]),
+            certificate=GroupCertificates(tuple(parts), scale),
+            method=parts[0].method,
+            tol=parts[0].tol,
+            among_optima=choices.pop() if len(choices) == 1 else "any",
+        )

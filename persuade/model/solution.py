@@ -31,7 +31,7 @@ from persuade.model.polytopes import Polytopes
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
 from persuade.model.utilities import Utilities
-from persuade.results import AsDict, FrozenDict, StaysFrozen
+from persuade.results import AsDict, FrozenDict, StaysFrozen, plain
 from persuade.text import Printable, Summary, counted, joined, level_text, number_text
 from persuade.tolerances import FLOAT32_MOVE
 
@@ -133,10 +133,8 @@ class CaseCertificate:
         two outcomes a cell's ends do, and the last axis is empty.
     budget_prices : ndarray, shape (groups,)
         Alpha: what error costs in each group. They are 0 under the maximum norm.
-    rail_prices : ndarray
-        The multiplier of each row of the constraints.
-    scale : float
-        The payoff scale, of which ``tol`` is a share.
+    rail_prices, scale
+        As in `Certificate`.
     """
 
     prices: Floats
@@ -388,17 +386,13 @@ class Solution(Printable, StaysFrozen):
     @cached_property
     def constraints(self) -> tuple[ConstraintFigures, ...]:
         """The `name`, `value`, `bound`, `slack` and `shadow_price` of each constraint."""
-        predictor = self.predictor
-        if not self.problem.rows:
+        problem, rows, predictor = self.problem, self.problem.rows, self.predictor
+        if not rows:
             return ()
+        mass = predictor.masses[None, :, None] * as_rows("truths", predictor.true_probabilities)
         if self.groups:
-            return self._constraints_on(JointTable.on_prior(predictor, self.problem.source).mass)
-        truths = as_rows("truths", predictor.true_probabilities)
-        return self._constraints_on(predictor.masses[None, :, None] * truths)
-
-    def _constraints_on(self, mass: Floats) -> tuple[ConstraintFigures, ...]:
-        """Return their figures, given the probability of each group, prediction and outcome."""
-        problem, rows, cell = self.problem, self.problem.rows, self.cell_indices
+            mass = JointTable.on_prior(predictor, problem.source).mass
+        cell = self.cell_indices
         slacks = np.array([row.bound - np.vdot(row.coefficients[:, cell], mass) for row in rows])
         slacks += problem.constraint_margins or 0.0  # so that they are from the user's own bounds
         proof = self.certificate
@@ -526,15 +520,12 @@ class Solution(Printable, StaysFrozen):
         """
         problem, promise = self.problem, self.guarantee
         figures = ("value", "agent_value", "ece", "upper_bound", "gap", "shadow_price", "method")
+        with_options = ("free_value", "among", "group_cost", "constraints")
         return {
             "eps": (promise or problem).eps,
             "norm": problem.norm,
-            **{name: getattr(self, name) for name in figures},
-            "free_value": self.free_value,
-            "among": self.among,
+            **{name: plain(getattr(self, name)) for name in figures + with_options},
             "groups": [{"group": str(name), **x.to_dict()} for name, x in self.groups.items()],
-            "group_cost": self.group_cost,
-            "constraints": [each.to_dict() for each in self.constraints],
             **self.predictor.to_dict(),
             **interpolation_figures(problem.utilities),
             "guarantee": promise and promise.to_dict() | {"design_eps": problem.eps},
@@ -596,12 +587,9 @@ class Solution(Printable, StaysFrozen):
             lines += self.guarantee.sentences()
         table = description.table(self.predictor)
         lines += table.lines
-        tables = [replace(table, lines=[], footer=self.predictor.cautions())]
-        if self.constraints:
-            tables.insert(0, self._constraint_table())
-        if self.groups:
-            tables.insert(0, self._group_table())
-        return replace(tables[0], lines=lines, more=tables[1:])
+        tables = [each for each in (self._group_table(), self._constraint_table()) if each.rows]
+        first, *more = *tables, replace(table, lines=[], footer=self.predictor.cautions())
+        return replace(first, lines=lines, more=more)
 
     def doubt(self, gap: float) -> str:
         """Say what a wide `gap` leaves open."""
@@ -624,15 +612,15 @@ class Solution(Printable, StaysFrozen):
         return Summary([], tuple(columns), rows, text_columns=["group"])
 
     def _constraint_table(self) -> Summary:
-        rows = []
+        header, rows = ("constraint", "value", "slack", "shadow price"), []
         for each in self.constraints:
             scale = _PRINT_SCALE * max(abs(each.value), 1)
-            row = [each.name, number_text(each.value, scale), number_text(each.slack, scale)]
+            rows.append([each.name, number_text(each.value, scale), number_text(each.slack, scale)])
             if each.shadow_price is not None:
-                row.append(number_text(each.shadow_price, _PRINT_SCALE * self.payoff_scale))
-            rows.append(row)
-        header = ("constraint", "value", "slack", "shadow price")[: len(rows[0])]
-        return Summary([], header, rows, text_columns=["constraint"])
+                rows[-1].append(number_text(each.shadow_price, _PRINT_SCALE * self.payoff_scale))
+        return Summary(
+            [], header[: 3 if self.problem.monotone else 4], rows, text_columns=header[:1]
+        )
 
     def _agent_text(self, value: float) -> str:
         """Show a value of the agent's, and 0 if its payoffs cancelled to rounding error."""

@@ -23,7 +23,7 @@ from persuade.errors import PersuadeError, Setting
 from persuade.io.atomic import PARQUET_SUFFIXES, matching_paths
 from persuade.model.constraints import Constraint
 from persuade.model.indirect import IndirectUtility
-from persuade.model.options import OPTIONS, Option
+from persuade.model.options import OPTIONS
 from persuade.model.prior import Prior
 from persuade.model.utilities import Population, Preferences, Utilities
 from persuade.text import shown
@@ -152,34 +152,26 @@ def _document(path: str) -> dict[str, Any]:
             " Put a large prior in a table, and name that in the problem"
         )
     if long_key := _LONG_KEY.search(text):
-        number = text.count("\n", 0, long_key.start()) + 1
-        raise PersuadeError(
-            f"{path}: line {number:,} has more than {MAX_KEY_PARTS} words joined by dots,"
-            " which is the limit for a key"
-        )
+        where = f"{path}: line {len(text[: long_key.end()].splitlines()):,}"
+        raise PersuadeError(f"{where} has more than {MAX_KEY_PARTS} words joined by dots")
     try:
         return tomli.loads(text)
-    except tomli.TOMLDecodeError as error:
-        line = text.rstrip().split("\n")[: error.lineno][-1]
-        raise PersuadeError(f"{path} is not valid TOML: {error}{_with_advice(line)}") from None
-    except (ValueError, RecursionError) as error:  # a number too long, or lists nested too deep
-        raise PersuadeError(f"{path} is not valid TOML: {error}") from None
+    except (ValueError, RecursionError) as error:  # also a number too long, or lists too deep
+        lines = text.rstrip().split("\n")[: getattr(error, "lineno", 0)]
+        advice = f"\n  {lines[-1].strip()[:200]}\n{_advice(lines[-1])}" if lines else ""
+        raise PersuadeError(f"{path} is not valid TOML: {error}{advice}") from None
 
 
-def _with_advice(line: str) -> str:
-    """Show the line that could not be read, with the usual cause."""
-    code = line.partition(" #")[0]
-    if re.search(r"[^\S \t]|[\u200b\ufeff]", code):
-        advice = "It has a special space, as pasted text may. Type the line again"
-    elif "\\" in code:
-        advice = "Write a Windows path with / or in 'single quotes'"
-    elif re.search("[\u2018\u2019\u201c\u201d\u201e]", code):
-        advice = 'Use straight quotes, as in "text"'
-    elif re.search(r"=\s*[-+]?\d*,\d|\d\s*%|[=\[,]\s*-?\.\d", code):
-        advice = "Write numbers as in 0.05"
-    else:
-        advice = 'Each line is key = value, with text in "quotes". `persuade init` writes a sample'
-    return f"\n  {line.strip()[:200]}\n{advice}"
+def _advice(line: str) -> str:
+    """Give the usual cause of a line that could not be read."""
+    causes = {
+        r"[^\S \t]|[\u200b\ufeff]": "It has a special space, as pasted text may. Type it again",
+        r"\\": "Write a Windows path with / or in 'single quotes'",
+        "[\u2018\u2019\u201c\u201d\u201e]": 'Use straight quotes, as in "text"',
+        r"=\s*[-+]?\d*,\d|\d\s*%|[=\[,]\s*-?\.\d": "Write numbers as in 0.05",
+        "": 'Each line is key = value, with text in "quotes". `persuade init` writes a sample',
+    }
+    return next(causes[sign] for sign in causes if re.search(sign, line.partition(" #")[0]))
 
 
 def _located(document: dict[str, Any], folder: str) -> list[str]:
@@ -351,14 +343,13 @@ def _label(value: Any) -> str:
     return str(value if type(value) is int else _text(value))
 
 
+def _values(rule: Rule, table: Any) -> dict[Any, Any]:
+    return Keys(table, dict.fromkeys(_table(table), rule)).checked()
+
+
 def _each(rule: Rule) -> Rule:
     """Return the rule for a list, which locates the mistake in each entry."""
-
-    def checked(value: Any) -> list[Any]:
-        entries = dict(enumerate(_list(value)))
-        return list(Keys(entries, dict.fromkeys(entries, rule)).checked().values())
-
-    return checked
+    return lambda value: list(_values(rule, dict(enumerate(_list(value)))).values())
 
 
 def _one_or_more(rule: Rule) -> Rule:
@@ -399,7 +390,7 @@ _SPREAD: dict[str, Rule] = {
     "states": _each(_probability),
     "weights": _each(_non_negative),
     "distribution": _family,
-    "parameters": lambda value: Keys(value, dict.fromkeys(_table(value), _number)).checked(),
+    "parameters": partial(_values, _number),
 }
 #: The names of a `TablePrior`.
 _COLUMNS: dict[str, Rule] = {
@@ -426,8 +417,7 @@ _COLUMN_FORMS |= {"scores": ["outcome"], "score": ["outcome", "positive"]}
 
 def _prior(content: Any) -> tuple[Prior | TablePrior, str]:
     """Return the prior, and where it comes from in a few words."""
-    section = Keys(content, _PRIOR)
-    section.check("mixture", _each(_component))
+    section = Keys(content, _PRIOR | {"mixture": _each(_component)})
     form = section.one_form(_PRIOR_FORMS)
     shares = section.shares("mixture")
     if form == "table":
@@ -526,12 +516,9 @@ def _prediction(value: Any) -> Any:
     return _each(_probability)(value) if isinstance(value, list) else _probability(value)
 
 
-def _option(option: Option, utilities: Preferences | None, value: Any) -> Any:
-    """Check an option, and the actions that it names. Its groups are not yet known."""
-
-    def known(action: str) -> None:
-        if utilities is not None:
-            utilities.action_shares(action)  # raises if there is no such action
+def _options(utilities: Preferences | None, needs: Collection[str], content: Any) -> dict[str, Any]:
+    """Check the options, and the actions that they name. The groups are not yet known."""
+    known: Rule = str if utilities is None else utilities.action_shares  # which refuses any other
 
     def rate(action: str, value: Any) -> float:
         known(action)
@@ -543,17 +530,12 @@ def _option(option: Option, utilities: Preferences | None, value: Any) -> Any:
                 known(action)
         return text
 
-    if option.kind == list[float]:
-        return _each(_prediction)(value)
-    if option.kind == dict[str, float]:
-        return Keys(value, {action: partial(rate, action) for action in _table(value)}).checked()
-    if option.kind == list[str]:
-        return _one_or_more(constraint)(value)
-    return option.checked(value, "it")
-
-
-def _options(utilities: Preferences | None, needs: Collection[str], content: Any) -> dict[str, Any]:
-    rules = {name: partial(_option, option, utilities) for name, option in OPTIONS.items()}
+    by_kind: dict[Any, Rule] = {
+        list[float]: _each(_prediction),
+        list[str]: _one_or_more(constraint),
+        dict[str, float]: lambda x: Keys(x, {a: partial(rate, a) for a in _table(x)}).checked(),
+    }
+    rules = {key: by_kind.get(x.kind, partial(x.checked, name="it")) for key, x in OPTIONS.items()}
     section = Keys(content, rules)
     for name in OPTIONS.keys() & needs:
         section.require(name, "Add it, or pass ", Setting(name))
@@ -578,10 +560,9 @@ _HOMES: dict[str, Collection[str]] = {
 
 def _whole(document: dict[str, Any], needs: Collection[str]) -> dict[str, Any]:
     """Return what each key of a whole file describes. A population is under "utilities" too."""
-    top = Keys(document, _TOP)
+    top = Keys(document, _TOP | {"utilities": partial(_utilities, _INDIRECT, needs)})
     shares = top.shares("population")
     members = _each(partial(_utilities, {"share": _non_negative}, needs))
-    top.check("utilities", partial(_utilities, _INDIRECT, needs))
     top.check("population", lambda parts: Population(members(parts), shares))
     utilities = top.values.get("population", top.values.get("utilities"))
     top.check("options", partial(_options, utilities, needs))

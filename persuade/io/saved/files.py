@@ -100,8 +100,7 @@ def load(path: PathLike) -> Any:
     """
     name = _name(path)
     try:
-        document = _read(name)
-        version, kind, cls, record_type = _header(document)
+        version, kind, cls, record_type = _header(document := _read(name))
     except PersuadeError as error:
         raise PersuadeError(f"cannot load {name}: {error}") from None
     try:

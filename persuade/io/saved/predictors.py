@@ -26,7 +26,7 @@ from persuade.io.saved.records import (
     require_rising,
     require_table,
     require_within,
-    saved_maps,
+    saved_map,
     saved_names,
 )
 from persuade.model.evaluation import Mix
@@ -156,7 +156,7 @@ class SavedPredictor(Record):
             "stake_columns": form.stake_columns,
             "stake_names": form.stake_names if form.stake_columns > 1 else None,
             "principal": None,
-            "maps": saved_maps(form.maps),
+            "maps": map(saved_map, form.maps),
             "nodes": saved_nodes(tree, lottery),
         }
 

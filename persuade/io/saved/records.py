@@ -255,14 +255,10 @@ class SavedBins(Record):
     def build(self, outcomes: int | None, stakes: int) -> ScoreBins:
         check.same_length(parts=self.parts, columns=self.columns, cuts=self.cuts)
         count = len(self.cuts) + 1
-        sound = (
-            self.rows.shape == (count, outcomes)
-            and np.isin(self.columns, range(outcomes or 0)).all()
-        )
-        if not sound or not ((self.parts >= 0) & (self.parts < np.arange(1, count))).all():
-            raise PersuadeError(
-                "a map of bins must cut earlier bins of rows, and have a row for each"
-            )
+        earlier = (self.parts >= 0) & (self.parts < np.arange(1, count))
+        if self.rows.shape != (count, outcomes) or not earlier.all():
+            raise PersuadeError("a map of bins must cut earlier bins, and have a row for each")
+        require_within("a map's columns", self.columns, self.rows.shape[1])
         if getattr(self.stakes, "shape", (count, 0)) != (count, stakes):
             raise PersuadeError("a map's stakes must be a case's stakes for each bin")
         probability_rows("a map's rows", self.rows)
@@ -300,24 +296,16 @@ SavedMap = SavedSteps | SavedBins | SavedTemperature | SavedBands
 SavedMaps = list[Annotated[SavedMap, Field(discriminator="form")]]
 
 
-def saved_maps(maps: Sequence[ScoreMap]) -> SavedMaps:
-    """Return the record of each map from scores to probabilities."""
-    records: SavedMaps = []
-    for each in maps:
-        if isinstance(each, StakeBands):
-            parts = saved_maps([each.below, each.above])
-            records.append(SavedBands.of(each, form="bands", parts=parts))
-        elif isinstance(each, IsotonicSteps):
-            records.append(SavedSteps.of(each, form="isotonic"))
-        elif isinstance(each, ScoreBins):
-            cuts = {
-                x: [cut[at] for cut in each.cuts]
-                for at, x in enumerate(("parts", "columns", "cuts"))
-            }
-            records.append(SavedBins.of(each, form="bins", **cuts))
-        else:
-            records.append(SavedTemperature.of(each, form="temperature"))
-    return records
+def saved_map(each: ScoreMap) -> SavedMap:
+    """Return the record of a map from scores to probabilities."""
+    if isinstance(each, StakeBands):
+        return SavedBands.of(each, form="bands", parts=map(saved_map, [each.below, each.above]))
+    if isinstance(each, ScoreBins):
+        parts, columns, cuts = np.reshape(each.cuts, (-1, 3)).T
+        return SavedBins.of(each, form="bins", parts=parts, columns=columns, cuts=cuts)
+    if isinstance(each, IsotonicSteps):
+        return SavedSteps.of(each, form="isotonic")
+    return SavedTemperature.of(each, form="temperature")
 
 
 def built_maps(maps: SavedMaps, like: Floats, groups: int, stakes: int) -> tuple[ScoreMap, ...]:

@@ -65,7 +65,7 @@ class SavedCases(Record):
 
     @classmethod
     def fields_of(cls, cases: Cases) -> dict[str, Any]:
-        names, maps = records.saved_names(cases.group_names), records.saved_maps(cases.maps)
+        names, maps = records.saved_names(cases.group_names), map(records.saved_map, cases.maps)
         block = cases.block
         return {"weights": block.weights, "groups": block.codes, "group_names": names, "maps": maps}
 
