@@ -21,6 +21,7 @@ from persuade.data.labels import label_text, positions_of
 from persuade.errors import PersuadeError, Setting
 from persuade.model.cases import Cases
 from persuade.model.cells import Cells
+from persuade.model.options import A_CONSTRAINT
 from persuade.model.prior import Prior
 from persuade.model.utilities import Preferences
 from persuade.results import AsDict, plain
@@ -29,7 +30,6 @@ from persuade.tolerances import MAX_GROUPS_COMPARED
 
 Sense = Literal["<=", ">=", "=="]
 
-_EXAMPLE = "rate('convict', outcome=0) <= 0.25"
 _MAX_TEXT = 10_000
 
 
@@ -182,7 +182,7 @@ class Constraint:
         if not isinstance(found, cls):
             raise PersuadeError(
                 f"{text!r:.200} is not a constraint. Write one comparison, with names in quotes, as"
-                f" in {_EXAMPLE}"
+                f" in {A_CONSTRAINT}"
             )
         return found
 
@@ -299,7 +299,7 @@ def checked_constraints(given: Any) -> tuple[Constraint, ...]:
     for each in found:
         if not isinstance(each, Constraint):
             raise PersuadeError(
-                f"constraints must be comparisons, such as {_EXAMPLE}, but one is {each!r:.80}"
+                f"constraints must be comparisons, such as {A_CONSTRAINT}, but one is {each!r:.80}"
             )
     return tuple({str(each): each for each in found}.values())
 

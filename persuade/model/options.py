@@ -1,18 +1,19 @@
-"""The table of options. Problem files, flags and reports all follow from it.
+"""The table of options. Problem files and flags follow from it.
 
-To add an option, give it a row in `OPTIONS`, and a parameter in each public function that its row
-names. A limit also needs a field in `Problem` and in its saved record.
+To add one, give it a row in `OPTIONS`, a place in `TAKEN_BY` and a parameter in those functions.
+A limit also needs a field in `Problem` and in its saved record.
 """
 
 from __future__ import annotations
 
-import math
 import numbers
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from persuade.errors import PersuadeError
 from persuade.tolerances import MAX_DECIMALS, MAX_GRID_POINTS
+
+A_CONSTRAINT = "rate('convict', outcome=0) <= 0.25"
 
 
 @dataclass(frozen=True)
@@ -22,19 +23,13 @@ class Option:
     name: str
     #: The type of its value.
     kind: Any
-    #: The public functions that take it. A command takes the options of those that it calls.
-    functions: tuple[str, ...]
     help: str
-    _: KW_ONLY
     #: The ends of a number's range, or the words that text may be.
     allowed: tuple[Any, ...] = ()
-    #: Whether those ends are left out.
-    strict: bool = False
-    #: What a report calls it. Only a limit has one: an option that narrows which predictors are
-    #: allowed. Limits are part of the problem, so they are saved with it and verified.
-    label: str | None = None
     #: A value in TOML that suits the starter problem. Without one, the starter leaves it out.
     example: str | None = None
+    #: Whether the ends of a range are left out.
+    strict: bool = False
 
     def checked(self, value: Any, name: str | None = None) -> Any:
         """Return a number, word or switch as it is kept, or raise an error that names it."""
@@ -58,157 +53,85 @@ class Option:
         return bool(value)
 
 
-_DESIGN = ("solve", "fit", "frontier")
-_ANY_JOB = (*_DESIGN, "worst_case")
-_ROWS = (
+_SHARE, _RATES = (0, 1), dict[str, float]
+_AMONG = ("least_ece", "best_for_agent", "worst_for_agent")
+#: Limits narrow which predictors are allowed. They are part of a problem, so saved and verified.
+_LIMITS = (
+    Option("margin", float, "Stay this far from every threshold.", _SHARE, example="0.01"),
     Option(
-        "margin",
-        float,
-        _DESIGN,
-        "Stay this far from every threshold.",
-        allowed=(0, 1),
-        label="Margin",
-        example="0.01",
-    ),
-    Option(
-        "decimals",
-        int,
-        _ANY_JOB,
-        "Publish this many decimals, never on a threshold.",
-        allowed=(0, MAX_DECIMALS),
-        label="Decimals",
-        example="2",
+        "decimals", int, "Publish this many decimals, never on a threshold.", (0, MAX_DECIMALS), "2"
     ),
     Option(
         "predictions",
         list[float],
-        _ANY_JOB,
         "Publish only these values, or for more outcomes, rows such as 0.7,0.1,0.2.",
-        label="Allowed predictions",
         example="[0.0, 0.25, 0.55, 0.9]",
     ),
     Option(
         "constraints",
         list[str],
-        _ANY_JOB,
-        "One more bound on a rate, such as \"rate('convict', outcome=0) <= 0.25\".",
-        label="Constraints",
-        example="[\"rate('convict', outcome=0) <= 0.25\"]",
+        f'One more bound on a rate, such as "{A_CONSTRAINT}".',
+        example=f'["{A_CONSTRAINT}"]',
     ),
-    Option(
-        "min_agent_value",
-        float,
-        _DESIGN,
-        "A floor on the agent's expected payoff.",
-        label="Least value for the agent",
-        example="0.65",
-    ),
-    Option(
-        "max_action_rates",
-        dict[str, float],
-        _DESIGN,
-        "The largest share of cases for an action.",
-        label="Largest shares",
-        example="{ convict = 0.5 }",
-    ),
-    Option(
-        "max_rate_gaps",
-        dict[str, float],
-        _DESIGN,
-        "The largest difference between groups in an action's share of cases.",
-        label="Largest differences between groups",
-    ),
-    Option(
-        "blind",
-        bool,
-        _ANY_JOB,
-        "The rule may not see the group. It needs decimals or predictions.",
-        label="Blind to the group",
-    ),
-    Option(
-        "monotone",
-        bool,
-        _ANY_JOB,
-        "Publish a step function that is non-decreasing and not randomised. It has no frontier.",
-        label="Monotone",
-        example="true",
-    ),
-    Option(
-        "min_resolution",
-        float,
-        ("worst_case",),
-        "The share of the prior's variance that predictions must keep.",
-        allowed=(0, 1),
-        label="Least resolution",
-        example="0.9",
-    ),
+    Option("min_agent_value", float, "A floor on the agent's expected payoff.", example="0.65"),
+    Option("max_action_rates", _RATES, "A cap on an action's share.", example="{ convict = 0.5 }"),
+    Option("max_rate_gaps", _RATES, "A cap on the gap between groups in an action's share."),
+    Option("blind", bool, "The rule may not see the group. It needs decimals or predictions."),
+    Option("monotone", bool, "Publish a non-decreasing rule, not randomised.", example="true"),
+    Option("min_resolution", float, "The share of the prior's variance to keep.", _SHARE, "0.9"),
+)
+_OTHERS = (
     Option(
         "among_optima",
         str,
-        ("solve", "fit"),
         "least_ece (the default), best_for_agent or worst_for_agent.",
-        allowed=("least_ece", "best_for_agent", "worst_for_agent"),
+        _AMONG,
         example='"best_for_agent"',
     ),
     Option(
         "method",
         str,
-        ("solve",),
         "two-step (the default), or direct for a cross-check.",
-        allowed=("two-step", "direct"),
+        ("two-step", "direct"),
     ),
+    Option("tol", float, "The gap to certify, as a share of the payoff scale.", (0,), strict=True),
+    Option("grid", int, "Solve once on this many points, without refining.", (2, MAX_GRID_POINTS)),
     Option(
-        "tol",
-        float,
-        _ANY_JOB,
-        "The gap to certify, or a frontier's accuracy, as a share of the payoff scale.",
-        allowed=(0, math.inf),
-        strict=True,
-    ),
-    Option(
-        "grid",
-        int,
-        ("solve",),
-        "Solve once on this many points, without refining.",
-        allowed=(2, MAX_GRID_POINTS),
-    ),
-    Option(
-        "max_loss",
-        float,
-        ("contract",),
-        "The most the agent may lose, as a share of the truth's worth.",
-        allowed=(0, math.inf),
+        "max_loss", float, "The most the agent may lose, as a share of the truth's worth.", (0,)
     ),
     Option(
         "confidence",
         float,
-        ("fit", "contract"),
         "How sure a fit's promises on new cases, or a contract's audit, must be.",
-        allowed=(0, 1),
-        strict=True,
+        _SHARE,
         example="0.95",
+        strict=True,
     ),
-    Option(
-        "approximate",
-        bool,
-        ("fit",),
-        "Design on every row, and rest the confidence on a normal approximation.",
-    ),
+    Option("approximate", bool, "Design on every row, with an approximate confidence."),
     Option(
         "ties",
         str,
-        ("contract",),
-        "What the agent does on a forecast equal to a threshold: act (the default) or pass.",
-        allowed=("act", "pass"),
+        "What the agent does on a threshold: act (the default) or pass.",
+        ("act", "pass"),
     ),
     # In Python this one is `rng`, which takes a generator too.
-    Option("seed", int, ("fit",), "Splits the rows for confidence. By default, 0.", allowed=(0,)),
+    Option("seed", int, "Splits the rows for confidence. By default, 0.", (0,)),
 )
+LIMITS = {option.name: option for option in _LIMITS}
+OPTIONS = LIMITS | {option.name: option for option in _OTHERS}
 
-OPTIONS = {option.name: option for option in _ROWS}
-LIMITS = {name: option for name, option in OPTIONS.items() if option.label is not None}
+_ANY_JOB = {"decimals", "predictions", "constraints", "blind", "monotone", "tol"}
+_DESIGN = _ANY_JOB | {"margin", "min_agent_value", "max_action_rates", "max_rate_gaps"}
+#: The options of each public function. A command takes those of the functions that it calls.
+TAKEN_BY = {
+    "solve": _DESIGN | {"among_optima", "method", "grid"},
+    "fit": _DESIGN | {"among_optima", "confidence", "approximate", "seed"},
+    "frontier": _DESIGN,
+    "worst_case": _ANY_JOB | {"min_resolution"},
+    "contract": {"max_loss", "confidence", "ties"},
+}
 
 
 def options_of(*functions: str) -> dict[str, Option]:
     """Return the options that any of these public functions takes."""
-    return {name: each for name, each in OPTIONS.items() if set(functions) & set(each.functions)}
+    return {name: x for name, x in OPTIONS.items() if any(name in TAKEN_BY[f] for f in functions)}

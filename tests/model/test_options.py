@@ -13,10 +13,10 @@ import persuade
 from persuade import PersuadeError
 from persuade.cli import app
 from persuade.estimator import PersuasiveClassifier
-from persuade.model.options import LIMITS, OPTIONS, options_of
+from persuade.model.options import LIMITS, OPTIONS, TAKEN_BY, options_of
 from persuade.report.problems import conditions
 
-FUNCTIONS = sorted({name for option in OPTIONS.values() for name in option.functions})
+FUNCTIONS = sorted(TAKEN_BY)
 #: What the problem is about, which every function takes in its own way.
 SUBJECTS = {"prior", "scores", "outcomes", "weights", "utilities", "agent", "eps", "norm"}
 SUBJECTS |= {"stakes", "groups", "clusters"}
@@ -59,7 +59,11 @@ def test_the_manual_lists_every_option():
 
 @pytest.mark.parametrize(
     ("name", "function"),
-    [(name, each) for name in LIMITS if name not in NEED_GROUPS for each in LIMITS[name].functions],
+    [
+        (name, each)
+        for each in FUNCTIONS
+        for name in sorted(TAKEN_BY[each] & LIMITS.keys() - {*NEED_GROUPS})
+    ],
 )
 def test_a_limit_reaches_the_problem_its_file_and_its_report(name, function, tmp_path):
     limit = tomllib.loads(f"{name} = {LIMITS[name].example}")
