@@ -120,7 +120,7 @@ def test_an_outcome_of_three_by_name():
     assert verify(solution).optimal
 
 
-def test_rows_of_scores_also_give_each_value_on_their_own_outcomes():
+def test_rows_of_scores_give_each_value_on_their_own_outcomes():
     rng = np.random.default_rng(0)
     scores = rng.dirichlet([3, 3, 3], 200)
     outcomes = (rng.random((200, 1)) > scores.cumsum(axis=1)[:, :2]).sum(axis=1)
@@ -128,7 +128,7 @@ def test_rows_of_scores_also_give_each_value_on_their_own_outcomes():
     solution = solve(cases, Utilities(np.eye(3), [1, 0, 0]), 0.1, constraints=[cap])
     taken = np.equal(solution.predictor.actions, "0")
     counted = solution.predictor.kernel(scores[outcomes == 2]).mean(axis=0) @ taken
-    assert f"the value in {cap} is {counted:.4g}." in repr(solution)
+    assert solution.constraints[0].value == pytest.approx(counted)
 
 
 def test_a_worst_case_within_constraints():
