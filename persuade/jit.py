@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
@@ -47,10 +48,16 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
 
 def kernel(function: _Kernel) -> _Kernel:
     """Compile `function` on first use. It releases the GIL, and is cached where possible."""
-    compiled = numba.njit(function, nogil=True)
+    loop = numba.njit(function, nogil=True)
     with suppress(RuntimeError):  # a read-only installation has nowhere to keep the cache
-        compiled._cache = _OptionalCache(function)  # what ``cache=True`` does, with its own class
-    return cast(_Kernel, compiled)
+        loop._cache = _OptionalCache(function)  # what ``cache=True`` does, with its own class
+    return cast(_Kernel, loop)
+
+
+@cache
+def compiled(function: Callable[..., None]) -> Callable[..., None]:
+    """Return the one `kernel` of a loop whose own module is imported without numba."""
+    return kernel(function)
 
 
 def thread_count() -> int:

@@ -6,9 +6,8 @@ policy. A policy is a set of prices, and gives each auction the profile that sco
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
@@ -131,9 +130,9 @@ def best_profiles(
     the score, with whichever of its two `slopes` adds more, and `barred`, which is 0 or -inf.
     A tie goes to the first bidder, or with `free_ties` to whichever scores most.
     """
-    from persuade.jit import in_threads
+    from persuade.jit import compiled, in_threads
 
-    scan = _compiled_scan()
+    scan = compiled(_scan)
     scores = np.empty(len(worth))
     profiles, winners = np.empty(worth.shape, np.intp), np.empty(len(worth), np.intp)
     step = max(_WORK_PER_TASK // barred.size, 1)
@@ -148,13 +147,6 @@ def best_profiles(
     else:
         in_threads(work, range(0, len(worth), step))
     return scores, profiles, winners
-
-
-@cache
-def _compiled_scan() -> Callable[..., None]:
-    from persuade.jit import kernel
-
-    return kernel(_scan)
 
 
 def _scan(

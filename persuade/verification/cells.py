@@ -20,14 +20,12 @@ from persuade.model.indirect import IndirectUtility
 from persuade.model.problem import Problem, ece_allowance
 from persuade.model.utilities import Population, Preferences, Utilities
 from persuade.rounding import SLACK
-from persuade.tolerances import FLOAT32_MOVE, MAX_SMOOTH_DECIMALS
+from persuade.tolerances import FLOAT32_GUARD, FLOAT32_MOVE, MAX_SMOOTH_DECIMALS
 
 #: Two actions whose payoffs agree to this share are one action, typed in two ways.
 _ALIKE = 8 * SLACK
 #: A tie between payoffs of 0 has no rounding, but a prediction must still step off it.
 _LEAST_ZONE = 1e-100
-#: Under limits on predictions, one must stay clear of a tie even when it is stored as a float32.
-_FLOAT32_GUARD = 2.0**-23
 #: The share of a prediction by which it may move to leave a tie, beside the ECE's allowance.
 _FREE_MOVE = 1e-13
 #: A population's label names this many of its actions.
@@ -43,159 +41,9 @@ _PRODUCTS = 2**18
 
 #: The cells from a start up to a stop, and the share of agents that take an action there.
 Stretch = tuple[int, int, float]
-#: A payoff pair as whole numbers: under outcome 0, and what outcome 1 adds.
-Line = tuple[int, int]
-
-
-@dataclass(frozen=True, eq=False)
-class BestResponses:
-    """The actions that are ever best, from low probability to high.
-
-    Action ``actions[i]`` is best from ``ends[0, i]`` to ``ends[1, i]``. The arrays `zones` and
-    `rounding` have the shape of `ends`.
-    """
-
-    actions: Ints
-    ends: Floats
-    #: How near each end float64 may break the tie either way. It is 0 where no action competes.
-    zones: Floats
-    #: How far each end may be from the number that the user meant.
-    rounding: Floats
-    #: The payoffs of all the actions, with those that differ only by rounding made equal.
-    payoffs: Floats
-
-    @property
-    def separable(self) -> Bools:
-        """Whether some prediction makes each action best beyond doubt."""
-        return np.asarray(self.ends[0] + self.zones[0] <= self.ends[1] - self.zones[1])
-
-
-def responses(utilities: Utilities) -> BestResponses:
-    """Return the agent's best responses. Actions that are alike to it share a range."""
-    thresholds = utilities.given_thresholds
-    if thresholds is not None:
-        ends = np.array([np.append(0, thresholds), np.append(thresholds, 1)])
-        zones = _tie_zones(utilities.agent, thresholds)
-        return BestResponses(np.arange(ends.shape[1]), ends, zones, SLACK * ends, utilities.agent)
-
-    payoffs = merged_payoffs(utilities.agent)
-    # Of actions that are alike to both parties, an argmax takes the first.
-    alike: dict[tuple[float, ...], dict[tuple[float, ...], int]] = {}
-    for action, (own, other) in enumerate(
-        zip(payoffs.tolist(), utilities.principal.tolist(), strict=True)
-    ):
-        alike.setdefault(tuple(own), {}).setdefault(tuple(other), action)
-    distinct, groups = np.array(list(alike)), [list(group.values()) for group in alike.values()]
-    best, cuts = _upper_envelope(distinct)
-    ends = np.array([np.append(0, cuts), np.append(cuts, 1)])
-    zones = _tie_zones(distinct[best], cuts)
-    stretch = np.arange(len(best)).repeat([len(groups[row]) for row in best])
-    actions = np.array([action for row in best for action in groups[row]])
-    rounding = np.maximum(zones, SLACK * ends)
-    return BestResponses(
-        actions, ends[:, stretch], zones[:, stretch], rounding[:, stretch], payoffs
-    )
-
-
-def merged_payoffs(payoffs: Floats) -> Floats:
-    """Give each action the payoffs of the first one that differs from it only by rounding."""
-    sizes = np.abs(payoffs)
-    room = (_ALIKE * np.minimum(sizes.max(axis=0), sizes.max(axis=1)[:, None])).tolist()
-    rows, groups = payoffs.tolist(), [list(range(len(payoffs)))]
-    for outcome in range(payoffs.shape[1]):
-        parts = []
-        for group in groups:
-            ranked = sorted((rows[a][outcome], a) for a in group)
-            parts.append([ranked[0][1]])
-            for (lower, a), (upper, b) in pairwise(ranked):
-                if upper - lower > min(room[a][outcome], room[b][outcome]):
-                    parts.append([])
-                parts[-1].append(b)
-        groups = parts
-    first = np.arange(len(payoffs))
-    for group in groups:
-        if len(group) > 1:
-            first[group] = min(group)
-    return payoffs[first]
-
-
-def _upper_envelope(payoffs: Floats) -> tuple[list[int], Floats]:
-    """Return the distinct rows that are best somewhere in [0, 1], and the cuts between them."""
-    # Every float is a whole number over a power of two, so the largest denominator suits all.
-    ratios = [payoff.as_integer_ratio() for payoff in payoffs.ravel().tolist()]
-    unit = max(denominator for _, denominator in ratios)
-    whole = [numerator * (unit // denominator) for numerator, denominator in ratios]
-    lines = [(a, b - a) for a, b in zip(whole[::2], whole[1::2], strict=True)]
-    by_slope = sorted(range(len(lines)), key=lambda row: (lines[row][1], -lines[row][0]))
-
-    leaders, starts = [by_slope[0]], [Fraction(0)]
-    for row in by_slope[1:]:
-        if lines[row][1] == lines[leaders[-1]][1]:
-            continue
-        while leaders and (start := _crossing(lines[leaders[-1]], lines[row])) <= starts[-1]:
-            del leaders[-1], starts[-1]
-        if not leaders or start < 1:
-            starts.append(start if leaders else Fraction(0))
-            leaders.append(row)
-
-    # Any other row is nearest to the envelope at the corner between the leaders whose slopes
-    # surround its own. If only rounding keeps it below, it is best at that one point.
-    best, cuts, passed = [], [], 0
-    corners, sizes = [*starts, Fraction(1)], np.abs(payoffs).tolist()
-    for row in by_slope:
-        corner, leader = corners[passed], leaders[min(passed, len(leaders) - 1)]
-        at = float(corner)
-        if row == leader:
-            passed += 1
-        else:
-            base, slope = (a - b for a, b in zip(lines[leader], lines[row], strict=True))
-            behind = base * corner.denominator + slope * corner.numerator
-            size0, size1 = (a + b for a, b in zip(sizes[leader], sizes[row], strict=True))
-            if behind / (unit * corner.denominator) > SLACK * ((1 - at) * size0 + at * size1):
-                continue
-        best.append(row)
-        cuts.append(at)
-    return best, np.array(cuts[1:])
-
-
-def _crossing(flatter: Line, steeper: Line) -> Fraction:
-    return Fraction(flatter[0] - steeper[0], steeper[1] - flatter[1])
-
-
-def _tie_zones(payoffs: Floats, cuts: Floats) -> Floats:
-    """Return the rounding of two neighbours' payoffs at each cut, over the gap in their slopes."""
-    sizes = np.abs(payoffs[:-1]) + np.abs(payoffs[1:])
-    error = SLACK * (sizes[:, 0] + cuts * sizes[:, 1])
-    steps = np.abs(np.diff(payoffs[:, 1] - payoffs[:, 0]))
-    widths = np.maximum(error / np.maximum(steps, error + np.finfo(float).tiny), _LEAST_ZONE)
-    return np.array([np.append(0, widths), np.append(widths, 0)])
-
-
-@dataclass(frozen=True, eq=False)
-class PricedCells:
-    """The cells that a certificate for `Cases` prices, each as the mixtures of its `corners`."""
-
-    #: Which of the verifier's cells each one is in.
-    origin: Ints
-    corners: Floats
-    #: A cell's predictions make none of its faces negative.
-    faces: Floats
-
-    @classmethod
-    def of_corners(cls, origin: Ints, corners: Floats) -> PricedCells:
-        """Return cells that hold every mixture of their corners."""
-        return cls(origin, corners, corners[:, :0])
-
-    def holding(self, cell: Ints, predictions: Floats) -> Ints:
-        """Return the priced cell of each prediction, given the verifier's `cell` that it is in."""
-        rows = np.c_[1 - predictions, predictions] if predictions.ndim == 1 else predictions
-        distances = np.abs(rows[:, None] - self.corners[:, 0]).sum(axis=2)
-        return np.asarray(np.where(self.origin == cell[:, None], distances, np.inf).argmin(axis=1))
-
-    def least(self, prices: Floats, face_prices: Floats) -> Floats:
-        """Return a floor on ``prices[group, cell] @ q`` over each cell, by weak duality."""
-        relaxed = prices - np.einsum("gcf,cfk->gck", face_prices, self.faces)
-        return np.asarray(np.einsum("gck,cjk->gcj", relaxed, self.corners).min(axis=2))
+#: The cells that a certificate for `Cases` prices: which of the verifier's each is in, its corners,
+#: and its faces. Its predictions are the mixtures of the corners that make no face negative.
+PricedCells = tuple[Ints, Floats, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,8 +63,9 @@ class DerivedCells:
     open: Bools
     decimals: int | None = None
     listed: Floats | None = None
-    #: For one agent: each cell's action, and the payoffs by which the agent chooses.
-    choices: tuple[Ints, Floats] | None = None
+    #: For one agent: each cell's action, and the payoffs by which it chooses among all actions.
+    actions: Ints | None = None
+    options: Floats | None = None
     #: For a smooth utility: what each end pays. `principal` is then the greater of the two.
     heights: Floats | None = None
 
@@ -237,12 +86,16 @@ class DerivedCells:
         origin = np.flatnonzero(self.open)
         ends = self.ends[:, origin].T
         if self.discrete:
-            per_unit = 10 ** (self.decimals or 0)
-            points = np.arange(per_unit + 1) / per_unit if self.listed is None else self.listed
-            inside = (ends[:, 0] <= points[:, None]) & (points[:, None] <= ends[:, 1])
+            inside = (ends[:, 0] <= self.points[:, None]) & (self.points[:, None] <= ends[:, 1])
             point, cell = inside.nonzero()
-            origin, ends = origin[cell], points[point, None]
-        return PricedCells.of_corners(origin, np.stack([1 - ends, ends], axis=2))
+            origin, ends = origin[cell], self.points[point, None]
+        return origin, np.stack([1 - ends, ends], axis=2), np.empty((len(origin), 0, 2))
+
+    @property
+    def points(self) -> Floats:
+        """All the allowed predictions, if they are `discrete`."""
+        per_unit = 10 ** (self.decimals or 0)
+        return np.arange(per_unit + 1) / per_unit if self.listed is None else self.listed
 
     @property
     def separable(self) -> Bools:
@@ -283,7 +136,7 @@ class DerivedCells:
         right = hi.searchsorted(predictions).clip(max=len(hi) - 1)
         left = (right - 1).clip(min=0)
         found = candidates[np.where(predictions - hi[left] < lo[right] - predictions, left, right)]
-        if self.choices is not None:
+        if self.actions is not None:
             for i, label in enumerate(labels):
                 for cell, _, _ in self.runs.get(label, ()):
                     found[i] = cell if self.open[cell] else found[i]
@@ -295,11 +148,6 @@ class DerivedCells:
         below, above = self.around(predictions)
         unlisted = np.minimum(predictions - below, above - predictions)
         return np.asarray(np.maximum(beyond.max(axis=0), unlisted))
-
-    @property
-    def actions(self) -> Ints | None:
-        """The action of each cell, if there is a single agent."""
-        return None if self.choices is None else self.choices[0]
 
     def unmoved(self, cell: Ints, predictions: Floats, truths: Floats) -> Floats:
         """Undo the small move off a threshold that lets a prediction survive storage as float32.
@@ -316,23 +164,23 @@ class DerivedCells:
 
     def misnamed(self, cell: Ints, q: Floats, labels: Sequence[str]) -> tuple[Bools, Bools]:
         """Return where the agent does not do as labelled, and where only a tie is to blame."""
-        wrong = np.array([a != b for a, b in zip(self.labels(cell), labels, strict=True)])
-        separable = self.separable[cell]
-        if self.choices is None:
+        wrong = np.array(self._labels(cell), object) != np.array(labels, object)
+        if self.actions is None or self.options is None:
             # Exact and float64 thresholds may differ in their last digit, and so may the safe ends.
             (lo, hi), digit = self.safe[:, cell], self.rounding[:, cell]
             room = np.where(self.safe[:, cell] == self.ends[:, cell], digit, digit / 2)
             return wrong | (q < lo - room[0]) | (q > hi + room[1]), np.zeros(len(q), bool)
-        agent, stated = self.choices[1], self.choices[0][cell]
+        agent, stated = self.options, self.actions[cell]
         odds = np.column_stack([1 - q, q])
         parts = np.array_split(odds, 1 + odds.size * len(agent) // _PRODUCTS)
         taken = np.concatenate([(part @ agent.T).argmax(axis=1) for part in parts])
         lead = (odds * (agent[taken] - agent[stated])).sum(axis=1)
         noise = 2 * SLACK * (odds * (np.abs(agent[taken]) + np.abs(agent[stated]))).sum(axis=1)
-        disobeyed = np.where(separable, (agent[taken] != agent[stated]).any(axis=1), lead > noise)
+        differs = (agent[taken] != agent[stated]).any(axis=1)
+        disobeyed = np.where(self.separable[cell], differs, lead > noise)
         return wrong | disobeyed, (taken != stated) & ~disobeyed
 
-    def labels(self, cell: Ints) -> list[str]:
+    def _labels(self, cell: Ints) -> list[str]:
         """Return what a predictor should say is done in each of some cells."""
         used = np.unique(cell)
         taken: dict[int, dict[str, float]] = {each: defaultdict(float) for each in used.tolist()}
@@ -351,16 +199,15 @@ def _label(shares: dict[str, float]) -> str:
     return ", ".join(parts + ["..."] * (len(ranked) > _NAMED_ACTIONS))
 
 
-def problem_cells(problem: Problem) -> DerivedCells:
+def problem_cells(problem: Problem) -> DerivedCells | PolytopeCells:
     """Return the cells of a problem, within its limits on predictions."""
+    if len(problem.utilities.outcomes) > 2:
+        return PolytopeCells(problem)
     cells = _allowed_cells(problem)
     if not problem.clip:
         return cells
-    bounds = np.array(
-        [cells.around(np.array(problem.clip))[1], cells.around(np.array(1 - problem.clip))[0]]
-    )
-    bounds = np.broadcast_to(bounds[:, None], cells.ends.shape)
-    inner = _inner(cells.ends, bounds)
+    below, above = cells.around(np.array([problem.clip, 1 - problem.clip]))
+    inner = _inner(cells.ends, np.array([above[0], below[1]]))
     kept = cells.open & (inner[0] <= inner[1])
     ends = np.where(kept, inner, cells.ends)
     if cells.heights is not None:
@@ -371,17 +218,20 @@ def problem_cells(problem: Problem) -> DerivedCells:
 
 def _allowed_cells(problem: Problem) -> DerivedCells:
     cells = utility_cells(problem.utilities)
+    limited = replace(cells, decimals=problem.decimals, listed=problem.predictions)
     if cells.heights is not None:
-        if problem.predictions is not None:
-            return cells.only_at(problem.predictions)
-        if problem.decimals is not None and problem.decimals <= MAX_SMOOTH_DECIMALS:
-            return cells.only_at(np.arange(10**problem.decimals + 1) / 10**problem.decimals)
-        return replace(cells, open=cells.open & (problem.decimals is None))
-    if problem.margin or problem.decimals is not None or problem.predictions is not None:
-        limited = replace(cells, decimals=problem.decimals, listed=problem.predictions)
+        if problem.predictions is None and (problem.decimals or 0) > MAX_SMOOTH_DECIMALS:
+            return replace(cells, open=~cells.open)
+        return cells.only_at(limited.points) if limited.discrete else cells
+    if problem.margin or limited.discrete:
         return _limited(limited, problem.margin)
-    allowance = ece_allowance(problem.prior.error_scale, min(problem.budgets))
-    return _charged_for_ties(cells, allowance / 2)
+    # An end moves in if its tie zone is too wide for a prediction to leave free of charge. That
+    # happens when the agent's payoffs are large beside their differences.
+    allowance = ece_allowance(problem.prior.error_scale, min(problem.budgets)) / 2
+    free = cells.safe * (1 - _INWARD * _FREE_MOVE) - _INWARD * allowance
+    ends = np.where(cells.separable, _inner(cells.ends, free), cells.ends)
+    rounding = np.where(ends == cells.ends, cells.rounding, SLACK * ends)
+    return replace(cells, ends=ends, rounding=rounding)
 
 
 def utility_cells(utilities: Preferences) -> DerivedCells:
@@ -405,40 +255,132 @@ def _of_points(points: Floats, payoffs: Floats) -> DerivedCells:
 
 
 def _of_agent(utilities: Utilities) -> DerivedCells:
-    best = responses(utilities)
-    actions = best.actions
+    """Return a cell for each action that is ever best. Those alike to the agent share a range."""
+    cuts, options = utilities.given_thresholds, utilities.agent
+    ranges = [[action] for action in range(len(options))]
+    if cuts is None:
+        (options, distinct), alike = _distinct_actions(utilities), defaultdict(list)
+        for action in distinct:
+            alike[tuple(options[action].tolist())].append(action)
+        (best, cuts), ranges = _upper_envelope(np.array(list(alike))), list(alike.values())
+        ranges = [ranges[row] for row in best]
+    # Float64 may break a tie either way within the rounding of two neighbours' payoffs at the cut,
+    # over the gap in their slopes.
+    leaders = options[[own[0] for own in ranges]]
+    sizes = np.abs(leaders[:-1]) + np.abs(leaders[1:])
+    error = SLACK * (sizes[:, 0] + cuts * sizes[:, 1])
+    steps = np.abs(np.diff(leaders[:, 1] - leaders[:, 0]))
+    widths = np.maximum(error / np.maximum(steps, error + np.finfo(float).tiny), _LEAST_ZONE)
+    place = np.array([at for at, own in enumerate(ranges) for _ in own])
+    sides = np.array([place, place + 1])
+    ends, zones = np.concatenate([[0], cuts, [1]])[sides], np.pad(widths, 1)[sides]
+    actions = [action for own in ranges for action in own]
     return DerivedCells(
-        ends=best.ends,
-        safe=best.ends + _INWARD * best.zones,
-        rounding=best.rounding,
+        ends=ends,
+        safe=ends + _INWARD * zones,
+        rounding=np.maximum(SLACK * ends, zones if utilities.given_thresholds is None else 0),
         principal=utilities.principal[actions],
         agent=utilities.agent[actions],
-        runs={utilities.actions[a]: [(i, i + 1, 1.0)] for i, a in enumerate(actions.tolist())},
+        runs={utilities.actions[a]: [(i, i + 1, 1.0)] for i, a in enumerate(actions)},
         open=np.ones(len(actions), bool),
-        choices=(actions, best.payoffs),
+        actions=np.array(actions),
+        options=options,
     )
+
+
+def _distinct_actions(utilities: Utilities) -> tuple[Floats, list[int]]:
+    """Return the agent's merged payoffs, and the actions that repeat no earlier one for both."""
+    payoffs, seen = _merged_payoffs(utilities.agent), dict[tuple[float, ...], int]()
+    for action, row in enumerate(np.hstack([payoffs, utilities.principal]).tolist()):
+        seen.setdefault(tuple(row), action)
+    return payoffs, list(seen.values())
+
+
+def _merged_payoffs(payoffs: Floats) -> Floats:
+    """Give each action the payoffs of the first one that differs from it only by rounding."""
+    sizes = np.abs(payoffs)
+    room = (_ALIKE * np.minimum(sizes.max(axis=0), sizes.max(axis=1)[:, None])).tolist()
+    rows, groups = payoffs.tolist(), [list(range(len(payoffs)))]
+    for outcome in range(payoffs.shape[1]):
+        parts = []
+        for group in groups:
+            ranked = sorted((rows[a][outcome], a) for a in group)
+            parts.append([ranked[0][1]])
+            for (lower, a), (upper, b) in pairwise(ranked):
+                if upper - lower > min(room[a][outcome], room[b][outcome]):
+                    parts.append([])
+                parts[-1].append(b)
+        groups = parts
+    first = np.arange(len(payoffs))
+    for group in groups:
+        if len(group) > 1:
+            first[group] = min(group)
+    return payoffs[first]
+
+
+def _upper_envelope(payoffs: Floats) -> tuple[list[int], Floats]:
+    """Return the distinct rows that are best somewhere in [0, 1], and the cuts between them."""
+    # Every float is a whole number over a power of two, so the largest denominator suits all.
+    ratios = [payoff.as_integer_ratio() for payoff in payoffs.ravel().tolist()]
+    unit = max(denominator for _, denominator in ratios)
+    whole = [numerator * (unit // denominator) for numerator, denominator in ratios]
+    # A line is the payoff under outcome 0, and what outcome 1 adds.
+    lines = [(a, b - a) for a, b in zip(whole[::2], whole[1::2], strict=True)]
+    by_slope = sorted(range(len(lines)), key=lambda row: (lines[row][1], -lines[row][0]))
+
+    def crossing(flatter: int, steeper: int) -> Fraction:
+        return Fraction(
+            lines[flatter][0] - lines[steeper][0], lines[steeper][1] - lines[flatter][1]
+        )
+
+    leaders, starts = [by_slope[0]], [Fraction(0)]
+    for row in by_slope[1:]:
+        if lines[row][1] == lines[leaders[-1]][1]:
+            continue
+        while leaders and (start := crossing(leaders[-1], row)) <= starts[-1]:
+            del leaders[-1], starts[-1]
+        if not leaders or start < 1:
+            starts.append(start if leaders else Fraction(0))
+            leaders.append(row)
+
+    # Any other row is nearest to the envelope at the corner between the leaders whose slopes
+    # surround its own. If only rounding keeps it below, it is best at that one point.
+    best, cuts, passed = [], [], 0
+    corners, sizes = [*starts, Fraction(1)], np.abs(payoffs).tolist()
+    for row in by_slope:
+        corner, leader = corners[passed], leaders[min(passed, len(leaders) - 1)]
+        at = float(corner)
+        if row == leader:
+            passed += 1
+        else:
+            base, slope = (a - b for a, b in zip(lines[leader], lines[row], strict=True))
+            behind = base * corner.denominator + slope * corner.numerator
+            size0, size1 = (a + b for a, b in zip(sizes[leader], sizes[row], strict=True))
+            if behind / (unit * corner.denominator) > SLACK * ((1 - at) * size0 + at * size1):
+                continue
+        best.append(row)
+        cuts.append(at)
+    return best, np.array(cuts[1:])
 
 
 def _of_population(population: Population) -> DerivedCells:
     """Cut [0, 1] at every member's thresholds. No member takes an action that only ties."""
-    members = []
-    for share, member in zip(population.shares.tolist(), population.members, strict=True):
-        if share > 0:
-            best = responses(member)
-            members.append((share, member, best, np.flatnonzero(best.separable)))
-    lo = np.unique(np.concatenate([[0.0], *(best.ends[0, own] for *_, best, own in members)]))
+    pairs = zip(population.shares.tolist(), population.members, strict=True)
+    members = [(share, member, _of_agent(member)) for share, member in pairs if share > 0]
+    lo = np.unique(np.concatenate([[0.0], *(best.ends[0, best.separable] for *_, best in members)]))
     safe, rounding = np.array([np.zeros(len(lo)), np.ones(len(lo))]), np.zeros(len(lo))
     principal, agent = np.zeros((2, len(lo), 2))
     runs: dict[str, list[Stretch]] = {name: [] for m in population.members for name in m.actions}
-    for share, member, best, own in members:
+    for share, member, best in members:
+        assert best.actions is not None
+        own = np.flatnonzero(best.separable)
         bounds = [0, *lo.searchsorted(best.ends[0, own[1:]]).tolist(), len(lo)]
-        clear = best.ends + _INWARD * best.zones
         for i, start, stop in zip(own.tolist(), bounds, bounds[1:], strict=False):
             action = best.actions[i]
             principal[start:stop] += share * member.principal[action]
             agent[start:stop] += share * member.agent[action]
-            safe[0, start] = max(safe[0, start], clear[0, i])
-            safe[1, stop - 1] = min(safe[1, stop - 1], clear[1, i])
+            safe[0, start] = max(safe[0, start], best.safe[0, i])
+            safe[1, stop - 1] = min(safe[1, stop - 1], best.safe[1, i])
             rounding[start] = max(rounding[start], best.rounding[0, i])
             runs[member.actions[action]].append((start, stop, share))
     # One member's tie zone can cover several of the others' thresholds.
@@ -465,7 +407,7 @@ def _limited(cells: DerivedCells, margin: float) -> DerivedCells:
     wanted = cells.ends + _INWARD * margin * threshold
     rounding = np.maximum(cells.rounding, SLACK * np.abs(wanted))
     # The margin is met to within rounding, but the guard against ties is met exactly.
-    guard = np.where(threshold, cells.safe * (1 + _INWARD * _FLOAT32_GUARD), -_INWARD * np.inf)
+    guard = np.where(threshold, cells.safe * (1 + _INWARD * FLOAT32_GUARD), -_INWARD * np.inf)
     lo, hi = _inner(wanted, guard)
     least, most = _inner(wanted - _INWARD * rounding, guard)
     if cells.discrete:
@@ -488,28 +430,14 @@ def _inner(ends: Floats, others: Floats) -> Floats:
     return np.array([np.maximum(ends[0], others[0]), np.minimum(ends[1], others[1])])
 
 
-def _charged_for_ties(cells: DerivedCells, allowance: float) -> DerivedCells:
-    """Move in each end whose tie zone is too wide for a prediction to leave free of charge.
-
-    That happens when the agent's payoffs are large beside their differences.
-    """
-    free = cells.safe * (1 - _INWARD * _FREE_MOVE) - _INWARD * allowance
-    ends = np.where(cells.separable, _inner(cells.ends, free), cells.ends)
-    rounding = np.where(ends == cells.ends, cells.rounding, SLACK * ends)
-    return replace(cells, ends=ends, rounding=rounding)
-
-
 class PolytopeCells:
     """A cell for each action, but for one that repeats an earlier action for both parties."""
 
-    def __init__(
-        self, utilities: Utilities, margin: float, listed: Floats | None, clip: float
-    ) -> None:
-        self._clip = clip
-        payoffs, seen = merged_payoffs(utilities.agent), dict[tuple[float, ...], int]()
-        for action, row in enumerate(np.hstack([payoffs, utilities.principal]).tolist()):
-            seen.setdefault(tuple(row), action)
-        self.actions = actions = np.array(list(seen.values()))
+    def __init__(self, problem: Problem) -> None:
+        utilities, margin, listed = problem.utilities, problem.margin, problem.predictions
+        assert isinstance(utilities, Utilities)
+        (payoffs, actions), self._clip = _distinct_actions(utilities), problem.clip
+        self.actions = np.array(actions)
         self.principal, self.agent = utilities.principal[actions], utilities.agent[actions]
         self._names = [utilities.actions[action] for action in actions]
         self._leads = leads = payoffs[actions][:, None] - payoffs[actions][None]
@@ -523,7 +451,7 @@ class PolytopeCells:
             cell = (listed @ payoffs[actions].T).argmax(axis=1)
             sizes = np.abs(payoffs[actions])
             noise = listed.shape[1] * SLACK * (sizes[cell, None] + sizes)
-            doubt = _FLOAT32_GUARD * np.abs(leads[cell]) + noise
+            doubt = FLOAT32_GUARD * np.abs(leads[cell]) + noise
             beaten = ((leads[cell] - doubt) @ listed[..., None] > 0).sum(axis=(1, 2))
             kept = (beaten == len(actions) - 1) & (self.outside(cell, listed) <= 0)
             self._listed = listed[kept], cell[kept]
@@ -531,11 +459,12 @@ class PolytopeCells:
 
     def priced(self) -> PricedCells:
         """Return each action's part of the simplex, or else each listed prediction."""
-        if self._listed is not None:
-            return PricedCells.of_corners(self._listed[1], self._listed[0][:, None])
         count, _, outcomes = self._faces.shape
+        if self._listed is not None:
+            rows, cell = self._listed
+            return cell, rows[:, None], np.empty((len(cell), 0, outcomes))
         corners = np.where(np.eye(outcomes), 1 - (outcomes - 1) * self._clip, self._clip)
-        return PricedCells(np.arange(count), np.array([corners] * count), self._faces)
+        return np.arange(count), np.array([corners] * count), self._faces
 
     def paid(self, cell: Ints, rows: Floats) -> Floats:
         """Return the principal's payoffs, by outcome, for each prediction in its `cell`."""
@@ -564,9 +493,7 @@ class PolytopeCells:
     def misnamed(self, cell: Ints, rows: Floats, labels: Sequence[str]) -> tuple[Bools, Bools]:
         """Return where the agent does not do as labelled, and where only a tie is to blame."""
         taken = (rows @ self.agent.T).argmax(axis=1)
-        differs = np.array(
-            [self._names[t] != label for t, label in zip(taken, labels, strict=True)]
-        )
+        differs = np.array(self._names, object)[taken] != np.array(labels, object)
         tied = differs & (taken != cell) & (self.outside(cell, rows) <= 0)
         tied[tied] = [self._only_ties(each) for each in cell[tied]]
         return differs & ~tied, tied

@@ -11,7 +11,7 @@ import numpy as np
 from persuade.checks import Floats, sums
 from persuade.model.payoff_scale import VALUE_ROUNDING
 from persuade.model.predictor import Predictor
-from persuade.model.problem import ece_allowance
+from persuade.model.problem import Problem, ece_allowance
 from persuade.model.rule import Intervals, Tree
 from persuade.model.scores import recalibrated
 from persuade.model.solution import GroupFigures, Solution
@@ -19,19 +19,18 @@ from persuade.rounding import SLACK
 from persuade.tolerances import CONSTRAINT_MISS, FLOAT32_MOVE
 from persuade.verification.cells import DerivedCells
 from persuade.verification.recount import Inputs, Recount, blocks, conditional
-from persuade.verification.results import SUMMED, TIE_STEP, Check, relative
+from persuade.verification.results import SUMMED, TIE_STEP, Check, relative, worst
 
 
-def well_formed(recount: Recount) -> bool:
+def well_formed(solution: Solution) -> bool:
     """Return whether the parts of a solution fit its problem well enough to be checked."""
-    solution, source = recount.solution, recount.solution.problem.source
+    source = solution.problem.source
     predictor, chi, f = solution.predictor, solution.miscalibration, solution.calibrated
     form, lottery = predictor.form, predictor.lottery
     size, outcomes = len(predictor.actions), source.moments.shape[1]
     shape = (size,) if source.scalar else (size, outcomes)
     return bool(
         size > 0
-        and recount.any_cells.open.any()
         and predictor.predictions.shape == predictor.true_probabilities.shape == shape
         and predictor.masses.shape == (size,)
         and np.isfinite(predictor.predictions).all()
@@ -89,7 +88,7 @@ def feasibility_checks(recount: Recount) -> list[Check]:
         *_rule_checks(recount),
         *_prediction_checks(recount),
         *_figure_checks(recount, slice(None), recount.solution),
-        _worst(list(_budget_checks(recount))),
+        worst(_budget_checks(recount)),
         *_group_checks(recount),
         *_constraint_checks(recount),
     ]
@@ -97,12 +96,11 @@ def feasibility_checks(recount: Recount) -> list[Check]:
 
 def _two_step_checks(recount: Recount) -> Iterator[Check]:
     """Check F against a `Prior`, and chi against F and the predictor."""
-    solution, problem = recount.solution, recount.solution.problem
+    solution, problem = recount.solution, recount.problem
     f, chi, predictor = solution.calibrated, solution.miscalibration, solution.predictor
     if problem.cases is None:
-        excess = _overspread(f.probabilities, f.masses, recount.inputs, problem.prior.mean)
         claim = "F is a mean-preserving contraction of the prior"
-        yield Check("contraction", claim, excess, SUMMED)
+        yield Check("contraction", claim, _overspread(f.probabilities, f.masses, problem), SUMMED)
     points, merged = np.unique(chi.true_probabilities, axis=0, return_inverse=True)
     misses = [
         relative(points, f.probabilities),
@@ -116,7 +114,7 @@ def _two_step_checks(recount: Recount) -> Iterator[Check]:
 
 def _rule_checks(recount: Recount) -> Iterator[Check]:
     """Check the predictor's table against its rule, and the rule's shape against the request."""
-    problem, predictor = recount.solution.problem, recount.solution.predictor
+    problem, predictor = recount.problem, recount.predictor
     lottery, joint = predictor.lottery, recount.joint.sum(axis=0)
     regions = np.arange(len(predictor.partition)).repeat(np.diff(lottery.starts))
     truths = recount.truths if problem.source.scalar else joint / recount.masses[:, None]
@@ -125,10 +123,10 @@ def _rule_checks(recount: Recount) -> Iterator[Check]:
         -lottery.shares.min(),
         relative(recount.masses, predictor.masses),
         relative(truths, predictor.true_probabilities),
-        _misread(recount),
+        _misread(problem, predictor),
     ]
     if predictor.stated_random_share is not None:
-        misses.append(abs(recount.random_share - predictor.stated_random_share))
+        misses.append(abs(recount.randomised.sum() - predictor.stated_random_share))
     claim = "the predictor's rule gives its stated masses and true probabilities"
     yield Check("replay", claim, np.max(misses), SUMMED)
     if problem.blind:
@@ -139,28 +137,25 @@ def _rule_checks(recount: Recount) -> Iterator[Check]:
         yield Check("monotone", claim, _disorder(predictor), 0)
 
 
-def _misread(recount: Recount) -> float:
+def _misread(problem: Problem, predictor: Predictor) -> float:
     """Measure how far the rule is from reading each case as the replay took it to."""
-    cases, predictor = recount.solution.problem.cases, recount.solution.predictor
-    if cases is not None:
-        if predictor.takes_scores != (cases.scores is not None):
-            return 1.0
-        if cases.scores is None or not predictor.form.maps:
-            return 0.0
-        seen = cases.block.rows if cases.blind_rows is None else cases.blind_rows
-        columns = cases.scores, cases.given_stakes, cases.block.codes
-        rows, stakes = recalibrated(predictor.form.maps, *columns)
-        if stakes is None or cases.block.stakes is None:
-            return relative(rows, seen)
-        return max(relative(rows, seen), relative(stakes, cases.block.stakes))
-    # A state that is a range, of scores or of probabilities, must lie within one interval.
-    inputs, edges = recount.inputs, predictor.rule.edges
-    if predictor.takes_scores != (inputs.score_edges is not None):
+    if predictor.takes_scores != (problem.source.recalibration is not None):
         return 1.0
-    if inputs.score_edges is not None:
-        return float(not np.isin(edges, inputs.score_edges).all())
-    divided = edges.searchsorted(inputs.lows, "right") != edges.searchsorted(inputs.highs, "right")
-    return float(inputs.weights[divided].sum())
+    if (cases := problem.cases) is None:
+        # A state that is a range, of scores or of probabilities, must lie within one interval.
+        (lows, highs, weights, _), edges = Inputs.of(problem), predictor.rule.edges
+        if predictor.takes_scores:
+            return float(not np.isin(edges, lows[1:]).all())
+        divided = edges.searchsorted(lows, "right") != edges.searchsorted(highs, "right")
+        return float(weights[divided].sum())
+    if cases.scores is None or not predictor.form.maps:
+        return 0.0
+    seen = cases.block.rows if cases.blind_rows is None else cases.blind_rows
+    columns = cases.scores, cases.given_stakes, cases.block.codes
+    rows, stakes = recalibrated(predictor.form.maps, *columns)
+    if stakes is None or cases.block.stakes is None:
+        return relative(rows, seen)
+    return max(relative(rows, seen), relative(stakes, cases.block.stakes))
 
 
 def _disorder(predictor: Predictor) -> float:
@@ -177,14 +172,14 @@ def _disorder(predictor: Predictor) -> float:
 def _prediction_checks(recount: Recount) -> Iterator[Check]:
     """Check that each prediction may be published, and has the effect that is claimed."""
     cells, cell, q = recount.any_cells, recount.cell, recount.predictions
-    predictor, outside = recount.solution.predictor, cells.outside(cell, q)
+    predictor, outside = recount.predictor, cells.outside(cell, q)
     if predictor.predictions.shape[1:] == (2,):
         outside = np.append(outside, np.abs(predictor.predictions.sum(axis=1) - 1) - 2 * SLACK)
     yield Check("predictions", "each prediction is allowed and in its cell", np.max(outside), 0)
 
     faults = int(cells.misnamed(cell, q, predictor.actions)[0].sum())
     faults += len(q) - len(np.unique(np.column_stack([cell, q]), axis=0))
-    if recount.solution.problem.cases is None:
+    if recount.problem.cases is None:
         faults += int((np.diff(q) < 0).sum())
     claim = "predictions are distinct, and the agent takes the stated action at each"
     yield Check("actions", claim, faults, 0)
@@ -211,7 +206,7 @@ def _value_check(
     # Measured from the stated figure, a large common offset hides no error.
     terms = joint * (payoffs - stated) + (staked - joint) * payoffs
     scale = recount.payoff_scale if name == "value" else 0.0
-    if recount.solution.problem.cases is not None:
+    if recount.problem.cases is not None:
         # The method for cases sums payoffs as they are, so its figures keep their rounding.
         allowed = SUMMED * (np.abs(staked * payoffs).sum() + scale)
     else:
@@ -229,7 +224,7 @@ def _ece(recount: Recount, joint: Floats, *, charged: bool = False) -> tuple[flo
 
     The ECE that is `charged` to the budget leaves out the moves off thresholds.
     """
-    problem, cells, used = recount.solution.problem, recount.any_cells, joint.any(axis=1)
+    problem, cells, used = recount.problem, recount.any_cells, joint.any(axis=1)
     q, truths = recount.predictions[used], conditional(joint[used])
     masses = joint[used].sum(axis=1) / joint.sum()
     if isinstance(cells, DerivedCells):
@@ -247,7 +242,7 @@ def _ece(recount: Recount, joint: Floats, *, charged: bool = False) -> tuple[flo
 
 
 def _budget_checks(recount: Recount) -> Iterator[Check]:
-    problem = recount.solution.problem
+    problem = recount.problem
     for group, eps in enumerate(problem.budgets):
         claim = "the ECE is at most eps"
         if problem.source.group_names:
@@ -259,28 +254,27 @@ def _budget_checks(recount: Recount) -> Iterator[Check]:
 
 def _group_checks(recount: Recount) -> Iterator[Check]:
     """Check what the solution says of each group."""
-    solution, names = recount.solution, recount.solution.problem.source.group_names
+    solution, names = recount.solution, recount.problem.source.group_names
     if tuple(solution.groups) != names:
         yield Check("groups", "the solution lists the groups of its cases", math.inf, 0)
         return
     checks = []
     for at, (name, stated) in enumerate(solution.groups.items()):
-        masses, rates = recount.joint[at].sum(axis=1), defaultdict[str, float](float)
-        for action, mass in zip(solution.predictor.actions, masses / masses.sum(), strict=True):
-            rates[action] += mass
+        mass = recount.joint[at].sum()
+        excess = defaultdict(float, stated.action_rates)
+        for action, joint in zip(solution.predictor.actions, recount.joint[at], strict=True):
+            excess[action] -= joint.sum() / mass
         misses = [
-            abs(stated.mass / masses.sum() - 1),
-            abs(stated.eps - solution.problem.budgets[at]),
-        ]
-        misses += [
-            abs(rates[a] - stated.action_rates.get(a, 0)) for a in {*rates, *stated.action_rates}
+            stated.mass / mass - 1,
+            stated.eps - recount.problem.budgets[at],
+            *excess.values(),
         ]
         claim = f"the stated figures of group {name!r} are the predictor's"
-        checks.append(Check("groups", claim, np.max(misses), SUMMED))
+        checks.append(Check("groups", claim, np.abs(misses).max(), SUMMED))
         own = _figure_checks(recount, slice(at, at + 1), stated)
         checks += [Check("groups", claim, each.excess, each.allowed) for each in own]
     if checks:
-        yield _worst(checks)
+        yield worst(checks)
 
 
 def _constraint_checks(recount: Recount) -> Iterator[Check]:
@@ -291,15 +285,13 @@ def _constraint_checks(recount: Recount) -> Iterator[Check]:
         if constraint.curvature:
             met += constraint.curvature * _variance(recount, recount.joint[constraint.group])
         payoffs = constraint.payoffs[:, recount.any_cells.open]
-        if recount.solution.problem.cases is None:
+        if recount.problem.cases is None:
             span = np.ptp(recount.at_hull(payoffs[0]))
         else:
             span = (group_masses @ np.ptp(payoffs, axis=1)).max() or np.abs(payoffs).max()
-        check = Check(
-            constraint.name, constraint.claim, -float(met), CONSTRAINT_MISS * (span or 1.0)
-        )
-        found[constraint.name].append(check)
-    yield from map(_worst, found.values())
+        allowed = CONSTRAINT_MISS * (span or 1.0)
+        found[constraint.name].append(Check(constraint.name, constraint.claim, -met, allowed))
+    yield from map(worst, found.values())
 
 
 def _variance(recount: Recount, joint: Floats) -> float:
@@ -310,11 +302,6 @@ def _variance(recount: Recount, joint: Floats) -> float:
     return float(np.sum(deviations[masses > 0] ** 2 / masses[masses > 0]))
 
 
-def _worst(checks: list[Check]) -> Check:
-    """Return a check that fails if any does, and of those the one that misses by most."""
-    return max(checks, key=lambda check: (not check.ok, check.excess))
-
-
 def _power_mean(sizes: Floats, masses: Floats, norm: float) -> float:
     """Return the norm of `sizes` under `masses`, with no underflow for a high norm."""
     top = float(np.max(sizes))
@@ -323,17 +310,17 @@ def _power_mean(sizes: Floats, masses: Floats, norm: float) -> float:
     return top * float(np.sum(masses * (sizes / top) ** norm) ** (1 / norm))
 
 
-def _overspread(points: Floats, masses: Floats, inputs: Inputs, mean: float) -> float:
+def _overspread(points: Floats, masses: Floats, problem: Problem) -> float:
     """Measure how far a distribution is from a mean-preserving contraction of the prior.
 
     In a contraction the lowest mass m has at least the moment of the prior's lowest m, and the
     highest at most that of the prior's highest. Either implies the other, but each resolves
     only its own tail. The result is a share of the moment.
     """
-    order = points.argsort()
+    inputs, mean, order = Inputs.of(problem), problem.prior.mean, points.argsort()
     points, masses = points[order], masses[order]
     # States increase already, but counts by score need not.
-    rising = slice(None) if inputs.score_edges is None else inputs.truths.argsort()
+    rising = slice(None) if problem.prior.score_edges is None else inputs.truths.argsort()
     means, weights = inputs.truths[rising], inputs.weights[rising]
     least = _moments(means, weights, masses.cumsum() * (1 - SUMMED / 10))
     most = _moments(means[::-1], weights[::-1], masses[::-1].cumsum() * (1 + SUMMED / 10))

@@ -13,26 +13,36 @@ and then the slack of each constraint.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
 
 from persuade import progress
 from persuade.checks import Floats, Ints, sums
-from persuade.model.case_blocks import CaseBlock
 from persuade.model.monotone import MonotoneCertificate, distinct_inputs
 from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
-from persuade.model.problem import ece_allowance
+from persuade.model.problem import Problem, ece_allowance
 from persuade.tolerances import GAP, LEAST_CUTS, MAX_FIXED_PREDICTIONS, ROUNDING
 from persuade.verification.cells import DerivedCells
-from persuade.verification.recount import Recount
-from persuade.verification.results import SUMMED, Check, Proved, Structure, relative
+from persuade.verification.recount import Block, Inputs, Recount
+from persuade.verification.results import (
+    SUMMED,
+    Check,
+    Structure,
+    Verification,
+    relative,
+    unmet,
+    unproved,
+)
 
 #: The starts and the stops of some runs, and a line for what they add to each total.
 Choices: TypeAlias = tuple[Ints, Ints, Floats]
+#: Lists the runs that a stage chooses among. They may be too many to hold.
+Stage: TypeAlias = Callable[[], Choices]
 
 #: A rival that meets a constraint exactly may seem to miss it by rounding. So it may use this share
 #: of the ECE's allowance, and miss another constraint by this share of its range.
@@ -63,53 +73,44 @@ _NO_THEOREM = Structure(False, "the rule must be monotone")
 _UNFINISHED = "The search for a better rule was too large to finish. The gap is what it proved."
 
 
-def check_monotone(recount: Recount) -> Proved:
+def check_monotone(recount: Recount, certificate: MonotoneCertificate) -> Verification:
     """Search the monotone rules on the certificate's cuts for one that beats the stated bound."""
-    solution, certificate = recount.solution, recount.solution.certificate
-    assert isinstance(certificate, MonotoneCertificate)
-    if condition := _unmet_condition(recount, certificate):
-        return Proved.nothing(condition)
-    stated = max(solution.upper_bound - solution.value, 0.0)
-    noticed = allowed_gap(solution.value, recount.payoff_scale, GAP / 4) / 2
-    stages = list(_stages(recount, certificate))
+    solution, problem, cells = recount.solution, recount.problem, recount.cells
     prices = np.hstack([1, certificate.budget_price, certificate.rail_prices])
-    floor = _next_value(stages, stated + noticed, certificate.value_step)
-    found, left_out = RivalSearch(stages, prices, recount.payoff_scale).best_above(floor)
-    claim = "no monotone rule on these cuts was found that beats upper_bound"
-    checks = (*_cut_checks(recount, certificate), Check("bound", claim, found - stated, noticed))
-    unchecked, among = ("free_value", "certificate.scale"), certificate.rivals(solution.problem)
-    if left_out == -math.inf:
-        return Proved(checks, stated + noticed, _NO_THEOREM, among, unchecked)
-    gap = max(stated + noticed, left_out)
-    return Proved(checks, gap, _NO_THEOREM, among, (*unchecked, "upper_bound"), (_UNFINISHED,))
-
-
-def _unmet_condition(recount: Recount, certificate: MonotoneCertificate) -> str:
-    """Name a condition that the certificate must meet to prove anything, and does not."""
-    problem, cuts, cells = recount.solution.problem, certificate.cuts, recount.cells
-    prices = np.hstack([certificate.rail_prices, certificate.budget_price, certificate.value_step])
-    one_number = problem.source.scalar and not problem.source.lazy and not problem.min_resolution
-    few = (cells.ends[0] == cells.ends[1])[cells.open].all()
+    cuts, few = certificate.cuts, (cells.ends[0] == cells.ends[1])[cells.open].all()
     if cells.discrete:
         listed = 10 ** (cells.decimals or 0) + 1 if cells.listed is None else len(cells.listed)
         few = listed <= MAX_FIXED_PREDICTIONS
     conditions = {
-        "its problem asks for a monotone rule": problem.monotone and one_number,
+        "its problem asks for a monotone rule": problem.monotone
+        and not (problem.source.lazy or problem.min_resolution),
         "groups that share a rule have few predictions to choose from": few or not problem.blind,
         "its cuts increase": np.isfinite(cuts).all() and (np.diff(cuts) > 0).all(),
         "it has no more cuts than can be searched": len(cuts) <= _MAX_CUTS,
         "it prices each budget": np.size(certificate.budget_price) == len(problem.budgets),
         "it prices each constraint": len(certificate.rail_prices) == len(recount.constraints),
-        "its multipliers are not negative": (np.isfinite(prices) & (prices >= 0)).all(),
     }
-    return next((condition for condition, met in conditions.items() if not met), "")
+    if condition := unmet(conditions, prices, certificate.value_step):
+        return unproved(condition)
+    stated, scale = max(solution.upper_bound - solution.value, 0.0), recount.payoff_scale
+    noticed = allowed_gap(solution.value, scale, GAP / 4) / 2
+    stages, amounts = _stages(recount, certificate)
+    floor = _next_value(amounts[:, :, 0], stated + noticed, certificate.value_step)
+    found, left_out = RivalSearch(stages, amounts, prices, scale).best_above(floor)
+    claim = "no monotone rule on these cuts was found that beats upper_bound"
+    checks = (*_cut_checks(problem, cuts), Check("bound", claim, found - stated, noticed))
+    unchecked, among = ("free_value", "certificate.scale"), certificate.rivals(problem)
+    gap = max(stated + noticed, left_out)
+    proved = Verification(checks, _NO_THEOREM, (), gap, scale, unchecked=unchecked, among=among)
+    if left_out == -math.inf:
+        return proved
+    return replace(proved, unchecked=(*unchecked, "upper_bound"), notes=(_UNFINISHED,))
 
 
-def _cut_checks(recount: Recount, certificate: MonotoneCertificate) -> Iterator[Check]:
+def _cut_checks(problem: Problem, cuts: Floats) -> Iterator[Check]:
     """Check that the search covers as many rules as promised, and the rows behind the prior."""
-    problem, cuts = recount.solution.problem, certificate.cuts
     if problem.cases is None:
-        lows, highs = recount.inputs.lows, recount.inputs.highs
+        lows, highs, masses, frequencies = Inputs.of(problem)
     else:
         lows, highs = distinct_inputs(problem.cases, problem.blind)
     block = cuts.searchsorted(lows, "right")
@@ -123,62 +124,55 @@ def _cut_checks(recount: Recount, certificate: MonotoneCertificate) -> Iterator[
     yield Check("cuts", claim, max(faults), 0)
     prior = problem.prior
     if problem.cases is None and prior.score_counts is not None and prior.score_edges is not None:
-        inputs, state = recount.inputs, prior.score_edges.searchsorted(lows, "right")
-        weights = sums(state, inputs.weights, len(prior.states))
-        truths = sums(state, inputs.weights * inputs.truths, len(prior.states)) / weights
-        miss = np.max([relative(weights, prior.weights), relative(truths, prior.states)])
+        state = prior.score_edges.searchsorted(lows, "right")
+        weights, ones = (sums(state, masses * x, len(prior.states)) for x in (1, frequencies))
+        miss = np.max([relative(weights, prior.weights), relative(ones / weights, prior.states)])
         yield Check("counts", "the counts by score add up to the prior", miss, SUMMED)
 
 
-def _stages(recount: Recount, certificate: MonotoneCertificate) -> Iterator[Stage]:
-    """Count the cases between the cuts, and yield the stages of each step function in turn."""
-    problem, cells, cuts = recount.solution.problem, recount.cells, certificate.cuts
+def _stages(recount: Recount, certificate: MonotoneCertificate) -> tuple[list[Stage], Floats]:
+    """Return the stages of each step function in turn, and what a block would add in each.
+
+    Those amounts leave errors aside. They are by step function, stage, total and block.
+    """
+    problem, cells, cuts = recount.problem, recount.cells, certificate.cuts
     groups, size = len(problem.budgets), len(cuts) + 1
 
-    def measure(block: CaseBlock, seen: Floats) -> Floats:
-        places = cuts.searchsorted(seen, "right")
-        if block.codes is not None:
-            places += size * block.codes.astype(np.intp)
-        factors = [np.ones(len(block)), *([] if block.stakes is None else block.stakes.T)]
-        masses = block.rows.T * np.asarray(block.weights)
-        return np.array([[sums(places, x * f, groups * size) for x in masses] for f in factors])
+    def measure(block: Block) -> Floats:
+        places = block.groups * size + cuts.searchsorted(block.seen, "right")
+        weights = [mass * factor for factor in (1, *block.stakes.T) for mass in block.mass.T]
+        return np.array([sums(places, each, groups * size) for each in weights])
 
     joint, *staked = recount.expectation(measure).reshape(-1, 2, groups, size)
-    masses, staked = joint.sum(axis=0), staked or [joint]
+    masses, slacks = joint.sum(axis=0), []
     shares = np.eye(groups)[..., None] * masses / masses.sum(axis=1, keepdims=True)
-    slacks = []
     for each in recount.constraints:
         used = each.payoffs[:, cells.open]
         span = np.ptp(recount.at_hull(used) if problem.cases is None else used) or 1.0
         slacks.append(each.payoffs - each.floor + _ROW_ROUNDING * span)
 
-    def amounts(cell: int) -> Floats:
-        stakes = staked[0 if len(staked) == 1 or cells.actions is None else cells.actions[cell]]
-        value = np.tensordot(cells.principal[cell], stakes, 1) - recount.solution.value * masses
+    def added(cell: int, own: Ints) -> Floats:
+        paid = np.tensordot(cells.principal[cell], staked[recount.stake_columns[cell]], 1)
         rows = (np.einsum("go,ogb->gb", slack[:, cell], joint) for slack in slacks)
-        return np.array([value, *shares, *rows])
+        by_group = np.array([paid - recount.solution.value * masses, *shares, *rows])
+        return np.asarray(by_group[:, own].sum(axis=1))
 
     allowances = [ece_allowance(problem.source.error_scale, eps) for eps in problem.budgets]
     budgets = problem.budgets + _SHARE_OF_ALLOWANCE * np.array(allowances)
-    offers = [(c, *cells.ends[:, c]) for c in np.flatnonzero(cells.open).tolist()]
+    offered, ends = np.flatnonzero(cells.open), cells.ends[:, cells.open].T
     if problem.blind and groups > 1 and not certificate.one_step:
-        offers = [(c, q, q) for c, lo, hi in offers for q in _allowed(cells, lo, hi)]
-    for own in np.split(np.arange(groups), 1 if problem.blind else groups):
-        runs = RunTable(own, joint[:, own], budgets[own], problem.norm, certificate.one_step)
-        for at, (cell, lo, hi) in enumerate(offers):
-            ends = at == 0, at == len(offers) - 1
-            yield Stage(runs, cells, lo, hi, *ends, amounts(cell)[:, own].sum(axis=1))
+        offered, corners, _ = cells.priced()  # each allowed prediction has a stage of its own
+        ends = corners[:, [0, 0], 1]
+    sharing, stages = np.split(np.arange(groups), 1 if problem.blind else groups), list[Stage]()
+    amounts = np.array([[added(cell, own) for cell in offered] for own in sharing])
+    for own, by_stage in zip(sharing, amounts, strict=True):
+        runs = RunTable(own, joint[:, own], budgets[own], problem.norm, cells, certificate.one_step)
+        for at, (lo, hi) in enumerate(ends):
+            stages.append(partial(runs.choices, lo, hi, at == 0, at == len(ends) - 1, by_stage[at]))
+    return stages, amounts
 
 
-def _allowed(cells: DerivedCells, lo: float, hi: float) -> list[float]:
-    """Return the allowed predictions from `lo` to `hi`, which are among them."""
-    found = [lo]
-    while found[-1] < hi:
-        found.append(float(cells.around(np.nextafter(found[-1:], 1))[1][0]))
-    return found
-
-
-def _next_value(stages: list[Stage], gain: float, step: float) -> float:
+def _next_value(values: Floats, gain: float, step: float) -> float:
     """Return a floor on every gain above `gain`. It is higher where values come in steps.
 
     A rule's value is the sum of what each block adds for each cell that it moves up. The stated
@@ -186,8 +180,7 @@ def _next_value(stages: list[Stage], gain: float, step: float) -> float:
     """
     if not step or gain == math.inf:
         return gain
-    values, first = np.array([x.amounts[0] for x in stages]), np.array([x.is_first for x in stages])
-    amounts, lowest = np.diff(values, axis=0)[~first[1:]], float(values[first].sum())
+    amounts, lowest = np.diff(values, axis=1), float(values[:, 0].sum())
     off = np.abs(amounts - step * np.round(amounts / step)).sum()
     off += VALUE_ROUNDING * (np.abs(amounts).sum() + abs(lowest))
     following = lowest + step * (np.floor((gain - off - lowest) / step) + 1) - off
@@ -212,9 +205,34 @@ class RunTable:
     joint: Floats
     budgets: Floats
     norm: float
+    cells: DerivedCells
     one_step: bool
 
-    def between(self, first: bool, last: bool) -> tuple[Ints, Ints, Floats, Floats]:
+    def choices(self, lo: float, hi: float, first: bool, last: bool, amounts: Floats) -> Choices:
+        """Return the runs within the budgets, once for each way to publish them from `lo` to `hi`.
+
+        Those of the `first` stage start at the first cut, and those of the `last` stop at the last.
+        """
+        starts, stops, masses, truths = self._between(first, last) if first or last else self._every
+        ways: Iterable[Floats]
+        if len(self.groups) > 1:
+            inside = [lo] if lo == hi else [q for q in self.cells.points if lo <= q <= hi]
+            ways = (self._errors(masses, q - truths) for q in inside)
+        elif self.cells.discrete and lo < hi and not self.one_step:
+            ways = [self._divided(lo, hi)[None, starts, stops]]
+        else:  # the distance to a range is convex, so dividing a run cannot help
+            ways = [self._errors(masses, self._nearest(truths.clip(lo, hi)) - truths)]
+        found = []
+        for errors in ways:
+            kept = np.flatnonzero((errors <= 1).all(axis=0))
+            gains = _run_sums(amounts, starts[kept], stops[kept])
+            if self.norm < math.inf:
+                gains[1 + self.groups] -= errors[:, kept]
+            found.append((starts[kept], stops[kept] * (not last), gains))
+        starts, stops, gains = map(np.hstack, zip(*found, strict=True))
+        return starts, stops, gains
+
+    def _between(self, first: bool, last: bool) -> tuple[Ints, Ints, Floats, Floats]:
         """Return the starts, the stops, and each group's mass and truth. The ends may be fixed."""
         cuts = np.arange(self.joint.shape[-1] + 1)
         allowed = (cuts[:, None] <= cuts) & (cuts[:, None] <= (0 if first else cuts[-1]))
@@ -223,11 +241,10 @@ class RunTable:
         return starts, stops, zeros + ones, ones / np.where(zeros + ones > 0, zeros + ones, 1)
 
     @cached_property
-    def every(self) -> tuple[Ints, Ints, Floats, Floats]:
-        """The same for all the runs."""
-        return self.between(first=False, last=False)
+    def _every(self) -> tuple[Ints, Ints, Floats, Floats]:
+        return self._between(first=False, last=False)
 
-    def errors(self, masses: Floats, misses: Floats) -> Floats:
+    def _errors(self, masses: Floats, misses: Floats) -> Floats:
         """Return the share of each group's budget that runs use, if they miss by so much."""
         distances = np.abs(misses) * (masses > 0) / self.budgets[:, None]
         if self.norm == math.inf:
@@ -235,59 +252,28 @@ class RunTable:
         shares = masses / self.joint.sum(axis=(0, 2))[:, None]
         return np.asarray((distances * shares ** (1 / self.norm)) ** self.norm)
 
+    def _nearest(self, points: Floats) -> Floats:
+        below, above = self.cells.around(points)
+        return np.where(above - points < points - below, above, below)
 
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """The choice of the run that is published from `lo` to `hi`, within one cell."""
-
-    runs: RunTable
-    cells: DerivedCells
-    lo: float
-    hi: float
-    is_first: bool
-    is_last: bool
-    #: What each block, a column, would add to each total here, errors aside.
-    amounts: Floats
-
-    def choices(self) -> Choices:
-        """Return the runs that are within the budgets, once for each way to publish them."""
-        runs, ends, found = self.runs, (self.is_first, self.is_last), []
-        starts, stops, masses, truths = runs.between(*ends) if any(ends) else runs.every
-        ways: Iterator[Floats]
-        if len(runs.groups) > 1:
-            ways = (runs.errors(masses, q - truths) for q in _allowed(self.cells, self.lo, self.hi))
-        elif self.cells.discrete and self.lo < self.hi and not runs.one_step:
-            ways = iter([self._divided()[None, starts, stops]])
-        else:  # the distance to a range is convex, so dividing a run cannot help
-            ways = iter([runs.errors(masses, self._nearest(truths) - truths)])
-        for errors in ways:
-            kept = np.flatnonzero((errors <= 1).all(axis=0))
-            gains = _run_sums(self.amounts, starts[kept], stops[kept])
-            if runs.norm < math.inf:
-                gains[1 + runs.groups] -= errors[:, kept]
-            found.append((starts[kept], stops[kept] * (not self.is_last), gains))
-        starts, stops, gains = map(np.hstack, zip(*found, strict=True))
-        return starts, stops, gains
-
-    def _nearest(self, truths: Floats) -> Floats:
-        inside = truths.clip(self.lo, self.hi)
-        below, above = self.cells.around(inside)
-        return np.where(above - inside < inside - below, above, below)
-
-    def _divided(self) -> Floats:
+    def _divided(self, lo: float, hi: float) -> Floats:
         """Return the least error of each run, by start and stop, in any number of steps.
 
         In a best division each step has the allowed prediction that is nearest to its truth.
         Putting steps in front from the highest prediction down keeps the rule non-decreasing.
         """
-        starts, stops, masses, (truths,) = self.runs.every
-        predictions = self._nearest(truths)
-        (errors,) = self.runs.errors(masses, predictions - truths)
+        starts, stops, masses, (truths,) = self._every
+        predictions = self._nearest(truths.clip(lo, hi))
+        (errors,) = self._errors(masses, predictions - truths)
         kept = np.flatnonzero((errors <= 1) & (starts < stops))
         kept = kept[np.argsort(-predictions[kept])]
         least = np.where(np.eye(stops[-1] + 1, dtype=bool), 0, np.inf)
-        prepend = _prepend_steps if len(least) <= _SMALL_TABLE else _as_kernel()
-        prepend(least, starts[kept], stops[kept], errors[kept], self.runs.norm < math.inf)
+        prepend: Callable[..., None] = _prepend_steps
+        if len(least) > _SMALL_TABLE:
+            from persuade.jit import compiled
+
+            prepend = compiled(prepend)
+        prepend(least, starts[kept], stops[kept], errors[kept], self.norm < math.inf)
         return least
 
 
@@ -299,24 +285,16 @@ def _prepend_steps(least: Floats, starts: Ints, stops: Ints, errors: Floats, sum
             whole[end] = min(whole[end], error + rest[end] if summed else max(error, rest[end]))
 
 
-@cache
-def _as_kernel() -> Callable[..., None]:
-    from persuade import jit
-
-    return jit.kernel(_prepend_steps)
-
-
 class RivalSearch:
     """Maximise the first total while no other is negative. `prices` has a weight for each.
 
     A test is a weighting of the totals, and a minimum that a rule must be able to reach by it.
     """
 
-    def __init__(self, stages: list[Stage], prices: Floats, scale: float) -> None:
-        self.prices, self._work = prices, 0
-        self._listings: list[Callable[[], Choices]] = [stage.choices for stage in stages]
-        self._at_start = np.append(0, np.full(stages[0].amounts.shape[1], -np.inf))
-        sizes = np.max([np.abs(stage.amounts).sum(axis=1) for stage in stages], axis=0)
+    def __init__(self, stages: list[Stage], amounts: Floats, prices: Floats, scale: float) -> None:
+        self._stages, self.prices, self._work = stages, prices, 0
+        self._at_start = np.append(0, np.full(amounts.shape[-1], -np.inf))
+        sizes = np.abs(amounts).sum(axis=-1).max(axis=(0, 1))
         self._grains = _GRAIN * np.append(scale, sizes[1:].clip(np.finfo(float).tiny))
         self._rounding = _PRICED_ROUNDING * prices[1:] @ sizes[1:]
 
@@ -339,11 +317,9 @@ class RivalSearch:
         needed, enough = minima - self._reachable(weightings), self._reachable(-units)
 
         cuts, totals, left_out = np.zeros(1, np.intp), np.zeros((len(prices), 1)), -math.inf
-        for stage, listing in reversed(list(enumerate(self._listings))):
+        for stage, listing in reversed(list(enumerate(self._stages))):
             progress.report(f"checking {len(cuts):,} partial rules in cell {stage + 1:,}")
-            cuts, totals, skipped = self._extended(
-                cuts, totals, listing(), weightings, needed[stage]
-            )
+            cuts, totals, skipped = self._extend(cuts, totals, listing(), weightings, needed[stage])
             left_out = max(left_out, least + skipped)
             # Slack beyond what the lower stages could use up does not make a rule better.
             useful = np.vstack([totals[:1], np.minimum(totals[1:], enough[stage][:, cuts])])
@@ -357,18 +333,18 @@ class RivalSearch:
         above = below[0]
         if below[-1, 0, 0] < minima[0, 0]:
             return -math.inf, True
-        for stage, listing in reversed(list(enumerate(self._listings))):
+        for stage, listing in reversed(list(enumerate(self._stages))):
             passing = partial(_passing, listing, weightings, minima - below[stage], above)
             starts, stops, gains = found = passing()
             above = self._best_at(starts, weightings @ gains + above[:, stops])
             room -= gains.size + 2 * len(starts)
-            self._listings[stage] = passing if room < 0 else partial(_held, found)
+            self._stages[stage] = passing if room < 0 else partial(copy, found)
         return float(above[0, 0]), room >= 0
 
     def _reachable(self, weightings: Floats) -> Floats:
         """Return the most that the stages below each one can earn, by weighting and last cut."""
         tables = [np.tile(self._at_start, (len(weightings), 1))]
-        for stage, listing in enumerate(self._listings):
+        for stage, listing in enumerate(self._stages):
             progress.report(f"counting the runs of cell {stage + 1:,}")
             starts, stops, gains = listing()
             tables.append(self._best_at(stops, tables[-1][:, starts] + weightings @ gains))
@@ -380,7 +356,7 @@ class RivalSearch:
             np.maximum.at(line, cuts, own)
         return best
 
-    def _extended(
+    def _extend(
         self, cuts: Ints, totals: Floats, choices: Choices, weightings: Floats, needed: Floats
     ) -> tuple[Ints, Floats, float]:
         """Put each run before each partial rule that begins where it stops. `cuts` must increase.
@@ -411,13 +387,7 @@ class RivalSearch:
         return np.concatenate(new_cuts), np.hstack(new_totals), skipped if skipped >= 0 else -np.inf
 
 
-def _held(choices: Choices) -> Choices:
-    return choices
-
-
-def _passing(
-    listing: Callable[[], Choices], weightings: Floats, needed: Floats, above: Floats
-) -> Choices:
+def _passing(listing: Stage, weightings: Floats, needed: Floats, above: Floats) -> Choices:
     """Return the runs that earn what is `needed` at their start, with the best that is `above`."""
     starts, stops, gains = listing()
     kept = (weightings @ gains + above[:, stops] >= needed[:, starts]).all(axis=0)

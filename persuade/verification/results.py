@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -120,29 +121,6 @@ class Structure(Printable, AsDict):
         return Summary([self.verdict(), *(str(check) for check in self.checks if not check)])
 
 
-@dataclass(frozen=True, eq=False)
-class Proved:
-    """What the checker of a certificate returns."""
-
-    checks: tuple[Check, ...]
-    #: The most that another predictor could add to the value, if the checks pass.
-    gap: float
-    structure: Structure
-    #: The rivals that the gap covers, if not every predictor that meets the request.
-    among: str | None = None
-    #: What this kind of certificate leaves unchecked, and what must be said about it.
-    unchecked: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    #: The payoff scale, if this kind of certificate measures its own.
-    payoff_scale: float | None = None
-
-    @classmethod
-    def nothing(cls, condition: str) -> Proved:
-        """Return the result for a certificate that does not meet this `condition`."""
-        structure = Structure(False, "the certificate is malformed")
-        return cls((Check("certificate", condition, math.inf, 0),), math.inf, structure)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Verification(Printable, AsDict):
     """The outcome of `verify`. It is true if every check passed, and ``result[name]`` is one.
@@ -220,6 +198,24 @@ class Verification(Printable, AsDict):
     def summary(self) -> Summary:
         """Return what it prints as."""
         return Summary([*self.verdict(), *self.caveats(), *self.notes])
+
+
+def unproved(condition: str) -> Verification:
+    """Return what is proved by a certificate that does not meet this `condition`."""
+    structure = Structure(False, "the certificate is malformed")
+    return Verification((Check("certificate", condition, math.inf, 0),), structure)
+
+
+def unmet(conditions: dict[str, Any], *multipliers: Floats | float) -> str | None:
+    """Name a condition that a certificate must meet to prove anything, and does not."""
+    signs = all(np.all(np.isfinite(each) & (each >= 0)) for each in multipliers)
+    conditions = conditions | {"its multipliers are not negative": signs}
+    return next((condition for condition, met in conditions.items() if not met), None)
+
+
+def worst(checks: Iterable[Check]) -> Check:
+    """Return a check that fails if any does, and of those the one that misses by most."""
+    return max(checks, key=lambda check: (not check.ok, check.excess))
 
 
 def relative(a: Floats, b: Floats) -> float:

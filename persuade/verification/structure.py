@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,10 +14,10 @@ from persuade.errors import PersuadeError
 from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.predictor import Predictor
 from persuade.model.problem import ece_allowance
+from persuade.model.solution import Certificate
 from persuade.model.utilities import Preferences
 from persuade.tolerances import CONIC_GAP, GAP
 from persuade.verification.cells import DerivedCells, utility_cells
-from persuade.verification.price_bound import Polyline, Proof
 from persuade.verification.recount import Recount
 from persuade.verification.results import TIE_STEP, Check, Structure
 
@@ -29,6 +30,56 @@ ONE_PROBABILITY = Structure(False, "it is for cases that differ only in one prob
 _SLACK_PRICE = 1e-12
 #: The least ECE among optima is found to this many times the solver's tolerance.
 _LEAST_ECE_ROOM = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Polyline:
+    """A function that is linear between its increasing `knots`."""
+
+    knots: Floats
+    values: Floats
+
+    @property
+    def slopes(self) -> Floats:
+        """The slope of each piece."""
+        return np.diff(self.values) / np.diff(self.knots)
+
+    @property
+    def size(self) -> Polyline:
+        """The size of the terms in each value, which sets its rounding error."""
+        return Polyline(self.knots, np.abs(self.values))
+
+    def __call__(self, x: Floats) -> Floats:
+        """Interpolate from both ends, so that a huge value at one spoils no digit at the other."""
+        if len(self.knots) == 1:
+            return np.full(x.shape, self.values[0])
+        right = self.knots.searchsorted(x).clip(1, len(self.knots) - 1)
+        a, b = self.knots[right - 1], self.knots[right]
+        lower, upper = (b - x) / (b - a), (x - a) / (b - a)
+        return np.asarray(lower * self.values[right - 1] + upper * self.values[right])
+
+    def convexified(self) -> Polyline:
+        """Return the greatest convex function below this one."""
+        x, y = self.knots.tolist(), self.values.tolist()
+        stack = [(0, -np.inf)]  # each corner, with the slope that leads to it
+        for new in range(1, len(x)):
+            while True:
+                last, before = stack[-1]
+                slope = (y[new] - y[last]) / (x[new] - x[last])
+                if slope > before or last == 0:
+                    break
+                stack.pop()
+            stack.append((new, slope))
+        corners = [corner for corner, _ in stack]
+        return Polyline(self.knots[corners], self.values[corners])
+
+    def flattened(self, alpha: float) -> Polyline:
+        """Return ``min over g of f(g) + alpha |x - g|`` for x in [0, 1], for a convex f."""
+        kept = slice(self.slopes.searchsorted(-alpha), self.slopes.searchsorted(alpha, "right") + 1)
+        x, y = self.knots[kept], self.values[kept]
+        ends = y[0] + alpha * x[0], y[-1] + alpha * (1 - x[-1])
+        knots, first = np.unique(np.concatenate([x, [0, 1]]), return_index=True)
+        return Polyline(knots, np.append(y, ends)[first])
 
 
 def _depends_on_outcome(cells: DerivedCells) -> bool:
@@ -180,40 +231,44 @@ def _highest_price(
     return middle.flattened(alpha), alpha
 
 
-def structure(recount: Recount, proof: Proof, gap: float) -> Structure:
-    """Check both halves of the theorem, weighing each violation by what it costs the principal.
+def check_theorem(
+    recount: Recount, certificate: Certificate, gamma: Polyline, gap: float, rounding: float
+) -> tuple[Structure, tuple[Check, ...]]:
+    """Check both halves of the theorem, or else what is left of it under a norm above 1.
 
     A solution that is within a gap of the optimum may hold light signals that break the pattern.
+    So each violation is weighed by what it costs the principal.
     """
-    solution, scale = recount.solution, recount.payoff_scale
-    problem, certificate = solution.problem, recount.prices
-    slack = problem.eps > 0 and certificate.budget_price <= _SLACK_PRICE * scale
-    least_ece = solution.among_optima == "least_ece" and solution.method != "grid"
-    reason = _obstacle(recount, gap)
+    solution, problem, scale = recount.solution, recount.problem, recount.payoff_scale
+    g, masses, price = recount.truths, recount.masses, certificate.budget_price
+    q = recount.cells.unmoved(recount.cell, recount.predictions, g)
+    alpha, bias, pooled = certificate.alpha, q - g, _sorted_bias(q - g, masses)
+    # What the violations may cost in all.
+    room, reason = gap + allowed_gap(solution.value, scale) + rounding, _obstacle(recount, gap)
     if problem.norm != 1:
-        reason = f"it is about norm 1, and the norm is {problem.norm:g}"
+        untold = Structure(False, f"it is about norm 1, and the norm is {problem.norm:g}")
+        if reason or not 0 < price < math.inf:
+            return untold, ()
+        sizes = np.abs([bias, pooled, np.full_like(bias, problem.eps)]) / certificate.unit
+        spent, needed, budget = price * sizes**problem.norm @ masses
+        claim = "the bias never decreases as the prediction grows"
+        room += max(spent - budget, 0)
+        return untold, (Check("monotone bias", claim, spent - needed, room),)
+    slack = problem.eps > 0 and price <= _SLACK_PRICE * scale
+    least_ece = solution.among_optima == "least_ece" and solution.method != "grid"
     if not reason and slack and (not least_ece or solution.tol > CONIC_GAP):
         reason = "the budget is slack, and then it speaks only of the optimum with the least ECE"
-    if not reason and certificate.alpha == math.inf:
-        reason = "the certificate puts no finite price on error"
-    if reason:
-        return Structure(False, reason)
+    if reason or alpha == math.inf:
+        return Structure(False, reason or "the certificate puts no finite price on error"), ()
 
-    g, masses = recount.truths, recount.masses
-    q = recount.cells.unmoved(recount.cell, recount.predictions, g)
-    alpha, bias, off_ties = certificate.alpha, q - g, TIE_STEP * float(masses @ q)
+    off_ties = TIE_STEP * float(masses @ q)
     allowance = ece_allowance(problem.prior.mean, problem.eps) + off_ties
-    overspent = float(np.clip(masses @ np.abs(bias) - problem.eps, 0, allowance))
-    # What the violations may cost in all, and the needless error that this would pay for.
-    room = gap + allowed_gap(solution.value, scale) + proof.rounding
-    room += alpha * (overspent + off_ties)
-    spare = room / alpha if alpha else 0.0
+    room += alpha * (np.clip(masses @ np.abs(bias) - problem.eps, 0, allowance) + off_ties)
+    spare = room / alpha if alpha else 0.0  # the needless error that this would pay for
     if slack:
         spare = _LEAST_ECE_ROOM * max(solution.tol, GAP) * min(problem.eps, 1)
-
-    pooled = _sorted_bias(bias, masses)
     needless = float(masses @ (np.abs(bias) - np.abs(pooled)))
-    star = proof.gamma.flattened(alpha)
+    star = gamma.flattened(alpha)
     payoffs = recount.paid[:, 0] - solution.value
     below = float(masses @ np.abs(star(q) - payoffs))
     bent = float(masses @ np.abs(star(g) + alpha * np.abs(bias) - star(q)))
@@ -226,28 +281,7 @@ def structure(recount: Recount, proof: Proof, gap: float) -> Structure:
     if q_low > q_high:  # Gamma* is flat, so only the predictor can tell the intervals apart
         q_low, q_high = _intervals(q, pooled * (np.abs(pooled) > allowance))
     values = frozen(star.values + solution.value)
-    return Structure(True, "", checks, q_low, q_high, alpha, frozen(star.knots), values)
-
-
-def bias_checks(recount: Recount, proof: Proof, gap: float) -> tuple[Check, ...]:
-    """For a finite norm above 1 and a binding budget, check that the bias never decreases."""
-    solution, masses = recount.solution, recount.masses
-    problem, price, unit = (
-        solution.problem,
-        recount.prices.budget_price,
-        recount.prices.unit,
-    )
-    if _obstacle(recount, gap) or problem.norm == 1 or not 0 < price < math.inf:
-        return ()
-    bias = recount.cells.unmoved(recount.cell, recount.predictions, recount.truths) - recount.truths
-    spent, needed = (
-        price * (masses @ (np.abs(errors) / unit) ** problem.norm)
-        for errors in (bias, _sorted_bias(bias, masses))
-    )
-    overspent = max(spent - price * np.power(problem.eps / unit, problem.norm), 0)
-    room = gap + allowed_gap(solution.value, recount.payoff_scale) + proof.rounding + overspent
-    claim = "the bias never decreases as the prediction grows"
-    return (Check("monotone bias", claim, float(spent - needed), room),)
+    return Structure(True, "", checks, q_low, q_high, alpha, frozen(star.knots), values), checks
 
 
 def _obstacle(recount: Recount, gap: float) -> str:

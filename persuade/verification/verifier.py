@@ -15,11 +15,12 @@ from persuade.model.indirect import interpolation_figures
 from persuade.model.monotone import MonotoneCertificate
 from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.solution import CaseCertificate, Certificate, GroupCertificates, Solution
+from persuade.verification.cells import problem_cells
 from persuade.verification.feasible import feasibility_checks, well_formed
 from persuade.verification.monotone import check_monotone
 from persuade.verification.prices import check_case_prices, check_prices
 from persuade.verification.recount import Recount
-from persuade.verification.results import SUMMED, Check, Proved, Structure, Verification
+from persuade.verification.results import SUMMED, Check, Structure, Verification, unproved
 from persuade.verification.structure import ONE_PROBABILITY
 
 #: What a solution states that no check covers. None of it bears on the verdict of optimality.
@@ -94,51 +95,58 @@ def run_checks(solution: object, tol: float | None) -> Verification:
 
 @run_checks.register
 def _verify(solution: Solution, tol: float | None) -> Verification:
-    recount = Recount(solution)
-    if not well_formed(recount):
+    problem, cells = solution.problem, problem_cells(solution.problem)
+    if not (well_formed(solution) and cells.open.any()):
         claim = "the solution's arrays fit together, and its problem allows some prediction"
         return Verification((Check("shapes", claim, math.inf, 0),), _MALFORMED)
+    recount = Recount(solution, cells)
     checks = feasibility_checks(recount)
     if not (np.isfinite(solution.value) and (recount.masses > 0).all()):
         claim = "the value is finite, and each prediction is made"
         return Verification((*checks, Check("shapes", claim, math.inf, 0)), _MALFORMED)
 
-    proved = _check_certificate(recount)
-    scale = recount.payoff_scale if proved.payoff_scale is None else proved.payoff_scale
-    checks += [*proved.checks, *_gap_checks(solution, scale, proved, tol), *proved.structure.checks]
+    proved, value = _check_certificate(recount), solution.value
+    checks += proved.checks
+    scale = recount.payoff_scale if math.isnan(proved.stake) else proved.stake
+    has_bound = any(each.name == "bound" for each in checks)
+    if has_bound and tol is None:
+        excess, claim = value - solution.upper_bound, "the value is at most upper_bound"
+        checks.append(Check("gap", claim, excess, allowed_gap(value, scale)))
     # A gap is proved only for a sound solution, but one that is only too wide is still known.
-    sound = all(each or (each.name == "gap" and tol is not None) for each in checks)
-    gap = proved.gap if sound else math.inf
-    optimal = all(checks) and gap <= allowed_gap(solution.value, scale)
+    gap = proved.gap if all(checks) else math.inf
+    if has_bound and tol is not None:
+        claim = f"the gap is at most {tol:g} of the payoff scale"
+        checks.append(Check("gap", claim, proved.gap, allowed_gap(value, scale, tol)))
+    optimal = all(checks) and gap <= allowed_gap(value, scale)
     unchecked, notes = _left_unchecked(solution, proved)
-    among = solution.among if solution.problem.blind_cuts else proved.among
+    among = solution.among if problem.blind_cuts else proved.among
     return Verification(
         tuple(checks), proved.structure, notes, gap, scale, optimal, unchecked, among
     )
 
 
-def _check_certificate(recount: Recount) -> Proved:
-    """Check the certificate of a solution whose predictor is well formed."""
-    problem = recount.solution.problem
-    match recount.solution.certificate:
+def _check_certificate(recount: Recount) -> Verification:
+    """Return what the certificate proves, if the predictor passes its own checks."""
+    problem = recount.problem
+    match certificate := recount.solution.certificate:
         case Certificate() if problem.cases is None:
-            return check_prices(recount)
+            return check_prices(recount, certificate)
         case CaseCertificate() if problem.cases is not None:
-            return check_case_prices(recount)
-        case MonotoneCertificate():
-            return check_monotone(recount)
-        case GroupCertificates() as certificates if problem.separable:
-            return _check_each_group(recount, certificates)
-    return Proved.nothing("the certificate is of a kind that suits its problem")
+            return check_case_prices(recount, certificate)
+        case MonotoneCertificate() if problem.source.scalar:
+            return check_monotone(recount, certificate)
+        case GroupCertificates() if problem.separable:
+            return _check_each_group(recount, certificate)
+    return unproved("the certificate is of a kind that suits its problem")
 
 
-def _check_each_group(recount: Recount, certificates: GroupCertificates) -> Proved:
+def _check_each_group(recount: Recount, certificates: GroupCertificates) -> Verification:
     """Prove the bound of each group alone, and compare their mean with the stated one."""
-    solution, problem = recount.solution, recount.solution.problem
+    solution, problem = recount.solution, recount.problem
     if len(certificates.parts) != len(problem.budgets):
-        return Proved.nothing("it has a solution for each group")
+        return unproved("it has a solution for each group")
     if any(part.problem.monotone != problem.monotone for part in certificates.parts):
-        return Proved.nothing("its solutions are monotone if and only if its problem is")
+        return unproved("its solutions are monotone if and only if its problem is")
     # A part's own problem is only a claim, so it is checked against one made from the cases.
     pairs = zip(certificates.parts, problem.by_group(), strict=True)
     parts = tuple(replace(part, problem=own) for part, own in pairs)
@@ -147,7 +155,7 @@ def _check_each_group(recount: Recount, certificates: GroupCertificates) -> Prov
         for failure in result.failures:
             claim = f"in the solution of group {name!r} alone, {failure.claim}"
             failed = replace(failure, name="certificate", claim=claim)
-            return replace(Proved.nothing(claim), checks=(failed,))
+            return replace(unproved(claim), checks=(failed,))
 
     masses, values = recount.joint.sum(axis=(1, 2)), np.array([part.value for part in parts])
     scale = float(masses @ [result.stake for result in results])
@@ -155,18 +163,18 @@ def _check_each_group(recount: Recount, certificates: GroupCertificates) -> Prov
     proved = float(masses @ (values + [result.gap for result in results]))
     noise = SUMMED * scale + VALUE_ROUNDING * float(masses @ np.abs(values))
     claim = "upper_bound is no lower than the mean of the bounds that are proved for the groups"
-    return Proved(
+    return Verification(
         (Check("bound", claim, stated - solution.upper_bound, noise),),
-        max(proved, solution.upper_bound, solution.value) - solution.value,
         results[0].structure if problem.monotone else ONE_PROBABILITY,
-        among=GroupCertificates(parts, scale).rivals() if problem.monotone else None,
-        unchecked=tuple(name for result in results for name in result.unchecked),
         notes=tuple(note for result in results for note in result.notes),
-        payoff_scale=scale,
+        gap=max(proved, solution.upper_bound, solution.value) - solution.value,
+        stake=scale,
+        unchecked=tuple(name for result in results for name in result.unchecked),
+        among=GroupCertificates(parts, scale).rivals() if problem.monotone else None,
     )
 
 
-def _left_unchecked(solution: Solution, proved: Proved) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _left_unchecked(solution: Solution, proved: Verification) -> tuple[tuple[str, ...], ...]:
     """Return the attributes that no check covers, and what must be said about them."""
     unchecked, notes = [*_UNCHECKED, *proved.unchecked], list(proved.notes)
     if len(solution.groups) > 1 and not solution.problem.monotone:
@@ -184,15 +192,3 @@ def _left_unchecked(solution: Solution, proved: Proved) -> tuple[tuple[str, ...]
             " function was not checked, because a solution does not hold the function."
         )
     return tuple(dict.fromkeys(unchecked)), tuple(dict.fromkeys(notes))
-
-
-def _gap_checks(solution: Solution, scale: float, proved: Proved, tol: float | None) -> list[Check]:
-    """Check the gap against the caller's `tol`. Without one, it must only not be negative."""
-    if not any(each.name == "bound" for each in proved.checks):
-        return []
-    value = solution.value
-    if tol is None:
-        excess = value - solution.upper_bound
-        return [Check("gap", "the value is at most upper_bound", excess, allowed_gap(value, scale))]
-    claim = f"the gap is at most {tol:g} of the payoff scale"
-    return [Check("gap", claim, proved.gap, allowed_gap(value, scale, tol))]

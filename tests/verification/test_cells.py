@@ -12,7 +12,7 @@ import pytest
 import persuade
 from persuade import Population, Utilities, solve, verify
 from persuade.model.problem import checked_problem
-from persuade.verification.cells import problem_cells, responses, utility_cells
+from persuade.verification.cells import problem_cells, utility_cells
 
 #: Files that release 0.1.0 wrote, certified and verified. Each has the value 0, which is too low.
 WRONG = Path(__file__).parent / "wrong"
@@ -58,7 +58,7 @@ def test_the_ranges_are_those_of_the_decimals_as_typed(offset):
     for _ in range(300):
         tenths = rng.integers(0, 8, (rng.integers(1, 8), 2)).tolist()
         typed = [[Fraction(x, 10) + offset for x in row] for row in tenths]
-        best = responses(Utilities(np.array(typed, float), np.arange(len(typed))))
+        best = utility_cells(Utilities(np.array(typed, float), np.arange(len(typed))))
         expected = typed_ranges(typed)
         assert sorted(best.actions.tolist()) == sorted(expected)
         ends = np.array([expected[a] for a in best.actions]).T
@@ -94,7 +94,7 @@ def test_a_population_pays_the_average_of_its_members():
 def test_the_most_actions_have_their_closed_form():
     report = np.linspace(0, 1, 20_000)
     brier = -np.column_stack([report**2, (1 - report) ** 2])
-    best = responses(Utilities(brier, report))
+    best = utility_cells(Utilities(brier, report))
     assert best.ends[1, :-1] == pytest.approx((report[:-1] + report[1:]) / 2, abs=1e-11)
 
 

@@ -13,7 +13,7 @@ from persuade import IndirectUtility, Population, Prior, Utilities, solve, verif
 from persuade.model.form import CaseForm
 from persuade.model.rule import Intervals
 from persuade.model.solution import Calibrated
-from persuade.verification.price_bound import prove
+from persuade.verification.prices import Proof
 from persuade.verification.recount import Recount
 
 THREE = Utilities.from_thresholds([0.3, 0.6], principal=[0, 0.4, 1])
@@ -315,7 +315,7 @@ def test_the_bound_of_any_prices_matches_brute_force(norm, decimals, resolution)
         price, weight = math.inf if norm == math.inf else 0.1 * rng.random(), 0.1 * rng.random()
         rails = np.array([weight] if resolution else [])
         changes = {"knots": knots, "prices": prices, "budget_price": price, "rail_prices": rails}
-        proof = prove(Recount(spoil(solution, "certificate", unit=0.07, **changes)))
+        proof = Proof(Recount(solution), replace(solution.certificate, unit=0.07, **changes))
 
         square = np.interp(g, knots, (knots - 0.5) ** 2) / np.var(prior.states) - resolution
         best = -math.inf

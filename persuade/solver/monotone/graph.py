@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -202,7 +202,11 @@ class StepFunction:
             origins, targets = end - targets, end - origins
         table = np.full((end + 1, int(origins.max()) + 1), np.inf)
         np.fill_diagonal(table, 0)
-        extend = _compiled() if end >= _MAX_INTERPRETED else _extend_by_steps
+        extend: Callable[..., None] = _extend_by_steps
+        if end >= _MAX_INTERPRETED:
+            from persuade.jit import compiled
+
+            extend = compiled(extend)
         extend(table, starts, stops, costs, self.norm == math.inf)
         return runs, table[None, targets, origins]
 
@@ -273,13 +277,6 @@ def _extend_by_steps(
         for origin in range(min(starts[step] + 1, len(before))):
             total = max(before[origin], cost) if largest else before[origin] + cost
             after[origin] = min(after[origin], total)
-
-
-@cache
-def _compiled() -> Callable[..., None]:
-    from persuade.jit import kernel
-
-    return kernel(_extend_by_steps)
 
 
 @dataclass(frozen=True, eq=False)
