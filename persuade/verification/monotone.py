@@ -164,7 +164,7 @@ def _stages(recount: Recount, certificate: MonotoneCertificate) -> tuple[list[St
         offered, corners, _ = cells.priced()  # each allowed prediction has a stage of its own
         ends = corners[:, [0, 0], 1]
     sharing, stages = np.split(np.arange(groups), 1 if problem.blind else groups), list[Stage]()
-    amounts = np.array([[added(cell, own) for cell in offered] for own in sharing])
+    amounts = np.array([[added(cell, own) for cell in offered.tolist()] for own in sharing])
     for own, by_stage in zip(sharing, amounts, strict=True):
         runs = RunTable(own, joint[:, own], budgets[own], problem.norm, cells, certificate.one_step)
         for at, (lo, hi) in enumerate(ends):
