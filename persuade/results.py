@@ -18,12 +18,8 @@ class StaysFrozen:
     NumPy makes such copies writeable, and a result that a worker process returns is one.
     """
 
-    def _set_fields(self, **values: Any) -> None:
-        """Assign to frozen fields, as a constructor that checks its arguments has to."""
-        vars(self).update(values)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._set_fields(**state)
+        set_fields(self, **state)
         freeze(self)
 
 
@@ -70,6 +66,11 @@ def data_frame(columns: Mapping[str, Any]) -> Any:
     except ImportError:
         raise ImportError("to_frame needs pandas, from this package's pandas extra") from None
     return pd.DataFrame(columns)
+
+
+def set_fields(frozen: Any, /, **values: Any) -> None:
+    """Assign to a frozen dataclass, as a constructor that checks its arguments has to."""
+    vars(frozen).update(values)
 
 
 def freeze(value: Any) -> None:

@@ -32,7 +32,7 @@ from persuade.model.case_blocks import (
 from persuade.model.prior import Prior
 from persuade.model.scores import ScoreMap, fitted_map, recalibrated
 from persuade.model.utilities import Preferences, Utilities, distinct_names
-from persuade.results import StaysFrozen, freeze
+from persuade.results import StaysFrozen, freeze, set_fields
 from persuade.text import counted
 from persuade.tolerances import MAX_GROUPS, MAX_OUTCOMES, MAX_STATES, MIN_GROUP_ROWS
 
@@ -106,7 +106,8 @@ class Cases(StaysFrozen):
             self._hold_lazily(columns)
         else:
             self._hold(**columns)
-        self._set_fields(
+        set_fields(
+            self,
             stake_columns=0 if stakes is None else width_of(stakes),
             outcome_names=None if self.scalar else column_names(probabilities),
             stake_names=column_names(stakes),
@@ -123,8 +124,8 @@ class Cases(StaysFrozen):
         held, count, moments = CasePartitions.read(columns)
         if not (total := float(moments.sum())):
             raise PersuadeError("weights must not all be 0")
-        self._set_fields(held=held, count=count, scalar=width == 1, group_names=held.group_names)
-        self._set_fields(total_weight=total, moments=check.frozen(moments / total))
+        set_fields(self, held=held, count=count, scalar=width == 1, group_names=held.group_names)
+        set_fields(self, total_weight=total, moments=check.frozen(moments / total))
 
     def _hold(self, probabilities: Any, weights: Any, stakes: Any, groups: Any) -> None:
         check.not_too_long(MAX_STATES, probabilities=probabilities)
@@ -139,8 +140,8 @@ class Cases(StaysFrozen):
         )
         check.at_most("groups", len(names), MAX_GROUPS)
         held = CaseBlock(rows, shares, checked_stakes(stakes, count), codes)
-        self._set_fields(held=held, count=count, scalar=not is_table(given), group_names=names)
-        self._set_fields(total_weight=float(count) if weights is None else 1.0)
+        set_fields(self, held=held, count=count, scalar=not is_table(given), group_names=names)
+        set_fields(self, total_weight=float(count) if weights is None else 1.0)
 
     @classmethod
     def from_scores(
@@ -195,7 +196,7 @@ class Cases(StaysFrozen):
             raise PersuadeError("names is for scores that have a column for each outcome")
         happened = checked_outcomes(given, outcomes, names)
         cases = cls(given if is_table(given) else happened, **beside)
-        cases._set_fields(outcome_names=names, scores=given, outcomes=happened)
+        set_fields(cases, outcome_names=names, scores=given, outcomes=happened)
         counts = None if weights is None else check.vector("weights", weights)
         for name, at in zip(cases.group_names, cases._members(), strict=False):
             _require_anonymous(name, given[at], happened[at], weighted=weights is not None)

@@ -15,6 +15,7 @@ from persuade.errors import PersuadeError
 from persuade.model.cells import Cells
 from persuade.model.payoff_scale import rounded_up
 from persuade.model.utilities import Preferences, payoff_table, payoff_text
+from persuade.results import set_fields
 from persuade.rounding import SLACK
 from persuade.text import Summary, counted
 from persuade.tolerances import INTERPOLATION, MAX_ACTIONS
@@ -101,7 +102,7 @@ class IndirectUtility(Preferences):
         check.same_order(utility=utility, predictions=predictions, knots=knots)
         if predictions is not None:
             grid, payoffs = _table("predictions", predictions, utility)
-            self._set_fields(predictions=grid, principal=payoffs)
+            set_fields(self, predictions=grid, principal=payoffs)
             return
         if not callable(utility) and knots is None:
             raise PersuadeError("utility must be a function, or come with predictions or knots")
@@ -115,8 +116,8 @@ class IndirectUtility(Preferences):
         values = _one_payoff(payoffs, knots)
         if callable(utility):
             error = float(sample.probe(_pieces(knots), _pieces(values))[1].max())
-        self._set_fields(predictions=None, principal=payoffs, knots=knots)
-        self._set_fields(interpolation_error=error, points_tried=sample.calls)
+        set_fields(self, predictions=None, principal=payoffs, knots=knots)
+        set_fields(self, interpolation_error=error, points_tried=sample.calls)
 
     @cached_property
     def cells(self) -> Cells:

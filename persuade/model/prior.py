@@ -18,7 +18,7 @@ from persuade.data.counts import ScoreCounts
 from persuade.data.isotonic import area_under_roc, isotonic, pool_ties
 from persuade.data.states import States, halfway
 from persuade.errors import PersuadeError
-from persuade.results import StaysFrozen
+from persuade.results import StaysFrozen, set_fields
 from persuade.text import counted
 from persuade.tolerances import MAX_SORTED, MAX_STATES
 
@@ -92,9 +92,9 @@ class Prior(StaysFrozen):
 
     def __init__(self, states: Any, weights: Any = None) -> None:
         if isinstance(states, Prior) and weights is None:
-            self._set_fields(**vars(states))
+            set_fields(self, **vars(states))
         else:
-            self._set_fields(support=_read(states, weights))
+            set_fields(self, support=_read(states, weights))
 
     @classmethod
     def of_support(
@@ -102,7 +102,7 @@ class Prior(StaysFrozen):
     ) -> Prior:
         """Return the prior of states that need no checking."""
         prior = cls.__new__(cls)
-        prior._set_fields(support=states, score_edges=score_edges, score_counts=counts)
+        set_fields(prior, support=states, score_edges=score_edges, score_counts=counts)
         return prior
 
     @classmethod

@@ -15,7 +15,7 @@ from persuade.checks import Floats, Ints
 from persuade.data.labels import column_names, require_same_order
 from persuade.errors import PersuadeError
 from persuade.model.cells import Cells, envelope, safe_ends, snapped
-from persuade.results import StaysFrozen
+from persuade.results import StaysFrozen, set_fields
 from persuade.text import Printable, Summary, counted
 from persuade.tolerances import MAX_ACTIONS, MAX_OUTCOMES
 
@@ -112,7 +112,8 @@ class Utilities(Preferences):
                 f"principal must have a payoff for each of the {len(agent)} actions, "
                 f"but has {len(payoffs)}"
             )
-        self._set_fields(
+        set_fields(
+            self,
             agent=agent,
             principal=payoffs,
             given_thresholds=thresholds,
@@ -316,7 +317,7 @@ class Population(Preferences):
         for member in listed:
             member._require_no_twins()
         weights = check.frozen(check.weights(shares, len(listed), "shares"))
-        self._set_fields(members=listed, shares=weights)
+        set_fields(self, members=listed, shares=weights)
         for outcomes in {member.outcomes for member in listed} - {Utilities.outcomes}:
             require_same_order("a member's payoffs", outcomes, self.outcomes)
 

@@ -43,7 +43,7 @@ from persuade.model.prior import Prior
 from persuade.model.problem import Problem, stored_problem
 from persuade.model.scores import recalibrated
 from persuade.model.utilities import Population, Preferences, Utilities
-from persuade.results import FrozenDict
+from persuade.results import FrozenDict, set_fields
 
 #: Saved rows of probabilities were divided by their sums, and saved maps gave them, to within this.
 _ROUNDED = 1e-12
@@ -186,7 +186,7 @@ class SavedPopulation(Record):
 
     def build(self) -> Population:
         population = Population([member.build() for member in self.members], self.shares)
-        vars(population)["shares"] = self.shares  # normalising again could change a last digit
+        set_fields(population, shares=self.shares)  # normalising again could change a last digit
         return population
 
 
@@ -210,7 +210,7 @@ class SavedSmooth(Record):
 
     def build(self) -> IndirectUtility:
         utilities = IndirectUtility(self.principal, knots=self.knots)
-        vars(utilities).update(self.model_dump(include={"interpolation_error", "points_tried"}))
+        set_fields(utilities, **self.model_dump(include={"interpolation_error", "points_tried"}))
         return utilities
 
 
