@@ -35,7 +35,7 @@ COMMANDS = {
     "worst-case": "solve",
     "contract": "solve",
     "score": "score",
-    "recalibrate": "recalibrate",
+    "recalibrate": "score",
     "auction": "auction",
 }
 

@@ -105,7 +105,7 @@ def evaluate(
       persuade solve judge.toml forecasts.csv --score forecast --outcome outcome --save rule.json
       persuade evaluate rule.json forecasts.csv --score forecast --outcome outcome
     """
-    from persuade.io.tables.rules import as_argument
+    from persuade.io.tables.extend import as_argument
     from persuade.model.evaluation import form_to_evaluate
     from persuade.model.joint import PARTIES
 
@@ -177,7 +177,7 @@ def apply(
       persuade solve judge.toml --decimals 2 --save-predictor judge.json
       persuade apply judge.json forecasts.csv --column forecast --output published.csv --seed 1
     """
-    from persuade.io.tables.rules import add_predictions, require_large
+    from persuade.io.tables.extend import add_predictions, require_large
 
     if key is not None and seed is None:
         raise PersuadeError("--key needs a --seed, and the same one in every run")
@@ -241,7 +241,7 @@ def export(
       persuade solve judge.toml --decimals 2 --save-predictor judge.json
       persuade export judge.json --table rule.csv --sql rule.sql --column forecast --draw u
     """
-    from persuade.io.tables.rules import as_csv
+    from persuade.io.tables.extend import as_csv
 
     settings: dict[str, Any] = {"stake_column": stake_column, "group_column": group_column}
     settings |= {"group": group, "draw": draw, "key": key, "seed": seed, "dialect": dialect}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -158,9 +158,8 @@ def write_forecasts(
     >>> path.with_stem("out").read_text().split()
     ['mean,std,recalibrated_q0.25', '10,1,10']
     """
-    numbers = (check.floats("levels and thresholds", x).ravel() for x in (levels, thresholds))
-    addition = Addition(output, name, *(each.tolist() for each in numbers))
-    _reader(paths, **options).write(recalibrator, addition)
+    numbers = (np.ravel(each).tolist() for each in (levels, thresholds))
+    ForecastWriter(_reader(paths, **options), output, name, *numbers).write(recalibrator)
 
 
 def _reader(paths: PathLike | Iterable[PathLike], **options: Any) -> ForecastReader:
@@ -171,15 +170,6 @@ def _reader(paths: PathLike | Iterable[PathLike], **options: Any) -> ForecastRea
             options[name] = [options[name]]
     found = [path for each in given for path in matching_paths(os.fspath(each))]
     return ForecastReader(Table(found, **reading), **options)
-
-
-class Addition(NamedTuple):
-    """What `write_forecasts` is asked to write."""
-
-    path: PathLike
-    name: str
-    levels: Sequence[float]
-    thresholds: Sequence[float]
 
 
 @dataclass
@@ -228,8 +218,8 @@ class ForecastReader:
                     break
         if self.long and self.model in (None, hub.MODEL):
             hub.name_models(table)
-        self._family, self._columns = self._layout()
-        own = self.long or [column.name for column in self._columns]
+        self._family, self.columns = self._layout()
+        own = self.long or [column.name for column in self.columns]
         self._header = header = table.source(table.files[0], own)
         self._own = self.spelt(own)
         self.model = header.find(hub.MODEL) if self.model is None else header.spelt(self.model)
@@ -238,16 +228,16 @@ class ForecastReader:
             self._second = Table(self.outcomes, encoding=table.encoding, missing=table.missing)
             self._theirs = self._second.source(self._second.files[0], [str(self.outcome)])
             self.paths += self._second.paths
-        self._conditions: list[RowCondition] = []
+        self.conditions: list[RowCondition] = []
         for each in map(RowCondition.of, self.where or ()):
             if self._theirs and self._theirs.find(each.column) and not header.find(each.column):
                 self._second.where.append(each)
             else:
-                self._conditions.append(each._replace(column=header.spelt(each.column)))
-        self._read: ForecastTable | None = None
-        #: For each row of a long table that was read, its forecast or -1, and its level.
-        self._lines: Ints = np.empty(0, np.intp)
-        self._levels: Floats = np.empty(0)
+                self.conditions.append(each._replace(column=header.spelt(each.column)))
+        #: What `read` gave, once it has been called.
+        self.whole: ForecastTable | None = None
+        #: How many forecasts were repaired, and how many could not be used.
+        self._repaired = self._invalid = 0
 
     def _layout(self) -> tuple[str, list[Column]]:
         """Return the kind of forecast, and its columns. They refuse rows that need repair."""
@@ -283,47 +273,39 @@ class ForecastReader:
         names = self.spelt([*(self._keys() if keyed else [model]), *also, *pairs])
         if keyed and not names:
             raise PersuadeError(f"{self.table} has no column that tells its forecasts apart")
-        values, y, labels, rows = self._cells(names, keyed)
-        models = encoded(filled(labels[model][rows]))[1] if model else []
-        keys = RowKeys(str(self.table), {name: labels[name][rows] for name in names})
-        values, y, levels = values[rows], y[rows], sorted(self.quantile or ())
+        values, y, keys, asked = self._rows(names, keyed)
+        models = encoded(filled(keys.columns[model]))[1] if model else []
+        levels = sorted(self.quantile or ())
         if self.long:
             self._require_one_target(keys, self.spelt(also))
-            keys, values, y, levels = self._gathered(keys, values[:, 0], y, rows)
+            keys, values, y, levels = self._gathered(keys, values[:, 0], y)
         elif keyed:
             columns = dict(zip([*self._own, str(self.outcome)], [*values.T, y], strict=False))
             first = keys.firsts(keys.numbers(), columns)
             self.tally["repeated"] = len(y) - len(first)
             self.notes += keys.repeats(len(y) - len(first))
             keys, values, y = keys.select(first), values[first], y[first]
-        forecast, kept = self._forecast(values, levels)
+        forecast, kept = self.forecast_of(values, levels)
         if forecast is None:
             raise PersuadeError(f"no row is left, because each has {_REPAIRS[self._family][0]}")
-        self._note_repairs(_repairs(forecast, kept), "left out")
+        self.note_repairs("left out")
         kind = f"{self._family} of counts" if self.counts else self._family
         self.sources["Forecast"] = f"{kind}, from {', '.join(self._own)}"
-        self._lines, keys = _renumbered(self._lines, kept), keys.select(kept)
+        if self.long:
+            self.lines = _renumbered(self.lines, kept)
+        keys = keys.select(kept)
         y = y[kept] if self.outcome is None else self._outcomes(y[kept], keys, pairs)
         used = ~np.isnan(y) | (self.outcome is None)
         self.tally["rows"] = int(used.sum())
-        if model is not None:
-            self._note_lost(labels[model], keys.columns[model][used])
+        if model and (lost := sorted(asked - set(filled(keys.columns[model][used])))):
+            self.notes.append(f"No forecast was left to use of the models {listed(lost)}.")
         ways = hub.dependence(keys.columns)
         if not ways and (events := list(pairs) or [n for n in names if keyed and n != model]):
             numbers = RowKeys("", {name: keys.columns[name] for name in events}).numbers()
             ways = {" and ".join(events): numbers} if numbers.any() else {}
         about = FrozenDict(keys.columns), model, tuple(self.notes), ways, tuple(models)
-        self._read = ForecastTable(forecast, check.frozen(y), *about)
-        return self._read
-
-    def _note_lost(self, models: NDArray[Any], used: NDArray[Any]) -> None:
-        """Name those of the rows' `models` that were asked for and not `used`, and empty files'."""
-        named = [each for each in self._conditions if each.column == self.model]
-        asked = Where(self.table, named).rows([models] * len(named), len(models))
-        lost = set(filled(np.array(encoded(models[asked])[1], object))) - set(filled(used))
-        empty = {file.implied.get(hub.MODEL) for file in self._empty} - {None, *encoded(models)[1]}
-        if lost := lost | empty:
-            self.notes.append(f"No forecast was left to use of the models {listed(sorted(lost))}.")
+        self.whole = ForecastTable(forecast, check.frozen(y), *about)
+        return self.whole
 
     def _keys(self) -> list[str]:
         if self.key:
@@ -357,20 +339,19 @@ class ForecastReader:
             )
         return pairs
 
-    def _cells(self, names: list[str], keyed: bool) -> tuple[Floats, Floats, LabelColumns, Bools]:
-        """Return every row's numbers, outcome and labels, and which rows are to be used."""
-        tested, level, kind = [each.column for each in self._conditions], None, None
+    def _rows(self, names: list[str], keyed: bool) -> tuple[Floats, Floats, RowKeys, set[str]]:
+        """Return the numbers, outcomes and labels of the rows to use, and the models asked for."""
+        tested, level, kind = [each.column for each in self.conditions], None, None
         if self.long:
             level = self._own[0]
             kind = self._header.find(hub.KIND, hub.LAYOUTS.get(level.lower(), hub.KIND))
         read = self.spelt([*names, *tested, level, kind])
-        wanted = [*self._columns, *(Column(name, "label", optional=True) for name in read)]
+        wanted = [*self.columns, *(Column(name, "label", optional=True) for name in read)]
         if own_outcome := self.outcome is not None and self._theirs is None:
             wanted.append(Column(str(self.outcome), "number", optional=bool(self.long)))
-        chunk, width = self.table.read(wanted, progress=self.step("Reading")), len(self._columns)
+        chunk, width = self.table.read(wanted, progress=self.step("Reading")), len(self.columns)
         labels, size = dict(zip(read, chunk.values[width:], strict=False)), sum(chunk.sizes)
         self.sources["Table"], self.tally["dropped"] = str(self.table), chunk.dropped
-        self._empty = [file for file, n in zip(self.table.files, chunk.sizes, strict=True) if not n]
         if chunk.dropped:
             share = f"{chunk.dropped:,} of {size + chunk.dropped:,}"
             self.notes.append(f"{share} rows miss a value, and were not used.")
@@ -379,7 +360,7 @@ class ForecastReader:
             codes, models = encoded(labels[self.model])
             writers = writers * len(models) + codes
         labels |= {name: hub.in_one_spelling(labels[name], writers) for name in names if keyed}
-        where = Where(self.table, self._conditions)
+        where = Where(self.table, self.conditions)
         rows = where.rows([labels[name] for name in tested], size)
         where.require_found(count := int(rows.sum()))
         if tested:
@@ -388,7 +369,17 @@ class ForecastReader:
         if level is not None:
             rows = self._quantile_rows(labels, rows, level, kind)
         y = chunk.values[-1] if own_outcome else np.full(size, np.nan)
-        return np.column_stack(chunk.values[:width]), y, labels, rows
+        keys = RowKeys(str(self.table), {name: labels[name][rows] for name in names})
+        asked = self._asked(labels[self.model], chunk.sizes) if self.model else set()
+        return np.column_stack(chunk.values[:width])[rows], y[rows], keys, asked
+
+    def _asked(self, models: NDArray[Any], sizes: Sequence[int]) -> set[str]:
+        """Return the models of the rows and of any empty files, less those that `where` bars."""
+        empty = (file for file, size in zip(self.table.files, sizes, strict=True) if not size)
+        unread = filter(None, (file.implied.get(hub.MODEL) for file in empty))
+        every = np.array([*encoded(models)[1], *unread], object)
+        named = [each for each in self.conditions if each.column == self.model]
+        return set(filled(every[Where(self.table, named).rows([every] * len(named), len(every))]))
 
     def _quantile_rows(self, labels: LabelColumns, rows: Bools, level: str, kind: Any) -> Bools:
         """Return those of the chosen `rows` that are quantiles, and record their levels."""
@@ -397,7 +388,7 @@ class ForecastReader:
         if kind:
             said = each_distinct(labels[kind], lambda each: meaning(each) == "quantile", bool)
             quantiles = rows & said if said.any() or kind == hub.KIND else rows
-        self._levels = levels = np.full(len(rows), np.nan)
+        self.row_levels = levels = np.full(len(rows), np.nan)
         levels[quantiles] = hub.levels_of(str(self.table), level, labels[level][quantiles])
         others = Counter(f"of {kind} {each!r}" for each in labels[kind or level][rows & ~quantiles])
         others += Counter({f"with no {level}": int(np.isnan(levels[quantiles]).sum())})
@@ -415,18 +406,19 @@ class ForecastReader:
         if target is None or len(targets := encoded(keys.columns[target])[1]) < 2:
             return
         joined = self._theirs is None or self._theirs.find(target)
-        asked = any(each.column == target and not each.negated for each in self._conditions)
+        asked = any(each.column == target and not each.negated for each in self.conditions)
         if not asked and not (joined and target in by):
             problem = f"{self.table} has quantiles of {len(targets):,} targets: {listed(targets)}"
             choice = Setting("where", f"{target}={targets[0]}")
             raise PersuadeError(f"{problem}. Choose one, as with ", choice)
 
     def _gathered(
-        self, keys: RowKeys, values: Floats, y: Floats, rows: Bools
+        self, keys: RowKeys, values: Floats, y: Floats
     ) -> tuple[RowKeys, Floats, Floats, list[float]]:
         """Return the keys, quantiles and outcomes of the forecasts with every level, and those."""
         (level, value), drop = self._own, Setting("drop_invalid", True)
-        wide = hub.pivot(keys, level, self._levels[rows], value, values)
+        rows = ~np.isnan(self.row_levels)
+        wide = hub.pivot(keys, level, self.row_levels[rows], value, values)
         keys, levels = wide.keys, sorted(wide.labels)
         table = wide.values[:, np.argsort(wide.labels)]
         if len(levels) < 2:
@@ -453,38 +445,40 @@ class ForecastReader:
             raise PersuadeError(f"{problem}. See ", REPAIR, " and ", drop)
         self.tally |= {"dropped": int(np.sum(~whole)), "repeated": wide.repeated}
         self.notes += wide.notes() + ([] if whole.all() else [f"{lacking}, and were left out."])
-        self._lines = np.full(len(rows), -1)
-        self._lines[rows] = _renumbered(wide.lines, whole)
+        #: The forecast of each row that was read, or -1.
+        self.lines: Ints = np.full(len(rows), -1)
+        self.lines[rows] = _renumbered(wide.lines, whole)
         return keys.select(whole), table[whole], wide.constant(str(self.outcome), y)[whole], levels
 
-    def _forecast(self, values: Floats, levels: list[float]) -> tuple[Forecast | None, Bools]:
+    def forecast_of(self, values: Floats, levels: list[float]) -> tuple[Forecast | None, Bools]:
         """Return the forecast of the rows that can be used, if there are any, and those rows."""
         kept = np.sum(~np.isnan(values), axis=1) >= families.FEWEST_MEMBERS
         if not kept.all() and not self.drop_invalid:
             problem = "some rows have too few members to repair. Leave them out with "
             raise PersuadeError(problem, Setting("drop_invalid", True))
-        if not kept.any():
-            return None, kept
-        family, values = getattr(families, self._family), values[kept]
-        if levels:
-            forecast = family(values, levels, counts=self.counts, repair=True)
-        else:
-            forecast = family(*([values] if self.member else values.T), repair=True)
-        if self.repair or not forecast.repaired.any():
-            return forecast, kept
-        kept[kept] = ~forecast.repaired
-        return forecast[~forecast.repaired] if kept.any() else None, kept
+        forecast = None
+        if kept.any():
+            family = partial(getattr(families, self._family), repair=True)
+            if levels:
+                forecast = family(values[kept], levels, counts=self.counts)
+            else:
+                forecast = family(values[kept]) if self.member else family(*values[kept].T)
+            if self.repair:
+                self._repaired += int(forecast.repaired.sum())
+            elif forecast.repaired.any():
+                kept[kept] = ~forecast.repaired
+                forecast = forecast[~forecast.repaired] if kept.any() else None
+        self._invalid += int(np.sum(~kept))
+        return forecast, kept
 
-    def _note_repairs(self, counts: Ints, fate: str) -> None:
-        """Record the `counts` of `_repairs`, and say the `fate` of what was invalid."""
-        (repaired, invalid), (fault, cure) = counts.tolist(), _REPAIRS[self._family]
-        self.tally |= {"dropped": self.tally["dropped"] + invalid, "repaired": repaired}
-        for count, done in (repaired, cure), (invalid, fate):
-            if count:
-                subject = counted(count, "forecast" if self.long else "row")
-                self.notes.append(
-                    f"{subject} with {fault} {'was' if count == 1 else 'were'} {done}."
-                )
+    def note_repairs(self, fate: str) -> None:
+        """Record what was repaired, and the `fate` of what was invalid."""
+        self.tally |= {"dropped": self.tally["dropped"] + self._invalid, "repaired": self._repaired}
+        fault, cure = _REPAIRS[self._family]
+        for count, done in (self._repaired, cure), (self._invalid, fate):
+            subject = counted(count, "forecast" if self.long else "row")
+            verb = "was" if count == 1 else "were"
+            self.notes += [f"{subject} with {fault} {verb} {done}."] if count else []
 
     def _outcomes(self, y: Floats, keys: RowKeys, pairs: dict[str, str]) -> Floats:
         """Return the outcomes from whichever table has them, and count the forecasts with none."""
@@ -531,86 +525,85 @@ class ForecastReader:
         self.notes.append(f"Each outcome is its latest version, by {version}.")
         return keys.select(rows), chunk.values[-1][rows]
 
-    def new_columns(self, addition: Addition) -> tuple[list[str], Sequence[float]]:
-        """Check an `addition`, and return the names of its columns and any levels among them."""
-        path, name, levels, thresholds = addition
-        if self.long and levels:
-            raise PersuadeError(Setting("level"), " has no use: a long table keeps its own")
-        levels = [check.number("a level", level, 0, 1, strict=True) for level in levels]
-        levels = levels or sorted(p for p in self.quantile or () if 0 < p < 1) or list(_LEVELS)
-        names = [name] if self.long else [f"{name}_q{level}" for level in levels]
-        reached = (check.number("a threshold", threshold) for threshold in thresholds)
-        names += [f"{name}_reaches_{y}".removesuffix(".0") for y in reached]
-        check_addition(self.table, self._columns, dict.fromkeys(names, float), path)
-        return names, levels
 
-    def write(self, fitted: AnyRecalibrator, addition: Addition, by: Sequence[str] = ()) -> str:
+class ForecastWriter:
+    """Copies a reader's table with new columns, whose `names` are checked before any long work."""
+
+    def __init__(
+        self,
+        reader: ForecastReader,
+        path: PathLike,
+        name: str,
+        levels: Sequence[float],
+        thresholds: Sequence[float],
+    ) -> None:
+        if reader.long and levels:
+            raise PersuadeError(Setting("level"), " has no use: a long table keeps its own")
+        self._reader, self._path = reader, path
+        self._thresholds = [check.number("a threshold", each) for each in thresholds]
+        given = [check.number("a level", level, 0, 1, strict=True) for level in levels]
+        self._levels = given or sorted(p for p in reader.quantile or () if 0 < p < 1) or _LEVELS
+        self.names = [name] if reader.long else [f"{name}_q{level}" for level in self._levels]
+        self.names += [f"{name}_reaches_{y}".removesuffix(".0") for y in self._thresholds]
+        check_addition(reader.table, reader.columns, dict.fromkeys(self.names, float), path)
+
+    def write(self, fitted: AnyRecalibrator, by: Sequence[str] = ()) -> str:
         """Write the table with its forecasts recalibrated, and say what was added.
 
         `by` may give other names to the columns of the recalibrator's groups.
         """
-        (names, levels), groups = self.new_columns(addition), group_columns(fitted)
+        reader, groups = self._reader, group_columns(fitted)
         if by and len(by) != len(groups):
             learnt = f"by {', '.join(groups)}" if groups else "from all rows together"
             problem = f"the recalibrator was learnt {learnt}, so "
             raise PersuadeError(problem, Setting("by"), f" {', '.join(by)} does not fit it")
-        by = self.spelt(by if by and sorted(by) != sorted(groups) else groups)
-        table, progress = copy.copy(self.table), self.step("Writing")
-        new, path = dict.fromkeys(names, float), addition.path
-        if self.long:
-            compute = self._by_line(fitted, by, addition.thresholds)
-            written = add_columns(table, self._columns, compute, new, path, progress=progress)
-            rows = int(np.sum(self._lines >= 0))
+        by = reader.spelt(by if by and sorted(by) != sorted(groups) else groups)
+        table, columns, self._rows = copy.copy(reader.table), [*reader.columns], 0
+        if reader.long:
+            self._pending = self._long_columns(fitted, by)
         else:
-            table.where, repairs = self._conditions, np.zeros(2, np.intp)
-            columns = [*self._columns, *(Column(name, "label", optional=True) for name in by)]
-            compute = partial(self._by_row, fitted, levels, addition.thresholds, repairs)
-            written = add_columns(table, columns, compute, new, path, progress=progress)
-            rows = written.rows - written.missing - written.unchosen - int(repairs[1])
-            if self._read is None:  # otherwise the rows are already counted
-                self.tally |= {"rows": rows, "dropped": written.missing}
-                self.tally |= {"not_chosen": written.unchosen} if table.where else {}
-                self._note_repairs(repairs, "given empty cells")
-        others = f" The other {written.rows - rows:,} have empty cells."
-        return f"Added {listed(names)} to {counted(rows)}.{others if rows < written.rows else ''}"
+            table.where = reader.conditions
+            columns += [Column(name, "label", optional=True) for name in by]
+        compute = self._next_rows if reader.long else partial(self._wide_columns, fitted)
+        added, progress = dict.fromkeys(self.names, float), reader.step("Writing")
+        written = add_columns(table, columns, compute, added, self._path, progress=progress)
+        if reader.whole is None:  # otherwise the rows are already counted
+            reader.tally |= {"rows": self._rows, "dropped": written.missing}
+            reader.tally |= {"not_chosen": written.unchosen} if table.where else {}
+            reader.note_repairs("given empty cells")
+        text, empty = (
+            f"Added {listed(self.names)} to {counted(self._rows)}.",
+            written.rows - self._rows,
+        )
+        return f"{text} The other {empty:,} have empty cells." if empty else text
 
-    def _by_row(
-        self, fitted: AnyRecalibrator, levels: Any, thresholds: Any, repairs: Ints, *cells: Any
-    ) -> list[Floats]:
-        """Return the new columns of a batch of a wide table, and add its counts to `repairs`."""
-        values, groups = cells[: len(self._columns)], cells[len(self._columns) :]
-        forecast, kept = self._forecast(np.column_stack(values), sorted(self.quantile or ()))
-        repairs += _repairs(forecast, kept)
-        added = np.full((len(levels) + len(thresholds), len(kept)), np.nan)
+    def _wide_columns(self, fitted: AnyRecalibrator, *cells: Any) -> list[Floats]:
+        """Return the new columns of a batch of a wide table."""
+        reader, width = self._reader, len(self._reader.columns)
+        values = np.column_stack(cells[:width])
+        forecast, kept = reader.forecast_of(values, sorted(reader.quantile or ()))
+        added = np.full((len(self.names), len(kept)), np.nan)
         if forecast is not None:
-            after = transformed(fitted, forecast, [labels[kept] for labels in groups])
-            chances = [exceedance(after, y) for y in thresholds]
-            added[:, kept] = [*map(after.quantile, levels), *chances]
+            after = transformed(fitted, forecast, [labels[kept] for labels in cells[width:]])
+            chances = [exceedance(after, y) for y in self._thresholds]
+            added[:, kept] = [*map(after.quantile, self._levels), *chances]
+            self._rows += len(forecast)
         return list(added)
 
-    def _by_line(
-        self, fitted: AnyRecalibrator, by: list[str], thresholds: Sequence[float]
-    ) -> Callable[..., list[Floats]]:
-        """Recalibrate a long table whole, and return what hands out its new columns in batches."""
-        table = self._read or self.read(by)
+    def _long_columns(self, fitted: AnyRecalibrator, by: list[str]) -> Floats:
+        """Return the new columns of a whole long table."""
+        table = self._reader.whole or self._reader.read(by)
         after = transformed(fitted, table.forecast, [table.labels[name] for name in by])
-        lines = self._lines[used := self._lines >= 0]
-        levels, places = np.unique(self._levels[used], return_inverse=True)
-        chances = [exceedance(after, y)[lines] for y in thresholds]
-        rest = np.full((1 + len(thresholds), len(used)), np.nan)
-        rest[:, used] = [after.quantile(levels[:, None])[places, lines], *chances]
+        lines = self._reader.lines[used := self._reader.lines >= 0]
+        levels, places = np.unique(self._reader.row_levels[used], return_inverse=True)
+        chances = [exceedance(after, y)[lines] for y in self._thresholds]
+        added, self._rows = np.full((len(self.names), len(used)), np.nan), len(lines)
+        added[:, used] = [after.quantile(levels[:, None])[places, lines], *chances]
+        return added
 
-        def batch(cells: Floats) -> list[Floats]:
-            nonlocal rest
-            first, rest = np.hsplit(rest, [len(cells)])
-            return list(first)
-
-        return batch
-
-
-def _repairs(forecast: Any, kept: Bools) -> Ints:
-    """Count the rows that were repaired, and those that were left out as invalid."""
-    return np.array([0 if forecast is None else forecast.repaired.sum(), np.sum(~kept)])
+    def _next_rows(self, cells: Floats) -> list[Floats]:
+        first, self._pending = np.hsplit(self._pending, [len(cells)])
+        return list(first)
 
 
 def _renumbered(lines: Ints, kept: Bools) -> Ints:

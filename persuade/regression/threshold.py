@@ -7,7 +7,7 @@ linear between knots. The shifts grow from zero by small Newton steps on the log
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,7 +15,8 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Bools, Floats, Ints
-from persuade.errors import PersuadeError
+from persuade.errors import PersuadeError, Setting
+from persuade.regression import recalibrators
 from persuade.regression.forecast import (
     Forecast,
     LevelMap,
@@ -442,3 +443,19 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
     def _transform(self, state: Layers, forecast: Forecast) -> Forecast:
         forecast = replay(state.splits, forecast)
         return forecast if state.curves is None else state.curves.apply(forecast)
+
+
+def recalibrator_of(
+    method: str, thresholds: Sequence[float], minimum: float | None
+) -> ForecastRecalibrator[Any]:
+    """Return the recalibrator that a `method` names. Those that can will use the `thresholds`."""
+    given = tuple(thresholds) or None
+    kinds = {
+        "threshold": ThresholdRecalibrator(thresholds=given, minimum=minimum),
+        "paper": ThresholdRecalibrator(method="paper", thresholds=given, minimum=minimum),
+        "average": recalibrators.AverageRecalibrator(minimum=minimum),
+        "distribution": recalibrators.DistributionRecalibrator(minimum=minimum),
+    }
+    if method not in kinds:
+        raise PersuadeError(Setting("method"), f" must be one of {list(kinds)}, but is {method!r}")
+    return kinds[method]

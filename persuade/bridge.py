@@ -1,4 +1,8 @@
-"""A regression forecaster as a binary predictor and back, and the metrics of that predictor."""
+"""Where persuasion meets threshold calibration.
+
+`score` measures a binary predictor with the regression metrics. `solve` designs a predictor on
+top of a regression forecaster, and `lift` turns its predictions back into full CDFs.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +31,8 @@ from persuade.regression.metrics import MIN_ROWS, Costs, alphas_or, costs_or_pap
 from persuade.regression.rows import Labelled
 from persuade.results import AsDict
 from persuade.text import Printable, Summary
+
+__all__ = ["Persuasion", "Score", "exceedance", "lift", "score", "solve"]
 
 
 def exceedance(forecast: Any, threshold: float) -> Floats:
