@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations, groupby
 from typing import Any
 
@@ -16,8 +17,6 @@ from persuade.text import Printable, Summary, counted, joined, level_text, witho
 
 #: A sentence lists at most this many names or ranges.
 _MAX_LISTED = 4
-
-_RECALIBRATED = "The recalibrated Brier score is in sample, and keeps the forecasts in their order."
 
 
 @dataclass(frozen=True)
@@ -247,28 +246,20 @@ class Comparison(Printable, StaysFrozen):
         -------
         pandas.DataFrame
         """
-
-        def row(name: str) -> dict[str, float]:
+        rows = {}
+        for name in self.ranking:
             figures = self.forecasters[name].to_dict()
             parts = figures.pop("decomposition")
             value = {} if self.agent is None else self.agent.values[name].to_dict()
-            return {**value, "brier": parts.pop("score"), **parts, **figures}
-
-        rows = [row(name) for name in self.ranking]
-        columns = {key: [each[key] for each in rows] for key in rows[0]}
+            rows[name] = {**value, "brier": parts.pop("score"), **parts, **figures}
+        columns = {key: [row[key] for row in rows.values()] for key in rows[name]}
         return data_frame({"forecaster": self.ranking, **columns}).set_index("forecaster")
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        table = brier_table(self)
-        if self.agent is not None:
-            values = value_table(self)
-            scores = [(row[1], row[-1]) for row in table.rows]
-            scores += [("", "")] * len(self.agent.baselines)
-            rows = [(*row, *more) for row, more in zip(values.rows, scores, strict=True)]
-            table = replace(values, header=(*values.header, "Brier", "recalibrated"), rows=rows)
-        lines = [headline(self), *conclusion(self)]
-        return replace(table, lines=lines, footer=[*table.footer, _RECALIBRATED, *self.notes])
+        tables = [*([value_table(self)] if self.agent else []), brier_table(self)]
+        note = "The recalibrated Brier score is in sample, and keeps the forecasts in their order."
+        return Summary(_conclusion(self), more=[*tables, Summary([note, *self.notes])])
 
 
 def listed(parts: Sequence[str]) -> str:
@@ -278,81 +269,78 @@ def listed(parts: Sequence[str]) -> str:
     return joined(parts)
 
 
-def headline(result: Comparison) -> str:
-    """Return the one sentence to act on."""
-    if result.agent is not None:
-        return _for_agent(result, result.agent)
-    leaders = _leaders(result)
-    if len(leaders) > 1:
-        return f"The choice depends on your threshold: {_who_leads(leaders)}."
-    for name, leads in leaders.items():
-        where = _where(leads)
-        if _is_beaten(result, name):
-            return f"Use {name!r} {where}, where it is the best; at some others it is beaten."
-        return f"Use {name!r}: it is the best {where}, and is not shown to be beaten at any other."
-    if result.best is not None:
-        doubt = "the rows show no best forecaster at any one threshold"
-        if _is_beaten(result, result.best):
-            doubt = "at some thresholds it is beaten"
-        return (
-            f"If your threshold is not known, use {result.best!r}: its Brier score is the lowest by"
-            f" more than chance, though {doubt}."
-        )
-    return (
-        f"These rows do not show which forecaster to use: {result.ranking[0]!r} has the lowest"
-        f" Brier score, but not by more than chance against {_close_rivals(result)}."
-    )
-
-
-def conclusion(result: Comparison) -> list[str]:
-    """Return the sentences that support the headline."""
-    lines, (first, second, *_) = [], result.ranking
-    leaders, unknown = _leaders(result), _runs(result).get(None)
-    if result.agent is not None:
-        margin = _margin(result, result.agent, result.advantage(first, second))
-        following = ", the next best," if len(result.ranking) > 2 else ""
-        found = _who_leads(leaders) if leaders else "the rows show no best forecaster at any"
-        lines.append(f"{first!r} leads {second!r}{following} by {margin}.")
+def _conclusion(result: Comparison) -> list[str]:
+    """Return the one sentence to act on, and then those that support it."""
+    (first, second, *others), places, agent = result.ranking, _places(result), result.agent
+    unknown, level = places.pop(None, None), f"{level_text(result.confidence)} interval"
+    leaders = "; ".join(f"{name!r} is the best {where}" for name, where in places.items())
+    if agent is None:
+        varies = f"The choice depends on your threshold: {leaders}."
+        lines = [varies if len(places) > 1 else _without_agent(result, places)]
+    else:
+        lead = result.advantage(first, second)
+        margin = f"{lead.value:.3g} a case"
+        if not agent.has_payoffs:
+            scale = 1000 / (1 - float(agent.thresholds[0]))
+            lead = Estimate(scale * lead.value, scale * lead.low, scale * lead.high)
+            margin = f"the worth of {lead.value:.3g} true positives in every 1,000 cases"
+        found = leaders or "the rows show no best forecaster at any"
+        rival = f"{second!r}, the next best," if others else repr(second)
+        lines = [_for_agent(result, agent)]
+        lines.append(f"{first!r} leads {rival} by {margin} ({level} {_ends(lead)}).")
         lines.append(f"Allowing for a search over all thresholds, {found}.")
     if leaders and unknown:
         # Or this would seem to deny the headline, which tests the agent's own threshold alone.
-        subject = "The rows" if result.agent is None else "That search"
-        lines.append(f"{subject} cannot tell who is best {_where(unknown)}.")
+        lines.append(f"{'That search' if agent else 'The rows'} cannot tell who is best {unknown}.")
     there, back = result.pairs[first, second].gap, result.pairs[second, first].gap
     lines.append(
         f"With payoffs scaled to 1, the most that anyone gains by believing {first!r} instead of"
-        f" {second!r} is {there.value:.3g} a case on these rows ({_interval(result, there)}), and"
-        f" the other way {back.value:.3g} ({_ends(back)})."
+        f" {second!r} is {there.value:.3g} a case on these rows ({level} {_ends(there)}), and the"
+        f" other way {back.value:.3g} ({_ends(back)})."
     )
-    units = counted(result.rows)
-    if result.clusters is not None:
-        units += f" in {result.clusters:,} clusters"
+    units = counted(result.rows) + (f" in {result.clusters:,} clusters" if result.clusters else "")
     return [*lines, f"Intervals are approximate, from {units}, taken to be independent."]
+
+
+def _without_agent(result: Comparison, places: dict[Any, str]) -> str:
+    """Return the headline, if at most one forecaster is the best at any threshold."""
+    if (name := next(iter(places), result.best)) is None:
+        return (
+            f"These rows do not show which forecaster to use: {result.ranking[0]!r} has the lowest"
+            f" Brier score, but not by more than chance against {_close_rivals(result)}."
+        )
+    is_beaten = any(pair.gap.low for pair in result.pairs.values() if pair.b == name)
+    is_beaten |= any(name not in lead.contenders for lead in result.leads)
+    if where := places.get(name):
+        if is_beaten:
+            return f"Use {name!r} {where}, where it is the best; at some others it is beaten."
+        return f"Use {name!r}: it is the best {where}, and is not shown to be beaten at any other."
+    doubt = "the rows show no best forecaster at any one threshold"
+    return (
+        f"If your threshold is not known, use {name!r}: its Brier score is the lowest by more than"
+        f" chance, though {'at some thresholds it is beaten' if is_beaten else doubt}."
+    )
 
 
 def _for_agent(result: Comparison, agent: AgentComparison) -> str:
     first, *others = result.ranking
-    who = "For this agent"
-    if not agent.has_payoffs:
-        who = f"At a threshold of {agent.thresholds[0]:g}"
+    who = "For this agent" if agent.has_payoffs else f"At a threshold of {agent.thresholds[0]:g}"
     baseline = max(agent.baselines, key=lambda name: agent.baselines[name].value)
     if all(over[baseline].high < 0 for over in agent.over_baselines.values()):
         return f"{who}, use none of these forecasters: it is better to {baseline}."
-    unbeaten = [name for name, over in agent.over_baselines[first].items() if over.low <= 0]
-    if unbeaten:
-        rival = baseline if baseline in unbeaten else unbeaten[0]
+    if unbeaten := [name for name, over in agent.over_baselines[first].items() if over.low <= 0]:
         return (
             f"{who}, even the leading forecaster, {first!r}, is not shown to be worth using: it may"
-            f" be as good to {rival}."
+            f" be as good to {baseline if baseline in unbeaten else unbeaten[0]}."
         )
-    if result.best is not None:
-        rivals = repr(others[0]) if len(others) == 1 else "each of the others"
-        proviso, otherwise = "", agent.values_with_other_ties
-        lead = otherwise[first] - max(otherwise[name] for name in others)
-        if lead < result.advantage(first, others[0]).value / 2:  # most of it rests on the ties
-            proviso = f", provided that you {agent.ties} on forecasts equal to the threshold"
-        return f"{who}, use {first!r}: it beats {rivals} by more than chance{proviso}."
-    return f"{who}, use {first!r}, though the rows cannot tell it from {_close_rivals(result)}."
+    if result.best is None:
+        return f"{who}, use {first!r}, though the rows cannot tell it from {_close_rivals(result)}."
+    rivals = repr(others[0]) if len(others) == 1 else "each of the others"
+    proviso, otherwise = "", agent.values_with_other_ties
+    lead = otherwise[first] - max(otherwise[name] for name in others)
+    if lead < result.advantage(first, others[0]).value / 2:  # most of it rests on the ties
+        proviso = f", provided that you {agent.ties} on forecasts equal to the threshold"
+    return f"{who}, use {first!r}: it beats {rivals} by more than chance{proviso}."
 
 
 def _close_rivals(result: Comparison) -> str:
@@ -360,55 +348,23 @@ def _close_rivals(result: Comparison) -> str:
     return listed([repr(other) for other in others if result.advantage(first, other).low <= 0])
 
 
-def _margin(result: Comparison, agent: AgentComparison, lead: Estimate) -> str:
-    """Return a difference of values in the terms that the agent was given in."""
-    if agent.has_payoffs:
-        return f"{lead.value:.3g} a case ({_interval(result, lead)})"
-    scale = 1000 / (1 - float(agent.thresholds[0]))
-    benefit = Estimate(scale * lead.value, scale * lead.low, scale * lead.high)
-    worth = f"the worth of {benefit.value:.3g} true positives in every 1,000 cases"
-    return f"{worth} ({_interval(result, benefit)})"
-
-
-def _runs(result: Comparison) -> dict[str | None, list[Lead]]:
-    """Return the runs of thresholds by who is best. Neighbours merge, whoever the contenders."""
-    runs: dict[str | None, list[Lead]] = {}
+def _places(result: Comparison) -> dict[str | None, str]:
+    """Name the runs of thresholds at which each is the best, or the widest if they are many."""
+    runs, places = defaultdict(list), {}
     for best, neighbours in groupby(result.leads, lambda lead: lead.best):
         leads = list(neighbours)
-        runs.setdefault(best, []).append(replace(leads[0], high=leads[-1].high))
-    return runs
+        runs[best].append((leads[0].low, leads[-1].high))
+    for best, every in runs.items():
+        widest = sorted(every, key=lambda run: run[0] - run[1])[: _MAX_LISTED - 1]
+        texts = [_run(*run) for run in every if run in widest]
+        texts += ["some others"] if len(widest) < len(every) else []
+        noun = "thresholds" if every[0][0] < every[-1][1] else "threshold"
+        places[best] = f"at {noun} {joined(texts)}"
+    return places
 
 
-def _leaders(result: Comparison) -> dict[str, list[Lead]]:
-    return {best: leads for best, leads in _runs(result).items() if best is not None}
-
-
-def _is_beaten(result: Comparison, name: str) -> bool:
-    """Return whether the leads, or the interval of a gap, show that someone does better."""
-    gaps = (pair.gap for pair in result.pairs.values() if pair.b == name)
-    return any(name not in lead.contenders for lead in result.leads) or any(g.low for g in gaps)
-
-
-def _who_leads(leaders: dict[str, list[Lead]]) -> str:
-    return "; ".join(f"{name!r} is the best {_where(leads)}" for name, leads in leaders.items())
-
-
-def _where(leads: Sequence[Lead]) -> str:
-    """Name the runs of thresholds, or the widest of them if they are many."""
-    widest = sorted(leads, key=lambda lead: lead.low - lead.high)[: _MAX_LISTED - 1]
-    runs = [_run(lead) for lead in leads if lead in widest]
-    if len(widest) < len(leads):
-        runs.append("some others")
-    plural = len(leads) > 1 or leads[0].low < leads[0].high
-    return f"at {'thresholds' if plural else 'threshold'} {listed(runs)}"
-
-
-def _run(lead: Lead) -> str:
-    return f"{lead.low:.6g} to {lead.high:.6g}" if lead.low < lead.high else f"{lead.low:.6g}"
-
-
-def _interval(result: Comparison, estimate: Estimate) -> str:
-    return f"{level_text(result.confidence)} interval {_ends(estimate)}"
+def _run(low: float, high: float) -> str:
+    return f"{low:.6g} to {high:.6g}" if low < high else f"{low:.6g}"
 
 
 def _ends(estimate: Estimate) -> str:
@@ -457,7 +413,7 @@ def lead_table(result: Comparison) -> Summary:
     for lead in result.leads:
         rivals = [name for name in result.ranking if name in lead.contenders]
         doubt = f"cannot tell: {listed(rivals)}" if len(rivals) > 1 else f"probably {rivals[0]}"
-        rows.append((_run(lead), f"({doubt})" if lead.best is None else lead.best))
+        rows.append((_run(lead.low, lead.high), f"({doubt})" if lead.best is None else lead.best))
     header = ("thresholds", "best")
     return Summary([], header, rows, text_columns=header)
 

@@ -4,27 +4,20 @@ from __future__ import annotations
 
 import numbers
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, compress, permutations
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from persuade import checks as check
+from persuade.auditing import comparison_findings as findings
 from persuade.auditing.agent import ThresholdAgent, opposed
-from persuade.auditing.comparison_findings import (
-    AgentComparison,
-    Comparison,
-    ComparisonCurves,
-    Lead,
-    Pair,
-    Standing,
-    listed,
-)
+from persuade.auditing.comparison_findings import AgentComparison, Comparison, Lead, Pair, listed
 from persuade.checks import Floats, Ints, Seed, frozen, sums
 from persuade.errors import PersuadeError, Setting
 from persuade.metrics.gap import TASK_WEIGHT, GainDifference
@@ -83,19 +76,12 @@ def compare(
     forecasts : dict or data frame
         From 2 to 50 named columns of probabilities of outcome 1. A missing forecast is NaN or
         None. Only the rows that every forecaster has are used.
-    agent : float, array_like, Utilities or Population, optional
-        Who acts on the forecasts: a threshold, or payoffs by action and outcome.
-    weights : array_like, optional
-        How much each row matters, on any scale. They do not count as repeats of the row.
-    clusters : array_like, optional
-        A label for each row, such as its game or patient. Rows with one label may depend on each
-        other. Without it, the rows are taken to be independent unless they plainly are not.
+    agent, weights, clusters, rng : optional
+        As for `audit`.
     ties : {"act", "pass"}, default "act"
         What the agent does on a forecast that equals its threshold.
     confidence : float, default 0.95
         That of the intervals, from 0.5 to 0.99. They are large-sample approximations.
-    rng : int or numpy.random.Generator, default 0
-        For the bootstrap. The default makes a report reproducible, and None draws afresh.
 
     Returns
     -------
@@ -138,36 +124,26 @@ def compare(
             "the agent takes the same action whatever the forecast, so every forecaster is worth"
             " the same to it. It needs a threshold above 0 and below 1"
         )
-    rows, standings, notes = _common_rows(outcomes, forecasts, weights, clusters, confidence)
-    curves, for_agent = GainCurves(rows, generator), None
-    if steps is not None:
-        actions = rows.actions(steps, ties)
-        for_agent = _for_agent(agent, steps, rows, ties)
-        if any(for_agent.tied_rows.values()):
-            notes.append(_ties_note(rows, steps, for_agent))
-
-    bands, pairs = {}, {}
+    rows = CommonRows(outcomes, forecasts, weights, clusters, confidence)
+    curves, pairs = GainCurves(rows, generator), {}
+    actions = {} if steps is None else rows.actions(steps, ties)
     for a, b in combinations(rows.samples, 2):
-        band = bands[a, b] = curves.band(a, b)
-        difference = GainDifference.of_tables(rows.samples[a].table, rows.samples[b].table)
-        brier = rows.brier_difference(a, b)
+        (there, back), brier = curves.gaps(a, b), rows.brier_difference(a, b)
         value = None if steps is None else rows.advantage(steps, actions[a], actions[b])
-        pairs[a, b] = Pair(a, b, *curves.gap(a, b, difference, band), brier, value)
-        back = curves.gap(b, a, difference.reversed(), band.reversed())
+        pairs[a, b] = Pair(a, b, *there, brier, value)
         pairs[b, a] = Pair(b, a, *back, -brier, value and -value)
-
     return Comparison(
-        forecasters=FrozenDict(standings),
+        forecasters=FrozenDict(rows.standings),
         pairs=FrozenDict({key: pairs[key] for key in permutations(rows.samples, 2)}),
-        leads=curves.leads(bands),
-        agent=for_agent,
+        leads=curves.leads(),
+        agent=None if steps is None else _for_agent(agent, steps, rows, ties),
         curves=curves.drawn(),
         rows=len(rows.outcomes),
         rows_given=rows.given,
         clusters=None if rows.units.clusters is None else len(rows.units),
         base_rate=rows.base_rate,
         confidence=confidence,
-        notes=tuple(notes),
+        notes=tuple(rows.notes),
     )
 
 
@@ -185,49 +161,71 @@ def _baselines(given: Any, agent: ThresholdAgent, base_rate: float) -> dict[str,
 
 
 def _for_agent(given: Any, agent: ThresholdAgent, rows: CommonRows, ties: str) -> AgentComparison:
-    """Return each forecaster's value beside the baselines."""
-    taken, otherwise = rows.actions(agent, ties), rows.actions(agent, _OTHER_RULE[ties])
+    """Return each forecaster's value beside the baselines, and note what the rule for ties does."""
+    taken, other = rows.actions(agent, ties), rows.actions(agent, _OTHER_RULE[ties])
     fixed = _baselines(given, agent, rows.base_rate)
-
-    def values(actions: Mapping[str, Ints | int]) -> FrozenDict[str, Estimate]:
-        return FrozenDict({name: rows.mean_payoff(agent, each) for name, each in actions.items()})
-
-    def over_baselines(actions: Ints) -> FrozenDict[str, Estimate]:
-        return FrozenDict({name: rows.advantage(agent, actions, fixed[name]) for name in fixed})
-
+    tied = {name: int((taken[name] != other[name]).sum()) for name in taken}
+    otherwise = {name: rows.mean_payoff(agent, each).value for name, each in other.items()}
+    if counts := [f"{count:,} from {name!r}" for name, count in tied.items() if count]:
+        first, second, *_ = sorted(otherwise, key=otherwise.__getitem__, reverse=True)
+        lead = without_residue(otherwise[first] - otherwise[second], abs(otherwise[first]))
+        effect = f"{first!r} would lead by {lead:.3g} a case" if lead else "the first two would tie"
+        if lead and rows.advantage(agent, other[first], other[second]).low <= 0:
+            effect += ", which could be chance"
+        rows.notes.append(
+            f"Some forecasts equal the agent's threshold: {listed(counts)}. It was taken to {ties}"
+            f" on them. Under the other rule, {effect}."
+        )
     return AgentComparison(
-        values=values(taken),
-        baselines=values(fixed),
-        over_baselines=FrozenDict({name: over_baselines(each) for name, each in taken.items()}),
+        values=FrozenDict({name: rows.mean_payoff(agent, taken[name]) for name in taken}),
+        baselines=FrozenDict({name: rows.mean_payoff(agent, fixed[name]) for name in fixed}),
+        over_baselines=FrozenDict(
+            (name, FrozenDict({x: rows.advantage(agent, taken[name], fixed[x]) for x in fixed}))
+            for name in taken
+        ),
         thresholds=frozen(agent.thresholds),
         has_payoffs=not isinstance(given, numbers.Real),
         ties=ties,
-        tied_rows=FrozenDict({name: int((taken[name] != otherwise[name]).sum()) for name in taken}),
-        values_with_other_ties=FrozenDict({n: v.value for n, v in values(otherwise).items()}),
-    )
-
-
-def _ties_note(rows: CommonRows, agent: ThresholdAgent, found: AgentComparison) -> str:
-    tied = [f"{count:,} from {name!r}" for name, count in found.tied_rows.items() if count]
-    values, actions = found.values_with_other_ties, rows.actions(agent, _OTHER_RULE[found.ties])
-    first, second, *_ = sorted(values, key=values.__getitem__, reverse=True)
-    margin = without_residue(values[first] - values[second], abs(values[first]))
-    effect = f"{first!r} would lead by {margin:.3g} a case" if margin else "the first two would tie"
-    if margin and rows.advantage(agent, actions[first], actions[second]).low <= 0:
-        effect += ", which could be chance"
-    return (
-        f"Some forecasts equal the agent's threshold: {listed(tied)}. It was taken to {found.ties}"
-        f" on them. Under the other rule, {effect}."
+        tied_rows=FrozenDict(tied),
+        values_with_other_ties=FrozenDict(otherwise),
     )
 
 
 class CommonRows:
-    """Each forecaster's sample of the same rows, out of so many `given`, and intervals on them."""
+    """The rows that have weight and every forecast, `notes` on the rest, and intervals on them."""
 
-    def __init__(self, samples: dict[str, Sample], units: Units, given: int, confidence: float):
-        self.samples, self.units, self.given, self.confidence = samples, units, given, confidence
-        first = next(iter(samples.values()))
-        self.outcomes, self.base_rate = first.outcomes, first.table.base_rate
+    def __init__(self, outcomes: Any, forecasts: Any, weights: Any, clusters: Any, level: float):
+        y, self.notes, self.confidence = yes_or_no(outcomes), list[str](), level
+        columns = _named_columns(forecasts, outcomes=outcomes, weights=weights, clusters=clusters)
+        check.same_length(outcomes=y, **{f"forecasts[{x!r}]": columns[x] for x in columns})
+        whole, gaps = Sample.of(y, y, weights, clusters=clusters), np.isnan([*columns.values()])
+        missing = Counter(dict(zip(columns, gaps.sum(axis=1).tolist(), strict=True)))
+        complete = ~gaps.any(axis=0)
+        kept = complete & (whole.masses > 0)
+        if lacking := [f"{name!r} misses {n:,}" for name, n in missing.most_common() if n]:
+            if kept.sum() < 2:
+                raise PersuadeError(
+                    f"fewer than two of the {len(y):,} rows have a forecast from every forecaster."
+                    f" {lacking[0]}, the most: leave it out"
+                )
+            self.notes.append(
+                f"Only the {complete.sum():,} of {len(y):,} rows that every forecaster has were"
+                f" used: {listed(lacking)}. The findings may not hold for the rest."
+            )
+        if weightless := int(complete.sum() - kept.sum()):
+            self.notes.append(f"{counted(weightless)} had a weight of 0, and played no part.")
+        common, self.given, self.standings = whole.select(kept), len(y), {}
+        self.samples = {name: replace(common, forecasts=q[kept]) for name, q in columns.items()}
+        if found := find_dependence([*self.samples.values()], repeats_in=all):
+            self.notes.append(found.note())
+        self.units = Units.of(len(common), common.weights, (found or common).clusters)
+        if not np.ptp(common.outcomes):
+            self.notes.append(f"Every outcome is {y[kept][0]:g}, so no skill can be tested.")
+        costs = gaps[:, gaps.sum(axis=0) == 1].sum(axis=1).tolist()
+        for (name, sample), cost in zip(self.samples.items(), costs, strict=True):
+            scores = Decomposition.of(sample.table), sample.table.recalibrated.brier()
+            self.standings[name] = findings.Standing(*scores, missing[name], cost)
+        self.outcomes, self.base_rate = common.outcomes, sample.table.base_rate
 
     def actions(self, agent: ThresholdAgent, ties: str) -> dict[str, Ints]:
         """Return the action that each forecaster leads to on each row."""
@@ -265,7 +263,7 @@ class CommonRows:
         """Return the Brier score of `a` less that of `b`."""
         one, other = self.samples[a].forecasts, self.samples[b].forecasts
         if_0, if_1 = one**2 - other**2, (1 - one) ** 2 - (1 - other) ** 2
-        if self.units.masses @ self.units.masses > 1 / _FEW_UNITS:
+        if self.units.effective_size < _FEW_UNITS:
             return self._difference(if_0, if_1, np.abs(one - other).max())
         return self.units.interval(np.where(self.outcomes, if_1, if_0), self.confidence)
 
@@ -291,49 +289,9 @@ class CommonRows:
         return float(self.by_correlation((shares @ shares) ** 2, (masses @ masses) ** 2))
 
 
-def _common_rows(
-    outcomes: Any, forecasts: Any, weights: Any, clusters: Any, confidence: float
-) -> tuple[CommonRows, dict[str, Standing], list[str]]:
-    """Return the rows that have weight and every forecast, the standings, and notes on the rest."""
-    y, named = yes_or_no(outcomes), _named_columns(forecasts)
-    columns = {name: _with_gaps(f"forecasts[{name!r}]", named[name], y) for name in named}
-    arguments = {f"forecasts[{name!r}]": column for name, column in named.items()}
-    check.same_order(outcomes=outcomes, **arguments, weights=weights, clusters=clusters)
-    whole = Sample.of(y, y, weights, clusters=clusters)
-
-    gaps = {name: np.isnan(column) for name, column in columns.items()}
-    absences, missing = np.sum([*gaps.values()], axis=0), {n: int(gaps[n].sum()) for n in gaps}
-    kept, notes = (absences == 0) & (whole.masses > 0), []
-    if lacking := [f"{name!r} misses {n:,}" for name, n in Counter(missing).most_common() if n]:
-        if kept.sum() < 2:
-            raise PersuadeError(
-                f"fewer than two of the {len(y):,} rows have a forecast from every forecaster."
-                f" {lacking[0]}, the most: leave it out"
-            )
-        notes.append(
-            f"Only the {(absences == 0).sum():,} of {len(y):,} rows that every forecaster has"
-            f" were used: {listed(lacking)}. The findings may not hold for the rest."
-        )
-    if weightless := int((absences == 0).sum() - kept.sum()):
-        notes.append(f"{counted(weightless)} had a weight of 0, and played no part.")
-    common, standings = whole.select(kept), {}
-    samples = {name: replace(common, forecasts=column[kept]) for name, column in columns.items()}
-    units = Units.of(len(common), common.weights, common.clusters)
-    if dependence := find_dependence([*samples.values()], repeats_in=all):
-        units = Units.of(len(common), common.weights, dependence.clusters)
-        notes.append(dependence.note())
-    if not np.ptp(common.outcomes):
-        notes.append(f"Every outcome is {y[kept][0]:g}, so these rows cannot test any skill.")
-    for name, sample in samples.items():
-        scores = Decomposition.of(sample.table), sample.table.recalibrated.brier()
-        standings[name] = Standing(*scores, missing[name], int(gaps[name][absences == 1].sum()))
-    return CommonRows(samples, units, len(y), confidence), standings, notes
-
-
-def _named_columns(forecasts: Any) -> dict[str, Any]:
-    """Return the columns of a dict, or of a pandas, polars or Arrow table, by their names."""
-    keys = check.column_keys(forecasts)
-    if keys is None:
+def _named_columns(forecasts: Any, **others: Any) -> dict[str, Floats]:
+    """Check the probabilities of a dict or a table, beside some `others`. A missing one is NaN."""
+    if (keys := check.column_keys(forecasts)) is None:
         raise PersuadeError(
             "forecasts must be a dict or a data frame, with a named column for each forecaster,"
             f" but is of type {type(forecasts).__name__}"
@@ -343,17 +301,14 @@ def _named_columns(forecasts: Any) -> dict[str, Any]:
         raise PersuadeError(f"a comparison needs two forecasters or more, but has only {keys!r}")
     if repeated := [name for name, times in Counter(map(str, keys)).items() if times > 1]:
         raise PersuadeError(f"each forecaster needs its own name, but {repeated[0]!r} is repeated")
-    return {str(key): forecasts[key] for key in keys}
-
-
-def _with_gaps(name: str, values: Any, outcomes: Floats) -> Floats:
-    """Return a column of probabilities, with NaN for those that are missing."""
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.where(np.ma.getmaskarray(values), np.nan, check.floats(name, values.data))
-    column = check.column(name, of_outcome_1(name, values))
-    check.require(name, column, ~((column < 0) | (column > 1)), "in [0, 1] or missing")
-    check.same_length(outcomes=outcomes, **{name: column})
-    return column
+    named, columns = {f"forecasts[{str(key)!r}]": forecasts[key] for key in keys}, []
+    check.same_order(**others, **named)
+    for name, values in named.items():
+        if isinstance(values, np.ma.MaskedArray):
+            values = np.where(np.ma.getmaskarray(values), np.nan, check.floats(name, values.data))
+        columns.append(q := check.column(name, of_outcome_1(name, values)))
+        check.require(name, q, ~((q < 0) | (q > 1)), "in [0, 1] or missing")
+    return dict(zip(map(str, keys), columns, strict=True))
 
 
 def threshold_grid(tables: Sequence[FrequencyTable]) -> Edges:
@@ -380,38 +335,29 @@ def threshold_grid(tables: Sequence[FrequencyTable]) -> Edges:
     return Edges.of(doubled).just_above(np.append(False, doubled[1:] == doubled[:-1]))
 
 
-@dataclass(frozen=True, eq=False)
 class GainCurve:
     """One forecaster's E[(Y - t) 1(act)] at each threshold t, with what its error is made of."""
 
-    #: For each row, the number of thresholds at which the agent acts.
-    reach: NDArray[np.int16]
-    #: At each threshold, the mean gain and the share of the rows that are acted on.
-    gains: Floats
-    acting: Floats
-    #: Each group's part of those, less what its weight would predict.
-    gain_residuals: NDArray[np.float32]
-    acting_residuals: NDArray[np.float32]
-    #: The bootstrap's errors of `gains`, and their variances.
-    draws: NDArray[np.float32]
-    variances: NDArray[np.float32]
-
-
-@dataclass(frozen=True, eq=False)
-class Band:
-    """One forecaster's gain less another's at each threshold, and its standard error.
-
-    `highest` and `lowest` are the extremes over the thresholds of each draw's standardised error.
-    """
-
-    differences: Floats
-    errors: Floats
-    highest: Floats
-    lowest: Floats
-
-    def reversed(self) -> Band:
-        """Return the band of the other's gain less the one's."""
-        return Band(-self.differences, self.errors, -self.lowest, -self.highest)
+    def __init__(self, name: str, rows: CommonRows, grid: Edges, groups: Ints, normals: Any):
+        forecasts, shares = rows.samples[name].forecasts, rows.units.shares
+        #: For each row, the number of thresholds at which the agent acts.
+        self.reach = np.maximum.accumulate(grid.low).searchsorted(forecasts, "right").astype("i2")
+        shape = normals.shape[1], len(grid.values) + 1
+        cells, masses = groups * shape[1] + self.reach, sums(groups, shares)[:, None]
+        acting, events = (
+            sums(cells, values, shape[0] * shape[1]).reshape(shape)[:, :0:-1].cumsum(1)[:, ::-1]
+            for values in (shares, shares * rows.outcomes)
+        )
+        gains = events - grid.values * acting
+        #: At each threshold, the mean gain and the share of the rows that are acted on.
+        self.gains, self.acting = gains.sum(axis=0), acting.sum(axis=0)
+        #: Each group's part of those, less what its weight would predict.
+        self.gain_residuals, self.acting_residuals = (
+            ((parts - masses * parts.sum(axis=0)) / np.sqrt(1 - masses)).astype(np.float32)
+            for parts in (gains, acting)
+        )
+        #: The bootstrap's errors of `gains`, and their variances.
+        self.draws, self.variances = normals @ self.gain_residuals, (self.gain_residuals**2).sum(0)
 
 
 class GainCurves:
@@ -422,47 +368,29 @@ class GainCurves:
     """
 
     def __init__(self, rows: CommonRows, rng: np.random.Generator) -> None:
-        units, self.rows = rows.units, rows
-        self.grid = threshold_grid([sample.table for sample in rows.samples.values()])
-        count = min(len(units), _MAX_GROUPS)
-        self._groups = units.dealt(count, rng)
-        self._group_masses = sums(self._groups, units.shares)[:, None]
-        self._multipliers = rng.standard_normal((_DRAWS, count), np.float32)
-        self.curves = {name: self._curve(sample.forecasts) for name, sample in rows.samples.items()}
+        self.rows, self.grid = rows, threshold_grid([each.table for each in rows.samples.values()])
+        count = min(len(rows.units), _MAX_GROUPS)
+        draws = rows.units.dealt(count, rng), rng.standard_normal((_DRAWS, count), np.float32)
+        self.curves = {name: GainCurve(name, rows, self.grid, *draws) for name in rows.samples}
+        # Of the pairs so far: each one's differences in standard errors, and each draw's largest.
+        self._scores, self._largest = dict[tuple[str, str], Floats](), np.zeros(_DRAWS)
 
-    def _curve(self, forecasts: Floats) -> GainCurve:
-        reach = np.maximum.accumulate(self.grid.low).searchsorted(forecasts, "right")
-        shares, masses = self.rows.units.shares, self._group_masses
-        acting = self._acted_on(reach, shares)
-        gains = self._acted_on(reach, shares * self.rows.outcomes)
-        gains -= self.grid.values * acting
-        gain_residuals, acting_residuals = (
-            ((parts - masses * parts.sum(axis=0)) / np.sqrt(1 - masses)).astype(np.float32)
-            for parts in (gains, acting)
-        )
-        means, residuals = (gains.sum(0), acting.sum(0)), (gain_residuals, acting_residuals)
-        errors = self._multipliers @ gain_residuals, (gain_residuals**2).sum(axis=0)
-        return GainCurve(reach.astype(np.int16), *means, *residuals, *errors)
-
-    def _acted_on(self, reach: Ints, values: Floats) -> Floats:
-        """Sum the `values` of the rows that are acted on, by group and threshold."""
-        shape = len(self._group_masses), len(self.grid.values) + 1
-        table = sums(self._groups * shape[1] + reach, values, shape[0] * shape[1]).reshape(shape)
-        return table[:, :0:-1].cumsum(axis=1)[:, ::-1]
-
-    def band(self, first: str, second: str) -> Band:
-        """Return the gain of the `first` forecaster less that of the `second`."""
-        a, b = self.curves[first], self.curves[second]
-        variances = ((a.gain_residuals - b.gain_residuals) ** 2).sum(axis=0)
-        standardised = a.draws - b.draws
-        resolved = variances > _RESOLUTION * (a.variances + b.variances)
-        standardised /= np.sqrt(np.where(resolved, variances, np.inf))
-        t = self.grid.values
-        variances = np.maximum(variances, t * (1 - t) * self._disagreement(a, b))
+    def gaps(self, a: str, b: str) -> list[tuple[Estimate, float | None, str | None]]:
+        """Return the gap of `a` over `b` and then the reverse, each with who gains it."""
+        one, other, t = self.curves[a], self.curves[b], self.grid.values
+        variances = ((one.gain_residuals - other.gain_residuals) ** 2).sum(axis=0)
+        resolved = variances > _RESOLUTION * (one.variances + other.variances)
+        draws = (one.draws - other.draws) / np.sqrt(np.where(resolved, variances, np.inf))
+        highest, lowest = draws.max(axis=1), draws.min(axis=1)
+        variances = np.maximum(variances, t * (1 - t) * self._disagreement(one, other))
         errors = np.sqrt(variances + np.maximum(t, 1 - t) ** 2 * self.rows.one_case_variance)
-        return Band(a.gains - b.gains, errors, standardised.max(axis=1), standardised.min(axis=1))
+        self._scores[a, b] = (one.gains - other.gains) / errors
+        self._largest = np.max([self._largest, highest, -lowest], axis=0)
+        exact = GainDifference.of_tables(self.rows.samples[a].table, self.rows.samples[b].table)
+        there = self._gap(a, b, exact, errors, highest)
+        return [there, self._gap(b, a, exact.reversed(), errors, -lowest)]
 
-    def _disagreement(self, a: GainCurve, b: GainCurve) -> Floats:
+    def _disagreement(self, a: GainCurve, b: GainCurve) -> Any:
         """Return the variance of the difference if disputed rows had outcomes of variance 1.
 
         Where two forecasters dispute only a few rows, or outcome 1 is rare, those rows often all
@@ -470,34 +398,30 @@ class GainCurves:
         have if their chance were the threshold, as it is when neither is better, is a floor.
         """
         units, size = self.rows.units, len(self.grid.values) + 1
-        squares = units.shares**2
-        starts = sums(np.minimum(a.reach, b.reach), squares, size)
-        stops = sums(np.maximum(a.reach, b.reach), squares, size)
-        if_independent = (starts - stops).cumsum()[:-1].clip(min=0)
+        starts = sums(np.minimum(a.reach, b.reach), units.shares**2, size)
+        stops = sums(np.maximum(a.reach, b.reach), units.shares**2, size)
         if_identical = ((a.acting_residuals - b.acting_residuals) ** 2).sum(axis=0)
-        if_identical = if_identical + (a.acting - b.acting) ** 2 * (units.masses @ units.masses)
-        return np.asarray(self.rows.by_correlation(if_independent, if_identical))
+        if_identical = if_identical + (a.acting - b.acting) ** 2 / units.effective_size
+        return self.rows.by_correlation((starts - stops).cumsum()[:-1].clip(min=0), if_identical)
 
-    def gap(
-        self, a: str, b: str, difference: GainDifference, band: Band
+    def _gap(
+        self, a: str, b: str, exact: GainDifference, errors: Floats, highest: Floats
     ) -> tuple[Estimate, float | None, str | None]:
-        """Return the exact gap of the rows with its interval, and its threshold and rule for ties.
+        """Return the `exact` gap with its interval, from standard `errors` and the `highest` draws.
 
         The population's gap is at least its difference at every threshold of the grid, so the lower
         end is the top of a simultaneous lower band. It is also the difference at one fixed
         threshold, so the top of a pointwise upper band, over all thresholds, is an upper end.
         """
-        gap, rows, errors = difference.gap(), self.rows, band.errors
-        critical = self._critical_value(band.highest, (1 + rows.confidence) / 2)
-        low = TASK_WEIGHT * float((band.differences - critical * errors).max())
-
+        gap, rows, on_grid = exact.gap(), self.rows, self.curves[a].gains - self.curves[b].gains
+        critical = self._critical_value(highest, (1 + rows.confidence) / 2)
+        low = TASK_WEIGHT * float((on_grid - critical * errors).max())
         # Between two thresholds of the grid, the standard error is taken as the larger of theirs.
         errors = np.maximum(np.r_[errors[0], errors], np.r_[errors, errors[-1]])
         margins = TASK_WEIGHT * rows.units.quantile(rows.confidence) * errors
-        peaks = np.append(difference.peaks, 0.0)
-        starts = np.r_[0, self.grid.below(difference.forecasts)].clip(max=len(peaks) - 1)
-        on_grid = TASK_WEIGHT * np.r_[band.differences, 0]
-        high = float((np.maximum(np.maximum.reduceat(peaks, starts), on_grid) + margins).max())
+        starts = np.r_[0, self.grid.below(exact.forecasts)].clip(max=len(exact.peaks))
+        peaks = np.maximum.reduceat(np.append(exact.peaks, 0.0), starts)
+        high = float((np.maximum(peaks, TASK_WEIGHT * np.r_[on_grid, 0]) + margins).max())
         if gap.threshold is not None and gap.ties is not None:
             # Two forecasters can differ sharply between thresholds of the grid, and nowhere on it.
             agent = ThresholdAgent.at(gap.threshold)
@@ -506,16 +430,15 @@ class GainCurves:
         interval = Estimate(gap.value, min(max(low, 0.0), gap.value), min(high, TASK_WEIGHT))
         return interval, gap.threshold, gap.ties
 
-    def leads(self, bands: dict[tuple[str, str], Band]) -> tuple[Lead, ...]:
-        """Return who is best where, from one band over all the pairs and thresholds."""
-        extremes = np.max([np.maximum(x.highest, -x.lowest) for x in bands.values()], axis=0)
-        critical, names = self._critical_value(extremes, self.rows.confidence), list(self.curves)
+    def leads(self) -> tuple[Lead, ...]:
+        """Return who is best where, from one band over all thresholds and the pairs of `gaps`."""
+        critical, names = self._critical_value(self._largest, self.rows.confidence), [*self.curves]
         thresholds, starts = np.unique(self.grid.values, return_index=True)
         beats = np.zeros((len(thresholds), len(names), len(names)), bool)  # by winner and loser
-        for (a, b), band in bands.items():
-            i, j, margins = names.index(a), names.index(b), critical * band.errors
-            beats[:, i, j] = np.logical_and.reduceat(band.differences > margins, starts)
-            beats[:, j, i] = np.logical_and.reduceat(band.differences < -margins, starts)
+        for pair, scores in self._scores.items():
+            i, j = map(names.index, pair)
+            beats[:, i, j] = np.logical_and.reduceat(scores > critical, starts)
+            beats[:, j, i] = np.logical_and.reduceat(scores < -critical, starts)
         leads: list[Lead] = []
         for threshold, wins in zip(thresholds.tolist(), beats, strict=True):
             best = next(compress(names, wins.sum(axis=1) == len(names) - 1), None)
@@ -525,12 +448,12 @@ class GainCurves:
             leads.append(Lead(low, threshold, best, contenders))
         return tuple(leads)
 
-    def drawn(self) -> ComparisonCurves:
+    def drawn(self) -> findings.ComparisonCurves:
         """Return the curves as the figures show them."""
         t, curves = self.grid.values, self.curves.items()
         perfect = (1 - t) * self.rows.base_rate
         losses = {name: TASK_WEIGHT * (perfect - each.gains).clip(min=0) for name, each in curves}
-        return ComparisonCurves(
+        return findings.ComparisonCurves(
             thresholds=frozen(t),
             murphy=FrozenDict({name: frozen(loss) for name, loss in losses.items()}),
             net_benefit=FrozenDict({name: frozen(each.gains / (1 - t)) for name, each in curves}),

@@ -15,7 +15,8 @@ from persuade.metrics.measures import Cutoff, Decomposition, RegretCurve
 from persuade.results import AsDict, FrozenDict, StaysFrozen, plain
 from persuade.stats import significance
 from persuade.stats.betting import joint_verdict
-from persuade.stats.estimates import Performance
+from persuade.stats.estimates import Estimate as Estimate
+from persuade.stats.estimates import Performance as Performance
 from persuade.text import (
     Printable,
     Summary,

@@ -1,26 +1,6 @@
 """Measures of probability forecasts of a binary outcome. Each takes the outcomes first."""
 
-from persuade.metrics.gap import Gap, informativeness_gap
-from persuade.metrics.measures import (
-    Cutoff,
-    Decomposition,
-    RegretCurve,
-    brier,
-    corp,
-    cutoff_error,
-    ece,
-    regret,
-)
+import lazy_loader
 
-__all__ = [
-    "Cutoff",
-    "Decomposition",
-    "Gap",
-    "RegretCurve",
-    "brier",
-    "corp",
-    "cutoff_error",
-    "ece",
-    "informativeness_gap",
-    "regret",
-]
+# Only the gap between predictors needs the model, so the others do not load it.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

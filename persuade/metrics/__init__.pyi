@@ -1,0 +1,10 @@
+from .gap import Gap as Gap
+from .gap import informativeness_gap as informativeness_gap
+from .measures import Cutoff as Cutoff
+from .measures import Decomposition as Decomposition
+from .measures import RegretCurve as RegretCurve
+from .measures import brier as brier
+from .measures import corp as corp
+from .measures import cutoff_error as cutoff_error
+from .measures import ece as ece
+from .measures import regret as regret
