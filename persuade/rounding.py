@@ -24,8 +24,8 @@ from persuade.tolerances import ROUNDING
 #: times its size. This allows for a few such steps, as in 0.1 + 0.2 or ``np.linspace``.
 SLACK = 4 * ROUNDING
 
-#: Edges such as 1/3 and 5/6 come from this many equal bins, or ensemble members, at most.
-_MAX_DENOMINATOR = 100
+#: Edges such as 1/3 and 5/6 come from at most 100 equal bins, or members of an ensemble.
+_FRACTIONS = np.sort(np.concatenate([np.arange(n + 1) / n for n in range(1, 101)]))
 
 #: Below this, float32 holds every whole number, so the decimal of a whole number is itself.
 _WHOLE_FLOAT32 = 2.0**24
@@ -35,6 +35,11 @@ _BLOCK = 1 << 14
 
 #: From this many values, the compiled loop repays the second that numba takes to load.
 _WORTH_LOADING_NUMBA = 50_000_000
+
+#: For each float32 exponent, the most decimal places whose step is no finer than those floats'.
+_PLACES = np.floor(-np.log10(np.ldexp(1.0, np.arange(256).clip(min=1) - 150))).astype(int).tolist()
+#: Ten to that power for each sign and exponent, or NaN from 2 ** 24 up.
+_SCALES = np.tile([float(10**places) if places >= 0 else np.nan for places in _PLACES], 2)
 
 
 def equal(a: Any, b: Any, size: Any = 0.0) -> Any:
@@ -56,16 +61,12 @@ def span(edges: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     edges = widen(edges)
     modest = np.where(np.abs(edges) < _WHOLE_FLOAT32, edges, 0.0)
     single = modest.astype(np.float32)
-    reaches = (single == edges) | _is_simple_fraction(modest) & (modest == edges)
+    fraction = _FRACTIONS.take(_FRACTIONS.searchsorted(modest * (1 - SLACK)), mode="clip")
+    reaches = (single == edges) | equal(fraction, modest) & (modest == edges)
     decimal = np.where(reaches, widen(single), edges)
     low, high = np.minimum(edges, decimal), np.maximum(edges, decimal)
     slack = SLACK * np.where(np.isfinite(edges), np.abs(edges), 0.0)
     return low - slack, high + slack
-
-
-def is_narrow(dtype: np.dtype[Any]) -> bool:
-    """Return whether `dtype` is float32 or float16."""
-    return dtype.kind == "f" and dtype.itemsize < 8
 
 
 def widen(values: ArrayLike) -> NDArray[np.float64]:
@@ -75,45 +76,31 @@ def widen(values: ArrayLike) -> NDArray[np.float64]:
     where powers of ten are not exact, the result can miss the decimal by one rounding.
     """
     array = np.asarray(values)
-    if not is_narrow(array.dtype):
+    if array.dtype.kind != "f" or array.dtype.itemsize >= 8:
         return array.astype(np.float64, copy=False)
-    flat = np.ravel(array.astype(array.dtype.newbyteorder("="), copy=False))
+    flat = np.require(array, array.dtype.newbyteorder("="), "A").ravel()
     if flat.dtype == np.float16:
         return _float16_decimals()[flat.view(np.uint16)].reshape(array.shape)
-    wide = np.empty(len(flat))
-    compiled = len(flat) >= (_BLOCK if "numba" in sys.modules else _WORTH_LOADING_NUMBA)
-    fill = _fill_compiled if compiled else _fill
+    wide, fill = np.empty(len(flat)), _fill
+    if len(flat) >= (_BLOCK if "numba" in sys.modules else _WORTH_LOADING_NUMBA):
+        from persuade.rounding_kernel import fill
     for start in range(0, len(flat), _BLOCK):
         part, decimals = flat[start : start + _BLOCK], wide[start : start + _BLOCK]
-        if fill(part, decimals):
+        if fill(part, _SCALES, decimals):
             missed = decimals.astype(np.float32) != part  # mostly the huge and the missing
             decimals[missed] = _printed(part[missed])
     return wide.reshape(array.shape)
 
 
-def narrow_edges(edges: NDArray[np.float64], dtype: np.dtype[Any]) -> NDArray[np.float64]:
-    """Return edges for data that is not widened: ``x >= result`` just if ``widen(x) >= edges``.
+def narrow_edges(edges: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return edges for float32 as it is stored: ``x >= result`` just if ``widen(x) >= edges``.
 
     Moving a few edges is much quicker than widening many rows.
     """
-    if not is_narrow(dtype):
-        return edges
     with np.errstate(over="ignore"):  # an edge beyond the type's range becomes infinite
-        nearest = edges.astype(dtype)
-        following = np.nextafter(nearest, dtype.type(np.inf))
+        nearest = edges.astype(np.float32)
+        following = np.nextafter(nearest, np.float32(np.inf))
     return np.where(widen(nearest) >= edges, nearest, following).astype(np.float64)
-
-
-def _is_simple_fraction(values: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Return whether each value is k / n for some 0 <= k <= n <= `_MAX_DENOMINATOR`."""
-    fractions = _simple_fractions()
-    at = fractions.searchsorted(values * (1 - SLACK)).clip(max=len(fractions) - 1)
-    return np.asarray(equal(fractions[at], values))
-
-
-@cache
-def _simple_fractions() -> NDArray[np.float64]:
-    return np.unique(np.concatenate([np.arange(n + 1) / n for n in range(1, _MAX_DENOMINATOR + 1)]))
 
 
 def _printed(values: NDArray[Any]) -> NDArray[np.float64]:
@@ -129,34 +116,16 @@ def _float16_decimals() -> NDArray[np.float64]:
     return _printed(np.arange(1 << 16, dtype=np.uint16).view(np.float16))
 
 
-@cache
-def _float32_scales() -> NDArray[np.float64]:
-    """Return 10 ** places for each float32 sign and exponent, or NaN from 2 ** 24 up.
-
-    `places` is the most decimal places whose step is no finer than the spacing of those floats.
-    """
-    spacings = np.ldexp(1.0, np.arange(256).clip(min=1) - 150)
-    places = np.floor(-np.log10(spacings)).astype(int).tolist()
-    scales = [float(10**n) if n >= 0 else np.nan for n in places]
-    return np.tile(scales, 2)
-
-
-def _fill(values: NDArray[np.float32], out: NDArray[np.float64]) -> int:
+def _fill(values: NDArray[Any], scales: NDArray[Any], out: NDArray[Any]) -> int:
     """Write each value's shortest decimal to `out`, and return for how many that failed.
 
-    At most one decimal with `places` places rounds to a given float, and if there is one it is the
+    At most one decimal with `_PLACES` places rounds to a given float, and if there is one it is the
     shortest. Otherwise the nearest decimal with one more place is.
     """
-    scale = _float32_scales().take(values.view(np.uint32) >> 23)
+    scale = scales.take(values.view(np.uint32) >> 23)
     with np.errstate(invalid="ignore"):
         scaled = values * scale
         short = np.rint(scaled) / scale
         longer = np.rint(scaled * 10) / (scale * 10)
         out[:] = np.where(short.astype(np.float32) == values, short, longer)
         return int(np.count_nonzero(out.astype(np.float32) != values))
-
-
-def _fill_compiled(values: NDArray[np.float32], out: NDArray[np.float64]) -> int:
-    from persuade.rounding_kernel import float32_decimals
-
-    return float32_decimals(np.require(values, requirements="A"), _float32_scales(), out)

@@ -1,18 +1,15 @@
 """The compiled version of the arithmetic in `rounding.widen`, which explains it."""
 
-from __future__ import annotations
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from persuade.jit import kernel
 
 
 @kernel
-def float32_decimals(
-    values: NDArray[np.float32], scales: NDArray[np.float64], out: NDArray[np.float64]
-) -> int:
-    """Write each value's shortest decimal to `out`, and return for how many that failed."""
+def fill(values: Any, scales: Any, out: Any) -> int:
+    """Write each float32's shortest decimal to `out`, and return for how many that failed."""
     bits = values.view(np.uint32)
     for row in range(len(values)):  # the look-up is kept apart, so that the next loop is vectorised
         out[row] = scales[bits[row] >> 23]

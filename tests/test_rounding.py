@@ -3,7 +3,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from persuade import Predictor, Prior, rounding
+from persuade import Predictor, Prior, rounding, rounding_kernel
 from persuade.tolerances import MAX_SORTED
 
 
@@ -11,11 +11,10 @@ def printed(values):
     return np.array([float(text) for text in values.astype(str)])
 
 
-@pytest.mark.parametrize("fill", ["_fill", "_fill_compiled"])
+@pytest.mark.parametrize("fill", [rounding._fill, rounding_kernel.fill], ids=["NumPy", "numba"])
 def test_a_float32_stands_for_the_decimal_that_it_prints_as(fill, monkeypatch):
-    chosen = getattr(rounding, fill)
-    monkeypatch.setattr(rounding, "_fill", chosen)
-    monkeypatch.setattr(rounding, "_fill_compiled", chosen)
+    monkeypatch.setattr(rounding, "_fill", fill)
+    monkeypatch.setattr(rounding_kernel, "fill", fill)
     rng = np.random.default_rng(0)
     powers = np.ldexp(np.float32(1), np.arange(-149, 128))
     values = np.concatenate(
@@ -57,13 +56,13 @@ def test_float64_is_not_copied():
     assert rounding.widen(values) is values
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32])
-def test_moving_the_edges_is_the_same_as_widening_the_data(dtype):
+def test_moving_the_edges_is_the_same_as_widening_the_data():
+    dtype = np.float32
     edges = np.sort(np.r_[np.arange(11) / 10, np.arange(7) / 6, -1e300, 1e300, 1e-300, -0.7])
     near = edges[1:-1].astype(dtype)
     data = np.concatenate([near, np.nextafter(near, dtype(2)), np.nextafter(near, dtype(-2))])
     np.testing.assert_array_equal(
-        data[:, None] >= rounding.narrow_edges(edges, data.dtype), printed(data)[:, None] >= edges
+        data[:, None] >= rounding.narrow_edges(edges), printed(data)[:, None] >= edges
     )
 
 

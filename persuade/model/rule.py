@@ -62,7 +62,7 @@ class Intervals:
     @cached_property
     def for_float32(self) -> Intervals:
         """The intervals for float32 as it is stored, which saves finding each input's decimal."""
-        return Intervals(tuple(narrow_edges(edges, np.dtype(np.float32)) for edges in self.edges))
+        return Intervals(tuple(map(narrow_edges, self.edges)))
 
 
 @dataclass(frozen=True, eq=False)

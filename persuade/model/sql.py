@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -26,7 +26,7 @@ from persuade.model.case_blocks import LARGEST
 from persuade.model.draws import checked_seed
 from persuade.model.form import PredictorLike
 from persuade.model.rule import Lottery, Rule, Tree
-from persuade.model.scores import LEAST_SCORE, IsotonicSteps, ScoreMap, StakeBands, TemperatureMap
+from persuade.model.scores import IsotonicSteps, ScoreMap, StakeBands, TemperatureMap
 from persuade.rounding import narrow_edges
 
 #: The most branches in one CASE. Longer lists nest, so that a row meets few comparisons. Wide
@@ -71,10 +71,6 @@ class _Choice:
 
     tests: Floats
     parts: Sequence[_Decision]
-    #: How many pairs of tests are compared, here and in the parts.
-    comparisons: int
-    #: What turns rows of scores into the probabilities, or those themselves if they are fixed.
-    scaling: TemperatureMap | Floats | None
 
 
 #: A decision ends in the lottery of one region.
@@ -136,20 +132,16 @@ class SqlDialect:
             given = [] if given is None else [given]
         if count is not None and len(given) != count:
             wanted = {0: "no column", 1: "one column"}.get(count, f"{count} columns, in order")
-            raise PersuadeError(
-                "for this rule, ", Setting(argument), f" must name {wanted}, but names {len(given)}"
-            )
+            found = f" must name {wanted}, but names {len(given)}"
+            raise PersuadeError("for this rule, ", Setting(argument), found)
         return [self._column(argument, name) for name in given]
 
     def _column(self, argument: str, name: Any) -> str:
         """Return a column. A dot parts it from its table, unless the dot is in double quotes."""
         parts = re.findall(r'"[^"]+"(?=\.|$)|[^.]+', name) if isinstance(name, str) else []
         if not parts or ".".join(parts) != name or "\0" in name:
-            raise PersuadeError(
-                Setting(argument),
-                " must be the name of a column, such as score or loans.score, with no NUL, but is"
-                f" {name!r:.80}",
-            )
+            rule = " must be the name of a column, such as score or loans.score, with no NUL"
+            raise PersuadeError(Setting(argument), f"{rule}, but is {name!r:.80}")
         if "." in name:
             parts = [re.sub(r'^"([^"]+)"$', r"\1", part) for part in parts]
         return ".".join(map(self.identifier, parts))
@@ -166,14 +158,19 @@ class SqlDialect:
             return f"{test} OR {column} NOT REGEXP '^ *[-+]?[.]?[0-9]'"
         return test
 
-    def is_float32(self, column: str) -> str:
-        """Return the test for a float of four bytes, which stands for its shortest decimal."""
+    def is_below(self, column: str, edges: Floats) -> list[str]:
+        """Return the test for each edge. A float of four bytes stands for its shortest decimal."""
         if self.name == "mysql":
-            printed = self.double(f"CAST({column} AS CHAR)")
-            return f"{printed} <> {self.double(column)} /* a 4-byte float */"
-        # COALESCE gives 0.1 the column's type, and in four bytes it is another number.
-        tenth = f"COALESCE(NULLIF({column}, {column}), 0.1)"
-        return f"{tenth} <> {self.double('0.1')} /* a 4-byte float */"
+            narrow = f"{self.double(f'CAST({column} AS CHAR)')} <> {self.double(column)}"
+        else:  # COALESCE gives 0.1 the column's type, and in four bytes it is another number
+            narrow = f"COALESCE(NULLIF({column}, {column}), 0.1) <> {self.double('0.1')}"
+        moved, texts = narrow_edges(edges), list(map(self.number, edges.tolist()))
+        with np.errstate(over="ignore"):
+            nearest = edges.astype(np.float32)
+        for at in np.flatnonzero((nearest >= edges) != (nearest >= moved)):
+            other = f"/* a 4-byte float */ THEN {self.number(float(moved[at]))}"
+            texts[at] = f"CASE WHEN {narrow} {other} ELSE {texts[at]} END"
+        return [f"{self.double(column)} < {text}" for text in texts]
 
     def is_text(self, column: str) -> str:
         """Return a test that is an error wherever a name in double quotes is taken for text.
@@ -227,12 +224,9 @@ class SqlDialect:
     def keyed_draw(self, column: str, seed: int) -> str:
         """Return the uniform number that `predict` draws for a key, or NULL if it refuses."""
         if self.name not in ("mysql", "postgres"):
-            raise PersuadeError(
-                "a key can be hashed only in postgres and mysql. Name one with ",
-                Setting("dialect"),
-                ", or store a uniform number for each row and name that column with ",
-                Setting("draw"),
-            )
+            only = "a key can be hashed only in postgres and mysql. Name one with "
+            other = ", or store a uniform number for each row and name that column with "
+            raise PersuadeError(only, Setting("dialect"), other, Setting("draw"))
         key = f"NULLIF({self._trimmed(column)}, '')"
         if self.name == "postgres":
             composed = f"{key} IS NFC NORMALIZED"
@@ -247,95 +241,38 @@ class SqlDialect:
 class _Writer:
     """Writes decisions, given the SQL for each column of a row."""
 
-    predictor: PredictorLike
     dialect: SqlDialect
     inputs: Sequence[str]
     stakes: Sequence[str]
     draw: str = ""
 
-    def guards(self) -> list[str]:
-        """Return the tests for a row that `predict` would refuse."""
-        dialect, form = self.dialect, self.predictor.form
-        tests = [dialect.is_outside(x, form.allowed) for x in self.inputs]
-        if not form.scalar:
-            total = " + ".join(map(dialect.double, self.inputs))
-            room = min(0.005 * form.outcome_count, 0.05) + 1e-9  # as in `probability_rows`
-            tests.append(f"ABS({total} - 1) > {dialect.number(room)}")
-        allowed = Allowed(-LARGEST, LARGEST, "")
-        tests += [dialect.is_outside(stake, allowed) for stake in self.stakes]
-        if self.predictor.rule.lottery.is_random:
-            tests.append(dialect.is_outside(self.draw, PROBABILITY))
-        return tests
-
     def clauses(self, decision: _Decision, published: Floats) -> _Clauses:
         """Return SQL for what a row gets, if each signal stands for one of `published`."""
+        sql = self.dialect
         if isinstance(decision, Lottery):
-            values, totals = published[decision.signals].tolist(), decision.cumulative[:-1]
-            answers = [[f"ELSE {self.dialect.number(q)}"] for q in values]
-            return self._bisected(self.draw, totals, totals, answers)
+            totals = map(sql.number, decision.cumulative[:-1].tolist())
+            answers = [[f"ELSE {sql.number(q)}"] for q in published[decision.signals].tolist()]
+            return _bisected([f"{sql.double(self.draw)} < {total}" for total in totals], answers)
         answers = [self.clauses(part, published) for part in decision.parts]
         if isinstance(decision, _ByInterval):
-            column, edges = [*self.inputs, *self.stakes][decision.column], decision.edges
-            return self._bisected(column, edges, _float32_edges(edges), answers)
+            column = [*self.inputs, *self.stakes][decision.column]
+            return _bisected(sql.is_below(column, decision.edges), answers)
         # The longest part continues this CASE and does not nest, which SQLite's parser limits.
-        order, clauses = sorted(range(len(answers)), key=lambda at: len(answers[at])), []
-        sums = self.sums(decision)
-        for place, at in enumerate(order[:-1]):
-            clauses += _clause(f"WHEN {_beats(sums, at, order[place + 1 :])} THEN", answers[at])
-        return clauses + answers[order[-1]]
+        order = sorted(range(len(answers)), key=lambda at: len(answers[at]))
+        rivals = {at: order[place + 1 :] for place, at in enumerate(order[:-1])}
+        return _first_of(self.wins(decision, rivals), [answers[at] for at in order])
 
-    def sums(self, choice: _Choice) -> list[str]:
-        """Return SQL for the product of each of a choice's tests with the features."""
-        stakes = list(map(self.dialect.double, self.stakes))
-        rows = self._probabilities(choice.scaling)
-        features = [*rows, *(f"({stake} * {p})" for stake in stakes for p in rows)]
-        sums = []
+    def wins(self, choice: _Choice, rivals: dict[int, list[int]]) -> Iterator[str]:
+        """Yield the test that each of some parts beats its `rivals`. A tie goes to the earlier."""
+        sql, sums = self.dialect, []
+        rows = list(map(sql.double, self.inputs))  # tests need no row to be divided by its sum
+        rows = rows if len(rows) > 1 else [f"(1 - {rows[0]})", rows[0]]
+        features = [*rows, *(f"({sql.double(stake)} * {p})" for stake in self.stakes for p in rows)]
         for test in choice.tests.tolist():
-            pairs = zip(test, features, strict=True)
-            sums.append(" + ".join(f"{self.dialect.number(a)} * {x}" for a, x in pairs if a) or "0")
-        return sums
-
-    def _probabilities(self, scaling: TemperatureMap | Floats | None) -> list[str]:
-        """Return numbers in proportion to a row's probabilities, which is all that tests need."""
-        form, number = self.predictor.form, self.dialect.number
-        inputs = list(map(self.dialect.double, self.inputs))
-        if isinstance(scaling, np.ndarray):
-            return list(map(number, scaling.tolist()))
-        if form.scalar:
-            return [f"(1 - {inputs[0]})", inputs[0]]
-        if scaling is None:
-            return inputs
-        least = f"{number(LEAST_SCORE)} * ({' + '.join(inputs)})"
-        factors = np.exp(scaling.biases - scaling.biases.max()).tolist()
-        return [
-            f"({number(factor)} * POWER(CASE WHEN {x} < {least} THEN {least} ELSE {x} END,"
-            f" {number(scaling.slope)}))"
-            for factor, x in zip(factors, inputs, strict=True)
-        ]
-
-    def _bisected(
-        self, column: str, edges: Floats, narrow: Floats, answers: Sequence[_Clauses]
-    ) -> _Clauses:
-        """Give answer i from edge i - 1 to below edge i. Float32 has its own `narrow` edges."""
-        step = 1
-        while step * _BRANCHES < len(answers):
-            step *= _BRANCHES
-        if step > 1:
-            runs = [slice(start, start + step) for start in range(0, len(answers), step)]
-            inner = [slice(run.start, run.stop - 1) for run in runs]
-            answers = [
-                self._bisected(column, edges[within], narrow[within], answers[run])
-                for run, within in zip(runs, inner, strict=True)
-            ]
-        dialect, clauses = self.dialect, []
-        for at, answer in zip(range(step - 1, len(edges), step), answers, strict=False):
-            edge = dialect.number(float(edges[at]))
-            if narrow[at] != edges[at]:
-                other = dialect.number(float(narrow[at]))
-                edge = f"CASE WHEN {dialect.is_float32(column)} THEN {other} ELSE {edge} END"
-            clauses += _clause(f"WHEN {dialect.double(column)} < {edge} THEN", answer)
-        # The last answer continues this CASE, unless that would make it long.
-        return clauses + (_clause("ELSE", answers[-1]) if step > 1 else answers[-1])
+            terms = (f"{sql.number(a)} * {x}" for a, x in zip(test, features, strict=True) if a)
+            sums.append(" + ".join(terms) or "0")
+        for at, others in rivals.items():
+            yield " AND ".join(f"{sums[at]} {'>' if x < at else '>='} {sums[x]}" for x in others)
 
 
 def expression(
@@ -349,38 +286,35 @@ def expression(
     keys, draws = named["key"], named["draw"] + named["key"]
     if len({*inputs, *labels, *draws}) < len(inputs + labels + draws):
         raise PersuadeError("the inputs, the draw and the groups need a column each")
-    with_key = Setting("key"), " and ", Setting("seed")
+    ways = "Name it with ", Setting("draw"), ", or give ", Setting("key"), " and ", Setting("seed")
     if len(draws) > 1 or bool(keys) != (seed is not None):
-        raise PersuadeError("give ", *with_key, " together, or else one ", Setting("draw"))
+        raise PersuadeError("a rule takes one source of draws. ", *ways, " together")
     if not predictor.rule.lottery.is_random:
-        draws, uniform = [], ""
+        draws = []
     elif not draws:
-        raise PersuadeError(
-            "this rule is randomised, so its SQL needs a column of numbers that are uniform from"
-            " 0 to 1. Name it with ",
-            Setting("draw"),
-            ", or give ",
-            *with_key,
-            ", or solve with ",
-            Setting("monotone", True),
-        )
-    else:
-        uniform = sql.keyed_draw(keys[0], checked_seed(seed, "seed")) if keys else draws[0]
+        need = "this rule is randomised, so its SQL needs a column that is uniform from 0 to 1. "
+        raise PersuadeError(need, *ways, ", or solve with ", Setting("monotone", True))
+    uniform = [sql.keyed_draw(x, checked_seed(seed, "seed")) if keys else x for x in draws]
 
-    writer = _Writer(predictor, sql, inputs, stakes, uniform)
+    # These find a row that `predict` would refuse.
     read = dict.fromkeys(inputs + stakes + labels + draws)
-    quoted = [name for name in read if sql.name is None and re.fullmatch(r'("[^"]*")+', name)]
-    guards = [f"WHEN {test} THEN NULL" for test in [*map(sql.is_text, quoted), *writer.guards()]]
+    guards = [sql.is_text(x) for x in read if sql.name is None and re.fullmatch(r'("[^"]*")+', x)]
+    guards += [sql.is_outside(x, form.allowed) for x in inputs]
+    if not form.scalar:
+        room = min(0.005 * form.outcome_count, 0.05) + 1e-9  # as in `probability_rows`
+        guards.append(f"ABS({' + '.join(map(sql.double, inputs))} - 1) > {sql.number(room)}")
+    guards += [sql.is_outside(x, Allowed(-LARGEST, LARGEST, "")) for x in stakes]
+    guards += [sql.is_outside(x, PROBABILITY) for x in uniform]
+    writer, null = _Writer(sql, inputs, stakes, *uniform), ["ELSE NULL"]
     codes = _groups_to_write(form.group_names, labels, group)
     decisions = [_decisions(predictor, code) for code in codes]
 
     def publishing(published: Floats) -> str:
         each = [writer.clauses(decision, published) for decision in decisions]
-        clauses = each[0]
         if labels:
-            leads = (f"WHEN {sql.is_group(labels, name)} THEN" for name in form.group_names)
-            clauses = [*chain.from_iterable(map(_clause, leads, each)), "ELSE NULL"]
-        return sql.double("\n".join(_case(guards + clauses)))
+            each = [_first_of((sql.is_group(labels, x) for x in form.group_names), [*each, null])]
+        clauses = _first_of(guards, [*[null] * len(guards), *each])
+        return sql.double("\n".join(_nested("", clauses)).lstrip())
 
     if form.scalar:
         return publishing(predictor.predictions)
@@ -410,11 +344,10 @@ def rule_table(predictor: PredictorLike) -> dict[str, list[Any]]:
             for (start, stop), part in zip(pairwise(cuts), decision.parts, strict=True):
                 yield from paths(part, row | {low: start, high: stop})
         else:
-            sql = SqlDialect()
-            x, stake = ([sql.identifier(name) for name in each] for each in (inputs, stakes))
-            sums = _Writer(predictor, sql, x, stake).sums(decision)
-            for at, part in enumerate(decision.parts):
-                test = _beats(sums, at, [other for other in range(len(sums)) if other != at])
+            sql, parts = SqlDialect(), range(len(decision.parts))
+            writer = _Writer(sql, [*map(sql.identifier, inputs)], [*map(sql.identifier, stakes)])
+            tests = writer.wins(decision, {at: [x for x in parts if x != at] for at in parts})
+            for test, part in zip(tests, decision.parts, strict=True):
                 condition = " AND ".join(filter(None, [row.get("condition"), test]))
                 yield from paths(part, row | {"condition": condition})
 
@@ -431,30 +364,25 @@ def rule_table(predictor: PredictorLike) -> dict[str, list[Any]]:
 
 
 def _decisions(predictor: PredictorLike, code: int, band: ScoreMap | None = None) -> _Decision:
-    """Describe the rule of the group at a position, or the only rule."""
+    """Describe the rule of the group at a position, or the only rule, within a band of stakes."""
     form, rule = predictor.form, predictor.rule
     if form.scalar and not form.stake_columns:
         return _by_input(form.intervals(rule, code))
-    if isinstance(steps := band or (form.maps[code] if form.maps else None), StakeBands):
-        column = len(form.headings("x")) + steps.column
-        halves = [_decisions(predictor, code, each) for each in (steps.below, steps.above)]
-        return _ByInterval(column, np.array([steps.cut]), halves)
-    if steps is None or isinstance(steps, TemperatureMap):
-        return _choices(rule, code, steps)
-    if steps.stakes is None and form.stake_columns:  # only they are left to decide within a step
-        parts = [_choices(rule, code, row) for row in steps.rows]
-        _limited_comparisons(parts)
-    else:
-        leaves = rule.partition.locate(steps.rows, steps.stakes, np.full(len(steps.rows), code))
-        if isinstance(steps, IsotonicSteps):
-            return _by_input(rule.between(steps.edges, leaves))
-        parts = list(map(rule.lottery.select, leaves[:, None]))
-    if isinstance(steps, IsotonicSteps):
-        return _ByInterval(0, steps.edges, parts)
+    if not form.maps:
+        return _choices(rule, code)
+    if isinstance(bins := band or form.maps[code], StakeBands):
+        halves = [_decisions(predictor, code, each) for each in (bins.below, bins.above)]
+        return _ByInterval(len(form.headings("x")) + bins.column, np.array([bins.cut]), halves)
+    if isinstance(bins, TemperatureMap) or (form.stake_columns and bins.stakes is None):
+        raise PersuadeError("this rule is from release 0.2.0. To export it, solve again")
+    leaves = rule.partition.locate(bins.rows, bins.stakes, np.full(len(bins.rows), code))
+    if isinstance(bins, IsotonicSteps):
+        return _by_input(rule.between(bins.edges, leaves))
+    parts: list[_Decision] = list(map(rule.lottery.select, leaves[:, None]))
     features = np.eye(form.outcome_count, form.outcome_count * (1 + form.stake_columns))
-    for part, column, value in reversed(steps.cuts):  # a row is cut once divided by its sum
-        halves, tests = [parts.pop(), parts[part]], [features[column], value * features.sum(axis=0)]
-        parts[part] = _Choice(np.array(tests), halves, 0, None)
+    for part, column, value in reversed(bins.cuts):  # which are of a row over its sum
+        tests = np.array([features[column], value * features.sum(axis=0)])
+        parts[part] = _Choice(tests, [parts.pop(), parts[part]])
     return parts[0]
 
 
@@ -463,82 +391,68 @@ def _by_input(rule: Rule) -> _ByInterval:
     return _ByInterval(0, rule.edges, list(map(rule.lottery.select, regions)))
 
 
-def _choices(rule: Rule, node: int, scaling: TemperatureMap | Floats | None) -> _Decision:
+def _choices(rule: Rule, root: int) -> _Decision:
     tree = rule.partition
     assert isinstance(tree, Tree)
-    branches = slice(tree.first[node], tree.last[node])
-    if branches.start == branches.stop:
-        return rule.lottery.select(np.array([node]))
-    children = tree.children[branches].tolist()
-    found = {child: _choices(rule, child, scaling) for child in set(children)}
-    parts = [found[child] for child in children]
-    comparisons = _limited_comparisons(parts, math.comb(len(parts), 2))
-    return _Choice(tree.tests[branches], parts, comparisons, scaling)
 
+    @cache
+    def described(node: int) -> tuple[_Decision, int]:
+        """Return a node's decision, and how many pairs of tests it compares in all."""
+        if not (children := tree.children[tree.first[node] : tree.last[node]].tolist()):
+            return rule.lottery.select(np.array([node])), 0
+        parts, pairs = zip(*map(described, children), strict=True)
+        tests = tree.tests[tree.first[node] : tree.last[node]]
+        return _Choice(tests, parts), math.comb(len(parts), 2) + sum(pairs)
 
-def _limited_comparisons(parts: Sequence[_Decision], own: int = 0) -> int:
-    """Count the comparisons that a decision would be written with, and refuse too many."""
-    count = own + sum(part.comparisons for part in parts if isinstance(part, _Choice))
-    if count > _MAX_COMPARISONS:
+    if described(root)[1] > _MAX_COMPARISONS:
         raise PersuadeError(
             f"written out, this rule has over {_MAX_COMPARISONS:,} comparisons, which is the limit."
             " Solve with fewer allowed predictions, or use predict"
         )
-    return count
-
-
-def _beats(sums: Sequence[str], at: int, others: Sequence[int]) -> str:
-    """Return the test that one sum is chosen over `others`. A tie goes to the earlier."""
-    tests = (f"{sums[at]} {'>' if other < at else '>='} {sums[other]}" for other in others)
-    return " AND ".join(tests)
+    return described(root)[0]
 
 
 def _groups_to_write(names: Sequence[Any], columns: list[str], group: Any) -> Sequence[int]:
-    options = Setting("group_column"), " or ", Setting("group")
-    given = [each for each in (group, columns or None) if each is not None]
-    if given and not names:
-        raise PersuadeError("this rule does not see groups, so it takes no ", *options)
-    if names and len(given) != 1:
-        raise PersuadeError(
-            f"each of the groups {list(names)!r:.200} has its own rule, so give either ", *options
-        )
+    """Return the position of the one `group`, or else of each that the `columns` may hold."""
+    alone, each, listed = Setting("group"), Setting("group_column"), f"{list(names)!r:.200}"
+    if (group is not None) + bool(columns) != bool(names):
+        reason = "this rule does not see groups, so it takes no "
+        if names:
+            reason = f"each of the groups {listed} has its own rule, so give either "
+        raise PersuadeError(reason, each, " or ", alone)
     if group is None:
         if len(set(map(label_key, names))) < len(names):
-            raise PersuadeError(
-                f"SQL cannot tell the groups {list(names)!r:.200} apart. Write each alone, with ",
-                Setting("group"),
-            )
+            raise PersuadeError(f"SQL cannot tell the groups {listed} apart. Name one with ", alone)
         return range(len(names) or 1)
-    (code,) = find_labels([group], names)
-    if code is None:
-        raise PersuadeError(
-            Setting("group"),
-            f" must be one of the labels {list(names)!r:.200}, but is {group!r:.80}. To name the"
-            " column that holds them, use ",
-            Setting("group_column"),
-        )
+    if (code := find_labels([group], names)[0]) is None:
+        found = f" must be one of the labels {listed}, but is {group!r:.80}"
+        raise PersuadeError(alone, found, ". To name the column that holds them, use ", each)
     return [code]
 
 
-def _case(clauses: _Clauses) -> list[str]:
-    """Return the lines of the expression that has these clauses."""
-    if len(clauses) == 1:
-        return [clauses[0].removeprefix("ELSE ")]
-    return ["CASE", *(f"  {line}" for line in clauses), "END"]
+def _bisected(tests: Sequence[str], answers: Sequence[_Clauses]) -> _Clauses:
+    """Do as `_first_of`, where each test implies the next. Long lists nest."""
+    step = 1
+    while step * _BRANCHES < len(answers):
+        step *= _BRANCHES
+    if step == 1:
+        return _first_of(tests, answers)
+    starts = range(0, len(answers), step)
+    *runs, last = (_bisected(tests[at : at + step - 1], answers[at : at + step]) for at in starts)
+    return _first_of(tests[step - 1 :: step], [*runs, _nested("ELSE", last)])
 
 
-def _clause(lead: str, answer: _Clauses) -> _Clauses:
+def _first_of(tests: Iterable[str], answers: Sequence[_Clauses]) -> _Clauses:
+    """Give the answer of the first test that holds, or else go on with the last answer."""
+    leads = (f"WHEN {test} THEN" for test in tests)
+    return [*chain.from_iterable(map(_nested, leads, answers)), *answers[-1]]
+
+
+def _nested(lead: str, answer: _Clauses) -> _Clauses:
     """Return a WHEN or an ELSE, whose `answer` is nested in it."""
-    first, *rest = _case(answer)
-    return [f"{lead} {first}", *rest]
-
-
-def _float32_edges(edges: Floats) -> Floats:
-    """Move each edge that lies between a float32 and the decimal that it stands for."""
-    narrow = narrow_edges(edges, np.dtype(np.float32))
-    with np.errstate(over="ignore"):
-        nearest = edges.astype(np.float32)
-    return np.where((nearest >= edges) == (nearest >= narrow), edges, narrow)
+    if len(answer) == 1:
+        return [f"{lead} {answer[0].removeprefix('ELSE ')}"]
+    return [f"{lead} CASE", *(f"  {line}" for line in answer), "END"]
 
 
 @cache

@@ -279,21 +279,28 @@ TREES = {
     "scores and a stake": (True, {"stakes": 1, "groups": True}, {}),
     "scores and stakes": (True, {"stakes": 3}, {}),
     "scores of outcomes": (True, {"outcomes": 3}, {}),
+    "those and a stake": (True, {"outcomes": 3, "stakes": 1, "groups": True}, {}),
 }
-#: Rules that read a fitted map of the scores, as only earlier releases make them.
-FILES = ["case-solution-outcomes-from-scores", "case-solution-stakes-by-action", "case-predictor"]
+FILES = ["case-solution-stakes-by-action", "case-predictor"]
+VERSION_2 = Path(__file__).parents[1] / "io" / "version2"
 
 
 @cache
 def tree(name):
     if name in FILES:
-        loaded = persuade.load(Path(__file__).parents[1] / "io" / "version2" / f"{name}.json")
+        loaded = persuade.load(VERSION_2 / f"{name}.json")
         return getattr(loaded, "predictor", loaded)
     from_scores, shape, options = TREES[name]
     given, outcomes = sample(400, 0, **shape)
     x = given.pop("x")
     cases = Cases.from_scores(x, outcomes, **given) if from_scores else Cases(x, **given)
     return persuade.solve(cases, LENDER if x.ndim == 1 else PUNTER, 0.08, **options).predictor
+
+
+def test_a_map_of_scores_that_only_an_earlier_release_makes_is_refused():
+    loaded = persuade.load(VERSION_2 / "case-solution-outcomes-from-scores.json")
+    with pytest.raises(PersuadeError, match="To export it, solve again"):
+        loaded.predictor.to_frame()
 
 
 def new_rows(predictor, size=300):
