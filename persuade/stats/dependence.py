@@ -52,23 +52,14 @@ _LARGEST_JUMP = 3
 _ONE_SIDED = 0.8
 _BEND = 0.2
 
-#: Residuals are summed over stretches of this many neighbouring rows.
-_STRETCHES = (512, 128, 32, 8, 2)
-
-#: They move together if the variance of their sums is high enough to mislead a test, and if
-#: independent rows would seldom give as much.
-_LEAST_INFLATION = 1.5
-_BY_CHANCE = 1e-4
+#: Runs are sought among rows, and long weak ones among sums of rows. They mislead a test if they
+#: raise the variance of a sum by this factor.
+_BLOCKS, _LEAST_INFLATION = (1, 16), 1.5
 
 #: Forecasts may drift, which is no dependence. So an audit first centres each of a few equal parts
 #: of the rows: one for about this many rows, within these limits.
 _DRIFT_ROWS = 1000
 _DRIFT_PARTS = (4, 32)
-
-#: A cluster is this many times the longest stretch whose sum is still correlated with the next, by
-#: `_STILL_CORRELATED` standard errors. Little of the dependence then crosses its ends.
-_STRETCHES_IN_CLUSTER = 8
-_STILL_CORRELATED = 2.0
 
 #: With no more distinct forecasts than this, the rows may be a table of counts written out.
 _FEW_FORECASTS = 10
@@ -128,9 +119,8 @@ def find_dependence(
     if any(each.trials is None and is_mirrored(each) for each in samples):
         return Dependence(_numbered(np.arange(len(codes)) // 2), SIGNS["pairs"], "pairs")
     if not any(_is_sorted(each, max(len(groups), 1)) for each in samples):
-        parts = int(np.clip(len(codes) // _DRIFT_ROWS, *_DRIFT_PARTS))
-        found = filter(None, (stretches(_residuals(each, groups), parts) for each in samples))
-        if clusters := min(found, key=len, default=None):
+        found = (_stretches(each, groups) for each in samples)
+        if clusters := min((_numbered(x) for x in found if x is not None), key=len, default=None):
             return Dependence(clusters, SIGNS["runs"], "stretches of neighbouring rows")
     # This comes last because its clusters are the coarsest. Trials are declared independent.
     is_rounded = (each.trials is None and has_rounded_repeats(_counts(each)) for each in samples)
@@ -177,11 +167,8 @@ def has_repeats(table: FrequencyTable) -> bool:
     if repeated.sum() < math.log(_LEAST_RATIO, _MOST_FROM_ONE):
         return False
     opposite = replace(table, positives=table.masses - table.positives)
-    nearby = (
-        np.convolve(x, np.ones(_NEIGHBOURS)) for x in (table.frequencies, np.ones(len(table)))
-    )
-    centred = np.divide(*nearby)[_NEIGHBOURS // 2 :][: len(table)]
-    fits = np.array([table.fitted, 1 - opposite.fitted, centred])[:, repeated]
+    nearby = _moving_mean(table.frequencies, _NEIGHBOURS)
+    fits = np.array([table.fitted, 1 - opposite.fitted, nearby])[:, repeated]
     counts, positives = table.counts[repeated], table.positives[repeated]
     chances = np.where(positives > 0, fits, 1 - fits).max(axis=0)
     if_independent = np.maximum(chances ** (counts - 1), 1 / _MOST_FROM_ONE)
@@ -205,8 +192,7 @@ def has_rounded_repeats(table: FrequencyTable) -> bool:
         return len(np.unique(counts)) >= _TOTALS_WITH_FACTOR
     if len(table) < _LEAST_ROUNDED or np.median(steps) > _EVEN_STEPS * steps.min():
         return False
-    chances = np.pad((table.positives + 1) / (counts + 2), 1, "edge")
-    chances = np.convolve(chances, np.ones(3) / 3, "valid")
+    chances = _moving_mean((table.positives + 1) / (counts + 2), 3)
     errors, variances = table.frequencies - table.forecasts, chances * (1 - chances) / counts
     scores, jumps = _jumps(errors, variances, 0), _jumps(errors, variances, 2)
     is_one_sided = abs(scores.sum()) > _ONE_SIDED * np.abs(scores).sum()
@@ -217,6 +203,11 @@ def has_rounded_repeats(table: FrequencyTable) -> bool:
     # Neighbouring jumps overlap, so each counts for half.
     by_chance = [chdtrc(len(each) / 2, each @ each / 2) for each in (jumps, of_counts)]
     return bool(np.less(by_chance, _JUMPS_BY_CHANCE).all())
+
+
+def _moving_mean(values: Floats, width: int) -> Floats:
+    totals, counts = (np.convolve(x, np.ones(width)) for x in (values, np.ones(len(values))))
+    return np.asarray(totals / counts)[width // 2 :][: len(values)]
 
 
 def _jumps(values: Floats, variances: Floats, order: int) -> Floats:
@@ -239,61 +230,23 @@ def is_mirrored(sample: Sample) -> bool:
     return bool(is_common and np.ptp(q[:, 0]) > _PRINTED_ROUNDING)
 
 
-def stretches(values: Floats, parts: int = 1) -> Labels | None:
-    """Return long stretches of rows as clusters, if neighbouring `values` move together.
-
-    The values may be two models' differences in score. Their mean is allowed to differ between
-    some equal `parts` of the rows. Such clusters give the method of batch means.
-
-    Examples
-    --------
-    >>> days = np.random.default_rng(0).normal(size=2000)
-    >>> stretches(days) is None, len(stretches(days.repeat(10))) < 2000
-    (True, True)
-    """
-    pieces = np.array_split(values, min(parts, len(values)))
-    centred = np.concatenate([piece - piece.mean() for piece in pieces])
-    # The longest stretches that show anything decide, since errors that move together for a few
-    # rows and then cancel do no harm.
-    if next(filter(None, (_movement(centred, length) for length in _STRETCHES)), 0) <= 0:
-        return None
-    totals, length, longest = values - values.mean(), 1, 1
-    while len(totals) > 1:
-        products = totals[1:] * totals[:-1]
-        if products.sum() > _STILL_CORRELATED * math.sqrt(products @ products):
-            longest = length
-        totals, length = totals[:-1:2] + totals[1::2], 2 * length
-    count = max(len(values) // (_STRETCHES_IN_CLUSTER * longest), 2)
-    return _numbered(np.arange(len(values)) * count // len(values))
-
-
-def _movement(residuals: Floats, length: int) -> int:
-    """Return 1 if residuals move together in stretches of this length, -1 if they cancel, or 0.
-
-    It is a chi-squared test of the stretches' sums, with Satterthwaite's degrees of freedom.
-    """
-    from scipy.special import chdtr
-
-    parts = residuals[: len(residuals) // length * length].reshape(-1, length)
-    squares = (parts**2).sum(axis=1)
-    if not squares @ squares:
-        return 0
-    inflation = (parts.sum(axis=1) ** 2).sum() / squares.sum()
-    degrees = squares.sum() ** 2 / (squares @ squares)
-    below = chdtr(degrees, degrees * inflation)
-    if inflation >= _LEAST_INFLATION and below > 1 - _BY_CHANCE:
-        return 1
-    return -1 if inflation <= 1 / _LEAST_INFLATION and below < _BY_CHANCE else 0
-
-
-def _residuals(sample: Sample, groups: Collection[Ints]) -> Floats:
-    """Return errors from a fit to the rows, so that miscalibration is not taken for dependence."""
+def _stretches(sample: Sample, groups: Collection[Ints]) -> Ints | None:
+    """Return the long stretch that each row is in, if neighbours err together enough to mislead."""
+    # The errors are from a fit to the rows, so that miscalibration is not taken for dependence.
     table, masses = sample.table, sample.masses
     fitted = np.where(table.counts >= _OWN_FREQUENCY, table.frequencies, table.fitted)
-    residuals = sample.positives - masses * fitted[sample.entries]
-    for rows in groups:
-        residuals[rows] -= masses[rows] * residuals[rows].sum() / masses[rows].sum()
-    return residuals
+    errors = sample.positives - masses * fitted[sample.entries]
+    parts = int(np.clip(len(errors) // _DRIFT_ROWS, *_DRIFT_PARTS))
+    for rows in (*groups, *np.array_split(np.arange(len(errors)), min(parts, len(errors)))):
+        errors[rows] -= masses[rows] * errors[rows].sum() / masses[rows].sum()
+    places = np.arange(len(errors))
+    for block in _BLOCKS:
+        if (runs := _runs(sums(places // block, errors)[None])) is not None:
+            # Errors that move together for a few rows and then cancel do no harm.
+            totals = sums(places // (len(errors) // max(runs[-1] + 1, 4 * parts) + 1), errors)
+            if totals @ totals >= _LEAST_INFLATION * (errors @ errors):
+                return runs[places // block]
+    return None
 
 
 def _is_sorted(sample: Sample, groups: int) -> bool:
