@@ -59,9 +59,8 @@ class WorstCase(Solution):
             for member in members
         ):
             raise PersuadeError("in a worst case, the principal must gain what the agent loses")
-        for name in problem.limits:
-            if name not in options_of("worst_case"):
-                raise PersuadeError(f"a worst case cannot have {name}")
+        if extra := [name for name in problem.limits if name not in options_of("worst_case")]:
+            raise PersuadeError(f"a worst case cannot have {extra[0]}")
         if self.guarantee is not None:
             raise PersuadeError("a worst case cannot have a guarantee")
 
@@ -109,8 +108,8 @@ class WorstCase(Solution):
         """Say what a wide `gap` leaves open."""
         return f"Not shown to be the very worst: the agent could get up to {rounded_up(gap)} less."
 
-    def summary(self) -> Summary:
-        """Return what it prints as."""
+    def headline(self) -> str:
+        """Say how far the agent's value can fall."""
         problem = self.problem
         terms = "within its budget" if problem.group_eps else f"at most {problem.eps:g}"
         terms = f"ECE {terms} (norm {problem.norm:g})"
@@ -118,21 +117,20 @@ class WorstCase(Solution):
             terms += f" and resolution at least {problem.min_resolution:g}"
         if len(problem.budgets) > 1:
             terms += " in each group"
-        if problem.constraints:
+        if problem.limits.keys() - {"min_resolution"}:
             terms += ", and the constraints below"
+        return f"With {terms}, the agent's value can fall to {self.agent_value:.6g}."
+
+    def summary(self) -> Summary:
+        """Return what it prints as."""
         loss = f"It loses {self.loss:.4g}"
         if self.worth:
             loss += f", or {self.loss_share:.0%} of what the truthful forecast is worth to it."
         else:
             loss += ", and even the truthful forecast is worth nothing to it."
-        lines = [
-            f"With {terms}, the agent's value can fall to {self.agent_value:.6g}.",
-            f"It gets {self.truthful_value:.6g} from the truth, and {self.uninformed_value:.6g}"
-            " with no forecast.",
-            loss,
-            *self.limit_sentences(),
-        ]
-        return self.qualified(lines)
+        gets = f"It gets {self.truthful_value:.6g} from the truth, and {self.uninformed_value:.6g}"
+        gets += " with no forecast."
+        return self.qualified([self.headline(), gets, loss, *self.limit_sentences()])
 
 
 def worst_case(

@@ -349,6 +349,9 @@ def _on_plane(subject: Subject, ax: Axes | None) -> Axes:
             heights, name = np.ptp(payoffs, axis=1), "Payoff range"
     panels, keys = style.titled_panels(ax, groups.values(), 1.35), dict[str, Any]()
     shares, reach = _chances(subject), np.append(ones, thresholds)
+    # A rule that reads just what the plane shows can be painted there.
+    form, blind = subject.predictor.form, subject.problem is not None and subject.problem.blind
+    painted = form.stake_columns == 1 and not form.takes_scores and not blind
     for code, panel in zip(groups, panels, strict=True):
         panel.set(xlim=style.padded(reach.min(), reach.max()), ylabel=name)
         _scale(panel, float(heights.min()), float(heights.max()))
@@ -357,19 +360,13 @@ def _on_plane(subject: Subject, ax: Axes | None) -> Axes:
         keys |= _draw_cases(panel, places, block[mine].weights, shares[regions[mine]], series)
         for x in thresholds:
             keys["Agent's threshold"] = panel.axvline(x, color=style.INK, lw=0.7, ls=":")
-        if is_tinted(subject):
+        if painted:
             _paint(panel, subject.predictor, code, shares)
     pooled = subject.cases.blind_rows is not None
     panel.set_xlabel("Probability, fitted to all groups" if pooled else "True probability")
     keys = {name: keys[name] for name in [*series.names, *keys] if name in keys}
     style.legend(panel, keys, left_out, note)
     return panels[0]
-
-
-def is_tinted(subject: Subject) -> bool:
-    """Return whether the rule reads just what the plane shows, so that it can be painted there."""
-    form, blind = subject.predictor.form, subject.problem is not None and subject.problem.blind
-    return form.stake_columns == 1 and not form.takes_scores and not blind
 
 
 def _scale(ax: Axes, low: float, high: float) -> None:

@@ -12,8 +12,8 @@ from persuade.model.utilities import Preferences
 from persuade.monitoring.monitors import Monitor, evidence_text
 from persuade.plot import style
 from persuade.recalibration.recalibrator import Recalibrator, interval_text
-from persuade.report import problems
 from persuade.report.page import RESOLUTION, Page
+from persuade.report.solutions import payoffs
 from persuade.text import Summary, level_text, percent, plainly
 from persuade.tolerances import MIN_GROUP_ROWS
 
@@ -215,7 +215,7 @@ def contract_page(contract: Contract, utilities: Preferences | None = None) -> P
     edges = ", ".join(f"{edge:.10g}" for edge in contract.edges)
     ties = f"It takes the agent to {contract.ties} on a forecast that equals its threshold."
     page.say("Bands", f"The audit groups forecasts between {edges}.", ties)
-    page.appendices = [] if utilities is None else [problems.payoffs(utilities)]
+    page.appendices = [] if utilities is None else [payoffs(utilities)]
     return page
 
 

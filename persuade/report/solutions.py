@@ -6,28 +6,30 @@ A page shows what its result prints. It adds a headline, and what the truth woul
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import persuade
 from persuade import plot
+from persuade.checks import Floats
+from persuade.model.constraints import ConstraintFigures, Term, in_words
 from persuade.model.evaluation import Evaluation, changes, checked_parties
+from persuade.model.indirect import IndirectUtility
 from persuade.model.joint import PARTIES, Consequences, baselines, side_by_side
 from persuade.model.payoff_scale import rounded_up
 from persuade.model.predictor import Predictor
+from persuade.model.prior import Prior
 from persuade.model.problem import Problem
 from persuade.model.solution import Solution
-from persuade.plot.calibration import action_shares
-from persuade.plot.rules import is_tinted
-from persuade.plot.signals import Subject, biases
-from persuade.report import problems
+from persuade.model.utilities import Preferences
 from persuade.report.page import RESOLUTION, Page, Section
-from persuade.text import Summary, percent, plainly
+from persuade.text import Summary, counted, first_few, joined, percent, plainly
+from persuade.tolerances import CONSTRAINT_MISS
 from persuade.verification import Verification, verify
 
 if TYPE_CHECKING:
@@ -35,6 +37,10 @@ if TYPE_CHECKING:
     from persuade.auditing import WorstCase
     from persuade.design.frontier import Frontier
 
+#: A headline names the budgets of this many groups, and gives the range of more.
+_NAMED_BUDGETS = 3
+#: A sentence lists this many of the allowed predictions.
+_MAX_LISTED = 21
 _Columns = Mapping[str, Consequences]
 #: An optimality gap below this share of the payoff scale is only rounding.
 _ROUNDING = 1e-12
@@ -61,8 +67,8 @@ def solution_page(
     value, budgets = plainly(solution.value, check.stake), problem.budgets
     if promise is not None:
         budgets = tuple(promise.group_eps.values()) or (promise.eps,)
-    terms = f"{problems.error_name(problem.norm)} held to {problems.budget_text(problem, budgets)}"
-    truthful, limits = problems.truth_and_limits(problem, truth, check.stake)
+    terms = f"{_error_name(problem.norm)} held to {_budget_text(problem, budgets)}"
+    truthful, limits = _truth_and_limits(problem, truth, check.stake)
     if limits:
         terms += ", and within the constraints below"
     lead, second = f"With its {terms}, {principal} can get {value}. {truthful}", ""
@@ -92,14 +98,7 @@ def worst_case_page(worst: WorstCase, verification: Verification | None = None) 
     problem, check = worst.problem, verify(worst) if verification is None else verification
     if not check:
         return _failed_page(check, problem)
-    value, truthful = plainly(-worst.value, check.stake), plainly(worst.truthful_value, check.stake)
-    (truth, rule), budget = _effects(worst), problems.budget_text(problem, problem.budgets)
-    terms = f"{problems.error_name(problem.norm)} is within {budget}"
-    if limits := problems.truth_and_limits(problem, truth, check.stake)[1]:
-        terms += ", and that meets the constraints below,"
-    least = f"{value}, and no less" if check.optimal else value
-    lead = f"A forecast whose {terms} can leave the agent with {least}."
-    lead += f" The truth gives it {truthful}."
+    truth, rule = _effects(worst)
     effect = (
         "This page shows the predictor that does it. With that in place of the true probabilities,"
         f" {changes(truth, rule)[0]} The principal's payoff here is the agent's loss."
@@ -109,19 +108,21 @@ def worst_case_page(worst: WorstCase, verification: Verification | None = None) 
         advice = RESOLUTION
     elif problem.cases is None or problem.separable:  # no others take a floor on resolution
         advice += f" Also demand some resolution. {RESOLUTION}"
-    highlights = {
-        "Agent's value at worst" if check.optimal else "Agent's value, the worst found": value,
-        "With the truth": truthful,
-        "With no forecast": plainly(worst.uninformed_value, check.stake),
-    }
+    least = "Agent's value at worst" if check.optimal else "Agent's value, the worst found"
+    highlights = {least: plainly(-worst.value, check.stake)}
+    highlights["With the truth"] = plainly(worst.truthful_value, check.stake)
+    highlights["With no forecast"] = plainly(worst.uninformed_value, check.stake)
     if worst.worth:
         highlights["Share of the worth lost"] = percent(worst.loss_share)
+    lead, limits = worst.headline(), _truth_and_limits(problem, truth, check.stake)[1]
     page = Page("The agent's worst case", lead, [effect, limits, advice], highlights)
     return _with_evidence(page, worst, check, {"true probabilities": truth, "rule": rule}, PARTIES)
 
 
 def evaluation_page(evaluation: Evaluation) -> Page:
     """Return the report for whoever decides on a rule: what it changes, and what it keeps."""
+    from persuade.plot.calibration import action_shares
+
     columns = {"raw scores": evaluation.raw, "recalibrated scores": evaluation.recalibrated}
     before = {name: each for name, each in columns.items() if each is not None}
     count = len(changes(next(iter(before.values())), evaluation)) if before else 1
@@ -141,7 +142,7 @@ def evaluation_page(evaluation: Evaluation) -> Page:
         rates = {name: each.action_rates for name, each in (before | {"rule": evaluation}).items()}
         caption = "Each bar divides the cases by the action taken, if that is what is published."
         page.draw("How often each action is taken", caption, action_shares, rates)
-    page.settings["Norm"] = f"{evaluation.norm:g}, the {problems.error_name(evaluation.norm)}"
+    page.settings["Norm"] = f"{evaluation.norm:g}, the {_error_name(evaluation.norm)}"
     return page
 
 
@@ -151,19 +152,10 @@ def frontier_page(curve: Frontier, answers: Sequence[str] = (), asides: Sequence
     The `asides` are figures that nobody asked for, so they follow the conclusion.
     """
     problem, summary, shown = curve.problem, curve.summary(), partial(plainly, scale=curve.scale)
-    first, last, enough = curve.values[0], curve.values[-1], plainly(curve.saturation)
-    error = problems.error_name(curve.norm) + (" in each group" if len(problem.budgets) > 1 else "")
-    start = "calibrated predictions" if curve.eps[0] == 0 else f"an error of {curve.eps[0]:.4g}"
-    course = (
-        f"The principal's value rises from {shown(first)} with {start} to {shown(last)}, once the"
-        f" {error} may reach {enough}."
-    )
-    if len(curve.eps) == 1:
-        course = f"The principal gets {shown(first)} with {start}, and no larger budget adds to it."
-    truth = baselines(problem.prior, problem.utilities)[0]
-    if limits := problems.truth_and_limits(problem, truth, curve.scale)[1]:
-        course += " That is within the constraints below."
-    lines = filter(None, [" ".join(answers), course, " ".join(summary.lines), limits, *asides])
+    first, last, truth = *curve.values[[0, -1]], baselines(problem.prior, problem.utilities)[0]
+    limits = _truth_and_limits(problem, truth, curve.scale)[1]
+    course, caveats = " ".join(summary.lines[:2]), " ".join(summary.lines[2:])
+    lines = filter(None, [" ".join(answers), course, caveats, limits, *asides])
     page = Page("What each budget is worth", next(lines), list(lines))
     page.highlights["Value of the truth"] = shown(curve.truthful_value)
     if limits or curve.eps[0]:
@@ -172,7 +164,7 @@ def frontier_page(curve: Frontier, answers: Sequence[str] = (), asides: Sequence
     else:
         page.highlights["Gain from pooling cases"] = shown(curve.pooling_gain)
     page.highlights["Most that more error adds"] = shown(last - first)
-    page.highlights["Budget that is enough"] = enough
+    page.highlights["Budget that is enough"] = plainly(curve.saturation)
     caption = "The best value for each budget. Its slope is the shadow price."
     page.draw("What the principal gets", caption, plot.frontier, curve, party="principal")
     if curve.agent_values is not None:
@@ -245,15 +237,8 @@ def _failed_page(check: Verification, problem: Problem | None = None) -> Page:
     page = Page("Verification", lead, conclusion)
     page.show("Checks", _checks_table(check))
     if problem is not None:  # with nothing above to name its constraints
-        page.settings["Constraints"] = "; ".join(problems.conditions(problem)) or "none"
+        page.settings["Constraints"] = "; ".join(conditions(problem)) or "none"
     return page if problem is None else _with_inputs(page, problem)
-
-
-def _with_inputs(page: Page, problem: Problem, budget: bool = True) -> Page:
-    first = {"Budget (eps)": problems.budget_text(problem, problem.budgets)} if budget else {}
-    page.settings = first | problems.settings(problem) | page.settings
-    page.appendices.append(problems.payoffs(problem.utilities))
-    return page
 
 
 def _effects(solution: Solution) -> tuple[Consequences, Consequences]:
@@ -272,7 +257,9 @@ def _with_evidence(
     stated = replace(solution, from_file=False, upper_bound=bound)
     promise = [] if solution.from_file or not stated.guarantee else stated.guarantee.sentences()
     summary, caveats = stated.summary(), list(replace(stated, guarantee=None).qualified([]).lines)
-    details = " ".join(line for line in summary.lines if line not in caveats + promise)
+    details = " ".join(
+        line for line in summary.lines if line not in [*caveats, *promise, page.lead]
+    )
     doubt, cautions = "" if check.optimal else caveats.pop(0), solution.predictor.cautions()
     page.leading = [Section("What changes", side_by_side(columns, parties, False), foldable=True)]
     _show_groups(page, columns, parties)
@@ -291,7 +278,7 @@ def _with_evidence(
         footer = [line for line in table.footer if line not in cautions]
         place.append(Section(title, replace(table, lines=[], footer=footer, text_columns=words)))
     _draw(page, solution, check)
-    page.sections.append(_rule_section(solution.predictor))
+    page.sections.append(Section("Rule", _rule_table(solution.predictor), foldable=True))
     proof = "Prices on the true probabilities and on error bound"
     if check.among is not None:
         proof = f"Among {check.among}, a search that discards only rules that cannot win bounds"
@@ -306,7 +293,7 @@ def _with_evidence(
 
 def _draw(page: Page, solution: Solution, check: Verification) -> None:
     """Add the figures of a solution, each with a caption for the form that it takes."""
-    subject, form = Subject(solution), solution.predictor.form
+    problem, form = solution.problem, solution.predictor.form
     title = "Which cases get which prediction"
     caption = "Each marker is a case, coloured by what it gets."
     if form.outcome_count > 3:
@@ -322,30 +309,26 @@ def _draw(page: Page, solution: Solution, check: Verification) -> None:
         )
     elif form.stake_columns > 1:
         caption += " Its payoff range is what the principal's best action pays over its worst."
-    elif is_tinted(subject):
-        caption += " The tint shows what a new case would most likely get."
-    elif not form.stake_columns:
-        caption = "Each line covers the cases that get one prediction."
-        if solution.predictor.lottery.is_random:
-            caption += " Where several are shown, one is drawn at random."
+    elif form.stake_columns:
+        caption += " Any tint shows what a new case would most likely get."
+    else:
+        caption = "Each line covers the cases that get one prediction. Thin ones are randomised."
     page.draw(title, caption, plot.rule, solution)
     caption = (
         "Each marker is a chance that is published, with an area that shows how often. One on the"
-        " diagonal is calibrated. One below it overstates the chance."
+        " diagonal is calibrated. One below it overstates the chance. Any shading holds the errors."
     )
-    if check.structure.holds and biases(solution.predictor).any():
-        caption += " Predictions err only in the shaded tails."
     title = "Predictions against the truth"
     page.draw(title, caption, plot.reliability, solution, verification=check)
     caption = "Each band is as tall as its share of cases, and as wide as its error."
-    if subject.has_parts:
+    if solution.groups or not form.scalar:
         caption = "The error beside its budget, by the action that it leads to."
     page.draw("Where the budget goes", caption, plot.miscalibration, solution)
-    if subject.prior is not None and not solution.problem.monotone:
+    if problem.cases is None and not problem.monotone:
         title = "Why no predictor does better" if check.optimal else "The bound on other predictors"
         caption = "The principal's payoff at each prediction, and the certificate's convex price."
         page.draw(title, caption, plot.price, solution, verification=check)
-    elif subject.prior is None and form.outcome_count == 2:
+    elif problem.cases is not None and form.outcome_count == 2:
         caption = (
             "All the cases are pooled, and then each pool is moved from its true probability to its"
             " prediction. A stem is as tall as its share of the cases."
@@ -364,30 +347,24 @@ def _show_groups(page: Page, columns: _Columns, parties: Sequence[str]) -> None:
         page.show("What changes in each group", table, fold=True)
 
 
-def _rule_section(predictor: Predictor) -> Section:
+def _rule_table(predictor: Predictor) -> Summary:
     """List each range of the input with the predictions that it may get, or describe a tree."""
     if predictor.form.stake_columns or not predictor.form.scalar:
         text = "It is a tree of linear tests, which applies to new cases."
-        return Section("Rule", Summary([f"{predictor.summary().lines[0]} {text}"]))
-    columns, rows = predictor.rule_columns(), []
-    groups = columns.get("group", [None] * len(columns["low"]))
-    options = list(map(_option_text, columns["prediction"], columns["action"], columns["chance"]))
-    places = list(zip(groups, columns["low"], columns["high"], strict=True))
-    for (group, low, high), entries in groupby(range(len(places)), places.__getitem__):
-        span = f"from {low:.6g} to below {high:.6g}" if high < math.inf else f"from {low:.6g}"
-        if low == -math.inf:
-            span = f"below {high:.6g}" if high < math.inf else "any"
-        rows.append([str(group), span, " or ".join(options[entry] for entry in entries)])
+        return Summary([f"{predictor.summary().lines[0]} {text}"])
+    rule, options = predictor.rule_columns(), defaultdict[tuple[Any, ...], list[str]](list)
+    groups = [rule["group"]] if "group" in rule else []
+    for at, place in enumerate(zip(*groups, rule["low"], rule["high"], strict=True)):
+        action, chance = rule["action"][at], rule["chance"][at]
+        text = f"{rule['prediction'][at]:.6g}" + ("" if action is None else f", “{action}”")
+        options[place].append(text if chance == 1 else f"{text} ({percent(chance)})")
+    rows = []
+    for (*group, low, high), texts in options.items():
+        ends = [f"{w} {x:.6g}" for w, x in (("from", low), ("below", high)) if math.isfinite(x)]
+        rows.append([*map(str, group), " to ".join(ends) or "any", " or ".join(texts)])
     header = ["group", "score" if predictor.takes_scores else "true probability", "prediction"]
-    if "group" not in columns:
-        header, rows = header[1:], [row[1:] for row in rows]
     footer = ["Numbers are rounded here. A prediction lies on the side of its action's threshold."]
-    return Section("Rule", Summary([], header, rows, footer, header), foldable=True)
-
-
-def _option_text(prediction: float, action: str | None, chance: float) -> str:
-    text = f"{prediction:.6g}" if action is None else f"{prediction:.6g}, “{action}”"
-    return text if chance == 1 else f"{text} ({percent(chance)})"
+    return Summary([], header if groups else header[1:], rows, footer, header)
 
 
 def _bound_text(check: Verification, value: float) -> str:
@@ -408,3 +385,137 @@ def _checks_table(check: Verification) -> Summary:
     ]
     header = ("claim", "result", "missed by", "allowed")
     return Summary([], header, rows, text_columns=header[:2])
+
+
+def _error_name(norm: float) -> str:
+    """Return what the ECE is under a norm, in words."""
+    names = {1: "average", 2: "root-mean-square", math.inf: "largest"}
+    return f"{names.get(norm, f'norm-{norm:g}')} calibration error"
+
+
+def _with_inputs(page: Page, problem: Problem, budget: bool = True) -> Page:
+    """List the prior, the norm and the utilities at the end of a page, and the `budget`."""
+    prior = problem.prior if problem.cases is None else problem.cases
+    means, groups = list(map(plainly, prior.moments.sum(axis=0))), len(prior.group_names)
+    found = {"Budget (eps)": _budget_text(problem, problem.budgets)} if budget else {}
+    if isinstance(prior, Prior):
+        low, high = map(plainly, prior.support.hull)
+        found["Prior"] = f"true probabilities from {low} to {high}, with mean {means[1]}"
+    else:
+        text = f"{len(prior):,} in {counted(groups, 'group')}" if groups else f"{len(prior):,}"
+        found["Cases"] = f"{text}, with mean true probability {means[1]}"
+    if len(means) > 2:
+        found["Cases"] = f"{text}, with mean true probabilities {', '.join(means)}"
+        found["Error"] = "half the L1 distance from a prediction to its true probabilities"
+    if prior.stake_columns:
+        each = "case" if prior.stake_columns == 1 else "case and action"
+        found["Stakes"] = f"one for each {each}, which multiplies the principal's payoff"
+    if prior.recalibration:
+        found["True probabilities"] = f"estimated by {prior.recalibration}"
+    found["Norm"] = f"{problem.norm:g}, the {_error_name(problem.norm)}"
+    page.settings, page.appendices = found | page.settings, [payoffs(problem.utilities)]
+    return page
+
+
+def _budget_text(problem: Problem, budgets: Sequence[float]) -> str:
+    """Say what the `budgets` are, one for each group, and where they hold."""
+    names = problem.prior.group_names
+    if len(set(budgets)) == 1:
+        return f"{budgets[0]:g} in each group" if len(names) > 1 else f"{budgets[0]:g}"
+    if len(names) > _NAMED_BUDGETS:
+        return f"between {min(budgets):g} and {max(budgets):g}, according to the group"
+    return joined([f"{eps:g} in “{name}”" for name, eps in zip(names, budgets, strict=True)])
+
+
+def _prediction(q: Floats) -> str:
+    return f"({', '.join(map(_prediction, q))})" if q.ndim else f"{q:.15g}"
+
+
+def payoffs(utilities: Preferences) -> Section:
+    """Return the table of both parties' utilities."""
+    summary = replace(utilities.summary(), text_columns=("action", "actions", "best for"))
+    # A population's table has no payoffs.
+    tables = (getattr(utilities, party, [[0]]) for party in ("agent", "principal"))
+    if any(np.ptp(table, axis=1).any() for table in tables):
+        order = "Several payoffs are in the order of the outcomes. A single one holds under all."
+        summary = replace(summary, footer=[order])
+    return Section("Utilities", summary)
+
+
+def conditions(problem: Problem) -> list[str]:
+    """Return every constraint of a problem but its budget, in words."""
+    found = [in_words(each, problem.utilities.outcomes).demand for each in problem.constraints]
+    for name, value in problem.limits.items():
+        match name:
+            case "min_resolution":
+                found.append(f"the resolution must be at least {value:g}")
+            case "margin":
+                found.append(f"predictions must stay {value:g} from every tie between actions")
+            case "decimals":
+                found.append(f"predictions must have at most {counted(value, 'decimal')}")
+            case "predictions":
+                listed = first_few(value, _MAX_LISTED, _prediction)
+                found.append(f"predictions must be among ({listed})")
+            case "monotone":
+                found.append("the rule must be non-decreasing and not randomised")
+            case "blind":
+                found.append("cases that differ only in group must be treated alike")
+    return found
+
+
+def claims(solution: Solution, check: Verification) -> tuple[str, dict[str, Any]]:
+    """Return what a solution says that it gets, and on what terms, in words and as data."""
+    problem, stated = solution.problem, solution.to_dict()
+    data = {name: stated[name] for name in ("norm", "value", "agent_value", "ece", "gap")}
+    # A file's promise is not checked, so the budget is the one that its predictor was solved for.
+    data["eps"], budget = problem.eps, f"eps = {problem.eps:g}"
+    outcome = f"a value of {solution.value:.6g}"
+    if isinstance(solution, persuade.auditing.WorstCase):
+        outcome = f"a worst case for the agent of {-solution.value:.6g}"
+        if check and not check.optimal:
+            outcome += ", less up to that gap,"
+    if names := problem.prior.group_names:
+        data["group_eps"] = dict(zip(map(str, names), problem.budgets, strict=True))
+        each = (f"{eps:g} in group {name!r}" for name, eps in data["group_eps"].items())
+        budget = f"eps = {', '.join(each)}" if problem.group_eps else f"{budget} in each group"
+    text = f"{outcome} for {budget} (norm {problem.norm:g})."
+    if found := conditions(problem):  # each one makes optimality easier to claim
+        text += f"\nIn its problem, {joined(found)}."
+    return text, data
+
+
+def _truth_and_limits(problem: Problem, truth: Consequences, scale: float) -> tuple[str, str]:
+    """Say what the truth gets the principal. Then name the constraints, and any that it breaks."""
+    value, found = plainly(truth.value or 0.0, scale), conditions(problem)
+    gets = f"Publishing the true probabilities gets {value}."
+    limits = f"Beside the budget, {joined(found)}." if found else ""
+    if breaches := list(_breaches(problem, truth)):
+        gets = f"Publishing the true probabilities would get {value}, but breaks the constraints."
+        limits += f" The truth breaks the constraints: {joined(breaches)}."
+    elif problem.restricted or problem.blind:  # which the truth was not checked against
+        gets = f"Publishing the true probabilities gets {value}, the constraints aside."
+    if isinstance(problem.utilities, IndirectUtility) and problem.utilities.predictions is not None:
+        # The utility is known only on its grid, and moving to that may take more than the budget.
+        gets = f"The grid's nearest prediction to each true probability gets {value}, at any error."
+    return gets, limits
+
+
+def _breaches(problem: Problem, truth: Consequences) -> Iterator[str]:
+    """Say what the truth does instead, for each constraint that it breaks."""
+    if not problem.rows:
+        return
+
+    def mean(term: Term) -> Any:
+        found: Any = truth if term.group is None else list(truth.groups.values())[term.group]
+        if term.actions is None:
+            return found.agent_value
+        if term.outcome is None:
+            return sum(found.action_rates[action] for action in term.actions)
+        return sum(found.outcome_rates[action][term.outcome] for action in term.actions)
+
+    sides = np.array([sum(x.factor * mean(x) for x in row.terms) for row in problem.rows])
+    slacks = np.add([row.bound for row in problem.rows], problem.constraint_margins or 0) - sides
+    figures = ConstraintFigures.of_rows(problem.constraints, problem.rows, slacks)
+    for constraint, each in zip(problem.constraints, figures, strict=True):
+        if each.slack < -CONSTRAINT_MISS * max(abs(each.value), 1):
+            yield in_words(constraint, problem.utilities.outcomes, each.value).breach

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from persuade import IndirectUtility, Population, Utilities, fit, frontier, solve, worst_case
-from persuade.report.problems import payoffs
-from persuade.report.solutions import frontier_page, solution_page, worst_case_page
+from persuade.report.solutions import frontier_page, payoffs, solution_page, worst_case_page
 
 JUDGE, COURT = Utilities.from_thresholds([0.5], [0, 1], ["acquit", "convict"]), {0: 0.7, 1: 0.3}
 STATES = {0.15: 0.7, 0.55: 0.3}
@@ -48,7 +47,7 @@ def test_each_constraint_is_named_with_whether_the_truth_breaks_it(limit, named,
 @pytest.mark.parametrize("limit", [{"monotone": True}, {"constraints": ["rate('convict') <= 0.1"]}])
 def test_a_worst_case_names_what_it_is_the_worst_among(limit):
     page = worst_case_page(worst_case(STATES, JUDGE, 0.05, **limit))
-    assert "meets the constraints below" in page.lead
+    assert "and the constraints below" in page.lead
     assert "Beside the budget" in words(page)
 
 
@@ -72,7 +71,7 @@ def test_a_wide_gap_leads_and_nothing_is_called_best():
     assert "best" not in shown
     assert "does better" not in shown
     worst = worst_case(COURT, 0.5, 0.05)
-    assert "and no less" in worst_case_page(worst).lead
+    assert worst_case_page(worst).lead == str(worst).splitlines()[0]
     loose = replace(worst, upper_bound=worst.value + 0.0101)
     for text in (worst_case_page(loose).lead, str(loose)):
         assert text.startswith("Not shown to be the very worst: the agent could get up to 0.011")
