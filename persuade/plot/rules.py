@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -142,12 +142,12 @@ def _intervals(predictor: Predictor, code: int | None) -> Predictor:
 
 def _prior(subject: Subject, code: int | None) -> Prior | None:
     """Return the prior of one group, or of all the cases, if it is at hand."""
-    if subject.problem is None or (cases := subject.problem.cases) is None:
+    if (cases := subject.cases) is None:
         return subject.prior
     if cases.lazy or not cases.scalar:
         return None
     if code is not None:
-        return cases.by_group()[code]
+        return cast("Prior", cases.by_group()[code])
     if cases.scores is None:
         return Prior(cases.probabilities, cases.weights)
     return Prior.from_scores(cases.scores, cases.outcomes, cases.weights)
@@ -412,7 +412,8 @@ def _on_triangle(subject: Subject, ax: Axes | None) -> Axes:
     keys = series.keys(tinted)  # an action that no case gets still has a cell, which needs its name
     keys |= _draw_cases(ax, block.rows @ CORNERS, block.weights, _chances(subject)[regions], series)
     keys |= _draw_stars(ax, subject.within(group))
-    style.legend(ax, keys, subject.scope, note)
+    scope = "All groups" if subject.group_names else ""
+    style.legend(ax, keys, scope if group is None else subject.shown(1)[0][group], note)
     return ax
 
 
@@ -473,6 +474,6 @@ def _as_switches(subject: Subject, ax: Axes | None) -> Axes:
     ax.set(xlabel="Action under the rule", ylabel="Action under the truth")
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
-    title = "Percent of cases" if subject.group is None else f"Percent of cases in {subject.scope}"
-    ax.set_title(title, loc="left", **style.plain())
+    scope = "" if subject.group is None else f" in {subject.shown(1)[0][subject.group]}"
+    ax.set_title(f"Percent of cases{scope}", loc="left", **style.plain())
     return ax

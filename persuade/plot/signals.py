@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,7 +16,6 @@ from persuade.data.labels import positions_of
 from persuade.data.states import States
 from persuade.errors import PersuadeError
 from persuade.model.case_blocks import CaseBlock
-from persuade.model.cases import Cases
 from persuade.model.form import CaseInputs
 from persuade.model.joint import JointTable
 from persuade.model.predictor import Predictor
@@ -47,7 +46,12 @@ class Subject:
         self.solution = given if isinstance(given, Solution) else None
         self.predictor: Predictor = given.predictor if self.solution else given
         self.problem: Problem | None = given.problem if self.solution else None
-        self.utilities = given.problem.utilities if self.solution else None
+        self.utilities = self.problem.utilities if self.problem else None
+        #: A solution has `Cases` or else a `Prior`. A bare predictor has neither.
+        self.cases: Any = self.problem.cases if self.problem else None
+        self.prior: Prior | None = given.problem.prior if self.problem and not self.cases else None
+        #: Whether its error divides among groups or outcomes, and so lies on no one line.
+        self.has_parts = bool(self.solution and given.groups) or not self.predictor.form.scalar
         #: The groups that have budgets, or those that a bare predictor sees.
         self.group_names = tuple(given.groups if self.solution else given.form.group_names)
         self.group = None
@@ -57,28 +61,6 @@ class Subject:
             if isinstance(group, list | set | dict | np.ndarray):
                 raise PersuadeError(f"group must be one label, but is a {type(group).__name__}")
             self.group = int(positions_of((group,), self.group_names)[0])
-
-    @property
-    def prior(self) -> Prior | None:
-        """The prior, unless it is `Cases` or unknown."""
-        return self.problem.prior if self.problem and self.problem.cases is None else None
-
-    @property
-    def cases(self) -> Cases:
-        """The cases of a solution that has some."""
-        return cast("Cases", self.problem and self.problem.cases)
-
-    @property
-    def has_parts(self) -> bool:
-        """Whether its error divides among groups or outcomes, and so lies on no one line."""
-        return bool(self.solution and self.solution.groups) or not self.predictor.form.scalar
-
-    @property
-    def scope(self) -> str:
-        """The label of the chosen group, or else what says that groups are drawn together."""
-        if self.group is not None:
-            return self.shown(1)[0][self.group]
-        return "All groups" if self.group_names else ""
 
     def shown(self, room: int) -> tuple[dict[int, str], str]:
         """Label the chosen group, or the largest that there is `room` for. Note the rest."""

@@ -146,12 +146,13 @@ def test_predictions_on_both_sides_of_a_threshold_are_told_apart_by_their_action
 
 def test_a_page_verifies_once(tmp_path, monkeypatch):
     judge, calls = persuade.Utilities.from_thresholds([0.5], [0, 1]), []
-    create = persuade.Verification.__init__
 
-    def counted(*args, **fields):
-        calls.append(create(*args, **fields))
+    def counted(solution):
+        calls.append(solution)
+        return persuade.verify(solution)
 
-    monkeypatch.setattr(persuade.Verification, "__init__", counted)
+    for module in ("report.solutions", "plot.calibration"):
+        monkeypatch.setattr(f"persuade.{module}.verify", counted)
     solution, path = persuade.solve({0: 0.7, 1: 0.3}, judge, 0.05), tmp_path / "page.html"
     persuade.write_report(solution, path, inputs={"Table": "a&b.csv"}, notes=["Mind <this>."])
     assert len(calls) == 1
