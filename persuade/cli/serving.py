@@ -301,7 +301,7 @@ def verify(
       persuade solve judge.toml --save solution.json
       persuade verify solution.json
     """
-    from persuade.report import problems
+    from persuade.report import solutions
 
     run.claim([path], {})
     run.sources["Solution file"] = path
@@ -315,7 +315,7 @@ def verify(
     check = persuade.verify(solution, tol=tol)
     if isinstance(solution, persuade.Solution):
         run.notes += check.notes
-        claims, data = problems.claims(solution, check)
+        claims, data = solutions.claims(solution, check)
     else:
         budgets = ", ".join(f"{eps:g}" for eps in solution.eps)
         terms = f"eps = {budgets}, {'with' if solution.participation else 'without'} participation"

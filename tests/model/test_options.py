@@ -14,7 +14,7 @@ from persuade import PersuadeError
 from persuade.cli import app
 from persuade.estimator import PersuasiveClassifier
 from persuade.model.options import LIMITS, OPTIONS, TAKEN_BY, options_of
-from persuade.report.problems import conditions
+from persuade.report.solutions import conditions
 
 FUNCTIONS = sorted(TAKEN_BY)
 #: What the problem is about, which every function takes in its own way.
