@@ -27,7 +27,11 @@ _MOST_KINDS = 200
 
 @dataclass(frozen=True, eq=False)
 class Kinds:
-    """Cases are of one kind if no cut lies between their features."""
+    """What a blind rule can tell apart: cases are of one kind if no cut parts their features.
+
+    A rule that read every digit could tell the group all the same: by a rounding error that only
+    one group has, or by learning each row of a sample by heart.
+    """
 
     #: The features of each case, as the rule sees them.
     features: Floats
@@ -43,9 +47,8 @@ class Kinds:
     @classmethod
     def of(cls, cases: Cases, principal: Floats, cuts: tuple[Floats, ...] = ()) -> Kinds:
         """Sort cases into kinds by these `cuts`, or else by every difference between them."""
-        seen = cases.block
-        if cases.blind_rows is not None:
-            seen = replace(seen, rows=cases.blind_rows)
+        block = cases.block
+        seen = block if cases.blind_rows is None else replace(block, rows=cases.blind_rows)
         features = seen.features(principal)
         cuts = cuts or tuple(map(_every_cut, features.T[1:]))
         ranks = [own.searchsorted(x) for own, x in zip(cuts, features.T[1:], strict=True)]
@@ -53,8 +56,7 @@ class Kinds:
         for rank in ranks:
             pairs = kinds * (rank.max() + 1) + rank
             _, examples, kinds = np.unique(pairs, return_index=True, return_inverse=True)
-        assert seen.codes is not None
-        pairs = kinds * len(cases.group_names) + seen.codes
+        pairs = kinds * len(cases.group_names) + np.asarray(block.codes)
         return cls(features, kinds, pairs, np.column_stack(ranks)[examples], cuts)
 
     def __len__(self) -> int:
@@ -64,26 +66,31 @@ class Kinds:
 def blind_cuts(cases: Cases, principal: Floats) -> tuple[Floats, ...]:
     """Return where each feature is cut into bins, or nothing if each value may be its own bin."""
     exact = Kinds.of(cases, principal)
-    columns = exact.features.T[1:]
-    cuts = tuple(map(clear_cuts, columns))
+    cuts = tuple(map(_clear_cuts, columns := exact.features.T[1:]))
     kinds = Kinds.of(cases, principal, cuts)
     most = int(np.clip(len(cases) // _ROWS_PER_KIND, _LEAST_KINDS, _MOST_KINDS))
-    if len(kinds) > most and not _is_table_of_counts(cases, kinds):
-        pairs = zip(cuts, columns, strict=True)
-        shares = [_shares_below(own, x, cases.weights) for own, x in pairs]
+    # A table of counts states the mix of groups in each kind, as a sample's rows do not.
+    once = cases.block.weights is not None and len(np.unique(kinds.pairs)) == len(cases)
+    shared = np.bincount(kinds.of_case)[kinds.of_case] > 1
+    if len(kinds) <= most or (once and cases.weights @ shared > 0.5):
+        return cuts if len(kinds) < len(exact) else ()
+    places = map(np.searchsorted, cuts, columns)
+    shares = [np.bincount(each, cases.weights).cumsum()[:-1] for each in places]
 
-        def thinned(bins: int) -> tuple[Floats, ...]:
-            return tuple(x[_evenly(below, bins)] for x, below in zip(cuts, shares, strict=True))
+    def thinned(bins: int) -> tuple[Floats, ...]:
+        """Return the cuts that are nearest to each feature's quantiles."""
+        levels = np.arange(1, bins)[:, None] / bins
+        return tuple(
+            own if len(own) < bins else own[np.unique(np.abs(below - levels).argmin(axis=1))]
+            for own, below in zip(cuts, shares, strict=True)
+        )
 
-        def size(bins: int) -> int:
-            return len(Kinds.of(cases, principal, thinned(bins)))
-
-        counts = range(2, most + 1)
-        return thinned(counts[max(bisect_right(counts, most, key=size) - 1, 0)])
-    return cuts if len(kinds) < len(exact) else ()
+    counts = range(2, most + 1)
+    within = bisect_right(counts, most, key=lambda x: len(Kinds.of(cases, principal, thinned(x))))
+    return thinned(counts[max(within - 1, 0)])
 
 
-def clear_cuts(values: Floats) -> Floats:
+def _clear_cuts(values: Floats) -> Floats:
     """Return cuts between the values that never part two that are alike, if that can be helped.
 
     Among dense values, every cut parts two that are alike. The widest gap nearby is then taken.
@@ -103,22 +110,3 @@ def _every_cut(column: Floats) -> Floats:
     values = np.unique(column)
     apart = np.diff(values) > _SAME * np.abs(values[1:])
     return np.asarray((values[:-1] + values[1:])[apart] / 2)
-
-
-def _is_table_of_counts(cases: Cases, kinds: Kinds) -> bool:
-    """Return whether the weights state the mix of groups in each kind, as a sample's rows don't."""
-    if cases.block.weights is None or len(np.unique(kinds.pairs)) < len(cases):
-        return False
-    shared = np.bincount(kinds.of_case)[kinds.of_case] > 1
-    return bool(cases.weights @ shared > 0.5)
-
-
-def _shares_below(cuts: Floats, values: Floats, weights: Floats) -> Floats:
-    return np.bincount(cuts.searchsorted(values), weights).cumsum()[:-1]
-
-
-def _evenly(shares: Floats, bins: int) -> Ints:
-    """Return which cuts are nearest to the quantiles, given the share of the mass below each."""
-    if len(shares) < bins:
-        return np.arange(len(shares))
-    return np.unique(np.abs(shares - np.arange(1, bins)[:, None] / bins).argmin(axis=1))
