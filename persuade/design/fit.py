@@ -255,8 +255,7 @@ def _dependence(rows: ScoredRows) -> Dependence | None:
     sizes, hits = np.bincount(found.clusters.codes), found.clusters.totals(samples[0].outcomes)
     # A score that has both outcomes is of several events, and says nothing of their size.
     sizes = sizes[(hits == 0) | (hits == sizes)]
-    repeated = len(sizes) and (sizes.min() > 1 or sizes @ sizes > _RESAMPLED * sizes.sum())
-    return found if repeated else None
+    return None if 1 in sizes and sizes @ sizes <= _RESAMPLED * sizes.sum() else found
 
 
 def split(rows: ScoredRows, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:

@@ -23,7 +23,7 @@ from persuade.model.cases import Cases
 from persuade.model.constraints import Row
 from persuade.model.form import PredictorLike, ScoredRows
 from persuade.model.prior import Prior
-from persuade.model.rule import Intervals, Lottery
+from persuade.model.rule import Lottery
 from persuade.model.utilities import Population, Preferences, Utilities
 from persuade.results import AsDict, FrozenDict
 from persuade.rounding import SLACK
@@ -200,33 +200,27 @@ class JointTable:
     @classmethod
     def on_prior(cls, predictor: PredictorLike, prior: Prior | Cases) -> JointTable:
         """Count a predictor on any prior or cases that it can read. The masses sum to 1."""
-        form, rule = predictor.form, predictor.rule
+        form, rule, q = predictor.form, predictor.rule, predictor.predictions
         if isinstance(prior, Prior):
             if not form.is_one_number:
-                raise PersuadeError(
-                    "this predictor reads stakes, groups or rows of probabilities, so its prior"
-                    " must be Cases that have them"
-                )
+                raise PersuadeError("this rule reads stakes, groups or rows, so give it Cases")
             rule = form.intervals(rule, 0)
-            block = CaseBlock(interval_shares(prior, rule.edges, form.takes_scores))
-            return cls.count(predictor.predictions, rule.lottery, np.arange(len(block)), block, 1)
-        cases = prior
-        scores = cases.scores if form.takes_scores else None
-        names = np.fromiter(cases.group_names, object)
+            shares = interval_shares(prior, rule.edges, form.takes_scores)
+            return cls(q, rule.lottery.shared_out(shares, len(q))[None])
+        names = np.fromiter(prior.group_names, object)
 
         def work(block: CaseBlock) -> JointTable:
-            x = block.rows[:, 1] if form.scalar and cases.outcome_count == 2 else block.rows
+            x = block.rows[:, 1] if form.scalar and prior.outcome_count == 2 else block.rows
+            if form.takes_scores and prior.scores is not None:
+                # The rule may cut these cases' bins, so the rows' own columns are counted.
+                happened = np.eye(prior.outcome_count)[prior.outcomes]
+                x, block = prior.scores, replace(block, rows=happened, stakes=prior.given_stakes)
             groups = None if block.codes is None else Labels(block.codes, names)
-            stakes = block.stakes if cases.scores is None else cases.given_stakes
-            seen = form.read(x if scores is None else scores, stakes, groups)
-            if scores is not None and isinstance(rule.partition, Intervals):
-                # An edge may cut a step of the isotonic fit, so the rows' own outcomes are counted.
-                block = replace(block, rows=np.eye(2)[cases.outcomes], stakes=stakes)
-            regions = form.locate(rule, seen)
-            return cls.count(predictor.predictions, rule.lottery, regions, block, len(names) or 1)
+            regions = form.locate(rule, form.read(x, block.stakes, groups))
+            return cls.count(q, rule.lottery, regions, block, len(names) or 1)
 
-        table: JointTable = cases.fold(work, operator.add)
-        return table.each(lambda mass: mass / cases.total_weight)
+        table: JointTable = prior.fold(work, operator.add)
+        return table.each(lambda mass: mass / prior.total_weight)
 
     @classmethod
     def on_rows(cls, predictor: PredictorLike, rows: ScoredRows) -> JointTable:
@@ -382,10 +376,7 @@ def conditional(shares: Floats) -> Floats:
 
 
 def _chosen_cells(
-    utilities: Preferences,
-    said: Floats,
-    staked: Callable[[Ints], Floats],
-    actions: Sequence[str] = (),
+    utilities: Preferences, said: Floats, staked: Callable[..., Floats], actions: Sequence[str] = ()
 ) -> Ints:
     """Return the cell of the agent's best response to each row of probabilities that is `said`.
 
@@ -399,21 +390,15 @@ def _chosen_cells(
     if any(actions):
         pairs = zip(rows.tolist(), cells.tolist(), strict=True)
         paid[[utilities.action_in(cell) == actions[at] for at, cell in pairs]] = np.inf
-    best = np.flatnonzero(paid == np.maximum.reduceat(paid, _firsts(rows))[rows])
-    return cells[best[_firsts(rows[best])]]
+    return cells[np.lexsort((-paid, rows))[np.diff(rows, prepend=-1) > 0]]
 
 
-def _firsts(positions: Ints) -> Ints:
-    return np.flatnonzero(np.diff(positions, prepend=-1))
-
-
-def _best_responses(utilities: Preferences, rows: Floats) -> tuple[Ints, Ints]:
+def _best_responses(utilities: Preferences, rows: Floats) -> tuple[Ints, ...]:
     """Pair each row of probabilities with each cell that it is in, or else is nearest to."""
     if rows.shape[1] > 2:
         assert isinstance(utilities, Utilities)
         values, noise = rows @ utilities.agent.T, SLACK * rows @ np.abs(utilities.agent).T
-        cases, cells = (values + noise >= (values - noise).max(axis=1, keepdims=True)).nonzero()
-        return cases, cells
+        return (values + noise >= (values - noise).max(axis=1, keepdims=True)).nonzero()
     lo, hi = _cell_ends(utilities)
     first = hi.searchsorted(rows[:, 1] * (1 - SLACK))
     sizes = lo.searchsorted(rows[:, 1] * (1 + SLACK), side="right") - first

@@ -337,6 +337,14 @@ def test_a_cutoff_on_scores_is_counted_on_their_rows():
         Predictor.from_cuts(Prior.from_scores(x, y), [0.6789])
 
 
+def test_a_tree_is_scored_on_the_outcomes_of_other_rows():
+    (old, happened, columns), (x, y, beside) = loans(600, 0), loans(600, 1)
+    solution = persuade.solve(Cases.from_scores(old, happened, **columns), LENDER, 0.05)
+    found = solution.predictor.score(Cases.from_scores(x, y, **beside), LENDER)
+    counted = solution.evaluate(x, y, **beside)
+    assert (found.value, found.ece) == pytest.approx((counted.value, counted.ece))
+
+
 @pytest.mark.parametrize(
     ("cuts", "predictions", "message"),
     [
