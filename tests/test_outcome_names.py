@@ -81,3 +81,17 @@ def test_headings_that_are_positions_out_of_order_are_refused():
     ):
         with pytest.raises(persuade.PersuadeError, match="must be in the order"):
             call()
+
+
+def test_an_agent_of_thresholds_names_its_outcomes_in_its_file_and_its_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("p.toml").write_text(
+        "eps = 0.02\n[prior]\nstates = [0.2, 0.9]\n[utilities]\nthresholds = [0.7]\n"
+        f'principal = [0, 1]\noutcomes = {NAMES}\n[options]\nconstraints = "rate(1, 0) <= 0.2"'
+    )
+    line = ["solve", "p.toml", "--save", "s.json", "--report", "r.html"]
+    assert CliRunner().invoke(app, line).exit_code == 0
+    assert persuade.load("s.json").problem.utilities.outcomes == tuple(NAMES)
+    page = Path("r.html").read_text(encoding="utf-8")
+    assert "outcome “repaid”" in page
+    assert "outcome 0" not in page

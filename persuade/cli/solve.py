@@ -79,9 +79,7 @@ class CaseFlags(PriorFlags):
     """Those, and flags for cases that differ in more than one probability."""
 
     group: Texts = option("COLUMN", "Groups, each within its own budget. Repeat to cross.")
-    stake: Texts = option(
-        "COLUMN", "Multiplies the principal's payoff. Give one, or one for each action."
-    )
+    stake: Texts = option("COLUMN", "Scales the principal's payoff: one, or one for each action.")
     probabilities: Texts = option("COLUMN", "As --probability, repeated for each outcome.")
     scores: Texts = option("COLUMN", "As --score, repeated for each outcome.")
 
@@ -113,14 +111,10 @@ class SolutionFlags(Files):
     """Those, the budget, and where the solution goes."""
 
     eps: Number = option("X", "The budget: the most calibration error (ECE) allowed.")
-    group_eps: Texts = option(
-        "GROUP=X", "In place of --eps, one group's budget. Repeat it for each."
-    )
+    group_eps: Texts = option("GROUP=X", "In place of --eps, one group's budget. Repeat for each.")
     norm: Number = NORM
     save: Text = option("FILE", "Save the solution, for `persuade verify`.")
-    save_predictor: Text = option(
-        "FILE", "Save only the predictor, which is small, for `persuade apply`."
-    )
+    save_predictor: Text = option("FILE", "Save only the predictor, for `persuade apply`.")
 
     def request(self, run: Run, party: str, *groups: Any) -> ProblemFile:
         """Read a problem that has a budget, a prior and the payoffs of one `party`."""
@@ -320,8 +314,7 @@ def terms_of(run: Run, problem: ProblemFile, **options: Any) -> persuade.auditin
     """Return the contract for a problem's prior and agent."""
     if problem.norm != 1:
         run.notes.append(f"A contract's ECE has norm 1, so norm = {problem.norm:g} was not used.")
-    prior = _prior_of(run, problem)
-    if isinstance(prior, persuade.Cases):
+    if isinstance(prior := _prior_of(run, problem), persuade.Cases):
         raise PersuadeError("a contract needs one probability for each case, and no stake or group")
     run.display.step("Trying terms")
     return persuade.contract(prior, problem.utilities, **options)

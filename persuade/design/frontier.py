@@ -233,8 +233,7 @@ class Frontier(Printable, StaysFrozen):
         lines = [
             f"The principal gets {self.no_information_value:.6g} with no information and "
             f"{self.truthful_value:.6g} by telling the truth.",
-            f"{start} "
-            f"Miscalibration (norm {self.norm:g}) adds up to "
+            f"{start} Miscalibration (norm {self.norm:g}) adds up to "
             f"{self.values[-1] - self.values[0]:.6g} more, by eps = {self.saturation:.6g}.",
         ]
         if len(self.jumps):
@@ -314,12 +313,11 @@ def frontier(
     )
     chosen = choose_method(problem, frontier=True)
     tol = check.number("tol", tol, GAP)
-    parts = problem.by_group() if chosen.by_group else [problem]
     if chosen.by_group:
-        tracers = SplitByGroup(problem).map(_tracer, chosen, tol)
+        parts, tracers = problem.by_group(), SplitByGroup(problem).map(_tracer, chosen, tol)
         tracer: Tracer = GroupTracer(tracers, problem.source.group_masses)
     else:
-        tracer = _tracer(problem, chosen, tol)
+        parts, tracer = [problem], _tracer(problem, chosen, tol)
     few_knots, possible_jumps, (jump_width, *_) = zip(*map(_outline, parts), strict=True)
     trace = tracer.trace(all(few_knots), np.unique(np.concatenate(possible_jumps)), jump_width / 10)
     table = [(p.eps, p.value, p.agent_value, p.shadow_price) for p in trace.points]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -209,10 +210,21 @@ def solve_problem(
 
 def _with_comparison(solution: Solution) -> Solution:
     """Let a solution find its `free_value` or its `group_cost`, if that is ever asked for."""
-    if solution.problem.monotone:
-        return replace(solution, _free_value=cache(partial(_free_value, solution.problem)))
-    if len(solution.groups) > 1 and not solution.problem.min_resolution:
-        return replace(solution, _group_cost=cache(partial(_group_cost, solution)))
+    problem, value, tol = solution.problem, solution.value, solution.tol
+
+    def free_value() -> float | None:
+        # A prior from scores may have none, since its isotonic fit is coarser than its counts.
+        with suppress(PersuadeError):
+            return optimal_value(replace(problem, monotone=False))
+        return None
+
+    def group_cost() -> float:
+        return max(optimal_value(problem, tol, pooled=True) - value, 0.0)
+
+    if problem.monotone:
+        return replace(solution, _free_value=cache(free_value))
+    if len(solution.groups) > 1 and not problem.min_resolution:
+        return replace(solution, _group_cost=cache(group_cost))
     return solution
 
 
@@ -229,21 +241,6 @@ def optimal_value(problem: Problem, tol: float = GAP, *, pooled: bool = False) -
         return split.mean(split.map(optimal_value, tol))
     method, best = driver.optimise(compile_problem(problem, pooled=pooled), chosen.kind, tol)
     return method.scale.unscaled(best.value)
-
-
-def _free_value(problem: Problem) -> float | None:
-    """Return the optimum without `monotone`, if there is one, and a method that finds it.
-
-    There may be none for a prior from scores, whose isotonic fit is coarser than its counts.
-    """
-    try:
-        return optimal_value(replace(problem, monotone=False))
-    except PersuadeError:
-        return None
-
-
-def _group_cost(solution: Solution) -> float:
-    return max(optimal_value(solution.problem, solution.tol, pooled=True) - solution.value, 0.0)
 
 
 @dataclass(frozen=True)

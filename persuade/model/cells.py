@@ -58,35 +58,24 @@ class Listed:
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Closed ranges of predictions, in order, with what each pays.
+    """Closed ranges of predictions, in order, with what each pays."""
 
-    Attributes
-    ----------
-    lo, hi
-        The ends. A tie at an end goes to the principal.
-    safe_lo, safe_hi
-        The ends moved in until float64 arithmetic breaks no tie the wrong way. They cross in a
-        cell that has no such prediction.
-    principal, agent
-        Payoffs by cell and outcome. `agent` is None if only the principal is known.
-    origin
-        Which of the utilities' own cells each one comes from.
-    allowed
-        If given, only these predictions exist. Each is then a cell of width zero, made when it
-        is needed, and `lo` and `hi` are among them.
-    slope
-        For a smooth utility, the slope of the principal's payoff in the prediction. `principal`
-        is then what the better end of each cell pays. Such cells have no agent, and cover [0, 1].
-    """
-
+    #: The ends. A tie at an end goes to the principal.
     lo: Floats
     hi: Floats
+    #: The ends moved in until float64 arithmetic breaks no tie the wrong way. They cross in a cell
+    #: that has no such prediction.
     safe_lo: Floats
     safe_hi: Floats
+    #: Payoffs by cell and outcome. `agent` is None if only the principal is known.
     principal: Floats
     agent: Floats | None
+    #: Which of the utilities' own cells each one comes from.
     origin: Ints
+    #: If given, only these predictions exist, and `lo` and `hi` are among them.
     allowed: Decimals | Listed | None = None
+    #: For a smooth utility, the slope of the principal's payoff in the prediction. `principal` is
+    #: then what the better end of each cell pays. Such cells have no agent, and cover [0, 1].
     slope: Floats | None = None
 
     @classmethod
@@ -150,17 +139,14 @@ class Cells:
         slope = None if self.slope is None else self.slope[kept]
         return Cells(*ends, self.principal[kept], agent, self.origin[kept], self.allowed, slope)
 
-    def end_errors(self, allowance: float) -> tuple[Floats, Floats]:
+    def end_errors(self, allowance: float) -> Floats:
         """Return how far rounding may have moved each `lo` and each `hi` from what was meant.
 
         An end that comes from payoffs carries their rounding, which is also the distance to its
         safe end. Past `allowance` a prediction could not make use of that, so it does not count.
         """
-        below, above = self.safe_lo - self.lo, self.hi - self.safe_hi
-        return (
-            np.maximum(below * (below <= allowance), SLACK * self.lo),
-            np.maximum(above * (above <= allowance), SLACK * self.hi),
-        )
+        insets = np.array([self.safe_lo - self.lo, self.hi - self.safe_hi])
+        return np.maximum(insets * (insets <= allowance), SLACK * np.array([self.lo, self.hi]))
 
     def restricted(
         self, margin: float, allowed: Decimals | Listed | None, allowance: float
@@ -229,8 +215,6 @@ class Cells:
         """
         too_high = (self.lo > high) & (self.lo - below <= high * (1 + SLACK))
         too_low = (self.hi < low) & (self.hi + above >= low * (1 - SLACK))
-        if not (too_high | too_low).any():
-            return self
         lo, hi = np.where(too_high, high, self.lo), np.where(too_low, low, self.hi)
         return replace(self, lo=lo, hi=hi)
 

@@ -71,7 +71,7 @@ class Rate:
 
     def __mul__(self, factor: float) -> Rate:
         factor = _number(factor)
-        terms = tuple(replace(term, factor=factor * term.factor) for term in self.terms)
+        terms = tuple(replace(term, factor=_number(factor * term.factor)) for term in self.terms)
         return Rate(terms, factor * self.constant)
 
     __radd__ = __add__
@@ -111,7 +111,7 @@ class Rate:
     def _compared(self, sense: Sense, other: Rate | float) -> Constraint:
         if isinstance(other, Rate):
             return (self - other)._compared(sense, 0)
-        return Constraint((Rate(self.terms),), sense, _number(other) - self.constant)
+        return Constraint((Rate(self.terms),), sense, _number(_number(other) - self.constant))
 
     def __repr__(self) -> str:
         parts = []
@@ -411,21 +411,18 @@ class ConstraintFigures(AsDict):
 
     @classmethod
     def of_rows(
-        cls,
-        constraints: Sequence[Constraint],
-        rows: Sequence[Row],
-        slacks: Floats,
-        prices: Floats | None = None,
+        cls, constraints: Sequence[Constraint], totals: Floats, prices: Floats | None = None
     ) -> tuple[ConstraintFigures, ...]:
-        """Gather the slack and the multiplier of each row into the figures of each constraint."""
-        owners, found = np.array([row.constraint for row in rows]), []
-        for position, constraint in enumerate(constraints):
-            own, equality = np.flatnonzero(owners == position), constraint.sense == "=="
-            slack, price = float(slacks[own].min()), None
-            value = constraint.bound - constraint.signs[0] * (slacks[own[0]] if equality else slack)
+        """Gather the left side and the multiplier of each row into each constraint's figures."""
+        found, own = [], slice(0)
+        for each in constraints:
+            own, price = slice(own.stop, own.stop + len(each.signs) * len(each.sides)), None
+            sides = zip(each.sides, totals[own].tolist(), strict=False)  # an equality has two rows
+            value = max(side.constant + each.signs[0] * total for side, total in sides)
+            slack = min(sign * (each.bound - value) for sign in each.signs)
             if prices is not None:
-                price = float(prices[own] @ (1, -1) if equality else prices[own].sum())
-            found.append(cls(str(constraint), float(value), constraint.bound, slack, price))
+                price = float(prices[own] @ (1, -1) if each.sense == "==" else prices[own].sum())
+            found.append(cls(str(each), value, each.bound, slack + 0.0, price))
         return tuple(found)
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -72,9 +73,8 @@ class ExactSolution(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as plain data, with each fraction as text such as "3/7"."""
-        return {
-            name: x if x is None else np.array(x, str).tolist() for name, x in vars(self).items()
-        }
+        fields = vars(self).items()
+        return {name: None if x is None else np.array(x, str).tolist() for name, x in fields}
 
     def summary(self) -> Summary:
         """Return what it prints as."""
@@ -263,10 +263,9 @@ class RationalProblem:
 
     def _add_agents(self) -> None:
         """Average the agents' payoffs in each cell, which ends where any one changes its action."""
-        problem, utilities, origin = self.problem, self.problem.utilities, self.cells.origin
-        whole, count = utilities.cells.select(origin), len(origin)
-        lo, hi = np.full(count, _ZERO), np.full(count, _ONE)
-        for share, member, actions in _members(utilities, origin):
+        problem, origin = self.problem, self.cells.origin
+        whole, lo, hi = problem.utilities.cells.select(origin), _fractions(0.0), _fractions(1.0)
+        for share, member, actions in _members(problem.utilities, origin):
             agent = _agent_payoffs(member)
             ends = np.array([_best_range(agent, action) for action in range(len(agent))])[actions]
             lo, hi = np.maximum(lo, ends[:, 0]), np.minimum(hi, ends[:, 1])
@@ -289,8 +288,9 @@ class RationalProblem:
         """Return the mass that each state sends to each cell at the point `x`."""
         return x.reshape(-1, len(self.cells))[:-1]
 
+    @cached_property
     def program(self) -> RationalProgram:
-        """Return the program. Its rows are two for each cell, then the budget and constraints."""
+        """The program. Its rows are two for each cell, then the budget and constraints."""
         count, p, constraints = len(self.cells), self.chances[:, 1], self.problem.rows
         reach = _ZERO if self.problem.norm == 1 else self.eps
         ends = np.zeros((count, 2, len(p) + 1, count), object)
@@ -317,16 +317,18 @@ class RationalProblem:
                 table += np.outer(self.shares[action], factors)
         return self.expectation(table)
 
-    def loosening(self, masses: Rationals) -> Rationals:
-        """Return how fast a rising eps loosens each row, when the cells have these `masses`."""
-        return np.array([*masses.repeat(2), self.error[-1], *[0] * len(self.problem.rows)], object)
+    def solved(self, start: Ints, masses: Rationals) -> tuple[Tableau, Rationals]:
+        """Return the optimum, and duals that suit a rise in eps while cells have these `masses`."""
+        loosening = [*np.repeat(masses, 2), self.error[-1], *[0] * len(self.problem.rows)]
+        tableau = Tableau(self.program, start, loosening)
+        if not tableau.make_feasible():
+            raise PersuadeError("read as fractions, the inputs allow no predictor; rounding did")
+        return tableau, tableau.maximise(self.program.objective)
 
     def kernel(self, predictor: Predictor, cell: Ints) -> Floats:
         """Return the chance that a predictor sends each state to each cell."""
-        prior = self.problem.prior
-        inputs = prior.states
-        if prior.score_edges is not None:
-            inputs = np.append(np.finfo(float).min, prior.score_edges)
+        states, edges = self.problem.prior.states, self.problem.prior.score_edges
+        inputs = states if edges is None else np.append(np.finfo(float).min, edges)
         if self.problem.cells.allowed is not None:
             cell = self.cells.holding(predictor.predictions)
         return np.asarray(predictor.kernel(inputs) @ (cell[:, None] == np.arange(len(self.cells))))
@@ -394,27 +396,19 @@ def _require_rational(problem: Problem) -> None:
 def exact_optimum(given: Problem, near: Predictor, cell: Ints, among_optima: str) -> ExactSolution:
     """Solve a problem exactly, starting from a predictor that is `near` the optimum."""
     problem = RationalProblem(given)
-    program, kernel = problem.program(), problem.kernel(near, cell)
+    kernel = problem.kernel(near, cell)
     start = kernel.argmax(axis=1)
-    tableau = Tableau(program, start, problem.loosening(np.full(len(problem.cells), _ZERO)))
-    if not tableau.make_feasible():
-        raise PersuadeError(
-            "read as fractions, the inputs allow no predictor, so this one rests on their rounding"
-        )
-    duals = tableau.maximise(program.objective)
+    tableau, duals = problem.solved(start, [_ZERO] * len(problem.cells))
     for objective in problem.tie_breaks(kernel, among_optima):
         tableau.maximise(objective)
-    x = tableau.point()
-    if not program.proves(x, duals):
+    if not problem.program.proves(x := tableau.point(), duals):
         raise PersuadeError("the optimum in fractions failed its proof")
     if given.norm == 1:
         return problem.answer(x, Fraction(duals[2 * len(problem.cells)]))
-    return problem.answer(x, _slope_under_maximum_norm(problem, program, start, x))
+    return problem.answer(x, _maximum_norm_slope(problem, start, x))
 
 
-def _slope_under_maximum_norm(
-    problem: RationalProblem, program: RationalProgram, start: Ints, x: Rationals
-) -> Fraction | None:
+def _maximum_norm_slope(problem: RationalProblem, start: Ints, x: Rationals) -> Fraction | None:
     """Return the slope of the value as eps rises, if a lower and an upper bound on it meet.
 
     A rise loosens each cell's rows by that cell's mass. So an optimum's masses, at the least duals
@@ -422,14 +416,11 @@ def _slope_under_maximum_norm(
     bound it from above.
     """
     for _ in range(_SLOPE_ROUNDS):
-        tableau = Tableau(program, start, problem.loosening(problem.sent(x).sum(axis=0)))
-        tableau.make_feasible()
-        duals = tableau.maximise(program.objective)
+        tableau, duals = problem.solved(start, problem.sent(x).sum(axis=0))
         prices = duals[: 2 * len(problem.cells)].reshape(-1, 2).sum(axis=1)
         gain = problem.expectation(np.column_stack([prices, prices]))
         lower: Fraction = gain @ x
         tableau.maximise(gain)
-        x = tableau.point()
-        if gain @ x == lower:
+        if gain @ (x := tableau.point()) == lower:
             return lower
     return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -194,8 +193,7 @@ class Prior(StaysFrozen):
         array([0. , 0.5, 1. ])
         """
         blocks = columns.blocks_of(chunks() if callable(chunks) else chunks)
-        first = next(blocks, None)
-        if first is None:
+        if (first := next(blocks, None)) is None:
             raise PersuadeError("chunks has no rows")
         if len(first.values) < MAX_SORTED:  # so it is the only block
             values, outcomes, weights = first
@@ -246,15 +244,13 @@ class Prior(StaysFrozen):
         """The probability of outcome 1 over all cases."""
         return self.support.mean
 
+    #: The probability beside which an error is large or small.
+    error_scale = mean
+
     @property
     def moments(self) -> Floats:
         """The probability of each outcome, as one row."""
         return np.array([[self.weights @ (1 - self.states), self.mean]])
-
-    @property
-    def error_scale(self) -> float:
-        """The probability beside which an error is large or small."""
-        return self.mean
 
     @property
     def recalibration(self) -> str | None:
@@ -328,13 +324,9 @@ def _effective_rows(weights: Floats) -> float:
 
 def _isotonic(lows: Floats, highs: Floats, masses: Floats, positives: Floats, rows: float) -> Prior:
     """Return the prior of increasing, disjoint groups of scores, which hold so many `rows`."""
-    rate = float(positives.sum() / masses.sum())
-    auc = (
-        area_under_roc(masses, positives)
-        if 0 < rate < 1 and (masses - positives).sum() > 0
-        else 0.5
-    )
-    if (0.5 - auc) * math.sqrt(abs(12 * rows * rate * (1 - rate))) > _REVERSED_SCORES:
+    ones, zeros = positives.sum() / masses.sum(), (masses - positives).sum() / masses.sum()
+    auc = area_under_roc(masses, positives) if min(ones, zeros) > 0 else 0.5
+    if auc < 0.5 and (0.5 - auc) * (12 * rows * ones * zeros) ** 0.5 > _REVERSED_SCORES:
         check.warn(
             f"higher scores go with outcome 0 on these rows (AUC {auc:.2f}), and the fit can only "
             "rise, so it ignores most or all of what they say. The scores are probably those of "
@@ -399,8 +391,7 @@ def _collect(values: Floats, weights: Floats | None) -> States:
         order = values.argsort()
         order = order[weights[order] > 0]
         values, weights = values[order], weights[order]
-    new = values[1:] > values[:-1]
-    if not new.all():
+    if not (new := values[1:] > values[:-1]).all():
         starts = np.flatnonzero(np.append(True, new))
         values, weights = values[starts], np.add.reduceat(weights, starts)
     return States.points(values, weights)
@@ -411,8 +402,7 @@ def _mix(components: list[tuple[float, Any]]) -> States:
     values, masses = [np.empty(0)], [np.empty(0)]
     for share, component in components:
         if check.is_distribution(component):
-            atoms = distributions.atoms(component)
-            if atoms is None:
+            if (atoms := distributions.atoms(component)) is None:
                 continuous.append((share, component))
                 continue
             component = Prior(*atoms)

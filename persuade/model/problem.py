@@ -26,7 +26,7 @@ from persuade.model.constraints import Constraint, Row, checked_constraints, row
 from persuade.model.options import LIMITS
 from persuade.model.polytopes import Polytopes
 from persuade.model.prior import Prior, as_prior
-from persuade.model.utilities import Preferences, Utilities, checked_utilities
+from persuade.model.utilities import Preferences, Utilities, checked_utilities, distinct_names
 from persuade.results import StaysFrozen
 from persuade.tolerances import MAX_FIXED_PREDICTIONS
 
@@ -242,7 +242,9 @@ def _checked_limit(name: str, value: Any, outcomes: tuple[str, ...]) -> Any:
         return LIMITS[name].checked(value)
     if not isinstance(value, Mapping):
         raise PersuadeError(f"{name} must be a dict from action to rate, but is {value!r:.80}")
-    return tuple((str(a), check.number(f"{name}[{a!r}]", x, 0, 1)) for a, x in value.items())
+    actions = distinct_names(f"the actions of {name}", value, len(value))
+    rates = (check.number(f"{name}[{action!r}]", x, 0, 1) for action, x in value.items())
+    return tuple(zip(actions, rates, strict=True))
 
 
 def _checked_predictions(given: Any, names: tuple[str, ...]) -> Floats:

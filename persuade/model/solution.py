@@ -14,19 +14,13 @@ from persuade import checks as check
 from persuade.checks import Floats, Ints, weighted_norm
 from persuade.errors import PersuadeError
 from persuade.model import description
+from persuade.model import payoff_scale as scales
 from persuade.model.case_blocks import as_rows
 from persuade.model.constraints import ConstraintFigures
 from persuade.model.evaluation import Evaluation, Evaluator
 from persuade.model.indirect import interpolation_figures, interpolation_text
 from persuade.model.joint import PARTIES, JointTable
 from persuade.model.monotone import MonotoneCertificate, cost_text
-from persuade.model.payoff_scale import (
-    allowed_gap,
-    gap_text,
-    optimal_text,
-    scale_of_prior,
-    scale_of_smooth,
-)
 from persuade.model.polytopes import Polytopes
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem
@@ -247,16 +241,12 @@ class Guarantee(AsDict):
             promised += " in every group at once"
         if self.constraints:
             promised += " and every constraint holds"
-        rows, level = f"{self.fit_rows:,} rows", level_text(self.confidence)
-        if self.approximate:
-            level = f"about {level}"
-        else:
-            rows += f" and tested on {self.test_rows:,} others"
-        lines = [
-            f"Fitted on {rows}: the population's ECE is within {promised}, with {level} confidence."
-        ]
+        rows, level = f"{self.fit_rows:,} rows", f"{level_text(self.confidence)} confidence."
+        claim = f"the population's ECE is within {promised}"
+        lines = [f"Fitted on {rows} and tested on {self.test_rows:,} others: {claim}, with {level}"]
         if self.approximate:
             units = "the rows" if self.clusters is None else f"{self.clusters:,} clusters of rows"
+            lines = [f"Fitted on {rows}: {claim}, with about {level}"]
             lines.append(f"That rests on a normal approximation, and takes {units} as independent.")
         return [*lines, "It is optimal at smaller limits, which leave room for sampling error."]
 
@@ -392,12 +382,9 @@ class Solution(Printable, StaysFrozen):
         mass = predictor.masses[None, :, None] * as_rows("truths", predictor.true_probabilities)
         if self.groups:
             mass = JointTable.on_prior(predictor, problem.source).mass
-        cell = self.cell_indices
-        slacks = np.array([row.bound - np.vdot(row.coefficients[:, cell], mass) for row in rows])
-        slacks += problem.constraint_margins or 0.0  # so that they are from the user's own bounds
-        proof = self.certificate
-        prices = proof.rail_prices if isinstance(proof, Certificate | CaseCertificate) else None
-        return ConstraintFigures.of_rows(problem.constraints, rows, slacks, prices)
+        totals = np.array([np.vdot(row.coefficients[:, self.cell_indices], mass) for row in rows])
+        prices = None if problem.monotone else getattr(self.certificate, "rail_prices", None)
+        return ConstraintFigures.of_rows(problem.constraints, totals, prices)
 
     @property
     def group_ece(self) -> Mapping[Any, float]:
@@ -473,8 +460,7 @@ class Solution(Printable, StaysFrozen):
         (0.1286, 0.6571, True)
         """
         beside = {"weights": weights, "stakes": stakes, "groups": groups, "clusters": clusters}
-        evaluator = Evaluator.of(self)
-        return evaluator.evaluate(scores, outcomes, confidence, by, parties, **beside)
+        return Evaluator.of(self).evaluate(scores, outcomes, confidence, by, parties, **beside)
 
     def exact(self) -> ExactSolution:
         """Return the optimum in fractions, proved optimal in rational arithmetic.
@@ -497,7 +483,7 @@ class Solution(Printable, StaysFrozen):
         from persuade.model.exact import exact_optimum
 
         found = exact_optimum(self.problem, self.predictor, self.cell_indices, self.among_optima)
-        room = allowed_gap(self.value, self.payoff_scale)
+        room = scales.allowed_gap(self.value, self.payoff_scale)
         if not self.value - room <= found.value <= self.upper_bound + room:
             raise PersuadeError(
                 f"read as fractions, the inputs have the optimum {float(found.value)!r}, not "
@@ -571,7 +557,7 @@ class Solution(Printable, StaysFrozen):
     def qualified(self, figures: list[str]) -> Summary:
         """Return a summary that says how far its `figures` can be trusted. Any doubt leads."""
         problem, cases = self.problem, self.problem.cases
-        optimal = self.gap <= allowed_gap(self.value, self.payoff_scale)
+        optimal = self.gap <= scales.allowed_gap(self.value, self.payoff_scale)
         lines = [] if optimal else [self.doubt(self.gap)]
         if self.from_file:
             lines.append("These are the claims of a file. Check them with persuade.verify.")
@@ -581,7 +567,7 @@ class Solution(Printable, StaysFrozen):
         if self.predictor.takes_scores:
             lines.append("These figures are in sample, on the rows that gave the prior.")
         if optimal and not self.from_file:
-            lines.append(f"Certified {optimal_text(self.among)}.")
+            lines.append(f"Certified {scales.optimal_text(self.among)}.")
         lines += interpolation_text(problem.utilities)
         if self.guarantee is not None:
             lines += self.guarantee.sentences()
@@ -593,7 +579,7 @@ class Solution(Printable, StaysFrozen):
 
     def doubt(self, gap: float) -> str:
         """Say what a wide `gap` leaves open."""
-        return gap_text(gap, self.among)
+        return scales.gap_text(gap, self.among)
 
     def _group_table(self) -> Summary:
         groups, scale = self.groups.values(), self.payoff_scale
@@ -641,9 +627,9 @@ class Solution(Printable, StaysFrozen):
         if self.problem.cases is not None:
             return self.certificate.scale
         if cells.slope is not None:
-            return scale_of_smooth(cells.end_payoffs)
+            return scales.scale_of_smooth(cells.end_payoffs)
         used = cells.principal[self.cell_indices], predictor.masses, predictor.true_probabilities
-        return scale_of_prior(self.problem, cells.lo, cells.hi, cells.principal, *used)
+        return scales.scale_of_prior(self.problem, cells.lo, cells.hi, cells.principal, *used)
 
 
 def cells_of(predictor: Predictor, problem: Problem) -> Ints:

@@ -58,10 +58,8 @@ class Utilities(Preferences):
         come in any order, and may be dominated or duplicated. More than two outcomes need `Cases`.
     principal : array_like, shape (actions,) or (actions, outcomes)
         The principal's payoff for each action, or for each action and outcome.
-    actions : sequence of str, optional
-        Distinct names. By default, the actions' positions: "0", "1" and so on.
-    outcomes : sequence of str, optional
-        Distinct names, and by default positions too.
+    actions, outcomes : sequence of str, optional
+        Distinct names. By default, their positions: "0", "1" and so on.
 
     Attributes
     ----------
@@ -112,14 +110,9 @@ class Utilities(Preferences):
                 f"principal must have a payoff for each of the {len(agent)} actions, "
                 f"but has {len(payoffs)}"
             )
-        set_fields(
-            self,
-            agent=agent,
-            principal=payoffs,
-            given_thresholds=thresholds,
-            outcomes=distinct_names("outcomes", outcomes, agent.shape[1]),
-            actions=distinct_names("actions", actions, len(agent)),
-        )
+        set_fields(self, agent=agent, principal=payoffs, given_thresholds=thresholds)
+        set_fields(self, actions=distinct_names("actions", actions, len(agent)))
+        set_fields(self, outcomes=distinct_names("outcomes", outcomes, agent.shape[1]))
         require_same_order("principal", column_names(principal), self.outcomes)
 
     @classmethod
@@ -140,10 +133,8 @@ class Utilities(Preferences):
         ----------
         thresholds : array_like
             Increasing probabilities, one fewer than the actions. They are kept exactly.
-        principal : array_like, shape (actions,) or (actions, 2)
-            The principal's payoff for each action, or for each action and outcome.
-        actions, outcomes : sequence of str, optional
-            Distinct names. The thresholds are probabilities of the second outcome.
+        principal, actions, outcomes
+            As for `Utilities`. The thresholds are probabilities of the second outcome.
 
         Returns
         -------
@@ -211,10 +202,8 @@ class Utilities(Preferences):
 
     def _require_no_twins(self) -> None:
         cells = self.cells
-        twins = (cells.lo[1:] == cells.lo[:-1]) & (cells.safe_lo <= cells.safe_hi)[1:]
-        twins &= cells.hi[1:] == cells.hi[:-1]
-        if twins.any():
-            first = int(twins.argmax())
+        alike = (np.diff(cells.lo) == 0) & (np.diff(cells.hi) == 0)
+        for first in np.flatnonzero(alike & (cells.safe_lo <= cells.safe_hi)[1:]).tolist():
             raise PersuadeError(
                 f"the agent is indifferent between actions {self.action_in(first)!r} and "
                 f"{self.action_in(first + 1)!r} at every prediction, and the principal is not; "
@@ -339,12 +328,12 @@ class Population(Preferences):
         lo = np.unique(np.concatenate([cells.lo for _, _, cells in self._voters]))
         safe_lo, safe_hi = np.zeros(len(lo)), np.ones(len(lo))
         principal, agent = np.zeros((2, len(lo), 2))
-        for share, member, cells in self._voters:
+        for share, _, cells in self._voters:
             own = cells.holding(lo)
             np.maximum(safe_lo, cells.safe_lo[own], out=safe_lo)
             np.minimum(safe_hi, cells.safe_hi[own], out=safe_hi)
             principal += share * cells.principal[own]
-            agent += share * member.agent[member.cell_actions[cells.origin[own]]]
+            agent += share * np.asarray(cells.agent)[own]
         # Thresholds that differ only by rounding leave a sliver that no prediction can hit.
         kept = safe_lo <= safe_hi
         ends = np.concatenate([[0.0], lo[kept][1:], [1.0]])
@@ -380,10 +369,8 @@ class Population(Preferences):
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        rows = [
-            (f"{share:.4g}", ", ".join(member.actions))
-            for share, member in zip(self.shares, self.members, strict=True)
-        ]
+        pairs = zip(self.shares, self.members, strict=True)
+        rows = [(f"{share:.4g}", ", ".join(member.actions)) for share, member in pairs]
         return Summary([f"A population of {len(rows)} kinds of agent."], ("share", "actions"), rows)
 
 
@@ -398,10 +385,8 @@ def comparable_labels(
     """
     if not isinstance(utilities, Population):
         return list(actions)
-    ordered = {
-        utilities.action_in(cell): utilities.action_in(cell, commonest_first=False)
-        for cell in np.unique(utilities.cells.holding(predictions)).tolist()
-    }
+    cells, label = np.unique(utilities.cells.holding(predictions)).tolist(), utilities.action_in
+    ordered = {label(cell): label(cell, commonest_first=False) for cell in cells}
     return [ordered.get(action, action) for action in actions]
 
 

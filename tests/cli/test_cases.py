@@ -189,3 +189,7 @@ def test_where_chooses_the_rows_to_fit_and_to_apply_to(run, scored):
         expected.predictor.predict(women.score)
     )
     assert "no row of rows.csv has sex" in run.error("solve rows.toml --where sex=x")
+
+
+def test_a_group_that_is_named_twice_counts_once(run, loans):
+    assert run.json("solve loans.toml --group sex --group sex")["value"] == pytest.approx(0.65)

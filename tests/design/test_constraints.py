@@ -258,3 +258,17 @@ def test_the_report_says_each_in_words_and_which_the_truth_breaks(tmp_path):
         "breaks the constraints: it leads to “convict” in 100% of cases with outcome 1 in “b”, its"
         " rates of “convict” differ by 20 percentage points and it has -0.12 in rate("
     ) in page
+
+
+def test_a_far_bound_does_not_swallow_the_value_of_its_constraint():
+    far = [rate("convict") <= 1e300, abs(rate("convict") - 1) <= 1e20]
+    solution = solve(SUSPECTS, JUDGE, 0.05, min_agent_value=-1e25, constraints=far)
+    assert [each.value for each in solution.constraints] == pytest.approx([-0.05, 0.7, 0.3])
+
+
+def test_a_cap_that_names_an_action_twice_or_overflows_is_refused():
+    with pytest.raises(PersuadeError, match="'1' is repeated"):
+        solve(SUSPECTS, Utilities(np.eye(2), [0, 1]), 0.05, max_action_rates={1: 0.3, "1": 0.5})
+    for text in ("rate('convict') * 1e300 * 1e300 <= 1", "rate('convict') - 1e308 <= 1e308"):
+        with pytest.raises(PersuadeError, match="must be finite"):
+            solve(SUSPECTS, JUDGE, 0.05, constraints=[text])

@@ -90,19 +90,11 @@ def read_problem(
     overrides: Mapping[str, Any] | None = None,
     tables: Sequence[str] = (),
 ) -> ProblemFile:
-    r"""Read and check a problem file.
+    r"""Read and check a problem file. Tables that it names are relative to its folder.
 
-    Parameters
-    ----------
-    path : str
-        Tables that the file names are relative to its folder.
-    needs : collection of {"eps", "prior", "principal", "agent", "max_loss"}
-        What the job cannot do without. Payoffs of the principal that are not needed may be
-        absent, and are then 0.
-    overrides : mapping, optional
-        Values that replace the file's, by key. None replaces nothing.
-    tables : sequence of str
-        Files that replace the prior's table.
+    A job `needs` some of "eps", "prior", "principal", "agent" and "max_loss". Payoffs of the
+    principal that are not needed may be absent, and are then 0. The `overrides` that are not None
+    replace the file's values, by key, and `tables` replace the prior's table.
 
     Examples
     --------
@@ -165,6 +157,7 @@ def _document(path: str) -> dict[str, Any]:
 def _advice(line: str) -> str:
     """Give the usual cause of a line that could not be read."""
     causes = {
+        "^[{<]": "A problem in TOML comes first, and not a saved file or a report",
         r"[^\S \t]|[\u200b\ufeff]": "It has a special space, as pasted text may. Type it again",
         r"\\": "Write a Windows path with / or in 'single quotes'",
         "[\u2018\u2019\u201c\u201d\u201e]": 'Use straight quotes, as in "text"',

@@ -48,11 +48,12 @@ class TablePrior:
     def columns(self) -> dict[str, list[Column]]:
         """The columns to read, by the arguments that they fill."""
         roles = _ROLES | {"outcome": ("outcomes", "label")} if "scores" in self.names else _ROLES
-        return {
-            role: [Column(name, kind) for name in self.names[key]]
-            for key, (role, kind) in roles.items()
-            if self.names.get(key)
-        }
+        found = {}
+        for key, (role, kind) in roles.items():
+            if names := self.names.get(key):  # labels are crossed, so a repeat adds nothing
+                distinct = dict.fromkeys(names) if kind == "label" else names
+                found[role] = [Column(name, kind) for name in distinct]
+        return found
 
     def stream(self, start: Callable[[], Progress] | None = None) -> tuple[Prior, int, int]:
         """Return the prior, the rows used and the rows dropped, in bounded memory.

@@ -78,10 +78,8 @@ class Record(pydantic.BaseModel):
         rest = {name: getattr(thing, name) for name in {*always, *cls._added()} - given.keys()}
         fields = rest | given
         for name, value in fields.items():
-            if type(value) is tuple or get_origin(cls.model_fields[name].annotation) is list:
-                fields[name] = list(value)
-            elif isinstance(value, float) and value == math.inf:
-                fields[name] = "inf"
+            is_list = type(value) is tuple or get_origin(cls.model_fields[name].annotation) is list
+            fields[name] = list(value) if is_list else _spelt(value)
         return fields
 
     def made(self, kind: Callable[..., Thing], /, **given: Any) -> Thing:
@@ -163,6 +161,10 @@ def _unbounded(value: Any) -> float:
     return math.inf if value == "inf" else check.number("it", value)
 
 
+def _spelt(value: Any) -> Any:
+    return "inf" if isinstance(value, float) and value == math.inf else value
+
+
 def require_rising(name: str, values: Floats, *, strictly: bool = True) -> None:
     """Raise unless the values increase."""
     valid = np.ones(len(values), dtype=bool)
@@ -179,8 +181,7 @@ def require_masses(name: str, masses: Floats, within: float = 1e-6) -> None:
 
 def require_within(name: str, positions: Ints, size: int) -> None:
     """Raise unless the positions are those of a list of `size` things."""
-    outside = positions[(positions < 0) | (positions >= size)]
-    if len(outside):
+    if len(outside := positions[(positions < 0) | (positions >= size)]):
         raise PersuadeError(f"{name} must be from 0 to {size - 1}, but one is {outside[0]}")
 
 
@@ -217,11 +218,7 @@ NumbersOrRows = Annotated[Floats, PlainValidator(_numbers_or_rows), _AS_LIST]
 Count = Annotated[int, Field(ge=0, le=2**53)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 #: JSON has no infinity, so it is written "inf".
-Unbounded = Annotated[
-    float,
-    PlainValidator(_unbounded),
-    PlainSerializer(lambda value: "inf" if value == math.inf else value, return_type=Any),
-]
+Unbounded = Annotated[float, PlainValidator(_unbounded), PlainSerializer(_spelt, return_type=Any)]
 Rising = Annotated[Numbers, _meeting(require_rising)]
 Masses = Annotated[Numbers, _meeting(require_masses)]
 Probabilities = Annotated[Numbers, _meeting(check.probabilities)]
