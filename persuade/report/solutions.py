@@ -514,8 +514,7 @@ def _breaches(problem: Problem, truth: Consequences) -> Iterator[str]:
         return sum(found.outcome_rates[action][term.outcome] for action in term.actions)
 
     sides = np.array([sum(x.factor * mean(x) for x in row.terms) for row in problem.rows])
-    slacks = np.add([row.bound for row in problem.rows], problem.constraint_margins or 0) - sides
-    figures = ConstraintFigures.of_rows(problem.constraints, problem.rows, slacks)
+    figures = ConstraintFigures.of_rows(problem.constraints, sides)
     for constraint, each in zip(problem.constraints, figures, strict=True):
         if each.slack < -CONSTRAINT_MISS * max(abs(each.value), 1):
             yield in_words(constraint, problem.utilities.outcomes, each.value).breach

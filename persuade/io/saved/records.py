@@ -296,9 +296,10 @@ SavedMaps = list[Annotated[SavedMap, Field(discriminator="form")]]
 def saved_map(each: ScoreMap) -> SavedMap:
     """Return the record of a map from scores to probabilities."""
     if isinstance(each, StakeBands):
-        return SavedBands.of(each, form="bands", parts=map(saved_map, [each.below, each.above]))
+        halves = [saved_map(each.below), saved_map(each.above)]
+        return SavedBands.of(each, form="bands", parts=halves)
     if isinstance(each, ScoreBins):
-        parts, columns, cuts = np.reshape(each.cuts, (-1, 3)).T
+        parts, columns, cuts = ([cut[at] for cut in each.cuts] for at in range(3))
         return SavedBins.of(each, form="bins", parts=parts, columns=columns, cuts=cuts)
     if isinstance(each, IsotonicSteps):
         return SavedSteps.of(each, form="isotonic")
