@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from persuade.model.solution import Solution
 from persuade.model.utilities import Utilities, comparable_labels
 from persuade.plot import style
 from persuade.rounding import SLACK
+from persuade.tolerances import MIN_GROUP_ROWS
 
 #: An error below this share of a prediction only keeps it off a threshold.
 TIE_STEP = 2e-7
@@ -61,6 +63,19 @@ class Subject:
             if isinstance(group, list | set | dict | np.ndarray):
                 raise PersuadeError(f"group must be one label, but is a {type(group).__name__}")
             self.group = int(positions_of((group,), self.group_names)[0])
+            if self.group_names[self.group] in self.withheld:
+                raise PersuadeError(f"group {group!r} has too few cases to show. Draw another")
+
+    @cached_property
+    def withheld(self) -> list[Any]:
+        """The groups that could be one person. If all are so small, a case is a kind of person."""
+        if not (self.cases and self.group_names):
+            return []
+        sizes = (self.cases.group_masses * len(self.cases)).round()
+        if not self.cases.lazy:
+            sizes = np.maximum(sizes, np.bincount(self.cases.block.codes))
+        tiny = (sizes < MIN_GROUP_ROWS) & (sizes.max() >= MIN_GROUP_ROWS)
+        return list(compress(self.group_names, tiny))
 
     def shown(self, room: int) -> tuple[dict[int, str], str]:
         """Label the chosen group, or the largest that there is `room` for. Note the rest."""
@@ -70,8 +85,10 @@ class Subject:
         masses, which = np.ones(len(names)), "first"
         if self.problem is not None:
             masses, which = self.problem.prior.group_masses, "largest"
-        shown = {code: names[code] for code in style.commonest(masses, room).tolist()}
-        return shown, f"The {room} {which} of {len(names)} groups" if room < len(names) else ""
+        codes = np.flatnonzero([name not in self.withheld for name in self.group_names] or [True])
+        shown = {code: names[code] for code in codes[style.commonest(masses[codes], room)].tolist()}
+        note = f"The {len(shown)} {which} of {len(names)} groups"
+        return shown, note if len(shown) < len(names) else ""
 
     def within(self, code: int | None) -> Predictor:
         """Return the predictor with a group's masses and true probabilities, if they are known."""

@@ -152,19 +152,26 @@ def frontier_page(curve: Frontier, answers: Sequence[str] = (), asides: Sequence
     The `asides` are figures that nobody asked for, so they follow the conclusion.
     """
     problem, summary, shown = curve.problem, curve.summary(), partial(plainly, scale=curve.scale)
-    first, last, truth = *curve.values[[0, -1]], baselines(problem.prior, problem.utilities)[0]
-    limits = _truth_and_limits(problem, truth, curve.scale)[1]
-    course, caveats = " ".join(summary.lines[:2]), " ".join(summary.lines[2:])
-    lines = filter(None, [" ".join(answers), course, caveats, limits, *asides])
+    first, last, enough = shown(curve.values[0]), shown(curve.values[-1]), plainly(curve.saturation)
+    error = _error_name(curve.norm) + (" in each group" if len(problem.budgets) > 1 else "")
+    start = "calibrated predictions" if curve.eps[0] == 0 else f"an error of {curve.eps[0]:.4g}"
+    course = f"The principal's value rises from {first} with {start} to {last},"
+    course += f" once the {error} may reach {enough}."
+    if len(curve.eps) == 1:
+        course = f"The principal gets {first} with {start}, and no larger budget adds to it."
+    truth = baselines(problem.prior, problem.utilities)[0]
+    if limits := _truth_and_limits(problem, truth, curve.scale)[1]:
+        course += " That is within the constraints below."
+    lines = filter(None, [" ".join(answers), course, " ".join(summary.lines), limits, *asides])
     page = Page("What each budget is worth", next(lines), list(lines))
     page.highlights["Value of the truth"] = shown(curve.truthful_value)
     if limits or curve.eps[0]:
         # The truth is not held to the constraints, so the difference from it is not pooling's.
-        page.highlights["Value at the least budget"] = shown(first)
+        page.highlights["Value at the least budget"] = first
     else:
         page.highlights["Gain from pooling cases"] = shown(curve.pooling_gain)
-    page.highlights["Most that more error adds"] = shown(last - first)
-    page.highlights["Budget that is enough"] = plainly(curve.saturation)
+    page.highlights["Most that more error adds"] = shown(np.ptp(curve.values))
+    page.highlights["Budget that is enough"] = enough
     caption = "The best value for each budget. Its slope is the shadow price."
     page.draw("What the principal gets", caption, plot.frontier, curve, party="principal")
     if curve.agent_values is not None:
@@ -173,10 +180,11 @@ def frontier_page(curve: Frontier, answers: Sequence[str] = (), asides: Sequence
     page.show("Values", summary, fold=True)
     if len(problem.budgets) > 1:
         # The groups are shown at the round budget that is nearest to where half the gain is won.
-        half = np.interp((first + last) / 2, curve.values, curve.eps)
+        half = np.interp(curve.values[[0, -1]].mean(), curve.values, curve.eps)
         solution = curve.solution(eps := max(float(f"{half:.1g}"), float(curve.eps[0])))
         page.sections.append(Section(f"Groups, at eps = {eps:.4g} in each", solution.summary()))
         _show_groups(page, {"true probabilities": truth, "rule": _effects(solution)[1]}, PARTIES)
+        _withhold_tiny_groups(page, solution)
     proof = (
         f"Each point is a solved problem, bounded from above by its prices, to {curve.tol:g} of the"
         " payoff scale. That is the solver's own bound. For an independent check, solve at one"
@@ -279,6 +287,7 @@ def _with_evidence(
         place.append(Section(title, replace(table, lines=[], footer=footer, text_columns=words)))
     _draw(page, solution, check)
     page.sections.append(Section("Rule", _rule_table(solution.predictor), foldable=True))
+    _withhold_tiny_groups(page, solution)
     proof = "Prices on the true probabilities and on error bound"
     if check.among is not None:
         proof = f"Among {check.among}, a search that discards only rules that cannot win bounds"
@@ -345,6 +354,18 @@ def _show_groups(page: Page, columns: _Columns, parties: Sequence[str]) -> None:
     table = Summary([], ("group", "figure", *columns), rows, text_columns=("group", "figure"))
     if rows:
         page.show("What changes in each group", table, fold=True)
+
+
+def _withhold_tiny_groups(page: Page, solution: Solution) -> None:
+    """Take the rows of each group that could be one person out of the page's tables."""
+    from persuade.plot.signals import Subject
+
+    if names := [str(name) for name in Subject(solution).withheld]:
+        page.conclusion.append(f"Groups with too few cases to show: {joined(names)}.")
+        for at, section in enumerate(page.sections):
+            if "group" in (table := section.content).header:
+                rows = [row for row in table.rows if row[0] not in names]
+                page.sections[at] = replace(section, content=replace(table, rows=rows))
 
 
 def _rule_table(predictor: Predictor) -> Summary:

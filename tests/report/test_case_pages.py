@@ -3,9 +3,12 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 
-from persuade import frontier, solve, worst_case
+from persuade import Cases, PersuadeError, frontier, plot, solve, worst_case
 from persuade.report.solutions import frontier_page, solution_page, worst_case_page
 from tests.case_examples import AWKWARD, JUDGE, TWO_GROUPS, example
 
@@ -35,6 +38,23 @@ def test_each_group_is_shown_beside_the_truth():
     assert [row["ECE"] for row in table(page, "Groups")] == ["0.05", "0"]
     rows = {tuple(row.values()) for row in table(page, "What changes in each group")}
     assert {("a", "value to the principal", "0.1", "0.3"), ("b", "“yes”", "70%", "100%")} <= rows
+
+
+@pytest.mark.parametrize("stakes", [None, np.arange(1.0, 25)])
+def test_a_group_of_a_few_people_has_no_figures_in_a_page_or_a_plot(stakes):
+    groups = ["Ann", *["twins"] * 2, *["others"] * 21]
+    cases = Cases(np.linspace(0.9, 0.1, 24), stakes=stakes, groups=groups)
+    page = solution_page(solution := solve(cases, JUDGE, 0.02))
+    for each in (page, frontier_page(frontier(cases, JUDGE, tol=0.01))):
+        assert "too few cases to show: Ann and twins" in words(each)
+        firsts = {row[0] for section in each.sections for row in section.rows}
+        assert firsts & set(groups) == {"others"}
+    for figure in page.figures[:3]:
+        figure.draw(ax := Figure().add_subplot())
+        texts = " ".join(text.get_text() for text in ax.figure.findobj(Text))
+        assert [name for name in ("Ann", "twins", "others") if name in texts] == ["others"]
+    with pytest.raises(PersuadeError, match="too few cases"):
+        plot.rule(solution, ax, group="Ann")
 
 
 def test_a_blind_rule_of_one_score_is_listed():
