@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from highspy import Highs
@@ -181,7 +181,7 @@ class Program:
         #: A constraint whose sides are smaller than this is judged as if they were this large.
         self._floor = min(0.01, 100 * (rarer or 1))
         self.kernel: Any = cp.Variable(shape, nonneg=True, name=_KERNEL)
-        self._helpers: list[_Helper] = []
+        self._helpers: list[tuple[Any, list[Any], Callable[[], Any]]] = []
 
     def value(self, *, weights: Any = None, utilities: Preferences | None = None) -> Any:
         """Return the principal's expected payoff, which is linear.
@@ -355,8 +355,13 @@ class Program:
         """
         q, shares = self.predictions, self._shares(weights)
         check.at_most("predictions for decision_loss", len(q), _MAX_PREDICTIONS_FOR_LOSS)
-        masses = self._named(shares @ self.kernel)
-        ones = self._named((shares * self.probabilities) @ self.kernel)
+
+        def named(total: Any) -> Any:
+            """Return a variable that equals some masses, so that their many uses stay sparse."""
+            variable = cp.Variable(total.shape, nonneg=True)
+            return self._helper(variable, [variable == total], lambda: total.value)
+
+        masses, ones = (named(x @ self.kernel) for x in (shares, shares * self.probabilities))
         # The loss is convex in c between predictions, so it is largest with c on one of them. The
         # best response gains the same there if each prediction's true probability is spread to its
         # two neighbours on the grid, and no less under any other spread. That keeps it linear.
@@ -369,7 +374,7 @@ class Program:
 
         spread = cp.Variable((len(q), len(points)), nonneg=True)
         self._helper(spread, [cp.sum(spread, axis=1) == masses, spread @ points == ones], narrowest)
-        best = np.maximum(points - q[:, None], 0) @ self._named(cp.sum(spread, axis=0))
+        best = np.maximum(points - q[:, None], 0) @ named(cp.sum(spread, axis=0))
         # With its threshold on a prediction, the agent may act there or pass.
         believed = (
             above @ ones - cp.multiply(q, above @ masses)
@@ -422,8 +427,8 @@ class Program:
         def holds(kernel: Floats) -> bool:
             """Put in a kernel, and return whether it is as good as the solver's."""
             self.kernel.value = kernel
-            for helper in self._helpers:
-                helper.variable.project_and_assign(helper.exact())
+            for variable, _, exact in self._helpers:
+                variable.project_and_assign(exact())
             lost = abs(objective.value - optimum) > _MISS * max(abs(optimum), unit)
             return not lost and all(_is_met(each, self._floor) for each in limits)
 
@@ -440,10 +445,10 @@ class Program:
     def _problem(self, objective: Any, limits: list[Any]) -> Any:
         """Return the request, with the constraints that define the variables which it uses."""
         used, definitions = {each.id for each in cp.Problem(objective, limits).variables()}, []
-        for helper in reversed(self._helpers):  # each is defined by earlier ones
-            if helper.variable.id in used:
-                definitions += helper.constraints
-                used |= {each.id for limit in helper.constraints for each in limit.variables()}
+        for variable, constraints, _ in reversed(self._helpers):  # each is defined by earlier ones
+            if variable.id in used:
+                definitions += constraints
+                used |= {each.id for limit in constraints for each in limit.variables()}
         problem = cp.Problem(objective, [*limits, *definitions, cp.sum(self.kernel, axis=1) == 1])
         if sum(each.name() == _KERNEL for each in problem.variables()) > 1:
             raise PersuadeError(
@@ -499,25 +504,15 @@ class Program:
         table = stakes * expected(payoffs[None], self.probabilities[:, None])
         return cp.sum(cp.multiply(self._shares(weights)[:, None] * table, self.kernel))
 
-    def _named(self, expression: Any) -> Any:
-        """Return a variable that equals some masses, so that their many uses stay sparse."""
-        variable = cp.Variable(expression.shape, nonneg=True)
-        return self._helper(variable, [variable == expression], lambda: expression.value)
-
     def _helper(self, variable: Any, constraints: list[Any], exact: Callable[[], Any]) -> Any:
-        self._helpers.append(_Helper(variable, constraints, exact))
+        """Record a variable that an expression needs, with the constraints that define it.
+
+        A solver may leave it at any value that is good enough, so `exact` finds the kernel's own.
+        """
+        self._helpers.append((variable, constraints, exact))
         if self.kernel.value is not None:
             variable.project_and_assign(exact())
         return variable
-
-
-class _Helper(NamedTuple):
-    """A variable that an expression needs, with the constraints that define it."""
-
-    variable: Any
-    constraints: list[Any]
-    #: Returns its value under the kernel's. A solver may leave it at any that is good enough.
-    exact: Callable[[], Any]
 
 
 @dataclass(frozen=True, eq=False)
