@@ -1,4 +1,4 @@
-"""Figures. Each draws on `ax`, or on a new pyplot figure, and returns the Axes."""
+"""Figures. Each draws on its `ax`, or else on a new pyplot figure, and returns the Axes."""
 
 import lazy_loader
 

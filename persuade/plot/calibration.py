@@ -51,15 +51,10 @@ def reliability(
     ----------
     solution : Solution or Predictor
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure.
     group : optional
         The label of the one group of `Cases` to draw.
     verification : Verification, optional
         The solution's, if you have it. By default it is made again.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -182,11 +177,6 @@ def miscalibration(solution: Solution | Predictor, ax: Axes | None = None) -> Ax
     ----------
     solution : Solution or Predictor
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -303,13 +293,8 @@ def price(
     ----------
     solution : Solution
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure.
     verification : Verification, optional
         The solution's, if you have it. By default it is made again.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------

@@ -59,7 +59,7 @@ def audit(result: Audit | MulticlassAudit, ax: Axes | None = None) -> Axes:
     ----------
     result : Audit or MulticlassAudit
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure. The regret takes the lowest part of their room.
+        The regret takes the lowest part of their room.
 
     Returns
     -------
@@ -175,10 +175,6 @@ def groups(result: Audit, ax: Axes | None = None) -> Axes:
     ax : matplotlib.axes.Axes, optional
         By default, those of a new figure that is as tall as the groups need.
 
-    Returns
-    -------
-    matplotlib.axes.Axes
-
     Examples
     --------
     >>> import persuade
@@ -218,11 +214,6 @@ def murphy(result: Comparison, ax: Axes | None = None) -> Axes:
     ----------
     result : Comparison
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -251,11 +242,6 @@ def net_benefit(result: Comparison, ax: Axes | None = None) -> Axes:
     ----------
     result : Comparison
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -320,7 +306,7 @@ def monitor(result: Monitor, ax: Axes | None = None) -> Axes:
     ----------
     result : Monitor
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure. The errors take the lowest part of their room.
+        The errors take the lowest part of their room.
 
     Returns
     -------
@@ -392,11 +378,6 @@ def recalibration(recalibrator: Recalibrator, ax: Axes | None = None) -> Axes:
     ----------
     recalibrator : Recalibrator
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------

@@ -42,13 +42,8 @@ def two_step(solution: Solution, ax: Axes | None = None, *, group: Any = None) -
     solution : Solution
         With two outcomes.
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure.
     group : optional
         The label of the one group of `Cases` to draw. By default, all cases together.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Raises
     ------
