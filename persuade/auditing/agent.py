@@ -134,9 +134,8 @@ class AgentAudit(AsDict):
         values = FrozenDict({rule: float(unaided[0] + gain) for rule, gain in gains.items()})
         cells = table.binned(agent.edges.just_above(ties == "pass"))
         best = float((agent.payoffs @ cells.by_outcome.T / table.total).max(axis=0).sum())
-        errors = regret, max(best - values[ties], 0.0), ece
-        tied = frozen(agent.thresholds), ties, table.count_on(agent.edges), values
-        return cls(values[ties], float(unaided.max()), *errors, *tied)
+        figures = values[ties], float(unaided.max()), regret, max(best - values[ties], 0.0), ece
+        return cls(*figures, frozen(agent.thresholds), ties, table.count_on(agent.edges), values)
 
     def conclusion(self) -> list[str]:
         """Return what it got, in words."""

@@ -201,8 +201,10 @@ def audit(
     _check_combination(settings, has_rows(forecasts), trials, by, eps)
     design: Any = {"weights": weights, "trials": trials, "clusters": clusters}
     reading = {"ranks": ranks, "cross": cross, "drop_missing": drop_missing}
-    rows = AuditRows.of(outcomes, forecasts, by, names, agent, **reading, **design)
-    settings = replace(settings, agent=None if agent is None else _checked_agent(agent, rows))
+    rows = AuditRows(outcomes, forecasts, by, names, agent, **reading, **design)
+    settings = replace(
+        settings, agent=None if agent is None else _checked_agent(agent, rows, ranks)
+    )
     if eps is not None and not rows.used.is_plain:
         what = "groups for a promise with weights or clusters"
         check.at_most(what, len(rows.groups), _MAX_FLIPPED_PROMISES)
@@ -234,7 +236,7 @@ def _audits(
     examine: Any = ClassExamination if isinstance(rows.used, ClassRows) else Examination.of
     # Only a test with one of the least p-values needs the resolution of more draws. Its new one
     # is capped at `doubtful`, so that it stays a valid p-value on either side of that.
-    doubtful, needed = _DOUBTFUL_RANK / (settings.simulations + 1), _draws_needed(settings)
+    doubtful, needed = _DOUBTFUL_RANK / (settings.simulations + 1), settings.finer_draws
     examined: dict[Any, Any] = {}
     p_values = []
     for name, members in sets.items():
@@ -253,25 +255,19 @@ def _audits(
     return found
 
 
-def _draws_needed(settings: Settings) -> int:
-    """Return how many draws let one test stand out among all those that share its risk."""
-    needed = math.ceil(_DRAWS_BEYOND * settings.tests / (1 - settings.confidence))
-    return needed if settings.tests > 1 else 0
-
-
 def _among(settings: Settings, rows: AuditRows, sets: int) -> Settings:
     """Return the settings of so many sets of rows that share a risk, unless that is too much."""
-    each = 1
+    tests = sets
     if isinstance(rows.used, ClassRows):
-        each += len(rows.used.names) + (settings.agent is not None)
-    settings = replace(settings, tests=sets * each)
-    if (needed := _draws_needed(settings)) > _MAX_DRAWS:
+        tests *= len(rows.used.names) + 1 + (settings.agent is not None)
+    needed = math.ceil(_DRAWS_BEYOND * tests / (1 - settings.confidence)) if tests > 1 else 0
+    if needed > _MAX_DRAWS:
         raise PersuadeError(
-            f"{settings.tests:,} tests{f' in {sets:,} groups' if sets > 1 else ''} at a confidence"
-            f" of {settings.confidence!r} would need {needed:,} simulations each, and the limit is"
+            f"{tests:,} tests{f' in {sets:,} groups' if sets > 1 else ''} at a confidence of"
+            f" {settings.confidence!r} would need {needed:,} simulations each, and the limit is"
             f" {_MAX_DRAWS:,}"
         )
-    return settings
+    return replace(settings, tests=tests, finer_draws=needed)
 
 
 def _rank(group: Any) -> tuple[bool, bool, float]:
@@ -280,11 +276,11 @@ def _rank(group: Any) -> tuple[bool, bool, float]:
     return not group.miscalibrated, group.too_small, -max(each.cutoff.error for each in parts)
 
 
-def _checked_agent(agent: Any, rows: AuditRows) -> ThresholdAgent | Utilities | float:
+def _checked_agent(agent: Any, rows: AuditRows, ranks: bool) -> ThresholdAgent | Utilities | float:
     """Return the agent's steps, or its payoffs under more outcomes, or a threshold on scores."""
-    if rows.scores is not None and isinstance(agent, numbers.Real):
+    if ranks and isinstance(agent, numbers.Real):
         threshold = check.number("agent's threshold", agent)
-        if rows.scores.min() <= threshold <= rows.scores.max() or not 0 < threshold < 1:
+        if rows.stated.min() <= threshold <= rows.stated.max() or not 0 < threshold < 1:
             return threshold
     if not isinstance(rows.used, ClassRows):
         return ThresholdAgent.of(opposed(agent))

@@ -17,16 +17,7 @@ import numpy as np
 from persuade import rounding
 from persuade.auditing.agent import payoff_texts
 from persuade.auditing.examination import Examination
-from persuade.auditing.findings import (
-    MAX_NAMED,
-    Audit,
-    Findings,
-    Measure,
-    figure_text,
-    listed,
-    range_text,
-    skill_lines,
-)
+from persuade.auditing.findings import MAX_NAMED, Audit, Findings, Measure, figure_text, listed
 from persuade.auditing.rows import AuditRows, ClassRows, Progress, Settings
 from persuade.checks import Bools, Floats, Ints, frozen, sums
 from persuade.data.labels import Labels
@@ -56,11 +47,7 @@ _MAX_FITTED_ROWS = 50_000
 _LIKELIEST = "the likeliest outcome"
 _AGENT = "the agent's actions"
 
-_TIE_WORDS = {
-    "worse": "the one that turned out worse is counted",
-    "act": "it is taken to choose the last listed",
-    "pass": "it is taken to choose the first listed",
-}
+_TIE_WORDS = {"worse": "that turned out worse", "act": "listed last", "pass": "listed first"}
 
 
 @dataclass(frozen=True)
@@ -138,13 +125,11 @@ class MulticlassAgentAudit(AsDict):
 
     def conclusion(self, confidence: float) -> list[str]:
         """Return what it got, in words."""
-        value, expected, uninformed = payoff_texts(
-            self.value, self.expected_value, self.uninformed_value
-        )
+        got, expected, alone = payoff_texts(self.value, self.expected_value, self.uninformed_value)
         limit, level = self.comparisons["agent_regret"].limit, level_text(confidence)
         lines = [
-            f"On these rows the agent gets {value} a row. The forecasts led it to expect"
-            f" {expected}, and the best single action gives {uninformed}.",
+            f"On these rows the agent gets {got} a row. The forecasts led it to expect"
+            f" {expected}, and the best single action gives {alone}.",
             "Its regret, from swapping each action for the best in hindsight, is"
             f" {self.regret:.3g}. With calibrated forecasts it would be at most {limit:.3g},"
             f" {level} of the time.",
@@ -184,7 +169,7 @@ class MulticlassAudit(Findings):
         That of each row's highest probability, as a forecast that its outcome occurs.
     agent : MulticlassAgentAudit or None
     log_loss : float
-        In nats. It is infinite if there are `impossible_rows`.
+        In nats. If there are `impossible_rows` it is infinite, and None in `to_dict`.
     impossible_rows : ndarray
         The positions of the rows whose outcome was given a probability of 0.
     groups : dict of MulticlassAudit
@@ -229,24 +214,10 @@ class MulticlassAudit(Findings):
         """The outcomes whose forecasts are miscalibrated."""
         return tuple(name for name, each in self.classes.items() if each.miscalibrated)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the figures and the conclusion as values that `json.dumps` accepts.
-
-        An infinite log loss is None.
-
-        Returns
-        -------
-        dict
-
-        Examples
-        --------
-        >>> import persuade
-        >>> persuade.audit([0, 2], [[0.5, 0.25, 0.25], [0.5, 0.5, 0]]).to_dict()["impossible_rows"]
-        [1]
-        """
-        figures = "flagged_classes", "brier", "accuracy", "impossible_rows"
-        data = self._data(*figures, "agent", "classes", "top_label")
-        return data | {"log_loss": self.log_loss if math.isfinite(self.log_loss) else None}
+    def _figures(self) -> dict[str, Any]:
+        names = "flagged_classes", "accuracy", "impossible_rows", "classes", "top_label"
+        log_loss = self.log_loss if math.isfinite(self.log_loss) else None
+        return {name: getattr(self, name) for name in names} | {"log_loss": log_loss}
 
     def _tables(self) -> list[Summary]:
         tables = [self.classes_table(), *([self.agent.actions_table()] if self.agent else [])]
@@ -280,8 +251,9 @@ class MulticlassAudit(Findings):
         others = {_LIKELIEST: self.top_label.miscalibrated, _AGENT: self._agent_is_flagged}
         return listed([*map(repr, self.flagged_classes), *compress(others, others.values())])
 
-    def _fault(self) -> str:
-        return f"flagged on {self._flagged_tests()}"
+    def how(self, subject: str) -> str:
+        """Say which tests flag the forecasts for a `subject`, such as a group."""
+        return f"For {subject}, the forecasts are flagged on {self._flagged_tests()}."
 
     def _verdict(self) -> list[str]:
         tests = f"{len(self.classes) + 1 + (self.agent is not None)} tests"
@@ -294,9 +266,9 @@ class MulticlassAudit(Findings):
                 " outcome that was given no chance occurred."
             )
         for name in self.worst_first()[: min(len(self.flagged_classes), MAX_NAMED)]:
-            lines.append(_how(repr(name), self.classes[name]))
+            lines.append(self.classes[name].how(repr(name)))
         if self.top_label.miscalibrated:
-            lines.append(_how("each row's likeliest outcome", self.top_label))
+            lines.append(self.top_label.how("each row's likeliest outcome"))
         if self._agent_is_flagged:
             lines.append("Pooled by the agent's action, the outcomes are not as forecast.")
         # Many rows can flag a small error, so say how large the errors are.
@@ -313,19 +285,8 @@ class MulticlassAudit(Findings):
 
     def _usefulness(self) -> list[str]:
         lines = [f"The likeliest outcome occurred in {self.accuracy:.1%} of the rows."]
-        uncertainty = sum(each.decomposition.uncertainty for each in self.classes.values())
-        lines += skill_lines(self.brier, uncertainty)
+        lines += self._skill(sum(each.decomposition.uncertainty for each in self.classes.values()))
         return lines if self.agent is None else [*lines, *self.agent.conclusion(self.confidence)]
-
-
-def _how(subject: str, part: Audit) -> str:
-    """Say how one yes-or-no forecast is wrong: as a whole, or else in its worst range."""
-    if faults := part.faults_text():
-        return f"For {subject}, the forecasts are {faults}."
-    if not part.ranges:
-        return f"For {subject}, the forecasts are miscalibrated, though no one range stands out."
-    worst = max(part.ranges, key=lambda found: found.error)
-    return range_text(worst, f"For {subject}, forecasts")
 
 
 def _cells(forecasts: Floats, payoffs: Floats, ties: str) -> tuple[Ints, Bools, int]:
@@ -353,11 +314,12 @@ class AgentExamination:
     def __init__(self, rows: ClassRows, agent: Utilities, settings: Settings) -> None:
         self._rows, self._agent, self._settings = rows, agent, settings
         self._cells, self._options, self._tied = _cells(rows.forecasts, agent.agent, settings.ties)
+        self._occurred = np.eye(len(rows.names))[rows.outcomes]
         # These are shares of the weight, by cell and outcome.
         shares = rows.masses / rows.masses.sum()
         self._expected, self._seen = (
             np.column_stack([sums(self._cells, shares * column) for column in table.T])
-            for table in (rows.forecasts, rows.indicators)
+            for table in (rows.forecasts, self._occurred)
         )
         self._figures = self._draw(settings.simulations)
         self.p_value = significance.joint_p_value(self._figures)
@@ -418,7 +380,7 @@ class AgentExamination:
         rows, outcomes = self._rows, len(self._rows.names)
         units = np.arange(len(rows)) if rows.clusters is None else rows.clusters.codes
         together = Labels(units.repeat(outcomes), np.arange(units.max() + 1))
-        columns = rows.indicators.ravel(), rows.forecasts.ravel(), rows.masses.repeat(outcomes)
+        columns = self._occurred.ravel(), rows.forecasts.ravel(), rows.masses.repeat(outcomes)
         keys = (outcomes * self._cells[:, None] + np.arange(outcomes)).ravel()
         cases = Sample(*columns, together, keys=keys)
         for noise in null.SignFlips(cases.table, cases).noise(count, self._settings.rng):
@@ -445,6 +407,7 @@ class ClassExamination:
     def __init__(self, given: AuditRows, members: Ints, settings: Settings, progress: Progress):
         assert isinstance(given.used, ClassRows)
         rows = self._rows = given.used.part(members)
+        self._places = np.flatnonzero((given.given.masses > 0) & ~given.lacking)[members]
         samples, self.tests = [*rows.of_each(), rows.of_likeliest()], list[Any]()
         for sample in samples:
             self.tests.append(Examination(sample, settings))
@@ -460,8 +423,8 @@ class ClassExamination:
         chances = rows.forecasts[np.arange(len(rows)), rows.outcomes]
         notes = [] if chances.all() else [_impossible_note(rows, chances == 0)]
         if agent is not None and agent.tied_rows:
-            where = f"in {agent.tied_rows:,} of the rows, where {_TIE_WORDS[agent.ties]}"
-            notes.append(f"The agent's best actions tie {where}.")
+            rule = f"where the one {_TIE_WORDS[agent.ties]} is counted"
+            notes.append(f"The agent's best actions tie in {counted(agent.tied_rows)}, {rule}.")
         with np.errstate(divide="ignore"):
             log_loss = 0.0 - float(np.average(np.log(chances), weights=rows.masses))
         is_flagged = significance.is_significant(min(p_values), likeliest.confidence)
@@ -476,7 +439,7 @@ class ClassExamination:
             top_label=likeliest,
             agent=agent,
             log_loss=log_loss,
-            impossible_rows=frozen(rows.places[chances == 0], int),
+            impossible_rows=frozen(self._places[chances == 0], int),
             notes=tuple(notes),
         )
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,7 +65,6 @@ class Contradiction(AsDict):
         return sentence.format(observed=observed, allowed=allowed, threshold=self.threshold)
 
 
-@dataclass(frozen=True, eq=False)
 class BandedPrior:
     """The prior's `shares` by band and outcome, between inner `edges`, and its whole `variance`.
 
@@ -75,24 +73,14 @@ class BandedPrior:
     can tell more about the outcome than the true probability does.
     """
 
-    edges: Edges
-    shares: Floats
-    variance: float
-
-    @classmethod
-    def of(cls, states: States, edges: Edges) -> BandedPrior:
-        """Sum the states in each band."""
-        shares = by_outcome(states.weights, states.means)
-        return cls(edges, _in_bands(edges, states.means, shares), states.variance)
-
-    @cached_property
-    def mean(self) -> float:
-        """The probability of outcome 1."""
-        return float(self.shares[:, 1].sum())
+    def __init__(self, states: States, edges: Edges) -> None:
+        self.edges, self.variance = edges, states.variance
+        self.shares = self._in_bands(states.means, by_outcome(states.weights, states.means))
+        self.mean = float(self.shares[:, 1].sum())
 
     def count(self, table: FrequencyTable) -> OutcomeCounts:
         """Count rows by band and outcome. A band predicts the prior's mean in it."""
-        counts = _in_bands(self.edges, table.forecasts, table.by_outcome)
+        counts = self._in_bands(table.forecasts, table.by_outcome)
         masses, ends = self.shares.sum(axis=1), np.concatenate([[0], self.edges.values, [1]])
         middles = (ends[:-1] + ends[1:]) / 2  # for bands where the prior has no mass
         means = np.divide(self.shares[:, 1], masses, out=middles, where=masses > 0)
@@ -100,11 +88,24 @@ class BandedPrior:
 
     def contradiction(self, rows: OutcomeCounts, risk: float) -> Contradiction | None:
         """Return a figure of the rows that no forecaster could have under this prior, if any."""
-        return (
-            self._base_rate(rows, _BASE_RATE_RISK * risk)
-            or self._skill(rows, _SKILL_RISK * risk)
-            or self._worth(rows, _WORTH_RISK * risk)
-        )
+        n, positives = round(rows.rows), round(rows.counts[:, 1].sum())
+        tails = bdtr(positives, n, self.mean), bdtr(n - positives, n, 1 - self.mean)
+        if min(tails) <= _BASE_RATE_RISK * risk / 2:  # the exact two-sided binomial test
+            return Contradiction("base_rate", positives / n, self.mean)
+        # The bands can lower the Brier score by no more than the prior's variance.
+        skills = (_OUTCOMES - self.mean) ** 2 - (_OUTCOMES - rows.predictions[:, None]) ** 2
+        if rows.lower_bound(skills, _SKILL_RISK * risk) > self.variance:
+            return Contradiction("skill", rows.mean(skills), self.variance)
+        # With any edge as its threshold, an agent can gain no more than from the truth.
+        for above, threshold in enumerate(self.edges.values.tolist(), 1):
+            shares, counts = (np.add.reduceat(x, [0, above]) for x in (self.shares, rows.counts))
+            # With no forecast the agent acts if the mean is above its threshold.
+            gains = (_OUTCOMES[:, None] - (self.mean > threshold)) * (_OUTCOMES - threshold)
+            truthful = float((shares * gains).sum())
+            halves = OutcomeCounts(np.full(2, threshold), shares, counts, rows.rows)
+            if halves.lower_bound(gains, _WORTH_RISK * risk / len(self.edges.values)) > truthful:
+                return Contradiction("worth", halves.mean(gains), truthful, threshold)
+        return None
 
     def shortfall(
         self, rows: OutcomeCounts, agent: ThresholdAgent, least_gain: float, risk: float
@@ -120,46 +121,10 @@ class BandedPrior:
             return Contradiction("gain", rows.mean(gains), least_gain)
         return None
 
-    def _base_rate(self, rows: OutcomeCounts, risk: float) -> Contradiction | None:
-        """Apply the exact two-sided binomial test."""
-        n, positives = round(rows.rows), round(rows.counts[:, 1].sum())
-        tails = bdtr(positives, n, self.mean), bdtr(n - positives, n, 1 - self.mean)
-        if min(tails) <= risk / 2:
-            return Contradiction("base_rate", positives / n, self.mean)
-        return None
-
-    def _skill(self, rows: OutcomeCounts, risk: float) -> Contradiction | None:
-        """Test that the bands lower the Brier score by no more than the prior's variance."""
-        skills = (_OUTCOMES - self.mean) ** 2 - (_OUTCOMES - rows.predictions[:, None]) ** 2
-        if rows.lower_bound(skills, risk) > self.variance:
-            return Contradiction("skill", rows.mean(skills), self.variance)
-        return None
-
-    def _worth(self, rows: OutcomeCounts, risk: float) -> Contradiction | None:
-        """Test that, with any edge as its threshold, an agent gains no more than from the truth."""
-        thresholds = self.edges.values.tolist()
-        sides = zip(thresholds, _either_side(self.shares), _either_side(rows.counts), strict=True)
-        for threshold, shares, counts in sides:
-            # With no forecast the agent acts if the mean is above its threshold.
-            changes = np.array([0, 1]) - (self.mean > threshold)
-            gains = changes[:, None] * (_OUTCOMES - threshold)
-            truthful = float((shares * gains).sum())
-            halves = OutcomeCounts(np.full(2, threshold), shares, counts, rows.rows)
-            if halves.lower_bound(gains, risk / len(thresholds)) > truthful:
-                return Contradiction("worth", halves.mean(gains), truthful, threshold)
-        return None
-
-
-def _in_bands(edges: Edges, forecasts: Floats, masses: Floats) -> Floats:
-    """Sum masses by forecast and outcome into those by band. An empty band has zeros."""
-    bands = edges.below(forecasts).searchsorted(np.arange(len(forecasts)), side="right")
-    return np.column_stack([sums(bands, column, len(edges.values) + 1) for column in masses.T])
-
-
-def _either_side(by_band: Floats) -> Floats:
-    """Return the sums below and above each edge: by edge, side and outcome."""
-    below, above = by_band.cumsum(axis=0)[:-1], by_band[::-1].cumsum(axis=0)[::-1][1:]
-    return np.stack([below, above], axis=1)
+    def _in_bands(self, forecasts: Floats, masses: Floats) -> Floats:
+        """Sum masses by forecast and outcome into those by band. An empty band has zeros."""
+        bands, count = self.edges.bins(forecasts), len(self.edges.values) + 1
+        return np.column_stack([sums(bands, column, count) for column in masses.T])
 
 
 @dataclass(frozen=True, repr=False)
@@ -237,9 +202,8 @@ class Compliance(Printable, AsDict):
         if self.contradiction is not None:
             return "prior contradicted", [str(self.contradiction)]
         if self.rows < self.rows_needed:
-            if broken := self._broken_terms():
-                return "failed", broken
-            return "undecided", [f"The audit needs {self.rows_needed:,} rows."]
+            too_few = f"The audit needs {self.rows_needed:,} rows."
+            return ("failed", broken) if (broken := self._broken()) else ("undecided", [too_few])
         missed = []
         if self.ece > self.pass_ece:
             measured, mark = contrasted(self.ece, self.pass_ece)
@@ -249,14 +213,12 @@ class Compliance(Printable, AsDict):
             missed.append(f"The resolution must measure at least {mark}, and is {measured}.")
         return "failed" if missed else "passed", missed
 
-    def _broken_terms(self) -> list[str]:
-        broken = []
-        if self.ece_interval[0] > self.eps:
-            broken.append(f"These rows show that the ECE is over {self.eps:g}.")
+    def _broken(self) -> list[str]:
+        """Return a sentence for each term that the intervals show to be broken."""
+        broken = [f"ECE is over {self.eps:g}"] if self.ece_interval[0] > self.eps else []
         if self.resolution_interval[1] < self.min_resolution:
-            floor = f"{self.min_resolution:g}"
-            broken.append(f"These rows show that the resolution in the bands is under {floor}.")
-        return broken
+            broken.append(f"resolution in the bands is under {self.min_resolution:g}")
+        return [f"These rows show that the {term}." for term in broken]
 
     def summary(self) -> Summary:
         """Return what it prints as, with the verdict first."""
@@ -280,10 +242,8 @@ class Compliance(Printable, AsDict):
             f"In its bands these rows show {shown}, with about {level_text(self.confidence)}"
             " confidence. This takes the rows as independent, and the prior as right.",
         ]
-        if verdict == "failed" and not self._broken_terms():
-            lines.append(
-                "The marks are stricter than the terms: the rows do not show a term broken."
-            )
+        if verdict == "failed" and not self._broken():
+            lines += ["The marks are stricter than the terms: the rows do not show a term broken."]
         if self.tied_rows:
             lines.append(
                 f"The contract takes the agent to {self.ties} on a forecast that equals its"

@@ -161,7 +161,7 @@ class Contract(Printable, AsDict):
         >>> terms.check([0, 1, 1] * 5000, [0.2, 0.8, 0.8] * 5000).verdict  # too many positives
         'prior contradicted'
         """
-        rows = AuditRows.of(outcomes, forecasts, trials=trials, drop_missing=drop_missing)
+        rows = AuditRows(outcomes, forecasts, trials=trials, drop_missing=drop_missing)
         return self.judge(rows)
 
     def judge(self, rows: AuditRows) -> Compliance:
@@ -301,7 +301,7 @@ def contract(
         options=tuple(Terms(x.eps, x.min_resolution, _rounded_up(x.rows)) for x in found),
         ties=ties,
         _agent=steps,
-        _prior=BandedPrior.of(states, _band_edges(plan.edges[1:-1], steps.thresholds, ties)),
+        _prior=BandedPrior(states, _band_edges(plan.edges[1:-1], steps.thresholds, ties)),
         _second_moment=planner.second_moment,
     )
 

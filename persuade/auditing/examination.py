@@ -98,7 +98,7 @@ class Examination:
         model = null.fitted_model_of(sample.table, rows.used, members) if settings.ranks else None
         if isinstance(agent, float):  # a threshold on the scores, which has no payoffs
             found, agent = cls(sample, settings, progress, None, model), ThresholdAgent.at(agent)
-            what, stated = "a score", np.asarray(rows.scores)[members]
+            what, stated = "a score", rows.stated[members]
         else:
             found = cls(sample, settings, progress, agent, model)
             what, stated = "a risk" if settings.ranks else "a forecast", sample.forecasts

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from persuade.auditing.agent import AgentAudit, Rates
 from persuade.auditing.promises import Promise
@@ -115,6 +115,17 @@ class Findings(Printable, StaysFrozen):
     #: The groups in the order of their labels.
     _names: tuple[Any, ...] = ()
 
+    if TYPE_CHECKING:  # what each kind of audit supplies
+
+        @property
+        def brier(self) -> float: ...  # noqa: D102
+        def how(self, subject: str) -> str: ...  # noqa: D102
+        def _figures(self) -> dict[str, Any]: ...
+        def _cells(self) -> dict[str, str]: ...
+        def _tables(self) -> list[Summary]: ...
+        def _verdict(self) -> list[str]: ...
+        def _usefulness(self) -> list[str]: ...
+
     @property
     def miscalibrated(self) -> bool:
         """Whether the errors are too large for chance. False is no proof of calibration."""
@@ -147,7 +158,7 @@ class Findings(Printable, StaysFrozen):
         findings = [*self._verdict(), *self._group_lines()]
         if self.flagged and not self.miscalibrated and not self._is_fitted:
             findings = [*self._group_lines(), *self._verdict()]
-        basis = f"The test takes the {self._units()} as independent"
+        basis = f"The test takes the {'clusters' if self.clusters else 'rows'} as independent"
         if self.clusters is not None or self.weighted:
             basis += ", and its level is approximate"
         return [*self._promise_lines(), *findings, *self._usefulness(), f"{basis}."]
@@ -167,33 +178,44 @@ class Findings(Printable, StaysFrozen):
         words = "group", "finding", "flagged on", "promise"
         return Summary([], list(lines[0]), [list(x.values()) for x in lines], text_columns=words)
 
-    def _tables(self) -> list[Summary]:
-        """Return the tables that it prints."""
-        raise NotImplementedError
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures and the conclusion as values that `json.dumps` accepts.
 
-    def _verdict(self) -> list[str]:
-        """Return whether the forecasts are miscalibrated, and if so where."""
-        raise NotImplementedError
+        Curves are long, and have their own ``curves.to_dict()``.
 
-    def _fault(self) -> str:
-        """Return how a flagged group's forecasts are wrong, to follow "the forecasts are"."""
-        raise NotImplementedError
+        Returns
+        -------
+        dict
 
-    def _cells(self) -> dict[str, str]:
-        """Return a group's own figures, by their headings."""
-        raise NotImplementedError
+        Examples
+        --------
+        >>> import persuade
+        >>> persuade.audit([0, 1], [0.25, 0.75]).to_dict()["brier"]
+        0.0625
+        >>> persuade.audit([0, 2], [[0.5, 0.25, 0.25], [0.5, 0.5, 0]]).to_dict()["impossible_rows"]
+        [1]
+        """
+        verdict = "miscalibrated", "p_value", "confidence", "too_small", "promise", "promised"
+        design = "rows", "clusters", "weighted", "looks_dependent", "group_count", "missing"
+        figures = {name: getattr(self, name) for name in (*verdict, *design, "brier", "agent")}
+        return {name: plain(x) for name, x in (figures | self._figures()).items()} | {
+            "flagged": list(map(str, self.flagged)),
+            "groups": {str(name): plain(group) for name, group in self.groups.items()},
+            "withheld": list(map(str, self.withheld)),
+            "conclusion": self.conclusion(),
+            "notes": list(self.notes),
+        }
 
-    def _usefulness(self) -> list[str]:
-        """Return what the forecasts add to the base rate, and what they give the agent."""
-        raise NotImplementedError
+    def _skill(self, of_base_rate: float) -> list[str]:
+        """Set the Brier score beside that of the base rate, unless only one outcome occurred."""
+        rival = f"{of_base_rate:.4g} from always forecasting these rows' base rate"
+        line = f"The Brier score is {self.brier:.4g}, against {rival}. Lower is better."
+        return [line] if of_base_rate else []
 
     @property
     def _is_fitted(self) -> bool:
         """Whether the forecasts were fitted to just these rows, which leaves nothing to test."""
         return self.ranks and not self.group_count
-
-    def _units(self) -> str:
-        return "rows" if self.clusters is None else "clusters"
 
     def _size(self) -> str:
         rows = counted(self.rows, "weighted row" if self.weighted else "row")
@@ -206,8 +228,8 @@ class Findings(Printable, StaysFrozen):
         if self.miscalibrated:
             return f"The {subject} are miscalibrated, by more than chance explains {evidence}"
         if self.too_small:
-            doubt = f"too few {self._units()} to tell whether the {subject} are calibrated"
-            return f"Undecided: there are {doubt}, {evidence}"
+            doubt = f"too few {'clusters' if self.clusters else 'rows'} to tell"
+            return f"Undecided: there are {doubt} whether the {subject} are calibrated, {evidence}"
         whole = " as a whole" if self.groups else ""
         return f"No miscalibration of the {subject}{whole} was found {evidence}"
 
@@ -215,13 +237,11 @@ class Findings(Printable, StaysFrozen):
         lines, flagged, groups = [], self.flagged, counted(len(self.groups), "group")
         if flagged:
             lines.append(f"The forecasts are miscalibrated in {len(flagged):,} of {groups}.")
-        elif self.groups:
-            lines.append(f"Of {groups}, none is flagged as miscalibrated.")
-        for name in flagged[:MAX_NAMED]:
-            lines.append(f"For {name}, the forecasts are {self.groups[name]._fault()}.")
-        if flagged:
+            lines += [self.groups[name].how(str(name)) for name in flagged[:MAX_NAMED]]
             risk = f"{100 * (1 - self.confidence):.3g}%"
             lines.append(f"The chance of flagging any calibrated group is held to {risk}.")
+        elif self.groups:
+            lines.append(f"Of {groups}, none is flagged as miscalibrated.")
         if small := [name for name, group in self.groups.items() if group.too_small]:
             lines.append(f"Too small to judge: {listed(small)}.")
         if self.withheld:
@@ -258,18 +278,6 @@ class Findings(Printable, StaysFrozen):
         if self.promise != "broken" and (self.miscalibrated or self.flagged):
             lines.append("A promise allows some error, so what follows need not break it.")
         return lines
-
-    def _data(self, *names: str) -> dict[str, Any]:
-        """Return the shared figures and the `names`, as values that `json.dumps` accepts."""
-        verdict = "miscalibrated", "p_value", "confidence", "too_small", "promise", "promised"
-        design = "rows", "clusters", "weighted", "looks_dependent", "group_count", "missing"
-        return {name: plain(getattr(self, name)) for name in (*verdict, *design, *names)} | {
-            "flagged": list(map(str, self.flagged)),
-            "groups": {str(name): plain(group) for name, group in self.groups.items()},
-            "withheld": list(map(str, self.withheld)),
-            "conclusion": self.conclusion(),
-            "notes": list(self.notes),
-        }
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -376,24 +384,10 @@ class Audit(Findings):
         """The ECE in bins."""
         return self.comparisons["binned_ece"].observed
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the figures and the conclusion as values that `json.dumps` accepts.
-
-        The curves are long, and have their own ``curves.to_dict()``.
-
-        Returns
-        -------
-        dict
-
-        Examples
-        --------
-        >>> import persuade
-        >>> persuade.audit([0, 1], [0.25, 0.75]).to_dict()["brier"]
-        0.0625
-        """
-        errors = "brier", "ece", "binned_ece", "decomposition", "cutoff", "regret", "comparisons"
-        data = self._data(*errors, "ranges", "agent", "effective_size", "ranks", "performance")
-        return data | {"rates": plain(tuple(self.rates.values()))}
+    def _figures(self) -> dict[str, Any]:
+        errors = "ece", "binned_ece", "decomposition", "cutoff", "regret", "comparisons", "ranges"
+        names = *errors, "effective_size", "ranks", "performance"
+        return {name: getattr(self, name) for name in names} | {"rates": [*self.rates.values()]}
 
     def _tables(self) -> list[Summary]:
         """Put the tests last. Ranks have none overall."""
@@ -401,7 +395,7 @@ class Audit(Findings):
         tables += [*self.rates_tables(), self.performance_table()]
         return tables if self._is_fitted else [*tables, self.measures_table()]
 
-    def faults_text(self) -> str:
+    def _faults(self) -> str:
         """Return a phrase for how the forecasts are wrong as a whole, or an empty one."""
         figures, slope, faults = self.performance, self.performance.slope, []
         if self._shows("intercept_score"):
@@ -470,9 +464,9 @@ class Audit(Findings):
         if not self.miscalibrated:
             if not self.too_small and (unseen := self.comparisons["cutoff_error"].limit):
                 lines.append(f"A cutoff error under about {unseen:.2g} could go unseen.")
-        elif (faults := self.faults_text()) or self.ranges:
+        elif (faults := self._faults()) or self.ranges:
             lines += [f"They are {faults}."] if faults else []
-            lines += map(range_text, self.ranges)
+            lines += map(_range_text, self.ranges)
             if not self._shows("binned_ece"):
                 lines.append(f"The {self.comparisons['binned_ece'].label} does not show this.")
         else:
@@ -480,8 +474,11 @@ class Audit(Findings):
             lines.append(f"No one range stands out. It shows in: {shown or 'all together'}.")
         return lines
 
-    def _fault(self) -> str:
-        return self.faults_text() or "wrong in some ranges, though not on average"
+    def how(self, subject: str) -> str:
+        """Say how the forecasts for a `subject` are wrong: as a whole, or in their worst range."""
+        if (faults := self._faults()) or not self.ranges:
+            return f"For {subject}, the forecasts are {faults or 'wrong, in no one range'}."
+        return _range_text(max(self.ranges, key=lambda x: x.error), f"For {subject}, forecasts")
 
     def _rates_lines(self, threshold: float) -> list[str]:
         """Give the rates of all the rows, and of the two largest groups of each column.
@@ -502,11 +499,11 @@ class Audit(Findings):
 
     def _usefulness(self) -> list[str]:
         lines = [line for threshold in self.rates for line in self._rates_lines(threshold)]
-        lines += skill_lines(self.brier, self.decomposition.uncertainty)
+        lines += self._skill(self.decomposition.uncertainty)
         return lines if self.agent is None else [*lines, *self.agent.conclusion()]
 
 
-def range_text(found: Cutoff, subject: str = "Forecasts") -> str:
+def _range_text(found: Cutoff, subject: str = "Forecasts") -> str:
     """Return a sentence on one range of forecasts that is wrong."""
     low, high = contrasted(found.low, found.high)
     forecast, frequency = contrasted(found.forecast, found.frequency)
@@ -516,12 +513,6 @@ def range_text(found: Cutoff, subject: str = "Forecasts") -> str:
     if found.low == found.high:
         means = f"their outcomes average {frequency}"
     return f"{subject} {where} ({100 * found.mass:.3g}% of rows) {way}-predict: {means}."
-
-
-def skill_lines(brier: float, of_base_rate: float) -> list[str]:
-    """Set a Brier score beside that of the base rate, unless only one outcome occurred."""
-    rival = f"against {of_base_rate:.4g} from always forecasting these rows' base rate"
-    return [f"The Brier score is {brier:.4g}, {rival}. Lower is better."] if of_base_rate else []
 
 
 def figure_text(number: float) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ Progress = Callable[[float], object]
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """The checked arguments of `audit` that every test reads, and how many share the risk."""
+    """The checked arguments of `audit` that every test reads."""
 
     ties: str
     bins: int
@@ -46,35 +45,26 @@ class Settings:
     rng: np.random.Generator
     #: A `ThresholdAgent`, the `Utilities` for more outcomes, a threshold on scores, or None.
     agent: Any = None
+    #: How many tests share the risk, and how many draws let one of them stand out.
     tests: int = 1
+    finer_draws: int = 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ClassRows(Observations):
-    """Rows with a forecast of each outcome.
-
-    `outcomes` are positions among the `names`, and `places` among the rows that were given.
-    """
+    """Rows with a forecast of each outcome. `outcomes` are positions among the `names`."""
 
     names: tuple[str, ...]
-    places: Ints
-
-    @property
-    def indicators(self) -> Floats:
-        """By row and outcome: 1 for the one that occurred, and otherwise 0."""
-        return np.asarray(np.eye(len(self.names))[self.outcomes])
 
     def of_each(self) -> list[Sample]:
         """Return the forecasts of each outcome against the rest."""
-        return [self._sample(self.outcomes == at, q) for at, q in enumerate(self.forecasts.T)]
+        columns, design = enumerate(self.forecasts.T.copy()), (self.weights, self.clusters)
+        return [Sample(1.0 * (self.outcomes == at), q, *design) for at, q in columns]
 
     def of_likeliest(self) -> Sample:
         """Return each row's highest probability, as a forecast that its outcome occurs."""
-        forecasts = self.forecasts
-        return self._sample(self.outcomes == forecasts.argmax(axis=1), forecasts.max(axis=1))
-
-    def _sample(self, occurred: Bools, forecasts: Floats) -> Sample:
-        return Sample(occurred.astype(np.float64), forecasts.copy(), self.weights, self.clusters)
+        occurred = self.outcomes == self.forecasts.argmax(axis=1)
+        return Sample(1.0 * occurred, self.forecasts.max(axis=1), self.weights, self.clusters)
 
 
 def _class_rows(
@@ -89,8 +79,7 @@ def _class_rows(
     codes, notes = _outcome_codes(outcomes, named, order)
     check.same_length(outcomes=codes, forecasts=rows)
     design = relative_weights(columns["weights"], size), checked_clusters(columns["clusters"], size)
-    every_name = distinct_names("names", named, count)
-    found = ClassRows(codes, rows, *design, names=every_name, places=np.arange(size))
+    found = ClassRows(codes, rows, *design, names=distinct_names("names", named, count))
     if count > 2:
         return found, notes
     if named is not None:
@@ -104,9 +93,7 @@ def _class_rows(
     return found.of_each()[1], notes
 
 
-def _outcome_codes(
-    outcomes: Any, names: tuple[str, ...] | None, order: list[int]
-) -> tuple[Ints, list[str]]:
+def _outcome_codes(outcomes: Any, names: Any, order: list[int]) -> tuple[Ints, list[str]]:
     """Return each row's outcome, and a note if its label was not the name of its column."""
     count = len(order)
     # Columns of zeros and ones go as the forecasts do, unless their headings say otherwise.
@@ -152,19 +139,15 @@ def has_rows(forecasts: Any) -> bool:
     return len(shape) == 2 and shape[1] > 1
 
 
-def _names(
-    forecasts: Any, names: Any, agent: Any, count: int
-) -> tuple[tuple[str, ...] | None, list[int]]:
+def _names(forecasts: Any, names: Any, agent: Any, count: int) -> tuple[Any, list[int]]:
     """Return the outcomes' names, and the column of each.
 
     The names are the first there is of: `names`, a table's headings, and the agent's outcomes.
     Unless the agent has its own, names that are numbers or yes and no are put in rising order.
     """
     agents = agent.outcomes if isinstance(agent, Preferences) else labels.column_names(agent)
-    positions = distinct_names("names", None, count)
-    headings, agents = (
-        None if x == positions else x for x in (labels.column_names(forecasts), agents)
-    )
+    positions, headings = distinct_names("names", None, count), labels.column_names(forecasts)
+    headings, agents = (None if each == positions else each for each in (headings, agents))
     if agents is not None and len(agents) != count:
         agents = None  # the agent's own check says what is wrong
     given = names if names is not None else headings or agents
@@ -177,32 +160,11 @@ def _names(
     return tuple(named[column] for column in order), order
 
 
-@dataclass(frozen=True, eq=False)
 class AuditRows:
-    """A caller's columns, checked."""
+    """The columns of `audit`, checked. The `design` is any weights, trials and clusters."""
 
-    #: Every row, and those that are tested.
-    given: Sample | ClassRows
-    used: Sample | ClassRows
-    #: The scores of the used rows, if their forecasts were fitted to those.
-    scores: Floats | None
-    #: Which given rows have weight, and are not used. They lack an outcome or another value, or
-    #: the totals would give away their withheld group.
-    lacking: Bools
-    #: How many of those lack a value.
-    incomplete: int
-    #: The given rows that are in each group, or may be. The key None has them all.
-    members: dict[Any, Ints]
-    #: Each group's positions among the used rows, but for those that are too small to show.
-    groups: dict[Any, Ints]
-    withheld: tuple[Any, ...]
-    looks_dependent: bool
-    notes: list[str]
-    label_notes: list[str]
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         outcomes: Any,
         forecasts: Any,
         by: Any = None,
@@ -213,50 +175,63 @@ class AuditRows:
         cross: bool = False,
         drop_missing: bool = False,
         **design: Any,
-    ) -> AuditRows:
-        """Check the arguments of `audit`. The `design` is any weights, trials and clusters."""
+    ) -> None:
         columns = {"outcomes": outcomes, "weights": None, "trials": None, "clusters": None} | design
         check.same_order(**columns, forecasts=forecasts, by=by)
         gaps = ungrouped = np.False_
         if drop_missing:
             (columns, gaps), (by, ungrouped) = _without_gaps(columns), _filled("by", by)
+        self.notes, self.label_notes = list[str](), list[str]()
         if has_rows(forecasts):
-            given, matched = _class_rows(forecasts, columns, names, agent)
+            self.given, self.label_notes = _class_rows(forecasts, columns, names, agent)
         elif names is not None:
             raise PersuadeError("names is for forecasts that have a column for each outcome")
         else:
-            given, matched = _sample(forecasts, columns, ranks=ranks, has_groups=by is not None), []
-        matters = given.masses > 0
-        kept, places = matters & ~np.logical_or(gaps, ungrouped), np.flatnonzero(matters)
-        if not kept.any():
-            raise PersuadeError("every row lacks a value, so none is left to audit")
-        notes = [_missing_note(given.forecasts, matters, kept)] if (matters & ~kept).any() else []
+            self.given = _sample(forecasts, columns, ranks=ranks, has_groups=by is not None)
+        matters = self.given.masses > 0
+        complete = matters & ~(gaps | ungrouped)
+        #: How many rows have weight, but lack an outcome or another value.
+        self.incomplete = int(matters.sum() - complete.sum())
+        if self.incomplete:
+            self.notes.append(_missing_note(self.given.forecasts, matters, complete))
+        by = _crossed(by, len(matters)) if cross else by
+        kept = self._group(by, matters, complete, ungrouped)
+        #: Which given rows have weight and are not tested, and then the rows that are.
+        self.lacking, self.used = matters & ~kept, self.given.part(kept)
+        if self.used.clusters is not None and len(self.used.clusters) == 1:
+            raise PersuadeError("only one of the clusters has a row with any weight or trials")
+        if found := find_dependence(self.used.of_each(), self.groups.values()):
+            self.used = replace(self.used, clusters=found.clusters)
+            self.notes.append(found.note())
+        self.looks_dependent = bool(found)
+        #: What the used rows' forecasts were, before any fit to them as ranks.
+        self.stated, self.used = self.used.forecasts, _fitted(self.used) if ranks else self.used
 
-        by = _crossed(by, len(given)) if cross else by
-        named = {} if by is None else labels.groups_of("by", by, matters, given.counts)
+    def _group(self, by: Any, matters: Bools, complete: Bools, ungrouped: Any) -> Bools:
+        """Find the groups, and return the `complete` rows that figures may count."""
+        places, anywhere = np.flatnonzero(matters), np.flatnonzero(matters & ungrouped)
+        named = {} if by is None else labels.groups_of("by", by, matters, self.given.counts)
         named = {name: places[own] for name, own in named.items()}
-        complete, can_show = kept, partial(_can_show, given)
-        kept = labels.without_exposed(complete, list(named.values()), len(places), can_show)
+        kept = labels.without_exposed(complete, [*named.values()], len(places), self._can_show)
         if exposed := int(complete.sum() - kept.sum()):
-            notes.append(
+            self.notes.append(
                 f"No figure counts {counted(exposed)} of withheld groups, whose outcomes the"
                 " totals would give away."
             )
-        used = given.part(kept)
-        if used.clusters is not None and len(used.clusters) == 1:
-            raise PersuadeError("only one of the clusters has a row with any weight or trials")
+        #: The given rows that are in each group, or may be. The key None has them all.
+        self.members = {None: places} | {x: np.union1d(own, anywhere) for x, own in named.items()}
+        positions, named = kept.cumsum() - 1, {x: own[kept[own]] for x, own in named.items()}
+        #: Each group's positions among the used rows, but for those that are too small to show.
+        self.groups = {name: positions[own] for name, own in named.items() if self._can_show(own)}
+        self.withheld = tuple(name for name in named if name not in self.groups)
+        return kept
 
-        positions, anywhere = kept.cumsum() - 1, np.flatnonzero(matters & ungrouped)
-        members = {None: places} | {name: np.union1d(own, anywhere) for name, own in named.items()}
-        named = {name: own[kept[own]] for name, own in named.items()}
-        groups = {name: positions[own] for name, own in named.items() if can_show(own)}
-        withheld = tuple(name for name in named if name not in groups)
-        if found := find_dependence(used.of_each(), groups.values()):
-            used = replace(used, clusters=found.clusters)
-            notes.append(found.note())
-        fitted = (_fitted(used), used.forecasts) if ranks else (used, None)
-        lacking = matters & ~kept, len(places) - int(complete.sum())
-        return cls(given, *fitted, *lacking, members, groups, withheld, bool(found), notes, matched)
+    def _can_show(self, rows: Ints) -> bool:
+        """Return whether the figures of these rows are of too many cases to be one person's."""
+        clusters, trials = self.given.clusters, self.given.trials
+        if clusters is not None and len(clusters.select(rows)) == 1:
+            return False
+        return bool((len(rows) if trials is None else trials[rows].sum()) >= MIN_GROUP_ROWS)
 
     def eps_of_groups(self, eps: Mapping[Any, float]) -> dict[Any, float]:
         """Return the ECE to check in each group. The group "sex=f" may be given as "f"."""
@@ -301,13 +276,6 @@ def _crossed(by: Any, rows: int) -> Any:
     crossed = Labels.crossed([Labels.of(f"by[{title!r}]", by[title], rows) for title in titles])
     names = [" & ".join(map("{}={}".format, titles, texts)) for texts in crossed.names]
     return Labels(crossed.codes, np.array(names, object))
-
-
-def _can_show(given: Observations, rows: Ints) -> bool:
-    """Return whether the figures of these rows are of too many cases to be one person's."""
-    if given.clusters is not None and len(given.clusters.select(rows)) == 1:
-        return False
-    return bool((len(rows) if given.trials is None else given.trials[rows].sum()) >= MIN_GROUP_ROWS)
 
 
 def _sample(forecasts: Any, columns: dict[str, Any], *, ranks: bool, has_groups: bool) -> Sample:
@@ -363,6 +331,8 @@ def _filled(name: str, values: Any) -> tuple[Any, Any]:
 
 def _missing_note(forecasts: Floats, matters: Bools, kept: Bools) -> str:
     """Say which forecasts lack outcomes, beside those that have them."""
+    if not kept.any():
+        raise PersuadeError("every row lacks a value, so none is left to audit")
     subject = "forecasts" if forecasts.ndim == 1 else "highest forecasts"
     highest, lacking = forecasts.reshape(len(kept), -1).max(axis=1), matters & ~kept
     theirs, others = (

@@ -227,7 +227,7 @@ def audit(
     compliance = None
     if terms is not None:
         # These are the audit's own rows. The difference from any others could reveal a tiny group.
-        compliance = terms.judge(AuditRows.of(**columns))
+        compliance = terms.judge(AuditRows(**columns))
     data = found.to_dict() | {"contract": None if compliance is None else compliance.to_dict()}
     run.counts = {"rows": length - found.missing, "dropped": run.counts["dropped"] + found.missing}
     run.sources["Rows used"] = f"{run.counts['rows']:,}"

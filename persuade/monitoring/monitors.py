@@ -256,7 +256,7 @@ class MonitorState:
         recent = np.array([distinct, sums(entries, columns[1]), sums(entries, columns[2])])
         table, early = FrequencyTable.of_counts(*recent), before + np.arange(len(y)) < last_row
         # The order of a time's rows is harmless if their outcome changes just once.
-        steps = np.cumsum(np.diff(batch.times, prepend=batch.times[0]) > 0)
+        steps = np.unique(batch.times, return_inverse=True)[1]
         flips = sums(steps[1:], np.abs(np.diff(y)) * (np.diff(steps) == 0), steps[-1] + 1)
         telling = early & (flips[steps] != 1)
         changes = self.changes.after(y[telling], q[telling]) if telling.any() else self.changes

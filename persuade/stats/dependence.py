@@ -120,7 +120,7 @@ def find_dependence(
         return Dependence(_numbered(np.arange(len(codes)) // 2), SIGNS["pairs"], "pairs")
     if not any(_is_sorted(each, max(len(groups), 1)) for each in samples):
         found = (_stretches(each, groups) for each in samples)
-        if clusters := min((_numbered(x) for x in found if x is not None), key=len, default=None):
+        if clusters := min(filter(None, found), key=len, default=None):
             return Dependence(clusters, SIGNS["runs"], "stretches of neighbouring rows")
     # This comes last because its clusters are the coarsest. Trials are declared independent.
     is_rounded = (each.trials is None and has_rounded_repeats(_counts(each)) for each in samples)
@@ -143,6 +143,8 @@ def repeated_events(scores: Floats, outcomes: Floats | Ints) -> Labels | None:
     >>> len(repeated_events(scores.repeat(3), outcomes.repeat(3)))
     100
     """
+    if len(np.unique(scores if scores.ndim == 1 else scores[:, 0])) == len(scores):
+        return None
     columns = [(1, scores)] if scores.ndim == 1 else enumerate(scores.T)
     samples = [Sample(1.0 * (outcomes == at), each) for at, each in columns]
     codes = combinations_of(each.entries for each in samples)
@@ -187,6 +189,8 @@ def has_rounded_repeats(table: FrequencyTable) -> bool:
     from scipy.special import chdtrc
 
     counts, steps = table.counts, np.diff(table.forecasts)
+    if table.rows < 2 * len(table):  # too few forecasts repeat
+        return False
     cells = table.by_outcome[table.by_outcome > 0].astype(np.int64)
     if len(cells) * math.log(np.gcd.reduce(cells) or 1) >= math.log(_ODDS_OF_FACTOR):
         return len(np.unique(counts)) >= _TOTALS_WITH_FACTOR
@@ -207,7 +211,7 @@ def has_rounded_repeats(table: FrequencyTable) -> bool:
 
 def _moving_mean(values: Floats, width: int) -> Floats:
     totals, counts = (np.convolve(x, np.ones(width)) for x in (values, np.ones(len(values))))
-    return np.asarray(totals / counts)[width // 2 :][: len(values)]
+    return np.asarray((totals / counts)[width // 2 :][: len(values)])
 
 
 def _jumps(values: Floats, variances: Floats, order: int) -> Floats:
@@ -230,7 +234,7 @@ def is_mirrored(sample: Sample) -> bool:
     return bool(is_common and np.ptp(q[:, 0]) > _PRINTED_ROUNDING)
 
 
-def _stretches(sample: Sample, groups: Collection[Ints]) -> Ints | None:
+def _stretches(sample: Sample, groups: Collection[Ints]) -> Labels | None:
     """Return the long stretch that each row is in, if neighbours err together enough to mislead."""
     # The errors are from a fit to the rows, so that miscalibration is not taken for dependence.
     table, masses = sample.table, sample.masses
@@ -245,7 +249,7 @@ def _stretches(sample: Sample, groups: Collection[Ints]) -> Ints | None:
             # Errors that move together for a few rows and then cancel do no harm.
             totals = sums(places // (len(errors) // max(runs[-1] + 1, 4 * parts) + 1), errors)
             if totals @ totals >= _LEAST_INFLATION * (errors @ errors):
-                return runs[places // block]
+                return _numbered(runs[places // block])
     return None
 
 
