@@ -73,9 +73,13 @@ def _with_parts_converted(name: str, values: Any) -> Any:
             floats(f"{name}[{i}]", part) if isinstance(part, _MISREAD_PARTS) else part
             for i, part in enumerate(values)
         ]
-    if columns := _table_columns(values):
-        return np.column_stack([floats(name, column) for column in columns])
-    return values
+    if _is_pandas(values, "DataFrame"):
+        columns = [column for _, column in values.items()]
+    elif hasattr(type(values), "get_columns"):  # polars
+        columns = values.get_columns()
+    else:  # Arrow
+        columns = values.columns if hasattr(type(values), "column_names") else []
+    return np.column_stack([floats(name, column) for column in columns]) if columns else values
 
 
 def table_headings(table: Any) -> list[Any] | None:
@@ -90,15 +94,6 @@ def table_headings(table: Any) -> list[Any] | None:
 def column_keys(columns: Any) -> list[Any] | None:
     """Return the keys of a dict of columns or the headings of a table, and otherwise None."""
     return list(columns) if isinstance(columns, Mapping) else table_headings(columns)
-
-
-def _table_columns(values: Any) -> list[Any]:
-    """Return the columns of a pandas, polars or Arrow table, and none for anything else."""
-    if _is_pandas(values, "DataFrame"):
-        return [column for _, column in values.items()]
-    if hasattr(type(values), "get_columns"):
-        return list(values.get_columns())
-    return list(values.columns) if hasattr(type(values), "column_names") else []
 
 
 def _is_pandas(value: Any, *classes: str) -> bool:

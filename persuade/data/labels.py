@@ -88,39 +88,13 @@ class Labels:
 
         A dict or a table of several columns gives a label to each combination, as in "2024, Ohio".
         """
-        if isinstance(values, Labels):
-            return values
-        if (titles := check.column_keys(values)) is None:
-            return cls._of_column(name, values, rows)
-        if not titles:
-            raise PersuadeError(f"{name} has no columns")
-        check.same_order(**{name: values})
-        parts = [cls._of_column(f"{name}[{title!r}]", values[title], rows) for title in titles]
-        if len(parts) == 1:
+        if len(parts := list(labels_by_title(name, values, rows).values())) == 1:
             return parts[0]
         crossed = cls.crossed(parts)
         texts = [", ".join(each) for each in crossed.names]
         if len(set(texts)) < len(texts):
             raise PersuadeError(f"two combinations of {name} read alike. Take the commas out of it")
         return cls(crossed.codes, _objects(texts))
-
-    @classmethod
-    def _of_column(cls, name: str, values: Any, rows: int) -> Labels:
-        column = label_column(name, values)
-        if len(column) != rows:
-            raise PersuadeError(f"{name} must have length {rows}, but has length {len(column)}")
-        codes, found = _distinct(name, column)
-        missing = _missing(found)
-        if missing.any():
-            without = np.flatnonzero(missing[codes])
-            raise PersuadeError(
-                f"{name} has a missing label in {len(without):,} of the rows, first at"
-                f" {name}[{without[0]}]. Drop those rows, or give them a label"
-            )
-        if found.dtype.kind in "biuf":  # numbers of one type are already distinct and in order
-            return cls(codes, widen(found) if found.dtype.kind == "f" else found)
-        places, names = _merged(list(found) if found.dtype.kind in "OmM" else found.tolist())
-        return cls(places[codes], _objects(names))
 
     @classmethod
     def crossed(cls, parts: Sequence[Labels]) -> Labels:
@@ -152,6 +126,34 @@ class Labels:
         """Return the rows of each label, in their own order."""
         order = np.argsort(self.codes, kind="stable")
         return np.split(order, np.bincount(self.codes).cumsum()[:-1])
+
+
+def labels_by_title(name: str, values: Any, rows: int) -> dict[Any, Labels]:
+    """Return the labels in each column of a dict or a table. A lone column has the title None."""
+    if (titles := check.column_keys(values)) is None:
+        return {None: _labels(name, values, rows)}
+    if not titles:
+        raise PersuadeError(f"{name} has no columns")
+    check.same_order(**{name: values})
+    return {title: _labels(f"{name}[{title!r}]", values[title], rows) for title in titles}
+
+
+def _labels(name: str, values: Any, rows: int) -> Labels:
+    if isinstance(values, Labels):
+        return values
+    if len(column := label_column(name, values)) != rows:
+        raise PersuadeError(f"{name} must have length {rows}, but has length {len(column)}")
+    codes, found = _distinct(name, column)
+    if (missing := _missing(found)).any():
+        without = np.flatnonzero(missing[codes])
+        raise PersuadeError(
+            f"{name} has a missing label in {len(without):,} of the rows, first at"
+            f" {name}[{without[0]}]. Drop those rows, or give them a label"
+        )
+    if found.dtype.kind in "biuf":  # numbers of one type are already distinct and in order
+        return Labels(codes, widen(found) if found.dtype.kind == "f" else found)
+    places, names = _merged(list(found) if found.dtype.kind in "OmM" else found.tolist())
+    return Labels(places[codes], _objects(names))
 
 
 def label_text(label: Any) -> str:
@@ -220,11 +222,9 @@ def positions_of(groups: Sequence[Any], known: Sequence[Any]) -> Ints:
 
 def group_codes(groups: Any, known: Sequence[Any], size: int) -> Ints:
     """Return the position of each case's group among those that a rule was made for."""
-    if len(set(map(label_key, known))) < len(known):  # see `find_labels`
-        Labels.of("groups", groups, size)
-        codes, names = _distinct("groups", label_column("groups", groups))
-        return positions_of(names.tolist(), known)[codes]
     labels = Labels.of("groups", groups, size)
+    if len(set(map(label_key, known))) < len(known):  # see `find_labels`
+        labels = Labels(*_distinct("groups", label_column("groups", groups)))
     return positions_of(labels.names.tolist(), known)[labels.codes]
 
 
@@ -234,14 +234,9 @@ def groups_of(name: str, by: Any, used: Bools, cases: Floats | None = None) -> d
     One column names its groups by their labels. A mapping or a table of columns names them as
     "column=label". `cases` is how many each row stands for, if not one.
     """
-    titles = check.column_keys(by)
-    if titles == []:
-        raise PersuadeError(f"{name} has no columns")
-    columns = {None: by} if titles is None else {title: by[title] for title in titles}
     groups: dict[Any, Ints] = {}
-    for title, column in columns.items():
-        where = name if title is None else f"{name}[{title!r}]"
-        labels = Labels.of(where, column, len(used)).select(used)
+    for title, given in labels_by_title(name, by, len(used)).items():
+        where, labels = name if title is None else f"{name}[{title!r}]", given.select(used)
         if 1 < len(labels) == (used.sum() if cases is None else cases[used].sum()):
             raise PersuadeError(
                 f"{where} gives each of the {len(labels):,} rows a group of its own. Choose a"
@@ -395,13 +390,7 @@ def _unique_positions(keys: Iterable[str]) -> dict[str, int | None]:
 def probability_rows(name: str, values: Any) -> Floats:
     """Return a new array with a row of two or more probabilities for each case, summing to 1.
 
-    A row that misses 1 by no more than rounding to two decimals could explain is divided by its
-    sum.
-
-    Examples
-    --------
-    >>> probability_rows("forecasts", [[0.33, 0.33, 0.33]]).round(4)
-    array([[0.3333, 0.3333, 0.3333]])
+    A row that misses 1 by no more than rounding to two decimals explains is divided by its sum.
     """
     rows = check.floats(name, values)
     if rows.ndim != 2 or rows.shape[1] < 2:
@@ -480,13 +469,7 @@ def require_same_order(name: str, found: Sequence[str] | None, known: Sequence[s
 
 
 def class_order(classes: Sequence[Any], outcomes: Sequence[str]) -> list[int]:
-    """Return the position of each outcome among a classifier's sorted `classes`, or refuse.
-
-    Examples
-    --------
-    >>> class_order(["Default", "Repaid"], ["repaid", "default"]), class_order([0.0, 1.0], "10")
-    ([1, 0], [1, 0])
-    """
+    """Return the position of each outcome among a classifier's sorted `classes`, or refuse."""
     count = len(classes)
     if not _are_positions(outcomes):
         matched = set(_named(classes, outcomes, headed=False)) - {None}
@@ -505,26 +488,17 @@ def outcome_codes(name: str, values: Any, count: int, names: Sequence[str] | Non
     """Return the position of each row's outcome among `count` outcomes.
 
     An outcome is one of the `names`, or a position from 0, or a row with a single 1.
-
-    Examples
-    --------
-    >>> outcome_codes("results", ["away", "home"], 3, ["p_home", "p_draw", "p_away"]).tolist()
-    [2, 0]
     """
-    if hidden := check.count_masked(values):
-        raise PersuadeError(f"{name} has {hidden} masked values")
-    if getattr(values, "null_count", 0) and hasattr(values, "to_pylist"):
-        values = values.to_pylist()  # Arrow would hand NumPy some other category for a null
     column = np.asarray(values, dtype=None if hasattr(values, "__array__") else object)
-    if column.ndim == 2 and column.shape[1] == count:
+    if column.shape[1:] == (count,):
         require_same_order(name, column_names(values), names)
         marks = check.floats(name, values)
         check.require(name, marks, (marks == 0) | (marks == 1), "0 or 1")
         check.require(f"{name}'s row sums", marks.sum(axis=1), marks.sum(axis=1) == 1, "1")
         return np.asarray(marks.argmax(axis=1))
-    if column.shape[1:] not in ((), (1,)) or not column.size:
-        raise PersuadeError(f"{name} must have one outcome a row, but has shape {column.shape}")
-    rows, distinct = _distinct(name, column.ravel())
+    if not column.size:
+        raise PersuadeError(f"{name} is empty")
+    rows, distinct = _distinct(name, label_column(name, values if column.ndim == 1 else column))
     found = distinct.tolist()
     places = find_labels(map(label_key, found), _positions(count))
     if names is not None:

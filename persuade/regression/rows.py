@@ -15,7 +15,7 @@ from scipy.special import betaincinv
 from persuade import checks as check
 from persuade import rounding
 from persuade.checks import Floats, Ints
-from persuade.data.labels import Labels, note_lookalikes, without_exposed
+from persuade.data.labels import Labels, labels_by_title, note_lookalikes, without_exposed
 from persuade.errors import PersuadeError
 from persuade.regression.families import as_forecast
 from persuade.regression.forecast import Forecast, Side, indexed, moderate, original
@@ -149,22 +149,18 @@ def grouped(by: Any, forecast: Forecast) -> list[Group]:
     """Return the groups of one column, several or None."""
     if by is None:
         return []
-    columns = {_UNNAMED: by}
-    if (names := check.column_keys(by)) is not None:
-        columns = {str(name): by[name] for name in names}
-    elif isinstance(name := getattr(by, "name", None), str) and name:
-        columns = {name: by}
-    if not columns:
-        raise PersuadeError("by has no column")
-    check.same_order(by=columns, forecast=forecast)
-    parts = []
-    for name, column in columns.items():
-        parts.append(Labels.of("by" if name == _UNNAMED else name, column, len(forecast)))
-        note_lookalikes(parts[-1].names.tolist())
-    groups = Labels.crossed(parts)
+    check.same_order(by=by, forecast=forecast)
+    columns = labels_by_title("by", by, len(forecast))
+    for labels in columns.values():
+        note_lookalikes(labels.names.tolist())
+    own = getattr(by, "name", None)
+    titles = [str(title) for title in columns]
+    if None in columns:
+        titles = [own if isinstance(own, str) and own else _UNNAMED]
+    groups = Labels.crossed(list(columns.values()))
     check.at_most("groups", len(groups), MAX_GROUPS)
-    labels = (FrozenDict(zip(columns, each, strict=True)) for each in groups.names)
-    return list(zip(labels, groups.members(), strict=True))
+    names = (FrozenDict(zip(titles, each, strict=True)) for each in groups.names)
+    return list(zip(names, groups.members(), strict=True))
 
 
 def withheld(groups: list[Group], size: int) -> tuple[list[Group], Ints, list[str]]:

@@ -2,56 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from persuade import checks as check
 from persuade.errors import PersuadeError
-from persuade.io.saved.records import (
-    Count,
-    Numbers,
-    Positions,
-    Probabilities,
-    Probability,
-    Record,
-    Rising,
-    Since,
-    matrix,
-    require_rising,
-    require_within,
-)
-from persuade.recalibration.recalibrator import (
-    METHODS,
-    Candidate,
-    CrossValidation,
-    IdentityMap,
-    IsotonicMap,
-    LogisticMap,
-    ProbabilityMap,
-    Recalibrator,
-    ScoreBin,
-)
+from persuade.io.saved import records
+from persuade.io.saved.records import Count, Numbers, Probability, Record, Rising, Since
+from persuade.recalibration import recalibrator as binary
+from persuade.recalibration.recalibrator import METHODS, Recalibrator
+from persuade.regression import AverageRecalibrator, DistributionRecalibrator, GroupRecalibrator
 from persuade.regression.forecast import LevelMap
 from persuade.regression.recalibrators import (
-    AverageRecalibrator,
     CellMaps,
-    DistributionRecalibrator,
     ForecastRecalibrator,
     GroupFits,
-    GroupRecalibrator,
     fitted_state,
 )
 from persuade.regression.threshold import KNOTS, Curves, Layers, Split, ThresholdRecalibrator
 from persuade.results import FrozenDict
 
-Fitted = TypeVar("Fitted", bound=ForecastRecalibrator[Any] | GroupRecalibrator)
 Minimum = Annotated[float | None, Since(2)]
 Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
 
 
-def _fitted(recalibrator: Fitted, state: Any) -> Fitted:
+def _fitted(recalibrator: Any, state: Any) -> Any:
     recalibrator.state_ = state
     return recalibrator
 
@@ -72,12 +49,12 @@ class SavedAverage(Record):
     def fields_of(cls, recalibrator: AverageRecalibrator) -> dict[str, Any]:
         return {"map": fitted_state(recalibrator)}
 
-    def build(self) -> AverageRecalibrator:
+    def build(self) -> Any:
         return _fitted(AverageRecalibrator(minimum=self.minimum), self.map.build())
 
 
 class SavedCell(Record):
-    bins: Positions
+    bins: records.Positions
     map: SavedMap
 
 
@@ -93,21 +70,16 @@ class SavedDistribution(Record):
     def fields_of(cls, recalibrator: DistributionRecalibrator) -> dict[str, Any]:
         state = fitted_state(recalibrator)
         cells = [{"bins": bins, "map": m} for bins, m in zip(state.cells, state.maps, strict=True)]
-        return {
-            "parameters": state.parameters,
-            "low": state.low,
-            "high": state.high,
-            "cells": cells,
-        }
+        return {key: vars(state)[key] for key in ("parameters", "low", "high")} | {"cells": cells}
 
-    def build(self) -> DistributionRecalibrator:
+    def build(self) -> Any:
         recalibrator = self.made(DistributionRecalibrator)
         if not self.cells or not self.parameters:
             raise PersuadeError("cells and parameters must not be empty")
         check.same_length(parameters=self.parameters, low=self.low, high=self.high)
         for i, cell in enumerate(self.cells):
             check.same_length(**{f"cells[{i}].bins": cell.bins}, parameters=self.parameters)
-            require_within(f"cells[{i}].bins", cell.bins, self.bins)
+            records.require_within(f"cells[{i}].bins", cell.bins, self.bins)
         cells = check.frozen([cell.bins for cell in self.cells], np.intp)
         if len(np.unique(cells, axis=0)) < len(cells):
             raise PersuadeError("two cells have the same bins")
@@ -133,7 +105,7 @@ class SavedCurves(Record):
     capped: Annotated[bool, Since(3)] = False
 
     def build(self) -> Curves:
-        shifts = matrix("curves.shifts", self.shifts, (len(self.thresholds), len(KNOTS)))
+        shifts = records.matrix("curves.shifts", self.shifts, (len(self.thresholds), len(KNOTS)))
         return self.made(Curves, shifts=shifts)
 
 
@@ -150,7 +122,7 @@ class SavedThreshold(Record):
     def fields_of(cls, recalibrator: ThresholdRecalibrator) -> dict[str, Any]:
         return dict(vars(fitted_state(recalibrator)))
 
-    def build(self) -> ThresholdRecalibrator:
+    def build(self) -> Any:
         recalibrator = self.made(ThresholdRecalibrator)
         check.at_most("splits", len(self.splits), self.rounds)
         splits = tuple(split.build() for split in self.splits)
@@ -172,7 +144,7 @@ class SavedFit(Record):
             return {k: recalibrator if type(recalibrator) is v else None for k, v in kinds.items()}
         raise PersuadeError(f"a {type(recalibrator).__name__} has no saved form")
 
-    def build(self) -> ForecastRecalibrator[Any]:
+    def build(self) -> Any:
         given = [each for each in (self.average, self.distribution, self.threshold) if each]
         if len(given) != 1:
             raise PersuadeError("a fit must have one of average, distribution and threshold")
@@ -197,7 +169,7 @@ class SavedGrouped(Record):
         groups = [{"labels": list(labels), "fit": fit} for labels, fit in state.fits.items()]
         return {"by": state.names, "pooled": state.pooled, "groups": groups}
 
-    def build(self) -> GroupRecalibrator:
+    def build(self) -> Any:
         if not self.by or len(set(self.by)) < len(self.by):
             raise PersuadeError("by must name one or more columns, each once")
         for i, group in enumerate(self.groups):
@@ -217,12 +189,12 @@ class SavedLogistic(Record):
 
 class SavedIsotonic(Record):
     scores: Rising
-    probabilities: Probabilities
+    probabilities: records.Probabilities
 
-    def build(self) -> IsotonicMap:
+    def build(self) -> binary.IsotonicMap:
         check.same_length(scores=self.scores, probabilities=self.probabilities)
-        require_rising("isotonic.probabilities", self.probabilities, strictly=False)
-        return IsotonicMap(self.scores, self.probabilities)
+        records.require_rising("isotonic.probabilities", self.probabilities, strictly=False)
+        return binary.IsotonicMap(self.scores, self.probabilities)
 
 
 class SavedCandidate(Record):
@@ -251,7 +223,7 @@ class SavedValidation(Record):
     clusters: Count | None
     folds: Count
 
-    def build(self, method: str, of_probabilities: bool) -> CrossValidation:
+    def build(self, method: str, of_probabilities: bool) -> binary.CrossValidation:
         names = ["none" if of_probabilities else "base rate", *METHODS[1:]]
         if [each.method for each in self.candidates] != names:
             raise PersuadeError(f"validation.candidates must be for {names}")
@@ -262,9 +234,9 @@ class SavedValidation(Record):
         measured: list[SavedValidation | SavedCandidate] = [self, *self.candidates]
         for each in measured:
             check.number("a gain", each.gain, each.interval[0], each.interval[1])
-        candidates = tuple(each.made(Candidate) for each in self.candidates)
-        bins = tuple(each.made(ScoreBin) for each in self.bins)
-        return self.made(CrossValidation, method=method, candidates=candidates, bins=bins)
+        candidates = tuple(each.made(binary.Candidate) for each in self.candidates)
+        bins = tuple(each.made(binary.ScoreBin) for each in self.bins)
+        return self.made(binary.CrossValidation, method=method, candidates=candidates, bins=bins)
 
 
 class SavedRecalibrator(Record):
@@ -282,29 +254,32 @@ class SavedRecalibrator(Record):
         return {
             "takes": "probabilities" if found.of_probabilities else "scores",
             "method": fitted.method,
-            "logistic": fitted if isinstance(fitted, LogisticMap) else None,
-            "isotonic": fitted if isinstance(fitted, IsotonicMap) else None,
+            "logistic": fitted if isinstance(fitted, binary.LogisticMap) else None,
+            "isotonic": fitted if isinstance(fitted, binary.IsotonicMap) else None,
             "method_asked": recalibrator.method,
             "validation": found,
         }
 
-    def build(self) -> Recalibrator:
+    def build(self) -> Any:
         check.choice("takes", self.takes, ("probabilities", "scores"))
         of_probabilities = self.takes == "probabilities"
         validation = self.validation.build(self.method, of_probabilities)
         for name in METHODS[1:]:
             if (getattr(self, name) is None) == (self.method == name):
                 raise PersuadeError(f"{name} must be given exactly if it is the method")
-        fitted: ProbabilityMap = IdentityMap() if self.isotonic is None else self.isotonic.build()
+        fitted: binary.ProbabilityMap = (
+            binary.IdentityMap() if self.isotonic is None else self.isotonic.build()
+        )
         if self.logistic is not None:
-            fitted = LogisticMap(self.logistic.intercept, self.logistic.slope, of_probabilities)
+            fitted = binary.LogisticMap(
+                self.logistic.intercept, self.logistic.slope, of_probabilities
+            )
         recalibrator = Recalibrator(
             check.choice("method_asked", self.method_asked, ("auto", self.method)),
             confidence=validation.confidence,
             scores="probabilities" if of_probabilities else "any",
         )
-        recalibrator.state_ = fitted, validation
-        return recalibrator
+        return _fitted(recalibrator, (fitted, validation))
 
 
 KINDS: tuple[tuple[str, type, Any], ...] = (
