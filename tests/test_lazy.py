@@ -7,7 +7,7 @@ import pytest
 import persuade
 
 
-@pytest.mark.parametrize("package", [persuade, persuade.plot])
+@pytest.mark.parametrize("package", [persuade, persuade.plot, persuade.regression])
 def test_every_name_in_a_stub_can_be_imported(package):
     given = {}
     exec(f"from {package.__name__} import *", given)

@@ -236,6 +236,9 @@ class ForecastReader:
                 self.conditions.append(each._replace(column=header.spelt(each.column)))
         #: What `read` gave, once it has been called.
         self.whole: ForecastTable | None = None
+        #: For each row of a long table that was read, its forecast or -1, and its level.
+        self.lines: Ints = np.empty(0, np.intp)
+        self.row_levels: Floats = np.empty(0)
         #: How many forecasts were repaired, and how many could not be used.
         self._repaired = self._invalid = 0
 
@@ -291,9 +294,7 @@ class ForecastReader:
         self.note_repairs("left out")
         kind = f"{self._family} of counts" if self.counts else self._family
         self.sources["Forecast"] = f"{kind}, from {', '.join(self._own)}"
-        if self.long:
-            self.lines = _renumbered(self.lines, kept)
-        keys = keys.select(kept)
+        self.lines, keys = _renumbered(self.lines, kept), keys.select(kept)
         y = y[kept] if self.outcome is None else self._outcomes(y[kept], keys, pairs)
         used = ~np.isnan(y) | (self.outcome is None)
         self.tally["rows"] = int(used.sum())
@@ -445,8 +446,7 @@ class ForecastReader:
             raise PersuadeError(f"{problem}. See ", REPAIR, " and ", drop)
         self.tally |= {"dropped": int(np.sum(~whole)), "repeated": wide.repeated}
         self.notes += wide.notes() + ([] if whole.all() else [f"{lacking}, and were left out."])
-        #: The forecast of each row that was read, or -1.
-        self.lines: Ints = np.full(len(rows), -1)
+        self.lines = np.full(len(rows), -1)
         self.lines[rows] = _renumbered(wide.lines, whole)
         return keys.select(whole), table[whole], wide.constant(str(self.outcome), y)[whole], levels
 

@@ -105,7 +105,7 @@ class ForecastRecalibrator(ABC, Generic[State]):
         >>> recalibrator.transform(Gaussian(10, std=1)).quantile(0.5).round(6)
         array([12.])
         """
-        state, base = fitted_state(self), as_forecast(forecast)
+        state, base = state_of(self), as_forecast(forecast)
         recalibrated = self._transform(state, floored(base, self.minimum))
         # Recalibration can put mass where the forecast had none, so the floor is applied again.
         if getattr(original(base), "counts", False):
@@ -119,7 +119,7 @@ class ForecastRecalibrator(ABC, Generic[State]):
     def _transform(self, state: State, forecast: Forecast) -> Forecast: ...
 
 
-def fitted_state(recalibrator: Any) -> Any:
+def state_of(recalibrator: Any) -> Any:
     """Return what a recalibrator has learnt, or refuse one that is not fitted."""
     if recalibrator.state_ is None:
         raise PersuadeError(f"this {type(recalibrator).__name__} is not fitted: call fit first")
@@ -370,7 +370,7 @@ class GroupRecalibrator:
         >>> recalibrator.transform(forecast[0], by=["a"]).quantile(0.5).round()
         array([1.])
         """
-        state, base = fitted_state(self), as_forecast(forecast)
+        state, base = state_of(self), as_forecast(forecast)
         found = grouped(by, base)
         given = tuple(found[0][0]) if found else ()
         names = given if len(given) == len(state.names) == 1 else state.names

@@ -173,7 +173,9 @@ def withheld(groups: list[Group], size: int) -> tuple[list[Group], Ints, list[st
     kept = without_exposed(np.ones(size, bool), [rows for _, rows in groups], size, can_show)
     note = f"The figures leave out {counted(len(groups) - len(shown), 'group')} of under"
     note += f" {MIN_GROUP_ROWS} rows, which could show one case's outcome"
-    note += "." if kept.all() else f". So do the totals, which lose {counted(np.sum(~kept))}."
+    note += (
+        "." if kept.all() else f". So do the totals, which lose {counted(size - int(kept.sum()))}."
+    )
     return shown, np.flatnonzero(kept), [note] if len(shown) < len(groups) else []
 
 

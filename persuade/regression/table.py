@@ -20,7 +20,7 @@ from persuade.regression.families import quantiles_at, stated_levels
 from persuade.regression.forecast import Forecast
 from persuade.regression.metrics import Costs
 from persuade.regression.ranking import MAX_FORECASTERS, Ranking, rank
-from persuade.regression.recalibrators import ForecastRecalibrator, GroupRecalibrator, fitted_state
+from persuade.regression.recalibrators import ForecastRecalibrator, GroupRecalibrator, state_of
 from persuade.regression.rows import CONFIDENCE, Clusters, described
 from persuade.regression.scores import Scorecard, scorecard
 from persuade.results import FrozenDict
@@ -390,7 +390,7 @@ def group_columns(recalibrator: AnyRecalibrator) -> Sequence[str]:
     """Return the columns by which a fitted recalibrator tells its groups apart, if it has any."""
     if not isinstance(recalibrator, ForecastRecalibrator | GroupRecalibrator):
         raise PersuadeError(f"recalibrator must be one for numbers, but is {recalibrator!r:.60}")
-    return tuple(getattr(fitted_state(recalibrator), "names", ()))
+    return tuple(getattr(state_of(recalibrator), "names", ()))
 
 
 def transformed(

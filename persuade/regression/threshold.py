@@ -28,7 +28,7 @@ from persuade.regression.forecast import (
     pack,
 )
 from persuade.regression.metrics import TCE_ALPHAS
-from persuade.regression.recalibrators import FEWEST_ROWS, ForecastRecalibrator, fitted_state
+from persuade.regression.recalibrators import FEWEST_ROWS, ForecastRecalibrator, state_of
 from persuade.regression.rows import SEED, Labelled, blocks
 
 # These three give saved shifts their meaning, and must not change.
@@ -153,7 +153,8 @@ class Curves:
         outcomes, counts = np.unique(y, return_counts=True)
         intervals = np.searchsorted(thresholds, outcomes, side="right")
         atoms = outcomes[(np.bincount(intervals)[intervals] == 1) & (counts >= _ATOM_ROWS)]
-        return cls(*map(check.frozen, (thresholds, np.zeros((len(thresholds), len(KNOTS))), atoms)))
+        shifts = np.zeros((len(thresholds), len(KNOTS)))
+        return cls(check.frozen(thresholds), check.frozen(shifts), check.frozen(atoms))
 
     def fit(self, sample: Labelled) -> Self:
         """Return these curves, with the shifts that the sample supports."""
@@ -403,7 +404,7 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
         >>> after < before
         True
         """
-        state, earlier = fitted_state(self), copy.copy(self)
+        state, earlier = state_of(self), copy.copy(self)
         for count in range(len(state.splits) + (state.curves is not None)):
             earlier.state_ = Layers(state.splits[:count], None)
             yield earlier.transform(forecast)
@@ -450,7 +451,7 @@ def recalibrator_of(
 ) -> ForecastRecalibrator[Any]:
     """Return the recalibrator that a `method` names. Those that can will use the `thresholds`."""
     given = tuple(thresholds) or None
-    kinds = {
+    kinds: dict[str, ForecastRecalibrator[Any]] = {
         "threshold": ThresholdRecalibrator(thresholds=given, minimum=minimum),
         "paper": ThresholdRecalibrator(method="paper", thresholds=given, minimum=minimum),
         "average": recalibrators.AverageRecalibrator(minimum=minimum),

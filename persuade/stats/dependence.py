@@ -281,7 +281,7 @@ def clusters_in_order(errors: Sequence[Floats], groups: Iterable[Ints] = ()) -> 
     [4]
     """
     series = np.array([_ranks(each) for each in errors])  # so that outliers decide nothing
-    for rows in (*groups, slice(None)):
+    for rows in (*groups, np.arange(series.shape[1])):
         series[:, rows] -= series[:, rows].mean(axis=1, keepdims=True)
     # Uncorrelated series of equal size are independent evidence, which the tests below add up.
     sizes, axes = np.linalg.eigh(series @ series.T)
@@ -337,7 +337,7 @@ def _runs(series: Floats) -> Ints | None:
     if math.erfc(excess / math.sqrt(2)) / 2 > _ORDER_BY_CHANCE:
         return None
     reach = max(int(np.argmax(by_lag <= 0)), 1)
-    return np.arange(rows) * max(rows // (_REACHES_IN_CLUSTER * reach), 2) // rows
+    return np.asarray(np.arange(rows) * max(rows // (_REACHES_IN_CLUSTER * reach), 2) // rows)
 
 
 def _has_uneven_cycle(series: Floats, period: int) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -15,20 +15,16 @@ from persuade.recalibration import recalibrator as binary
 from persuade.recalibration.recalibrator import METHODS, Recalibrator
 from persuade.regression import AverageRecalibrator, DistributionRecalibrator, GroupRecalibrator
 from persuade.regression.forecast import LevelMap
-from persuade.regression.recalibrators import (
-    CellMaps,
-    ForecastRecalibrator,
-    GroupFits,
-    fitted_state,
-)
+from persuade.regression.recalibrators import CellMaps, ForecastRecalibrator, GroupFits, state_of
 from persuade.regression.threshold import KNOTS, Curves, Layers, Split, ThresholdRecalibrator
 from persuade.results import FrozenDict
 
+Fitted = TypeVar("Fitted", bound=ForecastRecalibrator[Any] | GroupRecalibrator | Recalibrator)
 Minimum = Annotated[float | None, Since(2)]
 Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
 
 
-def _fitted(recalibrator: Any, state: Any) -> Any:
+def _fitted(recalibrator: Fitted, state: Any) -> Fitted:
     recalibrator.state_ = state
     return recalibrator
 
@@ -47,9 +43,9 @@ class SavedAverage(Record):
 
     @classmethod
     def fields_of(cls, recalibrator: AverageRecalibrator) -> dict[str, Any]:
-        return {"map": fitted_state(recalibrator)}
+        return {"map": state_of(recalibrator)}
 
-    def build(self) -> Any:
+    def build(self) -> AverageRecalibrator:
         return _fitted(AverageRecalibrator(minimum=self.minimum), self.map.build())
 
 
@@ -68,11 +64,11 @@ class SavedDistribution(Record):
 
     @classmethod
     def fields_of(cls, recalibrator: DistributionRecalibrator) -> dict[str, Any]:
-        state = fitted_state(recalibrator)
+        state = state_of(recalibrator)
         cells = [{"bins": bins, "map": m} for bins, m in zip(state.cells, state.maps, strict=True)]
         return {key: vars(state)[key] for key in ("parameters", "low", "high")} | {"cells": cells}
 
-    def build(self) -> Any:
+    def build(self) -> DistributionRecalibrator:
         recalibrator = self.made(DistributionRecalibrator)
         if not self.cells or not self.parameters:
             raise PersuadeError("cells and parameters must not be empty")
@@ -120,9 +116,9 @@ class SavedThreshold(Record):
 
     @classmethod
     def fields_of(cls, recalibrator: ThresholdRecalibrator) -> dict[str, Any]:
-        return dict(vars(fitted_state(recalibrator)))
+        return dict(vars(state_of(recalibrator)))
 
-    def build(self) -> Any:
+    def build(self) -> ThresholdRecalibrator:
         recalibrator = self.made(ThresholdRecalibrator)
         check.at_most("splits", len(self.splits), self.rounds)
         splits = tuple(split.build() for split in self.splits)
@@ -144,7 +140,7 @@ class SavedFit(Record):
             return {k: recalibrator if type(recalibrator) is v else None for k, v in kinds.items()}
         raise PersuadeError(f"a {type(recalibrator).__name__} has no saved form")
 
-    def build(self) -> Any:
+    def build(self) -> ForecastRecalibrator[Any]:
         given = [each for each in (self.average, self.distribution, self.threshold) if each]
         if len(given) != 1:
             raise PersuadeError("a fit must have one of average, distribution and threshold")
@@ -165,11 +161,11 @@ class SavedGrouped(Record):
 
     @classmethod
     def fields_of(cls, recalibrator: GroupRecalibrator) -> dict[str, Any]:
-        state = fitted_state(recalibrator)
+        state = state_of(recalibrator)
         groups = [{"labels": list(labels), "fit": fit} for labels, fit in state.fits.items()]
         return {"by": state.names, "pooled": state.pooled, "groups": groups}
 
-    def build(self) -> Any:
+    def build(self) -> GroupRecalibrator:
         if not self.by or len(set(self.by)) < len(self.by):
             raise PersuadeError("by must name one or more columns, each once")
         for i, group in enumerate(self.groups):
@@ -260,7 +256,7 @@ class SavedRecalibrator(Record):
             "validation": found,
         }
 
-    def build(self) -> Any:
+    def build(self) -> Recalibrator:
         check.choice("takes", self.takes, ("probabilities", "scores"))
         of_probabilities = self.takes == "probabilities"
         validation = self.validation.build(self.method, of_probabilities)

@@ -448,12 +448,12 @@ class Table:
         total = None if None in counts else sum(filter(None, counts))
         tested = [Column(each.column, "label", optional=True) for each in self.where]
         outcomes = {c: OutcomeReader(self.positive) for c in columns if c.kind == "outcome"}
-        readers = {**outcomes, **{c: TimeReader() for c in columns if c.kind == "time"}}
+        readers: dict[Column, Any] = {c: TimeReader() for c in columns if c.kind == "time"}
         where, missing, done, used = Where(self, self.where), MissingTally(columns), 0, 0
         for source in sources:
             positions = [source.position(column.name) for column in (*columns, *tested)]
             tester = Parser(source, tested, (), {})
-            parser = Parser(source, columns, self.missing, readers)
+            parser = Parser(source, columns, self.missing, readers | outcomes)
             sums = SumTally(columns if isinstance(source, Sheet) else ())
             with source.file.blaming_damage():
                 for stored in source.scan(range(len(source.schema)) if whole_rows else positions):
