@@ -60,11 +60,6 @@ class Declaration:
         """The class of `Method` that the driver runs."""
         return resolve_name(f"persuade.solver.{self.home}")
 
-    def allows(self, features: Collection[Feature]) -> bool:
-        """Return whether it can do all of `features` at once."""
-        within = {*self.takes, *self.needs, NO_AGENT, AMONG_OPTIMA}.issuperset(features)
-        return within and not any(pair.issubset(features) for pair in self.apart)
-
 
 _ONE_NUMBER: set[Feature] = {OTHER_NORMS, CONSTRAINTS, DECIMALS, PREDICTIONS}
 _OF_CASES: set[Feature] = {STAKES, GROUPS, BLIND}
@@ -167,7 +162,9 @@ def _first_to_suit(features: tuple[Feature, ...]) -> Declaration:
 
 def suited_methods(some: Collection[Feature], asked: Collection[Feature]) -> list[Declaration]:
     """Return the methods that can do `some` of what is `asked`, and need nothing beyond that."""
-    return [each for each in METHODS if set(each.needs).issubset(asked) and each.allows(some)]
+    usable = (x for x in METHODS if set(x.needs).issubset(asked))
+    able = (x for x in usable if {*x.takes, *x.needs, NO_AGENT, AMONG_OPTIMA}.issuperset(some))
+    return [x for x in able if not any(pair.issubset(some) for pair in x.apart)]
 
 
 def _conflict(features: Sequence[Feature], reason: str = "") -> PersuadeError:

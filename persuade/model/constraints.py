@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -114,13 +114,9 @@ class Rate:
         return Constraint((Rate(self.terms),), sense, _number(_number(other) - self.constant))
 
     def __repr__(self) -> str:
-        parts = []
-        for term in self.terms:
-            size = "" if abs(term.factor) == 1 else f"{_exactly(abs(term.factor))} * "
-            parts.append(f"{'-' if term.factor < 0 else '+'} {size}{term}")
-        if self.constant:
-            parts.append(f"{'-' if self.constant < 0 else '+'} {_exactly(abs(self.constant))}")
-        text = " ".join(parts)
+        parts = [(x.factor, f"{_exactly(abs(x.factor))} * {x}") for x in self.terms]
+        parts += [(self.constant, _exactly(abs(self.constant)))] if self.constant else []
+        text = " ".join(f"{'-' if x < 0 else '+'} {part.removeprefix('1 * ')}" for x, part in parts)
         return text[2:] if text.startswith("+") else f"-{text[2:]}"
 
 
@@ -177,7 +173,7 @@ class Constraint:
             found = _value_of(ast.parse(text.strip(), mode="eval").body)
         except PersuadeError:
             raise
-        except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError):
+        except Exception:  # such as bad syntax, an unknown operator, or nesting that is too deep
             found = None
         if not isinstance(found, cls):
             raise PersuadeError(
@@ -311,8 +307,8 @@ def short_forms(
     max_rate_gaps: Iterable[tuple[str, float]],
 ) -> Iterator[Constraint]:
     """Yield the constraints that these keywords of `solve` stand for."""
-    if (floor := min_agent_value) is not None:
-        yield Constraint((Rate((Term(None),)),), ">=", floor, "min_agent_value")
+    if min_agent_value is not None:
+        yield Constraint((Rate((Term(None),)),), ">=", min_agent_value, "min_agent_value")
     for action, cap in max_action_rates:
         yield Constraint((rate(action),), "<=", cap, f"max_action_rates[{action!r}]")
     for action, gap in max_rate_gaps:
@@ -443,7 +439,7 @@ def _exactly(number: float) -> str:
     return repr(number + 0.0).removesuffix(".0")
 
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
+_OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -467,10 +463,8 @@ def _value_of(node: ast.expr) -> Any:
             return rate(*map(ast.literal_eval, arguments), **named)
         case ast.Call(ast.Name("abs"), [inner], []):
             return abs(_value_of(inner))
-        case ast.UnaryOp(op, inner) if type(op) in _OPERATORS:
+        case ast.UnaryOp(op, inner):
             return _OPERATORS[type(op)](_value_of(inner))
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
-            type(op) in _OPERATORS
-        ):
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
             return _OPERATORS[type(op)](_value_of(left), _value_of(right))
-    raise ValueError(node)
+    raise KeyError(node)

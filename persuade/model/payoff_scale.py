@@ -6,16 +6,13 @@ Neither rests on a solution's own `tol`, `method` or `certificate.scale`, which 
 from __future__ import annotations
 
 from decimal import ROUND_CEILING, Context
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from persuade.checks import Floats, Ints, sums
+from persuade.model.problem import Problem
 from persuade.rounding import SLACK
 from persuade.tolerances import GAP
-
-if TYPE_CHECKING:
-    from persuade.model.problem import Problem
 
 #: Saying nothing may be ruinous, and that must not make every other difference look like rounding.
 #: So the gain over it counts for at most this many times the other payoffs in play.
@@ -103,11 +100,10 @@ def optimal_text(among: str | None) -> str:
 
 def gap_text(gap: float, among: str | None = None) -> str:
     """Say that a solution has a gap too wide to call it optimal."""
-    if among and gap < np.inf:
-        return f"Not shown to be optimal among {among}: one could get up to {rounded_up(gap)} more."
     if gap == np.inf:
         return "Not shown to be optimal: nothing bounds what another predictor could get."
-    return f"Not shown to be optimal: another predictor could get up to {rounded_up(gap)} more."
+    rival = f" among {among}: one" if among else ": another predictor"
+    return f"Not shown to be optimal{rival} could get up to {rounded_up(gap)} more."
 
 
 def scale_of_cases(
@@ -130,9 +126,7 @@ def scale_of_cases(
     size = max(abs(commonest), np.abs(payoffs).sum())
     distinct = steps[steps > _SAME * size]
     step = distinct.min() if len(distinct) else steps.max()
-    scale, summed = (
-        max(spread, step, _SAME * size) or 1.0,
-        terms[terms > 0].min(initial=terms.max()),
-    )
+    scale = max(spread, step, _SAME * size) or 1.0
+    summed = terms[terms > 0].min(initial=terms.max())
     # Payoffs can cancel, as in a difference between groups, and leave a scale that is rounding.
     return float(scale if scale > _CANCELLED * summed else summed)

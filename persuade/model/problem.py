@@ -164,11 +164,8 @@ class Problem(StaysFrozen):
         if not self.restricted:
             return self.utilities.cells.within_reach(allowance).clipped(self.clip)
         self.utilities._require_no_twins()
-        allowed: Decimals | Listed | None = None
-        if self.predictions is not None:
-            allowed = Listed(self.predictions)
-        elif self.decimals is not None:
-            allowed = Decimals(self.decimals)
+        decimals = None if self.decimals is None else Decimals(self.decimals)
+        allowed = decimals if self.predictions is None else Listed(self.predictions)
         cells = self.utilities.cells.restricted(self.margin, allowed, allowance).clipped(self.clip)
         if not len(cells):
             raise InfeasibleError(
@@ -186,12 +183,11 @@ def ece_allowance(mean: float, eps: float) -> float:
 def checked_problem(prior: Any, utilities: Any, eps: Any, norm: Any = 1, **limits: Any) -> Problem:
     """Return the problem for a user's arguments, or raise an error that names the bad one."""
     problem = stored_problem(prior, utilities, eps, norm, **limits)
-    source = problem.source
-    if source.recalibration is not None:
-        grid = getattr(utilities, "predictions", None)
-        # A rule from rows stays off 0 and 1, unless the request lists what may be published.
-        if problem.predictions is None and grid is None and problem.decimals != 0:
-            problem = replace(problem, clip=min(_CLIP, _CLIP_OF_MEAN * source.error_scale) or _CLIP)
+    source, grid = problem.source, getattr(utilities, "predictions", None)
+    listed = problem.predictions is not None or grid is not None
+    # A rule from rows stays off 0 and 1, unless the request lists what may be published.
+    if source.recalibration is not None and not listed and problem.decimals != 0:
+        problem = replace(problem, clip=min(_CLIP, _CLIP_OF_MEAN * source.error_scale) or _CLIP)
     if not isinstance(source, Cases):
         return problem
     # Columns go by position, so their headings must not say otherwise, as 2, 1, 0 would.
@@ -219,7 +215,10 @@ def stored_problem(prior: Any, utilities: Any, eps: Any, norm: Any, **given: Any
         if not _is_default(name, value)
     }
     if "predictions" in limits and "decimals" in limits and prior.outcome_count == 2:
-        limits["predictions"] = _rounded(limits["predictions"], limits["decimals"])
+        listed, places = limits["predictions"], limits["decimals"]
+        short = np.abs(listed.round(places) - listed) <= _DECIMAL_ROUNDING
+        check.require("predictions", listed, short, f"written with {places} decimals")
+        limits["predictions"] = check.frozen(np.unique(listed.round(places)))
     if limits.get("blind") and prior.group_names:
         prior = prior.blinded()
     if limits.get("min_resolution") and isinstance(prior, Prior):
@@ -263,23 +262,14 @@ def _checked_predictions(given: Any, names: tuple[str, ...]) -> Floats:
     return check.frozen(np.unique(rows, axis=0))
 
 
-def _rounded(predictions: Floats, decimals: int) -> Floats:
-    rounded = predictions.round(decimals)
-    short = np.abs(rounded - predictions) <= _DECIMAL_ROUNDING
-    check.require("predictions", predictions, short, f"written with {decimals} decimals")
-    return check.frozen(np.unique(rounded))
-
-
 def group_budgets(eps: Mapping[Any, Any], names: tuple[Any, ...]) -> tuple[float, ...]:
     """Return the budget of each group, from a dict that names them all."""
     if not names:
         raise PersuadeError("eps may be a dict only for Cases that have groups")
     given = dict(zip(find_labels(eps, names), eps.values(), strict=True))
     if None in given or not len(given) == len(eps) == len(names):
-        raise PersuadeError(
-            f"eps must have one budget for each of the groups {list(names)!r:.200}, but has "
-            f"{list(eps)!r:.200}"
-        )
+        groups = f"the groups {list(names)!r:.200}, but has {list(eps)!r:.200}"
+        raise PersuadeError(f"eps must have one budget for each of {groups}")
     return tuple(check.number(f"eps[{name!r}]", given[at], 0) for at, name in enumerate(names))
 
 

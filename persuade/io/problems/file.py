@@ -128,9 +128,7 @@ def read_problem(
 
 def _document(path: str) -> dict[str, Any]:
     if path.lower().endswith((".csv", ".tsv", ".gz", ".xlsx", *PARQUET_SUFFIXES)):
-        raise PersuadeError(
-            f"{path} is a table, and a problem in TOML comes first. `persuade init` writes one"
-        )
+        raise PersuadeError(f"{path} is a table. A problem, as `persuade init` writes, comes first")
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(MAX_BYTES + 1)
@@ -242,8 +240,7 @@ class Keys:
         self._mistakes: list[Mistake] = []
         for key, rule in rules.items():
             self.check(key, rule)
-        for key in (key for key in content if key not in rules):
-            self.blame((key,), _unknown(key, rules))
+        self._mistakes += [((key,), [_unknown(key, rules)]) for key in content if key not in rules]
 
     def check(self, key: Any, rule: Rule) -> None:
         """Replace a key's value by what a `rule` makes of it, unless it is absent or has failed."""
@@ -306,9 +303,11 @@ def _strays(forms: Forms, form: str) -> dict[str, str]:
 
 
 def _unknown(key: str, known: Collection[str]) -> str:
-    for where, rules in _HOMES.items():
-        if key in rules:
-            return f"this key belongs {where}"
+    sections: Forms = {"options": OPTIONS, "prior": _PRIOR, "utilities": _AGENT | _INDIRECT}
+    if key in _TOP:
+        return "this key belongs at the top, above every [section]"
+    if home := next((name for name, keys in sections.items() if key in keys), None):
+        return f"this key belongs under [{home}]"
     advice = _suggestion(key, known) or f" The keys are {', '.join(known)}"
     return f"there is no such key here.{advice}"
 
@@ -411,8 +410,7 @@ _COLUMN_FORMS |= {"scores": ["outcome"], "score": ["outcome", "positive"]}
 def _prior(content: Any) -> tuple[Prior | TablePrior, str]:
     """Return the prior, and where it comes from in a few words."""
     section = Keys(content, _PRIOR | {"mixture": _each(_component)})
-    form = section.one_form(_PRIOR_FORMS)
-    shares = section.shares("mixture")
+    form, shares = section.one_form(_PRIOR_FORMS), section.shares("mixture")
     if form == "table":
         return (prior := _table_prior(section)), str(prior)
     if form == "mixture":
@@ -440,9 +438,8 @@ def _spread(section: Keys) -> tuple[Prior, str]:
     values = section.checked()
     if family is None:
         return Prior(values["states"], values.get("weights")), "the states listed"
-    parameters = values.get("parameters", {})
-    listed = ", ".join(f"{name}={value:g}" for name, value in parameters.items())
-    return Prior(family(**parameters)), f"{family.name}({listed})"
+    listed = ", ".join(f"{name}={value:g}" for name, value in given.items())
+    return Prior(family(**values.get("parameters", {}))), f"{family.name}({listed})"
 
 
 def _table_prior(section: Keys) -> TablePrior:
@@ -542,12 +539,6 @@ _TOP: dict[str, Rule] = {
     "utilities": _table,
     "population": _list,
     "options": _table,
-}
-_HOMES: dict[str, Collection[str]] = {
-    "at the top, above every [section]": _TOP,
-    "under [options]": OPTIONS,
-    "under [prior]": _PRIOR,
-    "under [utilities]": _AGENT | _INDIRECT,
 }
 
 

@@ -31,15 +31,7 @@ _ROLES: dict[str, tuple[str, Kind]] = {
 
 @dataclass(frozen=True, eq=False)
 class TablePrior:
-    r"""A table, and the `names` of its columns under each key of a problem file.
-
-    Examples
-    --------
-    >>> path = getfixture("tmp_path") / "cases.csv"
-    >>> _ = path.write_text("p,n\n10%,3\n50%,1\n")
-    >>> TablePrior(Table(path), {"probability": ["p"], "weight": ["n"]}).stream()
-    (<Prior: 2 states from 0.1 to 0.5, mean 0.2>, 2, 0)
-    """
+    """A table, and the `names` of its columns under each key of a problem file."""
 
     table: Table
     names: Mapping[str, Sequence[str]]
@@ -55,7 +47,7 @@ class TablePrior:
                 found[role] = [Column(name, kind) for name in distinct]
         return found
 
-    def stream(self, start: Callable[[], Progress] | None = None) -> tuple[Prior, int, int]:
+    def stream(self, start: Callable[[], Any] = lambda: None) -> tuple[Prior, int, int]:
         """Return the prior, the rows used and the rows dropped, in bounded memory.
 
         The prior may scan the table again later, for more detail. `start` is called before each
@@ -65,8 +57,7 @@ class TablePrior:
 
         def chunks() -> Iterator[dict[str, Floats]]:
             nonlocal rows, dropped
-            progress = None if start is None else start()
-            for chunk in self.table.chunks([one for (one,) in columns.values()], progress=progress):
+            for chunk in self.table.chunks([one for (one,) in columns.values()], progress=start()):
                 rows, dropped = rows + len(chunk.values[0]), dropped + chunk.dropped
                 yield dict(zip(columns, chunk.values, strict=True))
 

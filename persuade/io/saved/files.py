@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from pydantic import ValidationError
 
+import persuade
 from persuade.errors import PersuadeError
 from persuade.io.atomic import PathLike, atomic_output
 from persuade.io.saved.predictors import SavedPredictor
@@ -120,20 +121,16 @@ def _kinds() -> Iterator[tuple[str, type, Any]]:
     """Yield each kind's name, class and record. A predictor does not wait for the last ones."""
     yield "predictor", Predictor, SavedPredictor
     yield "solution", Solution, SavedSolution
-    from persuade.io.saved.recalibrators import KINDS
+    from persuade.io.saved import recalibrators
 
-    yield from KINDS
-    from persuade.auditing.worst_cases import WorstCase
+    yield from recalibrators.KINDS
+    yield "worst-case", persuade.auditing.WorstCase, SavedSolution
+    from persuade.io.saved import monitors
 
-    yield "worst-case", WorstCase, SavedSolution
-    from persuade.io.saved.monitors import SavedMonitor
-    from persuade.monitoring.monitors import Monitor
+    yield "monitor", persuade.Monitor, monitors.SavedMonitor
+    from persuade.io.saved import auctions
 
-    yield "monitor", Monitor, SavedMonitor
-    from persuade.auction.solution import AuctionSolution
-    from persuade.io.saved.auctions import SavedAuction
-
-    yield "auction", AuctionSolution, SavedAuction
+    yield "auction", persuade.auction.AuctionSolution, auctions.SavedAuction
 
 
 def _laid_out(kind: str, record: Any) -> str:
@@ -178,11 +175,9 @@ def _require_size(size: int) -> None:
 def _read(name: str) -> Any:
     try:
         with open(name, "rb") as file:
-            _require_size(os.fstat(file.fileno()).st_size)
-            content = file.read(MAX_BYTES + 1)  # a pipe does not know its size
+            _require_size(len(content := file.read(MAX_BYTES + 1)))
     except OSError as error:
         raise PersuadeError(error.strerror or str(error)) from None
-    _require_size(len(content))
     if not content.strip():
         raise PersuadeError("it is empty")
     try:
@@ -211,10 +206,8 @@ def _header(document: Any) -> tuple[int, str, type, Any]:
     if type(version) is not int or version < 1:
         raise PersuadeError(f"it is damaged: its version must be 1, 2, ..., not {version!r:.40}")
     if version > VERSION:
-        raise PersuadeError(
-            f"it has version {version} of the format, and this release reads up to {VERSION}. "
-            f"Upgrade {FORMAT}"
-        )
+        newest = f"this release reads up to {VERSION}. Upgrade {FORMAT}"
+        raise PersuadeError(f"it has version {version} of the format, and {newest}")
     for known, cls, record_type in _kinds():
         if kind in (known, _OF_CASES + known):
             return version, kind, cls, record_type

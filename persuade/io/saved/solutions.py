@@ -271,8 +271,8 @@ class SavedProblem(Record):
 
     @classmethod
     def fields_of(cls, problem: Problem) -> dict[str, Any]:
-        fields: dict[str, Any] = {"constraints": map(str, problem.given_constraints)}
-        fields["utilities"] = _utilities(problem.utilities)
+        constraints = map(str, problem.given_constraints)
+        fields = {"constraints": constraints, "utilities": _utilities(problem.utilities)}
         if problem.cases is not None:
             return fields | {"cases": problem.cases, "group_eps": list(problem.group_eps) or None}
         # Only a monotone rule needs the counts, and without them version 1 can hold the prior.
@@ -498,19 +498,17 @@ class SavedSolution(Record):
         self.require_fields(not self.of_cases, "cells", "miscalibration")
         self.require_fields(self.of_cases, "groups", "group_cost")
         self._require_consistent(problem, predictor)
-        names = "value", "agent_value", "ece", "upper_bound", "shadow_price", "method", "tol"
-        stated = {name: getattr(self, name) for name in names}
+        figures = {"value", "agent_value", "ece", "upper_bound", "shadow_price"}
+        stated = {name: getattr(self, name) for name in figures | {"method", "tol", "among_optima"}}
         if self.miscalibration is not None:
             stated["miscalibration"] = self.miscalibration.build()
         groups = (group.build() for group in self.groups)
         return model.Solution.of(
             problem,
             predictor,
-            # The file's own `cells` could be false, and `verify` does not use them.
-            model.cells_of(predictor, problem),
+            model.cells_of(predictor, problem),  # `cells` could be false, unknown to `verify`
             calibrated=self.calibrated.build(),
             certificate=self._proof(problem).build(problem),
-            among_optima=self.among_optima,
             guarantee=self.guarantee and self.guarantee.build(problem),
             from_file=True,
             groups=FrozenDict(zip(problem.source.group_names, groups, strict=True)),
