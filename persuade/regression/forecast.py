@@ -329,11 +329,6 @@ class Floored(Forecast):
     def _level(self, y: Floats, side: Side) -> Floats:
         return np.where(side.passes(y, self.minimum), self.base._level(y, side), 0.0)
 
-    def _scan(self, threshold: float, loops: Loops) -> Floats:
-        if threshold <= self.minimum:
-            return np.zeros(len(self))
-        return self.base._scan(threshold, loops)
-
     def _quantile(self, level: Floats) -> Floats:
         return np.maximum(self.base._quantile(level), self.minimum)
 

@@ -195,10 +195,8 @@ def tce_surface(
 
     Parameters
     ----------
-    y : array_like
-        The observed outcomes.
-    forecast : Forecast or frozen SciPy distribution
-        One forecast for each outcome.
+    y, forecast
+        As for `ece`.
     thresholds : array_like or "rank", optional
         By default 50, evenly spaced from the least outcome to the greatest. ``"rank"`` takes the
         outcomes at 50 evenly spaced ranks, and is the default if one even step holds most of them.

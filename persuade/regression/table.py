@@ -158,7 +158,7 @@ class ForecastTable(Printable):
         """
         if self.model is None:
             raise PersuadeError("give ", Setting("model"), ", the column of the forecasters")
-        if self.model in (*_names(by), *_names(cluster)):
+        if self.model in (*as_list(by), *as_list(cluster)):
             raise PersuadeError(f"{self.model!r} names the models, so it cannot also group rows")
         rows, notes = self._observed(), list(self.notes)
         lines, lacking = rows._shared(self.model, notes)
@@ -166,7 +166,7 @@ class ForecastTable(Printable):
         ranking = rank(
             events.y,
             {name: rows.forecast[each] for name, each in zip(lacking, lines, strict=True)},
-            by=events._columns(_names(by)),
+            by=events._columns(as_list(by)),
             clusters=events._clusters(cluster, notes),
             confidence=confidence,
         )
@@ -287,7 +287,7 @@ class ForecastTable(Printable):
 
     def _with_models(self, by: Names, notes: list[str]) -> list[str]:
         """Return the columns `by`, and first that of the model if several would be mixed."""
-        by = _names(by)
+        by = as_list(by)
         if self.model is None or self.model in by or len(set(self.labels[self.model])) < 2:
             return by
         notes.append(f"The table has several models, so it was grouped by {self.model}.")
@@ -295,7 +295,7 @@ class ForecastTable(Printable):
 
     def _clusters(self, cluster: Names, notes: list[str]) -> Clusters | None:
         """Return the clusters in some columns, or else those that the table's layout shows."""
-        columns = {name: self._column(name) for name in _names(cluster)}
+        columns = {name: self._column(name) for name in as_list(cluster)}
         for name, column in columns.items():
             if empty := list(column).count(None):
                 raise PersuadeError(
@@ -403,5 +403,6 @@ def transformed(
     return recalibrator.transform(forecast, by=by)
 
 
-def _names(names: Names) -> list[str]:
+def as_list(names: Names) -> list[str]:
+    """Return one name, or several, as a list."""
     return [names] if isinstance(names, str) else list(names)
