@@ -31,7 +31,7 @@ class Summary:
 
     def text(self) -> str:
         """Return the summary with its table in aligned columns."""
-        table = [self.header, *self._shown_rows()] if self.header else []
+        table = [self.header, *self.shown_rows()] if self.header else []
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         aligned = ["  ".join(map(str.rjust, row, widths)) for row in table]
         parts = (self.lines, aligned, self.footer)
@@ -47,18 +47,19 @@ class Summary:
         def row(tag: str, cells: Sequence[str]) -> str:
             return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
-        body = "".join(row("td", cells) for cells in self._shown_rows())
+        body = "".join(row("td", cells) for cells in self.shown_rows())
         table = f"<table>{row('th', self.header)}{body}</table>" if self.header else ""
         # The classes stop a notebook from reading "$5 to $10" as mathematics.
         content = paragraph(self.lines) + table + paragraph(self.footer)
         following = "".join(each.html() for each in self.more)
         return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>{following}'
 
-    def _shown_rows(self) -> Sequence[Sequence[str]]:
-        if len(self.rows) <= _MAX_ROWS:
+    def shown_rows(self, most: int = _MAX_ROWS) -> Sequence[Sequence[str]]:
+        """Return the rows, or only the two ends of a long table."""
+        if len(self.rows) <= most:
             return self.rows
-        half = _MAX_ROWS // 2
-        return [*self.rows[:half], ["..."] * len(self.header), *self.rows[-half:]]
+        gap = [f"{len(self.rows) - most:,} more rows", *["..."] * (len(self.header) - 1)]
+        return [*self.rows[: most // 2], gap, *self.rows[-most // 2 :]]
 
 
 class Printable:

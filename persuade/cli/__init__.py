@@ -113,10 +113,6 @@ def main() -> None:
         # Reports need no back end, and matplotlib fails to import if this names a missing one.
         if "MPLBACKEND" in os.environ:
             undo.callback(os.environ.update, MPLBACKEND=os.environ.pop("MPLBACKEND"))
-        # Or pydantic would search every installed package for plugins, which problems do not use.
-        if "PYDANTIC_DISABLE_PLUGINS" not in os.environ:
-            os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
-            undo.callback(os.environ.pop, "PYDANTIC_DISABLE_PLUGINS")
         # Keep the garbage collector from searching the imported modules, in the run or after it.
         undo.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(_OBJECTS_PER_COLLECTION)

@@ -1,6 +1,7 @@
 from .calibration import miscalibration as miscalibration
 from .calibration import price as price
 from .calibration import reliability as reliability
+from .calibration import two_step as two_step
 from .forecasts import audit as audit
 from .forecasts import groups as groups
 from .forecasts import monitor as monitor
@@ -14,4 +15,3 @@ from .regression import pit_histogram as pit_histogram
 from .regression import tce_surface as tce_surface
 from .rules import rule as rule
 from .style import math_labels as math_labels
-from .two_steps import two_step as two_step

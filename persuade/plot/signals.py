@@ -33,7 +33,7 @@ TIE_STEP = 2e-7
 #: A prior with more states than this is drawn as a histogram, with this many bins.
 BINS = 60
 #: The mass at either end that may be left out, if it would dwarf the rest.
-_TAIL = 5e-4
+_TAILS = 5e-4, 1 - 5e-4
 #: The least area of a marker, as a share of the largest.
 _FLOOR = 1 / 11
 #: The margin has room for the names of this many actions.
@@ -233,7 +233,8 @@ class View:
         for prior in filter(None, priors):
             spreads.append((prior.states, prior.weights))
             ends += prior.support.hull
-        whole, bulk = cls.holding(ends), cls.holding([_bulk(*spread) for spread in spreads])
+        tails = [np.quantile(x, _TAILS, weights=w, method="inverted_cdf") for x, w in spreads]
+        whole, bulk = cls.holding(ends), cls.holding(tails)
         view = bulk if whole.width > 3 * bulk.width else whole
         outside = (((pair < view.low) | (pair > view.high)).any(axis=0) for pair in pairs)
         hidden = max(each.masses @ out for each, out in zip(predictors, outside, strict=True))
@@ -260,11 +261,6 @@ class View:
         if self.hidden:
             label += f"\n({100 * self.hidden:.1g}% of cases are out of view)"
         ax.set(xlim=style.padded(self.low, self.high), xlabel=label)
-
-
-def _bulk(values: Floats, masses: Floats) -> Floats:
-    order = values.argsort(kind="stable")
-    return values[order[masses[order].cumsum().searchsorted([_TAIL, 1 - _TAIL])]]
 
 
 def few(states: States) -> bool:

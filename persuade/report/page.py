@@ -100,11 +100,7 @@ class Section:
     @property
     def rows(self) -> Sequence[Sequence[str]]:
         """The rows to show. A long table keeps its two ends."""
-        rows, half = self.content.rows, _MAX_ROWS // 2
-        if len(rows) <= _MAX_ROWS:
-            return rows
-        gap = [f"{len(rows) - _MAX_ROWS:,} more rows", *["…"] * (len(self.content.header) - 1)]
-        return [*rows[:half], gap, *rows[-half:]]
+        return self.content.shown_rows(_MAX_ROWS)
 
     @property
     def wide(self) -> bool:
