@@ -255,7 +255,7 @@ def _budgets_spent(subject: Subject, ax: Axes | None) -> Axes:
         budgets, reach = np.minimum(problem.budgets, 1)[groups], 0.7 * _thickness(ax)
         ax.vlines(budgets, lines - reach, lines + reach, style.INK, linewidth=1.6, label="Budget")
         keys["Budget"] = style.key(color=style.INK, marker="|", markersize=9, linestyle="")
-    largest = ax.dataLim.xmax
+    largest = ax.dataLim.x1
     ax.set(xlim=style.padded(0, largest if largest > TIE_STEP else 1, 0.03), xlabel=label)
     style.legend(ax, keys, left_out)
     return ax

@@ -179,6 +179,8 @@ def test_a_bare_predictor_and_a_frontier_are_drawn():
     assert plot.reliability(predictor, axes()).get_legend().get_title().get_text() == "ECE 0.03"
     bars = plot.miscalibration(predictor, axes()).patches
     assert sum(bar.get_width() for bar in bars) == pytest.approx(0.03)
+    calibrated = solve(Cases(np.eye(3)), BETTOR, 0).predictor
+    assert plot.miscalibration(calibrated, axes()).get_xlim()[1] == pytest.approx(1.03)
     with pytest.raises(PersuadeError, match="give the solution"):
         plot.rule(predictor, axes())
     curve = frontier(Cases(np.eye(3), [1, 4, 5]), Utilities(np.eye(3), [1, 0, 0]))
