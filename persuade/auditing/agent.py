@@ -6,7 +6,6 @@ import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,11 +19,7 @@ from persuade.stats.estimates import UNDEFINED, Estimate, Estimator
 from persuade.stats.sample import TIE_RULES, Edges, FrequencyTable, Sample
 from persuade.text import contrasted, without_residue
 
-_TIE_WORDS = {
-    "worse": "the action that turned out worse is counted",
-    "act": "it is taken to act as on a higher forecast",
-    "pass": "it is taken to pass as on a lower forecast",
-}
+_TIE_WORDS = {"worse": "the action that turned out worse", "act": "acting", "pass": "passing"}
 
 
 def opposed(agent: Any) -> Any:
@@ -47,16 +42,17 @@ def opposed(agent: Any) -> Any:
     return Utilities(payoffs, -payoffs)
 
 
-@dataclass(frozen=True, eq=False)
 class ThresholdAgent:
     """An agent who takes forecasts at face value, as a sum of two-action agents.
 
     It starts from the payoffs `first`, and crossing threshold c adds ``slope * (outcome - c)``.
     """
 
-    first: Floats
-    thresholds: Floats
-    slopes: Floats
+    def __init__(self, first: Floats, thresholds: Floats, slopes: Floats) -> None:
+        self.thresholds, self.slopes, self.edges = thresholds, slopes, Edges.of(thresholds)
+        changes = slopes[:, None] * (np.array([0, 1]) - thresholds[:, None])
+        #: By action and outcome, with the actions in order of the forecast.
+        self.payoffs = np.vstack([first, changes]).cumsum(axis=0)
 
     @classmethod
     def of(cls, utilities: Utilities | Population) -> ThresholdAgent:
@@ -71,22 +67,9 @@ class ThresholdAgent:
         """Return the agent who gets the outcome less `threshold` by acting, and otherwise 0."""
         return cls(np.zeros(2), np.array([threshold]), np.ones(1))
 
-    @cached_property
-    def edges(self) -> Edges:
-        """The thresholds, with an allowance for rounding."""
-        return Edges.of(self.thresholds)
-
-    @cached_property
-    def payoffs(self) -> Floats:
-        """By action and outcome, with the actions in order of the forecast."""
-        changes = self.slopes[:, None] * (np.array([0, 1]) - self.thresholds[:, None])
-        return np.vstack([self.first, changes]).cumsum(axis=0)
-
     def actions(self, forecasts: Floats, ties: str) -> Ints:
         """Return the action that each forecast leads to. On a threshold it may "act" or "pass"."""
-        if ties == "pass":
-            return self.edges.high.searchsorted(forecasts, "left")
-        return self.edges.bins(forecasts)
+        return self.edges.just_above(ties == "pass").bins(forecasts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,8 +140,8 @@ class AgentAudit(AsDict):
         acts, passes = contrasted(self.value_by_ties["act"], self.value_by_ties["pass"], 4)
         return (
             f"The forecast equals one of the agent's thresholds in {self.tied_rows:,} of the rows,"
-            f" where {_TIE_WORDS[self.ties]}. The agent gets {acts} a row with ties set to 'act',"
-            f" and {passes} with 'pass'."
+            f" where {_TIE_WORDS[self.ties]} is counted. The agent gets {acts} a row with ties set"
+            f" to 'act', and {passes} with 'pass'."
         )
 
 

@@ -82,6 +82,10 @@ class MulticlassAgentAudit(AsDict):
         What it got by taking the forecasts at face value, and what they led it to expect.
     uninformed_value : float
         What the best single action gave.
+    ece : float
+        The ECE with one bin for each action. An error is half an L1 distance.
+    regret : float
+        The swap regret: the gain from replacing each action by the best one in hindsight.
     comparisons : dict of str to Measure
         "agent_ece" and "agent_regret", each with its baseline.
     p_value : float
@@ -95,33 +99,19 @@ class MulticlassAgentAudit(AsDict):
         Which of tied actions it is taken to choose: the one that did "worse", or the first listed
         ("pass"), or the last ("act").
     tied_rows : int
-    ece : float
-    regret : float
     """
 
     value: float
     expected_value: float
     uninformed_value: float
+    ece: float
+    regret: float
     comparisons: Mapping[str, Measure]
     p_value: float
     recalibration_gain: Estimate | None
     actions: Mapping[str, ActionAudit]
     ties: str
     tied_rows: int
-
-    @property
-    def regret(self) -> float:
-        """The swap regret: the gain from replacing each action by the best one in hindsight."""
-        return self.comparisons["agent_regret"].observed
-
-    @property
-    def ece(self) -> float:
-        """The ECE with one bin for each action. An error is half an L1 distance."""
-        return self.comparisons["agent_ece"].observed
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the figures as values that `json.dumps` accepts."""
-        return {"regret": self.regret, "ece": self.ece} | super().to_dict()
 
     def conclusion(self, confidence: float) -> list[str]:
         """Return what it got, in words."""
@@ -168,6 +158,10 @@ class MulticlassAudit(Findings):
     top_label : Audit
         That of each row's highest probability, as a forecast that its outcome occurs.
     agent : MulticlassAgentAudit or None
+    accuracy : float
+        How often the likeliest outcome occurred. Of equally likely ones, the first counts.
+    brier : float
+        The Brier score, summed over the outcomes.
     log_loss : float
         In nats. If there are `impossible_rows` it is infinite, and None in `to_dict`.
     impossible_rows : ndarray
@@ -178,8 +172,6 @@ class MulticlassAudit(Findings):
     miscalibrated : bool
     too_small : bool
     rows : int
-    accuracy : float
-    brier : float
     flagged : tuple
     flagged_classes : tuple
     promise : str or None
@@ -196,18 +188,9 @@ class MulticlassAudit(Findings):
     classes: Mapping[str, Audit]
     top_label: Audit
     agent: MulticlassAgentAudit | None
+    accuracy: float
     log_loss: float
     impossible_rows: Ints
-
-    @property
-    def brier(self) -> float:
-        """The Brier score, summed over the outcomes."""
-        return sum(each.brier for each in self.classes.values())
-
-    @property
-    def accuracy(self) -> float:
-        """How often the likeliest outcome occurred. Of equally likely ones, the first counts."""
-        return self.top_label.performance.base_rate.value
 
     @property
     def flagged_classes(self) -> tuple[str, ...]:
@@ -343,6 +326,8 @@ class AgentExamination:
             value=float(earned[np.arange(len(taken)), taken].sum()),
             expected_value=float((self._expected * payoffs[taken]).sum()),
             uninformed_value=float(earned.sum(axis=0).max()),
+            ece=float(self._figures[0, 0]),
+            regret=float(self._figures[0, 1]),
             comparisons=FrozenDict(
                 (name, Measure.of(_AGENT_LABELS[name], x[0].item(), x, self._settings.confidence))
                 for name, x in zip(_AGENT_LABELS, self._figures.T, strict=True)
@@ -438,6 +423,8 @@ class ClassExamination:
             classes=FrozenDict(zip(rows.names, classes, strict=True)),
             top_label=likeliest,
             agent=agent,
+            brier=sum(each.brier for each in classes),
+            accuracy=likeliest.performance.base_rate.value,
             log_loss=log_loss,
             impossible_rows=frozen(self._places[chances == 0], int),
             notes=tuple(notes),

@@ -71,14 +71,13 @@ class Examination:
         self._starts = null.run_starts(table, cuts)
         self._runs = table.pooled(self._starts)
         self._contrasts = significance.Contrasts.of(self._runs, scanned)
-        self._variances, self._drawn_variances = self._model.variances(
-            self._contrasts, self._starts
-        )
+        self._variances = self._model.variances(self._contrasts, self._starts)  # real, and drawn
 
-        real = DrawnTables.of(self._runs)
+        real = DrawnTables(self._runs)
+        self._exact = real if len(self._runs) == len(table) else DrawnTables(table)
         self._sums = self._contrasts.sums(real.residuals)
         self._real = self._errors(real, np.array([table.ece()]))
-        self._real |= self._contrasts.scores(self._sums, self._variances)
+        self._real |= self._contrasts.scores(self._sums, self._variances[0])
         self._regret = RegretCurve(settings.ties, table)
         q = table.forecasts
         quantiles = q[np.linspace(0, len(q) - 1, _QUANTILE_POINTS).round().astype(np.intp)]
@@ -140,6 +139,9 @@ class Examination:
             clusters=None if sample.clusters is None else len(sample.clusters),
             weighted=sample.weights is not None,
             effective_size=float(size),
+            brier=table.brier(),
+            ece=self._measures["ece"].observed,
+            binned_ece=self._measures["binned_ece"].observed,
             performance=performance(sample, settings.confidence),
             decomposition=Decomposition.of(table),
             cutoff=Cutoff.worst(table),
@@ -188,7 +190,7 @@ class Examination:
             if progress is not None:
                 progress(done / count)
         figures = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
-        figures |= self._contrasts.scores(figures["sums"], self._drawn_variances)
+        figures |= self._contrasts.scores(figures["sums"], self._variances[1])
         return figures | {name: np.append(real, figures[name]) for name, real in self._real.items()}
 
     def _p_value(self, drawn: dict[str, Floats]) -> float:
@@ -201,7 +203,7 @@ class Examination:
         """Set each figure beside its draws. An error is then given for the rows, not the runs."""
         table, settings = self._sample.table, self._settings
         bins = settings.bins if settings.binning == "width" else f"{settings.bins} equal-mass"
-        exact = self._real | self._errors(DrawnTables.of(table), self._real["ece"])
+        exact = self._real | self._errors(self._exact, self._real["ece"])
         exact["binned_ece"] = np.array(table.binned(self._bin_edges).ece())  # to the last digit
         labels, level = {x: _LABELS[x].format(bins=bins) for x in exact}, settings.confidence
         return {x: Measure.of(labels[x], exact[x].item(), drawn[x], level) for x in exact}
@@ -212,7 +214,7 @@ class Examination:
         at_or_below = table.masses.cumsum()[table.forecasts.searchsorted(grid, "right") - 1]
         return AuditCurves(
             grid=frozen(grid),
-            frequency=frozen(DrawnTables.of(table).fitted(grid)[0]),
+            frequency=frozen(self._exact.fitted(grid)[0]),
             frequency_low=frozen(-significance.limit(-fits, each_side)),
             frequency_high=frozen(significance.limit(fits, each_side)),
             regret=frozen(self._regret(grid)),
@@ -225,7 +227,7 @@ class Examination:
         table, limit = self._sample.table, self._measures["range_score"].limit
         cuts, q = np.append(self._starts, len(table))[self._contrasts.cuts], table.forecasts
         widths = q[cuts - 1] - q[np.minimum(cuts, len(q) - 1), None]
-        found = self._contrasts.ranges(self._sums[0], self._variances, limit, widths)
+        found = self._contrasts.ranges(self._sums[0], self._variances[0], limit, widths)
         return tuple(Cutoff.of(table, cuts[start], cuts[stop]) for start, stop in found)
 
     def _is_small(self, effective_size: float) -> bool:

@@ -100,6 +100,7 @@ class Findings(Printable, StaysFrozen):
     rows: int
     clusters: int | None
     weighted: bool
+    brier: float
     p_value: float
     confidence: float
     too_small: bool
@@ -117,8 +118,6 @@ class Findings(Printable, StaysFrozen):
 
     if TYPE_CHECKING:  # what each kind of audit supplies
 
-        @property
-        def brier(self) -> float: ...  # noqa: D102
         def how(self, subject: str) -> str: ...  # noqa: D102
         def _figures(self) -> dict[str, Any]: ...
         def _cells(self) -> dict[str, str]: ...
@@ -337,9 +336,8 @@ class Audit(Findings):
     looks_dependent : bool
         Whether the `clusters` were found in the rows, and not given. A note says how.
     miscalibrated : bool
-    ece : float
-    binned_ece : float
-    brier : float
+    brier, ece, binned_ece : float
+        Those of `comparisons`.
     flagged : tuple
     promise : str or None
 
@@ -358,6 +356,8 @@ class Audit(Findings):
     - "agent_ece" and "agent_regret": with an agent, the `ece` and the `regret` of `agent`.
     """
 
+    ece: float
+    binned_ece: float
     effective_size: float
     performance: Performance
     decomposition: Decomposition
@@ -368,21 +368,6 @@ class Audit(Findings):
     comparisons: Mapping[str, Measure]
     curves: AuditCurves
     rates: Mapping[float, Rates]
-
-    @property
-    def brier(self) -> float:
-        """The Brier score."""
-        return self.decomposition.score
-
-    @property
-    def ece(self) -> float:
-        """The ECE by distinct forecast."""
-        return self.comparisons["ece"].observed
-
-    @property
-    def binned_ece(self) -> float:
-        """The ECE in bins."""
-        return self.comparisons["binned_ece"].observed
 
     def _figures(self) -> dict[str, Any]:
         errors = "ece", "binned_ece", "decomposition", "cutoff", "regret", "comparisons", "ranges"

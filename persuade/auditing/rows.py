@@ -16,7 +16,7 @@ from persuade.data.labels import Labels
 from persuade.errors import PersuadeError, Setting
 from persuade.model.utilities import Preferences, distinct_names
 from persuade.stats.dependence import find_dependence
-from persuade.stats.sample import Observations, Sample, checked_clusters, relative_weights
+from persuade.stats.sample import Observations, Sample
 from persuade.text import counted, first_few
 from persuade.tolerances import MAX_OUTCOMES, MIN_GROUP_ROWS
 
@@ -72,14 +72,14 @@ def _class_rows(
 ) -> tuple[Sample | ClassRows, list[str]]:
     """Check a column for each outcome. Return the rows, and notes on how names were matched."""
     rows, outcomes = labels.probability_rows("forecasts", forecasts), columns["outcomes"]
-    size, count = rows.shape
+    count = rows.shape[1]
     check.at_most("outcomes", count, MAX_OUTCOMES)
     named, order = _names(forecasts, names, agent, count)
     rows = rows[:, order]
     codes, notes = _outcome_codes(outcomes, named, order)
-    check.same_length(outcomes=codes, forecasts=rows)
-    design = relative_weights(columns["weights"], size), checked_clusters(columns["clusters"], size)
-    found = ClassRows(codes, rows, *design, names=distinct_names("names", named, count))
+    design = Sample.of(codes == 0, rows[:, 0], columns["weights"], clusters=columns["clusters"])
+    every_name = distinct_names("names", named, count)
+    found = ClassRows(codes, rows, design.weights, design.clusters, names=every_name)
     if count > 2:
         return found, notes
     if named is not None:

@@ -24,12 +24,8 @@ class RowFlags:
     """What the table's rows are."""
 
     forecast: Text = option("COLUMN", "The stated probabilities, as 0.35 or 35%.")
-    classes: Texts = option(
-        "[LABEL=]COLUMN", "In place of --forecast: once for each outcome.", "--class"
-    )
-    outcome: list[str] = required(
-        "COLUMN", "What happened: 1 or 0, or a class. Or a 0/1 column for each --class."
-    )
+    classes: Texts = option("[LABEL=]COLUMN", "Or those of each outcome, in turn.", "--class")
+    outcome: list[str] = required("COLUMN", "1 or 0, or a class. Or a 0/1 column for each --class.")
     cluster: Texts = flags.CLUSTERS
     weight: Text = flags.WEIGHT
     trials: Text = option("COLUMN", "The cases in each row. --outcome then counts the events.")
@@ -40,17 +36,19 @@ class RowFlags:
 
     def check(self, positive: str | None, max_loss: float | None, threshold: float | None) -> None:
         """Refuse the flags that cannot go together, before any long work."""
-        if (self.forecast is None) == (not self.classes):
+        count = len(self.classes or ())
+        if (self.forecast is None) == (not count) or count == 1:
             raise PersuadeError(
-                "give either --forecast COLUMN, or --class COLUMN once for each of several outcomes"
+                "give either --forecast COLUMN for a single column of probabilities, or --class"
+                " COLUMN once for each outcome, so twice or more"
             )
-        if self.classes:
+        if count:
             one = {"positive": positive, "trials": self.trials}
             refuse(one, "is for one yes-or-no outcome, so it needs --forecast and not --class")
-        if len(self.classes or ()) > 2:
+        if count > 2:
             reason = "is for two outcomes. With more, describe the agent with --problem alone"
             refuse({"threshold": threshold, "max_loss": max_loss}, reason)
-        if len(self.outcome) not in (1, len(self.classes or ())):
+        if len(self.outcome) not in (1, count):
             raise PersuadeError(
                 f"--outcome was given {len(self.outcome)} times. Give it once, or once for each"
                 " --class if each outcome has a column of zeros and ones"
@@ -65,7 +63,7 @@ class RowFlags:
         """Return the columns, as arguments of `persuade.audit`."""
         import pyarrow as pa
 
-        classes = _class_columns(self.classes) if self.classes else {}
+        classes = _class_columns(self.classes or ())
         names, kind = list(classes.values()) or [str(self.forecast)], "outcome"
         if self.trials is not None:
             kind = "non-negative"
@@ -98,11 +96,6 @@ class RowFlags:
 
 def _class_columns(values: Sequence[str]) -> dict[str, str]:
     """Return each outcome's column by its label, from values written COLUMN or LABEL=COLUMN."""
-    if len(values) < 2:
-        raise PersuadeError(
-            "--class is needed once for each outcome, so twice or more. For a single column of"
-            " probabilities, use --forecast"
-        )
     columns: dict[str, str] = {}
     for value in values:
         label, _, column = value.rpartition("=")
@@ -139,21 +132,13 @@ def audit(
     tables: list[str] = flags.TABLES,
     rows: RowFlags,
     eps: Number = option("X", "Check a promise that the ECE is within X, in every group."),
-    group_eps: Texts = option(
-        "GROUP=X", "In place of --eps, the promise for a group of --by. Give one for each."
-    ),
+    group_eps: Texts = option("GROUP=X", "In place of --eps, once for each group of --by."),
     norm: float = option("T", "The norm of that ECE: 1 or more, or inf.", default=1),
     binned: bool = switch("--binned", "That ECE is the one in --bins, as for raw scores."),
-    threshold: Number = option(
-        "P", "Give error rates and payoffs for acting on forecasts from P up."
-    ),
+    threshold: Number = option("P", "Give error rates and payoffs for acting from P up."),
     problem: Text = option("FILE", "Also audit for the agent of this problem file."),
     max_loss: Number = option("X", "Check the rows against that problem's contract for this loss."),
-    ties: str = option(
-        "RULE",
-        "On a forecast equal to a threshold: act, pass, or whichever is worse.",
-        default="worse",
-    ),
+    ties: str = option("RULE", "On a threshold: act, pass, or the worse of them.", default="worse"),
     run: Reporting,
     name: Text = option("TEXT", "What the report calls the forecaster. By default, its column."),
     bins: int = option("N", "The bins of the binned ECE.", default=10),
@@ -224,17 +209,13 @@ def audit(
         rng=seed,
         ties=ties,
     )
-    compliance = None
-    if terms is not None:
-        # These are the audit's own rows. The difference from any others could reveal a tiny group.
-        compliance = terms.judge(AuditRows(**columns))
+    # These are the audit's own rows. The difference from any others could reveal a tiny group.
+    compliance = None if terms is None else terms.judge(AuditRows(**columns))
     data = found.to_dict() | {"contract": None if compliance is None else compliance.to_dict()}
     run.counts = {"rows": length - found.missing, "dropped": run.counts["dropped"] + found.missing}
     run.sources["Rows used"] = f"{run.counts['rows']:,}"
     data["cases"] = found.rows  # "rows" counts those of the table
-    run.notes += [*found.label_notes, *found.notes]
-    shown = replace(found, label_notes=(), notes=())  # the run prints them, with its own
-
+    shown = run.noting(replace(found, label_notes=(), notes=found.label_notes + found.notes))
     source = PurePath(str(table)).name  # the folder is among the page's inputs
     subject = source if rows.classes else f"Column {rows.forecast!r} of {source}"
     page, text = report_of(shown, name=name or subject, compliance=compliance), str(shown)

@@ -15,7 +15,6 @@ from persuade.errors import PersuadeError
 
 if TYPE_CHECKING:
     from persuade.io.forecasts import ForecastReader
-    from persuade.io.tables.table import Table
 
 
 def compare(
@@ -27,9 +26,7 @@ def compare(
     key: Texts = option("COLUMN", "In a long table, which event it is of. Repeatable."),
     threshold: Number = option("P", "Compare for an agent who acts on forecasts from P up."),
     problem: Text = option("FILE", "Compare for the agent of this problem file."),
-    ties: str = option(
-        "RULE", "What it does on a forecast equal to a threshold: act or pass.", default="act"
-    ),
+    ties: str = option("RULE", "On a forecast equal to a threshold: act or pass.", default="act"),
     weight: Text = flags.WEIGHT,
     cluster: Texts = CLUSTER,
     numbers: ForecastFlags,
@@ -59,15 +56,12 @@ def compare(
       persuade compare hub.csv --outcomes cases.csv --outcome cases --by horizon
     """
     from persuade import checks
+    from persuade.auditing.comparisons import MAX_FORECASTERS
+    from persuade.io.tables.long import RowKeys, pivot
 
     if not forecast:
-        binary = {
-            "threshold": threshold,
-            "problem": problem,
-            "weight": weight,
-            "positive": positive,
-        }
-        binary |= {"ties": None if ties == "act" else ties, "seed": seed or None}
+        binary: dict[str, object] = {"threshold": threshold, "problem": problem, "weight": weight}
+        binary |= {"positive": positive, "ties": ties != "act", "seed": seed != 0}
         refuse(binary, "is for a yes-or-no outcome, so it needs --forecast")
         checks.number("--confidence", confidence, 0, 1, strict=True)
         try:
@@ -93,26 +87,26 @@ def compare(
         run,
         table,
         forecasts=named(forecast, "probability", optional=True),
-        outcome=named(outcome, "outcome"),
-        weight=named(weight, "weight"),
-        cluster=named(cluster, "label"),
+        outcomes=named(outcome, "outcome"),
+        weights=named(weight, "weight"),
+        clusters=named(cluster, "label"),
         forecaster=named(model, "label"),
         event=named(key, "label"),
     )
-    if model is not None:
-        _widen(run, table, read, model, {"outcome": outcome, "weight": weight})
+    models, events = read.pop("forecaster"), read.pop("event")
+    if model is not None:  # a long table gets one row for each event
+        [(name, values)] = read["forecasts"].items()
+        wide = pivot(RowKeys(str(table), events), model, models, name, values)
+        checks.at_most(f"forecasters in the column {model!r}", len(wide.labels), MAX_FORECASTERS)
+        run.notes += wide.notes()
+        read["forecasts"] = dict(zip(wide.labels, wide.values.T, strict=True))
+        read["outcomes"] = wide.constant(outcome, read["outcomes"])
+        read["weights"] = weight and wide.constant(weight, read["weights"])
+        read["clusters"] = {x: wide.constant(x, read["clusters"][x]) for x in cluster or ()} or None
     run.sources["Seed"] = str(seed)
     run.display.step("Comparing")
-    found = persuade.compare(
-        read["outcome"],
-        read["forecasts"],
-        threshold if given is None else given.utilities,
-        weights=read["weight"],
-        clusters=read["cluster"],
-        ties=ties,
-        confidence=confidence,
-        rng=seed,
-    )
+    agent = threshold if given is None else given.utilities
+    found = persuade.compare(**read, agent=agent, ties=ties, confidence=confidence, rng=seed)
     run.counts["rows"], run.sources["Rows used"] = found.rows, f"{found.rows:,}"
     shown = run.noting(found)
     return Result(str(shown), found.to_dict(), report_of(shown))
@@ -129,22 +123,6 @@ def _ranked(
     ranking = run.noting(table.rank(by=by, cluster=cluster, confidence=confidence))
     run.counts["rows"], run.sources["Events used"] = ranking.rows, f"{ranking.rows:,}"
     return Result(ranking.summary().text(), ranking.to_dict(), report_of(ranking))
-
-
-def _widen(run: Run, table: Table, read: dict[str, Any], model: str, names: dict[str, Any]) -> None:
-    """Give the columns that were `read` from a long table one row for each event."""
-    from persuade import checks
-    from persuade.auditing.comparisons import MAX_FORECASTERS
-    from persuade.io.tables.long import RowKeys, pivot
-
-    keys, [(name, values)] = RowKeys(str(table), read["event"]), read["forecasts"].items()
-    wide = pivot(keys, model, read["forecaster"], name, values)
-    checks.at_most(f"forecasters in the column {model!r}", len(wide.labels), MAX_FORECASTERS)
-    run.notes += wide.notes()
-    read["forecasts"] = dict(zip(wide.labels, wide.values.T, strict=True))
-    read |= {key: wide.constant(name, read[key]) for key, name in names.items() if name}
-    if read["cluster"]:
-        read["cluster"] = {name: wide.constant(name, x) for name, x in read["cluster"].items()}
 
 
 def monitor(
@@ -178,8 +156,7 @@ def monitor(
     """
     table = reading.table(tables, positive)
     run.claim(table.paths, {"--save": save})
-    if skip_seen and time is None:
-        raise PersuadeError("--skip-seen needs --time, to tell which rows are new")
+    refuse({"skip_seen": skip_seen and time is None}, "needs --time, to tell which rows are new")
     if save is not None:
         _take_file(run, save, resume)
     given = {"eps": eps, "confidence": confidence}
@@ -187,22 +164,14 @@ def monitor(
     values = flags.read(
         run,
         table,
-        forecast=named(forecast, "probability"),
+        forecasts=named(forecast, "probability"),
         # Leaving out the outcomes that are late would bias the rest, so --drop-missing does not.
-        outcome=named(outcome, "outcome", optional=True),
-        cluster=named(cluster, "label"),
-        time=named(time, "time"),
+        outcomes=named(outcome, "outcome", optional=True),
+        clusters=named(cluster, "label"),
+        times=named(time, "time"),
     )
-    before, progress = watch.rows, run.display.step("Monitoring")
-    outcomes, forecasts, times = values["outcome"], values["forecast"], values["time"]
-    watch.update(
-        outcomes,
-        forecasts,
-        times=times,
-        clusters=values["cluster"],
-        skip_seen=skip_seen,
-        progress=progress,
-    )
+    before = watch.rows
+    watch.update(**values, skip_seen=skip_seen, progress=run.display.step("Monitoring"))
     # The rows of the JSON are those of the whole monitor, and not only of this table.
     run.counts |= {"rows": watch.rows, "new_rows": watch.rows - before}
     run.sources["Rows used"] = f"{watch.rows - before:,}"

@@ -34,20 +34,24 @@ MAX_POINTS = 512
 
 #: So many clusters' labels and distinct forecasts are remembered, to notice a cluster or an event
 #: that spans batches. So are the first and the latest batches without times.
-_MAX_REMEMBERED, _MAX_BATCHES = 1000, 20
+_MAX_REMEMBERED = 1000
+_MAX_BATCHES = 20
 
 #: Dependence that made an alarm ring has shown within this many rows, or by the alarm. What shows
 #: later may be the fault itself, as when every outcome becomes 0, and does not withdraw the alarm.
 #: Only repeats behind rounded forecasts take up to ten times as long, and no fault looks like them.
-_ROWS_TO_SETTLE, _LONGER_IF_ROUNDED = 1000, 10
+_ROWS_TO_SETTLE = 1000
+_LONGER_IF_ROUNDED = 10
 
 #: One repeat of a batch is refused if its rows hold this many bits, so that chance is ruled out. A
 #: digest has 6 bits fewer than they do, so that many other rows would give the same.
-_BITS_TO_RECOGNISE, _SPARE_BITS = 30, 6
+_BITS_TO_RECOGNISE = 30
+_SPARE_BITS = 6
 
 #: Shorter batches are refused once so many in a row have come twice, or fewer from the very first.
 #: The chances of that are about 1e-9 and 1e-3, however often batches are equal by chance.
-_DOUBLED, _DOUBLED_FROM_START = 24, 8
+_DOUBLED = 24
+_DOUBLED_FROM_START = 8
 
 #: Rows plainly depend on each other if the outcome changes less often than expected, by this
 #: share and by this many standard deviations.
@@ -327,7 +331,7 @@ def monitor(
     of past errors in 24 bins. Errors that cancel within a bin can go unseen.
 
     Without `clusters`, repeated events, long runs of one outcome and pairs of opposite rows make
-    the `verdict` undecided. Shuffling hides the last two.
+    the `verdict` undecided, if they show by about the alarm. Shuffling hides the last two.
 
     Examples
     --------
@@ -348,25 +352,16 @@ class Monitor(Printable):
     Attributes
     ----------
     verdict : str
-        "alarm", "no alarm", or "undecided" once the rows have proved not to be independent. The
-        monitor must then be started again, with clusters.
     alarm : int or None
-        The row at which the alarm first rang, counting from 1 in time order. It stays raised,
-        unless the rows up to it, or the first 1,000, leave the verdict undecided.
     alarm_time : str, float or None
-        That row's time, if there are times. A date is in ISO 8601.
     pattern : str or None
-        What the most successful bet was on at that row, such as ``"too high"``. It is a hint.
-    evidence, threshold : float
-        The evidence is an e-value. It starts at 1, and the alarm rings when it reaches the
-        threshold, ``1 / (1 - confidence)``.
+    evidence : float
+    threshold : float
     p_value : float
-        One over the most evidence that there has been. It is valid whenever it is read.
-    rows, waiting : int
-        The rows that were counted, and those that wait for an outcome.
+    rows : int
+    waiting : int
     eps, confidence : float
     notes : tuple of str
-        Sentences that qualify the finding.
 
     Examples
     --------
@@ -465,7 +460,7 @@ class Monitor(Printable):
 
     @property
     def threshold(self) -> float:
-        """The evidence that raises the alarm."""
+        """The evidence that raises the alarm, ``1 / (1 - confidence)``."""
         return 1 / (1 - self.confidence)
 
     @property
@@ -475,13 +470,13 @@ class Monitor(Printable):
 
     @property
     def evidence(self) -> float:
-        """The present e-value."""
+        """The present e-value, which starts at 1."""
         log = self.state.wealth.log_total if self.rows else 0.0
         return math.exp(log) if log < math.log(sys.float_info.max) else math.inf
 
     @property
     def p_value(self) -> float:
-        """One over the most evidence that there has been."""
+        """One over the most evidence that there has been. It is valid whenever it is read."""
         return 1.0 if self.state.dependence else math.exp(-self.state.log_peak)
 
     @property
@@ -491,22 +486,22 @@ class Monitor(Printable):
 
     @property
     def verdict(self) -> str:
-        """One of "alarm", "no alarm" and "undecided"."""
+        """One of "alarm", "no alarm" and, if the rows prove not to be independent, "undecided"."""
         return "undecided" if self.state.dependence else "alarm" if self.alarm else "no alarm"
 
     @property
     def alarm(self) -> int | None:
-        """The row at which the alarm first rang, counting from 1."""
+        """The row, from 1 in time order, at which it first rang. Only "undecided" withdraws it."""
         return None if self._alarm is None else self._alarm.row
 
     @property
     def alarm_time(self) -> str | float | None:
-        """The time of that row."""
+        """That row's time, if there are times. A date is in ISO 8601."""
         return None if self._alarm is None else self._time(self._alarm.time)
 
     @property
     def pattern(self) -> str | None:
-        """What the most successful bet was on at that row."""
+        """A hint: what the most successful bet was on at that row, such as ``"too high"``."""
         return None if self._alarm is None else self._alarm.pattern
 
     @property

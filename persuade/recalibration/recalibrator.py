@@ -31,9 +31,6 @@ METHODS = ("none", "logistic", "isotonic")
 #: scores would usually be given a probability of exactly 0, and the highest exactly 1.
 _ROWS_AT_ENDS = 0.5
 
-#: Stands for a jump of 0 in a denominator.
-_TINY = 1e-12
-
 #: With fewer clusters, or fewer rows of the rarer outcome, a mean is too far from normal.
 _FEW = 30
 
@@ -117,7 +114,8 @@ class IsotonicMap:
         levels = np.maximum.accumulate(levels)  # sums can fall by a rounding error
         # A jump of d is located to within about 1 / d**2 rows, so its ramp reaches that far into
         # each block, but never past the middle. A sharp jump thus stays sharp.
-        reach = 1 / np.maximum(np.diff(levels, prepend=levels[0], append=levels[-1]), _TINY) ** 2
+        with np.errstate(divide="ignore", over="ignore"):
+            reach = np.diff(levels, prepend=levels[0], append=levels[-1]) ** -2.0
         sizes, ranks = np.add.reduceat(table.counts, starts), table.counts.cumsum()
         low = sizes.cumsum() - sizes + np.minimum(reach[:-1], sizes / 2)
         high = sizes.cumsum() - np.minimum(reach[1:], sizes / 2)
@@ -220,54 +218,41 @@ class CrossValidation(AsDict, Printable):
         """Whether the scores were read as probabilities."""
         return self.candidates[0].method == "none"
 
-    def headline(self, name: str | None = None) -> str:
-        """Return the finding in a sentence, for the forecaster of this `name`."""
-        subject = "the forecasts" if self.of_probabilities else "the scores"
-        subject += "" if name is None else f" in {name!r}"
-        if self.method == "none":
-            return f"No recalibration was applied to {subject}."
-        action = f"{self.method.capitalize()} recalibration of {subject}"
-        than = "" if self.of_probabilities else " than the base rate"
-        if self.interval[0] > 0 or self.interval[1] < 0:
-            return f"{action} did {'better' if self.gain > 0 else 'worse'}{than} on held-out rows."
-        return f"{action} did no better{than} on held-out rows, beyond what chance could give."
-
-    def conclusion(self) -> list[str]:
-        """Return the sentences that support the headline."""
-        if self.method == "none":
-            if any(each.interval[0] > 0 for each in self.candidates):
-                return ["Another method did better on held-out rows."]
-            return [
-                "No method did clearly better on held-out rows. That does not show that the"
-                " forecasts are calibrated."
-            ]
-        start = self.candidates[0].brier
-        source = f"{start:.4g}" if self.of_probabilities else f"the base rate's {start:.4g}"
-        return [
-            f"The Brier score went from {source} to {start - self.gain:.4g}: a gain of"
-            f" {self.gain:.2g}, with a {level_text(self.confidence)} interval from"
-            f" {interval_text(self.interval)}."
-        ]
-
-    def assumptions(self) -> list[str]:
-        """Return what the figures rest on."""
-        units = f"{self.rows:,} rows" if self.clusters is None else f"{self.clusters:,} clusters"
-        lines = [
-            f"This takes the {units} as independent, and new rows to be like them. They were held"
-            f" out at random, in {self.folds} folds."
-        ]
-        if min(self.events, self.rows - self.events, self.clusters or _FEW) < _FEW:
-            lines.append(f"With under {_FEW} clusters, or rows of an outcome, intervals are rough.")
-        return lines
-
     def summary(self, name: str | None = None) -> Summary:
-        """Return what it prints as."""
+        """Return what it prints as, for the forecaster of this `name`."""
         header = ("method", "Brier", "log loss", "gain", f"{level_text(self.confidence)} interval")
         rows = [[x.method, f"{x.brier:.4g}", f"{x.log_loss:.4g}", "", ""] for x in self.candidates]
         for row, each in zip(rows[1:], self.candidates[1:], strict=True):
             row[3:] = f"{each.gain:.2g}", interval_text(each.interval)
-        lines = [self.headline(name), *self.conclusion()]
-        return Summary(lines, header, rows, self.assumptions(), header[:1])
+        units = f"{self.rows:,} rows" if self.clusters is None else f"{self.clusters:,} clusters"
+        basis = [
+            f"This takes the {units} as independent, and new rows to be like them. They were held"
+            f" out at random, in {self.folds} folds."
+        ]
+        if min(self.events, self.rows - self.events, self.clusters or _FEW) < _FEW:
+            basis.append(f"With under {_FEW} clusters, or rows of an outcome, intervals are rough.")
+        subject = "the forecasts" if self.of_probabilities else "the scores"
+        lines = self._finding(subject if name is None else f"{subject} in {name!r}")
+        return Summary(lines, header, rows, basis, header[:1])
+
+    def _finding(self, subject: str) -> list[str]:
+        if self.method == "none":
+            lead = f"No recalibration was applied to {subject}."
+            if any(each.interval[0] > 0 for each in self.candidates):
+                return [lead, "Another method did better on held-out rows."]
+            doubt = "That does not show that the forecasts are calibrated."
+            return [lead, f"No method did clearly better on held-out rows. {doubt}"]
+        (low, high), start = self.interval, self.candidates[0].brier
+        than = "" if self.of_probabilities else " than the base rate"
+        effect = f"{'better' if self.gain > 0 else 'worse'}{than} on held-out rows"
+        if low <= 0 <= high:
+            effect = f"no better{than} on held-out rows, beyond what chance could give"
+        return [
+            f"{self.method.capitalize()} recalibration of {subject} did {effect}.",
+            f"The Brier score went from {start:.4g} to {start - self.gain:.4g}: a gain of"
+            f" {self.gain:.2g}, with a {level_text(self.confidence)} interval from"
+            f" {interval_text(self.interval)}.",
+        ]
 
 
 def interval_text(interval: tuple[float, float]) -> str:
@@ -404,7 +389,6 @@ class Recalibrator(Printable):
     Attributes
     ----------
     method_ : str
-        The method that `fit` chose.
     validation_ : CrossValidation
         Its held-out `gain` and `interval`, and the scores of every method.
 
@@ -451,11 +435,8 @@ class Recalibrator(Printable):
             From rows on which the forecaster was not trained.
         outcomes : array_like
             0 or 1.
-        weights : array_like, optional
-            How much each row matters, as survey weights say. They do not count repeated rows.
-        clusters : array_like, optional
-            A label for each row. Rows with one label are held out together, and need not be
-            independent. By default, any clusters that the rows plainly have.
+        weights, clusters : array_like, optional
+            As for `persuade.audit`. The rows of a cluster are held out together.
         progress : callable, optional
             Called now and then with the work done and the work in all, both counted in rows.
 
@@ -469,7 +450,13 @@ class Recalibrator(Printable):
         'none'
         """
         sample = _checked(scores, outcomes, weights, clusters, self.scores)
-        of_probabilities = self.scores != "any" and _are_probabilities(sample.forecasts)
+        outside = sample.forecasts[(sample.forecasts < 0) | (sample.forecasts > 1)]
+        if self.scores != "any" and 0 < len(outside) < (1 - _NEARLY_ALL) * len(sample):
+            raise PersuadeError(
+                f"the scores look like probabilities, but {len(outside):,} of them, such as"
+                f" {outside[0].item()!r}, lie outside [0, 1]. Correct those, or pass scores='any'"
+            )
+        of_probabilities = self.scores != "any" and not len(outside)
         possible = METHODS if of_probabilities else METHODS[1:]
         if self.method == "none" and not of_probabilities:
             raise PersuadeError(Setting("method", "none"), " needs scores that are probabilities")
@@ -511,7 +498,7 @@ class Recalibrator(Printable):
 
     @property
     def method_(self) -> str:
-        """The method that was chosen."""
+        """The method that `fit` chose."""
         return self.map_.method
 
     def to_dict(self) -> dict[str, Any]:
@@ -558,23 +545,9 @@ def _checked(scores: Any, outcomes: Any, weights: Any, clusters: Any, takes: str
             )
         check.warn(dependence.note().removesuffix("."))
         sample = replace(sample, clusters=dependence.clusters)
-    units, what = (sample, "rows") if sample.clusters is None else (sample.clusters, "clusters")
-    if len(units) < _FEWEST_UNITS:
-        raise PersuadeError(
-            f"cross-validation needs at least {_FEWEST_UNITS} {what}, but has {len(units)}"
-        )
-    if np.ptp(sample.outcomes) == 0:
-        raise PersuadeError(
-            f"every outcome is {sample.outcomes[0]:g}, and recalibration needs both 0 and 1"
-        )
+    count, unit = len(sample.clusters or sample), "clusters" if sample.clusters else "rows"
+    if count < _FEWEST_UNITS:
+        raise PersuadeError(f"validation needs at least {_FEWEST_UNITS} {unit}, but has {count}")
+    if np.ptp(y := sample.outcomes) == 0:
+        raise PersuadeError(f"every outcome is {y[0]:g}, and recalibration needs both 0 and 1")
     return sample
-
-
-def _are_probabilities(scores: Floats) -> bool:
-    outside = scores[(scores < 0) | (scores > 1)]
-    if 0 < len(outside) < (1 - _NEARLY_ALL) * len(scores):
-        raise PersuadeError(
-            f"the scores look like probabilities, but {len(outside):,} of them, such as"
-            f" {outside[0].item()!r}, lie outside [0, 1]. Correct those, or pass scores='any'"
-        )
-    return not len(outside)

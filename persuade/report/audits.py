@@ -355,7 +355,7 @@ _INTERVALS = (
 def recalibration_page(recalibrator: Recalibrator, name: str | None = None) -> Page:
     """Return the report on the forecaster of this `name`."""
     found, summary = recalibrator.validation_, recalibrator.summary(name)
-    lead, conclusion = found.headline(name), [*found.conclusion(), _BRIER, *found.assumptions()]
+    lead, conclusion = summary.lines[0], [summary.lines[1], _BRIER, *summary.footer]
     highlights = {"Method": found.method.capitalize(), "Rows": f"{found.rows:,}"}
     if found.method != "none":
         highlights["Held-out gain in Brier score"] = f"{found.gain:.2g}"

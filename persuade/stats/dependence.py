@@ -54,7 +54,8 @@ _BEND = 0.2
 
 #: Runs are sought among rows, and long weak ones among sums of rows. They mislead a test if they
 #: raise the variance of a sum by this factor.
-_BLOCKS, _LEAST_INFLATION = (1, 16), 1.5
+_BLOCKS = (1, 16)
+_LEAST_INFLATION = 1.5
 
 #: Forecasts may drift, which is no dependence. So an audit first centres each of a few equal parts
 #: of the rows: one for about this many rows, within these limits.

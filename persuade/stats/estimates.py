@@ -25,7 +25,9 @@ from persuade.stats.sample import Observations, Sample
 _FEW_DEGREES = 10
 
 #: So many halves are drawn, of so many clusters or pools of them. At least 4 lie beyond each end.
-_HALVES, _MAX_HALVED, _HALVES_BEYOND = 4000, 64, 4
+_HALVES = 4000
+_MAX_HALVED = 64
+_HALVES_BEYOND = 4
 
 #: Only this share of the risk is spent on them, since errors in a rate are seldom quite symmetric.
 _RISK_OF_HALVES = 0.7
@@ -222,9 +224,12 @@ def logistic_regression(
     least_loss = loss(z)
     for _ in range(_MAX_STEPS):
         fitted = expit(z)
-        inverse = _inverse((columns.T * (masses * fitted * (1 - fitted))) @ columns)
-        if inverse is None:
+        information = (columns.T * (masses * fitted * (1 - fitted))) @ columns
+        # On this scale, whether the matrix is singular does not depend on the columns' units.
+        scale = np.outer(np.sqrt(np.diag(information)), np.sqrt(np.diag(information)))
+        if not scale.all() or np.linalg.eigvalsh(information / scale)[0] < _COLLINEAR:
             return None
+        inverse = np.linalg.inv(information / scale) / scale
         step = inverse @ ((positives - masses * fitted) @ columns)
         move = columns @ step
         largest = float(np.abs(move).max())
@@ -235,15 +240,6 @@ def logistic_regression(
             share /= 2
         coefficients, z, least_loss = coefficients + share * step, z + share * move, new_loss
     return None
-
-
-def _inverse(information: Floats) -> Floats | None:
-    """Invert the information matrix, or return None if it is singular on any scale."""
-    spread = np.sqrt(np.diag(information))
-    scale = np.outer(spread, spread)
-    if not spread.all() or np.linalg.eigvalsh(information / scale)[0] < _COLLINEAR:
-        return None
-    return np.asarray(np.linalg.inv(information / scale) / scale)
 
 
 #: An AUC this near to 0 or 1 is that, but for rounding, and has no interval.

@@ -26,6 +26,9 @@ _BATCH_SIZE = 2**17
 #: In the ECE of pooled forecasts, this many of the noisiest terms are drawn one by one.
 _EXACT_TERMS = 512
 
+#: A batch: the mass of outcome 1 by draw and run, and each draw's ECE by distinct forecast.
+Draws: TypeAlias = tuple[Floats, Floats]
+
 
 def run_starts(table: FrequencyTable, kept_cuts: Ints) -> Ints:
     """Return where runs of neighbouring entries start. No run crosses one of the `kept_cuts`."""
@@ -67,13 +70,8 @@ class IndependentOutcomes:
 
     table: FrequencyTable
 
-    def draws(
-        self, starts: Ints, count: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Floats, Floats]]:
-        """Yield `count` draws in batches, for the entries pooled into runs from `starts`.
-
-        A batch is the mass of outcome 1 by draw and run, and each draw's ECE by distinct forecast.
-        """
+    def draws(self, starts: Ints, count: int, rng: np.random.Generator) -> Iterator[Draws]:
+        """Yield `count` draws in batches, for the entries pooled into runs from `starts`."""
         runs, done = self.table.pooled(starts), 0
         eces = self.distinct_eces(count, rng) if len(runs) < len(self.table) else None
         for size in batch_sizes(count, len(runs)):
@@ -126,9 +124,7 @@ class ShuffledOutcomes:
     table: FrequencyTable
     all_counts: Floats
 
-    def draws(
-        self, starts: Ints, count: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Floats, Floats]]:
+    def draws(self, starts: Ints, count: int, rng: np.random.Generator) -> Iterator[Draws]:
         """Do as `IndependentOutcomes.draws` says."""
         ones = np.rint(self.all_counts * self.table.forecasts)
         urns = np.array([ones, self.all_counts - ones, self.table.counts], dtype=np.int64)
@@ -159,10 +155,9 @@ def _absolute_error_moments(n: Floats, q: Floats) -> tuple[Floats, Floats]:
 
 
 #: With this many cases of an outcome, their heaviest weight is taken as the most it could have.
-_CASES_TO_CAP_WEIGHTS = 10
+_CASES_TO_CAP = 10
 
 
-@dataclass(frozen=True, eq=False)
 class SignFlips:
     """The null model that flips the residuals of each cluster, or else of each case.
 
@@ -175,12 +170,25 @@ class SignFlips:
     are usually the table's, but may be others, with weights that are negative.
     """
 
-    table: FrequencyTable
-    rows: Sample
+    def __init__(self, table: FrequencyTable, rows: Sample) -> None:
+        self.table, self.rows, q = table, rows, rows.forecasts
+        # Each entry's sum of the squared residuals of single cases, and what the forecasts expect
+        # that to be. Where one outcome was sampled more densely its cases weigh less, so a case is
+        # not imagined to have that outcome and keep a weight that none of them has.
+        weights = np.ones(len(rows)) if rows.weights is None else np.abs(rows.weights)
+        if_zero, if_one = (
+            weights.clip(max=weights[cases > 0].max() if cases.sum() >= _CASES_TO_CAP else np.inf)
+            for cases in (rows.counts - rows.outcomes, rows.outcomes)
+        )
+        expected = rows.counts * weights * q * (1 - q) * ((1 - q) * if_one + q * if_zero)
+        self._seen = sums(rows.entries, rows.squares(q, 1 - q))
+        self._expected = sums(rows.entries, expected)
+        #: The shortfall of all the rows, by which the variance of a draw is raised.
+        self._inflation = float(_shortfall(self._expected.sum(), self._seen.sum()))
+        if rows.clusters is not None:  # the residuals summed by cluster and entry
+            self._by_cluster = csr_array((rows.residuals, (rows.clusters.codes, rows.entries)))
 
-    def draws(
-        self, starts: Ints, count: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Floats, Floats]]:
+    def draws(self, starts: Ints, count: int, rng: np.random.Generator) -> Iterator[Draws]:
         """Do as `IndependentOutcomes.draws` says."""
         expected = np.add.reduceat(self.table.masses * self.table.forecasts, starts)
         for noise in self.noise(count, rng):
@@ -194,7 +202,7 @@ class SignFlips:
             # An entry's cases are given one size, their root mean square, so that the draws
             # depend on how many there are and not on how they were written as rows.
             cases, halves = sums(self.rows.entries, self.rows.counts), np.full(len(self.table), 0.5)
-            steps = np.sqrt(self._inflation * self._seen_squares / cases)
+            steps = np.sqrt(self._inflation * self._seen / cases)
             for size in batch_sizes(count, len(cases)):
                 yield steps * (2 * binomials(cases, halves, size, rng) - cases)
             return
@@ -209,10 +217,8 @@ class SignFlips:
         The sandwich variance is too small when fewer surprises came than the forecasts expected,
         so that a run of zeros would look damning. It is then raised by that shortfall.
         """
-        seen, expected = (
-            contrasts.variances(np.add.reduceat(squares, starts))
-            for squares in (self._seen_squares, self._expected_squares)
-        )
+        seen = contrasts.variances(np.add.reduceat(self._seen, starts))
+        expected = contrasts.variances(np.add.reduceat(self._expected, starts))
         sandwich = seen if self.rows.clusters is None else self._sandwich(contrasts, starts)
         raised = Variances(
             sandwich.between * _shortfall(expected.between, seen.between),
@@ -231,41 +237,6 @@ class SignFlips:
         between = before.diagonal() + before.diagonal()[:, None] - 2 * before
         slopes = self._by_cluster @ contrasts.slope[runs]
         return Variances(between.clip(min=0), float(slopes @ slopes))
-
-    @cached_property
-    def _by_cluster(self) -> Any:
-        """The residuals summed by cluster and entry, as a sparse matrix."""
-        assert self.rows.clusters is not None
-        return csr_array((self.rows.residuals, (self.rows.clusters.codes, self.rows.entries)))
-
-    @cached_property
-    def _seen_squares(self) -> Floats:
-        """Each entry's sum of the squared residuals of single cases."""
-        q = self.rows.forecasts
-        return sums(self.rows.entries, self.rows.squares(q, 1 - q))
-
-    @cached_property
-    def _expected_squares(self) -> Floats:
-        """What the forecasts expect that to be.
-
-        Where one outcome was sampled more densely its cases weigh less, so a case is not imagined
-        to have that outcome and keep a weight that none of them has.
-        """
-        rows, q = self.rows, self.rows.forecasts
-        weights = np.ones(len(rows)) if rows.weights is None else np.abs(rows.weights)
-        if_zero, if_one = (
-            weights.clip(max=weights[cases > 0].max())
-            if cases.sum() >= _CASES_TO_CAP_WEIGHTS
-            else weights
-            for cases in (rows.counts - rows.outcomes, rows.outcomes)
-        )
-        squares = rows.counts * weights * q * (1 - q) * ((1 - q) * if_one + q * if_zero)
-        return sums(rows.entries, squares)
-
-    @cached_property
-    def _inflation(self) -> float:
-        """The shortfall of all the rows, by which the variance of a draw is raised."""
-        return float(_shortfall(self._expected_squares.sum(), self._seen_squares.sum()))
 
 
 NullModel: TypeAlias = IndependentOutcomes | ShuffledOutcomes | SignFlips
@@ -312,33 +283,20 @@ class _Fits:
     spacing: float
 
 
-@dataclass(frozen=True, eq=False)
 class DrawnTables:
-    """The forecasts of `table`, with other `positives`: by draw and entry.
+    """The forecasts of `table`, with other `positives` by draw and entry, or else with its own.
 
     Each method gives a measure of error, or a row of them, for each draw. One draw at a time
     would spend most of its time in Python.
     """
 
-    table: FrequencyTable
-    positives: Floats
-
-    @classmethod
-    def of(cls, table: FrequencyTable) -> DrawnTables:
-        """Return the real outcomes, as the only draw."""
-        return cls(table, table.positives[None])
-
-    @cached_property
-    def residuals(self) -> Floats:
-        """Each entry's mass of outcome 1, less what was forecast."""
-        return self.positives - self.table.masses * self.table.forecasts
-
-    @cached_property
-    def brier(self) -> Floats:
-        """The Brier score."""
-        q = self.table.forecasts
-        total = np.einsum("ij,j", self.positives, 1 - 2 * q) + np.sum(self.table.masses * q**2)
-        return np.asarray(total / self.table.total)
+    def __init__(self, table: FrequencyTable, positives: Floats | None = None) -> None:
+        positives, q = table.positives[None] if positives is None else positives, table.forecasts
+        self.table, self.positives, self.residuals = table, positives, positives - table.masses * q
+        squares = np.einsum("ij,j", positives, 1 - 2 * q) + np.sum(table.masses * q**2)
+        self.brier = squares / table.total
+        self._masses_above = from_each_up(table.masses[None]).ravel()
+        self._positives_above = from_each_up(positives)
 
     def miscalibration(self) -> Floats:
         """Return what the isotonic fit takes off the Brier score."""
@@ -395,14 +353,6 @@ class DrawnTables:
             for entry in (np.floor(position), np.ceil(position))
         )
         return np.asarray(left + (right - left) * (position % 1))
-
-    @cached_property
-    def _masses_above(self) -> Floats:
-        return from_each_up(self.table.masses[None]).ravel()
-
-    @cached_property
-    def _positives_above(self) -> Floats:
-        return from_each_up(self.positives)
 
     @cached_property
     def _fits(self) -> _Fits:

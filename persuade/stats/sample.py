@@ -284,7 +284,14 @@ class Sample(Observations):
         check.same_length(outcomes=y, forecasts=q)
         others = {"weights": weights, "clusters": clusters, "trials": trials}
         check.same_order(outcomes=outcomes, forecasts=forecasts, **others)
-        sample = cls(y, q, relative_weights(weights, len(y)), checked_clusters(clusters, len(y)), n)
+        shares = None if weights is None else check.weights(weights, len(y))
+        labels = None if clusters is None else Labels.of("clusters", clusters, len(y))
+        if labels is not None and len(labels) == 1:
+            raise PersuadeError(
+                f"clusters puts every row in one cluster, {labels.names.tolist()[0]!r}, and chance"
+                " can be judged only from many. Label the rows by the event, case or day they share"
+            )
+        sample = cls(y, q, None if shares is None else shares / shares.max(), labels, n)
         if n is not None and not sample.masses.any():
             raise PersuadeError("no row has both a trial and a weight above 0")
         return sample
@@ -356,31 +363,8 @@ def yes_or_no(outcomes: Any) -> Floats:
 def of_outcome_1(name: str, forecasts: Any) -> Floats:
     """Return forecasts as numbers, unless they have a column for each outcome."""
     if (q := check.floats(name, forecasts)).ndim == 2 and q.shape[1] > 1:
-        raise PersuadeError(
-            f"{name} must be one-dimensional, but has shape {q.shape}. {_TAKES_TWO}"
-        )
+        raise PersuadeError(f"{name} must be one column, but has shape {q.shape}. {_TAKES_TWO}")
     return q
-
-
-def relative_weights(weights: ArrayLike | None, rows: int) -> Floats | None:
-    """Check a caller's weights, and scale them so that the largest is 1."""
-    if weights is None:
-        return None
-    shares = check.weights(weights, rows)
-    return shares / float(shares.max())
-
-
-def checked_clusters(clusters: ArrayLike | None, rows: int) -> Labels | None:
-    """Check a caller's labels of the rows that depend on each other."""
-    if clusters is None:
-        return None
-    labels = Labels.of("clusters", clusters, rows)
-    if len(labels) == 1:
-        raise PersuadeError(
-            f"clusters puts every row in one cluster, {labels.names.tolist()[0]!r}, and chance can"
-            " be judged only from many. Label the rows by the event, case or day that they share"
-        )
-    return labels
 
 
 def _checked_counts(outcomes: Any, trials: Any) -> tuple[Floats, Floats]:
@@ -394,8 +378,6 @@ def _checked_counts(outcomes: Any, trials: Any) -> tuple[Floats, Floats]:
     check.require("trials", cases, cases <= _MAX_TRIALS / len(cases), "small enough to sum exactly")
     if (events > cases).any():
         row = int(np.argmax(events > cases))
-        raise PersuadeError(
-            f"there are more events than trials: outcomes[{row}] is {events[row]:.0f}, and"
-            f" trials[{row}] is {cases[row]:.0f}"
-        )
+        found = f"outcomes[{row}] is {events[row]:.0f}, and trials[{row}] is {cases[row]:.0f}"
+        raise PersuadeError(f"there are more events than trials: {found}")
     return events, cases
