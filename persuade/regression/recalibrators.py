@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -37,7 +37,7 @@ _MAX_BINS = 10**6
 FEWEST_ROWS = 20
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False)
 class ForecastRecalibrator(ABC, Generic[State]):
     """Settings, given to the constructor, and the frozen `state_` that `fit` learns."""
 
@@ -47,13 +47,6 @@ class ForecastRecalibrator(ABC, Generic[State]):
     def __post_init__(self) -> None:
         if self.minimum is not None:
             self.minimum = check.number("minimum", self.minimum)
-
-    def __repr__(self) -> str:
-        settings = [each.name for each in fields(self) if each.repr and each.name != "minimum"]
-        if self.minimum is not None:
-            settings.append("minimum")
-        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
-        return f"{type(self).__name__}({arguments})"
 
     def fit(self, forecast: Any, y: ArrayLike) -> Self:
         """Learn from forecasts and their outcomes, and return this recalibrator.
@@ -74,7 +67,7 @@ class ForecastRecalibrator(ABC, Generic[State]):
         --------
         >>> from persuade.regression import Gaussian
         >>> AverageRecalibrator().fit(Gaussian([0, 0], std=1), y=[1, 2])
-        AverageRecalibrator()
+        AverageRecalibrator(minimum=None)
         """
         sample = Labelled.of(y, forecast)
         sample.require_varied()
@@ -126,7 +119,7 @@ def state_of(recalibrator: Any) -> Any:
     return recalibrator.state_
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False)
 class AverageRecalibrator(ForecastRecalibrator[LevelMap]):
     """Pass every CDF through one map, which makes the levels ``F(y)`` uniform overall.
 
@@ -177,7 +170,7 @@ class CellMaps:
     maps: tuple[LevelMap, ...]
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class DistributionRecalibrator(ForecastRecalibrator[CellMaps]):
     """Fit one map for each cell of a grid over the forecast's parameters.
 

@@ -37,12 +37,8 @@ from persuade.text import Printable, Summary, percent, plainly
 #: The levels at which `Scores.covered` is counted.
 PERCENTS = check.frozen(np.arange(101) / 100)
 
-#: The ends of the central 90% interval.
-CENTRAL_LEVELS = (0.05, 0.95)
-
 #: Groups of rows that the jackknife leaves out in turn. More would hardly narrow its interval.
 _JACKKNIFE_GROUPS = 40
-
 _GROUP_SEED = 0x2545F4914F6CDD1D
 
 #: Each score's attribute, and its label.
@@ -146,11 +142,11 @@ class Scorecard(AsDict, Printable):
         if self.changes:
             lines = _comparison(*stages)
             basis += " A change is called one only if its interval leaves out 0."
-        noise = f"On {self.rows:,} rows, chance alone gives a calibrated forecast some ECE, TCE"
-        footer = [_about_agents(self.detail.agents), f"{noise} and gap.", basis, *self.notes]
+        noise = f"On {self.rows:,} rows, chance alone gives a calibrated forecast some ECE, TCE and"
+        noise += f" gap. So does {self.detail.form}." if self.detail.form else " gap."
+        footer = [_about_agents(self.detail.agents), noise, basis, *self.notes]
         more = [_groups_table(self.groups)] if self.groups else []
-        header = ("score", *self.stages)
-        return Summary([*lines, *_about_form(self)], header, rows, footer, ("score",), more)
+        return Summary(lines, ("score", *self.stages), rows, footer, ("score",), more)
 
 
 class Agents(NamedTuple):
@@ -171,8 +167,8 @@ class Detail(NamedTuple):
     covered: Floats
     #: The share of outcomes on an end of the central 90% interval.
     on_ends: float
-    #: 0 unless the forecast is an ensemble.
-    members: int
+    #: How a distribution was made of the quantiles or members that were given, if any were.
+    form: str
 
 
 def scorecard(
@@ -223,11 +219,13 @@ def _scores(
     grid, costs, surface = agents.thresholds, agents.costs, None
     with suppress(PersuadeError):  # the other scores need no least number of rows
         surface = metrics.tce_surface(y, forecast, thresholds=grid)
-    low, high = forecast.quantile(np.array(CENTRAL_LEVELS)[:, None])
+    low, high = forecast.quantile([[0.05], [0.95]])
     on_ends = rounding.equal(y, low) | rounding.equal(y, high)
     covered = check.frozen(np.sort(pit).searchsorted(PERCENTS, "right") / len(y))
-    members = len(forecast.levels) if isinstance(forecast, Ensemble) else 0
-    stated = []
+    form, stated = "", []
+    if isinstance(forecast, Quantiles):
+        parts = "members" if isinstance(forecast, Ensemble) else "quantiles"
+        form = f"interpolating between {len(forecast.levels)} {parts}"
     if type(forecast) is Quantiles:
         for level, values in zip(forecast.levels.tolist(), forecast.values.T, strict=True):
             under, on = y < values, rounding.equal(y, values)
@@ -244,7 +242,7 @@ def _scores(
         pit=PITHistogram.of(sample, clusters, confidence),
         coverage_90=float(np.mean(on_ends | (low < y) & (y < high))),
         stated_levels=tuple(stated),
-        detail=Detail(agents, surface, covered, float(on_ends.mean()), members),
+        detail=Detail(agents, surface, covered, float(on_ends.mean()), form),
     )
 
 
@@ -350,42 +348,18 @@ def _coverage(*stages: Scorecard) -> str:
     )
 
 
-def _about_form(scores: Scorecard) -> list[str]:
-    """Say what was assumed in making a distribution of quantiles or members."""
-    if members := scores.detail.members:
-        return [
-            f"{members} members give each probability only roughly, so even a perfect ensemble"
-            " shows some error, above all in TCE and the gap."
-        ]
-    if not (stated := [tuple(each.values()) for each in scores.stated_levels]):
-        return []
-    has_ends = set(CENTRAL_LEVELS) <= {each[0] for each in stated}
-    figures = "ECE, TCE, gap and loss" if has_ends else "ECE, TCE, gap, loss and 90% intervals"
-    misfits = [max(below - level, level - at_or_below) for level, below, at_or_below in stated]
-    level, below, at_or_below = map(percent, stated[np.argmax(misfits)])
-    return [
-        f"The {figures} rest on interpolating {len(stated)} quantiles, so even true quantiles show"
-        " some error.",
-        f"Among the quantiles as given, the level that fits worst is {level}: {below} of outcomes"
-        f" are below its quantiles, and {at_or_below} at or below.",
-    ]
-
-
 def _about_agents(agents: Agents) -> str:
-    thresholds, costs = agents.thresholds, agents.costs
-    where = f"the threshold {plainly(thresholds[0])}"
-    if len(thresholds) > 1:
-        ends = plainly(thresholds.min()), plainly(thresholds.max())
-        spacing = ", spaced by rank" if agents.by_rank else ""
-        where = f"{len(thresholds)} thresholds from {ends[0]} to {ends[1]}{spacing}"
-    who = f"{len(costs.false_positive)} pairs of costs"
-    if len(costs.false_positive) == 1:
-        mistakes = plainly(costs.false_positive[0]), plainly(costs.false_negative[0])
-        who = f"costs of {mistakes[0]} for acting and {mistakes[1]} for waiting when wrong"
-    return (
-        f"The loss and the gap are for {where}, and {who}. The gap is a mean over"
-        f" {len(GAP_ALPHAS)} rules for when to act."
-    )
+    (least, most), count = np.quantile(agents.thresholds, [0, 1]), len(agents.thresholds)
+    where = f"the threshold {plainly(least)}"
+    if count > 1:
+        where = f"{count} thresholds from {plainly(least)} to {plainly(most)}"
+        where += ", spaced by rank" if agents.by_rank else ""
+    acting, waiting = agents.costs.false_positive, agents.costs.false_negative
+    who = f"{len(acting)} pairs of costs"
+    if len(acting) == 1:
+        who = f"costs of {plainly(acting[0])} for acting and {plainly(waiting[0])} for waiting"
+    rules = f"The gap is a mean over {len(GAP_ALPHAS)} rules for when to act."
+    return f"The loss and the gap are for {where}, and {who} when wrong. {rules}"
 
 
 def _groups_table(groups: Sequence[Scorecard]) -> Summary:

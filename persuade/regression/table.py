@@ -124,7 +124,7 @@ class ForecastTable(Printable):
         >>> persuade.read_forecasts(path, outcome="sold").score().coverage_90
         1.0
         """
-        rows, notes = self._observed(), list(self.notes)
+        rows, notes = self._observed()
         groups, clusters = rows._with_models(by, notes), rows._clusters(cluster, notes)
         stages = [rows.forecast]
         if recalibrator is not None:
@@ -160,7 +160,7 @@ class ForecastTable(Printable):
             raise PersuadeError("give ", Setting("model"), ", the column of the forecasters")
         if self.model in (*as_list(by), *as_list(cluster)):
             raise PersuadeError(f"{self.model!r} names the models, so it cannot also group rows")
-        rows, notes = self._observed(), list(self.notes)
+        rows, notes = self._observed()
         lines, lacking = rows._shared(self.model, notes)
         events = rows._select(lines[0])
         ranking = rank(
@@ -211,7 +211,7 @@ class ForecastTable(Printable):
         >>> table.transform(fitted).quantile(0.5).round(6)
         array([2., 2.])
         """
-        rows, notes = self._observed(), list(self.notes)
+        rows, notes = self._observed()
         groups, clusters = rows._with_models(by, notes), rows._clusters(cluster, notes)
         fitted, stages = rows._fitted(recalibrator, groups), [rows.forecast]
         if recalibrator.minimum is None and rows._only_negative_after(fitted):
@@ -269,11 +269,11 @@ class ForecastTable(Printable):
         ways = {name: column[rows] for name, column in self.ways.items()}
         return replace(self, forecast=self.forecast[rows], y=self.y[rows], labels=labels, ways=ways)
 
-    def _observed(self) -> ForecastTable:
-        known = np.flatnonzero(~np.isnan(self.y))
-        if not len(known):
+    def _observed(self) -> tuple[ForecastTable, list[str]]:
+        """Return the forecasts that have an outcome, and a list for notes on them."""
+        if not len(known := np.flatnonzero(~np.isnan(self.y))):
             raise PersuadeError("there are no outcomes. Name them with ", Setting("outcome"))
-        return self if len(known) == len(self) else self._select(known)
+        return self if len(known) == len(self) else self._select(known), list(self.notes)
 
     def _column(self, name: str) -> NDArray[Any]:
         loose = {loosely(each): column for each, column in self.labels.items()}

@@ -289,7 +289,7 @@ class Layers:
     curves: Curves | None
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
     """Make forecasts reliable for everyone who acts on ``P(Y < threshold) <= alpha``.
 
@@ -376,8 +376,8 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
 
         Examples
         --------
-        >>> ThresholdRecalibrator.paper()
-        ThresholdRecalibrator(method='paper', rounds=40, min_rows=None, thresholds=None)
+        >>> ThresholdRecalibrator.paper().method
+        'paper'
         """
         return cls(method="paper")
 

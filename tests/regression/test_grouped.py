@@ -40,7 +40,7 @@ def saved_again(recalibrator, path):
 def test_a_minimum_holds_and_is_saved(kind, tmp_path):
     document, loaded = saved_again(kind(minimum=0).fit(FORECAST, Y), tmp_path / "r.json")
     assert (document["version"], loaded.minimum) == (version(kind, 2), 0)
-    assert repr(loaded).endswith("minimum=0.0)")
+    assert "minimum=0.0" in repr(loaded)
     mended = loaded.transform(Gaussian(np.r_[MEAN, -50], 0.7))
     assert mended.quantile(LEVELS).min() == 0
     assert not mended.cdf(-1e-9).any()

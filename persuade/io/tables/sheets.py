@@ -277,8 +277,8 @@ class Delimited(Sheet):
         more = "more" if row.actual_columns > row.expected_columns else "fewer"
         problem = (
             f"{self.name}, row {first + row.number - 1} has {more} cells than the {self._width} of"
-            f" the header in row {self._header_row}: {shown(text)}. Every column needs a heading,"
-            f" even one of row names. If the header or the delimiter {self.delimiter!r} is wrong,"
+            f" the header in row {self._header_row}: {shown(text)}. Mend it, or the header if"
+            f" row names have no heading. If the header or the delimiter {self.delimiter!r} is wrong,"
         )
         return PersuadeError(f"{problem} use ", Setting("skip"), " or ", Setting("delimiter"))
 

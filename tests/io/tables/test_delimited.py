@@ -35,7 +35,7 @@ def test_what_the_csv_module_writes_is_read_wherever_blocks_end(save, monkeypatc
 
 
 def test_row_names_without_a_heading_are_named_as_the_cause(save):
-    with pytest.raises(PersuadeError, match=r"row 2 has more cells.*even one of row names"):
+    with pytest.raises(PersuadeError, match=r"row 2 has more cells.*row names have no heading"):
         cells(save('"n"\t"m"\n"1"\t5\t6\n"2"\t7\t8\n'))
 
 
