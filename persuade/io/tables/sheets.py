@@ -278,7 +278,7 @@ class Delimited(Sheet):
         problem = (
             f"{self.name}, row {first + row.number - 1} has {more} cells than the {self._width} of"
             f" the header in row {self._header_row}: {shown(text)}. Mend it, or the header if"
-            f" row names have no heading. If the header or the delimiter {self.delimiter!r} is wrong,"
+            f" row names have no heading. If the header or delimiter {self.delimiter!r} is wrong,"
         )
         return PersuadeError(f"{problem} use ", Setting("skip"), " or ", Setting("delimiter"))
 
