@@ -12,7 +12,7 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats
-from persuade.design.methods import Declaration, choose_method
+from persuade.design.methods import FRONTIER, Declaration, choose_method
 from persuade.design.solve import SplitByGroup, optimal_value, solve_problem
 from persuade.errors import InfeasibleError, SolverError
 from persuade.model.constraints import Constraint
@@ -311,7 +311,7 @@ def frontier(
         max_rate_gaps=max_rate_gaps,
         blind=blind,
     )
-    chosen = choose_method(problem, frontier=True)
+    chosen = choose_method(problem, FRONTIER)
     tol = check.number("tol", tol, GAP)
     if chosen.by_group:
         parts, tracers = problem.by_group(), SplitByGroup(problem).map(_tracer, chosen, tol)
@@ -323,23 +323,12 @@ def frontier(
     table = [(p.eps, p.value, p.agent_value, p.shadow_price) for p in trace.points]
     eps, values, agent_values, prices = check.frozen(table).T
     sudden = (np.diff(eps) <= jump_width * eps[1:]) & (np.diff(values) > _JUMP_HEIGHT * trace.scale)
-    truthful, uninformed = baselines(problem.prior, problem.utilities)
-    return Frontier(
-        eps,
-        values,
-        None if problem.cells.agent is None else agent_values,
-        prices,
-        check.frozen(eps[1:][sudden & (problem.norm == math.inf)]),
-        truthful.value or 0.0,
-        truthful.agent_value,
-        uninformed.value or 0.0,
-        uninformed.agent_value,
-        problem.norm,
-        tol,
-        problem,
-        tuple(gap <= tol * trace.scale for gap in trace.gaps),
-        trace.scale,
-    )
+    jumps = check.frozen(eps[1:][sudden & (problem.norm == math.inf)])
+    curve = eps, values, None if problem.cells.agent is None else agent_values, prices, jumps
+    truth, silence = baselines(problem.prior, problem.utilities)
+    others = truth.value or 0.0, truth.agent_value, silence.value or 0.0, silence.agent_value
+    certified = tuple(gap <= tol * trace.scale for gap in trace.gaps)
+    return Frontier(*curve, *others, problem.norm, tol, problem, certified, trace.scale)
 
 
 def _tracer(problem: Problem, chosen: Declaration, tol: float) -> Tracer:

@@ -36,6 +36,7 @@ RESOLUTION = Setting("min_resolution")
 DASK = "Cases in Dask"
 ROWS = "rows of probabilities"
 NO_AGENT = "an IndirectUtility"
+# The rest are choices of how to solve.
 AMONG_OPTIMA = Setting("among_optima")
 DIRECT = Setting("method", "direct")
 GRID = Setting("grid")
@@ -103,15 +104,8 @@ _REMEDIES: dict[Feature, str] = {
 }
 
 
-def choose_method(
-    problem: Problem,
-    method: str = "two-step",
-    grid: Any = None,
-    among_optima: str = "least_ece",
-    *,
-    frontier: bool = False,
-) -> Declaration:
-    """Return the method for a request, or say which parts of it do not go together."""
+def choose_method(problem: Problem, *choices: Feature) -> Declaration:
+    """Return the method for a problem and some `choices` of how to solve it, or name a conflict."""
     source, utilities = problem.source, problem.utilities
     indirect = isinstance(utilities, IndirectUtility)
     own_grid = getattr(utilities, "predictions", None) is not None
@@ -133,12 +127,8 @@ def choose_method(
         (DASK, source.lazy),
         (ROWS, not source.scalar),
         (NO_AGENT, indirect),
-        (AMONG_OPTIMA, among_optima != "least_ece"),
-        (DIRECT, method == "direct"),
-        (GRID, grid is not None),
-        (FRONTIER, frontier),
     ]
-    chosen = _first_to_suit(tuple([feature for feature, present in has if present]))
+    chosen = _first_to_suit((*[feature for feature, present in has if present], *choices))
     if problem.blind and not fixed:
         either = () if source.outcome_count > 2 else (DECIMALS, " or ")
         raise PersuadeError(BLIND, " needs ", *either, PREDICTIONS, " as well")

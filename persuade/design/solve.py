@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from persuade import checks as check
-from persuade.design.methods import choose_method
+from persuade.design.methods import AMONG_OPTIMA, DIRECT, GRID, choose_method
 from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.constraints import Constraint
 from persuade.model.options import OPTIONS
@@ -173,16 +174,16 @@ def solve_problem(
     tol = check.number("tol", tol, 0, strict=True)
     check.choice("method", method, OPTIONS["method"].allowed)
     check.choice("among_optima", among_optima, OPTIONS["among_optima"].allowed)
-    chosen = choose_method(problem, method, grid, among_optima)
+    asked = among_optima != "least_ece", method == "direct", grid is not None
+    chosen = choose_method(problem, *compress((AMONG_OPTIMA, DIRECT, GRID), asked))
     if chosen.by_group:
         split = SplitByGroup(problem)
-        alone = partial(solve_problem, method=method, tol=tol, grid=grid, among_optima=among_optima)
-        return _with_comparison(split.join(split.map(partial(alone, diagnose=diagnose))))
+        alone = partial(solve_problem, grid=grid, among_optima=among_optima, diagnose=diagnose)
+        return _with_comparison(split.join(split.map(alone, method, tol)))
 
     compiled = compile_problem(problem)
     if grid is not None:
-        points = OPTIONS["grid"].checked(grid)
-        if isinstance(points, int):
+        if isinstance(points := OPTIONS["grid"].checked(grid), int):
             points = np.linspace(*problem.prior.support.hull, points)
         compiled = replace(compiled, grid=points)
     try:

@@ -78,11 +78,6 @@ class Cells:
     #: then what the better end of each cell pays. Such cells have no agent, and cover [0, 1].
     slope: Floats | None = None
 
-    @classmethod
-    def at(cls, points: Floats, principal: Floats, agent: Floats | None, origin: Ints) -> Cells:
-        """Return a cell of width zero at each of increasing `points`."""
-        return cls(points, points, points, points, principal, agent, origin)
-
     def __len__(self) -> int:
         return len(self.lo)
 
@@ -200,12 +195,11 @@ class Cells:
             return self
         count = 10**allowed.places + 1 if isinstance(allowed, Decimals) else len(allowed.values)
         at_most(f"allowed predictions for {user}", count, most or count)
-        points = allowed.values
-        cell = self.holding(points)
+        cell = self.holding(points := allowed.values)
         kept = (self.lo[cell] <= points) & (points <= self.hi[cell])
         points, cell = points[kept], cell[kept]
-        agent = None if self.agent is None else self.agent[cell]
-        return Cells.at(points, self.payoffs(cell, points), agent, self.origin[cell])
+        payoffs = self.payoffs(cell, points), None if self.agent is None else self.agent[cell]
+        return Cells(points, points, points, points, *payoffs, self.origin[cell])
 
     def stretched_to(self, low: float, high: float, below: Floats, above: Floats) -> Cells:
         """Stretch each cell that misses `low` or `high` only by the errors of its ends.

@@ -109,9 +109,8 @@ class Rate:
     __gt__ = __ne__ = __lt__
 
     def _compared(self, sense: Sense, other: Rate | float) -> Constraint:
-        if isinstance(other, Rate):
-            return (self - other)._compared(sense, 0)
-        return Constraint((Rate(self.terms),), sense, _number(_number(other) - self.constant))
+        excess = self - other
+        return Constraint((Rate(excess.terms),), sense, _number(0 - excess.constant))
 
     def __repr__(self) -> str:
         parts = [(x.factor, f"{_exactly(abs(x.factor))} * {x}") for x in self.terms]
@@ -277,8 +276,7 @@ def rate(actions: Any, outcome: Any = None, group: Any = None) -> Rate:
     names = tuple(dict.fromkeys(map(str, _listed(actions))))
     if not names:
         raise PersuadeError("actions must name at least one action")
-    outcome = plain(outcome)
-    if isinstance(outcome, bool | float) and outcome % 1 == 0:
+    if isinstance(outcome := plain(outcome), bool | float) and outcome % 1 == 0:
         outcome = int(outcome)
     if not isinstance(outcome, int | str | None):
         raise PersuadeError(f"outcome must be one name or position, but is {outcome!r:.80}")

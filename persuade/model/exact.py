@@ -380,10 +380,8 @@ def _members(utilities: Any, cells: Ints) -> list[tuple[Rationals, Utilities, In
 
 def _require_rational(problem: Problem) -> None:
     """Refuse a problem that is not one linear program over finitely many states and cells."""
-    if problem.cases is not None:
-        raise PersuadeError("exact needs a Prior: no stakes, groups or rows of probabilities")
-    if not problem.prior.support.exact:
-        raise PersuadeError("exact needs a prior with finitely many states")
+    if problem.cases is not None or not problem.prior.support.exact:
+        raise PersuadeError("exact needs a Prior with finitely many states, and not Cases")
     if problem.norm not in (1, math.inf):
         raise PersuadeError("exact needs norm 1 or infinity; other optima are seldom rational")
     if problem.monotone or problem.min_resolution:

@@ -122,10 +122,9 @@ class IndirectUtility(Preferences):
     @cached_property
     def cells(self) -> Cells:
         """A cell for each prediction on the grid, or for each piece between knots."""
-        if self.knots is None:
-            assert self.predictions is not None
-            return Cells.at(self.predictions, self.principal, None, np.arange(len(self.principal)))
-        lo, hi = _pieces(self.knots)
+        if (grid := self.predictions) is not None:
+            return Cells(grid, grid, grid, grid, self.principal, None, np.arange(len(grid)))
+        lo, hi = _pieces(np.asarray(self.knots))
         best = np.maximum(self.principal[:-1], self.principal[1:])
         slope = np.diff(self.principal[:, 0]) / (hi - lo)
         return Cells(lo, hi, lo, hi, best, None, np.arange(len(lo)), slope=slope)

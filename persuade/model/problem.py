@@ -300,10 +300,6 @@ class Payoff:
     #: Whether a case's stake multiplies the table.
     staked: bool = False
 
-    def times(self, factor: float) -> Payoff:
-        """Return this quantity multiplied by `factor`."""
-        return Payoff(factor * self.table, factor * self.variance_weight, self.staked)
-
 
 @dataclass(frozen=True, eq=False)
 class Budget:

@@ -163,9 +163,6 @@ class GroupCertificates:
         return f"{words} and change only at {counted(cuts, inputs)} in all"
 
 
-Proof: TypeAlias = Certificate | CaseCertificate | MonotoneCertificate | GroupCertificates
-
-
 @dataclass(frozen=True)
 class GroupFigures(AsDict):
     """What a solution does within one group.
@@ -318,7 +315,7 @@ class Solution(Printable, StaysFrozen):
     shadow_price: float
     calibrated: Calibrated
     miscalibration: Miscalibration
-    certificate: Proof
+    certificate: Certificate | CaseCertificate | MonotoneCertificate | GroupCertificates
     problem: Problem
     method: str
     tol: float
@@ -339,20 +336,18 @@ class Solution(Printable, StaysFrozen):
         """
         truths, masses = predictor.true_probabilities, predictor.masses
         if truths.ndim == 1:
-            distinct = check.frozen(sorted(set(truths.tolist())))
+            distinct = np.array(sorted(set(truths.tolist())))  # far quicker than `np.unique`
             merged = distinct.searchsorted(truths)
         else:
             distinct, merged = np.unique(truths, axis=0, return_inverse=True)
         pooled = check.frozen(check.sums(merged.ravel(), masses))
-        derived: dict[str, Any] = {
-            "ece": predictor.ece(problem.norm),
-            "calibrated": Calibrated(check.frozen(distinct), pooled),
-            "miscalibration": Miscalibration(truths, predictor.predictions, masses),
-        }
+        stated.setdefault("ece", predictor.ece(problem.norm))
+        stated.setdefault("calibrated", Calibrated(check.frozen(distinct), pooled))
+        stated.setdefault("miscalibration", Miscalibration(truths, predictor.predictions, masses))
         if problem.cases is None:
             predictor = predictor.on(problem.prior)
         cells = check.frozen(cell_indices, np.intp)
-        return cls(predictor=predictor, problem=problem, cell_indices=cells, **derived | stated)
+        return cls(predictor=predictor, problem=problem, cell_indices=cells, **stated)
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickle holds these as numbers, so that it names none of the solver's functions.
@@ -523,10 +518,9 @@ class Solution(Printable, StaysFrozen):
         values = f"Principal's value {number_text(self.value, scale)}"
         if self.agent_value is not None:
             values += f", agent's value {self._agent_text(self.agent_value)}"
-        budget = f"of a budget of {problem.eps:g}"
+        budget = f"of a budget of {problem.eps:g} (norm {problem.norm:g})"
         if self.groups:
-            budget = "over all cases, with a budget for each group"
-        budget += f" (norm {problem.norm:g})"
+            budget = f"over all cases, with a budget for each group (norm {problem.norm:g})"
         if not problem.monotone:
             budget += f", shadow price {number_text(self.shadow_price, scale)}"
         lines = [f"{values}.", f"ECE {self._error_text(self.ece)} {budget}."]
@@ -540,8 +534,7 @@ class Solution(Printable, StaysFrozen):
 
     def limit_sentences(self) -> list[str]:
         """Say what limits the predictor, beside the budget."""
-        problem, lines = self.problem, []
-        given = problem.limits
+        problem, given, lines = self.problem, self.problem.limits, []
         if self.guarantee is not None and (tried := given.pop("predictions", None)) is not None:
             held = counted(len(tried), "prediction")
             lines.append(f"It is held to {held}, which fit chose from those allowed.")
@@ -572,10 +565,9 @@ class Solution(Printable, StaysFrozen):
         if self.guarantee is not None:
             lines += self.guarantee.sentences()
         table = description.table(self.predictor)
-        lines += table.lines
         tables = [each for each in (self._group_table(), self._constraint_table()) if each.rows]
         first, *more = *tables, replace(table, lines=[], footer=self.predictor.cautions())
-        return replace(first, lines=lines, more=more)
+        return replace(first, lines=[*lines, *table.lines], more=more)
 
     def doubt(self, gap: float) -> str:
         """Say what a wide `gap` leaves open."""

@@ -19,6 +19,7 @@ from persuade.results import StaysFrozen, set_fields
 from persuade.text import Printable, Summary, counted
 from persuade.tolerances import MAX_ACTIONS, MAX_OUTCOMES
 
+Names = Iterable[Any] | None
 _LARGEST_PAYOFF = 1e100
 #: A label names only this many of the commonest actions.
 _NAMED_ACTIONS = 3
@@ -80,49 +81,32 @@ class Utilities(Preferences):
     principal: Floats
     actions: tuple[str, ...]
     #: The thresholds as the user gave them, which the agent's payoffs give only to rounding.
-    given_thresholds: Floats | None
+    given_thresholds: Floats | None = None
     outcomes: tuple[str, ...] = ("0", "1")
 
     def __init__(
-        self,
-        agent: Any,
-        principal: Any,
-        actions: Iterable[Any] | None = None,
-        *,
-        outcomes: Iterable[Any] | None = None,
+        self, agent: Any, principal: Any, actions: Names = None, *, outcomes: Names = None
     ) -> None:
         check.same_order(agent=agent, principal=principal, actions=actions)
-        headings = column_names(agent)
+        headings = {"agent": column_names(agent), "principal": column_names(principal)}
         agent = payoff_table("agent", agent, outcomes=None)
-        if outcomes is None and agent.shape[1] > 2:  # only then do headings name the outcomes
-            outcomes = headings
+        count, width = agent.shape
+        principal = payoff_table("principal", principal, per_action=True, outcomes=width)
+        if len(principal) != count:
+            each = f"each of the {count} actions, but has {len(principal)}"
+            raise PersuadeError(f"principal must have a payoff for {each}")
+        if outcomes is None and width > 2:  # only then do headings name the outcomes
+            outcomes = headings["agent"]
             require_same_order("agent", outcomes, None)  # such as 2, 1, 0, which are positions too
-        self._complete(agent, None, principal, actions, outcomes)
-        require_same_order("agent", headings, self.outcomes)
-
-    def _complete(
-        self, agent: Floats, thresholds: Floats | None, principal: Any, actions: Any, outcomes: Any
-    ) -> None:
-        """Set every field, given an agent that has been checked."""
-        payoffs = payoff_table("principal", principal, per_action=True, outcomes=agent.shape[1])
-        if len(payoffs) != len(agent):
-            raise PersuadeError(
-                f"principal must have a payoff for each of the {len(agent)} actions, "
-                f"but has {len(payoffs)}"
-            )
-        set_fields(self, agent=agent, principal=payoffs, given_thresholds=thresholds)
-        set_fields(self, actions=distinct_names("actions", actions, len(agent)))
-        set_fields(self, outcomes=distinct_names("outcomes", outcomes, agent.shape[1]))
-        require_same_order("principal", column_names(principal), self.outcomes)
+        actions = distinct_names("actions", actions, count)
+        outcomes = distinct_names("outcomes", outcomes, width)
+        for name, found in headings.items():
+            require_same_order(name, found, outcomes)
+        set_fields(self, agent=agent, principal=principal, actions=actions, outcomes=outcomes)
 
     @classmethod
     def from_thresholds(
-        cls,
-        thresholds: Any,
-        principal: Any,
-        actions: Iterable[Any] | None = None,
-        *,
-        outcomes: Iterable[Any] | None = None,
+        cls, thresholds: Any, principal: Any, actions: Names = None, *, outcomes: Names = None
     ) -> Utilities:
         """Describe the agent by the probabilities at which it moves to its next action.
 
@@ -146,7 +130,6 @@ class Utilities(Preferences):
         array([[ 0.  ,  0.  ],
                [-0.25,  0.75]])
         """
-        check.same_order(principal=principal, actions=actions)
         cuts = check.floats("thresholds", thresholds)
         cuts = check.frozen(check.column("thresholds", cuts) if cuts.size else [])
         ends = [0.0, *cuts.tolist(), 1.0]
@@ -157,8 +140,8 @@ class Utilities(Preferences):
         agent = [(0.0, 0.0)]
         for cut in ends[1:-1]:
             agent.append((agent[-1][0] - cut, agent[-1][1] + (1 - cut)))
-        utilities = cls.__new__(cls)
-        utilities._complete(check.frozen(agent), cuts, principal, actions, outcomes)
+        utilities = cls(np.array(agent), principal, actions, outcomes=outcomes)
+        set_fields(utilities, given_thresholds=cuts)
         return utilities
 
     @cached_property
@@ -250,7 +233,7 @@ def payoff_text(payoffs: Floats) -> str:
     return ", ".join(f"{payoff + 0:.6g}" for payoff in shown)
 
 
-def distinct_names(what: str, given: Iterable[Any] | None, count: int) -> tuple[str, ...]:
+def distinct_names(what: str, given: Names, count: int) -> tuple[str, ...]:
     """Return `count` different names as text, which are by default their positions."""
     if given is None:
         return tuple(map(str, range(count)))
@@ -380,8 +363,7 @@ def comparable_labels(
     """Return a figure's label for each of the `actions` that are taken at `predictions`.
 
     A population's own labels, such as "80% bid, 20% pass", put the commonest action first, which
-    makes them hard to compare. Here its actions always come in the order that its members list
-    them. The actions of a single agent are returned as they are.
+    makes them hard to compare. Here its actions come in the order that its members list them.
     """
     if not isinstance(utilities, Population):
         return list(actions)

@@ -13,7 +13,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from persuade import progress
 from persuade.errors import InfeasibleError, SolverError
-from persuade.model.problem import Budget, CompiledProblem, SideConstraint
+from persuade.model.problem import Budget, CompiledProblem, Payoff, SideConstraint
 from persuade.model.solution import Solution
 from persuade.rounding import SLACK
 from persuade.solver.method import (
@@ -274,7 +274,8 @@ def require_attainable(problem: CompiledProblem, kind: type[Method]) -> Assignme
     start = _within_budgets(replace(problem, side_constraints=()), kind)
     for at, row in enumerate(problem.side_constraints):
         met = problem.side_constraints[:at]
-        alone = replace(problem, objective=row.payoff.times(row.sign), side_constraints=met)
+        slack = Payoff(row.sign * row.payoff.table, row.sign * row.payoff.variance_weight)
+        alone = replace(problem, objective=slack, side_constraints=met)
         method, best = optimise(alone, kind, GAP, start)
         most, value = map(method.scale.unscaled, (best.upper_bound + LEAST_GAP, best.value))
         if most + SLACK * abs(row.payoff.table).max() < row.sign * row.bound:

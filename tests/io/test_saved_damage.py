@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -70,8 +71,6 @@ def test_a_file_that_an_editor_saved_again(name, resave, opened, tmp_path):
         (b"[1, 2]", "did not write it"),
         (b'{"cells": [], "nbformat": 4}', "did not write it"),
         (b'{"a": 1, "a": 2}', "key 'a' twice"),
-        (b'{"a": NaN}', "holds NaN"),
-        (b'{"a": -Infinity}', "holds -Infinity"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -146,9 +145,12 @@ def test_impossible_content(name, place, value, message, opened):
         opened(changed(json.loads(TEXTS[name]), keys, value))
 
 
-def test_a_number_that_overflows_is_not_infinity(opened):
-    with pytest.raises(PersuadeError, match="norm: it must be finite"):
-        opened(TEXTS["solution"].replace('"norm": 1.0', '"norm": 1e999').encode())
+@pytest.mark.parametrize("number", ["1e999", "NaN", "-Infinity"])
+@pytest.mark.parametrize("field", ["norm", "value", "masses"])
+def test_a_number_that_is_not_finite_is_refused(field, number, opened):
+    text = re.sub(rf'("{field}": \[?)[\d.e-]+', rf"\g<1>{number}", TEXTS["solution"])
+    with pytest.raises(PersuadeError, match=f"{field}: .*finite"):
+        opened(text.encode())
 
 
 def places(node, place=()):

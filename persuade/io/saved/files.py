@@ -6,7 +6,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -181,13 +181,9 @@ def _read(name: str) -> Any:
     if not content.strip():
         raise PersuadeError("it is empty")
     try:
-        return json.loads(content, parse_constant=_not_json, object_pairs_hook=_without_repeats)
+        return json.loads(content, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise PersuadeError(f"it is damaged, or is not JSON: {error}") from None
-
-
-def _not_json(token: str) -> NoReturn:
-    raise ValueError(f"it holds {token}")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -255,7 +255,7 @@ class SavedBins(Record):
         earlier = (self.parts >= 0) & (self.parts < np.arange(1, count))
         if self.rows.shape != (count, outcomes) or not earlier.all():
             raise PersuadeError("a map of bins must cut earlier bins, and have a row for each")
-        require_within("a map's columns", self.columns, self.rows.shape[1])
+        require_within("a map's columns", self.columns, outcomes or 0)
         if getattr(self.stakes, "shape", (count, 0)) != (count, stakes):
             raise PersuadeError("a map's stakes must be a case's stakes for each bin")
         probability_rows("a map's rows", self.rows)
