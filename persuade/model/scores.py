@@ -143,6 +143,7 @@ ScoreMap = IsotonicSteps | ScoreBins | TemperatureMap | StakeBands
 
 def fitted_map(scores: Floats, outcomes: Ints, masses: Floats, stakes: Floats | None) -> ScoreMap:
     """Return the map for one group's rows, each of which has some mass."""
+    masses = np.ldexp(masses, -np.frexp(masses.max())[1])  # exactly, so that no sum overflows
 
     def band(at: Ints | slice) -> ScoreMap:
         if scores.ndim == 2:
