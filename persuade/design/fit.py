@@ -212,7 +212,7 @@ def checked_rows(
     if isinstance(scores, Cases):
         form = form.seeing(scores)
     if stakes is not None:
-        form = replace(form, stake_columns=width_of(check.floats("stakes", stakes)))
+        form = replace(form, stake_columns=width_of(check.floats("stakes", stakes)) or 1)
     if groups is not None:
         labels = Labels.of("groups", groups, np.size(given) // count)
         form = replace(form, group_names=tuple(labels.names.tolist()))
