@@ -20,8 +20,7 @@ from persuade.checks import Bools, Floats, Ints
 from persuade.data.labels import Labels
 from persuade.design.solve import solve_problem
 from persuade.errors import InfeasibleError, PersuadeError, SolverError
-from persuade.model.case_blocks import as_rows
-from persuade.model.cases import Cases
+from persuade.model.cases import Cases, as_rows
 from persuade.model.cells import Cells
 from persuade.model.constraints import Row
 from persuade.model.form import ScoredRows

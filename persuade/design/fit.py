@@ -21,8 +21,7 @@ from persuade.checks import Floats, Ints, Seed
 from persuade.data.labels import Labels, column_names, require_same_order
 from persuade.design.candidates import Candidates, Request, Tally
 from persuade.errors import InfeasibleError, PersuadeError, Setting
-from persuade.model.case_blocks import width_of
-from persuade.model.cases import Cases, outcome_names
+from persuade.model.cases import Cases, outcome_names, width_of
 from persuade.model.constraints import Constraint
 from persuade.model.evaluation import Mix
 from persuade.model.form import CaseForm, ScoredRows

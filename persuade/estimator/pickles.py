@@ -17,8 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from persuade.data.states import States
-from persuade.model.case_blocks import CaseBlock
-from persuade.model.cases import Cases
+from persuade.model.cases import CaseBlock, Cases
 from persuade.model.form import CaseForm
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior

@@ -18,7 +18,7 @@ from persuade.checks import Floats, Ints
 from persuade.data.labels import groups_of, without_exposed
 from persuade.data.states import halfway
 from persuade.errors import PersuadeError
-from persuade.model.case_blocks import as_rows
+from persuade.model.cases import as_rows
 from persuade.model.constraints import Row, in_words
 from persuade.model.form import CaseForm, CaseInputs, PredictorLike, ScoredRows
 from persuade.model.joint import (

@@ -18,8 +18,7 @@ from persuade.checks import Floats, Ints, distances, weighted_norm
 from persuade.data.labels import Labels
 from persuade.data.states import States
 from persuade.errors import PersuadeError
-from persuade.model.case_blocks import CaseBlock, as_rows
-from persuade.model.cases import Cases
+from persuade.model.cases import CaseBlock, Cases, as_rows
 from persuade.model.constraints import Row
 from persuade.model.form import PredictorLike, ScoredRows
 from persuade.model.prior import Prior

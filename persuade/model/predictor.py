@@ -14,8 +14,7 @@ from persuade.data import columns
 from persuade.data.large.partitions import keeps_its_partitions, mapped, mapped_column
 from persuade.errors import PersuadeError
 from persuade.model import description, sql
-from persuade.model.case_blocks import CasePartitions, as_rows
-from persuade.model.cases import Cases
+from persuade.model.cases import CasePartitions, Cases, as_rows
 from persuade.model.draws import checked_keys, checked_seed
 from persuade.model.evaluation import Evaluation, Evaluator, Mix, MixCount, Shift
 from persuade.model.form import CaseForm

@@ -19,10 +19,10 @@ from persuade import checks as check
 from persuade.checks import Floats, weighted_norm
 from persuade.data.labels import column_names, find_labels, require_same_order
 from persuade.errors import InfeasibleError, PersuadeError
-from persuade.model.blind import Kinds, blind_cuts
 from persuade.model.cases import Cases
 from persuade.model.cells import Cells, Decimals, Listed
 from persuade.model.constraints import Constraint, Row, checked_constraints, rows_of, short_forms
+from persuade.model.form import Kinds, blind_cuts
 from persuade.model.options import LIMITS
 from persuade.model.polytopes import Polytopes
 from persuade.model.prior import Prior, as_prior

@@ -15,7 +15,7 @@ from persuade.checks import Floats, Ints, weighted_norm
 from persuade.errors import PersuadeError
 from persuade.model import description
 from persuade.model import payoff_scale as scales
-from persuade.model.case_blocks import as_rows
+from persuade.model.cases import as_rows
 from persuade.model.constraints import ConstraintFigures
 from persuade.model.evaluation import Evaluation, Evaluator
 from persuade.model.indirect import interpolation_figures, interpolation_text

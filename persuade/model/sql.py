@@ -22,7 +22,7 @@ from persuade.checks import Floats
 from persuade.data.columns import PROBABILITY, Allowed
 from persuade.data.labels import find_labels, label_key, label_text
 from persuade.errors import PersuadeError, Setting
-from persuade.model.case_blocks import LARGEST
+from persuade.model.cases import LARGEST
 from persuade.model.draws import checked_seed
 from persuade.model.form import PredictorLike
 from persuade.model.rule import Lottery, Rule, Tree

@@ -13,7 +13,7 @@ from matplotlib.collections import LineCollection
 
 from persuade.checks import Bools, Floats, Ints, distances
 from persuade.errors import PersuadeError
-from persuade.model.case_blocks import as_rows
+from persuade.model.cases import as_rows
 from persuade.model.cells import expected
 from persuade.model.indirect import IndirectUtility
 from persuade.model.predictor import Predictor

@@ -14,7 +14,7 @@ from matplotlib.ticker import LogLocator
 
 from persuade.checks import Floats, Ints, distances
 from persuade.errors import PersuadeError
-from persuade.model.case_blocks import CaseBlock
+from persuade.model.cases import CaseBlock
 from persuade.model.form import CaseForm
 from persuade.model.joint import truthful_cells
 from persuade.model.predictor import Predictor

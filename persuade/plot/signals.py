@@ -16,7 +16,7 @@ from persuade.checks import Floats, Ints, sums
 from persuade.data.labels import positions_of
 from persuade.data.states import States
 from persuade.errors import PersuadeError
-from persuade.model.case_blocks import CaseBlock
+from persuade.model.cases import CaseBlock
 from persuade.model.form import CaseInputs
 from persuade.model.joint import JointTable
 from persuade.model.predictor import Predictor

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from persuade.checks import Floats, Ints, sums
-from persuade.model.case_blocks import CaseBlock
+from persuade.model.cases import CaseBlock
 from persuade.model.constraints import Row
 from persuade.model.payoff_scale import scale_of_cases, scale_of_prior, scale_of_smooth
 from persuade.model.problem import Problem

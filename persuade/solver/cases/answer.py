@@ -12,7 +12,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Bools, Floats, Ints, distances
 from persuade.errors import SolverError
-from persuade.model.blind import Kinds
+from persuade.model.form import Kinds
 from persuade.model.problem import ece_allowance
 from persuade.model.rule import Lottery, Rule, Tree
 from persuade.model.solution import Solution

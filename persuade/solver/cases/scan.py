@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from persuade.checks import Bools, Floats, Ints
-from persuade.model.case_blocks import CaseBlock
+from persuade.model.cases import CaseBlock
 from persuade.model.rule import Tree
 from persuade.solver.cases.layout import CaseLayout
 
