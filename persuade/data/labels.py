@@ -391,6 +391,11 @@ def probability_rows(name: str, values: Any) -> Floats:
     """Return a new array with a row of two or more probabilities for each case, summing to 1.
 
     A row that misses 1 by no more than rounding to two decimals explains is divided by its sum.
+
+    Examples
+    --------
+    >>> probability_rows("forecasts", [[0.33, 0.33, 0.33]]).round(4)
+    array([[0.3333, 0.3333, 0.3333]])
     """
     rows = check.floats(name, values)
     if rows.ndim != 2 or rows.shape[1] < 2:
@@ -469,7 +474,13 @@ def require_same_order(name: str, found: Sequence[str] | None, known: Sequence[s
 
 
 def class_order(classes: Sequence[Any], outcomes: Sequence[str]) -> list[int]:
-    """Return the position of each outcome among a classifier's sorted `classes`, or refuse."""
+    """Return the position of each outcome among a classifier's sorted `classes`, or refuse.
+
+    Examples
+    --------
+    >>> class_order(["Default", "Repaid"], ["repaid", "default"]), class_order([0.0, 1.0], "10")
+    ([1, 0], [1, 0])
+    """
     count = len(classes)
     if not _are_positions(outcomes):
         matched = set(_named(classes, outcomes, headed=False)) - {None}
@@ -488,6 +499,11 @@ def outcome_codes(name: str, values: Any, count: int, names: Sequence[str] | Non
     """Return the position of each row's outcome among `count` outcomes.
 
     An outcome is one of the `names`, or a position from 0, or a row with a single 1.
+
+    Examples
+    --------
+    >>> outcome_codes("results", ["away", "home"], 3, ["p_home", "p_draw", "p_away"]).tolist()
+    [2, 0]
     """
     column = np.asarray(values, dtype=None if hasattr(values, "__array__") else object)
     if column.shape[1:] == (count,):

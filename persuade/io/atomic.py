@@ -21,6 +21,12 @@ def check_output(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Path:
     """Refuse a path that cannot be written, or is one of the `inputs` under any name or link.
 
     Return it with symbolic links followed. Call this before long work.
+
+    Examples
+    --------
+    >>> check_output(__file__, inputs=[__file__])
+    Traceback (most recent call last):
+    persuade.errors.PersuadeError: cannot write ...: it is the input ...
     """
     name = os.fspath(path)
     target = Path(os.path.realpath(name))
