@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from persuade import checks as check
-from persuade.checks import Floats
+from persuade.checks import Bools, Floats
 from persuade.errors import PersuadeError
 from persuade.model.prior import Prior
 
@@ -21,7 +22,8 @@ MAX_AUCTIONS = 500_000
 #: A finished rule takes this many auctions in one call, which needs a few gigabytes.
 _MAX_REPLAYED = 20_000_000
 #: Values, and the ratio of two of them, stay where the solver's sums keep enough digits.
-_VALUE_RANGE, _MAX_VALUE_RATIO = (1e-100, 1e100), 1e6
+_MAX_VALUE = 1e100
+_MAX_VALUE_RATIO = 1e6
 #: Each bidder's predictions are lowered by this share more than the last one's, so that a tie goes
 #: to the first, also in float32. The share must not depend on who should win: that would tell the
 #: bidder something, and the prediction would no longer be calibrated.
@@ -42,23 +44,22 @@ class AuctionLog:
     def of(cls, rates: Any, weights: Any = None, bidders: Sequence[str] = ()) -> AuctionLog:
         """Check a caller's log or priors. Given `bidders`, it must have just those."""
         check.same_order(rates=rates, weights=weights)
-        names, parts = _named_parts(_by_label(rates, bidders) if bidders else rates)
-        limit = _MAX_REPLAYED if bidders else MAX_AUCTIONS
-        if bidders and names:
-            parts, names = _by_bidder("rates", dict(zip(names, parts, strict=True)), bidders), ()
-        from_priors = isinstance(parts, list) and any(map(_is_prior, parts))
+        limit, names = _MAX_REPLAYED if bidders else MAX_AUCTIONS, tuple(bidders)
+        rates = _by_label(rates, bidders) if bidders else rates
+        if named := check.column_keys(rates) is not None:
+            names, rates = _by_bidder("rates", rates, bidders)
+        from_priors = isinstance(rates, list | tuple) and any(map(_is_prior, rates[:MAX_BIDDERS]))
         if from_priors:
             if weights is not None:
                 raise PersuadeError("weights are for the rows of a log; each prior has its own")
-            table, weights = _product(parts)
-        elif isinstance(parts, list):
-            table = _joined(parts, names or bidders, limit)
+            table, weights = _product(rates)
+        elif named:
+            table = _joined(rates, names, limit)
         else:
-            check.not_too_long(limit, auctions=parts)
-            table = check.floats("rates", parts)
+            check.not_too_long(limit, auctions=rates)
+            table = check.floats("rates", rates)
             if bidders and table.ndim == 1:
                 table = table[None]
-        names = tuple(bidders) or names
         _check_table(table, names)
         names = names or tuple(map(str, range(table.shape[1])))
         shares = check.frozen(check.weights(weights, len(table)))
@@ -79,9 +80,8 @@ class AuctionProblem:
         """Check a caller's settings."""
         values = _for_each("values", 1.0 if values is None else values, log.bidders)
         check.require("values", values, values > 0, "positive")
-        low, high = _VALUE_RANGE
-        in_range = (values >= low) & (values <= high)
-        check.require("values", values, in_range, f"from {low:g} to {high:g}")
+        in_range = (values >= 1 / _MAX_VALUE) & (values <= _MAX_VALUE)
+        check.require("values", values, in_range, f"from {1 / _MAX_VALUE:g} to {_MAX_VALUE:g}")
         near = values * _MAX_VALUE_RATIO >= values.max()
         check.require("values", values, near, f"within a factor of {_MAX_VALUE_RATIO:,.0f}")
         eps = _for_each("eps", eps, log.bidders)
@@ -116,65 +116,41 @@ class AuctionProblem:
         return max(self.baselines[2], float(self.values @ self.eps))
 
 
-@dataclass(frozen=True, eq=False)
 class CompiledAuction:
     """An auction as the solver sees it: distinct rows of true values, and budgets for bids.
 
     A bidder's `worth` is its value of a click times its true rate, in the units of a bid.
     """
 
-    worth: Floats
-    weights: Floats
-    request: AuctionProblem
-    #: The positions of bidders who are to be told only their mean rate.
-    silent: tuple[int, ...] = ()
+    def __init__(self, request: AuctionProblem) -> None:
+        self.request, log, used = request, request.log, request.log.weights > 0
+        worth, row = np.unique(log.rates[used] * request.values, axis=0, return_inverse=True)
+        self.worth = np.ascontiguousarray(worth)
+        self.weights = check.sums(row.ravel(), log.weights[used])
+        #: Each bidder's least and greatest worth, its mean worth, and its budget.
+        self.hull = np.array([worth.min(axis=0), worth.max(axis=0)])
+        self.means = np.clip(self.weights @ worth, *self.hull)
+        self.allowances = request.values * request.eps
+        truth, silence, welfare = request.baselines
+        inflated = np.sort(self.means + self.allowances)[-2]
+        #: A bid of about the size of the revenue.
+        self.unit = float(max(truth, silence, inflated) or welfare or request.values.min())
+        #: Each one's least and greatest bid. With no budget, a bid is a mean of worths.
+        self.ranges = np.where(self.allowances > 0, np.outer([0, 1], request.values), self.hull)
+        #: Which bidders are to be told only their mean rate.
+        self.silent = np.zeros(len(self.means), bool)
 
-    @classmethod
-    def of(cls, problem: AuctionProblem) -> CompiledAuction:
-        """Merge equal rows."""
-        log, used = problem.log, problem.log.weights > 0
-        worth, row = np.unique(log.rates[used] * problem.values, axis=0, return_inverse=True)
-        weights = check.sums(row.ravel(), log.weights[used])
-        return cls(np.ascontiguousarray(worth), weights, problem)
+    def silenced(self, silent: Bools) -> CompiledAuction:
+        """Return the same auction, in which these bidders are told only their mean rate."""
+        changed = copy(self)
+        changed.silent, changed.ranges = silent, np.where(silent, self.means, self.ranges)
+        return changed
 
-    @cached_property
-    def allowances(self) -> Floats:
-        """Each bidder's budget in the units of a bid."""
-        return np.asarray(self.request.values * self.request.eps)
-
-    @cached_property
-    def means(self) -> Floats:
-        """Each bidder's mean worth."""
-        return np.asarray(np.clip(self.weights @ self.worth, *self.hull))
-
-    @cached_property
-    def hull(self) -> Floats:
-        """Each bidder's least worth, and its greatest."""
-        return np.array([self.worth.min(axis=0), self.worth.max(axis=0)])
-
-    @cached_property
-    def ranges(self) -> Floats:
-        """Each bidder's least and greatest bid. With no budget, a bid is a mean of worths."""
-        anything = np.array([np.zeros_like(self.allowances), self.request.values])
-        ranges, silent = np.where(self.allowances > 0, anything, self.hull), list(self.silent)
-        ranges[:, silent] = self.means[silent]
-        return np.asarray(ranges)
-
-    @cached_property
+    @property
     def limits(self) -> Floats:
-        """The `ranges`, widened to hold a level that an end was merged with.
-
-        No bid passes the bidder's value, since its prediction would be over 1.
-        """
+        """The `ranges`, widened to hold a level that an end was merged with, up to the values."""
         widened = self.ranges * (1 + 1.01 * self.request.same_bid * np.array([[-1], [1]]))
         return np.asarray(np.minimum(widened, self.request.values))
-
-    @cached_property
-    def unit(self) -> float:
-        """A bid of about the size of the revenue."""
-        truth, silence, welfare = self.request.baselines
-        inflated = np.sort(self.means + self.allowances)[-2]
-        return float(max(truth, silence, inflated) or welfare or self.request.values.min())
 
 
 def _is_prior(part: Any) -> bool:
@@ -182,29 +158,25 @@ def _is_prior(part: Any) -> bool:
 
 
 def _by_label(given: Any, bidders: Sequence[str]) -> Any:
-    """Return a pandas Series as a dict, unless its index only counts the bidders."""
+    """Return a pandas Series as a table of one row, unless its index only counts the bidders."""
     index = check.index_of(given)
     if index is None or given.ndim != 1:
         return given
-    if list(index) == list(range(len(index))) and set(map(str, index)) != set(bidders):
-        return given
-    if not index.is_unique:
+    counts = list(index) == list(range(len(index))) and set(map(str, index)) != set(bidders)
+    return given if counts else given.to_frame().T
+
+
+def _by_bidder(name: str, given: Any, bidders: Sequence[str]) -> tuple[tuple[str, ...], list[Any]]:
+    """Return the names in a dict or a table, in the order of any `bidders`, and what each has."""
+    labels = check.column_keys(given) or []
+    found = {str(label): label for label in labels}
+    if len(found) < len(labels):
+        raise PersuadeError(f"each bidder must be named once, but {name} has {labels!r:.200}")
+    if bidders and set(found) != set(bidders):
         raise PersuadeError(
-            f"each bidder must be named once, but the index is {list(index)!r:.200}"
+            f"{name} must name the bidders {list(bidders)}, but names {list(found)!r:.200}"
         )
-    return given.to_dict()
-
-
-def _named_parts(rates: Any) -> tuple[tuple[str, ...], Any]:
-    """Return the bidders' names, if given, and a list of columns or priors, or else the rows."""
-    if isinstance(rates, list | tuple):
-        return (), list(rates) if any(map(_is_prior, rates[: MAX_BIDDERS + 1])) else tuple(rates)
-    if (labels := check.column_keys(rates)) is None:
-        return (), rates
-    names = tuple(map(str, labels))
-    if len(set(names)) < len(names):
-        raise PersuadeError(f"each bidder needs its own name, but rates has {list(names)!r:.200}")
-    return names, [rates[label] for label in labels]
+    return tuple(bidders or found), [given[found[bidder]] for bidder in bidders or found]
 
 
 def _joined(columns: list[Any], names: Sequence[str], limit: int) -> Floats:
@@ -217,7 +189,7 @@ def _joined(columns: list[Any], names: Sequence[str], limit: int) -> Floats:
     return np.column_stack(list(arrays.values()))
 
 
-def _product(parts: list[Any]) -> tuple[Floats, Floats]:
+def _product(parts: Sequence[Any]) -> tuple[Floats, Floats]:
     """Return every combination of the states of independent priors, and its chance."""
     if not all(map(_is_prior, parts)):
         raise PersuadeError("rates mixes priors with columns. Give a Prior or a dict for each")
@@ -270,19 +242,11 @@ def _check_table(table: Floats, names: Sequence[str]) -> None:
     check.require("rates", table, (table >= 0) & (table <= 1), "in [0, 1]")
 
 
-def _by_bidder(name: str, given: Mapping[str, Any], bidders: Sequence[str]) -> list[Any]:
-    if set(given) != set(bidders):
-        raise PersuadeError(
-            f"{name} must name the bidders {list(bidders)}, but names {list(given)!r:.200}"
-        )
-    return [given[bidder] for bidder in bidders]
-
-
 def _for_each(name: str, given: Any, bidders: Sequence[str]) -> Floats:
     """Return a number for each bidder, from one number, a list or a mapping by name."""
     given = _by_label(given, bidders)
-    if isinstance(given, Mapping):
-        given = _by_bidder(name, {str(key): value for key, value in given.items()}, bidders)
+    if check.column_keys(given) is not None:
+        given = np.ravel(check.floats(name, _by_bidder(name, given, bidders)[1]))
     array = check.finite(name, given)
     if array.shape not in ((), (len(bidders),)):
         raise PersuadeError(

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from persuade.auction.problem import TIE_BREAK, AuctionProblem, CompiledAuction
+from persuade.auction.problem import TIE_BREAK, CompiledAuction
 from persuade.auction.rule import AuctionRule, BidPolicy, barred, best_profiles, features
 from persuade.auction.solution import AuctionCertificate
 from persuade.checks import Floats, Ints, frozen, sums
@@ -44,8 +44,6 @@ _LEVELS, _TAIL = 24, 0.01
 _UNDERCUT = 2e-3
 #: The knots reach this many times the greatest worth plus all the budgets.
 _REACH = 3.0
-#: A bidder gets a level between these shares of the way from its mean to its mean on either side.
-_FROM_MEAN = (0.4, 0.95)
 #: Bids off the grid are tried at this many points of each interval, on at most so many auctions.
 _PARTS, _SAMPLE = 4, 20_000
 #: A round halves at most this share of the intervals, and none that gains far less than the best.
@@ -87,13 +85,6 @@ class AuctionPrices(BidPolicy):
             (1 - share) * self.gain_prices + share * other.gain_prices,
             (1 - share) * self.budget_prices + share * other.budget_prices,
         )
-
-
-def welfare_proof(problem: AuctionProblem) -> tuple[float, AuctionCertificate]:
-    """Return welfare, which with participation bounds the revenue, and the prices that prove it."""
-    edges, ones = np.unique([0, *problem.values]), np.ones(len(problem.values))
-    certificate = AuctionCertificate(*map(frozen, (edges, np.outer(ones, 0 * edges[1:]), ones)))
-    return problem.baselines[2] if problem.participation else math.inf, certificate
 
 
 def safe_budget_prices(problem: CompiledAuction, budget: Floats, gain: Floats) -> Floats:
@@ -191,34 +182,34 @@ def _halving(table: Floats, directions: list[Floats]) -> Floats:
     return np.array([np.zeros_like(test), test])
 
 
-def first_knots(problem: CompiledAuction) -> Floats:
-    """Return knots for the bound's slopes, which span every bid that matters."""
-    likely, ends = _likely_prices(problem), _ends(problem)
+def first_grids(problem: CompiledAuction) -> tuple[Floats, Floats]:
+    """Return knots for the bound's slopes, which span every bid that matters, and levels of bids.
+
+    Both are closest where prices are likely. In a long log the levels leave out the tails, because
+    a level that few auctions reach is hard to calibrate and adds little.
+    """
+    # A price lies between the second worth and the mean of the first two, plus some budget.
+    second, first = np.sort(problem.worth, axis=1)[:, -2:].T
+    guesses = np.append(second, (first + second) / 2 + problem.allowances.mean())
+    tail = _TAIL if is_pooled(problem.worth) else 0.0
+    shares, weights = np.linspace(tail, 1 - tail, 201), np.tile(problem.weights, 2)
+    prices = np.quantile(guesses, shares, weights=weights, method="inverted_cdf")
+    # Rounding a bid costs about the square of the step, so steps follow the root of the density.
+    rise = np.append(0, np.sqrt(np.diff(prices)).cumsum())
+    likely = np.interp(np.linspace(0, rise[-1], _LEVELS), rise, prices)
+
+    ends = np.minimum(problem.ranges, _REACH * (problem.hull.max() + problem.allowances.sum()))
     low = np.linspace(ends.min(), likely[0], 5)
     high = np.geomspace(max(likely[-1], problem.unit), max(ends.max(), problem.unit), 6)
     knots = np.unique([*ends.ravel(), *likely, *low, *high, problem.hull.max()])
-    return np.asarray(knots[knots <= ends.max()])
-
-
-def first_levels(problem: CompiledAuction) -> Floats:
-    """Return a grid that is closest where prices are likely.
-
-    In a long log it leaves out the tails, because a level that few auctions reach is hard to
-    calibrate and adds little.
-    """
-    if not is_pooled(problem.worth):
-        # Budgets this large can charge a winner all its worth. A tie goes to the first bidder, so
-        # a later one needs a price just below that.
-        ample = problem.allowances.sum() > problem.means.max()
-        undercutting = problem.hull[1, 1:] * (1 - _UNDERCUT) if ample else np.empty(0)
-        return np.unique([*first_knots(problem), *problem.means, *undercutting])
-    likely = _likely_prices(problem)
-    grid = np.append(likely[likely <= _ends(problem).max()], problem.means[list(problem.silent)])
-    for bidder in np.setdiff1d(range(len(problem.means)), problem.silent).tolist():
-        for start, stop in _calibrated_ranges(problem, bidder):
-            if not ((grid >= start) & (grid <= stop)).any():
-                grid = np.append(grid, (start + stop) / 2)
-    return grid
+    knots, likely = knots[knots <= ends.max()], likely[likely <= ends.max()]
+    if is_pooled(problem.worth):
+        return knots, likely
+    # Budgets this large can charge a winner all its worth. A tie goes to the first bidder, so a
+    # later one needs a price just below that.
+    ample = problem.allowances.sum() > problem.means.max()
+    undercutting = problem.hull[1, 1:] * (1 - _UNDERCUT) if ample else []
+    return knots, np.unique([*knots, *problem.means, *undercutting])
 
 
 def new_levels(problem: CompiledAuction, prices: AuctionPrices, knots: Floats) -> Floats:
@@ -247,36 +238,6 @@ def _gains_off_grid(problem: CompiledAuction, prices: AuctionPrices) -> Floats:
     # The rest comes from choosing who wins a tie. A close level beside the price can do that.
     tied = sums(np.sort(chosen)[:, -2] // _PARTS, excess * ~off_grid.any(axis=1), size)
     return np.asarray(gains[:-1] + (tied[:-1] + tied[1:]) / 2)
-
-
-def _ends(problem: CompiledAuction) -> Floats:
-    """Return each bidder's least bid, and the greatest that is worth a knot at first."""
-    reach: float = _REACH * (problem.hull.max() + problem.allowances.sum())
-    return np.minimum(problem.ranges, reach)
-
-
-def _likely_prices(problem: CompiledAuction) -> Floats:
-    # A price lies between the second worth and the mean of the first two, plus some budget.
-    second, first = np.sort(problem.worth, axis=1)[:, -2:].T
-    guesses = np.append(second, (first + second) / 2 + problem.allowances.mean())
-    tail = _TAIL if is_pooled(problem.worth) else 0.0
-    shares, weights = np.linspace(tail, 1 - tail, 201), np.tile(problem.weights, 2)
-    prices = np.quantile(guesses, shares, weights=weights, method="inverted_cdf")
-    # Rounding a bid costs about the square of the step, so steps follow the root of the density.
-    rise = np.append(0, np.sqrt(np.diff(prices)).cumsum())
-    return np.asarray(np.interp(np.linspace(0, rise[-1], _LEVELS), rise, prices))
-
-
-def _calibrated_ranges(problem: CompiledAuction, bidder: int) -> Iterator[list[float]]:
-    """Yield two ranges of bids. With a level in each, this bidder can be calibrated exactly.
-
-    Telling it only which side of its mean it is on gives two calibrated bids, and adding noise to
-    that message moves them any distance towards the mean.
-    """
-    worth, mean = problem.worth[:, bidder], problem.means[bidder]
-    for side in (worth <= mean, worth >= mean):
-        furthest = np.average(worth[side], weights=problem.weights[side])
-        yield sorted(mean + share * (furthest - mean) for share in _FROM_MEAN)
 
 
 class AuctionProgram:
@@ -312,17 +273,20 @@ class AuctionProgram:
         self.levels, self._error_rows = np.empty(0), np.empty((len(typical), 0), np.intp)
         #: The block, the revenue and the choice of each column that was offered, by its position.
         self._columns: dict[int, tuple[int, float, Choice]] = {}
-        self._silence = problem.means.copy()
-        for lower, upper in pairwise(problem.means.argsort()):
-            if problem.means[upper] <= self._silence[lower] * (1 + self._same_bid):
-                self._silence[upper] = self._silence[lower]
-        price, winner = np.sort(self._silence)[-2], self._silence.argmax()
-        named = np.zeros((1 + len(self._floors), 1))
-        named[0] = price / problem.unit
-        if problem.request.participation:
-            named[1 + len(typical) + winner] = (problem.means[winner] - price) / problem.unit
+        silence = problem.means.copy()
+        for lower, upper in pairwise(silence.argsort()):
+            if silence[upper] <= silence[lower] * (1 + self._same_bid):
+                silence[upper] = silence[lower]
+        self._silence, price = tuple(silence.tolist()), np.sort(silence)[-2]
+        winner = silence.argmax()
+        named = np.zeros((1 + 2 * len(typical), 1))
+        named[0], named[1 + len(typical) + winner] = price, problem.means[winner] - price
+        named = named[: 1 + len(self._floors)] / problem.unit
         self.master.add_columns(self._mass_rows[None], self.masses[None], named)
-        self.add_levels(levels)
+        # To be calibrated, a bidder needs a level on each side of its mean, or else the mean.
+        sides = np.where(barred(levels, problem.ranges) == 0, levels - problem.means[:, None], 0)
+        one_sided = (sides.min(axis=1) >= 0) | (sides.max(axis=1) <= 0)
+        self.add_levels(np.append(levels, problem.means[one_sided]))
 
     def solve(self) -> MasterSolution:
         """Return the optimum. If rounding hides that there is one, make just enough room for it."""
@@ -344,17 +308,15 @@ class AuctionProgram:
         for level in sorted(levels.tolist()):  # so that the lower of two near levels is kept
             if not (np.abs(np.append(self.levels, new) - level) <= self._same_bid * level).any():
                 new = np.append(new, level)
-        count = len(self._sizes) * len(new)
-        if count:
-            rows = self.master.add_rows(np.zeros(count), np.zeros(count))
-            # Two columns for each row pay for an error of either sign out of the bidder's budget.
-            spent = np.zeros((1 + len(self._floors), count))
-            spent[1 + np.arange(count) // len(new), np.arange(count)] = -1
-            for sign in (-1.0, 1.0):
-                self.master.add_columns(rows[:, None], np.full((count, 1), sign), spent)
-            order = np.append(self.levels, new).argsort()
-            self.levels = np.append(self.levels, new)[order]
-            self._error_rows = np.hstack([self._error_rows, rows.reshape(-1, len(new))])[:, order]
+        if not (count := len(self._sizes) * len(new)):
+            return
+        rows = self.master.add_rows(np.zeros(count), np.zeros(count))
+        # Two columns for each row pay for an error of either sign out of the bidder's budget.
+        spent = -np.eye(1 + len(self._floors))[:, 1 + np.arange(count) // len(new)]
+        for sign in (-1.0, 1.0):
+            self.master.add_columns(rows[:, None], np.full((count, 1), sign), spent)
+        self.levels, order = np.unique(np.append(self.levels, new), return_index=True)
+        self._error_rows = np.hstack([self._error_rows, rows.reshape(-1, len(new))])[:, order]
 
     def prices(self, solution: MasterSolution) -> AuctionPrices:
         """Return the master's duals in the user's units."""
@@ -366,17 +328,18 @@ class AuctionProgram:
         return AuctionPrices(self.levels, slopes, gain, budget * ratio)
 
     def offer(
-        self, policy: BidPolicy, solution: MasterSolution | None, as_profiles: bool = False
+        self, prices: AuctionPrices, solution: MasterSolution | None, as_profiles: bool = False
     ) -> tuple[float, int]:
-        """Offer each block a policy, or the fixed profile that the policy gives the block's mean.
+        """Offer each block the policy of these prices, or the profile that it gives their mean.
 
-        Add the columns whose reduced cost is positive. Return the mean score, and their number.
+        Add the columns whose reduced cost is positive. Return the bound that the prices prove on
+        this grid, and the number of columns.
         """
         problem, (count, bidders), size = self.problem, self.means.shape, len(self.levels)
         worth, block, within = problem.worth, self._block, self._within
         if as_profiles := as_profiles or not self.pooled:
             worth, block, within = self.means, np.arange(count), np.ones(count)
-        scores, chosen, winners = policy.choose(worth, problem.limits, self.free_ties)
+        scores, chosen, winners = prices.choose(worth, problem.limits, self.free_ties)
         bids = self.levels[chosen]
         paid = np.sort(bids, axis=1)[:, -2]
         gained = within * (worth[np.arange(len(worth)), winners] - paid)
@@ -386,7 +349,7 @@ class AuctionProgram:
 
         # A worth that was merged with a level has no error, and nor has a mean.
         errors = np.where(np.abs(worth - bids) > self._same_bid * worth, worth - bids, 0)
-        errors[:, list(problem.silent)] = 0
+        errors[:, problem.silent] = 0
         errors *= within[:, None] / self._sizes
         rows = self._error_rows[np.arange(bidders), chosen]
         if not as_profiles:
@@ -399,26 +362,19 @@ class AuctionProgram:
         if solution is not None:
             earned = np.array([1, *solution.multipliers.values()]) @ named
             taken = taken[earned - (solution.duals[rows] * entries).sum(axis=1) > _WORTH_ADDING]
-        if len(taken):
-            columns = self.master.add_columns(
-                rows[taken], entries[taken], named[:, taken], padded=True
-            )
-            choices: list[Choice] = [
-                tuple(bids[at].tolist()) if as_profiles else policy for at in taken
-            ]
-            offered = zip(taken.tolist(), revenues[taken].tolist(), choices, strict=True)
-            self._columns.update(zip(columns.tolist(), offered, strict=True))
-        return float((self.masses[block] * within) @ scores), len(taken)
+        columns = self.master.add_columns(rows[taken], entries[taken], named[:, taken], padded=True)
+        for column, at in zip(columns.tolist(), taken.tolist(), strict=True):
+            choice = tuple(bids[at].tolist()) if as_profiles else prices
+            self._columns[column] = at, revenues[at], choice
+        score = (self.masses[block] * within) @ scores
+        return float(score + prices.budget_prices @ problem.allowances), len(taken)
 
     def _used(self, solution: MasterSolution) -> Iterator[tuple[float, int, float, Choice]]:
         """Yield the mass, the block, the revenue and the choice of each column that is used."""
-        silence, price = tuple(self._silence.tolist()), np.sort(self._silence)[-2]
+        for block, mass in enumerate(solution.x[0] * self.masses if solution.x[0] > 0 else []):
+            yield mass, block, sorted(self._silence)[-2], self._silence
         for column in np.flatnonzero(solution.x > 0).tolist():
-            if column == 0:
-                yield from (
-                    (solution.x[0] * x, at, price, silence) for at, x in enumerate(self.masses)
-                )
-            elif column in self._columns:
+            if column in self._columns:
                 yield solution.x[column], *self._columns[column]
 
     def revenue(self, solution: MasterSolution) -> float:
@@ -428,26 +384,16 @@ class AuctionProgram:
 
     def rule(self, solution: MasterSolution) -> AuctionRule:
         """Return the lotteries of a solution. A leaf that has no mass tells bidders their means."""
-        entries = [(self._leaves[at], mass, choice) for mass, at, _, choice in self._used(solution)]
-        silence, empty = (
-            tuple(self._silence.tolist()),
-            {*self._tree.leaves} - {x[0] for x in entries},
-        )
-        entries += [(leaf, 1.0, silence) for leaf in empty]
-        choices = dict.fromkeys([silence, *(choice for *_, choice in entries)])
+        used, leaves = list(self._used(solution)), self._tree.leaves
+        choices = dict.fromkeys([self._silence, *(choice for *_, choice in used)])
         profiles = [choice for choice in choices if isinstance(choice, tuple)]
         policies = [choice for choice in choices if isinstance(choice, BidPolicy)]
-        number = {choice: at for at, choice in enumerate([*profiles, *policies])}
-        listed = sorted((leaf, mass, number[choice]) for leaf, mass, choice in entries)
-        leaves, masses, signals = map(np.array, zip(*listed, strict=True))
-        starts = leaves.searchsorted(np.arange(len(self._tree) + 1))
-        shares = masses / sums(leaves, masses)[leaves]
-        return AuctionRule(
-            self.problem.request.values,
-            frozen(self.problem.limits),
-            self._tree,
-            Lottery(starts, signals, shares),
-            frozen(profiles),
-            tuple(BidPolicy(*map(frozen, (x.levels, x.slopes, x.gain_prices))) for x in policies),
-            TIE_BREAK,
-        )
+        signals, kernel = [*profiles, *policies], np.zeros((len(self._tree), len(choices)))
+        for mass, block, _, choice in used:
+            kernel[self._leaves[block], signals.index(choice)] += mass
+        kernel[leaves, 0] += ~kernel[leaves].any(axis=1)
+        kernel[leaves] /= kernel[leaves].sum(axis=1, keepdims=True)
+        kept = tuple(BidPolicy(*map(frozen, (x.levels, x.slopes, x.gain_prices))) for x in policies)
+        bids = self.problem.request.values, frozen(self.problem.limits)
+        lottery = Lottery.from_kernel(kernel)
+        return AuctionRule(*bids, self._tree, lottery, frozen(profiles), kept, TIE_BREAK)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -41,8 +42,7 @@ class BidPolicy:
 def barred(levels: Floats, limits: Floats) -> Floats:
     """Return 0 for each level within a bidder's least and greatest bid, and -inf elsewhere."""
     lowest, highest = limits[:, :, None]
-    within = (levels >= lowest) & (levels <= highest)
-    return np.where(within, 0.0, -np.inf)
+    return np.where((levels >= lowest) & (levels <= highest), 0.0, -np.inf)
 
 
 def features(worth: Floats) -> Floats:
@@ -84,14 +84,9 @@ class AuctionRule:
 
     def mixed_with_truth(self, share: float) -> AuctionRule:
         """Return the rule that is this one, but tells the truth in a `share` of auctions."""
-        lottery, leaves = self.lottery, self.tree.leaves
-        regions = np.append(lottery.regions, leaves)
-        signals = np.append(lottery.signals, np.full(len(leaves), self._truth))
-        shares = np.append((1 - share) * lottery.shares, np.full(len(leaves), share))
-        order = regions.argsort(kind="stable")
-        order = order[shares[order] > 0]
-        starts = regions[order].searchsorted(np.arange(len(self.tree) + 1))
-        return replace(self, lottery=Lottery(starts, signals[order], shares[order]))
+        kernel = (1 - share) * self.lottery.kernel(np.arange(len(self.tree)), self._truth + 1)
+        kernel[self.tree.leaves, self._truth] += share
+        return replace(self, lottery=Lottery.from_kernel(kernel))
 
     @property
     def truth_share(self) -> float:
@@ -132,15 +127,14 @@ def best_profiles(
     """
     from persuade.jit import compiled, in_threads
 
-    scan = compiled(_scan)
     scores = np.empty(len(worth))
     profiles, winners = np.empty(worth.shape, np.intp), np.empty(len(worth), np.intp)
-    step = max(_WORK_PER_TASK // barred.size, 1)
-    shared = levels, *slopes, barred, gain_prices, int(not free_ties)
+    step, prices = max(_WORK_PER_TASK // barred.size, 1), (levels, *slopes, barred, gain_prices)
 
     def work(start: int) -> None:
         part = slice(start, start + step)
-        scan(worth[part], *shared, scores[part], profiles[part], winners[part])
+        found = scores[part], profiles[part], winners[part]
+        compiled(_scan)(worth[part], prices, int(not free_ties), found)
 
     if len(worth) <= step:
         work(0)
@@ -149,24 +143,15 @@ def best_profiles(
     return scores, profiles, winners
 
 
-def _scan(
-    worth: Floats,
-    levels: Floats,
-    one_slope: Floats,
-    other_slope: Floats,
-    barred: Floats,
-    gain_prices: Floats,
-    step: int,
-    scores: Floats,
-    profiles: Ints,
-    winners: Ints,
-) -> None:
-    """Fill the last three arrays. `step` is 1 if a bidder must pass an earlier one to beat it.
+def _scan(worth: Floats, prices: Any, step: int, found: Any) -> None:
+    """Fill the arrays in `found`. `step` is 1 if a bidder must pass an earlier one to beat it.
 
     For each level that could set the price, one pass over the bidders chooses who bids exactly
     that, who bids at least as much and wins, and what the others bid below it. So an auction costs
     O(bidders x levels), where trying every profile would cost levels ** bidders.
     """
+    levels, one_slope, other_slope, barred, gain_prices = prices
+    scores, profiles, winners = found
     bidders, size = barred.shape
     at = np.empty((bidders, size))
     # A bidder's best score at or below level k is below[k + 1], and at or above it above[k].
@@ -203,14 +188,12 @@ def _scan(
         best, first, second = -np.inf, 0, 1
         for j in range(bidders):
             for w in range(bidders):
-                if w == j:
-                    continue
                 total = at[j, k] + above[w, k + step * (w > j)]
                 total += gain_prices[w] * (worth[row, w] - levels[k])
                 for i in range(bidders):
                     if i != w and i != j:
                         total += below[i, k + 1 - step * (i < j)]
-                if total > best:
+                if total > best and w != j:
                     best, first, second = total, w, j
         winners[row] = first
         for i in range(bidders):

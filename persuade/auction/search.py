@@ -8,7 +8,6 @@ swing widely until it has many columns, so stochastic descent finds prices to st
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from operator import itemgetter
 from statistics import NormalDist
@@ -24,17 +23,15 @@ from persuade.auction.program import (
     AuctionPrices,
     AuctionProgram,
     certify,
-    first_knots,
-    first_levels,
+    first_grids,
     is_pooled,
     new_levels,
     safe_budget_prices,
     subdivided,
-    welfare_proof,
 )
 from persuade.auction.rule import AuctionRule
-from persuade.auction.solution import AuctionSolution, Replay, rounding_of
-from persuade.checks import Floats, sums
+from persuade.auction.solution import AuctionCertificate, AuctionSolution, Replay, rounding_of
+from persuade.checks import Bools, frozen, sums
 from persuade.errors import InfeasibleError, PersuadeError, SolverError
 from persuade.model.payoff_scale import rounded_up
 from persuade.model.problem import ece_allowance
@@ -53,10 +50,8 @@ _LEAST_AUCTIONS = 200
 #: The mean distance between two independent standard normal draws.
 _MEAN_DISTANCE = 2 / math.sqrt(math.pi)
 
-#: The first step of descent: from a guess, onto a new grid, and to improve a bound.
-_FIRST_STEP, _GRID_STEP, _POLISHING_STEP = 0.08, 0.04, 0.027
-#: Each later descent takes larger batches, up to this many times the first one's.
-_MAX_EFFORT = 6
+#: The first step of descent: from a guess, and onto a new grid.
+_FIRST_STEP, _GRID_STEP = 0.08, 0.04
 #: One in this many of the last iterates of a descent becomes a column. Their errors nearly cancel.
 #: A policy's column is dense, and a profile's is not, so a short log can afford more.
 _POLICY_SEEDS, _PROFILE_SEEDS = 8, 2
@@ -174,12 +169,12 @@ def at_other_budgets(result: AuctionSolution) -> list[AuctionSolution]:
 def _solved(problem: AuctionProblem, tol: float, confidence: float | None) -> AuctionSolution:
     """Solve a checked problem, and count every figure again from the finished rule."""
     if confidence is None:
-        search = AuctionSearch(problem)
-        rule, bound, certificate = search.run(tol), search.bound, search.certificate
+        search = AuctionSearch(problem, tol)
+        rule, (bound, certificate) = search.run(), search.proof
     else:
         rule, prices = _promised_rule(problem, tol, confidence)
-        priced = certify(CompiledAuction.of(problem), prices, _CELL_STEP * tol)
-        bound, certificate = min(priced, welfare_proof(problem), key=itemgetter(0))
+        priced = certify(CompiledAuction(problem), prices, _CELL_STEP * tol)
+        bound, certificate = min(priced, _welfare_proof(problem), key=itemgetter(0))
     found, log = Replay.of(rule, problem.log), problem.log
     noise = rounding_of(found.revenue, problem.baselines[2])
     allowed = np.maximum(problem.eps, problem.tie_errors)
@@ -235,11 +230,11 @@ def _promised_rule(
         for rows in np.array_split(np.random.default_rng(0).permutation(len(log.rates)), 2)
     )
     # A first rule shows how much of each budget the noise of the two halves will take.
-    first = AuctionSearch(replace(problem, log=fitted))
-    trial = Replay.of(first.run(tol), fitted)
+    first = AuctionSearch(replace(problem, log=fitted), tol)
+    trial = Replay.of(first.run(), fitted)
     margins = _MEAN_DISTANCE * trial.noise + z * trial.standard_error(trial.errors)
     design = replace(problem, log=fitted, eps=np.maximum(problem.eps - margins, 0))
-    rule = AuctionSearch(design).run(tol)
+    rule = AuctionSearch(design, tol).run()
 
     # The bounds also allow for one more auction that is as bad as the worst of the test.
     test, truth = Replay.of(rule, tested), Replay.of(rule.mixed_with_truth(1), tested)
@@ -255,84 +250,78 @@ def _promised_rule(
     return rule.mixed_with_truth(float(shares.max())), first.proving
 
 
+def _welfare_proof(problem: AuctionProblem) -> tuple[float, AuctionCertificate]:
+    """Return welfare, which with participation bounds the revenue, and the prices that prove it."""
+    edges, ones = np.unique([0, *problem.values]), np.ones(len(problem.values))
+    certificate = AuctionCertificate(*map(frozen, (edges, np.outer(ones, 0 * edges[1:]), ones)))
+    return problem.baselines[2] if problem.participation else math.inf, certificate
+
+
 class AuctionSearch:
     """Column generation whose prices stay near the best that have been found."""
 
-    def __init__(self, request: AuctionProblem) -> None:
-        self.problem = problem = CompiledAuction.of(request)
-        start, restricted = first_guess(problem, first_knots(problem)), problem
-        self._descends = is_pooled(problem.worth) or len(problem.means) > _FEW_BIDDERS
+    def __init__(self, request: AuctionProblem, tol: float) -> None:
+        self.problem = problem = CompiledAuction(request)
+        (knots, levels), bidders, self.tol = first_grids(problem), len(problem.means), tol
+        # At first, slopes rise to 1/2, at which two tied bidders are worth their mean.
+        slopes = np.tile(np.clip(0.7 * knots / problem.unit - 0.35, 0, 0.5), (bidders, 1))
+        start = AuctionPrices(knots, slopes, np.zeros(bidders), np.full(bidders, 0.55))
+        self._descends = is_pooled(problem.worth) or bidders > _FEW_BIDDERS
         if self._descends:
-            start = descend(problem, start, _FIRST_STEP)[-1]
+            start = _descend(problem, start, on_grid=False)[-1]
         if is_pooled(problem.worth):
             # Only the rule is restricted. The bound still covers all that they could be told.
-            restricted = replace(problem, silent=bystanders(problem, start))
-        self._program = AuctionProgram(restricted, first_levels(restricted))
-        self.bound, self.certificate = welfare_proof(request)
+            problem = problem.silenced(_bystanders(problem, start))
+        self._program = AuctionProgram(problem, levels)
+        #: The lowest bound, and its certificate.
+        self.proof = _welfare_proof(request)
         #: The prices with the lowest bound that the search has reached, and that bound.
         self.proving, self._proving_bound = start, math.inf
         self._programs_left = _MAX_POOLED_PROGRAMS if self._program.pooled else _MAX_PROGRAMS
-        self._cell_step = _CELL_STEP
-        #: The same program with free ties, if the bound has needed it, and its best prices.
-        self._relaxed: AuctionProgram | None = None
-        self._relaxed_centre: AuctionPrices | None = None
+        self._cell_step = _CELL_STEP * tol
 
-    def run(self, tol: float) -> AuctionRule:
-        """Return a rule whose revenue is within the share `tol` of its bound, if one is found."""
-        program, problem = self._program, self.problem
-        self._try_as_bound(self.proving, tol)
-        centre = self.proving
+    def run(self) -> AuctionRule:
+        """Solve and price on the grid, bound all bids, and stop or refine the grid."""
+        program, problem, centre = self._program, self.problem, self.proving
+        relaxed, free_centre = None, None
+        self._bound_by(centre)
         for count in range(_MAX_ROUNDS):
             centre = centre.on(program.levels, problem)
             if program.pooled or (self._descends and not count):
-                centre = self._seed(centre)
-            solution, centre = self._generate(program, centre, tol)
+                *visited, centre = _descend(program.problem, centre, on_grid=True)
+                for prices in visited[:: _POLICY_SEEDS if program.pooled else _PROFILE_SEEDS]:
+                    program.offer(prices, None)
+            solution, centre = self._generate(program, centre, self.tol)
             revenue = program.revenue(solution)
-            candidates = self._candidates(centre, count)
-            while not self._closed(revenue, tol) and (trial := next(candidates, None)):
-                self._try_as_bound(trial, tol)
+            spans = not program.pooled or program.levels[-1] >= problem.hull.max()
+            for share in (0, 0.5):
+                if spans and not self._closed(revenue, self.tol):
+                    self._bound_by(centre.towards(self.proving.on(centre.levels, problem), share))
+            loose = not program.pooled and centre.gain_prices.any() and count >= _PLAIN_ROUNDS
+            if loose and not self._closed(revenue, self.tol):
+                # The bound lets any of the highest bidders win. Duals that know nothing of that can
+                # stay loose however fine the grid is.
+                relaxed = relaxed or AuctionProgram(problem, program.levels, free_ties=True)
+                relaxed.add_levels(program.levels)
+                free_centre = (free_centre or centre).on(relaxed.levels, problem)
+                self._bound_by(free_centre := self._generate(relaxed, free_centre, 0)[1])
             spent = self._programs_left <= 0 or len(program.levels) > _MAX_LEVELS
-            if self._closed(revenue, tol) or spent:
+            if self._closed(revenue, self.tol) or spent:
                 break
             self._cell_step *= _FINER
-            for prices in filter(None, (centre, self._relaxed_centre)):
+            for prices in filter(None, (centre, free_centre)):
                 program.add_levels(new_levels(program.problem, prices, self.proving.levels))
         return program.rule(solution)
 
-    def _seed(self, start: AuctionPrices) -> AuctionPrices:
-        """Descend on the present grid, add columns from the last steps, and return their mean."""
-        *visited, centre = descend(self._program.problem, start, _GRID_STEP, on_grid=True)
-        for prices in visited[:: _POLICY_SEEDS if self._program.pooled else _PROFILE_SEEDS]:
-            self._program.offer(prices, None)
-        return centre
-
     def _closed(self, revenue: float, tol: float) -> bool:
-        return self.bound - revenue <= tol * self.bound * (1 - 1e-6) + _NO_GAP * self.problem.unit
+        bound = self.proof[0]
+        return bound - revenue <= tol * bound * (1 - 1e-6) + _NO_GAP * self.problem.unit
 
-    def _candidates(self, centre: AuctionPrices, count: int) -> Iterator[AuctionPrices]:
-        """Yield prices that may give a lower bound, the cheapest to find first."""
-        problem, levels = self.problem, centre.levels
-        if not self._program.pooled or levels[-1] >= problem.hull.max():
-            yield centre
-            yield centre.towards(self.proving.on(levels, problem), 0.5)
-        if not self._program.pooled and centre.gain_prices.any() and count >= _PLAIN_ROUNDS:
-            # The bound lets any of the highest bidders win. Duals that know nothing of that can
-            # stay loose however fine the grid is.
-            self._relaxed = self._relaxed or AuctionProgram(problem, levels, free_ties=True)
-            self._relaxed.add_levels(levels)
-            start = (self._relaxed_centre or centre).on(self._relaxed.levels, problem)
-            self._relaxed_centre = self._generate(self._relaxed, start, 0)[1]
-            yield self._relaxed_centre
-        if self._program.pooled and count:  # in the first round, the grid is usually at fault
-            start = self.proving.on(np.union1d(levels, self.proving.levels), problem)
-            yield descend(problem, start, _POLISHING_STEP, min(1 + count, _MAX_EFFORT))[-1]
-
-    def _try_as_bound(self, prices: AuctionPrices, tol: float) -> None:
-        bound, certificate = certify(self.problem, prices, self._cell_step * tol)
-        if bound < self.bound:
-            self.bound, self.certificate = bound, certificate
-        if bound < self._proving_bound:
-            self.proving, self._proving_bound = prices, bound
+    def _bound_by(self, prices: AuctionPrices) -> None:
+        proof = certify(self.problem, prices, self._cell_step)
+        self.proof = min(self.proof, proof, key=itemgetter(0))
+        if proof[0] < self._proving_bound:
+            self.proving, self._proving_bound = prices, proof[0]
 
     def _generate(
         self, program: AuctionProgram, centre: AuctionPrices, tol: float
@@ -341,25 +330,23 @@ class AuctionSearch:
 
         Return the master's solution and the best prices for this grid, which start at `centre`.
         """
-        on_grid, radius = math.inf, _RADIUS
+        on_grid, radius, bound = math.inf, _RADIUS, self.proof[0]
         while True:
             solution = program.solve()
             self._programs_left -= 1
             revenue, duals = program.revenue(solution), program.prices(solution)
-            progress.report(
-                f"{len(program.levels)} bids, revenue {revenue:.4g} of {self.bound:.4g}"
-            )
-            if self._closed(revenue, 0 if program.free_ties else tol) or self._programs_left <= 0:
+            progress.report(f"{len(program.levels)} bids, revenue {revenue:.4g} of {bound:.4g}")
+            if self._closed(revenue, tol) or self._programs_left <= 0:
                 return solution, centre
             if on_grid == math.inf:
-                on_grid = self._offer(program, centre, solution)[0]
+                on_grid = program.offer(centre, solution)[0]
             added = 0
-            for trial in self._trials(centre, duals, radius):
-                bound, count = self._offer(program, trial, solution)
+            for trial in _trials(centre, duals, radius if program.pooled else math.inf):
+                proved, count = program.offer(trial, solution)
                 added += count
-                if bound < on_grid:
-                    on_grid, centre = bound, trial
-            if on_grid - revenue <= _LEFT_ON_GRID * (self.bound - revenue):
+                if proved < on_grid:
+                    on_grid, centre = proved, trial
+            if on_grid - revenue <= _LEFT_ON_GRID * (bound - revenue):
                 return solution, centre
             if program.pooled:
                 # Few columns improve if the prices are held too near. A profile is a cheap repair.
@@ -368,38 +355,23 @@ class AuctionSearch:
             if not added and trial is duals:
                 return solution, centre
 
-    def _trials(
-        self, centre: AuctionPrices, duals: AuctionPrices, radius: float
-    ) -> list[AuctionPrices]:
-        """Return prices on the way from the best so far to the master's duals."""
-        moves = np.abs(duals.slopes - centre.slopes)
-        if not self._program.pooled or (distance := float(np.quantile(moves, _TYPICAL))) <= radius:
-            return [*(centre.towards(duals, share) for share in _SMOOTHED), duals]
-        trials, furthest = [], _OUTLIER * radius
-        for share in (1 / 3, 1.0):
-            trial = centre.towards(duals, share * radius / distance)
-            slopes = np.clip(trial.slopes, centre.slopes - furthest, centre.slopes + furthest)
-            gains = np.minimum(trial.gain_prices, centre.gain_prices + radius)
-            trials.append(AuctionPrices(trial.levels, slopes, gains, np.abs(slopes).max(axis=1)))
-        return trials
 
-    def _offer(
-        self, program: AuctionProgram, prices: AuctionPrices, solution: MasterSolution
-    ) -> tuple[float, int]:
-        """Offer the best columns at `prices`. Return their bound on this grid, and those taken."""
-        score, added = program.offer(prices, solution)
-        return score + float(prices.budget_prices @ self.problem.allowances), added
+def _trials(centre: AuctionPrices, duals: AuctionPrices, radius: float) -> list[AuctionPrices]:
+    """Return prices on the way from the best so far to the master's duals."""
+    moves = np.abs(duals.slopes - centre.slopes)
+    if moves.max() <= radius or (distance := float(np.quantile(moves, _TYPICAL))) <= radius:
+        return [*(centre.towards(duals, share) for share in _SMOOTHED), duals]
+    trials, furthest = [], _OUTLIER * radius
+    for share in (1 / 3, 1.0):
+        trial = centre.towards(duals, share * radius / distance)
+        slopes = np.clip(trial.slopes, centre.slopes - furthest, centre.slopes + furthest)
+        gains = np.minimum(trial.gain_prices, centre.gain_prices + radius)
+        trials.append(AuctionPrices(trial.levels, slopes, gains, np.abs(slopes).max(axis=1)))
+    return trials
 
 
-def first_guess(problem: CompiledAuction, levels: Floats) -> AuctionPrices:
-    """Return slopes that rise to 1/2, at which two tied bidders are worth their mean."""
-    bidders = problem.worth.shape[1]
-    slopes = np.tile(np.clip(0.7 * levels / problem.unit - 0.35, 0, 0.5), (bidders, 1))
-    return AuctionPrices(levels, slopes, np.zeros(bidders), np.full(bidders, 0.55))
-
-
-def bystanders(problem: CompiledAuction, prices: AuctionPrices) -> tuple[int, ...]:
-    """Return the bidders who, at these prices, almost never win or set the price.
+def _bystanders(problem: CompiledAuction, prices: AuctionPrices) -> Bools:
+    """Return which bidders, at these prices, almost never win or set the price.
 
     Their slopes are near 0, so a policy gives them arbitrary bids, which take many columns to
     calibrate. Telling them their means is calibrated, and costs almost nothing.
@@ -409,25 +381,20 @@ def bystanders(problem: CompiledAuction, prices: AuctionPrices) -> tuple[int, ..
     paid = problem.weights * prices.levels[np.sort(chosen, axis=1)[:, -2]]
     influence = sums(winners, paid, len(problem.means)) + problem.allowances * prices.budget_prices
     influence += sums(ranking[:, 1], paid, len(problem.means))
-    order = influence.argsort()[:-2]
-    return tuple(order[influence[order].cumsum() <= _BYSTANDING * paid.sum()].tolist())
+    order, silent = influence.argsort()[:-2], np.zeros(len(influence), bool)
+    silent[order] = influence[order].cumsum() <= _BYSTANDING * paid.sum()
+    return silent
 
 
-def descend(
-    problem: CompiledAuction,
-    start: AuctionPrices,
-    size: float,
-    effort: int = 1,
-    on_grid: bool = False,
-) -> list[AuctionPrices]:
+def _descend(problem: CompiledAuction, start: AuctionPrices, on_grid: bool) -> list[AuctionPrices]:
     """Return the last third of Adam's iterates, and then their mean.
 
-    The first step is about `size`. What falls is the bound on all bids, or on the grid alone.
+    What falls is the bound on all bids, or on the grid alone.
     """
-    parts, visited = 1 if on_grid else _PARTS, []
-    rng, levels = np.random.default_rng(effort), start.levels
+    size, parts = (_GRID_STEP, 1) if on_grid else (_FIRST_STEP, _PARTS)
+    rng, levels, visited = np.random.default_rng(1), start.levels, []
     fine, bidders = subdivided(levels, parts), len(start.slopes)
-    cumulative, batch = problem.weights.cumsum(), _BATCH * effort
+    cumulative, limits = problem.weights.cumsum(), problem.limits
     # A slope is held as a share of its budget's price, so that its limits are -1 and 1.
     shares = start.slopes / np.maximum(start.budget_prices, _NEGLIGIBLE)[:, None]
     point = np.column_stack([shares, start.gain_prices, start.budget_prices])
@@ -438,10 +405,10 @@ def descend(
             average = (average or prices).towards(prices, 1 / averaged)
             visited.append(prices)
         worth, weights = problem.worth, problem.weights
-        if len(worth) > batch:
-            rows = cumulative.searchsorted(rng.random(batch) * cumulative[-1])
-            worth, weights = worth[rows], np.full(batch, 1 / batch)
-        _, chosen, winners = prices.on(fine, problem).choose(worth, problem.limits, not on_grid)
+        if len(worth) > _BATCH:
+            rows = cumulative.searchsorted(rng.random(_BATCH) * cumulative[-1])
+            worth, weights = worth[rows], np.full(_BATCH, 1 / _BATCH)
+        _, chosen, winners = prices.on(fine, problem).choose(worth, limits, not on_grid)
 
         # An error at a bid between two levels counts towards the slopes of both.
         errors = weights[:, None] * (worth - fine[chosen])

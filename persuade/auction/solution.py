@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -129,28 +130,6 @@ class AuctionEvaluation(Printable, AsDict):
     gains: Floats
     gain_errors: Floats
     losers: tuple[str, ...]
-
-    @classmethod
-    def of(cls, rule: AuctionRule, solved: AuctionProblem, log: AuctionLog) -> AuctionEvaluation:
-        """Replay `log` through the rule that was found for `solved`."""
-        found = Replay.of(rule, log)
-        truth, no_information, welfare = replace(solved, log=log).baselines
-        allowance = _CRITICAL_Z * found.gain_errors + rounding_of(found.revenue, welfare)
-        losing = found.gains < -allowance
-        return cls(
-            auctions=len(log.rates),
-            bidders=log.bidders,
-            truth=truth,
-            no_information=no_information,
-            welfare=welfare,
-            losers=tuple(name for name, lost in zip(log.bidders, losing, strict=True) if lost),
-            revenue=found.revenue,
-            revenue_error=float(found.standard_error(found.prices - found.revenue)),
-            ece=found.ece,
-            win_rates=found.win_rates,
-            gains=found.gains,
-            gain_errors=found.gain_errors,
-        )
 
     def summary(self) -> Summary:
         """Return what it prints as."""
@@ -365,7 +344,12 @@ class AuctionSolution(Printable, StaysFrozen):
         (0.55, ())
         """
         log = AuctionLog.of(rates, weights, self.bidders)
-        return AuctionEvaluation.of(self.rule, self.problem, log)
+        found, baselines = Replay.of(self.rule, log), replace(self.problem, log=log).baselines
+        revenue = found.revenue, float(found.standard_error(found.prices - found.revenue))
+        noise = _CRITICAL_Z * found.gain_errors + rounding_of(found.revenue, baselines[2])
+        each = found.ece, found.win_rates, found.gains, found.gain_errors
+        losers = tuple(compress(log.bidders, found.gains < -noise))
+        return AuctionEvaluation(len(log.rates), log.bidders, *revenue, *baselines, *each, losers)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as dicts, lists, strings and numbers, which `json.dumps` accepts."""

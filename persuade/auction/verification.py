@@ -22,7 +22,7 @@ from persuade.auction.solution import AuctionCertificate, AuctionSolution
 from persuade.checks import Floats
 from persuade.model.problem import ece_allowance
 from persuade.tolerances import CONSTRAINT_MISS, GAP, ROUNDING
-from persuade.verification.results import SUMMED, Check, Structure, Verification
+from persuade.verification.results import SUMMED, Check, Structure, Verification, worst
 from persuade.verification.verifier import run_checks
 
 _NO_THEOREM = Structure(False, "it is for one agent, and an auction has several bidders")
@@ -43,7 +43,7 @@ def verify_auction(solution: AuctionSolution, tol: float | None) -> Verification
     prices = np.take_along_axis(bids, ranking[:, 1:2], axis=1)
     won = ranking[:, :1] == np.arange(len(log.bidders))
     revenue = float(masses @ prices[:, 0])
-    gains = masses @ (won * (rates * problem.values - prices))
+    wins, gains = masses @ won, masses @ (won * (rates * problem.values - prices))
     ece = np.array([_ece(*pair, masses) for pair in zip(predictions.T, rates.T, strict=True)])
 
     scale = max(revenue, float(log.weights @ (log.rates * problem.values).max(axis=1)))
@@ -62,18 +62,21 @@ def verify_auction(solution: AuctionSolution, tol: float | None) -> Verification
         _for_each("ece", "each ECE is as stated", np.abs(ece - solution.ece), room),
         Check("revenue", "the revenue is as stated", abs(revenue - solution.revenue), exact),
         _for_each("gains", "each gain is as stated", np.abs(gains - solution.gains), GAP * scale),
-        _for_each(
-            "win_rates",
-            "each win rate is as stated",
-            np.abs(masses @ won - solution.win_rates),
-            GAP,
-        ),
+        _for_each("win_rates", "each win rate is as stated", abs(wins - solution.win_rates), GAP),
     ]
     if problem.participation:
-        checks.append(
-            _for_each("participation", "no true gain is below 0", -gains, CONSTRAINT_MISS * scale)
-        )
-    if not is_admissible(problem, solution.certificate):
+        claim = "no true gain is below 0"
+        checks.append(_for_each("participation", claim, -gains, CONSTRAINT_MISS * scale))
+    edges, gain_prices = solution.certificate.edges, solution.certificate.gain_prices
+    if not (
+        solution.certificate.slopes.shape == (len(log.bidders), len(edges) - 1)
+        and gain_prices.shape == (len(log.bidders),)
+        and edges[0] == 0
+        and (np.diff(edges) > 0).all()
+        and np.isin(problem.values, edges).all()
+        and (gain_prices >= 0).all()
+        and (problem.participation or not gain_prices.any())
+    ):
         claim = "the certificate's cells cover every bid, and its prices are allowed"
         return Verification((*checks, Check("certificate", claim, math.inf, 0)), _NO_THEOREM)
 
@@ -99,24 +102,7 @@ def _ece(predictions: Floats, rates: Floats, masses: Floats) -> float:
 
 def _for_each(name: str, claim: str, excess: Floats, allowed: Floats | float) -> Check:
     """Return the check of the bidder who is furthest from meeting it."""
-    limits = np.broadcast_to(allowed, excess.shape)
-    worst = np.argmax(excess - limits)  # a NaN counts as the largest
-    return Check(name, claim, excess[worst], limits[worst])
-
-
-def is_admissible(problem: AuctionProblem, certificate: AuctionCertificate) -> bool:
-    """Return whether the cells cover every bid, and the multipliers have the right signs."""
-    edges, slopes, prices = certificate.edges, certificate.slopes, certificate.gain_prices
-    bidders = len(problem.values)
-    return bool(
-        slopes.shape == (bidders, len(edges) - 1)
-        and prices.shape == (bidders,)
-        and edges[0] == 0
-        and (np.diff(edges) > 0).all()
-        and np.isin(problem.values, edges).all()
-        and (prices >= 0).all()
-        and (problem.participation or not prices.any())
-    )
+    return worst(Check(name, claim, *pair) for pair in np.broadcast(excess, allowed))
 
 
 def proved_bound(problem: AuctionProblem, certificate: AuctionCertificate) -> float:

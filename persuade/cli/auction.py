@@ -28,8 +28,6 @@ class AuctionColumns:
 
     def read(self, run: Run, table: Table) -> tuple[dict[str, Any], Any]:
         """Return each bidder's rates by name, and the auctions' weights."""
-        import numpy as np
-
         from persuade.io.tables.long import RowKeys, pivot
 
         columns = {"rates": named(self.rate, "probability"), "weight": named(self.weight, "weight")}
@@ -39,25 +37,11 @@ class AuctionColumns:
             return cells["rates"], cells["weight"]
         keys, [(name, rates)] = RowKeys(str(table), cells["auction"]), cells["rates"].items()
         wide = pivot(keys, self.bidder, cells["bidder"], name, rates)
-        run.notes += wide.notes()
-        whole = ~np.isnan(wide.values).any(axis=1)
-        if not whole.all():
-            line, place = np.argwhere(np.isnan(wide.values))[0]
-            lacking = (
-                f"{np.sum(~whole):,} of {whole.size:,} auctions in {table} lack a bidder. The first"
-                f" has {wide.keys.describe(line)}, and lacks {wide.labels[place]!r}"
-            )
-            if not (table.drop_missing and whole.any()):
-                remedy = ". Add --drop-missing to leave those out" if whole.any() else ""
-                raise PersuadeError(
-                    f"{lacking}. Every auction needs each of {list(wide.labels)!r:.300}{remedy}"
-                )
-            run.notes.append(f"{lacking}. Those auctions were not used.")
-        weights = (
-            None if self.weight is None else wide.constant(self.weight, cells["weight"])[whole]
-        )
+        whole, notes = wide.complete("auctions", table.drop_missing)
+        run.notes += [*wide.notes(), *notes]
         run.count(int(whole.sum()), 0)
-        run.counts["dropped"] = int(np.sum(~whole))
+        run.counts["dropped"] = int((~whole).sum())
+        weights = wide.constant(self.weight, cells["weight"])[whole] if self.weight else None
         return dict(zip(wide.labels, wide.values[whole].T, strict=True)), weights
 
 
@@ -126,8 +110,6 @@ def _by_bidder(
         if name and name not in bidders:
             raise PersuadeError(f"{flag} names {name!r}, but the bidders are {bidders}")
         if name in found:
-            raise PersuadeError(
-                f"{flag} is given twice for {repr(name) if name else 'all bidders'}"
-            )
+            raise PersuadeError(f"{flag} is given twice for {name or 'all bidders'}")
         found[name] = flags.number(flag, text)
     return [found.get(name, found.get("", default)) for name in bidders]

@@ -123,6 +123,21 @@ class Pivot(NamedTuple):
         """Return a column of the long table with one value for each key. Its rows must agree."""
         return np.asarray(column[self.rows.firsts(self.lines, {name: column})])
 
+    def complete(self, what: str, drop_missing: bool) -> tuple[Bools, list[str]]:
+        """Return the lines, each one of `what`, that have every label, and a note on any others."""
+        if (whole := ~np.isnan(self.values).any(axis=1)).all():
+            return whole, []
+        line, place = np.argwhere(np.isnan(self.values))[0]
+        lacking = (
+            f"{np.sum(~whole):,} of {whole.size:,} {what} in {self.keys.table} lack one of"
+            f" {list(self.labels)!r:.300}. The first has {self.keys.describe(line)}, and lacks"
+            f" {self.labels[place]!r}"
+        )
+        if drop_missing and whole.any():
+            return whole, [f"{lacking}. Those {what} were not used."]
+        remedy = [". Leave those out with ", Setting("drop_missing")] if whole.any() else []
+        raise PersuadeError(lacking, *remedy)
+
     def notes(self) -> list[str]:
         """Return a sentence about repeated rows, if there were any."""
         return self.keys.repeats(self.repeated)
