@@ -28,7 +28,7 @@ from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.problem import Problem, ece_allowance
 from persuade.tolerances import GAP, LEAST_CUTS, MAX_FIXED_PREDICTIONS, ROUNDING
 from persuade.verification.cells import DerivedCells
-from persuade.verification.recount import Block, Inputs, Recount
+from persuade.verification.recount import FilledBlock, Inputs, Recount
 from persuade.verification.results import (
     SUMMED,
     Check,
@@ -138,7 +138,7 @@ def _stages(recount: Recount, certificate: MonotoneCertificate) -> tuple[list[St
     problem, cells, cuts = recount.problem, recount.cells, certificate.cuts
     groups, size = len(problem.budgets), len(cuts) + 1
 
-    def measure(block: Block) -> Floats:
+    def measure(block: FilledBlock) -> Floats:
         places = block.groups * size + cuts.searchsorted(block.seen, "right")
         weights = [mass * factor for factor in (1, *block.stakes.T) for mass in block.mass.T]
         return np.array([sums(places, each, groups * size) for each in weights])

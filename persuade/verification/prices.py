@@ -12,7 +12,7 @@ from persuade.model.problem import ece_allowance
 from persuade.model.solution import CaseCertificate, Certificate
 from persuade.rounding import SLACK
 from persuade.tolerances import LEAST_REACH, ROUNDING
-from persuade.verification.recount import Block, Recount, blocks
+from persuade.verification.recount import FilledBlock, Recount, blocks
 from persuade.verification.results import Check, Verification, unmet, unproved
 from persuade.verification.structure import ONE_PROBABILITY, Polyline, check_theorem
 
@@ -330,7 +330,7 @@ def _expected_best(recount: Recount, cells: Ints, prices: Floats) -> float:
     """Return the expectation of the most that a case gets from any cell, with the prices added."""
     problem, payoffs = recount.problem, recount.any_cells.principal[cells]
 
-    def gains(block: Block) -> Floats:
+    def gains(block: FilledBlock) -> Floats:
         values = block.mass @ payoffs.T * block.stakes[:, recount.stake_columns[cells]]
         for group in np.unique(block.groups):
             members = np.flatnonzero(block.groups == group)

@@ -27,7 +27,7 @@ def blocks(size: int, step: int = _BLOCK) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, size, step))
 
 
-class Block(NamedTuple):
+class FilledBlock(NamedTuple):
     """Consecutive cases. Without stakes or groups, each has a stake of 1 and is in group 0."""
 
     positions: slice
@@ -104,7 +104,7 @@ class Recount:
         assert isinstance(self.any_cells, DerivedCells)
         return self.any_cells
 
-    def expectation(self, measure: Callable[[Block], Floats]) -> Floats:
+    def expectation(self, measure: Callable[[FilledBlock], Floats]) -> Floats:
         """Sum a measure over all the cases, a block at a time. A prior's states count as cases."""
         if (cases := self.problem.cases) is None:
             lows, _, weights, truths = Inputs.of(self.problem)
@@ -120,7 +120,7 @@ class Recount:
 
         return cases.fold(over, operator.add)
 
-    def _replay(self, block: Block) -> Floats:
+    def _replay(self, block: FilledBlock) -> Floats:
         lottery, regions = self.predictor.lottery, self._regions(block)
         # Each case is listed once for each entry of its region's lottery.
         counts = lottery.starts[regions + 1] - lottery.starts[regions]
@@ -133,7 +133,7 @@ class Recount:
         totals = np.array([[sums(places, x * f, groups * size) for x in sent] for f in factors])
         return totals.transpose(0, 2, 1).reshape(len(factors), groups, size, -1)
 
-    def _regions(self, block: Block) -> Ints:
+    def _regions(self, block: FilledBlock) -> Ints:
         """Find each case's interval in its group, or follow the tree's tests from its root."""
         partition, form, seen = self.predictor.partition, self.predictor.form, block.seen
         regions, roots = np.empty(len(seen), np.intp), block.groups * bool(form.group_names)
@@ -223,13 +223,13 @@ def conditional(joint: Floats) -> Floats:
 
 
 def _summed(
-    measure: Callable[[Block], Floats], cases: CaseBlock, seen: Floats, total_weight: float
+    measure: Callable[[FilledBlock], Floats], cases: CaseBlock, seen: Floats, total_weight: float
 ) -> Floats:
-    def filled(at: slice) -> Block:
+    def filled(at: slice) -> FilledBlock:
         part = cases[at]
         weights = 1.0 if part.weights is None else part.weights[:, None]
         stakes = np.ones((len(part), 1)) if part.stakes is None else part.stakes
         groups = np.zeros(len(part), np.intp) if part.codes is None else part.codes.astype(np.intp)
-        return Block(at, part.rows * (weights / total_weight), stakes, groups, seen[at])
+        return FilledBlock(at, part.rows * (weights / total_weight), stakes, groups, seen[at])
 
     return np.asarray(sum(measure(filled(at)) for at in blocks(len(cases))))

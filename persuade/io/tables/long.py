@@ -125,7 +125,7 @@ class Pivot(NamedTuple):
 
     def complete(self, what: str, drop_missing: bool) -> tuple[Bools, list[str]]:
         """Return the lines, each one of `what`, that have every label, and a note on any others."""
-        if (whole := ~np.isnan(self.values).any(axis=1)).all():
+        if (whole := np.asarray(~np.isnan(self.values).any(axis=1))).all():
             return whole, []
         line, place = np.argwhere(np.isnan(self.values))[0]
         lacking = (
