@@ -225,7 +225,8 @@ def miscalibration(solution: Solution | Predictor, ax: Axes | None = None) -> Ax
     view.apply(ax, "Probability")
     ax.set(ylim=(0, 1), ylabel="Cumulative share of cases")
     subject.name_actions(ax, predictor, middles)
-    style.legend(ax, entries, f"Shaded area {predictor.ece() if signs.any() else 0:.3g}")
+    area = predictor.ece() if signs.any() else 0
+    style.legend(ax, entries, f"Shaded area {area:.3g}", *subject.footnotes())
     return ax
 
 
@@ -469,6 +470,7 @@ def two_step(solution: Solution, ax: Axes | None = None, *, group: Any = None) -
 
     ax, levels = style.axes(ax, height=4.1), np.array([_PRIOR, _CALIBRATED, _PUBLISHED])
     view.apply(ax, "Probability")
+    ax.set_ylim(_PUBLISHED - 0.5, _PRIOR + _TALLEST + 0.05)
     ax.set_yticks(levels + 0.15, ["Prior", f"Calibrated\n{style.symbol('F')}", "Predictions"])
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
@@ -492,13 +494,11 @@ def two_step(solution: Solution, ax: Axes | None = None, *, group: Any = None) -
     _join(ax, places[place], _PRIOR, tips[to], colors=colours[to], lw=widths, label="Pooling")
     tips = np.column_stack([predictions, _PUBLISHED + scale * published @ masses])
     _join(ax, truths, _CALIBRATED, tips, colors=colours, lw=np.where(notable, 1.1, 0.3))
-    # A population's mix of actions is too long to stand under a stem.
-    _label_stacks(ax, predictor, published[notable], isinstance(subject.utilities, Utilities))
+    _label_stacks(ax, subject, predictor, published[notable])
     steps = (_PRIOR - 0.3, "pool"), (_CALIBRATED - 0.3, "move")
     style.margin_notes(ax, steps, color=style.GREY, style="italic")
-    style.legend(
-        ax, signals.mark_biases(ax, predictions, tips[:, 1], np.where(notable, 42, 0), signs)
-    )
+    keys = signals.mark_biases(ax, predictions, tips[:, 1], np.where(notable, 42, 0), signs)
+    style.legend(ax, keys, *subject.footnotes())
     return ax
 
 
@@ -573,15 +573,15 @@ def _join(ax: Axes, x: Floats, level: float, tips: Floats, **look: Any) -> None:
     ax.add_collection(LineCollection(list(ends), alpha=0.6, **look), autolim=False)
 
 
-def _label_stacks(ax: Axes, predictor: Predictor, stacks: Bools, named: bool) -> None:
+def _label_stacks(ax: Axes, subject: Subject, predictor: Predictor, stacks: Bools) -> None:
     """Write each stack's share of the cases and its actions below it, the heaviest first."""
     (left, right), notes = ax.get_xlim(), []
     for stack in sorted(stacks, key=lambda stack: -predictor.masses @ stack):
         actions = dict.fromkeys(np.array(predictor.actions, object)[stack])
-        names = style.labels(actions, "action", 18) if named and len(actions) <= 2 else []
+        # A population's mix of actions is too long to stand under a stem.
+        named = isinstance(subject.utilities, Utilities) and len(actions) <= 2
+        names = subject.short(actions) if named else []
         text = "\n".join([style.share_text(predictor.masses @ stack), *names])
         if left < (x := predictor.predictions[stack][0]) < right:
             notes.append(style.note(ax, text, (x, _PUBLISHED), (0, -3), va="top"))
-    lines = max([2, *(len(note.get_text().splitlines()) for note in notes)])
-    ax.set_ylim(_PUBLISHED - 0.21 * lines, _PRIOR + _TALLEST + 0.05)
     style.thin_out(notes)

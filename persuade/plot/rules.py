@@ -121,7 +121,7 @@ def _as_steps(subject: Subject, ax: Axes | None) -> Axes:
             _label_cuts(panel, own, (spans[:-1, 1] + spans[1:, 0]) / 2, named=panel is panels[0])
     for panel in panels[:-1]:
         panel.set_xlabel("")
-    style.legend(panels[-1], keys, left_out)
+    style.legend(panels[-1], keys, left_out, *subject.footnotes())
     return panels[0]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -56,6 +56,8 @@ class Subject:
         self.has_parts = bool(self.solution and given.groups) or not self.predictor.form.scalar
         #: The groups that have budgets, or those that a bare predictor sees.
         self.group_names = tuple(given.groups if self.solution else given.form.group_names)
+        #: The number that stands for each name of an action that was too long to write in place.
+        self._marks: dict[str, str] = {}
         self.group = None
         if group is not None:
             if not self.group_names:
@@ -123,6 +125,17 @@ class Subject:
         table = self.cases.fold(work, operator.add)
         return np.asarray(table / table.sum())
 
+    def short(self, actions: Collection[str]) -> list[str]:
+        """Return labels of two lines at most. A longer name gets a number among the `footnotes`."""
+        labels = dict(zip(actions, style.labels(actions, "action", 20), strict=True))
+        for action in (action for action, label in labels.items() if label.count("\n") > 1):
+            labels[action] = self._marks.setdefault(action, f"[{len(self._marks) + 1}]")
+        return list(labels.values())
+
+    def footnotes(self) -> list[str]:
+        """Return the lines of a legend that spell out the names that were too long."""
+        return style.labels(f"{mark} {action}" for action, mark in self._marks.items())
+
     def name_actions(self, ax: Axes, predictor: Predictor, heights: Floats) -> None:
         """Name the commonest actions in the right margin, each at its likeliest prediction."""
         (low, high), masses = ax.get_ylim(), predictor.masses
@@ -130,8 +143,9 @@ class Subject:
         visible = notable & (heights >= low) & (heights <= high)
         names = comparable_labels(predictor.actions, predictor.predictions, self.utilities)
         likeliest = {names[i]: heights[i] for i in masses.argsort() if visible[i] and names[i]}
-        notes = zip(likeliest.values(), style.labels(likeliest, "action", 20), strict=True)
-        style.margin_notes(ax, list(notes)[-_MAX_NAMED:])
+        named = sorted(list(likeliest)[-_MAX_NAMED:], key=lambda name: -likeliest[name])
+        places = (likeliest[name] for name in named)
+        style.margin_notes(ax, zip(places, self.short(named), strict=True))
 
     @cached_property
     def series(self) -> Series:

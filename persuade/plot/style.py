@@ -306,6 +306,7 @@ def legend(
         settings.update(ncols=len(columns), bbox_transform=offset_copy(ax.transAxes, root, *corner))
         if root.get_gid() == _OURS:  # its height allows for three lines
             lines = max(sum(map(_lines, column)) for column in columns)
+            lines += sum(map(_lines, filter(None, notes)))
             root.set_figheight(root.get_figheight() + max(lines - 3, 0) * font_size() / 50)
     # Labels are set afterwards, because some versions drop one that starts with an underscore.
     box = ax.legend(list(entries.values()), ["x"] * len(entries), **settings | options)

@@ -321,12 +321,16 @@ def _draw(page: Page, solution: Solution, check: Verification) -> None:
     elif form.stake_columns:
         caption += " Any tint shows what a new case would most likely get."
     else:
-        caption = "Each line covers the cases that get one prediction. Thin ones are randomised."
+        caption = "Each line covers the cases that get one prediction."
+        if solution.predictor.lottery.is_random:
+            caption += " Where several are shown, one is drawn at random."
     page.draw(title, caption, plot.rule, solution)
     caption = (
         "Each marker is a chance that is published, with an area that shows how often. One on the"
-        " diagonal is calibrated. One below it overstates the chance. Any shading holds the errors."
+        " diagonal is calibrated. One below it overstates the chance."
     )
+    if check.structure.holds and problem.eps:
+        caption += " Predictions err only in any shaded tails."
     title = "Predictions against the truth"
     page.draw(title, caption, plot.reliability, solution, verification=check)
     caption = "Each band is as tall as its share of cases, and as wide as its error."

@@ -78,7 +78,8 @@ def test_without_axes_there_is_a_new_figure(case):
 @pytest.mark.parametrize("figure", [plot.rule, plot.miscalibration])
 def test_names_of_actions_stay_text(figure, case, ax):
     shown = svg_text(figure(case("names"), ax))
-    assert {"_$5 to $10", r"<b>$\oops{$", "50% & a very long"} <= set(shown)
+    assert {"_$5 to $10", r"<b>$\oops{$", "[1]"} <= set(shown)
+    assert any(line.startswith("[1] 50% & a very long name") for line in shown)
 
 
 def test_names_of_curves_stay_text(subject, ax):
