@@ -26,12 +26,12 @@ from persuade.errors import PersuadeError
 from persuade.model.cells import Cells, Listed
 from persuade.model.problem import CompiledProblem
 from persuade.solver.highs import MasterSolution
-from persuade.solver.method import Assignment, PayoffScale, SignallingScheme, Weights
+from persuade.solver.method import Assignment, PayoffScale, Weights
 from persuade.solver.two_step.assignment import BinaryAssignment
 from persuade.solver.two_step.pricing import Columns
 from persuade.solver.two_step.program import Bins
 from persuade.solver.two_step.search import BinaryMethod, TwoStep
-from persuade.solver.two_step.windows import Shares
+from persuade.solver.two_step.windows import Shares, SignallingScheme
 from persuade.tolerances import GAP, LEAST_REDUCED_COST, MAX_DIRECT_VARIABLES
 
 _MAX_ROUNDS = 200

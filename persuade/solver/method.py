@@ -12,13 +12,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
-from persuade.checks import Floats, Ints
 from persuade.errors import SolverError
-from persuade.model.monotone import MonotoneCertificate
-from persuade.model.prior import Prior
 from persuade.model.problem import CompiledProblem
-from persuade.model.rule import Rule
-from persuade.model.solution import Certificate, Solution
+from persuade.model.solution import Solution
 
 Weights: TypeAlias = Mapping[str, float]
 
@@ -46,31 +42,6 @@ class PayoffScale:
     def unscaled(self, value: float) -> float:
         """Return a scaled value of the objective in the user's units."""
         return self.origin + self.size * value
-
-
-@dataclass(frozen=True, eq=False)
-class SignallingScheme:
-    """Which cases get which signal, and for each signal what follows from that.
-
-    `prior` is the problem's own, in as much detail as the rule needs. `predictions` may still lie
-    on the agent's thresholds.
-    """
-
-    prior: Prior
-    rule: Rule
-    cell: Ints
-    predictions: Floats
-    masses: Floats
-    true_probabilities: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """Why no predictor is worth more than `upper_bound`, in the user's units."""
-
-    upper_bound: float
-    shadow_price: float
-    certificate: Certificate | MonotoneCertificate
 
 
 class Assignment(ABC):
@@ -116,15 +87,6 @@ class Assignment(ABC):
     @abstractmethod
     def require_feasible(self) -> None:
         """Raise `SolverError` unless it is feasible. This is for a value used without its rule."""
-
-    # Only `answer.solution` calls these two. A method that is finished otherwise needs neither.
-    def scheme(self) -> SignallingScheme:
-        """Return its rule."""
-        raise NotImplementedError
-
-    def evidence(self) -> Evidence:
-        """Return the proof of its bound. It must have come from maximising `OBJECTIVE` alone."""
-        raise NotImplementedError
 
 
 class Method(ABC):

@@ -15,7 +15,7 @@ thresholds = Utilities.from_thresholds
 
 def test_every_option_on_round_numbers_agrees_with_the_oracle():
     # The first two have a constraint that is constant, but for rounding.
-    seeds = [109, 9913, 10513, 16418, 16768, 24888, 30065, 45946, 60784, 63161, *range(100)]
+    seeds = [109, 9913, 10513, 16418, 16768, 24888, 30065, 45946, 60784, 63161, 85808, *range(100)]
     verdicts = {seed: judge(seed) for seed in seeds}
     assert {seed: each for seed, each in verdicts.items() if each[0] != "right"} == {}
 
@@ -25,6 +25,21 @@ def test_a_budget_of_0_has_no_price_if_a_constraint_forbids_spending_it():
     utilities = thresholds([0.4, 0.7], [2, 0, 3])
     assert solve([0.3, 0.4], utilities, 0.01, min_agent_value=0).value == pytest.approx(2)
     assert solve([0.3, 0.4], utilities, 0, min_agent_value=0).shadow_price == pytest.approx(0)
+
+
+@pytest.mark.parametrize("eps", [1e-30, 1e-15, 1e-12, 1e-9])
+def test_the_price_of_a_tiny_budget(eps):
+    # The judge convicts a mass m with an error of 0.5 - 0.3 / m, so near 0 the error is m - 0.6,
+    # over 1.2. The ECE is that times 0.6 ** (1 / norm).
+    for norm in NORMS:
+        solution = solve({0: 0.7, 1: 0.3}, thresholds([0.5], [0, 1]), eps, norm)
+        assert solution.shadow_price == pytest.approx(1.2 / 0.6 ** (1 / norm))
+
+
+@pytest.mark.parametrize("norm", [1e6, 1e9, 1e11])
+def test_the_price_under_a_huge_norm_is_that_under_the_maximum(norm):
+    solution = solve({0: 0.7, 1: 0.3}, thresholds([0.5], [0, 1]), 0.05, norm)
+    assert solution.shadow_price == pytest.approx(0.3 / 0.45**2, rel=1e-4)
 
 
 def test_a_margin_that_leaves_one_prediction():

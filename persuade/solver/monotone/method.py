@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -35,6 +36,7 @@ from persuade.solver.monotone.graph import (
 )
 from persuade.solver.monotone.search import Lattice, PathSearch
 from persuade.solver.published import Published
+from persuade.solver.two_step.assignment import BinaryAssignment
 from persuade.solver.two_step.pricing import spread
 from persuade.solver.two_step.search import TwoStep
 from persuade.tolerances import GAP, MAX_MONOTONE_RUNS
@@ -177,7 +179,7 @@ def _cuts_of_optimum(problem: Problem) -> Floats:
     """Return the share of cases that the unconstrained optimum puts below each of its cells."""
     unconstrained = compile_problem(replace(problem, monotone=False))
     try:
-        scheme = driver.optimise(unconstrained, TwoStep, GAP)[1].scheme()
+        scheme = cast(BinaryAssignment, driver.optimise(unconstrained, TwoStep, GAP)[1]).scheme()
     except SolverError:
         return np.empty(0)
     shares = np.unique(sums(scheme.cell, scheme.masses).cumsum())[:-1]

@@ -1,29 +1,30 @@
-"""An optimal chi: its figures, its proof, and the most orderly rule that carries it out."""
+"""An optimal chi: its figures, and the most orderly rule that carries it out."""
 
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from persuade.checks import Bools, Floats, Ints, frozen, sums, weighted_norm
+from persuade.checks import Bools, Floats, Ints, sums, weighted_norm
 from persuade.errors import SolverError
 from persuade.model.cells import Cells, expected
 from persuade.model.problem import ece_allowance
-from persuade.model.solution import Certificate
 from persuade.rounding import equal
-from persuade.solver.method import AGENT, OBJECTIVE, Assignment, Evidence, SignallingScheme, Weights
+from persuade.solver.method import AGENT, OBJECTIVE, Assignment, Weights
 from persuade.solver.two_step.pricing import Columns, DualBound, ScaledProblem
 from persuade.solver.two_step.program import Bins
 from persuade.solver.two_step.windows import (
     Shares,
+    SignallingScheme,
     consecutive_windows,
     nested_windows,
     onto_allowed,
 )
-from persuade.tolerances import FEASIBLE, GAP, ROUNDING
+from persuade.tolerances import FEASIBLE, GAP
 
 #: A budget that is spent to less than this share does not bind.
 _ALL_SPENT = 0.999
@@ -91,18 +92,9 @@ class BinaryAssignment(Assignment):
         if max(abs(difference[-1]), abs(integral[-1]), -integral.min(), overspent) > FEASIBLE:
             raise SolverError("HiGHS returned an infeasible answer; the scales are too far apart")
 
-    def evidence(self) -> Evidence:
-        """Return the bound, raised by what rounding the probabilities could hide from it."""
-        bound, bins, columns = self.bound, self.bins, self.columns
-        sensitivity = self.masses @ np.abs(columns.points * bound.lagrangian.slope[columns.cell])
-        if len((gamma := bound.prices.gamma).slopes):
-            slopes = gamma.slopes[gamma.knots[1:-1].searchsorted(bins.atoms)]
-            sensitivity += bins.masses @ np.abs(bins.atoms * slopes)
-        return Evidence(
-            self.scaled.scale.unscaled(bound.value + ROUNDING * float(sensitivity)),
-            self.shadow_price(self.scaled.problem.eps),
-            certificate(self.scaled, bound),
-        )
+    @abstractmethod
+    def scheme(self) -> SignallingScheme:
+        """Return its rule."""
 
 
 #: A column is the solver's noise if it holds less than this mass, and less than this share of the
@@ -279,27 +271,8 @@ def _pieces(cells: Cells, predictions: Floats) -> Ints:
 
 #: A kink with less than this mass beyond it is the price's way of jumping at the end of the prior.
 _THIN_TAIL = 1e-4
-
-
-def certificate(scaled: ScaledProblem, bound: DualBound) -> Certificate:
-    """Return the prices in the user's units, raised until no column has a positive reduced cost."""
-    size, origin, multipliers = scaled.scale.size, scaled.scale.origin, bound.prices.multipliers
-    row_prices = [size * multipliers[name] / unit for name, unit in scaled.row_units.items()]
-    for row, price in zip(scaled.problem.side_constraints, row_prices, strict=True):
-        origin += price * row.sign * row.bound
-    knots, high = bound.pieces, scaled.states.hull[1]
-    if knots[-1] < high:  # a prior so narrow that it was pooled into one atom
-        knots = np.append(knots, high)
-    budget_price = size * multipliers[scaled.budget.name]
-    return Certificate(
-        knots=frozen(knots),
-        prices=frozen(origin + size * (bound.prices.gamma(knots) + bound.max_reduced_cost)),
-        budget_price=math.inf if scaled.error.pointwise else budget_price,
-        unit=scaled.error.unit,
-        norm=scaled.problem.norm,
-        rail_prices=frozen(row_prices),
-        scale=size,
-    )
+#: The budget's multiplier is its shadow price over the norm. Past this norm, rounding hides it.
+_LARGE_NORM = 1e5
 
 
 def shadow_price(
@@ -312,7 +285,7 @@ def shadow_price(
         from_ends = _gain_from_ends(scaled, bound, bins)
         if from_ends and norm < math.inf:
             return math.inf
-    if not error.pointwise:
+    if not error.pointwise and error.power <= _LARGE_NORM:
         name = scaled.budget.name
         ratio = (-scaled.floors(eps)[name]) ** (1 - 1 / error.power)
         return float(size * bound.prices.multipliers[name] * error.power * ratio / error.unit)

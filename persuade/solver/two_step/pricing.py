@@ -256,7 +256,7 @@ class ScaledProblem:
         """
         if self._prediction_slope is not None:
             return None
-        payoffs = expected(self.problem.objective.table[used.cell], used.points)
+        payoffs = _expected_or_zero(self.problem.objective.table[used.cell], used.points)
         span, size = float(payoffs.max() - payoffs.min()), self.scale.size
         too_small = missed_tol and span > _TOO_SMALL_BY * size
         if not too_small and span > _TOO_LARGE_BY * size:
@@ -277,7 +277,7 @@ def payoff_scale(problem: CompiledProblem, origin: float | None = None) -> Payof
     if cells.slope is not None:
         ends = cells.end_payoffs
         return PayoffScale(float(ends[0, cells.holding(np.array(mean))]), scale_of_smooth(ends))
-    payoffs = expected(problem.objective.table, np.array([[low], [mean], [high]]))
+    payoffs = _expected_or_zero(problem.objective.table, np.array([[low], [mean], [high]]))
     if origin is None:
         distance = np.abs(cells.nearest(slice(None), np.array([mean])) - mean)
         origin = float(payoffs[1][distance == distance.min()].max())
@@ -294,6 +294,12 @@ def payoff_scale(problem: CompiledProblem, origin: float | None = None) -> Payof
     losses = np.abs(payoffs).max(axis=0)
     loss = float(losses[losses > noise].min(initial=_MAX_SCALE * abs(origin) or math.inf))
     return PayoffScale(origin, 1.0 if loss == math.inf else loss)
+
+
+def _expected_or_zero(table: Floats, points: Floats) -> Floats:
+    """Return expected payoffs, but 0 where the two outcomes' payoffs cancel to within rounding."""
+    payoffs = expected(table, points)
+    return np.where(np.abs(payoffs) > SLACK * np.abs(table[:, 0]), payoffs, 0)
 
 
 def spread(problem: CompiledProblem, table: Floats) -> float:

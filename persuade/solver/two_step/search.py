@@ -20,7 +20,6 @@ from persuade.checks import Floats
 from persuade.data.states import States
 from persuade.errors import SolverError
 from persuade.model.problem import CompiledProblem
-from persuade.solver import answer
 from persuade.solver.highs import Master
 from persuade.solver.method import (
     PRINCIPAL,
@@ -30,7 +29,7 @@ from persuade.solver.method import (
     PayoffScale,
     Weights,
 )
-from persuade.solver.two_step import polishing
+from persuade.solver.two_step import answer, polishing
 from persuade.solver.two_step.assignment import (
     BinaryAssignment,
     SmoothAssignment,

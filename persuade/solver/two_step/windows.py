@@ -14,10 +14,25 @@ from persuade.checks import Bools, Floats, Ints, sums
 from persuade.model.cells import Cells, Decimals, Listed
 from persuade.model.prior import Prior
 from persuade.model.rule import Rule
-from persuade.solver.method import SignallingScheme
 from persuade.solver.two_step.pricing import Columns
 from persuade.solver.two_step.program import Bins
 from persuade.tolerances import TINY
+
+
+@dataclass(frozen=True, eq=False)
+class SignallingScheme:
+    """Which cases get which signal, and for each signal what follows from that.
+
+    `prior` is the problem's own, in as much detail as the rule needs. `predictions` may still lie
+    on the agent's thresholds.
+    """
+
+    prior: Prior
+    rule: Rule
+    cell: Ints
+    predictions: Floats
+    masses: Floats
+    true_probabilities: Floats
 
 
 @dataclass(frozen=True, eq=False)

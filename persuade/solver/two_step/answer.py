@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from persuade.checks import Floats, Ints, sums, weighted_norm
+from persuade.checks import Floats, Ints, frozen, sums, weighted_norm
 from persuade.errors import SolverError
 from persuade.model.cells import Cells, expected
 from persuade.model.form import CaseForm
 from persuade.model.predictor import Predictor
 from persuade.model.problem import CompiledProblem, Payoff, ece_allowance
 from persuade.model.rule import Rule
-from persuade.model.solution import Solution
-from persuade.solver.method import Assignment, Method, SignallingScheme
-from persuade.solver.two_step.pricing import spread
-from persuade.tolerances import CONSTRAINT_MISS, FLOAT32_MOVE
+from persuade.model.solution import Certificate, Solution
+from persuade.solver import driver
+from persuade.solver.method import Assignment, Method
+from persuade.solver.two_step.assignment import BinaryAssignment
+from persuade.solver.two_step.pricing import DualBound, ScaledProblem, spread
+from persuade.solver.two_step.windows import SignallingScheme
+from persuade.tolerances import CONSTRAINT_MISS, FLOAT32_MOVE, ROUNDING
 
 #: The relative error of a signal's true probability, which is a sum over many states.
 _SUMMED = 1e-13
+#: A budget under this share of the prior's mean gains too little for HiGHS to find its price.
+_UNPRICED = 1e-8
 
 
 def solution(
     method: Method, chosen: Assignment, best: Assignment, among_optima: str, tol: float
 ) -> Solution:
     """Carry out `chosen`. The bound comes from `best`, the optimum before ties were broken."""
-    problem, scheme, evidence = method.problem, chosen.scheme(), best.evidence()
+    assert isinstance(chosen, BinaryAssignment)
+    assert isinstance(best, BinaryAssignment)
+    problem, scheme = method.problem, chosen.scheme()
     predictor, cell = _predictor(problem, _rounded_where_free(problem, scheme))
     masses, truths = predictor.masses, predictor.true_probabilities
 
@@ -54,9 +62,9 @@ def solution(
         cell,
         value=value,
         agent_value=None if agent is None else total(Payoff(agent)),
-        upper_bound=max(evidence.upper_bound, value),
-        shadow_price=evidence.shadow_price,
-        certificate=evidence.certificate,
+        upper_bound=max(_upper_bound(best), value),
+        shadow_price=_shadow_price(method, best, tol),
+        certificate=_certificate(best.scaled, best.bound),
         method=method.name,
         tol=tol,
         among_optima=among_optima,
@@ -68,6 +76,48 @@ def solution(
             "problem's scales are too far apart for float64"
         )
     return found
+
+
+def _upper_bound(best: BinaryAssignment) -> float:
+    """Return the bound, raised by what rounding the probabilities could hide from it."""
+    bound, bins, columns = best.bound, best.bins, best.columns
+    sensitivity = best.masses @ np.abs(columns.points * bound.lagrangian.slope[columns.cell])
+    if len((gamma := bound.prices.gamma).slopes):
+        slopes = gamma.slopes[gamma.knots[1:-1].searchsorted(bins.atoms)]
+        sensitivity += bins.masses @ np.abs(bins.atoms * slopes)
+    return best.scaled.scale.unscaled(bound.value + ROUNDING * float(sensitivity))
+
+
+def _shadow_price(method: Method, best: Assignment, tol: float) -> float:
+    """Return the slope of the optimum in the budget. For a tiny budget, that is the slope at 0."""
+    problem = method.problem
+    if 0 < problem.eps < _UNPRICED * problem.error_scale and problem.norm < math.inf:
+        with suppress(SolverError):
+            at_zero = driver.optimise(problem.with_eps(0.0), type(method), tol)[1].shadow_price(0.0)
+            if at_zero < math.inf:
+                return at_zero
+    return best.shadow_price(problem.eps)
+
+
+def _certificate(scaled: ScaledProblem, bound: DualBound) -> Certificate:
+    """Return the prices in the user's units, raised until no column has a positive reduced cost."""
+    size, origin, multipliers = scaled.scale.size, scaled.scale.origin, bound.prices.multipliers
+    row_prices = [size * multipliers[name] / unit for name, unit in scaled.row_units.items()]
+    for row, price in zip(scaled.problem.side_constraints, row_prices, strict=True):
+        origin += price * row.sign * row.bound
+    knots, high = bound.pieces, scaled.states.hull[1]
+    if knots[-1] < high:  # a prior so narrow that it was pooled into one atom
+        knots = np.append(knots, high)
+    budget_price = size * multipliers[scaled.budget.name]
+    return Certificate(
+        knots=frozen(knots),
+        prices=frozen(origin + size * (bound.prices.gamma(knots) + bound.max_reduced_cost)),
+        budget_price=math.inf if scaled.error.pointwise else budget_price,
+        unit=scaled.error.unit,
+        norm=scaled.problem.norm,
+        rail_prices=frozen(row_prices),
+        scale=size,
+    )
 
 
 def _predictor(problem: CompiledProblem, scheme: SignallingScheme) -> tuple[Predictor, Ints]:
