@@ -63,10 +63,15 @@ def reliability(
     ----------
     solution : Solution or Predictor
     ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
     group : optional
         The label of the one group of `Cases` to draw.
     verification : Verification, optional
         The solution's, if you have it. By default it is made again.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -189,6 +194,11 @@ def miscalibration(solution: Solution | Predictor, ax: Axes | None = None) -> Ax
     ----------
     solution : Solution or Predictor
     ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -306,8 +316,13 @@ def price(
     ----------
     solution : Solution
     ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
     verification : Verification, optional
         The solution's, if you have it. By default it is made again.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -438,8 +453,13 @@ def two_step(solution: Solution, ax: Axes | None = None, *, group: Any = None) -
     solution : Solution
         With two outcomes.
     ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
     group : optional
         The label of the one group of `Cases` to draw. By default, all cases together.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Raises
     ------

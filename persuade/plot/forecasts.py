@@ -59,7 +59,7 @@ def audit(result: Audit | MulticlassAudit, ax: Axes | None = None) -> Axes:
     ----------
     result : Audit or MulticlassAudit
     ax : matplotlib.axes.Axes, optional
-        The regret takes the lowest part of their room.
+        By default, those of a new figure. The regret takes the lowest part of their room.
 
     Returns
     -------
@@ -175,6 +175,10 @@ def groups(result: Audit, ax: Axes | None = None) -> Axes:
     ax : matplotlib.axes.Axes, optional
         By default, those of a new figure that is as tall as the groups need.
 
+    Returns
+    -------
+    matplotlib.axes.Axes
+
     Examples
     --------
     >>> import persuade
@@ -214,6 +218,11 @@ def murphy(result: Comparison, ax: Axes | None = None) -> Axes:
     ----------
     result : Comparison
     ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -242,6 +251,11 @@ def net_benefit(result: Comparison, ax: Axes | None = None) -> Axes:
     ----------
     result : Comparison
     ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -306,7 +320,7 @@ def monitor(result: Monitor, ax: Axes | None = None) -> Axes:
     ----------
     result : Monitor
     ax : matplotlib.axes.Axes, optional
-        The errors take the lowest part of their room.
+        By default, those of a new figure. The errors take the lowest part of their room.
 
     Returns
     -------
@@ -378,6 +392,11 @@ def recalibration(recalibrator: Recalibrator, ax: Axes | None = None) -> Axes:
     ----------
     recalibrator : Recalibrator
     ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------

@@ -41,6 +41,7 @@ def frontier(
     curves : Frontier, sequence of Frontier or dict
         A dict's keys label its curves. Otherwise their norms do.
     ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
     party : {"both", "principal", "agent"}
         The two have different units, so "both" takes room from `ax` for a second panel, as a
         colour bar does. It draws only the principal if no curve has an agent.
@@ -165,7 +166,7 @@ def auction(results: Iterable[AuctionSolution], ax: Axes | None = None) -> Axes:
     results : iterable of AuctionSolution
         Solutions of one auction at several budgets. Each stands at its largest bidder's eps.
     ax : matplotlib.axes.Axes, optional
-        The gains take the lower part of their room.
+        By default, those of a new figure. The gains take the lower part of their room.
 
     Returns
     -------

@@ -28,8 +28,13 @@ def pit_histogram(
     histogram : PITHistogram
         From `persuade.regression.pit_histogram`.
     ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
     top : float, optional
         A share that the y axis must reach, to compare several histograms.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -64,9 +69,13 @@ def tce_surface(surface: TCESurface, ax: Axes | None = None, *, vmax: float | No
     surface : TCESurface
         From `persuade.regression.tce_surface`.
     ax : matplotlib.axes.Axes, optional
-        A colour bar takes room from them.
+        By default, those of a new figure. A colour bar takes room from them.
     vmax : float, optional
         The top of the colour scale, to compare several surfaces. By default, the worst cell.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -125,9 +134,14 @@ def decisions(
         From `persuade.regression.decision_surface`, for up to six forecasters. A list holds
         independent trials, and is drawn as their mean, with its 95% interval.
     ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
     metric : {"gap", "loss"}, default "gap"
     by : {"threshold", "cost"}, default "threshold"
         The metric is a mean over the other of the two. Costs are placed by `Costs.bayes_alpha`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------

@@ -68,8 +68,13 @@ def rule(solution: Solution | Predictor, ax: Axes | None = None, *, group: Any =
     solution : Solution or Predictor
         A bare predictor must have two outcomes, and read no stakes.
     ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
     group : optional
         The label of the one group of `Cases` to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
