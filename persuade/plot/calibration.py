@@ -233,7 +233,7 @@ def miscalibration(solution: Solution | Predictor, ax: Axes | None = None) -> Ax
     for truth, prediction, middle in np.column_stack([truths, predictions, middles])[roomy]:
         ax.annotate("", (prediction, middle), (truth, middle), arrowprops=arrow, size=8)
     view.apply(ax, "Probability")
-    ax.set(ylim=(0, 1), ylabel="Cumulative share of cases")
+    ax.set(ylim=(0, 1), ylabel="Cumulative share")
     subject.name_actions(ax, predictor, middles)
     area = predictor.ece() if signs.any() else 0
     style.legend(ax, entries, f"Shaded area {area:.3g}", *subject.footnotes())
