@@ -27,7 +27,7 @@ from persuade.data.large.partitions import aligned, map_reduce
 from persuade.errors import PersuadeError
 from persuade.model.prior import Prior
 from persuade.model.scores import ScoreMap, fitted_map, recalibrated
-from persuade.model.utilities import Preferences, Utilities, distinct_names
+from persuade.model.utilities import Preferences, checked_utilities, distinct_names
 from persuade.results import StaysFrozen, freeze, set_fields
 from persuade.text import counted
 from persuade.tolerances import MAX_GROUPS, MAX_OUTCOMES, MAX_STATES, MIN_GROUP_ROWS
@@ -280,11 +280,10 @@ class Cases(StaysFrozen):
         count = len(rows := as_rows("probabilities", given))
         shares = None if weights is None else check.weights(weights, count)
         labels = None if groups is None else Labels.of("groups", groups, count)
-        codes, names = (
-            (None, ()) if labels is None else (labels.codes, tuple(labels.names.tolist()))
-        )
+        names = tuple(labels.names.tolist()) if labels else ()
         check.at_most("groups", len(names), MAX_GROUPS)
-        held = CaseBlock(rows, shares, checked_stakes(stakes, count), codes)
+        stakes = checked_stakes(stakes, count)
+        held = CaseBlock(rows, shares, stakes, labels.codes if labels else None)
         set_fields(self, held=held, count=count, scalar=not is_table(given), group_names=names)
         set_fields(self, total_weight=float(count) if weights is None else 1.0)
 
@@ -445,9 +444,7 @@ class Cases(StaysFrozen):
     def block(self) -> CaseBlock:
         """All the cases, which must be in memory."""
         if not isinstance(self.held, CaseBlock):
-            raise PersuadeError(
-                "this needs Cases in memory, but they are in Dask; compute their columns first"
-            )
+            raise PersuadeError("this needs Cases in memory, not Dask; compute their columns first")
         return self.held
 
     @property
@@ -547,12 +544,9 @@ def outcome_names(scores: Any, utilities: Preferences) -> tuple[str, ...] | None
     """Return the outcome of each column of `scores`: as the utilities name it, or its heading."""
     if (count := width_of(check.floats("scores", scores))) == 1:
         return None
-    headings = column_names(scores)
-    named = utilities.outcomes if isinstance(utilities, Preferences) else Utilities.outcomes
-    if len(named) != count:
-        raise PersuadeError(
-            f"the scores have {count} outcomes, but the utilities have {len(named)}"
-        )
+    headings, named = column_names(scores), checked_utilities(utilities).outcomes
+    if (known := len(named)) != count:
+        raise PersuadeError(f"the scores have {count} outcomes, but the utilities have {known}")
     if named == tuple(map(str, range(count))):
         return headings
     require_same_order("scores", headings, named)

@@ -239,9 +239,8 @@ class Predictor(Printable, StaysFrozen):
         check.same_order(x=x, stakes=stakes, groups=groups)
         cases = self.form.read(x, stakes, groups)
         weights = x.weights if isinstance(x, Cases) else np.ones(len(cases))
-        return (
-            MixCount(self).add(cases, weights).shift(weights.sum() ** 2 / (weights @ weights or 1))
-        )
+        rows = weights.sum() ** 2 / (weights @ weights or 1)  # Kish's count
+        return MixCount(self).add(cases, weights).shift(rows)
 
     def ece(self, norm: float = 1) -> float:
         """Return the expected calibration error under the prior, over all the cases.
@@ -267,9 +266,8 @@ class Predictor(Printable, StaysFrozen):
                [0. , 1. ]])
         """
         if lazy := _lazy_columns(x, stakes=stakes, groups=groups):
-            return cast(
-                Floats, mapped(lambda _, part: self.kernel(**part), lazy, self.masses.shape)
-            )
+            kernel: Floats = mapped(lambda _, part: self.kernel(**part), lazy, self.masses.shape)
+            return kernel
         check.same_order(x=x, stakes=stakes, groups=groups)
         return self.lottery.kernel(self._located(x, stakes, groups)[1], len(self.predictions))
 
@@ -355,7 +353,7 @@ class Predictor(Printable, StaysFrozen):
             lazy["keys"] = keys = keys if check.is_dask(keys) else np.asarray(checked_keys(keys))
 
         def predict(number: int, part: dict[str, Any]) -> Floats:
-            own = np.random.SeedSequence(seed, spawn_key=(number,))
+            own = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
             return self.predict(rng=seed if "keys" in part else own, **part)
 
         if not (self.form.is_one_number and hasattr(lazy["x"], "divisions")):
@@ -520,11 +518,8 @@ class Predictor(Printable, StaysFrozen):
 
     def summary(self) -> Summary:
         """Return what it prints as."""
-        taken = ["scores" if self.takes_scores else "probabilities"]
-        if self.form.stake_columns:
-            taken.append("stakes")
-        if self.form.group_names:
-            taken.append("groups")
+        others = {"stakes": self.form.stake_columns, "groups": self.form.group_names}
+        taken = ["scores" if self.takes_scores else "probabilities", *filter(others.get, others)]
         title, table = f"A predictor that takes {' and '.join(taken)}.", description.table(self)
         return replace(table, lines=[title, *table.lines], footer=self.cautions())
 

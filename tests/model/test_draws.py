@@ -239,6 +239,11 @@ def test_every_query_sees_one_draw_for_a_row_or_keys_are_asked_for(tmp_path):
         assert np.array_equal(served.compute().q, served[["q"]].compute().q)
 
 
+@pytest.mark.integration
+def test_a_partition_of_one_row_is_not_a_batch_of_one():
+    assert RULE.predict(da.from_array(X[:5], chunks=4), 0).compute(scheduler="sync").shape == (5,)
+
+
 @pytest.mark.parametrize("seed", [[7, 8], np.random.SeedSequence(7)])
 def test_any_kind_of_seed_is_refused_for_one_case(seed):
     judge = Utilities.from_thresholds([0.5], [0, 1])
