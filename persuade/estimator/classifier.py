@@ -160,6 +160,10 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         clusters : array_like, optional
             As for `persuade.fit`. If `cv` is a number, each cluster stays in one fold.
 
+        Returns
+        -------
+        self
+
         Raises
         ------
         InfeasibleError
@@ -270,7 +274,16 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def predict_proba(
         self, X: Any, *, keys: Any = None, stakes: Any = None, groups: Any = None
     ) -> Floats:
-        """Return the predictions of `predict_with_action`, as rows in the order of `classes_`.
+        """Return the published predictions: a row for each case, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X, keys, stakes, groups : array_like
+            As for `predict_with_action`.
+
+        Returns
+        -------
+        ndarray, shape (cases, classes)
 
         Examples
         --------
@@ -286,7 +299,16 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return self._order.by_class(self.solution_.predictor.predictions)[signals]
 
     def predict(self, X: Any, *, keys: Any = None, stakes: Any = None, groups: Any = None) -> Any:
-        """Return the class that `predict_proba` makes the likelier. See also `predict_action`.
+        """Return the class that is published as the likelier. See also `predict_action`.
+
+        Parameters
+        ----------
+        X, keys, stakes, groups : array_like
+            As for `predict_with_action`.
+
+        Returns
+        -------
+        ndarray
 
         Examples
         --------
@@ -309,6 +331,15 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         Each call draws afresh, so the actions match an earlier `predict_proba` only if
         `random_state` is an int. `predict_with_action` gives both from one draw.
 
+        Parameters
+        ----------
+        X, keys, stakes, groups : array_like
+            As for `predict_with_action`.
+
+        Returns
+        -------
+        ndarray of str
+
         Examples
         --------
         >>> from sklearn.naive_bayes import GaussianNB
@@ -325,6 +356,15 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         self, X: Any, y: Any, sample_weight: Any = None, *, stakes: Any = None, groups: Any = None
     ) -> float:
         """Return the accuracy of `predict`. To tune for the principal, use `principal_value`.
+
+        Parameters
+        ----------
+        X, y, sample_weight, stakes, groups : array_like
+            As for `fit`.
+
+        Returns
+        -------
+        float
 
         Examples
         --------
@@ -352,7 +392,25 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         groups: Any = None,
         clusters: Any = None,
     ) -> Evaluation:
-        """Return `Solution.evaluate`, whose keywords these are, for cases that `fit` has not seen.
+        """Return `Solution.evaluate` for held-out cases and their classes.
+
+        Parameters
+        ----------
+        X, y : array_like
+            As for `fit`, but rows that it has not seen.
+        confidence : float, default 0.95
+        weights : array_like, optional
+            How much of the population each case stands for.
+        by : array_like, dict or DataFrame, optional
+            Labels, to evaluate each group too.
+        stakes, groups : array_like, optional
+            If `fit` was given them.
+        clusters : array_like, optional
+            Labels of rows that may depend on each other.
+
+        Returns
+        -------
+        Evaluation
 
         Examples
         --------
@@ -388,7 +446,9 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return dict(super().__getstate__(), _layout=pickles.LAYOUT)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(pickles.upgraded_state(state))
+        if (state := dict(state)).pop("_layout", None) != pickles.LAYOUT:
+            pickles.upgrade(state)
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
         tags, wrapped = super().__sklearn_tags__(), get_tags(self.estimator)

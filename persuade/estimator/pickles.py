@@ -2,7 +2,7 @@
 
 A pickle names each class by its module, and holds its fields by name. It names the classifier
 first, so importing that can answer for the names that have since gone. The objects then arrive with
-their old fields, which `_upgrade` turns into today's.
+their old fields, which `upgrade` turns into today's.
 
 A class that leaves its module goes in `_MOVED`, and a field that is renamed in `_RENAMED`. A new
 field needs a default.
@@ -37,7 +37,7 @@ LAYOUT = 3
 
 
 class _Cached:
-    """Stands for a class that pickles hold only in a cache, which `_upgrade` discards."""
+    """Stands for a class that pickles hold only in a cache, which `upgrade` discards."""
 
 
 #: Today's class for each name that has gone, by the module that it was in, under `persuade`.
@@ -86,22 +86,14 @@ def _answer_for_old_names() -> None:
             vars(module).setdefault(old, today)
 
 
-def upgraded_state(state: dict[str, Any]) -> dict[str, Any]:
-    """Return the attributes of a classifier, from its pickle of any release."""
-    state = dict(state)
-    if state.pop("_layout", None) != LAYOUT:
-        _upgrade(state)
-    return state
-
-
-def _upgrade(thing: Any) -> None:
+def upgrade(thing: Any) -> None:
     """Give an object from an old pickle, and all that it holds, today's fields.
 
     It is changed in place, since others may share it. Caches go, to be computed by today's code.
     """
     if isinstance(thing, tuple | list | dict):
         for item in thing.values() if isinstance(thing, dict) else thing:
-            _upgrade(item)
+            upgrade(item)
     if not (is_dataclass(thing) and type(thing).__module__.startswith("persuade.")):
         return
     state = vars(thing) | {_RENAMED[name]: x for name, x in vars(thing).items() if name in _RENAMED}
@@ -110,7 +102,7 @@ def _upgrade(thing: Any) -> None:
     vars(thing).clear()
     for field in fields(thing):
         if field.name in state:
-            _upgrade(state[field.name])
+            upgrade(state[field.name])
             vars(thing)[field.name] = state[field.name]
         elif field.default_factory is not MISSING:
             vars(thing)[field.name] = field.default_factory()

@@ -182,11 +182,14 @@ class Evaluation(Consequences):
     ece_interval, value_interval, agent_value_interval : tuple of float
         Each holds the population's figure with probability at least `confidence`.
     raw, recalibrated : Consequences or None
+        What happens on these rows if the scores are published as they are, or recalibrated as
+        they were for the prior. Scores outside [0, 1] have no `raw`.
     findings : tuple of Finding
         For each budget and constraint, its `promise`, `value`, `interval` and `verdict`.
     promise : str or None
         None if there are no findings.
     shift : Shift or None
+        How the mix of scores has left the one that was fitted, if it has.
     in_sample : bool
         Whether these are plainly the rows that the rule was fitted to, which decide no promise.
     masses, true_probabilities : ndarray
@@ -244,17 +247,17 @@ class Evaluation(Consequences):
 
     @property
     def raw(self) -> Consequences | None:
-        """What happens on these rows if the scores are published, unless they leave [0, 1]."""
+        """The figures of the raw scores."""
         return self._later().get("raw")
 
     @property
     def recalibrated(self) -> Consequences | None:
-        """The same for the scores once recalibrated as they were for the prior, if they were."""
+        """The figures of the recalibrated scores."""
         return self._later().get("recalibrated")
 
     @property
     def shift(self) -> Shift | None:
-        """How the mix of scores has left the one that was fitted, if it has."""
+        """Any change in the mix of scores."""
         return self._later().get("shift")
 
     @property

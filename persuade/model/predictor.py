@@ -118,6 +118,10 @@ class Predictor(Printable, StaysFrozen):
             The probability of each prediction in each state. The rows follow ``prior.states``,
             which are distinct and increasing.
 
+        Returns
+        -------
+        Predictor
+
         Examples
         --------
         >>> Predictor.from_kernel([0, 1], [0.5], [[1], [1]]).ece()
@@ -151,6 +155,10 @@ class Predictor(Printable, StaysFrozen):
         predictions : sequence, optional
             One for each interval: a number, a dict from prediction to chance, or None for the
             interval's true probability. By default they are all None, so the rule is calibrated.
+
+        Returns
+        -------
+        Predictor
 
         Examples
         --------
@@ -204,8 +212,16 @@ class Predictor(Printable, StaysFrozen):
         """Return both parties' values, the ECE and the agent's regret, under any prior.
 
         The agent takes its best response to each prediction. If several are best, it takes the
-        one in `actions`, or else the one that the principal prefers. The arguments are as for
-        `persuade.solve`, and need not be those that the predictor was made for.
+        one in `actions`, or else the one that the principal prefers.
+
+        Parameters
+        ----------
+        prior, utilities, norm
+            As for `persuade.solve`. They need not be those that the predictor was made for.
+
+        Returns
+        -------
+        Consequences
 
         Examples
         --------
@@ -228,8 +244,15 @@ class Predictor(Printable, StaysFrozen):
     def shift(self, x: Any, *, stakes: Any = None, groups: Any = None) -> Shift | None:
         """Say whether new cases are mixed otherwise than those that the rule was made for.
 
-        It is None unless a share differs by over 5 points, and by more than chance allows for
-        independent cases. The arguments are as for `predict`.
+        Parameters
+        ----------
+        x, stakes, groups
+            As for `predict`. The cases are taken as independent.
+
+        Returns
+        -------
+        Shift or None
+            None unless a share differs by over 5 points, and by more than chance allows.
 
         Examples
         --------
@@ -245,8 +268,16 @@ class Predictor(Printable, StaysFrozen):
     def ece(self, norm: float = 1) -> float:
         """Return the expected calibration error under the prior, over all the cases.
 
-        The error of a row of probabilities is half its L1 distance from the true ones. The `norm`
-        is at least 1, and ``math.inf`` gives the largest error.
+        The error of a row of probabilities is half its L1 distance from the true ones.
+
+        Parameters
+        ----------
+        norm : float, default 1
+            At least 1. ``math.inf`` gives the largest error.
+
+        Returns
+        -------
+        float
 
         Examples
         --------
@@ -257,7 +288,16 @@ class Predictor(Printable, StaysFrozen):
         return weighted_norm(errors, self.masses, check.norm(norm))
 
     def kernel(self, x: Any, *, stakes: Any = None, groups: Any = None) -> Floats:
-        """Return a row for each case, given as for `predict`, with each prediction's probability.
+        """Return the probability of each prediction for each case.
+
+        Parameters
+        ----------
+        x, stakes, groups
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray, shape (len(x), len(predictions))
 
         Examples
         --------
@@ -388,6 +428,10 @@ class Predictor(Printable, StaysFrozen):
         eps : float or dict, optional
             A budget, or one for each group, for the result's ``promise`` to judge.
         norm : float, default 1
+
+        Returns
+        -------
+        Evaluation
 
         Examples
         --------

@@ -152,6 +152,25 @@ def test_a_table_of_counts_keeps_each_row_of_scores():
     assert found == pytest.approx(np.array([[0.6, 0.3, 0.1], [0.5, 0.25, 0.25]]))
 
 
+@pytest.mark.parametrize("field", ["parts", "columns", "cuts", "rows"])
+@pytest.mark.parametrize("change", [lambda x: x[1:], lambda x: (np.array(x) + 3).tolist()])
+def test_edited_bins_are_refused_or_fail(field, change, tmp_path):
+    scores, path = np.column_stack([SCORES, 1 - SCORES])[:500], tmp_path / "s.json"
+    persuade.save(persuade.solve(Cases.from_scores(scores, OUTCOMES[:500] * 1), BUYER, 0.02), path)
+    document = json.loads(path.read_text())
+    bins = document["predictor"]["maps"][0]
+    bins[field] = change(bins[field])
+    path.write_text(json.dumps(document))
+    with suppress(PersuadeError):
+        assert not persuade.verify(persuade.load(path)).ok
+
+
+def test_huge_weights_give_the_same_bins():
+    scores, weights = np.column_stack([SCORES, 1 - SCORES]), UNIFORM + 0.5
+    one, other = (Cases.from_scores(scores, OUTCOMES * 1, weights * x) for x in (1, 2.0**1023))
+    assert np.array_equal(one.probabilities, other.probabilities)
+
+
 @pytest.mark.parametrize("edit", [{"column": 1}, {"parts": []}, {"cut": 0.5}])
 def test_edited_bands_are_refused_or_fail(edit, tmp_path):
     cases, path = Cases.from_scores(SCORES, OUTCOMES, stakes=STAKES["two"]), tmp_path / "s.json"

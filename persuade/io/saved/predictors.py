@@ -48,11 +48,8 @@ class SavedIntervals(Record):
 
     @classmethod
     def fields_of(cls, rule: Rule) -> dict[str, Any]:
-        lottery, cuts = rule.lottery, rule.lottery.starts[1:-1]
-        return {
-            "choices": np.split(lottery.signals, cuts),
-            "shares": np.split(lottery.shares, cuts),
-        }
+        own, cuts = rule.lottery, rule.lottery.starts[1:-1]
+        return {"choices": np.split(own.signals, cuts), "shares": np.split(own.shares, cuts)}
 
     def build(self, size: int) -> Rule:
         if not len(self.choices) == len(self.shares) == len(self.edges) + 1:
@@ -214,14 +211,9 @@ def saved_nodes(tree: Tree, lottery: Lottery) -> list[SavedNode]:
     nodes = []
     for at, (first, last) in enumerate(zip(tree.first, tree.last, strict=True)):
         entries = slice(lottery.starts[at], lottery.starts[at + 1]) if first == last else slice(0)
-        nodes.append(
-            SavedNode(
-                tests=tree.tests[first:last].tolist(),
-                children=tree.children[first:last],
-                choices=lottery.signals[entries],
-                shares=lottery.shares[entries],
-            )
-        )
+        tests, children = tree.tests[first:last].tolist(), tree.children[first:last]
+        choices, shares = lottery.signals[entries], lottery.shares[entries]
+        nodes.append(SavedNode(tests=tests, children=children, choices=choices, shares=shares))
     return nodes
 
 
