@@ -185,6 +185,7 @@ def score(
     table = reader.read([*by, *clusters, *(group_columns(saved) if saved else ())])
     run.display.step("Scoring")
     found = run.noting(table.score(by=by, cluster=clusters, recalibrator=saved, **agents))
+    run.counts["rows"] = found.rows  # which lacks any that would give a tiny group away
     return Result(found.summary().text(), found.to_dict(), report_of(found))
 
 

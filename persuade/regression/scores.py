@@ -358,8 +358,9 @@ def _about_agents(agents: Agents) -> str:
     who = f"{len(acting)} pairs of costs"
     if len(acting) == 1:
         who = f"costs of {plainly(acting[0])} for acting and {plainly(waiting[0])} for waiting"
+        who += " when wrong"
     rules = f"The gap is a mean over {len(GAP_ALPHAS)} rules for when to act."
-    return f"The loss and the gap are for {where}, and {who} when wrong. {rules}"
+    return f"The loss and the gap are for {where}, and {who}. {rules}"
 
 
 def _groups_table(groups: Sequence[Scorecard]) -> Summary:

@@ -145,6 +145,14 @@ def test_an_outlier_does_not_set_the_thresholds(run, demand):
     assert "on one side of 0." in run(f"{SCORE} --threshold 0").stdout
 
 
+def test_a_group_of_one_row_is_in_no_figure(run, demand):
+    table = pd.read_csv("demand.csv").assign(shop=["alone", *["chain"] * 599])
+    table.to_csv("demand.csv")
+    answer = run.json(f"{SCORE} --by shop --threshold 100")
+    assert [each["group"] for each in answer["groups"]] == [{"shop": "chain"}]
+    assert (answer["rows"], answer["crps"]) == (599, answer["groups"][0]["crps"])
+
+
 def test_only_a_gain_beyond_noise_is_called_one(run, demand):
     assert "Recalibration lowers the error" in run(LEARN).stdout
     mean, std, _ = demand

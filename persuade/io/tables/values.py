@@ -47,8 +47,9 @@ _LEAD = r"^[+-]?[1-9]\d{0,2}"
 #: Numbers such as 1,234, whose mark may be a decimal mark or a thousands mark.
 TWO_WAYS = {mark: rf"{_LEAD}[{mark}]\d{{3}}$" for mark in ".,"}
 #: Numbers in which the mark is certainly a decimal mark, and certainly a thousands mark.
+#: The exponent e0 shows nothing, because `Workbook.unambiguous` adds it.
 _DECIMAL = {
-    mark: rf"^[+-]?((0\d*|\d{{4,}})?[{mark}]\d+|\d*[{mark}](\d\d?|\d{{4,}}|\d+e[+-]\d+))$"
+    mark: rf"^[+-]?((0\d*|\d{{4,}})?[{mark}]\d+|\d*[{mark}](\d\d?|\d{{4,}}|\d+e([+\-1-9]|0\d)\d*))$"
     for mark in ".,"
 }
 _OTHER = {".": ",", ",": "."}

@@ -242,6 +242,7 @@ def test_spellings_of_numbers(save, cells, expected):
         (["987", "1.234"], "number", "row 3.*two ways"),
         (["0.5", "1,234"], "number", "row 3.*two ways"),
         (["0,5", "1.234"], "number", "row 3.*two ways"),
+        (["1.234", "1.5E3", "1.200,5"], "number", "row 2.*two ways"),
         (["2.5", "1.234", "1", "1", "0,5"], "number", "row 3.*two ways"),
         (["\uff11\uff12"], "number", "is not a number"),
         (["#DIV/0!"], "number", "'#DIV/0!' is not a number"),
