@@ -321,7 +321,8 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
     - In its rounds, each side of a split is weighted by the root of its size, and the maps have few
       knots. This stage uses at most 50,000 rows.
     - Its calibration curves are smoothed over neighbouring thresholds, and five-fold
-      cross-validation decides how far they move. Between thresholds the CDF keeps its shape.
+      cross-validation decides how far they move. Between thresholds the CDF keeps its shape. In a
+      row's outer 2%, no threshold gets more probability beyond it than a nearer one has.
     - An outcome that occurs five times or more, alone between two thresholds, gets all the
       probability between them. This suits counts, and rounded or clipped outcomes.
 
