@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 #: A headline names the budgets of this many groups, and gives the range of more.
 _NAMED_BUDGETS = 3
 #: A sentence lists this many of the allowed predictions.
-_MAX_LISTED = 21
+_MAX_LISTED = 6
 _Columns = Mapping[str, Consequences]
 #: An optimality gap below this share of the payoff scale is only rounding.
 _ROUNDING = 1e-12
@@ -437,6 +437,8 @@ def _with_inputs(page: Page, problem: Problem, budget: bool = True) -> Page:
         found["Stakes"] = f"one for each {each}, which multiplies the principal's payoff"
     if prior.recalibration:
         found["True probabilities"] = f"estimated by {prior.recalibration}"
+    if problem.predictions is not None:
+        found["Allowed predictions"] = ", ".join(map(_prediction, problem.predictions))
     found["Norm"] = f"{problem.norm:g}, the {_error_name(problem.norm)}"
     page.settings, page.appendices = found | page.settings, [payoffs(problem.utilities)]
     return page
