@@ -77,7 +77,7 @@ class Grid:
         if len(states) > _FEW:
             states = np.quantile(self.probabilities, _QUANTILES)
         mean = np.clip(self.weights @ self.probabilities, states[0], states[-1])
-        points = np.concatenate([_EVEN, states, [mean]])
+        points = np.concatenate([_EVEN, states, [mean]]).round(14)  # or 0.51 may be listed twice
         ends = np.arange(len(own) if own.agent is not None or len(own) <= _FEW else 0)
         cells = np.concatenate([ends, ends, cells_holding(own, points)])
         return np.concatenate([own.lo[ends], own.hi[ends], points]), cells

@@ -241,9 +241,10 @@ def _draw_lotteries(ax: Axes, intervals: Ints, x: Floats, y: Floats, chances: Fl
     for at in range(len(x) if len(x) <= 12 else 0):
         own = intervals == intervals[at]
         # Options on either side of a tie stand on one spot, and share a label.
-        text = style.share_text(chances[own & np.isclose(y, y[at], atol=0)].sum())
+        spot = own & np.isclose(y, y[at], atol=0)
+        text = style.share_text(chances[spot].sum())
         # The lowest option's chance goes below it, clear of the line that joins them.
-        shift, side = (4, "bottom") if y[at] > y[own].min() else (-4.5, "top")
+        shift, side = (-4.5, "top") if y[spot].min() == y[own].min() else (4, "bottom")
         notes.append(style.note(ax, text, (x[at], y[at]), (1, shift), va=side))
     style.thin_out(notes)
 

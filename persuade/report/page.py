@@ -219,8 +219,8 @@ def write_report(
     >>> "the principal can get 0.7." in path.read_text(encoding="utf-8")
     True
     """
-    if isinstance(notes, str):
-        raise PersuadeError("notes must be a list of sentences, but is one string")
+    if isinstance(notes, str) or not isinstance(inputs or {}, Mapping):
+        raise PersuadeError("notes must be a list of sentences, and inputs a dict")
     with atomic_output(path) as draft:
         draft.write_bytes(page_of(result, **details).html(inputs or {}, notes))
 

@@ -17,6 +17,7 @@ import numpy as np
 import persuade
 from persuade import plot
 from persuade.checks import Floats
+from persuade.errors import PersuadeError
 from persuade.model.constraints import ConstraintFigures, Term, in_words
 from persuade.model.evaluation import Evaluation, changes, checked_parties
 from persuade.model.indirect import IndirectUtility
@@ -58,7 +59,7 @@ def solution_page(
     solution: Solution, verification: Verification | None = None, parties: Any = PARTIES
 ) -> Page:
     """Return the report of a predictor for the principal. One from rows leads with its effects."""
-    problem, check = solution.problem, verify(solution) if verification is None else verification
+    problem, check = solution.problem, _verified(solution, verification)
     if not check:
         return _failed_page(check, problem)
     truth, rule = _effects(solution)
@@ -95,7 +96,7 @@ def solution_page(
 
 def worst_case_page(worst: WorstCase, verification: Verification | None = None) -> Page:
     """Return the report of the least that the agent can get."""
-    problem, check = worst.problem, verify(worst) if verification is None else verification
+    problem, check = worst.problem, _verified(worst, verification)
     if not check:
         return _failed_page(check, problem)
     truth, rule = _effects(worst)
@@ -203,7 +204,7 @@ def auction_page(
     """Return the report. If a check fails, it repeats none of the solution's claims."""
     from persuade.auction.solution import UNSEEN
 
-    check = verify(result) if verification is None else verification
+    check = _verified(result, verification)
     if not check:
         return _failed_page(check)
     summary = replace(result, from_file=False).summary()
@@ -233,6 +234,12 @@ def auction_page(
     page.show("Certificate", _checks_table(check), proof, footer=check.caveats()[-1:], fold=True)
     page.settings["Participation"] = "required" if result.participation else "not required"
     return page
+
+
+def _verified(result: Any, given: Verification | None) -> Verification:
+    if not isinstance(given, Verification | None):
+        raise PersuadeError(f"verification must come from persuade.verify, but is {given!r:.80}")
+    return verify(result) if given is None else given
 
 
 def _failed_page(check: Verification, problem: Problem | None = None) -> Page:

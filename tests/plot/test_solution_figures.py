@@ -200,6 +200,12 @@ def test_a_lottery_shows_its_chances(case, ax):
     assert (x0, x1, height1 / height0) == pytest.approx((0, 1, 3 / 7))
 
 
+def test_options_on_both_sides_of_a_tie_have_one_chance(ax):
+    worst = persuade.worst_case([0.2, 0.4, 0.8], 0.5, 0.02, min_resolution=0.8)
+    chances = [word for word in words(plot.rule(worst, ax)) if "%" in word]
+    assert sum(float(chance[:-1]) for chance in chances) == 200
+
+
 def test_a_lottery_shows_at_an_atom_but_not_at_one_state_in_thousands(case, ax):
     assert sum("%" in word for word in words(plot.rule(case("mixture"), ax))) == 2
     ax.clear()

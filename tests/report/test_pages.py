@@ -165,6 +165,10 @@ def test_what_a_report_cannot_show_is_refused_and_no_file_is_left(tmp_path):
         persuade.write_report([], tmp_path / "page.html")
     with pytest.raises(persuade.PersuadeError, match=r"cannot show title\. It takes only name"):
         persuade.write_report(persuade.monitor([1], [0.5]), tmp_path / "page.html", title="x")
+    solution = persuade.solve([0.5], persuade.Utilities.from_thresholds([0.5], [0, 1]), 0)
+    for name, wrong in {"inputs": ["a.csv"], "notes": "Mind.", "verification": True}.items():
+        with pytest.raises(persuade.PersuadeError, match=name):
+            persuade.write_report(solution, tmp_path / "page.html", **{name: wrong})
     assert not list(tmp_path.iterdir())
 
 
