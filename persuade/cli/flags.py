@@ -109,7 +109,8 @@ def read(run: Run, table: Table, **columns: Column | list[Column]) -> dict[str, 
 def loaded(path: str, kind: type[Saved], otherwise: str) -> Saved:
     """Load a saved file. If it holds another `kind`, the error ends with `otherwise`."""
     if not isinstance(saved := persuade.load(path), kind):
-        raise PersuadeError(f"{path} holds a {type(saved).__name__}, {otherwise}")
+        name = type(saved).__name__
+        raise PersuadeError(f"{path} holds {'an' if name[0] == 'A' else 'a'} {name}, {otherwise}")
     return saved
 
 

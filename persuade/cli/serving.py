@@ -127,9 +127,7 @@ def evaluate(
     given = {role: as_argument(x) if isinstance(x, dict) else x for role, x in read.items()}
     given |= {"by": read["by"], "confidence": confidence}
     if solution is None:
-        flags.refuse(
-            {"principal": principal, "agent": agent}, "needs a solution, which has payoffs"
-        )
+        flags.refuse({"principal": principal, "agent": agent}, "needs a solution, for its payoffs")
         found = predictor.evaluate(**given, eps=eps)
     else:
         flags.refuse({"eps": eps}, "is for a saved predictor. A solution has its own budget")
@@ -271,16 +269,10 @@ def export(
 
 def _loaded(path: str) -> tuple[persuade.Predictor, persuade.Solution | None]:
     """Return the predictor in a file, and the solution if the file holds a whole one."""
-    saved = persuade.load(path)
-    if isinstance(saved, persuade.Solution):
-        return saved.predictor, saved
-    if isinstance(saved, persuade.Predictor):
-        return saved, None
-    if isinstance(saved, persuade.auction.AuctionSolution):
-        raise PersuadeError(f"{path} holds an auction. Load it in Python, and call its predict")
-    if isinstance(saved, persuade.Monitor):
-        raise PersuadeError(f"{path} holds a monitor, and a predictor is needed")
-    raise PersuadeError(f"{path} holds a recalibrator, for `persuade recalibrate --recalibrator`")
+    others = "An auction predicts in Python, and a recalibrator by `persuade recalibrate`"
+    kinds: Any = persuade.Predictor | persuade.Solution
+    saved = flags.loaded(path, kinds, f"and a predictor or a solution is needed. {others}")
+    return (saved.predictor, saved) if isinstance(saved, persuade.Solution) else (saved, None)
 
 
 def verify(
@@ -306,12 +298,9 @@ def verify(
     run.claim([path], {})
     run.sources["Solution file"] = path
     run.display.step("Verifying")
-    solution = persuade.load(path)
-    if not isinstance(solution, persuade.Solution | persuade.auction.AuctionSolution):
-        raise PersuadeError(
-            f"{path} holds a {type(solution).__name__}, which has no certificate to check."
-            " Save the whole solution, with `persuade solve --save`"
-        )
+    remedy = "Save the whole solution, with `persuade solve --save`"
+    kinds: Any = persuade.Solution | persuade.auction.AuctionSolution
+    solution = flags.loaded(path, kinds, f"which has no certificate to check. {remedy}")
     check = persuade.verify(solution, tol=tol)
     if isinstance(solution, persuade.Solution):
         run.notes += check.notes

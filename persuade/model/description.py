@@ -62,9 +62,8 @@ def _outline(predictor: PredictorLike) -> Summary | None:
     kinds = np.where(narrow, np.sign(q - truths) * (np.abs(q - truths) > _FINEST), 2)
     signals = np.split(lottery.signals, lottery.starts[1:-1])
     # A narrow interval that may get a pool only blurs the cut at which that pool ends.
-    mixed = lottery.randomised & (
-        sums(lottery.regions, lottery.shares * ~narrow[lottery.signals]) > 0
-    )
+    pooling = sums(lottery.regions, lottery.shares * ~narrow[lottery.signals]) > 0
+    mixed = lottery.randomised & pooling
     kept = np.flatnonzero(~mixed | (highs - lows >= _FINEST)).tolist()
 
     clauses, row, accuracy = [], np.arange(len(q)), _FINEST if len(kept) < len(lows) else 0.0

@@ -36,7 +36,7 @@ def test_a_saved_auction_is_verified_and_reported(run, tall, tmp_path):
     found = run.json("verify auction.json --tol 0.01")
     assert found["ok"]
     assert found["gap"] == pytest.approx(found["proved_gap"], abs=1e-12)
-    assert "holds an auction" in run.error("export auction.json --table rule.csv")
+    assert "An auction predicts in Python" in run.error("export auction.json --table rule.csv")
     saved = json.loads((tmp_path / "auction.json").read_text())
     (tmp_path / "auction.json").write_text(json.dumps(saved | {"revenue": 0.777}))
     assert "revenue fails" in run("verify auction.json --report page.html", status=1).stdout

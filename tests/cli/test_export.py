@@ -60,4 +60,4 @@ def test_a_mistake_writes_nothing(run, predictor, flags, message):
 
 def test_another_kind_of_file_is_named(run):
     persuade.save(persuade.monitor([0, 1], [0.4, 0.6]), "m.json")
-    assert "holds a monitor" in run.error("export m.json")
+    assert "holds a Monitor" in run.error("export m.json")
