@@ -31,11 +31,6 @@ class Decimals:
 
     places: int
 
-    @property
-    def values(self) -> Floats:
-        """All of them, in increasing order."""
-        return np.asarray(np.arange(10**self.places + 1) / 10**self.places)
-
     def around(self, x: Floats) -> tuple[Floats, Floats]:
         """Return the nearest allowed prediction at or below each `x`, and at or above it."""
         scale = 10.0**self.places
@@ -176,12 +171,11 @@ class Cells:
         """Return the predictions that are at least `clip` from 0 and from 1."""
         if not clip:
             return self
-        ends = np.array([clip, 1 - clip])
+        below = above = np.array([clip, 1 - clip])
         if self.allowed is not None:
-            below, above = self.allowed.around(ends)
-            ends = np.array([above[0], below[1]])
-        lo, safe_lo = np.maximum([self.lo, self.safe_lo], ends[0])
-        hi, safe_hi = np.minimum([self.hi, self.safe_hi], ends[1])
+            below, above = self.allowed.around(below)
+        lo, safe_lo = np.maximum([self.lo, self.safe_lo], above[0])
+        hi, safe_hi = np.minimum([self.hi, self.safe_hi], below[1])
         cells = replace(self, lo=lo, hi=hi, safe_lo=safe_lo, safe_hi=safe_hi)
         principal = self.payoffs(np.arange(len(self)), cells.better_end)
         return replace(cells, principal=principal).select(lo <= hi)
@@ -195,7 +189,8 @@ class Cells:
             return self
         count = 10**allowed.places + 1 if isinstance(allowed, Decimals) else len(allowed.values)
         at_most(f"allowed predictions for {user}", count, most or count)
-        cell = self.holding(points := allowed.values)
+        points = np.arange(count) / (count - 1) if isinstance(allowed, Decimals) else allowed.values
+        cell = self.holding(points)
         kept = (self.lo[cell] <= points) & (points <= self.hi[cell])
         points, cell = points[kept], cell[kept]
         payoffs = self.payoffs(cell, points), None if self.agent is None else self.agent[cell]

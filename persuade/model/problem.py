@@ -86,8 +86,6 @@ class Problem(StaysFrozen):
     def constraints(self) -> tuple[Constraint, ...]:
         """Every constraint on rates or on the agent's value, however it was written."""
         keywords = self.min_agent_value, self.max_action_rates, self.max_rate_gaps
-        if keywords == (None, (), ()):
-            return self.given_constraints
         return (*short_forms(self.prior.group_names, *keywords), *self.given_constraints)
 
     @cached_property
@@ -123,9 +121,8 @@ class Problem(StaysFrozen):
     @property
     def separable(self) -> bool:
         """Whether it is a problem for each group, of one number a case, and nothing joins them."""
-        source = self.source
-        one_number = source.scalar and not source.stake_columns and not source.lazy
-        return bool(source.group_names) and one_number and not (self.constraints or self.blind)
+        one_number = self.source.scalar and not self.source.stake_columns and not self.source.lazy
+        return bool(self.source.group_names) and one_number and not (self.constraints or self.blind)
 
     def by_group(self) -> list[Problem]:
         """Return each group's problem on its own, where a case is one number."""

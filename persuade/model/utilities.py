@@ -30,11 +30,8 @@ class Preferences(Printable, StaysFrozen):
 
     #: The outcomes' names, which are their positions unless an agent was given others.
     outcomes: tuple[str, ...] = ("0", "1")
-
-    @property
-    def cells(self) -> Cells:
-        """The ranges of predictions over which the payoffs are fixed."""
-        raise NotImplementedError
+    #: The ranges of predictions over which the payoffs are fixed.
+    cells: Cells
 
     def action_in(self, cell: int) -> str:
         """Say what is done in one of the cells. Without an agent, nothing is."""

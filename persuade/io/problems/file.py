@@ -276,10 +276,9 @@ class Keys:
     def one_each(self, key: str, other: str, what: str, extra: int = 0) -> None:
         """Demand that a list is as long as an `other`, plus `extra`, if both are there."""
         entries, others = self.content.get(key), self.content.get(other)
-        if isinstance(entries, list) and isinstance(others, list):
+        if type(entries) is type(others) is list and len(entries) != len(others) + extra:
             need = f"it must have an entry for each of the {len(others) + extra:,} {what}"
-            if len(entries) != len(others) + extra:
-                self.blame((key,), f"{need}, but has {len(entries):,}")
+            self.blame((key,), f"{need}, but has {len(entries):,}")
 
     def shares(self, key: str) -> list[Any] | None:
         """Return the share of each section in a list, if any has one. Then all must."""

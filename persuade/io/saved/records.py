@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from inspect import signature
 from itertools import chain
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_origin
@@ -74,9 +75,8 @@ class Record(pydantic.BaseModel):
     @classmethod
     def _described(cls, thing: Any, given: dict[str, Any]) -> dict[str, Any]:
         given = cls.fields_of(thing) | given
-        always = {name for name, field in cls.model_fields.items() if field.is_required()}
-        rest = {name: getattr(thing, name) for name in {*always, *cls._added()} - given.keys()}
-        fields = rest | given
+        names = {name for name, x in cls.model_fields.items() if x.is_required()} | {*cls._added()}
+        fields = {name: getattr(thing, name) for name in names - given.keys()} | given
         for name, value in fields.items():
             is_list = type(value) is tuple or get_origin(cls.model_fields[name].annotation) is list
             fields[name] = list(value) if is_list else _spelt(value)
@@ -165,18 +165,19 @@ def _spelt(value: Any) -> Any:
     return "inf" if isinstance(value, float) and value == math.inf else value
 
 
-def require_rising(name: str, values: Floats, *, strictly: bool = True) -> None:
-    """Raise unless the values increase."""
-    valid = np.ones(len(values), dtype=bool)
-    valid[1:] = values[1:] > values[:-1] if strictly else values[1:] >= values[:-1]
-    check.require(name, values, valid, "in increasing order")
+def require_rising(name: str, values: Floats, *, strictly: bool = True) -> Floats:
+    """Return the values, which must increase."""
+    rises = np.greater if strictly else np.greater_equal
+    check.require(name, values, rises(values, np.r_[-np.inf, values][:-1]), "in increasing order")
+    return values
 
 
-def require_masses(name: str, masses: Floats, within: float = 1e-6) -> None:
-    """Raise unless the masses are a distribution. How exact one is, `verify` judges."""
+def require_masses(name: str, masses: Floats, *, within: float = 1e-6) -> Floats:
+    """Return the masses, which must be a distribution. How exact one is, `verify` judges."""
     check.require(name, masses, (masses >= 0) & (masses < 2), "in [0, 1]")
     if abs(masses.sum() - 1) > within:
         raise PersuadeError(f"{name} must sum to 1, but sum to {float(masses.sum())!r}")
+    return masses
 
 
 def require_within(name: str, positions: Ints, size: int) -> None:
@@ -202,14 +203,6 @@ def require_table(name: str, masses: Floats, **columns: Floats) -> None:
     require_masses(f"{name}.masses", masses)
 
 
-def _meeting(requirement: Callable[[str, Floats], Any]) -> AfterValidator:
-    def checked(values: Floats) -> Floats:
-        requirement("it", values)
-        return values
-
-    return AfterValidator(checked)
-
-
 _AS_LIST = PlainSerializer(np.ndarray.tolist, return_type=Any)
 Numbers = Annotated[Floats, PlainValidator(_array), _AS_LIST]
 Positions = Annotated[Ints, PlainValidator(lambda values: _array(values, dtype=np.intp)), _AS_LIST]
@@ -219,9 +212,9 @@ Count = Annotated[int, Field(ge=0, le=2**53)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 #: JSON has no infinity, so it is written "inf".
 Unbounded = Annotated[float, PlainValidator(_unbounded), PlainSerializer(_spelt, return_type=Any)]
-Rising = Annotated[Numbers, _meeting(require_rising)]
-Masses = Annotated[Numbers, _meeting(require_masses)]
-Probabilities = Annotated[Numbers, _meeting(check.probabilities)]
+Rising = Annotated[Numbers, AfterValidator(partial(require_rising, "it"))]
+Masses = Annotated[Numbers, AfterValidator(partial(require_masses, "it"))]
+Probabilities = Annotated[Numbers, AfterValidator(partial(check.probabilities, "it"))]
 GroupName = str | bool | int | float
 
 
@@ -316,12 +309,11 @@ def built_maps(maps: SavedMaps, like: Floats, groups: int, stakes: int) -> tuple
 def saved_names(names: Sequence[Any]) -> list[GroupName]:
     """Return the labels of groups, if JSON can give them back as they are."""
     names = [label_text(name) if isinstance(name, date) else name for name in names]
-    for name in names:
-        if type(name) not in (str, bool, int, float):
-            raise PersuadeError(
-                f"the label of a group must be text or a number, but one is {name!r:.80}. "
-                "Make the labels text, and solve again"
-            )
+    if odd := [name for name in names if type(name) not in (str, bool, int, float)]:
+        raise PersuadeError(
+            f"the label of a group must be text or a number, but one is {odd[0]!r:.80}. "
+            "Make the labels text, and solve again"
+        )
     return list(names)
 
 
