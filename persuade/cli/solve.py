@@ -141,9 +141,7 @@ def init(
     text = resources.files("persuade.cli").joinpath("starter.toml").read_text(encoding="utf-8")
     for name, each in OPTIONS.items():  # the last section lists the options, each turned off
         if each.example is not None:
-            elsewhere = "" if name in options_of("solve", "fit") else " For worst-case."
-            setting = f"{name} = {each.example}"
-            text += f"# {setting:36}  # {each.help}{elsewhere}\n"
+            text += f"# {f'{name} = {each.example}':36}  # {each.help}\n"
     with atomic_output(path) as draft:
         draft.write_text(text, encoding="utf-8")
     return Result(f"Wrote {path}. Edit it, then give it to `persuade solve`.", {"output": path})

@@ -253,10 +253,11 @@ def envelope(agent: Floats) -> tuple[Ints, Floats, Floats]:
     return actions.astype(np.intp), lo, hi
 
 
-def snapped(agent: Floats) -> Floats:
-    """Make duplicates of actions whose payoffs differ by rounding, as 0.1 + 0.2 does from 0.3.
+def distinct_actions(agent: Floats, principal: Floats) -> tuple[Ints, Floats]:
+    """Return the first of each set of actions alike to both parties, and the agent's payoffs.
 
-    No prediction can part such actions, so left as they are neither would have a safe one.
+    Payoffs that differ by rounding, as 0.1 + 0.2 does from 0.3, become the same. No prediction can
+    part such actions, so left as they are neither would have a safe one.
     """
     sizes = np.abs(agent)
     noise = _SAME_PAYOFF * np.minimum(sizes.max(axis=0), sizes.max(axis=1, keepdims=True))
@@ -265,7 +266,9 @@ def snapped(agent: Floats) -> Floats:
         order = np.lexsort((payoffs, group))
         apart = np.diff(payoffs[order]) > np.minimum(room[order[1:]], room[order[:-1]])
         group[order] = np.append(0, apart | (np.diff(group[order]) > 0)).cumsum()
-    return agent[np.unique(group, return_index=True)[1][group]]
+    both = np.column_stack([group, principal + 0.0])
+    actions = np.sort(np.unique(both, axis=0, return_index=True)[1])
+    return actions, agent[np.unique(group, return_index=True)[1][group[actions]]]
 
 
 def _leaders(payoffs: list[list[float]]) -> tuple[list[int], list[float]]:

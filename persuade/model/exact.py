@@ -162,9 +162,10 @@ class Tableau:
             self._pivot(count + state, state * cells + cell)
         #: Whether a column may enter. It may not if it would lower an earlier objective.
         self._open = np.ones(size + count + 1, dtype=bool)
+        self._make_feasible()
 
-    def make_feasible(self) -> bool:
-        """Run phase one, and return whether any point is feasible."""
+    def _make_feasible(self) -> None:
+        """Run phase one."""
         table, shortfall = self._table, len(self._open) - 1
         if broken := [at for at in range(len(self._basis)) if tuple(table[at, -2:]) < (0, 0)]:
             table[broken, shortfall] = -1
@@ -172,10 +173,9 @@ class Tableau:
             self.maximise([0] * shortfall + [-1])
         for at in np.flatnonzero(self._basis == shortfall).tolist():
             if any(table[at, -2:]):
-                return False
+                raise PersuadeError("read as fractions, with no rounding, nothing is feasible")
             self._pivot(at, int(np.flatnonzero(table[at])[0]))
         self._open = np.arange(shortfall + 1) < shortfall
-        return True
 
     def maximise(self, objective: Any) -> Rationals:
         """Maximise among the optima of all earlier objectives, and return the rows' duals."""
@@ -284,10 +284,6 @@ class RationalProblem:
         """Return the row for the mean of some payoffs, which are given by cell and outcome."""
         return np.append(self.chances @ payoffs.T, [0] * len(payoffs))
 
-    def sent(self, x: Rationals) -> Rationals:
-        """Return the mass that each state sends to each cell at the point `x`."""
-        return x.reshape(-1, len(self.cells))[:-1]
-
     @cached_property
     def program(self) -> RationalProgram:
         """The program. Its rows are two for each cell, then the budget and constraints."""
@@ -321,8 +317,6 @@ class RationalProblem:
         """Return the optimum, and duals that suit a rise in eps while cells have these `masses`."""
         loosening = [*np.repeat(masses, 2), self.error[-1], *[0] * len(self.problem.rows)]
         tableau = Tableau(self.program, start, loosening)
-        if not tableau.make_feasible():
-            raise PersuadeError("read as fractions, the inputs allow no predictor; rounding did")
         return tableau, tableau.maximise(self.program.objective)
 
     def kernel(self, predictor: Predictor, cell: Ints) -> Floats:
@@ -343,7 +337,7 @@ class RationalProblem:
 
     def answer(self, x: Rationals, shadow_price: Fraction | None) -> ExactSolution:
         """Return the predictor that publishes, in each cell, the point nearest to its truth."""
-        sent = self.sent(x)
+        sent = x.reshape(-1, len(self.cells))[:-1]
         used = np.flatnonzero(sent.any(axis=0))
         masses = sent[:, used].sum(axis=0)
         truths = self.chances[:, 1] @ sent[:, used] / masses
@@ -414,7 +408,7 @@ def _maximum_norm_slope(problem: RationalProblem, start: Ints, x: Rationals) -> 
     bound it from above.
     """
     for _ in range(_SLOPE_ROUNDS):
-        tableau, duals = problem.solved(start, problem.sent(x).sum(axis=0))
+        tableau, duals = problem.solved(start, x.reshape(-1, len(problem.cells))[:-1].sum(axis=0))
         prices = duals[: 2 * len(problem.cells)].reshape(-1, 2).sum(axis=1)
         gain = problem.expectation(np.column_stack([prices, prices]))
         lower: Fraction = gain @ x

@@ -78,7 +78,7 @@ _LIMITS = (
     Option("max_rate_gaps", _RATES, "A cap on the gap between groups in an action's share."),
     Option("blind", bool, "The rule may not see the group. It needs decimals or predictions."),
     Option("monotone", bool, "Publish a non-decreasing rule, not randomised.", example="true"),
-    Option("min_resolution", float, "The share of the prior's variance to keep.", _SHARE, "0.9"),
+    Option("min_resolution", float, "A worst case keeps this share of variance.", _SHARE, "0.9"),
 )
 _OTHERS = (
     Option(

@@ -9,7 +9,7 @@ import numpy as np
 
 from persuade.checks import Floats, Ints, frozen
 from persuade.errors import InfeasibleError, PersuadeError
-from persuade.model.cells import snapped
+from persuade.model.cells import distinct_actions
 from persuade.model.utilities import Utilities
 from persuade.rounding import SLACK
 from persuade.tolerances import FLOAT32_GUARD, MAX_SIGNAL_SIZE
@@ -51,11 +51,8 @@ class Polytopes:
                 f"{len(utilities.outcomes)}, and the limit is {MAX_SIGNAL_SIZE}. Merge outcomes "
                 "that the agent treats alike, or leave out actions"
             )
-        agent = snapped(utilities.agent)
-        # Of actions that are alike to both parties, an argmax takes the first.
-        both = np.hstack([agent, utilities.principal]) + 0.0
-        actions = np.sort(np.unique(both, axis=0, return_index=True)[1])
-        leads = agent[actions, None] - agent[actions]
+        actions, agent = distinct_actions(utilities.agent, utilities.principal)
+        leads = agent[:, None] - agent
         twins = np.argwhere(np.triu(~leads.any(axis=2), 1))
         if (margin > 0 or allowed is not None) and len(twins):
             first, second = (utilities.actions[action] for action in actions[twins[0]])
@@ -70,7 +67,7 @@ class Polytopes:
         simplex = clip + (1 - agent.shape[1] * clip) * np.eye(agent.shape[1])
         corners = simplex[None].repeat(len(actions), axis=0)
         if allowed is not None:
-            row, cell = _publishable(allowed, agent[actions], faces)
+            row, cell = _publishable(allowed, agent, faces)
             corners, faces, actions = allowed[row, None], faces[cell, :0], actions[cell]
         payoffs = frozen(utilities.principal[actions]), frozen(utilities.agent[actions])
         return cls(frozen(corners), frozen(faces), *payoffs, frozen(actions, np.intp))

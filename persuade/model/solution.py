@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from persuade.model import payoff_scale as scales
 from persuade.model.cases import as_rows
 from persuade.model.constraints import ConstraintFigures
 from persuade.model.evaluation import Evaluation, Evaluator
+from persuade.model.exact import ExactSolution, exact_optimum
 from persuade.model.indirect import interpolation_figures, interpolation_text
 from persuade.model.joint import PARTIES, JointTable
 from persuade.model.monotone import MonotoneCertificate, cost_text
@@ -28,9 +29,6 @@ from persuade.model.utilities import Utilities
 from persuade.results import AsDict, FrozenDict, StaysFrozen, plain
 from persuade.text import Printable, Summary, counted, joined, level_text, number_text
 from persuade.tolerances import FLOAT32_MOVE
-
-if TYPE_CHECKING:
-    from persuade.model.exact import ExactSolution
 
 #: A figure that takes a solve of its own: the number, or a function that finds it once.
 Deferred: TypeAlias = float | Callable[[], float | None] | None
@@ -475,8 +473,6 @@ class Solution(Printable, StaysFrozen):
         >>> print(exact.value, exact.true_probabilities[1], exact.shadow_price)
         7/10 3/7 2
         """
-        from persuade.model.exact import exact_optimum
-
         found = exact_optimum(self.problem, self.predictor, self.cell_indices, self.among_optima)
         room = scales.allowed_gap(self.value, self.payoff_scale)
         if not self.value - room <= found.value <= self.upper_bound + room:

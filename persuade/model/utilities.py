@@ -14,7 +14,7 @@ from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.data.labels import column_names, require_same_order
 from persuade.errors import PersuadeError
-from persuade.model.cells import Cells, envelope, safe_ends, snapped
+from persuade.model.cells import Cells, distinct_actions, envelope, safe_ends
 from persuade.results import StaysFrozen, set_fields
 from persuade.text import Printable, Summary, counted
 from persuade.tolerances import MAX_ACTIONS, MAX_OUTCOMES
@@ -152,12 +152,9 @@ class Utilities(Preferences):
         if self.given_thresholds is not None:
             ends = np.array([0.0, *self.given_thresholds.tolist(), 1.0])
             return np.arange(len(self.agent)), ends[:-1], ends[1:], self.agent
-        agent = snapped(self.agent)
-        # Of actions that are alike to both parties, an argmax takes the first.
-        both = np.hstack([agent, self.principal]) + 0.0
-        distinct = np.sort(np.unique(both, axis=0, return_index=True)[1])
-        best, lo, hi = envelope(agent[distinct])
-        return distinct[best], lo, hi, agent[distinct[best]]
+        distinct, agent = distinct_actions(self.agent, self.principal)
+        best, lo, hi = envelope(agent)
+        return distinct[best], lo, hi, agent[best]
 
     @cached_property
     def cells(self) -> Cells:

@@ -453,14 +453,9 @@ def _table_prior(section: Keys) -> TablePrior:
     return TablePrior(values["table"], {key: values[key] for key in values.keys() & _COLUMNS})
 
 
-#: The payoffs are checked later, once the number of outcomes is known.
-_AGENT: dict[str, Rule] = {
-    "actions": _each(_label),
-    "outcomes": _each(_label),
-    "agent": _list,
-    "thresholds": _each(_probability),
-    "principal": _list,
-}
+_AGENT: dict[str, Rule] = {"actions": _each(_label), "outcomes": _each(_label)}
+# The payoffs are checked later, once the number of outcomes is known.
+_AGENT |= {"agent": _list, "thresholds": _each(_probability), "principal": _list}
 #: A utility with no agent: on a grid, or as lines between knots.
 _INDIRECT = dict.fromkeys(["predictions", "knots"], _each(_probability))
 
@@ -531,14 +526,9 @@ def _options(utilities: Preferences | None, needs: Collection[str], content: Any
     return section.checked()
 
 
-_TOP: dict[str, Rule] = {
-    "eps": _budget,
-    "norm": check.norm,
-    "prior": _prior,
-    "utilities": _table,
-    "population": _list,
-    "options": _table,
-}
+_TOP: dict[str, Rule] = {"eps": _budget, "norm": check.norm, "prior": _prior}
+# These are built later, since they depend on the job and on each other.
+_TOP |= {"utilities": _table, "population": _list, "options": _table}
 
 
 def _whole(document: dict[str, Any], needs: Collection[str]) -> dict[str, Any]:

@@ -31,7 +31,15 @@ _ROLES: dict[str, tuple[str, Kind]] = {
 
 @dataclass(frozen=True, eq=False)
 class TablePrior:
-    """A table, and the `names` of its columns under each key of a problem file."""
+    r"""A table, and the `names` of its columns under each key of a problem file.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "cases.csv"
+    >>> _ = path.write_text("p,n\n10%,3\n50%,1\n")
+    >>> TablePrior(Table(path), {"probability": ["p"], "weight": ["n"]}).stream()
+    (<Prior: 2 states from 0.1 to 0.5, mean 0.2>, 2, 0)
+    """
 
     table: Table
     names: Mapping[str, Sequence[str]]

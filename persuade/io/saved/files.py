@@ -152,9 +152,8 @@ def _uses_a_rounded_cell(obj: Any) -> bool:
     """
     if not isinstance(obj, Solution) or not obj.problem.margin or obj.problem.cases is not None:
         return False
-    cells = obj.problem.cells
-    points = (cells.lo == cells.hi)[obj.cell_indices]
-    return cells.agent is not None and cells.allowed is None and bool(points.any())
+    used = obj.problem.cells.select(obj.cell_indices)
+    return used.agent is not None and used.allowed is None and bool((used.lo == used.hi).any())
 
 
 def _require_few_states(problem: Problem) -> None:
@@ -185,8 +184,7 @@ def _read(name: str) -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
+    if len(members := dict(pairs)) < len(pairs):
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"an object has the key {key!r:.40} twice")
     return members
