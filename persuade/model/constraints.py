@@ -11,6 +11,7 @@ import numbers
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
@@ -290,11 +291,8 @@ def rate(actions: Any, outcome: Any = None, group: Any = None) -> Rate:
 def checked_constraints(given: Any) -> tuple[Constraint, ...]:
     """Return the constraints in a user's list, in which each may also be text."""
     found = [Constraint.parse(each) if isinstance(each, str) else each for each in _listed(given)]
-    for each in found:
-        if not isinstance(each, Constraint):
-            raise PersuadeError(
-                f"constraints must be comparisons, such as {A_CONSTRAINT}, but one is {each!r:.80}"
-            )
+    if odd := [each for each in found if not isinstance(each, Constraint)]:
+        raise PersuadeError(f"a constraint must be like {A_CONSTRAINT}, but is {odd[0]!r:.80}")
     return tuple({str(each): each for each in found}.values())
 
 
@@ -322,7 +320,6 @@ def short_forms(
 class Row:
     """The inequality ``vdot(coefficients, mass) <= bound``, for mass by group, cell and outcome."""
 
-    name: str
     #: The position of the constraint that it comes from.
     constraint: int
     #: -1 if that constraint's floor was negated to make this row, and otherwise 1.
@@ -335,21 +332,18 @@ class Row:
 
 def rows_of(
     constraints: Sequence[Constraint], utilities: Preferences, cells: Cells, prior: Prior | Cases
-) -> tuple[Row, ...]:
-    """Return the rows of constraints, whose rates take their denominators from the `prior`."""
-    rows, moments, group_names = [], prior.moments, prior.group_names
+) -> Iterator[Row]:
+    """Yield the rows of constraints, whose rates take their denominators from the `prior`."""
+    moments = prior.moments
     for position, constraint in enumerate(constraints):
-        signed = [(sign, side) for sign in constraint.signs for side in constraint.sides]
-        for number, (sign, side) in enumerate(signed, 1):
+        for sign, side in product(constraint.signs, constraint.sides):
             try:
-                terms = tuple(located(x, utilities, group_names) for x in (sign * side).terms)
+                terms = tuple(located(x, utilities, prior.group_names) for x in (sign * side).terms)
                 table = np.sum([_coefficients(x, utilities, cells, moments) for x in terms], axis=0)
             except PersuadeError as error:
                 raise PersuadeError(f"in {constraint}, {error}") from None
-            name = constraint.name if len(signed) == 1 else f"{constraint.name} (row {number})"
             bound = sign * (constraint.bound - side.constant)
-            rows.append(Row(name, position, sign, terms, check.frozen(table), bound))
-    return tuple(rows)
+            yield Row(position, sign, terms, check.frozen(table), bound)
 
 
 def located(term: Term, utilities: Preferences, groups: tuple[Any, ...]) -> Term:

@@ -86,6 +86,8 @@ class Problem(StaysFrozen):
     def constraints(self) -> tuple[Constraint, ...]:
         """Every constraint on rates or on the agent's value, however it was written."""
         keywords = self.min_agent_value, self.max_action_rates, self.max_rate_gaps
+        if keywords == (None, (), ()):
+            return self.given_constraints
         return (*short_forms(self.prior.group_names, *keywords), *self.given_constraints)
 
     @cached_property
@@ -93,7 +95,7 @@ class Problem(StaysFrozen):
         """The constraints as linear rows, in the order of a certificate's `rail_prices`."""
         if not self.constraints:
             return ()
-        rows = rows_of(self.constraints, self.utilities, self.cells, self.source)
+        rows = list(rows_of(self.constraints, self.utilities, self.cells, self.source))
         margins = zip(rows, self.constraint_margins or [0.0] * len(rows), strict=True)
         return tuple(replace(row, bound=row.bound - margin) for row, margin in margins)
 
@@ -377,7 +379,7 @@ def compile_problem(problem: Problem, *, pooled: bool = False) -> CompiledProble
     groups = enumerate(() if pooled else prior.group_names)
     budgets = tuple(Budget(f"eps[{name!r}]", problem.budgets[at], at) for at, name in groups)
     budgets = budgets or (Budget("eps", problem.overall_budget if pooled else problem.eps),)
-    others = [_side_constraint(problem, row) for row in problem.rows]
+    others = [_side_constraint(problem, *numbered) for numbered in enumerate(problem.rows, 1)]
     if (floor := problem.min_resolution) > 0 and prior.support.variance > 0:
         kept = Payoff(np.zeros((len(cells), 2)), 1 / prior.support.variance)
         others += [SideConstraint("min_resolution", kept, 1, floor, f"min_resolution = {floor:g}")]
@@ -385,7 +387,7 @@ def compile_problem(problem: Problem, *, pooled: bool = False) -> CompiledProble
     return CompiledProblem(problem, prior, cells, *scales, objective, budgets, tuple(others))
 
 
-def _side_constraint(problem: Problem, row: Row) -> SideConstraint:
+def _side_constraint(problem: Problem, number: int, row: Row) -> SideConstraint:
     """Return a row in the user's own terms, so that an error can say what bound is attainable."""
     written, table = problem.constraints[row.constraint], row.sign * row.coefficients
     table = table + (written.bound - row.sign * row.bound)
@@ -396,4 +398,4 @@ def _side_constraint(problem: Problem, row: Row) -> SideConstraint:
     room = most - least if most - least > _CONSTANT * size else size or 1.0
     bound = float(np.clip(written.bound, least - room, most + room))
     payoff = Payoff(table[0] if len(table) == 1 else table)
-    return SideConstraint(row.name, payoff, -row.sign, bound, str(written))
+    return SideConstraint(f"{written} (row {number})", payoff, -row.sign, bound, str(written))

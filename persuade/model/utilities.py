@@ -30,8 +30,11 @@ class Preferences(Printable, StaysFrozen):
 
     #: The outcomes' names, which are their positions unless an agent was given others.
     outcomes: tuple[str, ...] = ("0", "1")
-    #: The ranges of predictions over which the payoffs are fixed.
-    cells: Cells
+
+    @property
+    def cells(self) -> Cells:
+        """The ranges of predictions over which the payoffs are fixed."""
+        raise NotImplementedError
 
     def action_in(self, cell: int) -> str:
         """Say what is done in one of the cells. Without an agent, nothing is."""
@@ -85,7 +88,8 @@ class Utilities(Preferences):
         self, agent: Any, principal: Any, actions: Names = None, *, outcomes: Names = None
     ) -> None:
         check.same_order(agent=agent, principal=principal, actions=actions)
-        headings = {"agent": column_names(agent), "principal": column_names(principal)}
+        tables = {"agent": agent, "principal": principal}
+        headings = {name: column_names(x) for name, x in tables.items() if check.table_headings(x)}
         agent = payoff_table("agent", agent, outcomes=None)
         count, width = agent.shape
         principal = payoff_table("principal", principal, per_action=True, outcomes=width)
@@ -93,7 +97,7 @@ class Utilities(Preferences):
             each = f"each of the {count} actions, but has {len(principal)}"
             raise PersuadeError(f"principal must have a payoff for {each}")
         if outcomes is None and width > 2:  # only then do headings name the outcomes
-            outcomes = headings["agent"]
+            outcomes = headings.get("agent")
             require_same_order("agent", outcomes, None)  # such as 2, 1, 0, which are positions too
         actions = distinct_names("actions", actions, count)
         outcomes = distinct_names("outcomes", outcomes, width)
