@@ -320,7 +320,8 @@ def short_forms(
 class Row:
     """The inequality ``vdot(coefficients, mass) <= bound``, for mass by group, cell and outcome."""
 
-    #: The position of the constraint that it comes from.
+    #: The name and the position of the constraint that it comes from.
+    name: str
     constraint: int
     #: -1 if that constraint's floor was negated to make this row, and otherwise 1.
     sign: int
@@ -343,7 +344,7 @@ def rows_of(
             except PersuadeError as error:
                 raise PersuadeError(f"in {constraint}, {error}") from None
             bound = sign * (constraint.bound - side.constant)
-            yield Row(position, sign, terms, check.frozen(table), bound)
+            yield Row(constraint.name, position, sign, terms, check.frozen(table), bound)
 
 
 def located(term: Term, utilities: Preferences, groups: tuple[Any, ...]) -> Term:

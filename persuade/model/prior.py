@@ -416,6 +416,5 @@ def _mix(components: list[tuple[float, Any]]) -> States:
         values.append(states.means[points])
         masses.append(share * states.weights[points])
     finite = _collect(np.concatenate(values), np.concatenate(masses))
-    if not continuous:
-        return finite
-    return distributions.Density(tuple(continuous), finite.means).states(finite.weights)
+    density = distributions.Density(tuple(continuous), finite.means)
+    return density.states(finite.weights) if continuous else finite

@@ -398,4 +398,4 @@ def _side_constraint(problem: Problem, number: int, row: Row) -> SideConstraint:
     room = most - least if most - least > _CONSTANT * size else size or 1.0
     bound = float(np.clip(written.bound, least - room, most + room))
     payoff = Payoff(table[0] if len(table) == 1 else table)
-    return SideConstraint(f"{written} (row {number})", payoff, -row.sign, bound, str(written))
+    return SideConstraint(f"{row.name} (row {number})", payoff, -row.sign, bound, str(written))
