@@ -142,13 +142,15 @@ def checked_keys(keys: Any) -> Any:
 
 def _plain_arrow_text(keys: Any) -> Any:
     """Return a long column of ASCII keys in Arrow, which saves making an object of each."""
-    if not hasattr(keys, "__arrow_c_stream__") or len(keys) < _WORTH_COMPILING:
+    is_stream = hasattr(keys, "__arrow_c_stream__")
+    if not (is_stream or isinstance(keys, list)) or len(keys) < _WORTH_COMPILING:
         return None
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    with suppress(pa.ArrowException):  # the mixed types of a pandas column
-        if (column := pa.chunked_array(keys)).type in ("string", "large_string", "string_view"):
+    with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed or odd keys
+        column = pa.chunked_array(keys if is_stream else [keys])
+        if column.type in ("string", "large_string", "string_view"):
             text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
             plain = pc.and_(pc.string_is_ascii(text), pc.not_equal(text, ""))
             return text.combine_chunks() if pc.all(plain, skip_nulls=False).as_py() else None

@@ -201,8 +201,8 @@ class ScoredRows(CaseInputs):
     def masses(self) -> Floats:
         """The weights, scaled so that the heaviest row weighs 1, or else the heaviest cluster."""
         weights = np.ones(len(self)) if self.weights is None else self.weights
-        totals = self.clusters.totals(weights) if self.clusters else weights
-        return np.asarray(weights / totals.max(initial=0))
+        most = (self.clusters.totals(weights) if self.clusters else weights).max(initial=0)
+        return weights if most == 1 else np.asarray(weights / most)
 
     @property
     def units(self) -> Ints:
@@ -219,8 +219,7 @@ class ScoredRows(CaseInputs):
     def block(self) -> CaseBlock:
         """The rows as cases that are certain of their outcomes."""
         rows = np.eye(self.form.outcome_count).take(self.outcomes, axis=0)
-        even = self.weights is None and self.clusters is None
-        return CaseBlock(rows, None if even else self.masses, self.stakes, self.codes)
+        return CaseBlock(rows, self.masses, self.stakes, self.codes)
 
     def members(self) -> list[Ints]:
         """Return the rows of each group, of which there may be none, or else all the rows."""

@@ -6,6 +6,7 @@ with the truth, with no information, or with raw scores.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -224,9 +225,17 @@ class JointTable:
     @classmethod
     def on_rows(cls, predictor: PredictorLike, rows: ScoredRows) -> JointTable:
         """Count a predictor on rows, each of which has its `masses`."""
-        regions, groups = predictor.form.locate(predictor.rule, rows), len(rows.form.group_names)
-        lottery = predictor.rule.lottery
-        return cls.count(predictor.predictions, lottery, regions, rows.block, groups or 1)
+        q, lottery, form = predictor.predictions, predictor.rule.lottery, rows.form
+        shape = len(lottery.sizes), len(form.group_names) or 1, form.outcome_count
+        places = predictor.form.locate(predictor.rule, rows) * (shape[1] * shape[2])
+        places += rows.outcomes if rows.codes is None else rows.codes * shape[2] + rows.outcomes
+
+        def shared_out(masses: Floats) -> Floats:
+            totals = check.sums(places, masses, math.prod(shape)).reshape(shape)
+            return lottery.shared_out(totals, len(q)).swapaxes(0, 1)
+
+        staked = [] if rows.stakes is None else [shared_out(rows.masses * x) for x in rows.stakes.T]
+        return cls(q, shared_out(rows.masses), np.stack(staked, axis=-1) if staked else None)
 
     def each(self, function: Callable[[Floats], Floats]) -> JointTable:
         """Return the table with a linear `function` applied to its mass, with stakes or without."""
@@ -397,7 +406,7 @@ def _best_responses(utilities: Preferences, rows: Floats) -> tuple[Ints, ...]:
     if rows.shape[1] > 2:
         assert isinstance(utilities, Utilities)
         values, noise = rows @ utilities.agent.T, SLACK * rows @ np.abs(utilities.agent).T
-        return (values + noise >= (values - noise).max(axis=1, keepdims=True)).nonzero()
+        return np.nonzero(values + noise >= (values - noise).max(axis=1, keepdims=True))
     lo, hi = _cell_ends(utilities)
     first = hi.searchsorted(rows[:, 1] * (1 - SLACK))
     sizes = lo.searchsorted(rows[:, 1] * (1 + SLACK), side="right") - first
