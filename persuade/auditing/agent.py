@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from persuade import checks as check
-from persuade.checks import Bools, Floats, Ints, frozen
+from persuade.checks import Bools, Floats, Ints, frozen, sums
 from persuade.errors import PersuadeError
 from persuade.model.utilities import Population, Preferences, Utilities, payoff_table
 from persuade.results import AsDict, FrozenDict
@@ -187,6 +187,9 @@ class Rates(AsDict):
         cls, sample: Sample, selected: Bools, threshold: float, rule: str, confidence: float
     ) -> Rates:
         """Count the rows of a sample that are `selected`."""
+        if sample.is_plain:  # then only the totals matter
+            events, trials = (sums(1 * selected, x, 2) for x in (sample.outcomes, sample.counts))
+            sample, selected = Sample(events, np.zeros(2), trials=trials), np.array([False, True])
 
         def share(cases: Floats, counted: Bools) -> Estimate:
             among, used = replace(sample, outcomes=cases * counted, trials=cases), cases > 0

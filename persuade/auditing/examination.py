@@ -93,7 +93,8 @@ class Examination:
     ) -> Examination:
         """Test some of the rows, and count whom the agent's thresholds select among them."""
         assert isinstance(rows.used, Sample)
-        sample, agent, ties = rows.used.part(members), settings.agent, settings.ties
+        sample = rows.used if len(members) == len(rows.used) else rows.used.part(members)
+        agent, ties = settings.agent, settings.ties
         model = null.fitted_model_of(sample.table, rows.used, members) if settings.ranks else None
         if isinstance(agent, float):  # a threshold on the scores, which has no payoffs
             found, agent = cls(sample, settings, progress, None, model), ThresholdAgent.at(agent)

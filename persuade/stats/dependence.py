@@ -241,16 +241,25 @@ def _stretches(sample: Sample, groups: Collection[Ints]) -> Labels | None:
     table, masses = sample.table, sample.masses
     fitted = np.where(table.counts >= _OWN_FREQUENCY, table.frequencies, table.fitted)
     errors = sample.positives - masses * fitted[sample.entries]
-    parts = int(np.clip(len(errors) // _DRIFT_ROWS, *_DRIFT_PARTS))
-    for rows in (*groups, *np.array_split(np.arange(len(errors)), min(parts, len(errors)))):
+    size, parts = len(errors), int(np.clip(len(errors) // _DRIFT_ROWS, *_DRIFT_PARTS))
+    for rows in (*groups, *np.array_split(np.arange(size), min(parts, size))):
         errors[rows] -= masses[rows] * errors[rows].sum() / masses[rows].sum()
-    places = np.arange(len(errors))
+
+    def totals(length: int) -> Floats:
+        return np.add.reduceat(errors, np.arange(0, size, length))
+
+    def inflation(length: int) -> float:
+        return float((totals(length) ** 2).sum() / (errors @ errors or 1))
+
+    # Most rows have no runs, and a look at a few lengths spares them the search.
+    if max(map(inflation, (8, 64, 512))) < math.sqrt(_LEAST_INFLATION):
+        return None
     for block in _BLOCKS:
-        if (runs := _runs(sums(places // block, errors)[None])) is not None:
-            # Errors that move together for a few rows and then cancel do no harm.
-            totals = sums(places // (len(errors) // max(runs[-1] + 1, 4 * parts) + 1), errors)
-            if totals @ totals >= _LEAST_INFLATION * (errors @ errors):
-                return _numbered(runs[places // block])
+        if (runs := _runs(totals(block)[None])) is None:
+            continue
+        # Errors that move together for a few rows and then cancel do no harm.
+        if inflation(size // max(runs[-1] + 1, 4 * parts) + 1) >= _LEAST_INFLATION:
+            return _numbered(runs.repeat(block)[:size])
     return None
 
 

@@ -217,9 +217,10 @@ def logistic_regression(
     """
 
     def loss(z: Floats) -> float:
-        return float(masses @ np.logaddexp(0, z) - positives @ z)
+        # This is logaddexp(0, z), which takes three times as long.
+        return float(masses @ (z.clip(0) + np.log1p(np.exp(-np.abs(z)))) - positives @ z)
 
-    coefficients = np.zeros(columns.shape[1])
+    columns, coefficients = np.asfortranarray(columns), np.zeros(columns.shape[1])
     z = np.zeros(len(masses)) + offset
     least_loss = loss(z)
     for _ in range(_MAX_STEPS):
@@ -288,7 +289,10 @@ class Performance(AsDict):
 
 def performance(sample: Sample, confidence: float) -> Performance:
     """Return the figures of a sample with no empty rows."""
-    table, estimator = sample.table, Estimator(sample, confidence)
+    table = sample.table
+    if sample.is_plain:  # the rows of one forecast are then as good as its trials
+        sample = Sample(table.positives, table.forecasts, trials=table.counts)
+    estimator = Estimator(sample, confidence)
     q, rate = table.forecasts, estimator.proportion()
     mean = float(table.masses @ q) / table.total
     bias, ratio = mean - rate.value, rate.value / (mean or math.nan)
