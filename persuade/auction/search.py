@@ -175,7 +175,7 @@ def _solved(problem: AuctionProblem, tol: float, confidence: float | None) -> Au
         rule, prices = _promised_rule(problem, tol, confidence)
         priced = certify(CompiledAuction(problem), prices, _CELL_STEP * tol)
         bound, certificate = min(priced, _welfare_proof(problem), key=itemgetter(0))
-    found, log = Replay.of(rule, problem.log), problem.log
+    found, log = Replay(rule, problem.log), problem.log
     noise = rounding_of(found.revenue, problem.baselines[2])
     allowed = np.maximum(problem.eps, problem.tie_errors)
     allowed += list(map(ece_allowance, log.weights @ log.rates, problem.eps))
@@ -231,13 +231,13 @@ def _promised_rule(
     )
     # A first rule shows how much of each budget the noise of the two halves will take.
     first = AuctionSearch(replace(problem, log=fitted), tol)
-    trial = Replay.of(first.run(), fitted)
+    trial = Replay(first.run(), fitted)
     margins = _MEAN_DISTANCE * trial.noise + z * trial.standard_error(trial.errors)
     design = replace(problem, log=fitted, eps=np.maximum(problem.eps - margins, 0))
     rule = AuctionSearch(design, tol).run()
 
     # The bounds also allow for one more auction that is as bad as the worst of the test.
-    test, truth = Replay.of(rule, tested), Replay.of(rule.mixed_with_truth(1), tested)
+    test, truth = Replay(rule, tested), Replay(rule.mixed_with_truth(1), tested)
     eces = test.ece + z * test.standard_error(test.errors)
     eces += log.rates.max(axis=0) / len(tested.rates)
     room = problem.eps - problem.tie_errors

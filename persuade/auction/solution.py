@@ -30,51 +30,33 @@ _FIGURES = (
 )
 
 
-@dataclass(frozen=True, eq=False)
 class Replay:
     """A log run through a rule and a plain second-price auction, averaged over the lotteries."""
 
-    log: AuctionLog
-    #: For each auction, its price, and for each of its bidders the gain and the prediction's error.
-    prices: Floats
-    gained: Floats
-    errors: Floats
-    #: For each bidder. The `noise` is the sum of the standard errors of its predictions' biases.
-    win_rates: Floats
-    ece: Floats
-    noise: Floats
-
-    @classmethod
-    def of(cls, rule: AuctionRule, log: AuctionLog) -> Replay:
+    def __init__(self, rule: AuctionRule, log: AuctionLog) -> None:
         """Let the highest bid win and pay the second. A tie goes to the first bidder."""
-        rates, bidders = log.rates, len(log.bidders)
-        paid, gained, errors = np.zeros(len(rates)), np.zeros(rates.shape), np.zeros(rates.shape)
+        self.log, rates, bidders = log, log.rates, len(log.bidders)
+        #: For each auction its price, and for each bidder in it the gain and the absolute error.
+        self.prices, (self.gained, self.errors) = np.zeros(len(rates)), np.zeros((2, *rates.shape))
         wins, biases = np.zeros(bidders), [list[Floats]() for _ in range(bidders)]
         for rows, chances, predictions in rule.branches(rates):
             bids, masses = predictions * rule.values, log.weights[rows] * chances
             winners, prices = bids.argmax(axis=1), np.sort(bids, axis=1)[:, -2]
             worth = rule.values[winners] * rates[rows, winners]
-            paid[rows] += chances * prices
-            gained[rows, winners] += chances * (worth - prices)
-            errors[rows] += chances[:, None] * np.abs(rates[rows] - predictions)
+            self.prices[rows] += chances * prices
+            self.gained[rows, winners] += chances * (worth - prices)
+            self.errors[rows] += chances[:, None] * np.abs(rates[rows] - predictions)
             wins += sums(winners, masses, bidders)
             for told, true, found in zip(predictions.T, rates[rows].T, biases, strict=True):
                 terms = masses * (true - told)
                 found.append(_summed_by(told, terms, terms**2))
         merged = [_summed_by(*np.hstack(found)) for found in biases]
-        ece = [np.abs(totals).sum() for _, totals, _ in merged]
-        noise = [np.sqrt(squares).sum() for *_, squares in merged]
-        return cls(log, paid, gained, errors, frozen(wins), frozen(ece), frozen(noise))
-
-    @property
-    def revenue(self) -> float:
-        """The mean price."""
-        return float(self.log.weights @ self.prices)
-
-    @property
-    def gains(self) -> Floats:
-        """Each bidder's mean gain."""
-        return frozen(self.log.weights @ self.gained)
+        self.win_rates, self.ece = frozen(wins), frozen([abs(bias).sum() for _, bias, _ in merged])
+        #: For each bidder, the sum of the standard errors of its predictions' biases.
+        self.noise = np.array([np.sqrt(squares).sum() for *_, squares in merged])
+        self.revenue = float(log.weights @ self.prices)
+        self.gains = frozen(log.weights @ self.gained)
+        self.gain_errors = frozen(self.standard_error(self.gained - self.gains))
 
     def standard_error(self, deviations: Floats) -> Floats:
         """Return that of a mean, from each auction's deviation. Auctions are independent draws."""
@@ -84,11 +66,6 @@ class Replay:
         # For equal weights this divisor is the usual (n - 1) / n. One row has no standard error.
         divisor = 1 - float(weights @ weights)
         return np.asarray(np.sqrt(weights**2 @ deviations**2 / (divisor or math.nan)))
-
-    @property
-    def gain_errors(self) -> Floats:
-        """The standard error of each of the `gains`."""
-        return frozen(self.standard_error(self.gained - self.gains))
 
 
 def _summed_by(keys: Floats, *columns: Floats) -> Floats:
@@ -344,7 +321,7 @@ class AuctionSolution(Printable, StaysFrozen):
         (0.55, ())
         """
         log = AuctionLog.of(rates, weights, self.bidders)
-        found, baselines = Replay.of(self.rule, log), replace(self.problem, log=log).baselines
+        found, baselines = Replay(self.rule, log), replace(self.problem, log=log).baselines
         revenue = found.revenue, float(found.standard_error(found.prices - found.revenue))
         noise = _CRITICAL_Z * found.gain_errors + rounding_of(found.revenue, baselines[2])
         each = found.ece, found.win_rates, found.gains, found.gain_errors

@@ -68,17 +68,17 @@ class Assignment(ABC):
         """Its calibration error, in the user's units."""
 
     @property
-    @abstractmethod
     def agent_value(self) -> float | None:
-        """What the agent gets, in the user's units."""
+        """What the agent gets, in the user's units. Only a frontier asks for it."""
+        raise NotImplementedError
 
     @abstractmethod
     def total(self, weights: Weights) -> float:
         """Return its value for another weighted sum."""
 
-    @abstractmethod
     def shadow_price(self, eps: float) -> float:
         """Return the slope of the optimum in the budget, which was `eps`, in the user's units."""
+        return 0.0  # among finitely many rules, the optimum rises only by jumps
 
     @abstractmethod
     def may_spend_less(self, tol: float) -> bool:
@@ -121,9 +121,9 @@ class Method(ABC):
         """Return the optimum that is best for the agent, if a single search can find it."""
         return None
 
-    @abstractmethod
     def phase_one(self) -> float:
         """Generate variables until the constraints are met. Return the violation that is left."""
+        return float("inf")  # a method that has them all from the start can add none
 
     @abstractmethod
     def relax(self, amounts: Weights) -> None:

@@ -40,9 +40,8 @@ class Published:
 
         With two outcomes a prediction is one number.
         """
-        keys = np.column_stack(
-            [predictions, cell] if predictions.ndim == 1 else [cell, predictions]
-        )
+        # Complex numbers sort by prediction and then by cell, far faster than rows do.
+        keys = predictions + 1j * cell if predictions.ndim == 1 else np.c_[cell, predictions]
         _, first, places = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         joint = np.zeros((len(problem.budgets), len(first), mass.shape[1]))
         np.add.at(joint, (groups, places.ravel()), mass)
@@ -93,9 +92,7 @@ class Published:
             )
         table = self.table
         if not form.scalar and table.predictions.ndim == 1:
-            table = JointTable(
-                np.column_stack([1 - table.predictions, table.predictions]), table.mass
-            )
+            table = replace(table, predictions=np.c_[1 - table.predictions, table.predictions])
         figures = table.predictions, table.shares.sum(axis=1), table.true_probabilities
         actions = tuple(map(utilities.action_in, problem.cells.origin[self.cell].tolist()))
         return Predictor(*figures, actions, form, rule, random_share)

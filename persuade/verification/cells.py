@@ -188,15 +188,14 @@ class DerivedCells:
             for start, stop, share in runs:
                 for each in used[slice(*used.searchsorted([start, stop]))].tolist():
                     taken[each][action] += share
-        return [_label(taken[each]) for each in cell.tolist()]
-
-
-def _label(shares: dict[str, float]) -> str:
-    if len(shares) <= 1:
-        return "".join(shares)
-    ranked = sorted(shares, key=lambda action: -shares[action])
-    parts = [f"{100 * shares[action]:.4g}% {action}" for action in ranked[:_NAMED_ACTIONS]]
-    return ", ".join(parts + ["..."] * (len(ranked) > _NAMED_ACTIONS))
+        names = {}
+        for each, shares in taken.items():
+            ranked = sorted(shares, key=lambda action: -shares[action])
+            parts = [f"{100 * shares[action]:.4g}% {action}" for action in ranked[:_NAMED_ACTIONS]]
+            if len(ranked) > _NAMED_ACTIONS:
+                parts.append("...")
+            names[each] = ", ".join(parts if len(parts) > 1 else ranked)
+        return [names[each] for each in cell.tolist()]
 
 
 def problem_cells(problem: Problem) -> DerivedCells | PolytopeCells:

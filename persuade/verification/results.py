@@ -200,10 +200,10 @@ class Verification(Printable, AsDict):
         return Summary([*self.verdict(), *self.caveats(), *self.notes])
 
 
-def unproved(condition: str) -> Verification:
+def unproved(condition: str, excess: float = math.inf, allowed: float = 0) -> Verification:
     """Return what is proved by a certificate that does not meet this `condition`."""
     structure = Structure(False, "the certificate is malformed")
-    return Verification((Check("certificate", condition, math.inf, 0),), structure)
+    return Verification((Check("certificate", condition, excess, allowed),), structure)
 
 
 def unmet(conditions: dict[str, Any], *multipliers: Floats | float) -> str | None:

@@ -17,7 +17,7 @@ import persuade
 from persuade import Cases, PersuadeError, Utilities, progress, solve, tolerances, verify
 from persuade.design import methods
 from persuade.solver import highs
-from persuade.solver.cases import kernels, scan
+from persuade.solver.cases import scan
 
 MATCH = Utilities([[0, 0, 0], [0.9, -1, -1], [-1, 2.4, -1], [-1, -1, 2]], [0, 1, 3, 2])
 LENDER = Utilities.from_thresholds([0.4, 0.7], [0, 1, 3])
@@ -42,7 +42,7 @@ def test_the_compiled_pass_agrees_with_numpy_and_uses_threads(groups, monkeypatc
     cases = Cases(rows(6000), weights=np.arange(6000), groups=groups)
     plain = solve(cases, MATCH, 0.01)
     monkeypatch.setattr(scan, "_WORTH_COMPILING", 0)
-    monkeypatch.setattr(kernels, "_CASES_PER_TASK", 1000)
+    monkeypatch.setattr(scan, "_CASES_PER_TASK", 1000)
     monkeypatch.setattr(scan.Points, "scan", None)
     compiled = solve(cases, MATCH, 0.01)
     assert compiled.value == pytest.approx(plain.value, abs=2e-9)

@@ -36,10 +36,7 @@ class SavedAuctionProblem(Record):
 
     @classmethod
     def fields_of(cls, problem: AuctionProblem) -> dict[str, Any]:
-        of_log = {
-            name: getattr(problem.log, name) for name in ("bidders", "weights", "from_priors")
-        }
-        return of_log | {"rates": problem.log.rates.T}
+        return vars(problem.log) | {"rates": problem.log.rates.T}
 
     def build(self) -> AuctionProblem:
         if not len(self.bidders) == len(set(self.bidders)) == len(self.rates):

@@ -47,13 +47,8 @@ class CaseAssignment(Assignment):
     scanner: Scanner | None
     optimum: MasterSolution
     value: float
-    bound: float
     prices: SignalPrices
-
-    @property
-    def upper_bound(self) -> float:
-        """The dual bound."""
-        return self.bound
+    upper_bound: float = np.inf
 
     def bins(self) -> CaseBins:
         """Return the program's bins as they now are, each with its lottery."""
@@ -152,7 +147,7 @@ class CaseAssignment(Assignment):
             bins.random_share,
             paid / check.sums(group, mass.sum(axis=1)),
             program.scale.size * best._slopes,
-            program.scale.unscaled(best.bound),
+            program.scale.unscaled(best.upper_bound),
             certificate=program.certificate(best.prices, layout.payoff_scale(sums)[1]),
             **stated,
         )

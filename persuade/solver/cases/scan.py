@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,12 @@ _MAX_KEPT = 0.2
 MAX_KEPT_NUMBERS = 30_000_000
 #: From this many cases times cells, the compiled loop repays the second that numba takes to load.
 _WORTH_COMPILING = 400_000
+#: Each task takes at least this many cases. It depends on no count of cores, so neither do sums.
+_CASES_PER_TASK = 1 << 17
+#: A task's table of sums should cost little beside its cases.
+_CASES_PER_SUM = 4
+#: Cases are compared this many at a time, in loops with no branches that stay in the cache.
+_BATCH = 256
 _NO_JUMPS = np.empty((0, 0), np.intp)
 
 
@@ -86,12 +92,7 @@ class Points:
 
     def tally(self, question: Question) -> Tally:
         """Pass over the cases."""
-        if question.compiled:
-            from persuade.solver.cases.kernels import scan
-
-            sums, close = scan(self, question)
-        else:
-            sums, close = self.scan(question)
+        sums, close = self._compiled_scan(question) if question.compiled else self.scan(question)
         if question.radii.max() < 0 or np.count_nonzero(close) > max(_MAX_KEPT * len(close), FEW):
             return sums, None
         at = np.flatnonzero(close)
@@ -121,6 +122,31 @@ class Points:
         sums = [np.bincount(places, each, 2 * shape[1] * cells) for each in self._weighted]
         return np.array(sums, float).T.reshape(shape), close
 
+    def _compiled_scan(self, question: Question) -> tuple[Floats, Bools]:
+        """Do the same by compiled loops, in threads."""
+        from persuade.jit import compiled, in_threads
+
+        tree, close, weights = question.tree, np.empty(len(self), bool), self.weights
+        shape = (2, len(question.groups), *question.coefficients.shape[1:])
+        step = max(_CASES_PER_TASK, _CASES_PER_SUM * shape[1] * shape[2])
+        # numba compiles for each length of a tuple, and can then unroll the loops over features.
+        width = (0,) * shape[3]
+        paths = _read_only(question.jumps, tree.first, tree.last, tree.tests, tree.children)
+        asked = _read_only(question.slots, question.groups, question.coefficients, question.radii)
+
+        def task(start: int) -> Floats:
+            rows, sums = slice(start, start + step), np.zeros(shape)
+            own = weights[rows] if len(weights) > 1 else weights
+            features, own = _read_only(self.features[rows], own)
+            nodes, choices = self.nodes[rows], self.choices[rows]
+            compiled(_route)(width, features, nodes, choices, paths)
+            compiled(_choose)(width, (features, own, nodes), asked, (choices, close[rows], sums))
+            return sums
+
+        starts = range(0, len(self), step)
+        parts = in_threads(task, starts) if len(starts) > 1 else [task(0)]
+        return sum(parts[1:], parts[0]), close
+
 
 class Scanner:
     """Passes over one problem's cases. Those in Dask are read afresh for each pass."""
@@ -135,13 +161,6 @@ class Scanner:
         self._screens: list[tuple[Points, Floats, float]] = []
         self._jumps = _NO_JUMPS
         self._last_coefficients: Floats | None = None
-
-    def by_group(self, coefficients: Floats) -> Floats:
-        """Return the sums of the features by group and best cell."""
-        roots = Tree.of_roots(self._layout.groups, self._layout.features)
-        radii = np.full(len(roots), -1.0)
-        question = Question(roots, _NO_JUMPS, coefficients, roots.leaves, radii, self._compiled)
-        return np.asarray(self._tally(self._all, question)[0][0])
 
     def sums(self, tree: Tree, groups: Ints, coefficients: Floats) -> Floats:
         """Return the sums of the features by leaf and best cell. `groups` has each leaf's.
@@ -167,9 +186,8 @@ class Scanner:
             masses = settled[..., : self._layout.outcomes].sum(axis=2)
             leaf, cell = masses.nonzero()
             state = tree.leaves[leaf].astype(np.uint32), cell.astype(np.uint16)
-            merged = Points(
-                settled[leaf, cell] / masses[leaf, cell, None], masses[leaf, cell], *state
-            )
+            means = settled[leaf, cell] / masses[leaf, cell, None]
+            merged = Points(means, masses[leaf, cell], *state)
             self._screens.append((close.joined(merged), coefficients, radius))
         return np.asarray(settled + unsettled)
 
@@ -185,10 +203,8 @@ class Scanner:
         The sums are right for the leaves of `source`, which is by default all the cases. They are
         left as they were, so the `tree` need not be the one that the search goes on with.
         """
-        if source is None and self._all is not None:
-            source = replace(
-                self._all, nodes=self._all.nodes.copy(), choices=self._all.choices.copy()
-            )
+        if source is None and (whole := self._all) is not None:
+            source = replace(whole, nodes=whole.nodes.copy(), choices=whole.choices.copy())
         nothing, radii = np.zeros((1, 1, self._layout.features)), np.where(wanted, np.inf, -1.0)
         question = Question(tree, _NO_JUMPS, nothing, 0 * tree.leaves, radii, self._compiled)
         sums, close = self._tally(source, question)
@@ -213,3 +229,70 @@ def _merged(first: Tally, second: Tally) -> Tally:
     if one is None or two is None or one.features.size + two.features.size > MAX_KEPT_NUMBERS:
         return sums, None
     return sums, one.joined(two)
+
+
+def _read_only(*arrays: Any) -> tuple[Any, ...]:
+    """Return arrays in the one form that the loops are compiled for."""
+    views = tuple(np.ascontiguousarray(array).view() for array in arrays)
+    for view in views:
+        view.flags.writeable = False
+    return views
+
+
+# Positions are unsigned throughout, which spares numba its check for negative ones.
+def _route(width: Any, features: Any, nodes: Any, choices: Any, paths: Any) -> None:
+    jumps, first, last, tests, children = paths
+    for i in range(np.uint64(len(nodes))):
+        node = np.uint64(jumps[nodes[i], choices[i]] if len(jumps) else nodes[i])
+        while first[node] < last[node]:
+            taken, top = np.uint64(0), -np.inf
+            for branch in range(np.uint64(first[node]), np.uint64(last[node])):
+                score = 0.0
+                for f in range(len(width)):
+                    score += tests[branch, f] * features[i, f]
+                if score > top:
+                    taken, top = np.uint64(branch), score
+            node = np.uint64(children[taken])
+        nodes[i] = node
+
+
+def _choose(width: Any, cases: Any, asked: Any, answers: Any) -> None:
+    features, weights, nodes = cases
+    slots, groups, coefficients, radii = asked
+    choices, close, sums = answers
+    size, stride = len(width), np.uint64(len(weights) > 1)
+    columns, group = np.empty((size, _BATCH)), np.zeros(_BATCH, np.uint64)
+    scores, top, second = np.empty(_BATCH), np.empty(_BATCH), np.empty(_BATCH)
+    best = np.empty(_BATCH, np.uint64)
+    for start in range(0, len(nodes), _BATCH):
+        count, offset = np.uint64(min(_BATCH, len(nodes) - start)), np.uint64(start)
+        for j in range(count):
+            for f in range(size):
+                columns[f, j] = features[offset + np.uint64(j), f]
+            top[j], second[j], best[j] = -np.inf, -np.inf, 0
+        if len(coefficients) > 1:
+            for j in range(count):
+                group[j] = groups[np.uint64(slots[nodes[offset + np.uint64(j)]])]
+        for cell in range(np.uint64(coefficients.shape[1])):
+            scores[:] = 0.0
+            for f in range(size):
+                if len(coefficients) > 1:
+                    for j in range(count):
+                        scores[j] += coefficients[group[j], cell, f] * columns[f, j]
+                else:
+                    coefficient = coefficients[0, cell, f]
+                    for j in range(count):
+                        scores[j] += coefficient * columns[f, j]
+            for j in range(count):
+                score, leader, rival, choice = scores[j], top[j], second[j], best[j]
+                lower = leader if score > leader else score
+                second[j] = lower if lower > rival else rival
+                best[j] = np.uint64(cell) if score > leader else choice
+                top[j] = score if score > leader else leader
+        for j in range(count):
+            i = offset + np.uint64(j)
+            slot, weight = np.uint64(slots[nodes[i]]), weights[i * stride]
+            is_close = top[j] - second[j] <= radii[slot]
+            close[i], choices[i] = is_close, best[j]
+            for f in range(size):
+                sums[np.uint64(is_close), slot, best[j], f] += weight * columns[f, j]

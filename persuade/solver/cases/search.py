@@ -15,6 +15,7 @@ from persuade import progress
 from persuade.checks import Bools, Floats, Ints
 from persuade.errors import InfeasibleError
 from persuade.model.problem import CompiledProblem
+from persuade.model.rule import Tree
 from persuade.model.solution import Solution
 from persuade.solver.cases.answer import CaseAssignment
 from persuade.solver.cases.layout import CaseLayout
@@ -87,15 +88,16 @@ class CaseSearch(Method):
             cells = (sums.sum(axis=1) @ honest[0].T).argmax(axis=1)
             taken = np.einsum("bc,bgf->gcf", np.eye(len(layout.cells))[cells], sums)
         else:
-            groups, taken = np.arange(layout.groups)[:, None], self._scanner.by_group(honest)
-            sums = taken.sum(axis=1, keepdims=True)
+            roots = Tree.of_roots(layout.groups, layout.features)
+            taken = self._scanner.sums(roots, roots.leaves, honest)
+            groups, sums = roots.leaves[:, None], taken.sum(axis=1, keepdims=True)
         self.scale = scale or self._scale_for(taken)
         self.program = program = PooledProgram(layout, self.scale, groups, sums)
-        self._relaxed_by = dict.fromkeys(program.floors(), 0.0)
+        self._floors = program.floors()
+        self._relaxed_by = dict.fromkeys(self._floors, 0.0)
         self._best: Priced | None = None
-        self._size = float(
-            np.interp(len(layout.cells) * layout.outcomes, _FEW_TO_MANY_PRICES, [0, 1])
-        )
+        prices = len(layout.cells) * layout.outcomes
+        self._size = float(np.interp(prices, _FEW_TO_MANY_PRICES, [0, 1]))
         if self._scanner is None:
             program.offer(*self._best_cells(program.tree.leaves, honest))
         else:  # every cell is offered, since some may be empty and the program must start feasible
@@ -110,7 +112,7 @@ class CaseSearch(Method):
             return None
         optimum, value, self._best = found
         bound, prices = self._bound(self._best, {}), self._best.prices
-        return CaseAssignment(self.program, self._scanner, optimum, value, bound, prices)
+        return CaseAssignment(self.program, self._scanner, optimum, value, prices, bound)
 
     def phase_one(self) -> float:
         """Split bins until the constraints are met. Return the violation that is left."""
@@ -125,7 +127,8 @@ class CaseSearch(Method):
     def relax(self, amounts: Weights) -> None:
         """Lower the floors in the linear program. The bound keeps the true floors."""
         self._relaxed_by.update(amounts)
-        self.program.master.set_floors(self._floors())
+        self._floors = {k: x - self._relaxed_by[k] for k, x in self.program.floors().items()}
+        self.program.master.set_floors(self._floors)
 
     def solution(
         self, chosen: Assignment, best: Assignment, among_optima: str, tol: float
@@ -151,21 +154,13 @@ class CaseSearch(Method):
         self.relax(dict.fromkeys(self._relaxed_by, 0.0))
         return True
 
-    def _floors(self) -> Weights:
-        return {name: x - self._relaxed_by[name] for name, x in self.program.floors().items()}
-
     def _scale_for(self, sums: Floats) -> PayoffScale:
         value, size = self.layout.payoff_scale(sums)
         return PayoffScale(value, _UNIT_SHARE * size)
 
     def _search(self, tol: float) -> tuple[MasterSolution, float, Priced] | None:
         """Solve, price, bound, and stop or refine. Return the optimum, its value and its proof."""
-        program, master, best, floors = (
-            self.program,
-            self.program.master,
-            self._best,
-            self._floors(),
-        )
+        program, master, best = self.program, self.program.master, self._best
         if best is not None and best.objective != master.objective:
             best = self._price(best.prices)
         bound = math.inf if best is None else self._bound(best, self._relaxed_by)
@@ -173,7 +168,7 @@ class CaseSearch(Method):
         for round_ in range(1, _MAX_ROUNDS + 1):
             if (solution := master.solve()) is None:
                 return None
-            value = program.value(solution, floors)
+            value = program.value(solution, self._floors)
             if bound - value <= tol:  # earlier prices prove it, which saves a pass
                 break
             prices = duals = program.prices(solution)
@@ -224,18 +219,16 @@ class CaseSearch(Method):
         gaining = costs.max(axis=1) > _LEAST_REDUCED_COST
         columns = leaves[gaining], costs[gaining].argmax(axis=1)
         if (sums := priced.sums) is not None:
-            own = priced.tests[program.groups[leaves, 0]]
-            pooled = own[
-                np.arange(len(leaves)), program.values(leaves, priced.tests).argmax(axis=1)
-            ]
-            gains = np.einsum("bcf,bcf->bc", own - pooled[:, None], sums)
+            own, tests = program.groups[leaves, 0], priced.tests
+            pooled = tests[own, program.values(leaves, tests).argmax(axis=1)]
+            gains = np.einsum("bcf,bcf->bc", tests[own] - pooled[:, None], sums)
             totals = gains.sum(axis=1) * (sums.any(axis=2).sum(axis=1) > 1)
             least = max(self._size * _WORTH_SPLITTING * totals.max(), tol / (8 * len(leaves)))
             chosen = (-totals).argsort(kind="stable")[: _SPLITS_PER_ROUND * len(self.layout.eps)]
             if len(chosen := np.sort(chosen[totals[chosen] > least])):
                 gains, lost = gains[chosen], float(totals.sum())
                 apart = gains >= self._size * _WORTH_A_CHILD * gains.max(axis=1, keepdims=True)
-                bins, cells = self._split(leaves[chosen], sums[chosen], priced.tests, apart)
+                bins, cells = self._split(leaves[chosen], sums[chosen], tests, apart)
                 columns = np.append(columns[0], bins), np.append(columns[1], cells)
         program.offer(*columns)
         return len(columns[0]) > 0, lost

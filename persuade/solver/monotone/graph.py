@@ -22,6 +22,7 @@ import numpy as np
 from persuade import progress
 from persuade.checks import Floats, Ints
 from persuade.model.cells import Cells, Listed
+from persuade.model.problem import Problem
 
 #: For each layer, the cut at which its arc starts, and then the arc's measures.
 Path: TypeAlias = Floats
@@ -73,7 +74,6 @@ def _running(terms: Floats) -> Floats:
     return np.concatenate([np.zeros((*terms.shape[:-1], 1)), terms.cumsum(axis=-1)], axis=-1)
 
 
-@dataclass(frozen=True, eq=False)
 class StepFunction:
     """The ways to publish blocks in `cells`, with each error as a share of its group's budget.
 
@@ -82,21 +82,20 @@ class StepFunction:
     Groups that share the steps disagree about which, so for that each prediction must be a cell.
     """
 
-    #: Shape (2, groups, blocks): the mass, and the mass of outcome 1, as shares of all the cases.
-    totals: Floats
-    #: Shape (cells, 2 or 0, groups, blocks): each outcome's mass times the stake, if there is one.
-    stakes: Floats
-    cells: Cells
-    #: The largest ECE of each group.
-    budgets: Floats
-    norm: float
-    #: Whether each cell is held to a single step.
-    one_step: bool
-
-    @cached_property
-    def cuts(self) -> Ints:
-        """The positions before, between and after the blocks."""
-        return np.arange(self.totals.shape[-1] + 1)
+    def __init__(
+        self, totals: Floats, stakes: Floats, cells: Cells, budgets: Floats, problem: Problem
+    ) -> None:
+        """`totals` and `stakes` are as in `Pooled`. `budgets` has each group's largest ECE."""
+        self.totals, self.stakes, self.cells, self.budgets = totals, stakes, cells, budgets
+        self.norm, self.one_step = problem.norm, problem.one_step
+        self.cuts = np.arange(totals.shape[-1] + 1)
+        self._divisible = (cells.lo < cells.hi) & (cells.allowed is not None and not self.one_step)
+        #: Where the errors are among an arc's measures.
+        self._errors_at = slice(ERROR * len(budgets), (ERROR + 1) * len(budgets))
+        #: The runs from the first cut, and those to the last. Two cells need no others.
+        self._prefixes = _with_truths(0 * self.cuts, self.cuts, _running(totals))
+        rests = _running(totals[..., ::-1])[..., ::-1].copy()
+        self._suffixes = _with_truths(self.cuts, np.full_like(self.cuts, self.cuts[-1]), rests)
 
     @cached_property
     def _runs(self) -> Runs:
@@ -110,12 +109,6 @@ class StepFunction:
             self.totals[..., start:].cumsum(axis=-1, out=own)
         return _with_truths(starts, stops, table)
 
-    @cached_property
-    def _suffixes(self) -> Runs:
-        """The runs to the last cut. With those from the first, they are all that two cells need."""
-        totals = _running(self.totals[..., ::-1])[..., ::-1].copy()
-        return _with_truths(self.cuts, np.full_like(self.cuts, self.cuts[-1]), totals)
-
     def layers(self) -> Iterator[tuple[Runs, Callable[[], Runs]]]:
         """Yield each cell's arcs, and a function that lists them again."""
         # The least error with which each group reaches each cut.
@@ -125,7 +118,7 @@ class StepFunction:
             progress.report(f"listing the runs for cell {cell + 1:,} of {len(self.cells):,}")
             listing = partial(self._arcs, cell, spent)
             arcs, before, spent = listing(), spent, np.full(spent.shape, np.inf)
-            errors = arcs.measures[error_measures(len(spent))]
+            errors = arcs.measures[self._errors_at]
             for least, earlier, own in zip(spent, before, errors, strict=True):
                 np.minimum.at(least, arcs.stops, self._together(earlier[arcs.starts], own))
             yield arcs, listing
@@ -137,11 +130,7 @@ class StepFunction:
         owed, (masses, truths) = np.zeros(spent.shape), runs.measures
         if not is_last:
             owed = self._cost(masses, np.maximum(self.cells.lo[cell + 1] - truths, 0))
-            runs = (
-                self._runs
-                if cell
-                else _with_truths(0 * self.cuts, self.cuts, _running(self.totals))
-            )
+            runs = self._runs if cell else self._prefixes
             reached = np.flatnonzero((spent <= 1).all(axis=0)).max(initial=0)
             some = slice(runs.starts.searchsorted(reached, side="right"))
             runs = Runs(runs.starts[some], runs.stops[some], runs.measures[..., some])
@@ -157,7 +146,7 @@ class StepFunction:
     def steps(self, path: Path) -> tuple[Ints, Floats]:
         """Return the cell and the prediction of each block, given its part of a path."""
         cuts, listed = [*path[:, 0].astype(int), self.cuts[-1]], []
-        errors = path[:, 1:][:, error_measures(len(self.budgets))]
+        errors = path[:, 1:][:, self._errors_at]
         if self.norm == math.inf and not self.one_step:
             # Steps that leave the largest error as it is gain nothing.
             errors = np.broadcast_to(errors.max(axis=0), errors.shape)
@@ -175,7 +164,7 @@ class StepFunction:
         whole = _with_truths(np.array([start]), np.array([stop]), totals)
         _, predictions, costs = self._single_steps(cell, whole)
         excess = (costs - errors[:, None] * (1 + _WORTH_A_STEP)).max(axis=0)
-        if not self._divisible(cell) or excess.min() <= 0:
+        if not self._divisible[cell] or excess.min() <= 0:
             return [(start, float(predictions[excess.argmin()]))]
         runs = self._runs
         inside = runs.select(np.flatnonzero((runs.starts >= start) & (runs.stops <= stop)))
@@ -191,7 +180,7 @@ class StepFunction:
 
     def _errors(self, cell: int, runs: Runs) -> tuple[Runs, Floats]:
         """Return the runs, once for each way to publish them, and each group's error in it."""
-        if not self._divisible(cell):
+        if not self._divisible[cell]:
             runs, _, costs = self._single_steps(cell, runs)
             return runs, costs
         end = self.cuts[-1]
@@ -237,10 +226,6 @@ class StepFunction:
         kept = kept[predictions[kept].argsort(kind="stable")]
         return runs.starts[kept], runs.stops[kept], costs[kept], predictions[kept]
 
-    def _divisible(self, cell: int) -> bool:
-        cells = self.cells
-        return cells.allowed is not None and cells.lo[cell] < cells.hi[cell] and not self.one_step
-
     def _cost(self, masses: Floats, distances: Floats) -> Floats:
         """Return the share of its group's budget that each mass uses at this distance."""
         budgets, whole = self.budgets[:, None], self._suffixes.measures[0, :, :1]
@@ -255,11 +240,6 @@ class StepFunction:
     def _together(self, first: Floats, second: Floats) -> Floats:
         """Return the error of two parts of a rule."""
         return np.asarray(np.maximum(first, second) if self.norm == math.inf else first + second)
-
-
-def error_measures(groups: int) -> slice:
-    """Return where the errors are among the measures, if so many groups share the steps."""
-    return slice(ERROR * groups, (ERROR + 1) * groups)
 
 
 def ranges(firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
@@ -319,13 +299,10 @@ class Graph:
         layers = [x.select(np.flatnonzero(kept[x.starts] & kept[x.stops])) for x in self]
         return Graph(layers, self.cuts)
 
-    def rescaled(self, factors: Floats, errors: slice) -> Graph:
-        """Return the graph for smaller budgets. `factors` multiply the measures of each layer."""
-        layers = []
-        for arcs, own in zip(self, factors, strict=True):
-            scaled = Runs(arcs.starts, arcs.stops, arcs.measures * own[:, None])
-            layers.append(scaled.select(np.flatnonzero((scaled.measures[errors] <= 1).all(axis=0))))
-        return Graph(layers, self.cuts)
+    def within(self, most: Floats) -> Graph:
+        """Return the arcs whose measures are at `most` these, which have a line for each layer."""
+        kept = ((x, (own >= x.measures.T).all(axis=1)) for x, own in zip(self, most, strict=True))
+        return Graph([arcs.select(np.flatnonzero(mask)) for arcs, mask in kept], self.cuts)
 
     def onward(self, rates: Floats) -> Floats:
         """Return the most that a path earns from each layer and cut to the end."""

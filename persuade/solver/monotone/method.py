@@ -26,14 +26,7 @@ from persuade.model.utilities import Utilities
 from persuade.solver import driver
 from persuade.solver.method import AGENT, OBJECTIVE, Assignment, Method, PayoffScale, Weights
 from persuade.solver.monotone import search
-from persuade.solver.monotone.graph import (
-    ERROR,
-    Graph,
-    Path,
-    StepFunction,
-    error_measures,
-    totals_of,
-)
+from persuade.solver.monotone.graph import ERROR, Graph, Path, StepFunction, totals_of
 from persuade.solver.monotone.search import Lattice, PathSearch
 from persuade.solver.published import Published
 from persuade.solver.two_step.assignment import BinaryAssignment
@@ -241,7 +234,11 @@ class Monotone(Method):
         self.shared = problem.constraints if problem.norm < math.inf else problem.side_constraints
         #: Whether the search itself prefers less error, as it can if one sum of errors counts.
         self.breaks_ties = len(problem.budgets) == 1 and problem.norm < math.inf and problem.eps > 0
-        self.functions = [self._step_function(own) for own in self.sharing]
+        totals, stakes = self.pooled.totals, self.pooled.stakes
+        self.functions: list[StepFunction] = [
+            StepFunction(totals[:, own], stakes[:, :, own], self.cells, self.limits[own], request)
+            for own in self.sharing
+        ]
         self._paths: list[Path] = []
         #: Whether this answers the request. Later searches only break ties or word a refusal.
         self._is_first = start is None
@@ -268,11 +265,6 @@ class Monotone(Method):
             )
             rates[row.name] = slack + self._constant(_ROW_ROUNDING)
         return rates
-
-    def _step_function(self, groups: Ints) -> StepFunction:
-        blocks = self.pooled.totals[:, groups], self.pooled.stakes[:, :, groups]
-        limits, norm = self.limits[groups], self.problem.norm
-        return StepFunction(*blocks, self.cells, limits, norm, self.one_step)
 
     def _new_graph(self) -> Graph:
         """Return the graph without the arcs on which some constraint could not be met.
@@ -303,19 +295,20 @@ class Monotone(Method):
         same &= np.array_equal([old.cells.lo, old.cells.hi], [new.cells.lo, new.cells.hi])
         if not same or earlier.scale != self.scale or (self.limits > earlier.limits).any():
             return False
-        shares = (self.limits / earlier.limits) ** (1 if new.norm == math.inf else new.norm)
+        first = np.concatenate([function.budgets for function in earlier.functions])
+        shares = (self.limits / first) ** (1 if new.norm == math.inf else new.norm)
         if shares.min() < _LEAST_SHARE or earlier._graph.size == math.inf:
             return False
-        natural, errors = np.ones_like(self._constant(0)), error_measures(self.sharing.shape[1])
-        natural[ERROR] /= shares[:, None]
-        factors = self.by_layer(natural)
-        self._graph = earlier._graph.rescaled(factors, errors)
+        # Errors stay in the units of the budgets for which the graph was first built.
+        most = self._constant(0) + np.inf
+        most[ERROR] = shares[:, None]
+        for budget in new.budgets:
+            self.rates[budget.name][ERROR] /= most[ERROR]
+        self.functions, self._graph = earlier.functions, earlier._graph.within(self.by_layer(most))
         self._implied, self._work_limits = earlier._implied, earlier._work_limits
         names = {each.name for each in earlier.shared}
         self.shared = tuple(each for each in self.shared if each.name in names)
-        measures = start.path[:, 1:] * factors
-        if (measures[:, errors] <= 1).all():
-            self._paths.append(np.column_stack([start.path[:, 0], measures]))
+        self._paths = [start.path] if (start.path[:, 1:] <= self.by_layer(most)).all() else []
         return True
 
     def _constant(self, amount: float) -> Floats:
@@ -400,11 +393,7 @@ class Monotone(Method):
             # Later searches only break ties, among paths of which none beats this bound.
             self._implied = [self._constant(bound + len(found.best) * search.RESOLUTION) - goal]
             self._graph = found.finalists(tol)
-        return MonotonePath(self, found.best, found.value, bound, found.prices, lattice.step)
-
-    def phase_one(self) -> float:
-        """Return infinity: the graph has every path from the start, so there is none to add."""
-        return math.inf
+        return MonotonePath(self, found.best, found.value, found.prices, lattice.step, bound)
 
     def relax(self, amounts: Weights) -> None:
         """Do nothing: the constraints allow for rounding already, and their duals go unused."""
@@ -435,7 +424,7 @@ class Monotone(Method):
             None,
             self.earned(problem.objective, layers).sum(axis=1) / self.group_masses,
             np.zeros(len(q)),
-            self.scale.unscaled(best.bound),
+            self.scale.unscaled(best.upper_bound),
             certificate=self._certificate(best, self.scale_of(layers).size),
             method=self.name,
             tol=tol,
@@ -468,16 +457,11 @@ class MonotonePath(Assignment):
     method: Monotone
     path: Path
     value: float
-    bound: float
     #: The price of each of the method's `shared` constraints.
     prices: Floats
     #: The step between the values of paths, or 0 if they have no common one.
     step: float
-
-    @property
-    def upper_bound(self) -> float:
-        """The most that a path is worth."""
-        return self.bound
+    upper_bound: float = math.inf
 
     @cached_property
     def steps(self) -> tuple[Ints, Floats]:
@@ -494,19 +478,9 @@ class MonotonePath(Assignment):
         problem, table = self.method.problem, self.method.published(*self.steps).table
         return max(table.of_group(x.group or 0).ece(problem.norm) for x in problem.budgets)
 
-    @property
-    def agent_value(self) -> float | None:
-        """What the agent gets."""
-        method, agent = self.method, self.method.problem.cells.agent
-        return None if agent is None else float(method.earned(Payoff(agent), self.steps[0]).sum())
-
     def total(self, weights: Weights) -> float:
         """Return its value for another weighted sum."""
         return float(totals_of(self.path, self.method.by_layer(self.method.weighted_sum(weights))))
-
-    def shadow_price(self, eps: float) -> float:
-        """Return 0: there are finitely many rules, so the optimum rises only by jumps."""
-        return 0.0
 
     def may_spend_less(self, tol: float) -> bool:
         """Return whether the search left ties in the error to be broken."""
