@@ -64,16 +64,18 @@ class ScoreBins:
     @classmethod
     def fitted(cls, scores: Floats, outcomes: Ints, masses: Floats) -> ScoreBins:
         """Cut where the scores vary most beside their outcome's noise, so a rare one counts too."""
-        noise = np.sqrt(np.average(scores, 0, masses).clip(LEAST_SCORE))
-        scaled = (scores / noise).round(8)  # no cut is to part scores that differ only by rounding
-        every = False
+        units = np.sqrt(np.average(scores, 0, masses).clip(LEAST_SCORE))
+        scaled = (scores / units).round(8)  # no cut is to part scores that differ only by rounding
+        happened, every = np.eye(len(units))[outcomes], False
         if np.ptp(masses):  # a table of counts has a row for each score and outcome, and no noise
             pairs = np.unique(np.column_stack([scaled, outcomes]), axis=0)
             every = len(pairs) == len(scores) >= 1.5 * len(np.unique(scaled, axis=0))
-        cuts, members = _cuts(scaled, masses, every)
-        totals = np.array([check.sums(outcomes[at], masses[at], len(noise)) for at in members])
-        rows = check.frozen(totals / totals.sum(axis=1, keepdims=True))
-        return cls(tuple((part, at, float(x * noise[at])) for part, at, x in cuts), rows)
+        cuts, members = _cuts(
+            scaled, masses, masses * ((happened - scores) ** 2 @ units**-2), every
+        )
+        totals = (masses[at] @ happened[at] for at in members)
+        rows = check.frozen([x / x.sum() for x in totals])
+        return cls(tuple((part, at, float(x * units[at])) for part, at, x in cuts), rows)
 
     def locate(self, scores: Floats) -> Ints:
         """Return the bin of each row of scores."""
@@ -197,8 +199,14 @@ def recalibrated(
     return rows, counted
 
 
-def _cuts(values: Floats, masses: Floats, every: bool = False) -> tuple[list[Cut], list[Ints]]:
-    """Cut rows into bins of like `values`, or at `every` difference. Return each bin's rows too."""
+def _cuts(
+    values: Floats, masses: Floats, errors: Floats | None = None, every: bool = False
+) -> tuple[list[Cut], list[Ints]]:
+    """Cut rows into bins of like `values`, or at `every` difference. Return each bin's rows too.
+
+    A new bin adds the noise of one row. So with the rows' squared `errors`, a cut that removes more
+    than their mean is made too, which gives scores that are nearly certain finer bins.
+    """
     least_rows = max(MIN_GROUP_ROWS, round(math.sqrt(len(values)) / 2))
     squares = masses @ (values - np.average(values, 0, masses)) ** 2
     least_gain = min(_LEAST_GAIN / len(values), 0.1) * squares.sum()
@@ -208,7 +216,7 @@ def _cuts(values: Floats, masses: Floats, every: bool = False) -> tuple[list[Cut
     for part, _ in enumerate(members):  # it grows
         while len(at := members[part]) >= 2 * least_rows:
             gain, column, value = _best_cut(values[at], masses[at], least_rows)
-            if gain <= least_gain:
+            if not gain > min(least_gain, math.inf if errors is None else errors[at].mean()):
                 break
             cuts.append((part, column, value))
             _divide(members, values, cuts[-1])
