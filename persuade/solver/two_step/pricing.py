@@ -224,8 +224,10 @@ class ScaledProblem:
             for name, weight in part.items():
                 totals[name] += weight
         weights, error_weight = np.array(list(totals.values())), totals[self.budget.name]
+        lines = weights @ self.lines
         return Linear(
-            *(weights @ self.lines),
+            lines[0],
+            lines[1],
             float(weights @ self._curvature) if self.problem.values_variance else 0.0,
             self.states.mean,
             self.error,
