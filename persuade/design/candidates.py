@@ -79,9 +79,8 @@ def _prior(rows: ScoredRows) -> Prior | Cases:
     if rows.codes is not None:
         groups = Labels(rows.codes, np.fromiter(form.group_names, object))
     cases = Cases.from_scores(rows.x, outcomes, rows.weights, rows.stakes, groups)
-    return cases.changed(
-        cases.block, outcome_names=form.outcome_names, stake_names=form.stake_names
-    )
+    names = {"outcome_names": form.outcome_names, "stake_names": form.stake_names}
+    return cases.changed(cases.block, **names)
 
 
 class Candidates:
@@ -150,10 +149,8 @@ class Candidates:
         share their predictions have no such optimum, and learn from the best monotone rule.
         """
         listed = problem.decimals is not None or problem.predictions is not None
-        if (
-            not (listed and problem.source.scalar)
-            or (given := problem.utilities.cells).agent is None
-        ):
+        given = problem.utilities.cells if listed and problem.source.scalar else None
+        if given is None or given.agent is None:
             return self._solve(problem)
         if problem.monotone or problem.blind:
             steps = self._solve(replace(problem, monotone=True, one_step=True))
@@ -199,20 +196,16 @@ class Tally:
         self._origins: Ints = problem.cells.origin[solution.cell_indices]
 
         # Each row is listed once for each prediction that it may get, with the chance of that.
-        self._cases, entries = predictor.lottery.entries(
-            predictor.form.locate(predictor.rule, rows)
-        )
-        self._chances, codes = predictor.lottery.shares[entries], rows.codes
+        lottery, shape = predictor.lottery, self.predictions.shape
+        self._cases, entries = lottery.entries(predictor.form.locate(predictor.rule, rows))
+        self._chances = lottery.shares[entries]
         lines = np.zeros((len(used), len(predictor.actions)), np.intp)
         lines[self.groups, self.signals] = np.arange(len(self.signals))
-        self._lines = lines[
-            0 if codes is None else codes[self._cases], predictor.lottery.signals[entries]
-        ]
-        self._cells = self._lines * rows.form.outcome_count + rows.outcomes[self._cases]
-        counts = check.sums(
-            self._cells, rows.masses[self._cases] * self._chances, self.predictions.size
-        )
-        self.counts = counts.reshape(self.predictions.shape)
+        codes = 0 if rows.codes is None else rows.codes[self._cases]
+        self._lines = lines[codes, lottery.signals[entries]]
+        self._cells = self._lines * shape[1] + rows.outcomes[self._cases]
+        masses = rows.masses[self._cases] * self._chances
+        self.counts = check.sums(self._cells, masses, math.prod(shape)).reshape(shape)
 
     def upper_bounds(self, risk: float, near: Floats) -> Floats:
         """Bound each figure of the population, from rows that the solution does not depend on.
@@ -255,10 +248,8 @@ class Tally:
         from scipy.sparse import csr_array
 
         rows, size = self.rows, self.counts.size
-        shares, units = (
-            check.sums(rows.units, rows.masses) / rows.masses.sum(),
-            rows.units[self._cases],
-        )
+        shares = check.sums(rows.units, rows.masses) / rows.masses.sum()
+        units = rows.units[self._cases]
         # A large cluster pulls the mean towards itself, which hides some of its own error.
         masses = rows.masses[self._cases] * self._chances / np.maximum(1 - shares[units], 0.5)
         by_unit = csr_array((masses, (units, self._cells)), (len(shares), size))
@@ -298,9 +289,7 @@ class Tally:
     def _means(self, row: Row) -> list[ConditionalMean]:
         """Return the terms of a constraint's row, by line and outcome."""
         problem, q = self.solution.problem, self.solution.predictor.predictions
-        shape, lines = (
-            (len(problem.budgets), len(q), len(self.counts.T)),
-            (self.groups, self.signals),
-        )
+        shape = len(problem.budgets), len(q), len(self.counts.T)
+        lines = self.groups, self.signals
         means = Responses.in_cells(problem.utilities, self._origins, q).means(row, 1, shape)
         return [ConditionalMean(payoffs[lines], given[lines]) for payoffs, given in means]

@@ -252,9 +252,13 @@ def _dependence(rows: ScoredRows) -> Dependence | None:
     if found is None or found.sign != SIGNS["repeats"]:
         return found
     sizes, hits = np.bincount(found.clusters.codes), found.clusters.totals(samples[0].outcomes)
-    # A score that has both outcomes is of several events, and says nothing of their size.
-    sizes = sizes[(hits == 0) | (hits == sizes)]
-    return None if 1 in sizes and sizes @ sizes <= _RESAMPLED * sizes.sum() else found
+    if (single := sizes[(hits == 0) | (hits == sizes)]).sum() > len(rows) / 2:
+        # Most scores have one outcome, as one event does, so their counts are the events' sizes.
+        return None if 1 in single and single @ single <= _RESAMPLED * single.sum() else found
+    # A rounded score holds several events. Repeats then widen the gaps between neighbours' rates.
+    gaps = np.diff(hits / sizes) ** 2 / (1 / sizes[1:] + 1 / sizes[:-1])
+    rates = (hits[1:] + hits[:-1]) / (sizes[1:] + sizes[:-1])
+    return None if gaps.sum() <= _RESAMPLED * rates @ (1 - rates) else found
 
 
 def split(rows: ScoredRows, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:

@@ -70,9 +70,8 @@ class ScoreBins:
         if np.ptp(masses):  # a table of counts has a row for each score and outcome, and no noise
             pairs = np.unique(np.column_stack([scaled, outcomes]), axis=0)
             every = len(pairs) == len(scores) >= 1.5 * len(np.unique(scaled, axis=0))
-        cuts, members = _cuts(
-            scaled, masses, masses * ((happened - scores) ** 2 @ units**-2), every
-        )
+        errors = masses * ((happened - scores) ** 2 @ units**-2)
+        cuts, members = _cuts(scaled, masses, errors, every)
         totals = (masses[at] @ happened[at] for at in members)
         rows = check.frozen([x / x.sum() for x in totals])
         return cls(tuple((part, at, float(x * units[at])) for part, at, x in cuts), rows)
@@ -148,20 +147,17 @@ def fitted_map(scores: Floats, outcomes: Ints, masses: Floats, stakes: Floats | 
     masses = np.ldexp(masses, -np.frexp(masses.max())[1])  # exactly, so that no sum overflows
 
     def band(at: Ints | slice) -> ScoreMap:
-        if scores.ndim == 2:
-            steps: ScoreBins | IsotonicSteps = ScoreBins.fitted(
-                scores[at], outcomes[at], masses[at]
-            )
+        x, y, weights = scores[at], outcomes[at], masses[at]
+        if x.ndim == 2:
+            steps: ScoreBins | IsotonicSteps = ScoreBins.fitted(x, y, weights)
         else:
-            prior = Prior.from_scores(
-                scores[at], outcomes[at], masses[at] if np.ptp(masses) else None
-            )
+            prior = Prior.from_scores(x, y, weights if np.ptp(weights) else None)
             steps = IsotonicSteps(np.asarray(prior.score_edges), prior.states)
         if stakes is None:
             return steps
-        bins, own = steps.locate(scores[at]), stakes[at]
-        totals = np.column_stack([check.sums(bins, masses[at] * column) for column in own.T])
-        means = totals / check.sums(bins, masses[at])[:, None]
+        bins, own = steps.locate(x), stakes[at]
+        totals = np.column_stack([check.sums(bins, weights * column) for column in own.T])
+        means = totals / check.sums(bins, weights)[:, None]
         # Rounding must not make equal stakes differ.
         return replace(steps, stakes=check.frozen(means.clip(own.min(0), own.max(0))))
 

@@ -212,6 +212,16 @@ def test_repeated_events_count_once():
     assert named.problem.eps == pytest.approx(found.problem.eps, abs=0.01)
 
 
+def test_repeats_of_rounded_scores_count_unless_the_rows_are_only_resampled():
+    rng, scores = np.random.default_rng(0), SCORES.round(2)
+    asked = {"utilities": BUYER, "eps": 0.08}
+    events = rng.permutation(np.arange(1500).repeat(rng.integers(1, 20, 1500)))
+    with pytest.raises(PersuadeError, match="as when events are repeated"):
+        fit(scores[events], OUTCOMES[events], **asked)
+    resampled = rng.choice(8000, 8000)
+    assert fit(scores[resampled], OUTCOMES[resampled], **asked).guarantee.test_rows == 5600
+
+
 APPROXIMATE, GAP = {"approximate": True}, rate("act", outcome=0) - rate("act", outcome=1)
 
 
