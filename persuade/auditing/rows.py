@@ -11,7 +11,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Bools, Floats, Ints
 from persuade.data import labels
-from persuade.data.isotonic import area_under_roc
+from persuade.data.counts import area_under_roc
 from persuade.data.labels import Labels
 from persuade.errors import PersuadeError, Setting
 from persuade.model.utilities import Preferences, distinct_names

@@ -1,4 +1,4 @@
-"""Outcomes counted by range of the score, in finer detail than an isotonic fit keeps."""
+"""Outcomes in the order of their scores: the isotonic fit, and counts in finer detail than it."""
 
 from __future__ import annotations
 
@@ -55,3 +55,20 @@ def quantile_starts(masses: Floats) -> Ints:
     share = shares[np.flatnonzero(heaviest <= shares)[-1]]
     capped = np.minimum(masses, share) / share
     return np.flatnonzero(np.diff(np.floor(capped.cumsum() - capped / 2), prepend=-1))
+
+
+def area_under_roc(masses: Floats, positives: Floats) -> float:
+    """Return the chance that a case with outcome 1 outscores one with outcome 0; ties count half.
+
+    The groups are in order of score, and both outcomes must occur.
+    """
+    ones, zeros = positives / positives.sum(), (masses - positives) / (masses - positives).sum()
+    return float(ones @ (zeros.cumsum() - zeros / 2))
+
+
+def isotonic(masses: Floats, positives: Floats) -> Ints:
+    """Return where each block of the non-decreasing fit to ``positives / masses`` starts."""
+    from scipy.optimize import isotonic_regression
+
+    blocks = isotonic_regression(positives / masses, weights=masses).blocks
+    return np.asarray(blocks[:-1], dtype=np.intp)

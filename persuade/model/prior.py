@@ -13,11 +13,11 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats, Ints
 from persuade.data import columns, distributions
-from persuade.data.counts import ScoreCounts
-from persuade.data.isotonic import area_under_roc, isotonic, pool_ties
+from persuade.data.counts import ScoreCounts, area_under_roc, isotonic
 from persuade.data.states import States, halfway
 from persuade.errors import PersuadeError
 from persuade.results import StaysFrozen, set_fields
+from persuade.stats.sample import Sample
 from persuade.text import counted
 from persuade.tolerances import MAX_SORTED, MAX_STATES
 
@@ -150,10 +150,10 @@ class Prior(StaysFrozen):
         scores, outcomes = check.vector("scores", scores), check.outcomes("outcomes", outcomes)
         check.same_length(scores=scores, outcomes=outcomes)
         # Unit weights keep the counts, and so equal frequencies, exact.
-        shares = np.ones(len(scores)) if weights is None else check.weights(weights, len(scores))
-        distinct, masses, positives = pool_ties(scores, outcomes, shares)
+        shares = None if weights is None else check.weights(weights, len(scores))
+        table = Sample(outcomes, scores, shares).table
         rows = len(scores) if weights is None else _effective_rows(check.vector("weights", weights))
-        return _isotonic(distinct, distinct, masses, positives, rows)
+        return _isotonic(table.forecasts, table.forecasts, table.masses, table.positives, rows)
 
     @classmethod
     def from_chunks(cls, chunks: Iterable[Any] | Callable[[], Iterable[Any]]) -> Prior:

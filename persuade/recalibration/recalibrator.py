@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 
 from persuade import checks as check
 from persuade.checks import Bools, Floats, Seed, sums
-from persuade.data.isotonic import isotonic
+from persuade.data.counts import isotonic
 from persuade.data.labels import Labels
 from persuade.errors import PersuadeError, Setting
 from persuade.results import AsDict, plain

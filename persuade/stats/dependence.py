@@ -212,14 +212,14 @@ def has_rounded_repeats(table: FrequencyTable) -> bool:
 
 def _moving_mean(values: Floats, width: int) -> Floats:
     totals, counts = (np.convolve(x, np.ones(width)) for x in (values, np.ones(len(values))))
-    return np.asarray((totals / counts)[width // 2 :][: len(values)])
+    return np.array((totals / counts)[width // 2 :][: len(values)], float)
 
 
 def _jumps(values: Floats, variances: Floats, order: int) -> Floats:
     """Return the differences of this order in standard errors. A smooth curve has small ones."""
     weights = [math.comb(order, k) ** 2 for k in range(order + 1)]
     jumps = np.diff(values, order) / np.sqrt(np.convolve(variances, weights, "valid"))
-    return jumps.clip(-_LARGEST_JUMP, _LARGEST_JUMP)
+    return np.asarray(jumps.clip(-_LARGEST_JUMP, _LARGEST_JUMP))
 
 
 def is_mirrored(sample: Sample) -> bool:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from persuade import checks as check
 from persuade import rounding
 from persuade.checks import Bools, Floats, Ints, sums
-from persuade.data.isotonic import isotonic
+from persuade.data.counts import isotonic
 from persuade.data.labels import Labels
 from persuade.errors import PersuadeError
 

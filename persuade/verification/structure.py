@@ -9,7 +9,7 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats, frozen
-from persuade.data.isotonic import isotonic
+from persuade.data.counts import isotonic
 from persuade.errors import PersuadeError
 from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.predictor import Predictor
