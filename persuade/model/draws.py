@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import numbers
 import unicodedata
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -15,9 +14,6 @@ import numpy as np
 from persuade.checks import Floats, Ints
 from persuade.data.labels import label_column, missing_rows
 from persuade.errors import PersuadeError
-
-#: From this many keys, the compiled hash repays the second that numba takes to load.
-_WORTH_COMPILING = 1_000_000
 
 #: An integer seed repeats its draws at every call. In batches of fewer cases than this, that
 #: distorts a rule's chances enough to break its budget.
@@ -54,14 +50,11 @@ class KeyedDraws:
 
     def uniforms(self, rows: Ints) -> Floats:
         """Return the number in [0, 1) of each of these cases. No other key is hashed."""
-        prefix, keys = f"{self.seed}:", self.keys.take(rows)
-        if len(self.keys) >= _WORTH_COMPILING:
-            from persuade.model import md5
-
-            digests = md5.digests(prefix, keys)
-        else:
-            texts = [f"{prefix}{key}".encode() for key in keys.tolist()]
-            digests = b"".join([hashlib.md5(x, usedforsecurity=False).digest() for x in texts])
+        seeded, digests = hashlib.md5(f"{self.seed}:".encode(), usedforsecurity=False), bytearray()
+        for key in self.keys[rows].tolist():
+            digest = seeded.copy()  # which takes half as long as starting anew
+            digest.update(str(key).encode())
+            digests += digest.digest()
         return np.asarray((np.frombuffer(digests, ">u8")[::2] >> 12) / 16.0**13)
 
 
@@ -110,11 +103,9 @@ def checked_keys(keys: Any) -> Any:
 
     Tables are read without the white space round a cell, and the two must agree.
     """
-    if (text := _plain_arrow_text(keys)) is not None:
-        return text
     column = label_column("keys", [keys] if np.isscalar(keys) or isinstance(keys, set) else keys)
     if column.dtype.kind in "iu" or not len(column):
-        return column.astype(column.dtype.newbyteorder("="), copy=False)
+        return column
     given = column.tolist() if column.dtype.kind in "OUT" else column[:1]
     kinds = set(map(type, given))
     wrong = {kind for kind in kinds if not (issubclass(kind, str) or _is_integer(kind))}
@@ -130,40 +121,29 @@ def checked_keys(keys: Any) -> Any:
             f"keys must be integers or text, but keys[{at}] is {key!r:.80}. {reason}Convert them to"
             " integers or to text, in the same way wherever they are used"
         )
-    # Composing a key here would change the draw that it has had, so that is left to the caller.
-    if not _is_composed(" ".join(texts)):
-        key = next(text for text in texts if not _is_composed(text))
-        raise PersuadeError(
-            "keys must be valid Unicode with composed accents, or one name would have two draws,"
-            f" but one is {key!a:.80}. Convert them with unicodedata.normalize('NFC', key)"
-        )
+    _require_one_spelling(texts)
     return np.fromiter(texts, object, len(texts))
 
 
-def _plain_arrow_text(keys: Any) -> Any:
-    """Return a long column of ASCII keys in Arrow, which saves making an object of each."""
-    is_stream = hasattr(keys, "__arrow_c_stream__")
-    if not (is_stream or isinstance(keys, list)) or len(keys) < _WORTH_COMPILING:
-        return None
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed or odd keys
-        column = pa.chunked_array(keys if is_stream else [keys])
-        if column.type in ("string", "large_string", "string_view"):
-            text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
-            plain = pc.and_(pc.string_is_ascii(text), pc.not_equal(text, ""))
-            return text.combine_chunks() if pc.all(plain, skip_nulls=False).as_py() else None
-    return None
+def _require_one_spelling(keys: list[str]) -> None:
+    """Refuse one name in two spellings. Composing its accents here would change a key's draw."""
+    try:
+        (joined := " ".join(keys)).encode()
+    except UnicodeError as error:
+        raise PersuadeError(f"keys must be valid Unicode: {error.reason}") from None
+    if unicodedata.is_normalized("NFC", joined):
+        return
+    spellings: dict[str, str] = {}
+    for key in keys:
+        if (other := spellings.setdefault(unicodedata.normalize("NFC", key), key)) != key:
+            raise PersuadeError(
+                f"the keys {other!a:.80} and {key!a:.80} spell one name, which would have two"
+                " draws. Convert them with unicodedata.normalize('NFC', key)"
+            )
 
 
 def _key_text(key: Any) -> str:
     return key if isinstance(key, str) else str(int(key) if _is_integer(type(key)) else key)
-
-
-def _is_composed(text: str) -> bool:
-    valid = text.encode(errors="replace").decode()
-    return text == valid and unicodedata.is_normalized("NFC", text)
 
 
 def _is_integer(kind: type) -> bool:

@@ -341,8 +341,8 @@ class Predictor(Printable, StaysFrozen):
         -----
         A probability between two of the prior's states is treated as the nearer one.
 
-        White space round a key is dropped. Missing, blank and float keys are refused, as is text
-        that is not in Unicode's form NFC. A draw picks the first of its interval's rows in
+        White space round a key is dropped. Missing, blank and float keys are refused, as is a batch
+        that spells one key's accents in two ways. A draw picks the first of its interval's rows in
         `to_frame` whose running total of chances exceeds it. No release changes a key's draw.
 
         Without keys, one large call gives the same draws as smaller calls that share one Generator.
@@ -390,7 +390,7 @@ class Predictor(Printable, StaysFrozen):
             seed = int.from_bytes(check.generator(rng).bytes(16))
         else:
             seed = checked_seed(rng)
-            lazy["keys"] = keys = keys if check.is_dask(keys) else np.asarray(checked_keys(keys))
+            lazy["keys"] = keys = keys if check.is_dask(keys) else checked_keys(keys)
 
         def predict(number: int, part: dict[str, Any]) -> Floats:
             own = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))

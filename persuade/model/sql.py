@@ -49,8 +49,6 @@ _MAX_COMPARISONS = 100_000
 
 #: The code points of the white space that `predict` drops round a key or a label.
 _SPACES = "0009-000d 001c-0020 0085 00a0 1680 2000-200a 2028 2029 202f 205f 3000"
-#: MySQL cannot normalise text, so it looks for what accents, kana and Hangul decompose into.
-_SEPARATE_ACCENTS = r"[\x{300}-\x{36f}\x{3099}\x{309a}\x{1161}-\x{11c2}]"
 
 #: The lines between CASE and END. A value that needs no CASE is one ELSE.
 _Clauses = list[str]
@@ -229,12 +227,10 @@ class SqlDialect:
             raise PersuadeError(only, Setting("dialect"), other, Setting("draw"))
         key = f"NULLIF({self._trimmed(column)}, '')"
         if self.name == "postgres":
-            composed = f"{key} IS NFC NORMALIZED"
             bits = f"('x' || LEFT(MD5('{seed}:' || {key}), 13))::BIT(52)::BIGINT"
         else:
-            composed = f"{self.text(column)} NOT REGEXP {self.string(_SEPARATE_ACCENTS)}"
             bits = f"CONV(LEFT(MD5(CONCAT('{seed}:', {key})), 13), 16, 10)"
-        return f"CASE WHEN {composed} THEN {self.double(bits)} / {2**52} END"
+        return f"({self.double(bits)} / {2**52})"
 
 
 @dataclass(frozen=True, eq=False)

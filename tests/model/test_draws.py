@@ -12,7 +12,7 @@ import pytest
 
 from persuade import PersuadeError, Predictor, Utilities, solve
 from persuade.data import columns
-from persuade.model import draws, rule
+from persuade.model import rule
 from persuade.model.draws import KeyedDraws
 
 KERNEL = [[0.2, 0.3, 0.5], [0, 1, 0], [0.6, 0, 0.4]]
@@ -34,19 +34,22 @@ def by_the_book(x, seed, keys):
     return RULE.predictions[(RULE.kernel(x).cumsum(axis=1) > drawn[:, None]).argmax(axis=1)]
 
 
-@pytest.fixture(params=[10**6, 1], ids=["hashlib", "compiled"])
-def either_hash(request, monkeypatch):
-    monkeypatch.setattr(draws, "_WORTH_COMPILING", request.param)
-
-
 def test_the_hash_never_changes():
     # From md5sum.
     assert numbers(7, [42, "ann"]) == [0xAD177C67BDAFB / 16**13, 0xCFEE14DD35432 / 16**13]
 
 
 @pytest.mark.parametrize("seed", [0, np.uint8(7), 10**70])
-def test_keys_of_every_length_have_the_documented_number(seed, either_hash):
-    keys = ["x" * size for size in range(1, 300)] + ["é", "顧客", "a\0b", "🙂" * 40, "007", "NA"]
+def test_keys_of_every_length_have_the_documented_number(seed):
+    keys = ["x" * size for size in range(1, 300)] + [
+        "é",
+        "o\u0308",
+        "顧客",
+        "a\0b",
+        "🙂" * 40,
+        "007",
+        "NA",
+    ]
     assert numbers(seed, keys) == [documented(seed, key) for key in keys]
     for extremes in ([-(2**63), 2**63 - 1], np.array([0, 2**64 - 1], np.uint64), [10**30, -1]):
         assert numbers(seed, extremes) == [documented(seed, key) for key in extremes]
@@ -75,11 +78,11 @@ def test_keys_of_every_length_have_the_documented_number(seed, either_hash):
         lambda ids: pa.array(["0", *ids.astype(str)])[1:].dictionary_encode(),
     ],
 )
-def test_a_key_is_the_same_however_it_is_stored(form, either_hash):
+def test_a_key_is_the_same_however_it_is_stored(form):
     assert np.array_equal(RULE.predict(X, 3, keys=form(IDS)), by_the_book(X, 3, IDS))
 
 
-def test_the_batch_and_the_order_do_not_matter(either_hash):
+def test_the_batch_and_the_order_do_not_matter():
     whole = RULE.predict(X, 3, keys=IDS)
     assert np.array_equal(RULE.predict(X[::-3], 3, keys=IDS[::-3]), whole[::-3])
     assert [RULE.predict(X[i], 3, keys=str(IDS[i]))[0] for i in range(40)] == whole[:40].tolist()
@@ -97,7 +100,7 @@ def test_consecutive_keys_follow_the_kernel_and_seeds_are_independent():
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("keys", [IDS, IDS.astype(str)], ids=["integers", "text"])
-def test_the_compiled_path_gives_the_same_numbers(keys, dtype, monkeypatch, either_hash):
+def test_the_compiled_path_gives_the_same_numbers(keys, dtype, monkeypatch):
     monkeypatch.setattr(columns, "MAX_SORTED", 10)
     monkeypatch.setattr(rule, "_BLOCK", 64)
     x = np.concatenate([X[:400], np.full(200, 0.5)]).astype(dtype)  # some blocks need no draw
@@ -167,15 +170,15 @@ def test_dask_rows_may_be_filtered_and_an_error_names_its_partition():
         ([b"a", b"b"], "integers or text"),
         (np.array(["2024-01", "2024-02"], "M8[M]"), "integers or text"),
         (["a", "\ud800"], "valid Unicode"),
-        (["Zoë", "Zoe\u0308"], r"composed accents.*'Zoe\\u0308'"),
-        (pd.Series(["Zoë", "Zoe\u0308"]), "composed accents"),
+        (["Zoë", "Zoe\u0308"], r"'Zoe\\u0308' spell one name"),
+        (pd.Series(["Zoë", "Zoe\u0308"]), "spell one name"),
         (np.eye(2, dtype=int), "must be one column"),
         ({1, 2}, "integers or text"),
         ([1, 2, 3], "2 cases, but 3 keys"),
         ("ab", "2 cases, but 1 key"),
     ],
 )
-def test_bad_keys_are_refused_even_where_nothing_is_drawn(keys, message, either_hash):
+def test_bad_keys_are_refused_even_where_nothing_is_drawn(keys, message):
     with pytest.raises(PersuadeError, match=message):
         RULE.predict([0.5, 0.5], 3, keys=keys)
 
