@@ -4,12 +4,19 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import config_context
+from sklearn import clone, config_context
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict, cross_validate
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    cross_val_predict,
+    cross_val_score,
+    cross_validate,
+    permutation_test_score,
+)
 from sklearn.multiclass import OutputCodeClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
@@ -229,6 +236,30 @@ def test_stakes_and_groups_reach_a_search_and_a_cross_validation():
     rule, scores = best.solution_.predictor, best.estimator_.predict_proba(X)[:, 1]
     paid = columns["stakes"] * (rule.kernel(scores, **columns) @ (rule.predictions > 0.75))
     assert principal_value(best, X, y, **columns) == pytest.approx(paid.mean())
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+def test_without_routing_only_a_search_that_loses_something_is_refused():
+    X, y = sample(600)
+    groups, stakes = X[:, 2] > 0, np.exp(X[:, 1])
+    model = PersuasiveClassifier(LogisticRegression(), BUYER, 0.1, cv=2, confidence=None)
+    blind = Pipeline([("step", clone(model).set_params(blind=True, decimals=1))])
+    search = GridSearchCV(blind, {"step__eps": [0.1]}, cv=2)
+    for own in ({}, {"groups": groups}):
+        assert search.fit(X, y, step__groups=groups, **own).best_score_ > 0.5
+        assert list(search.best_estimator_[-1].solution_.groups) == [False, True]
+    with pytest.raises(ValueError, match="lost unless you call"):
+        search.set_params(scoring=principal_value).fit(X, y, step__groups=groups)
+
+    def scores(estimator, scoring=None, **params):
+        return cross_val_score(estimator, X, y, cv=2, scoring=scoring, params=params)
+
+    assert scores(model, lambda m, X, y: m.score(X, y, groups=X[:, 2] > 0), groups=groups).all()
+    assert scores(clone(model).set_params(monotone=True), stakes=stakes).min() > 0.5
+    assert scores(GridSearchCV(model, {}, cv=GroupKFold(2)), groups=groups).min() > 0.5
+    assert permutation_test_score(model, X, y, groups=groups, cv=2, n_permutations=1)[0] > 0.5
+    with pytest.raises(ValueError, match="lost unless you call"):
+        scores(model, "neg_brier_score", groups=groups)
 
 
 def test_a_cluster_stays_in_one_fold():

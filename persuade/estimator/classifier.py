@@ -32,7 +32,7 @@ from persuade.estimator import pickles
 from persuade.model.constraints import Constraint
 from persuade.model.draws import checked_seed
 from persuade.model.evaluation import Evaluation
-from persuade.model.form import ScoredRows
+from persuade.model.form import CaseForm, ScoredRows
 from persuade.model.options import LIMITS
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
@@ -89,9 +89,9 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
 
     Notes
     -----
-    In a search or a cross-validation, stakes and groups need
-    ``sklearn.set_config(enable_metadata_routing=True)``. Without it they are refused, except that
-    a splitter such as ``GroupKFold`` keeps `groups` for itself.
+    In a search or a cross-validation, stakes and groups reach the scorer only with
+    ``sklearn.set_config(enable_metadata_routing=True)``. Without it, a call that would lose them
+    is refused, except that a splitter such as ``GroupKFold`` keeps `groups` for itself.
 
     Examples
     --------
@@ -181,7 +181,6 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         """
         beside = {"stakes": stakes, "groups": groups, "clusters": clusters}
         check.same_order(X=X, y=y, sample_weight=sample_weight, **beside)
-        _require_routing()
         X, y = indexable(X, _labels(y))
         order = _ClassOrder(np.unique(y), self.utilities)
         if is_regressor(self.estimator):
@@ -227,6 +226,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             unseen = replace(unseen, x=order.scores(estimator, _safe_indexing(X, new)))
             design.require_independent(unseen)
             solution = design.proved(request, rows, unseen, confidence)
+        _require_routing(rows.form, solution.predictor.form)
         self.classes_, self.estimator_, self.solution_ = order.classes, estimator, solution
         return self
 
@@ -574,8 +574,8 @@ class _PrincipalValue:
 principal_value = _PrincipalValue()
 
 
-def _require_routing() -> None:
-    """Refuse a search or a cross-validation that would lose stakes or groups.
+def _require_routing(given: CaseForm, read: CaseForm) -> None:
+    """Refuse a search that loses stakes or groups, from those `given` to `fit` and those `read`.
 
     Without routing, scikit-learn keeps those that `fit` gets from the scorer, and its own `groups`
     from `fit`. It tells an estimator nothing of that, so only its call can show it.
@@ -586,15 +586,34 @@ def _require_routing() -> None:
         if not frame.f_globals.get("__name__", "").startswith("sklearn.model_selection"):
             continue
         call = frame.f_locals
-        cv = call.get("cv", getattr(call.get("self"), "cv", None))
-        groups = call.get("groups", (call.get("params") or {}).get("groups"))
-        own = not type(cv).__module__.startswith(("builtins", "sklearn"))
-        to_fit = any(name.endswith(tuple(_BESIDE)) for name in call.get("fit_params") or ())
-        if to_fit or not (groups is None or own or _takes_groups(cv)):
+        unused = not given.group_names and "permutation" not in frame.f_code.co_name
+        if (unused and _ignores_groups(call)) or _scorer_lacks(call, given, read):
             raise PersuadeError(
                 "in a search or a cross-validation, stakes and groups are lost unless you call"
                 " sklearn.set_config(enable_metadata_routing=True)"
             )
+
+
+def _ignores_groups(call: dict[str, Any]) -> bool:
+    """Return whether scikit-learn's `call` has groups for a splitter that is known to take none."""
+    cv = call.get("cv", getattr(call.get("self"), "cv", None))
+    groups = call.get("groups", (call.get("params") or {}).get("groups"))
+    known = type(cv).__module__.startswith(("builtins", "sklearn"))
+    return groups is not None and known and not _takes_groups(cv)
+
+
+def _scorer_lacks(call: dict[str, Any], given: CaseForm, read: CaseForm) -> bool:
+    """Return whether a scorer needs what only `fit` was passed. A user's own may have it."""
+    passed = {name.rpartition("__")[2] for name in call.get("fit_params") or ()}
+    for scorer in getattr(call.get("scorer"), "_scorers", {"": call.get("scorer")}).values():
+        is_ours = isinstance(scorer, _PrincipalValue)
+        form = given if is_ours else read
+        needs = {"stakes": form.stake_columns, "groups": form.group_names}
+        if (is_ours or type(scorer).__module__.startswith("sklearn")) and any(
+            map(needs.get, passed)
+        ):
+            return True
+    return False
 
 
 def _takes_groups(splitter: Any) -> bool:
