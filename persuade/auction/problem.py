@@ -28,6 +28,11 @@ _MAX_VALUE_RATIO = 1e6
 #: to the first, also in float32. The share must not depend on who should win: that would tell the
 #: bidder something, and the prediction would no longer be calibrated.
 TIE_BREAK = 2.0**-22
+#: Auctions are solved in about this many blocks. More need fewer rounds, but larger programs.
+#: A log with no more distinct auctions than this has a block for each.
+BLOCKS = 80
+
+TOO_FAR_APART = "the bidders' rates, values or weights are too far apart to solve in float64"
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +132,8 @@ class CompiledAuction:
         worth, row = np.unique(log.rates[used] * request.values, axis=0, return_inverse=True)
         self.worth = np.ascontiguousarray(worth)
         self.weights = check.sums(row.ravel(), log.weights[used])
+        #: Whether auctions must share blocks, so that a policy is more than a profile of bids.
+        self.pooled = len(worth) > BLOCKS
         #: Each bidder's least and greatest worth, its mean worth, and its budget.
         self.hull = np.array([worth.min(axis=0), worth.max(axis=0)])
         self.means = np.clip(self.weights @ worth, *self.hull)

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from persuade.auction.problem import TIE_BREAK, CompiledAuction
+from persuade.auction.problem import BLOCKS, TIE_BREAK, TOO_FAR_APART, CompiledAuction
 from persuade.auction.rule import AuctionRule, BidPolicy, barred, best_profiles, features
 from persuade.auction.solution import AuctionCertificate
 from persuade.checks import Floats, Ints, frozen, sums
@@ -35,9 +35,6 @@ _LARGE_BID = 3.0
 #: The most cells in a certificate, and the most pairs of a cell and a rate.
 _MAX_CELLS, _MAX_WORK = 50_000, 2e9
 
-#: About this many blocks. More need fewer rounds, but make each round's linear program larger.
-#: A log with no more distinct auctions than this has a block for each.
-_BLOCKS = 80
 #: The levels of the first grid, and the share of prices that it leaves out of each tail.
 _LEVELS, _TAIL = 24, 0.01
 #: A price this share below a bidder's worth leaves it next to no gain.
@@ -55,10 +52,22 @@ _HIGHER = 4
 #: A column must add this share of the revenue, for each unit of mass, to be worth adding.
 _WORTH_ADDING = 1e-9
 
+#: The first step of descent: from a guess, and onto a new grid.
+_FIRST_STEP, _GRID_STEP = 0.08, 0.04
+#: A descent takes this many steps, each on a batch of auctions.
+_STEPS = 240
+_BATCH = 1000
+#: Bids are tried at this many points of each interval, since the bound must hold between levels.
+_TRIED = 3
+#: The step size falls geometrically to this share of its first value.
+_LAST_STEP = 0.04
+#: Adam's decay of the mean gradient, and of its mean square.
+_MOMENTUM, _MEMORY = 0.8, 0.97
+#: A gradient under this share of the revenue is not worth a full step.
+_NEGLIGIBLE = 1e-6
+
 #: What a column gives its block: a profile of bids, or a policy.
 Choice: TypeAlias = tuple[float, ...] | BidPolicy
-
-TOO_FAR_APART = "the bidders' rates, values or weights are too far apart to solve in float64"
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,16 +147,57 @@ def certify(
     return float(bound), AuctionCertificate(*map(frozen, (edges, slopes, prices.gain_prices)))
 
 
-def is_pooled(worth: Floats) -> bool:
-    """Return whether there are so many distinct auctions that they must share blocks."""
-    return len(worth) > _BLOCKS
+def descend(problem: CompiledAuction, start: AuctionPrices, on_grid: bool) -> list[AuctionPrices]:
+    """Return the last third of Adam's iterates, and then their mean.
+
+    What falls is the bound on all bids, or on the grid alone.
+    """
+    size, parts = (_GRID_STEP, 1) if on_grid else (_FIRST_STEP, _TRIED)
+    rng, levels, visited = np.random.default_rng(1), start.levels, []
+    fine, bidders = subdivided(levels, parts), len(start.slopes)
+    cumulative, limits = problem.weights.cumsum(), problem.limits
+    # A slope is held as a share of its budget's price, so that its limits are -1 and 1.
+    shares = start.slopes / np.maximum(start.budget_prices, _NEGLIGIBLE)[:, None]
+    point = np.column_stack([shares, start.gain_prices, start.budget_prices])
+    mean, square, average = np.zeros(point.shape), np.zeros(point.shape), None
+    for step in range(_STEPS):
+        prices = AuctionPrices(levels, point[:, :-2] * point[:, -1:], *point[:, -2:].T.copy())
+        if (averaged := step + 1 - 2 * _STEPS // 3) > 0:
+            average = (average or prices).towards(prices, 1 / averaged)
+            visited.append(prices)
+        worth, weights = problem.worth, problem.weights
+        if len(worth) > _BATCH:
+            rows = cumulative.searchsorted(rng.random(_BATCH) * cumulative[-1])
+            worth, weights = worth[rows], np.full(_BATCH, 1 / _BATCH)
+        _, chosen, winners = prices.on(fine, problem).choose(worth, limits, not on_grid)
+
+        # An error at a bid between two levels counts towards the slopes of both.
+        errors = weights[:, None] * (worth - fine[chosen])
+        place, upper = chosen // parts + len(levels) * np.arange(bidders), chosen % parts / parts
+        by_level = sums(place.ravel(), (errors * (1 - upper)).ravel(), shares.size)
+        by_level += sums(place.ravel() + 1, (errors * upper).ravel(), shares.size + 1)[:-1]
+        by_level = by_level.reshape(shares.shape)
+        paid = fine[np.sort(chosen, axis=1)[:, -2]]
+        gains = sums(winners, weights * (worth[np.arange(len(worth)), winners] - paid), bidders)
+        unspent = problem.allowances + (point[:, :-2] * by_level).sum(axis=1)
+        gradient = np.column_stack([by_level, gains, unspent]) / problem.unit
+
+        mean += (1 - _MOMENTUM) * (gradient - mean)
+        square += (1 - _MEMORY) * (gradient**2 - square)
+        typical = np.sqrt(square / (1 - _MEMORY ** (step + 1))) + _NEGLIGIBLE
+        point -= size * _LAST_STEP ** (step / _STEPS) * mean / typical
+        point[:, :-2] = np.clip(point[:, :-2], -1, 1)
+        point[:, -2] = np.maximum(point[:, -2], 0) * problem.request.participation
+        point[:, -1] = safe_budget_prices(problem, np.maximum(point[:, -1], 0), point[:, -2])
+    assert average is not None
+    return [*visited, average]
 
 
 def block_tree(worth: Floats) -> Tree:
     """Return a tree whose leaves hold similar auctions."""
     table, bidders = features(worth), worth.shape[1]
     tree, axes = Tree.of_roots(1, bidders + 1), np.eye(bidders, bidders + 1)
-    size = math.ceil(len(worth) / _BLOCKS)
+    size = math.ceil(len(worth) / BLOCKS)
     waiting: list[tuple[int, Ints, tuple[int, ...]]] = [(0, np.arange(len(worth)), ())]
     while waiting:
         node, rows, leaders = waiting.pop()
@@ -191,7 +241,7 @@ def first_grids(problem: CompiledAuction) -> tuple[Floats, Floats]:
     # A price lies between the second worth and the mean of the first two, plus some budget.
     second, first = np.sort(problem.worth, axis=1)[:, -2:].T
     guesses = np.append(second, (first + second) / 2 + problem.allowances.mean())
-    tail = _TAIL if is_pooled(problem.worth) else 0.0
+    tail = _TAIL if problem.pooled else 0.0
     shares, weights = np.linspace(tail, 1 - tail, 201), np.tile(problem.weights, 2)
     prices = np.quantile(guesses, shares, weights=weights, method="inverted_cdf")
     # Rounding a bid costs about the square of the step, so steps follow the root of the density.
@@ -203,26 +253,13 @@ def first_grids(problem: CompiledAuction) -> tuple[Floats, Floats]:
     high = np.geomspace(max(likely[-1], problem.unit), max(ends.max(), problem.unit), 6)
     knots = np.unique([*ends.ravel(), *likely, *low, *high, problem.hull.max()])
     knots, likely = knots[knots <= ends.max()], likely[likely <= ends.max()]
-    if is_pooled(problem.worth):
+    if problem.pooled:
         return knots, likely
     # Budgets this large can charge a winner all its worth. A tie goes to the first bidder, so a
     # later one needs a price just below that.
     ample = problem.allowances.sum() > problem.means.max()
     undercutting = problem.hull[1, 1:] * (1 - _UNDERCUT) if ample else []
     return knots, np.unique([*knots, *problem.means, *undercutting])
-
-
-def new_levels(problem: CompiledAuction, prices: AuctionPrices, knots: Floats) -> Floats:
-    """Return levels that halve the most promising intervals, and that extend the grid's ends."""
-    levels, gains = prices.levels, _gains_off_grid(problem, prices)
-    best = np.argsort(-gains)[: math.ceil(_SPLIT * len(gains))]
-    best = best[gains[best] > _WORTH_SPLITTING * gains.max(initial=_ROUNDING * problem.unit)]
-    tails = [*knots[knots < levels[0]][-1:], *knots[knots > levels[-1]][:1]]
-    new = np.append((levels[best] + levels[best + 1]) / 2, tails)
-    safe = safe_budget_prices(problem, prices.budget_prices, prices.gain_prices)
-    if (safe > prices.budget_prices + _ROUNDING).any():
-        new = np.append(new, np.minimum(_HIGHER * levels[-1], problem.ranges[1]))
-    return new
 
 
 def _gains_off_grid(problem: CompiledAuction, prices: AuctionPrices) -> Floats:
@@ -256,8 +293,6 @@ class AuctionProgram:
         self.masses = sums(self._block, weights)
         self._within = weights / self.masses[self._block]
         self.means = np.column_stack([sums(self._block, self._within * each) for each in worth.T])
-        #: Whether some block has several auctions, so that a policy is more than a profile.
-        self.pooled = len(self.masses) < len(worth)
 
         #: The unit of each bidder's errors, so that a small bidder's are not lost beside others'.
         typical = problem.means + problem.allowances
@@ -302,6 +337,18 @@ class AuctionProgram:
             raise SolverError(TOO_FAR_APART)
         return solution
 
+    def refine(self, prices: AuctionPrices, knots: Floats) -> None:
+        """Add levels that halve the most promising intervals, and that extend the grid's ends."""
+        problem, levels, gains = self.problem, prices.levels, _gains_off_grid(self.problem, prices)
+        best = np.argsort(-gains)[: math.ceil(_SPLIT * len(gains))]
+        best = best[gains[best] > _WORTH_SPLITTING * gains.max(initial=_ROUNDING * problem.unit)]
+        tails = [*knots[knots < levels[0]][-1:], *knots[knots > levels[-1]][:1]]
+        new = np.append((levels[best] + levels[best + 1]) / 2, tails)
+        safe = safe_budget_prices(problem, prices.budget_prices, prices.gain_prices)
+        if (safe > prices.budget_prices + _ROUNDING).any():
+            new = np.append(new, np.minimum(_HIGHER * levels[-1], problem.ranges[1]))
+        self.add_levels(new)
+
     def add_levels(self, levels: Floats) -> None:
         """Add those bids to the grid that it does not have."""
         new = np.empty(0)
@@ -337,7 +384,7 @@ class AuctionProgram:
         """
         problem, (count, bidders), size = self.problem, self.means.shape, len(self.levels)
         worth, block, within = problem.worth, self._block, self._within
-        if as_profiles := as_profiles or not self.pooled:
+        if as_profiles := as_profiles or not problem.pooled:
             worth, block, within = self.means, np.arange(count), np.ones(count)
         scores, chosen, winners = prices.choose(worth, problem.limits, self.free_ties)
         bids = self.levels[chosen]

@@ -17,18 +17,8 @@ import numpy as np
 
 from persuade import checks as check
 from persuade import progress
-from persuade.auction.problem import AuctionLog, AuctionProblem, CompiledAuction
-from persuade.auction.program import (
-    TOO_FAR_APART,
-    AuctionPrices,
-    AuctionProgram,
-    certify,
-    first_grids,
-    is_pooled,
-    new_levels,
-    safe_budget_prices,
-    subdivided,
-)
+from persuade.auction.problem import TOO_FAR_APART, AuctionLog, AuctionProblem, CompiledAuction
+from persuade.auction.program import AuctionPrices, AuctionProgram, certify, descend, first_grids
 from persuade.auction.rule import AuctionRule
 from persuade.auction.solution import AuctionCertificate, AuctionSolution, Replay, rounding_of
 from persuade.checks import Bools, frozen, sums
@@ -50,8 +40,6 @@ _LEAST_AUCTIONS = 200
 #: The mean distance between two independent standard normal draws.
 _MEAN_DISTANCE = 2 / math.sqrt(math.pi)
 
-#: The first step of descent: from a guess, and onto a new grid.
-_FIRST_STEP, _GRID_STEP = 0.08, 0.04
 #: One in this many of the last iterates of a descent becomes a column. Their errors nearly cancel.
 #: A policy's column is dense, and a profile's is not, so a short log can afford more.
 _POLICY_SEEDS, _PROFILE_SEEDS = 8, 2
@@ -76,18 +64,6 @@ _MAX_ROUNDS, _MAX_PROGRAMS, _MAX_LEVELS = 60, 3000, 400
 _MAX_POOLED_PROGRAMS = 150
 #: Revenues and bounds within this share of a typical bid are equal.
 _NO_GAP = 1e-10
-
-#: A descent takes this many steps, each on a batch of auctions.
-_STEPS = 240
-_BATCH = 1000
-#: Bids are tried at this many points of each interval, since the bound must hold between levels.
-_PARTS = 3
-#: The step size falls geometrically to this share of its first value.
-_LAST_STEP = 0.04
-#: Adam's decay of the mean gradient, and of its mean square.
-_MOMENTUM, _MEMORY = 0.8, 0.97
-#: A gradient under this share of the revenue is not worth a full step.
-_NEGLIGIBLE = 1e-6
 #: Bystanders together are among the top two in auctions that earn at most this share of revenue.
 _BYSTANDING = 1e-3
 
@@ -183,10 +159,8 @@ def _solved(problem: AuctionProblem, tol: float, confidence: float | None) -> Au
         raise SolverError(TOO_FAR_APART)
     if bound <= found.revenue + _ROUNDING * problem.payoff_scale:
         bound = found.revenue
-    each = found.ece, found.win_rates, found.gains
-    result = AuctionSolution(
-        problem, rule, certificate, found.revenue, bound, *each, tol, confidence
-    )
+    figures = found.revenue, bound, found.ece, found.win_rates, found.gains
+    result = AuctionSolution(problem, rule, certificate, *figures, tol, confidence)
     if confidence is None and bound - found.revenue > tol * bound + noise:
         check.warn(
             f"the search for eps up to {problem.eps.max():g} reached its limit of work with an"
@@ -225,10 +199,8 @@ def _promised_rule(
     and the risk need not be divided among them. Also return prices that bound the revenue.
     """
     log, z = problem.log, NormalDist().inv_cdf(max(confidence, 0.5))
-    fitted, tested = (
-        AuctionLog.of(log.rates[rows], bidders=log.bidders)
-        for rows in np.array_split(np.random.default_rng(0).permutation(len(log.rates)), 2)
-    )
+    halves = np.array_split(np.random.default_rng(0).permutation(log.rates), 2)
+    fitted, tested = (AuctionLog.of(rates, bidders=log.bidders) for rates in halves)
     # A first rule shows how much of each budget the noise of the two halves will take.
     first = AuctionSearch(replace(problem, log=fitted), tol)
     trial = Replay(first.run(), fitted)
@@ -266,10 +238,10 @@ class AuctionSearch:
         # At first, slopes rise to 1/2, at which two tied bidders are worth their mean.
         slopes = np.tile(np.clip(0.7 * knots / problem.unit - 0.35, 0, 0.5), (bidders, 1))
         start = AuctionPrices(knots, slopes, np.zeros(bidders), np.full(bidders, 0.55))
-        self._descends = is_pooled(problem.worth) or bidders > _FEW_BIDDERS
+        self._descends = problem.pooled or bidders > _FEW_BIDDERS
         if self._descends:
-            start = _descend(problem, start, on_grid=False)[-1]
-        if is_pooled(problem.worth):
+            start = descend(problem, start, on_grid=False)[-1]
+        if problem.pooled:
             # Only the rule is restricted. The bound still covers all that they could be told.
             problem = problem.silenced(_bystanders(problem, start))
         self._program = AuctionProgram(problem, levels)
@@ -277,7 +249,7 @@ class AuctionSearch:
         self.proof = _welfare_proof(request)
         #: The prices with the lowest bound that the search has reached, and that bound.
         self.proving, self._proving_bound = start, math.inf
-        self._programs_left = _MAX_POOLED_PROGRAMS if self._program.pooled else _MAX_PROGRAMS
+        self._programs_left = _MAX_POOLED_PROGRAMS if problem.pooled else _MAX_PROGRAMS
         self._cell_step = _CELL_STEP * tol
 
     def run(self) -> AuctionRule:
@@ -287,17 +259,17 @@ class AuctionSearch:
         self._bound_by(centre)
         for count in range(_MAX_ROUNDS):
             centre = centre.on(program.levels, problem)
-            if program.pooled or (self._descends and not count):
-                *visited, centre = _descend(program.problem, centre, on_grid=True)
-                for prices in visited[:: _POLICY_SEEDS if program.pooled else _PROFILE_SEEDS]:
+            if problem.pooled or (self._descends and not count):
+                *visited, centre = descend(program.problem, centre, on_grid=True)
+                for prices in visited[:: _POLICY_SEEDS if problem.pooled else _PROFILE_SEEDS]:
                     program.offer(prices, None)
             solution, centre = self._generate(program, centre, self.tol)
             revenue = program.revenue(solution)
-            spans = not program.pooled or program.levels[-1] >= problem.hull.max()
+            spans = not problem.pooled or program.levels[-1] >= problem.hull.max()
             for share in (0, 0.5):
                 if spans and not self._closed(revenue, self.tol):
                     self._bound_by(centre.towards(self.proving.on(centre.levels, problem), share))
-            loose = not program.pooled and centre.gain_prices.any() and count >= _PLAIN_ROUNDS
+            loose = not problem.pooled and centre.gain_prices.any() and count >= _PLAIN_ROUNDS
             if loose and not self._closed(revenue, self.tol):
                 # The bound lets any of the highest bidders win. Duals that know nothing of that can
                 # stay loose however fine the grid is.
@@ -310,7 +282,7 @@ class AuctionSearch:
                 break
             self._cell_step *= _FINER
             for prices in filter(None, (centre, free_centre)):
-                program.add_levels(new_levels(program.problem, prices, self.proving.levels))
+                program.refine(prices, self.proving.levels)
         return program.rule(solution)
 
     def _closed(self, revenue: float, tol: float) -> bool:
@@ -330,7 +302,8 @@ class AuctionSearch:
 
         Return the master's solution and the best prices for this grid, which start at `centre`.
         """
-        on_grid, radius, bound = math.inf, _RADIUS, self.proof[0]
+        on_grid, bound, pooled = math.inf, self.proof[0], self.problem.pooled
+        radius = _RADIUS if pooled else math.inf
         while True:
             solution = program.solve()
             self._programs_left -= 1
@@ -341,14 +314,14 @@ class AuctionSearch:
             if on_grid == math.inf:
                 on_grid = program.offer(centre, solution)[0]
             added = 0
-            for trial in _trials(centre, duals, radius if program.pooled else math.inf):
+            for trial in _trials(centre, duals, radius):
                 proved, count = program.offer(trial, solution)
                 added += count
                 if proved < on_grid:
                     on_grid, centre = proved, trial
             if on_grid - revenue <= _LEFT_ON_GRID * (bound - revenue):
                 return solution, centre
-            if program.pooled:
+            if pooled:
                 # Few columns improve if the prices are held too near. A profile is a cheap repair.
                 radius *= _WIDER if added < len(program.masses) else 1.0
                 added += program.offer(duals, solution, as_profiles=True)[1]
@@ -384,49 +357,3 @@ def _bystanders(problem: CompiledAuction, prices: AuctionPrices) -> Bools:
     order, silent = influence.argsort()[:-2], np.zeros(len(influence), bool)
     silent[order] = influence[order].cumsum() <= _BYSTANDING * paid.sum()
     return silent
-
-
-def _descend(problem: CompiledAuction, start: AuctionPrices, on_grid: bool) -> list[AuctionPrices]:
-    """Return the last third of Adam's iterates, and then their mean.
-
-    What falls is the bound on all bids, or on the grid alone.
-    """
-    size, parts = (_GRID_STEP, 1) if on_grid else (_FIRST_STEP, _PARTS)
-    rng, levels, visited = np.random.default_rng(1), start.levels, []
-    fine, bidders = subdivided(levels, parts), len(start.slopes)
-    cumulative, limits = problem.weights.cumsum(), problem.limits
-    # A slope is held as a share of its budget's price, so that its limits are -1 and 1.
-    shares = start.slopes / np.maximum(start.budget_prices, _NEGLIGIBLE)[:, None]
-    point = np.column_stack([shares, start.gain_prices, start.budget_prices])
-    mean, square, average = np.zeros(point.shape), np.zeros(point.shape), None
-    for step in range(_STEPS):
-        prices = AuctionPrices(levels, point[:, :-2] * point[:, -1:], *point[:, -2:].T.copy())
-        if (averaged := step + 1 - 2 * _STEPS // 3) > 0:
-            average = (average or prices).towards(prices, 1 / averaged)
-            visited.append(prices)
-        worth, weights = problem.worth, problem.weights
-        if len(worth) > _BATCH:
-            rows = cumulative.searchsorted(rng.random(_BATCH) * cumulative[-1])
-            worth, weights = worth[rows], np.full(_BATCH, 1 / _BATCH)
-        _, chosen, winners = prices.on(fine, problem).choose(worth, limits, not on_grid)
-
-        # An error at a bid between two levels counts towards the slopes of both.
-        errors = weights[:, None] * (worth - fine[chosen])
-        place, upper = chosen // parts + len(levels) * np.arange(bidders), chosen % parts / parts
-        by_level = sums(place.ravel(), (errors * (1 - upper)).ravel(), shares.size)
-        by_level += sums(place.ravel() + 1, (errors * upper).ravel(), shares.size + 1)[:-1]
-        by_level = by_level.reshape(shares.shape)
-        paid = fine[np.sort(chosen, axis=1)[:, -2]]
-        gains = sums(winners, weights * (worth[np.arange(len(worth)), winners] - paid), bidders)
-        unspent = problem.allowances + (point[:, :-2] * by_level).sum(axis=1)
-        gradient = np.column_stack([by_level, gains, unspent]) / problem.unit
-
-        mean += (1 - _MOMENTUM) * (gradient - mean)
-        square += (1 - _MEMORY) * (gradient**2 - square)
-        typical = np.sqrt(square / (1 - _MEMORY ** (step + 1))) + _NEGLIGIBLE
-        point -= size * _LAST_STEP ** (step / _STEPS) * mean / typical
-        point[:, :-2] = np.clip(point[:, :-2], -1, 1)
-        point[:, -2] = np.maximum(point[:, -2], 0) * problem.request.participation
-        point[:, -1] = safe_budget_prices(problem, np.maximum(point[:, -1], 0), point[:, -2])
-    assert average is not None
-    return [*visited, average]

@@ -22,7 +22,8 @@ from persuade.auction.solution import AuctionCertificate, AuctionSolution
 from persuade.checks import Floats
 from persuade.model.problem import ece_allowance
 from persuade.tolerances import CONSTRAINT_MISS, GAP, ROUNDING
-from persuade.verification.results import SUMMED, Check, Structure, Verification, worst
+from persuade.verification.recount import SUMMED
+from persuade.verification.results import Check, Structure, Verification, worst
 from persuade.verification.verifier import run_checks
 
 _NO_THEOREM = Structure(False, "it is for one agent, and an auction has several bidders")

@@ -280,7 +280,7 @@ class SplitByGroup:
         predictions, masses, truths = np.hstack(figures)
         mass = (shares[groups] * masses * [1 - truths, truths]).T
         cell = np.concatenate([cells_of(each, self.problem) for each in own])
-        published = Published.of(self.problem, groups, cell, predictions, mass)
+        published = Published(self.problem, groups, cell, predictions, mass)
         rules = [x.rule.renumbered(published.places[groups == at]) for at, x in enumerate(own)]
         choices = {part.among_optima for part in parts}
         scale = self.mean([part.certificate.scale for part in parts])

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 import numpy as np
 
 from persuade.checks import Floats, Ints, frozen
@@ -15,7 +12,6 @@ from persuade.rounding import SLACK
 from persuade.tolerances import FLOAT32_GUARD, MAX_SIGNAL_SIZE
 
 
-@dataclass(frozen=True, eq=False)
 class Polytopes:
     """Cell c holds the mixtures q of ``corners[c]`` with ``faces[c] @ q >= 0``. It may be empty.
 
@@ -32,19 +28,11 @@ class Polytopes:
         The action of each cell.
     """
 
-    corners: Floats
-    faces: Floats
-    principal: Floats
-    agent: Floats
-    origin: Ints
     #: As for ranges: no payoff varies within a cell.
-    slope: ClassVar[None] = None
+    slope = None
 
-    @classmethod
-    def of(
-        cls, utilities: Utilities, margin: float, allowed: Floats | None, clip: float
-    ) -> Polytopes:
-        """Return the predictions, or the `allowed` ones, that are `margin` from every tie."""
+    def __init__(self, utilities: Utilities, margin: float, allowed: Floats | None, clip: float):
+        """Keep the predictions, or the `allowed` ones, that are `margin` from every tie."""
         if utilities.agent.size > MAX_SIGNAL_SIZE:
             raise PersuadeError(
                 f"too many actions times outcomes: {len(utilities.actions)} times "
@@ -69,8 +57,9 @@ class Polytopes:
         if allowed is not None:
             row, cell = _publishable(allowed, agent, faces)
             corners, faces, actions = allowed[row, None], faces[cell, :0], actions[cell]
-        payoffs = frozen(utilities.principal[actions]), frozen(utilities.agent[actions])
-        return cls(frozen(corners), frozen(faces), *payoffs, frozen(actions, np.intp))
+        self.corners, self.faces = frozen(corners), frozen(faces)
+        self.origin, self.agent = frozen(actions, np.intp), frozen(utilities.agent[actions])
+        self.principal = frozen(utilities.principal[actions])
 
     def __len__(self) -> int:
         return len(self.origin)

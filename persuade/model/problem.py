@@ -147,7 +147,7 @@ class Problem(StaysFrozen):
             # Polytopes have the same payoffs and origins as `Cells`, which is all that most code
             # reads. Only the code for cases reads their faces.
             limits = self.margin, self.predictions, self.clip
-            return cast(Cells, Polytopes.of(self.utilities, *limits))
+            return cast(Cells, Polytopes(self.utilities, *limits))
         allowance = ece_allowance(self.prior.error_scale, min(self.budgets)) / 2
         cells = self._publishable(allowance)
         if self.cases is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,31 +21,22 @@ from persuade.results import FrozenDict
 from persuade.tolerances import CONSTRAINT_MISS, FLOAT32_MOVE
 
 
-@dataclass(frozen=True, eq=False)
 class Published:
     """The distinct predictions, in order. Groups that publish the same one share it."""
 
-    problem: Problem
-    table: JointTable
-    #: The problem's cell of each prediction.
-    cell: Ints
-    #: The position among the predictions of each signal that was given.
-    places: Ints
-
-    @classmethod
-    def of(
-        cls, problem: Problem, groups: Ints, cell: Ints, predictions: Floats, mass: Floats
-    ) -> Published:
-        """Merge signals. Each has a group, a cell, a prediction and a `mass` for each outcome.
+    def __init__(self, problem: Problem, groups: Ints, cell: Ints, q: Floats, mass: Floats) -> None:
+        """Merge signals. Each has a group, a cell, a prediction `q` and a mass for each outcome.
 
         With two outcomes a prediction is one number.
         """
         # Complex numbers sort by prediction and then by cell, far faster than rows do.
-        keys = predictions + 1j * cell if predictions.ndim == 1 else np.c_[cell, predictions]
+        keys = q + 1j * cell if q.ndim == 1 else np.c_[cell, q]
         _, first, places = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        #: The cell of each prediction, and the position among them of each signal that was given.
+        self.cell, self.places = cell[first], places.ravel()
         joint = np.zeros((len(problem.budgets), len(first), mass.shape[1]))
-        np.add.at(joint, (groups, places.ravel()), mass)
-        return cls(problem, JointTable(predictions[first], joint), cell[first], places.ravel())
+        np.add.at(joint, (groups, self.places), mass)
+        self.problem, self.table = problem, JointTable(q[first], joint)
 
     def solution(
         self,
@@ -97,11 +88,9 @@ class Published:
         actions = tuple(map(utilities.action_in, problem.cells.origin[self.cell].tolist()))
         return Predictor(*figures, actions, form, rule, random_share)
 
-    def _figures(
-        self, group: int, predictor: Predictor, value: float, price: float
-    ) -> GroupFigures:
+    def _figures(self, group: int, rule: Predictor, value: float, price: float) -> GroupFigures:
         own, rates = self.table.of_group(group), defaultdict[str, float](float)
-        for action, share in zip(predictor.actions, own.shares.sum(axis=1).tolist(), strict=True):
+        for action, share in zip(rule.actions, own.shares.sum(axis=1).tolist(), strict=True):
             if share:
                 rates[action] += share
         mass, eps = float(own.mass.sum() / self.table.mass.sum()), self.problem.budgets[group]
@@ -115,10 +104,8 @@ class Published:
     def _require_feasible(self, groups: list[GroupFigures]) -> None:
         problem = self.problem
         for each in groups:
-            if (
-                each.ece
-                > each.eps + ece_allowance(problem.source.error_scale, each.eps) + FLOAT32_MOVE
-            ):
+            allowance = ece_allowance(problem.source.error_scale, each.eps) + FLOAT32_MOVE
+            if each.ece > each.eps + allowance:
                 raise SolverError(
                     f"the best predictor found has ECE {each.ece!r}, over eps = {each.eps!r}; the "
                     "problem's scales are too far apart for float64"

@@ -310,11 +310,8 @@ def _merged_payoffs(payoffs: Floats) -> Floats:
                     parts.append([])
                 parts[-1].append(b)
         groups = parts
-    first = np.arange(len(payoffs))
-    for group in groups:
-        if len(group) > 1:
-            first[group] = min(group)
-    return payoffs[first]
+    first = {action: group[0] for group in map(sorted, groups) for action in group}
+    return payoffs[[first[action] for action in range(len(payoffs))]]
 
 
 def _upper_envelope(payoffs: Floats) -> tuple[list[int], Floats]:
@@ -327,16 +324,14 @@ def _upper_envelope(payoffs: Floats) -> tuple[list[int], Floats]:
     lines = [(a, b - a) for a, b in zip(whole[::2], whole[1::2], strict=True)]
     by_slope = sorted(range(len(lines)), key=lambda row: (lines[row][1], -lines[row][0]))
 
-    def crossing(flatter: int, steeper: int) -> Fraction:
-        return Fraction(
-            lines[flatter][0] - lines[steeper][0], lines[steeper][1] - lines[flatter][1]
-        )
+    def crossing(flatter: tuple[int, int], steeper: tuple[int, int]) -> Fraction:
+        return Fraction(flatter[0] - steeper[0], steeper[1] - flatter[1])
 
     leaders, starts = [by_slope[0]], [Fraction(0)]
     for row in by_slope[1:]:
         if lines[row][1] == lines[leaders[-1]][1]:
             continue
-        while leaders and (start := crossing(leaders[-1], row)) <= starts[-1]:
+        while leaders and (start := crossing(lines[leaders[-1]], lines[row])) <= starts[-1]:
             del leaders[-1], starts[-1]
         if not leaders or start < 1:
             starts.append(start if leaders else Fraction(0))
@@ -418,9 +413,8 @@ def _limited(cells: DerivedCells, margin: float) -> DerivedCells:
         lo, hi = np.where(lo <= hi, [lo, hi], point)
     ends = np.where(kept, [lo, hi], cells.ends)
     # An end that an allowed prediction or the guard sets does not depend on a threshold's digits.
-    rounding = np.where(
-        cells.discrete | (_INWARD * (guard - wanted) > 0), SLACK * np.abs(ends), rounding
-    )
+    exact = cells.discrete | (_INWARD * (guard - wanted) > 0)
+    rounding = np.where(exact, SLACK * np.abs(ends), rounding)
     return replace(cells, ends=ends, safe=ends, rounding=rounding, open=kept)
 
 

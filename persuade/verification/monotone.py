@@ -28,16 +28,8 @@ from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.problem import Problem, ece_allowance
 from persuade.tolerances import GAP, LEAST_CUTS, MAX_FIXED_PREDICTIONS, ROUNDING
 from persuade.verification.cells import DerivedCells
-from persuade.verification.recount import FilledBlock, Inputs, Recount
-from persuade.verification.results import (
-    SUMMED,
-    Check,
-    Structure,
-    Verification,
-    relative,
-    unmet,
-    unproved,
-)
+from persuade.verification.recount import SUMMED, FilledBlock, Inputs, Recount, relative
+from persuade.verification.results import Check, Structure, Verification, unmet, unproved
 
 #: The starts and the stops of some runs, and a line for what they add to each total.
 Choices: TypeAlias = tuple[Ints, Ints, Floats]

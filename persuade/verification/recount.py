@@ -18,6 +18,10 @@ from persuade.model.rule import Intervals
 from persuade.model.solution import CaseCertificate, Solution
 from persuade.verification.cells import DerivedCells, PolytopeCells, problem_cells
 
+#: Relative error allowed in a figure that is a sum over the prior's states.
+SUMMED = 1e-11
+#: The share of itself by which a prediction may have moved to leave a tie.
+TIE_STEP = 2e-13
 #: Summing in blocks of this many terms bounds both the memory and the error that gathers.
 _BLOCK = 2**13
 
@@ -177,14 +181,12 @@ class Recount:
         if not floor > 0:
             return
         nothing = np.zeros((len(problem.budgets), *self.any_cells.principal.shape))
-        claim = f"the resolution is at least {floor:g}"
+        name, claim = "min_resolution", f"the resolution is at least {floor:g}"
         parts = [problem] if problem.cases is None else problem.by_group()
         for group, prior in enumerate(part.prior for part in parts):
             # A prior with one state has no variance to keep, so any predictor meets the floor.
             if (variance := float(prior.weights @ (prior.states - prior.mean) ** 2)) > 0:
-                yield DerivedConstraint(
-                    "min_resolution", claim, nothing, floor, 1 / variance, group
-                )
+                yield DerivedConstraint(name, claim, nothing, floor, 1 / variance, group)
 
     def _payoff_scale(self) -> float:
         problem, cells, q = self.problem, self.any_cells, self.predictions
@@ -220,6 +222,13 @@ def conditional(joint: Floats) -> Floats:
     """Return the probabilities of the outcomes in each row. With two, those of outcome 1."""
     shares = joint / joint.sum(axis=1, keepdims=True)
     return np.asarray(shares[:, 1] if joint.shape[1] == 2 else shares)
+
+
+def relative(a: Floats, b: Floats) -> float:
+    """Return the largest difference of two arrays, as a share of the larger entry."""
+    if a.shape != b.shape:
+        return np.inf
+    return float(np.max(np.abs(a - b) / np.maximum(np.maximum(np.abs(a), np.abs(b)), 1e-300)))
 
 
 def _summed(

@@ -15,11 +15,6 @@ from persuade.results import AsDict
 from persuade.text import Printable, Summary
 from persuade.tolerances import GAP
 
-#: Relative error allowed in a figure that is a sum over the prior's states.
-SUMMED = 1e-11
-#: The share of itself by which a prediction may have moved to leave a tie.
-TIE_STEP = 2e-13
-
 
 @dataclass(frozen=True)
 class Check(AsDict):
@@ -216,10 +211,3 @@ def unmet(conditions: dict[str, Any], *multipliers: Floats | float) -> str | Non
 def worst(checks: Iterable[Check]) -> Check:
     """Return a check that fails if any does, and of those the one that misses by most."""
     return max(checks, key=lambda check: (not check.ok, check.excess))
-
-
-def relative(a: Floats, b: Floats) -> float:
-    """Return the largest difference of two arrays, as a share of the larger entry."""
-    if a.shape != b.shape:
-        return np.inf
-    return float(np.max(np.abs(a - b) / np.maximum(np.maximum(np.abs(a), np.abs(b)), 1e-300)))

@@ -18,8 +18,8 @@ from persuade.model.solution import Certificate
 from persuade.model.utilities import Preferences
 from persuade.tolerances import CONIC_GAP, GAP
 from persuade.verification.cells import DerivedCells, utility_cells
-from persuade.verification.recount import Recount
-from persuade.verification.results import TIE_STEP, Check, Structure
+from persuade.verification.recount import TIE_STEP, Recount
+from persuade.verification.results import Check, Structure
 
 _PATTERN = "three intervals", "no over-prediction lies below an under-prediction"
 _PAYOFF = "convex payoff", "the support lies on a convex Gamma* >= U with linear tails"
@@ -220,13 +220,9 @@ def _highest_price(
     else:
         lo, hi = _widened(cells)
         left, right = hi < q[0], lo > q[-1]
-        needed = np.concatenate(
-            [
-                np.abs(middle.slopes),
-                (heights[left] - payoffs[0]) / (q[0] - cells.ends[1, left]),
-                (heights[right] - payoffs[-1]) / (cells.ends[0, right] - q[-1]),
-            ]
-        )
+        to_the_left = (heights[left] - payoffs[0]) / (q[0] - cells.ends[1, left])
+        to_the_right = (heights[right] - payoffs[-1]) / (cells.ends[0, right] - q[-1])
+        needed = np.concatenate([np.abs(middle.slopes), to_the_left, to_the_right])
     alpha = float(needed.max(initial=0))
     return middle.flattened(alpha), alpha
 

@@ -19,7 +19,7 @@ from persuade.model.monotone import MonotoneCertificate
 from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem, ece_allowance
-from persuade.model.rule import Intervals, Tree
+from persuade.model.rule import Intervals
 from persuade.model.scores import recalibrated
 from persuade.model.solution import (
     CaseCertificate,
@@ -33,17 +33,16 @@ from persuade.tolerances import CONSTRAINT_MISS, FLOAT32_MOVE
 from persuade.verification.cells import DerivedCells, problem_cells
 from persuade.verification.monotone import check_monotone
 from persuade.verification.prices import check_case_prices, check_prices
-from persuade.verification.recount import Inputs, Recount, blocks, conditional
-from persuade.verification.results import (
+from persuade.verification.recount import (
     SUMMED,
     TIE_STEP,
-    Check,
-    Structure,
-    Verification,
+    Inputs,
+    Recount,
+    blocks,
+    conditional,
     relative,
-    unproved,
-    worst,
 )
+from persuade.verification.results import Check, Structure, Verification, unproved, worst
 from persuade.verification.structure import ONE_PROBABILITY
 
 #: What a solution states that no check covers. None of it bears on the verdict of optimality.
@@ -260,20 +259,15 @@ def _can_be_followed(solution: Solution) -> bool:
             and not any(np.isnan(edges).any() for edges in partition.edges)
             and (entries > 0).all()
         )
-    return bool(
+    tree, features = partition, form.outcome_count * (1 + form.stake_columns)
+    if not (
         cases is not None
         and (len(form.maps), form.stake_columns) == (len(cases.maps), cases.stake_columns)
-        and _is_a_tree(partition, roots, form.outcome_count * (1 + form.stake_columns))
-        and (entries >= (partition.first == partition.last)).all()
-    )
-
-
-def _is_a_tree(tree: Tree, roots: int, features: int) -> bool:
-    if not (
-        tree.tests.shape == (len(tree.children), features)
+        and tree.tests.shape == (len(tree.children), features)
         and np.isfinite(tree.tests).all()
         and roots <= len(tree) == len(tree.last)
         and ((tree.first >= 0) & (tree.first <= tree.last) & (tree.last <= len(tree.tests))).all()
+        and (entries >= (tree.first == tree.last)).all()
     ):
         return False
     # Children that come after their parents make every path end.

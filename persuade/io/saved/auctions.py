@@ -110,6 +110,5 @@ class SavedAuction(Record):
         slopes = matrix("certificate.slopes", proof.slopes, (bidders, len(proof.edges) - 1))
         certificate = proof.made(AuctionCertificate, slopes=slopes)
         rule = self.rule.build(problem.values, truthful=self.confidence is not None)
-        return self.made(
-            AuctionSolution, problem=problem, rule=rule, certificate=certificate, from_file=True
-        )
+        parts = {"problem": problem, "rule": rule, "certificate": certificate}
+        return self.made(AuctionSolution, **parts, from_file=True)

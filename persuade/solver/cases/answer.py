@@ -138,7 +138,7 @@ class CaseAssignment(Assignment):
         group, cell = np.nonzero(sums[..., : layout.outcomes].any(axis=2))
         mass = sums[group, cell, : layout.outcomes]
         predictions, on_tie = layout.clear_of_ties(cell, mass / mass.sum(axis=1, keepdims=True))
-        published = Published.of(request, group, cell, predictions, mass)
+        published = Published(request, group, cell, predictions, mass)
         signals = np.full(sums.shape[:2], -1)
         signals[group, cell] = published.places
         paid = (layout.linear(layout.problem.objective) * sums).sum(axis=(1, 2))

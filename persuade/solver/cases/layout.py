@@ -171,10 +171,8 @@ class CaseLayout:
         Each point also clears its faces by its `leads`, if that moves it at most `limit` further.
         """
         signals, count = points.shape
-        up = np.concatenate(
-            [np.broadcast_to(np.eye(count), (signals, count, count)), faces], axis=1
-        )
-        up = np.concatenate([up, np.ones((signals, 1, count))], axis=1)
+        each, total = np.tile(np.eye(count), (signals, 1, 1)), np.ones((signals, 1, count))
+        up = np.concatenate([each, faces, total], axis=1)
         # The last variable gives up the leads, at the cost of a move of `limit`.
         waived = np.column_stack([np.zeros_like(points), leads, np.zeros(signals)])
         slack = np.column_stack([points - self._clip, _leads(faces, points), np.zeros(signals)])

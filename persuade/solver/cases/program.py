@@ -172,9 +172,8 @@ class PooledProgram:
         signs = np.array([1.0, -1.0] if bins[0] >= self.roots else [1.0])
         sent = np.column_stack([cells, self._defaults[bins]])[:, : len(signs)]
         features = signs[:, None] * self.sums[bins, :, None]
-        self._columns[bins, cells] = self._add_moves(
-            bins, sent, features, self._bin_rows[bins, None], np.ones((len(bins), 1))
-        )
+        rows, whole = self._bin_rows[bins, None], np.ones((len(bins), 1))
+        self._columns[bins, cells] = self._add_moves(bins, sent, features, rows, whole)
 
     def split(self, tree: Tree, parents: Ints, sums: Floats, tests: Floats) -> None:
         """Add a bin for each new node of `tree`, given its parent and its sums, parents in order.

@@ -67,21 +67,10 @@ _LEAST_TAIL = 20
 _TAIL = 0.05
 
 
-@dataclass(frozen=True, eq=False)
 class Pooled:
     """The cases in order of input, pooled into the blocks between which a rule may change."""
 
-    #: The problem's prior, in as much detail as the blocks need.
-    prior: Prior
-    #: The input at which each block after the first begins.
-    edges: Floats
-    #: Shape (2, groups, blocks): the mass, and the mass of outcome 1.
-    totals: Floats
-    #: Shape (cells, 2 or 0, groups, blocks): each outcome's mass times the stake, if there is one.
-    stakes: Floats
-
-    @classmethod
-    def of(cls, problem: Problem, cells: Cells) -> Pooled:
+    def __init__(self, problem: Problem, cells: Cells) -> None:
         """Make each input a block if there are few. Otherwise cut at about their quantiles."""
         prior, cases, groups = problem.prior, problem.cases, len(problem.budgets)
         if cases is not None:
@@ -100,7 +89,12 @@ class Pooled:
         columns = np.zeros(len(cells), np.intp)
         if isinstance(problem.utilities, Utilities) and len(stakes) > 1:
             columns = problem.utilities.cell_actions[cells.origin]
-        return cls(prior, edges, totals, stakes[columns])
+        #: The prior in as much detail as the blocks need, and the inputs between the blocks.
+        self.prior, self.edges = prior, edges
+        #: Shape (2, groups, blocks): the mass, and the mass of outcome 1.
+        self.totals = totals
+        #: Shape (cells, 2 or 0, groups, blocks): each outcome's mass times any stake.
+        self.stakes = stakes[columns]
 
 
 def _cuts_of_cases(cases: Cases, blind: bool, count: int) -> Floats:
@@ -214,7 +208,7 @@ class Monotone(Method):
         if request.cases is not None and (self.one_step or not request.blind):
             self.cells, self.first_cells = _merged_by_action(problem.cells)
         earlier = start if isinstance(start, MonotonePath) else None
-        self.pooled: Pooled = earlier.method.pooled if earlier else Pooled.of(request, self.cells)
+        self.pooled: Pooled = earlier.method.pooled if earlier else Pooled(request, self.cells)
         masses, positives = self.pooled.totals
         #: The mass by outcome, group and block.
         self.mass = np.array([masses - positives, positives])
@@ -260,10 +254,10 @@ class Monotone(Method):
             slack[:ERROR, group], slack[ERROR, group] = 1 / self.group_masses[group], -1
             rates[budget.name] = slack
         for row in problem.side_constraints:
-            slack = (
-                row.sign * self.rates_of(row.payoff, row.bound) / self._unit_of(row.payoff.table)
+            slack = row.sign * self.rates_of(row.payoff, row.bound)
+            rates[row.name] = slack / self._unit_of(row.payoff.table) + self._constant(
+                _ROW_ROUNDING
             )
-            rates[row.name] = slack + self._constant(_ROW_ROUNDING)
         return rates
 
     def _new_graph(self) -> Graph:
@@ -437,7 +431,7 @@ class Monotone(Method):
         if self.pooled.prior is not request.prior:
             request = replace(request, prior=self.pooled.prior)
         mass = self.mass.reshape(2, -1).T
-        return Published.of(request, groups, cell.ravel(), predictions.ravel(), mass)
+        return Published(request, groups, cell.ravel(), predictions.ravel(), mass)
 
     def _certificate(self, best: MonotonePath, payoff_scale: float) -> MonotoneCertificate:
         """Return the cuts and the prices with which the search can be repeated."""
