@@ -90,9 +90,8 @@ def auction(
     values = _by_bidder("--value", value, list(rates), 1.0)
     budgets = _by_bidder("--eps", eps, list(rates), 0.0)
     run.display.step("Solving")
-    result = persuade.auction.solve(
-        rates, weights, values, budgets, participation, tol, confidence=confidence
-    )
+    request = rates, weights, values, budgets, participation, tol
+    result = persuade.auction.solve(*request, confidence=confidence)
     replayed = None if later is None else result.evaluate(*later)
     curve = [] if run.report is None else at_other_budgets(result)
     text = repr(result) + ("" if replayed is None else f"\n\nHeld out:\n{replayed!r}")

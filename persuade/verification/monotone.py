@@ -28,7 +28,7 @@ from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.problem import Problem, ece_allowance
 from persuade.tolerances import GAP, LEAST_CUTS, MAX_FIXED_PREDICTIONS, ROUNDING
 from persuade.verification.cells import DerivedCells
-from persuade.verification.recount import SUMMED, FilledBlock, Inputs, Recount, relative
+from persuade.verification.recount import SUMMED, FilledBlock, Recount, input_ranges, relative
 from persuade.verification.results import Check, Structure, Verification, unmet, unproved
 
 #: The starts and the stops of some runs, and a line for what they add to each total.
@@ -102,7 +102,7 @@ def check_monotone(recount: Recount, certificate: MonotoneCertificate) -> Verifi
 def _cut_checks(problem: Problem, cuts: Floats) -> Iterator[Check]:
     """Check that the search covers as many rules as promised, and the rows behind the prior."""
     if problem.cases is None:
-        lows, highs, masses, frequencies = Inputs.of(problem)
+        lows, highs, masses, frequencies = input_ranges(problem)
     else:
         lows, highs = distinct_inputs(problem.cases, problem.blind)
     block = cuts.searchsorted(lows, "right")

@@ -43,26 +43,19 @@ class FilledBlock(NamedTuple):
     seen: Floats
 
 
-class Inputs(NamedTuple):
-    """A prior's cases in order of score or probability, in ranges that no rule may divide."""
+def input_ranges(problem: Problem) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return the lows, highs, weights and truths of a prior's ranges, which no rule may divide.
 
-    lows: Floats
-    highs: Floats
-    weights: Floats
-    #: The probability of outcome 1 in each range.
-    truths: Floats
-
-    @classmethod
-    def of(cls, problem: Problem) -> Inputs:
-        """Return the prior's states, or for a monotone rule its counts by score if it has them."""
-        prior, states = problem.prior, problem.prior.support
-        edges, weights, truths = prior.score_edges, states.weights, states.means
-        if edges is None:
-            return cls(states.lows, states.highs, weights, truths)
-        if problem.monotone and (counts := prior.score_counts) is not None:
-            edges, weights, truths = counts.edges, counts.weights, counts.frequencies
-        highs = np.nextafter(np.append(edges, np.inf), -np.inf)
-        return cls(np.append(-np.inf, edges), highs, weights, truths)
+    They are its states, or for a monotone rule its counts by score if it has them.
+    """
+    prior, states = problem.prior, problem.prior.support
+    edges, weights, truths = prior.score_edges, states.weights, states.means
+    if edges is None:
+        return states.lows, states.highs, weights, truths
+    if problem.monotone and (counts := prior.score_counts) is not None:
+        edges, weights, truths = counts.edges, counts.weights, counts.frequencies
+    highs = np.nextafter(np.append(edges, np.inf), -np.inf)
+    return np.append(-np.inf, edges), highs, weights, truths
 
 
 class DerivedConstraint(NamedTuple):
@@ -111,7 +104,7 @@ class Recount:
     def expectation(self, measure: Callable[[FilledBlock], Floats]) -> Floats:
         """Sum a measure over all the cases, a block at a time. A prior's states count as cases."""
         if (cases := self.problem.cases) is None:
-            lows, _, weights, truths = Inputs.of(self.problem)
+            lows, _, weights, truths = input_ranges(self.problem)
             return _summed(measure, CaseBlock(np.c_[1 - truths, truths], weights), lows, 1.0)
         by_intervals = isinstance(self.predictor.partition, Intervals)
         seen = cases.inputs(takes_scores=True) if by_intervals else cases.blind_rows

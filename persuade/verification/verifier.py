@@ -36,10 +36,10 @@ from persuade.verification.prices import check_case_prices, check_prices
 from persuade.verification.recount import (
     SUMMED,
     TIE_STEP,
-    Inputs,
     Recount,
     blocks,
     conditional,
+    input_ranges,
     relative,
 )
 from persuade.verification.results import Check, Structure, Verification, unproved, worst
@@ -324,7 +324,7 @@ def _misread(problem: Problem, predictor: Predictor) -> float:
         return 1.0
     if (cases := problem.cases) is None:
         # A state that is a range, of scores or of probabilities, must lie within one interval.
-        (lows, highs, weights, _), edges = Inputs.of(problem), predictor.rule.edges
+        (lows, highs, weights, _), edges = input_ranges(problem), predictor.rule.edges
         if predictor.takes_scores:
             return float(not np.isin(edges, lows[1:]).all())
         divided = edges.searchsorted(lows, "right") != edges.searchsorted(highs, "right")
@@ -494,11 +494,11 @@ def _overspread(points: Floats, masses: Floats, problem: Problem) -> float:
     highest at most that of the prior's highest. Either implies the other, but each resolves
     only its own tail. The result is a share of the moment.
     """
-    inputs, mean, order = Inputs.of(problem), problem.prior.mean, points.argsort()
+    (*_, weights, means), mean, order = input_ranges(problem), problem.prior.mean, points.argsort()
     points, masses = points[order], masses[order]
     # States increase already, but counts by score need not.
-    rising = slice(None) if problem.prior.score_edges is None else inputs.truths.argsort()
-    means, weights = inputs.truths[rising], inputs.weights[rising]
+    rising = slice(None) if problem.prior.score_edges is None else means.argsort()
+    means, weights = means[rising], weights[rising]
     least = _moments(means, weights, masses.cumsum() * (1 - SUMMED / 10))
     most = _moments(means[::-1], weights[::-1], masses[::-1].cumsum() * (1 + SUMMED / 10))
     lower, upper = (points * masses).cumsum(), (points * masses)[::-1].cumsum()

@@ -83,8 +83,11 @@ class CaseSearch(Method):
         self.problem, layout = problem, CaseLayout(problem)
         self.layout, self.error_unit, honest = layout, layout.error_unit, layout.honest()
         self._scanner = None if problem.request.blind else Scanner(layout)
-        if self._scanner is None:
-            groups, sums = _kinds_as_bins(layout)
+        if self._scanner is None:  # each kind of case is a bin, which holds every group
+            block, kinds, count = layout.cases.block, problem.request.kinds, layout.groups
+            sums = block.totals(block.features(layout.principal), kinds.pairs, len(kinds) * count)
+            sums = sums.reshape(len(kinds), count, -1) / layout.cases.total_weight
+            groups = np.tile(np.arange(count), (len(kinds), 1))
             cells = (sums.sum(axis=1) @ honest[0].T).argmax(axis=1)
             taken = np.einsum("bc,bgf->gcf", np.eye(len(layout.cells))[cells], sums)
         else:
@@ -258,11 +261,3 @@ class CaseSearch(Method):
     def _best_cells(self, bins: Ints, tests: Floats) -> tuple[Ints, Ints]:
         cells = (-self.program.values(bins, tests)).argsort(axis=1)[:, :_FIRST_SIGNALS]
         return bins.repeat(cells.shape[1]), cells.ravel()
-
-
-def _kinds_as_bins(layout: CaseLayout) -> tuple[Ints, Floats]:
-    """Return the groups of each kind of case, which are all of them, and their features' sums."""
-    block, kinds, count = layout.cases.block, layout.problem.request.kinds, layout.groups
-    sums = block.totals(block.features(layout.principal), kinds.pairs, len(kinds) * count)
-    sums = sums.reshape(len(kinds), count, -1) / layout.cases.total_weight
-    return np.tile(np.arange(count), (len(kinds), 1)), sums

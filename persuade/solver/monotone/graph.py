@@ -20,7 +20,7 @@ from typing import TypeAlias
 import numpy as np
 
 from persuade import progress
-from persuade.checks import Floats, Ints
+from persuade.checks import Bools, Floats, Ints
 from persuade.model.cells import Cells, Listed
 from persuade.model.problem import Problem
 
@@ -292,17 +292,10 @@ class Graph:
         """How many measures it has, or infinity if it does not hold them all."""
         return sum(x.measures.size if isinstance(x, Runs) else math.inf for x in self.layers)
 
-    def thinned(self, count: int) -> Graph:
-        """Return the arcs between so many evenly spaced cuts."""
-        kept = np.zeros(self.cuts, dtype=bool)
-        kept[np.linspace(0, self.cuts - 1, count).astype(np.intp)] = True
-        layers = [x.select(np.flatnonzero(kept[x.starts] & kept[x.stops])) for x in self]
+    def where(self, test: Callable[[int, Runs], Bools]) -> Graph:
+        """Return the arcs that pass a test, which is given each layer's number and arcs."""
+        layers = [arcs.select(np.flatnonzero(test(at, arcs))) for at, arcs in enumerate(self)]
         return Graph(layers, self.cuts)
-
-    def within(self, most: Floats) -> Graph:
-        """Return the arcs whose measures are at `most` these, which have a line for each layer."""
-        kept = ((x, (own >= x.measures.T).all(axis=1)) for x, own in zip(self, most, strict=True))
-        return Graph([arcs.select(np.flatnonzero(mask)) for arcs, mask in kept], self.cuts)
 
     def onward(self, rates: Floats) -> Floats:
         """Return the most that a path earns from each layer and cut to the end."""

@@ -298,11 +298,12 @@ class Monotone(Method):
         most[ERROR] = shares[:, None]
         for budget in new.budgets:
             self.rates[budget.name][ERROR] /= most[ERROR]
-        self.functions, self._graph = earlier.functions, earlier._graph.within(self.by_layer(most))
+        self.functions, caps = earlier.functions, self.by_layer(most)
+        self._graph = earlier._graph.where(lambda at, x: (caps[at] >= x.measures.T).all(axis=1))
         self._implied, self._work_limits = earlier._implied, earlier._work_limits
         names = {each.name for each in earlier.shared}
         self.shared = tuple(each for each in self.shared if each.name in names)
-        self._paths = [start.path] if (start.path[:, 1:] <= self.by_layer(most)).all() else []
+        self._paths = [start.path] if (start.path[:, 1:] <= caps).all() else []
         return True
 
     def _constant(self, amount: float) -> Floats:
@@ -413,13 +414,19 @@ class Monotone(Method):
             Rule.from_entries(self.pooled.edges, blocks, signals[group], np.ones(len(blocks)))
             for group in self.sharing[:, 0]
         ]
+        # With the cuts and these prices, the search can be repeated.
+        prices = dict(zip(self.shared, (self.scale.size * best.prices).tolist(), strict=True))
+        rows = [prices.get(x, 0) / self._unit_of(x.payoff.table) for x in problem.side_constraints]
+        budgets = [prices.get(budget, 0.0) for budget in problem.budgets]
+        budget_price = budgets[0] if len(budgets) == 1 else frozen(budgets)
+        terms = frozen(rows), self.scale.size * best.step, self.scale_of(layers).size, self.one_step
         return published.solution(
             Rule.joined(rules),
             None,
             self.earned(problem.objective, layers).sum(axis=1) / self.group_masses,
             np.zeros(len(q)),
             self.scale.unscaled(best.upper_bound),
-            certificate=self._certificate(best, self.scale_of(layers).size),
+            certificate=MonotoneCertificate(frozen(self.pooled.edges), budget_price, *terms),
             method=self.name,
             tol=tol,
             among_optima=among_optima,
@@ -432,16 +439,6 @@ class Monotone(Method):
             request = replace(request, prior=self.pooled.prior)
         mass = self.mass.reshape(2, -1).T
         return Published(request, groups, cell.ravel(), predictions.ravel(), mass)
-
-    def _certificate(self, best: MonotonePath, payoff_scale: float) -> MonotoneCertificate:
-        """Return the cuts and the prices with which the search can be repeated."""
-        problem, size = self.problem, self.scale.size
-        prices = dict(zip(self.shared, (size * best.prices).tolist(), strict=True))
-        rows = [prices.get(x, 0) / self._unit_of(x.payoff.table) for x in problem.side_constraints]
-        budgets = [prices.get(budget, 0.0) for budget in problem.budgets]
-        multipliers = budgets[0] if len(budgets) == 1 else frozen(budgets), frozen(rows)
-        cuts, step = frozen(self.pooled.edges), size * best.step
-        return MonotoneCertificate(cuts, *multipliers, step, payoff_scale, self.one_step)
 
 
 @dataclass(frozen=True, eq=False)

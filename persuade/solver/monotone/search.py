@@ -127,7 +127,9 @@ class PathSearch:
             self._take_prices(*self._best_prices())
         else:
             # A search at a few of the cuts gives prices, and a value that most arcs cannot reach.
-            rough = replace(self, graph=self.graph.thinned(_ROUGH_CUTS))
+            few = np.zeros(self.graph.cuts, dtype=bool)
+            few[np.linspace(0, len(few) - 1, _ROUGH_CUTS).astype(np.intp)] = True
+            rough = replace(self, graph=self.graph.where(lambda _, x: few[x.starts] & few[x.stops]))
             rough.run(tol, limits)
             rates = self._priced(rough.prices)
             self._take_prices(rough.prices, float(self.graph.onward(rates)[0, 0]))
