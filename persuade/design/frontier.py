@@ -13,7 +13,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats
 from persuade.design.methods import FRONTIER, Declaration, choose_method
-from persuade.design.solve import SplitByGroup, optimal_value, solve_problem
+from persuade.design.solve import for_each_group, optimal_value, solve_problem
 from persuade.errors import InfeasibleError, SolverError
 from persuade.model.constraints import Constraint
 from persuade.model.indirect import interpolation_text
@@ -314,7 +314,7 @@ def frontier(
     chosen = choose_method(problem, FRONTIER)
     tol = check.number("tol", tol, GAP)
     if chosen.by_group:
-        parts, tracers = problem.by_group(), SplitByGroup(problem).map(_tracer, chosen, tol)
+        parts, tracers = problem.by_group(), for_each_group(problem, _tracer, chosen, tol)
         tracer: Tracer = GroupTracer(tracers, problem.source.group_masses)
     else:
         parts, tracer = [problem], _tracer(problem, chosen, tol)

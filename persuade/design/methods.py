@@ -51,7 +51,7 @@ class Declaration:
     home: str
     takes: set[Feature]
     needs: tuple[Feature, ...] = ()
-    #: Whether it solves each group as a problem of its own, by `SplitByGroup`.
+    #: Whether it solves each group as a problem of its own, by `for_each_group`.
     by_group: bool = False
     #: Pairs of those that it takes only one at a time.
     apart: tuple[set[Feature], ...] = ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from itertools import compress
 from typing import Any
@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from persuade import checks as check
+from persuade.checks import weighted_norm
 from persuade.design.methods import AMONG_OPTIMA, DIRECT, GRID, choose_method
 from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.constraints import Constraint
 from persuade.model.options import OPTIONS
 from persuade.model.prior import Prior
-from persuade.model.problem import Problem, checked_problem, compile_problem
+from persuade.model.problem import Budget, Problem, checked_problem, compile_problem
 from persuade.model.rule import Rule
 from persuade.model.solution import GroupCertificates, Solution, cells_of
 from persuade.model.utilities import Preferences
@@ -177,9 +178,8 @@ def solve_problem(
     asked = among_optima != "least_ece", method == "direct", grid is not None
     chosen = choose_method(problem, *compress((AMONG_OPTIMA, DIRECT, GRID), asked))
     if chosen.by_group:
-        split = SplitByGroup(problem)
         alone = partial(solve_problem, grid=grid, among_optima=among_optima, diagnose=diagnose)
-        return _with_comparison(split.join(split.map(alone, method, tol)))
+        return _with_comparison(_joined(problem, for_each_group(problem, alone, method, tol)))
 
     compiled = compile_problem(problem)
     if grid is not None:
@@ -209,89 +209,77 @@ def solve_problem(
     return _with_comparison(solution)
 
 
-def _with_comparison(solution: Solution) -> Solution:
-    """Let a solution find its `free_value` or its `group_cost`, if that is ever asked for."""
-    problem, value, tol = solution.problem, solution.value, solution.tol
-
-    def free_value() -> float | None:
-        # A prior from scores may have none, since its isotonic fit is coarser than its counts.
-        with suppress(PersuadeError):
-            return optimal_value(replace(problem, monotone=False))
-        return None
-
-    def group_cost() -> float:
-        return max(optimal_value(problem, tol, pooled=True) - value, 0.0)
-
-    if problem.monotone:
-        return replace(solution, _free_value=cache(free_value))
-    if len(solution.groups) > 1 and not problem.min_resolution:
-        return replace(solution, _group_cost=cache(group_cost))
-    return solution
-
-
-def optimal_value(problem: Problem, tol: float = GAP, *, pooled: bool = False) -> float:
-    """Return the principal's optimum alone, which needs no ties broken and no predictor.
-
-    If it is `pooled`, the budget holds only over all the cases.
-    """
+def optimal_value(problem: Problem, tol: float = GAP) -> float:
+    """Return the principal's optimum alone, which needs no ties broken and no predictor."""
     chosen = choose_method(problem)
     if chosen.by_group:
-        split = SplitByGroup(problem)
-        if pooled:
-            return optimal_value(split.pooled(), tol)
-        return split.mean(split.map(optimal_value, tol))
-    method, best = driver.optimise(compile_problem(problem, pooled=pooled), chosen.kind, tol)
+        return float(problem.prior.group_masses @ for_each_group(problem, optimal_value, tol))
+    method, best = driver.optimise(compile_problem(problem), chosen.kind, tol)
     return method.scale.unscaled(best.value)
 
 
-@dataclass(frozen=True)
-class SplitByGroup:
-    """The one reduction: the groups of a `Problem.separable` are problems of their own."""
+def _with_comparison(solution: Solution) -> Solution:
+    """Let a solution find its `free_value` or its `group_cost`, if that is ever asked for."""
+    problem = solution.problem
+    if problem.monotone:
+        return replace(solution, _free_value=cache(partial(_free_value, problem)))
+    if len(solution.groups) > 1 and not problem.min_resolution:
+        return replace(solution, _group_cost=cache(partial(_group_cost, solution)))
+    return solution
 
-    problem: Problem
 
-    def map(self, work: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """Call `work` with each group's own problem. A refusal names the group."""
-        found, names = [], self.problem.prior.group_names
-        for name, part in zip(names, self.problem.by_group(), strict=True):
-            try:
-                found.append(work(part, *arguments))
-            except InfeasibleError as error:
-                raise InfeasibleError(f"in group {name!r}, {error}") from None
-        return found
+def _free_value(problem: Problem) -> float | None:
+    # A prior from scores may have none, since its isotonic fit is coarser than its counts.
+    with suppress(PersuadeError):
+        return optimal_value(replace(problem, monotone=False))
+    return None
 
-    def mean(self, figures: Sequence[Any]) -> float:
-        """Return the mean over all the cases of a figure for each group."""
-        return float(self.problem.source.group_masses @ np.array(figures))
 
-    def pooled(self) -> Problem:
-        """Return the problem with no groups, and the one budget that theirs imply."""
-        problem, priors = self.problem, self.problem.source.by_group()
-        states = np.concatenate([prior.states for prior in priors])
-        pairs = zip(priors, problem.source.group_masses, strict=True)
-        prior = Prior(states, np.concatenate([mass * each.weights for each, mass in pairs]))
-        return replace(problem, prior=prior, eps=problem.overall_budget, group_eps=())
+def _group_cost(solution: Solution) -> float:
+    """Solve again with only the budget over all cases that those of the groups imply."""
+    problem, shares = solution.problem, solution.problem.prior.group_masses
+    eps = weighted_norm(np.minimum(problem.budgets, 1), shares, problem.norm)
+    if problem.separable:  # nothing else tells the groups apart, so they become one prior
+        priors = problem.prior.by_group()
+        states = np.concatenate([each.states for each in priors])
+        weights = np.concatenate([x * each.weights for x, each in zip(shares, priors, strict=True)])
+        problem = replace(problem, prior=Prior(states, weights), eps=eps, group_eps=())
+    pooled = replace(compile_problem(problem), budgets=(Budget("eps", eps),))
+    method, best = driver.optimise(pooled, choose_method(problem).kind, solution.tol)
+    return max(method.scale.unscaled(best.value) - solution.value, 0.0)
 
-    def join(self, parts: Sequence[Solution]) -> Solution:
-        """Return the solution of the whole problem, from that of each group."""
-        own, shares = [part.predictor for part in parts], self.problem.source.group_masses
-        groups = np.arange(len(own)).repeat([len(each.masses) for each in own])
-        figures = [(each.predictions, each.masses, each.true_probabilities) for each in own]
-        predictions, masses, truths = np.hstack(figures)
-        mass = (shares[groups] * masses * [1 - truths, truths]).T
-        cell = np.concatenate([cells_of(each, self.problem) for each in own])
-        published = Published(self.problem, groups, cell, predictions, mass)
-        rules = [x.rule.renumbered(published.places[groups == at]) for at, x in enumerate(own)]
-        choices = {part.among_optima for part in parts}
-        scale = self.mean([part.certificate.scale for part in parts])
-        return published.solution(
-            Rule.joined(rules),
-            self.mean([each.random_share for each in own]),
-            [part.value for part in parts],
-            shares * [part.shadow_price for part in parts],
-            self.mean([part.upper_bound for part in parts]),
-            certificate=GroupCertificates(tuple(parts), scale),
-            method=parts[0].method,
-            tol=parts[0].tol,
-            among_optima=choices.pop() if len(choices) == 1 else "any",
-        )
+
+def for_each_group(problem: Problem, work: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """Call `work` with each group's own problem, if nothing joins them. A refusal names it."""
+    found = []
+    for name, part in zip(problem.prior.group_names, problem.by_group(), strict=True):
+        try:
+            found.append(work(part, *arguments))
+        except InfeasibleError as error:
+            raise InfeasibleError(f"in group {name!r}, {error}") from None
+    return found
+
+
+def _joined(problem: Problem, parts: Sequence[Solution]) -> Solution:
+    """Return the solution of the whole problem, from that of each group."""
+    own, shares = [part.predictor for part in parts], problem.prior.group_masses
+    groups = np.arange(len(own)).repeat([len(each.masses) for each in own])
+    figures = [(each.predictions, each.masses, each.true_probabilities) for each in own]
+    predictions, masses, truths = np.hstack(figures)
+    mass = (shares[groups] * masses * [1 - truths, truths]).T
+    cell = np.concatenate([cells_of(each, problem) for each in own])
+    published = Published(problem, groups, cell, predictions, mass)
+    rules = [x.rule.renumbered(published.places[groups == at]) for at, x in enumerate(own)]
+    choices = {part.among_optima for part in parts}
+    scale = float(shares @ [part.certificate.scale for part in parts])
+    return published.solution(
+        Rule.joined(rules),
+        float(shares @ np.array([each.random_share for each in own])),
+        [part.value for part in parts],
+        shares * [part.shadow_price for part in parts],
+        float(shares @ [part.upper_bound for part in parts]),
+        certificate=GroupCertificates(tuple(parts), scale),
+        method=parts[0].method,
+        tol=parts[0].tol,
+        among_optima=choices.pop() if len(choices) == 1 else "any",
+    )

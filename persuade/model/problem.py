@@ -16,7 +16,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from persuade import checks as check
-from persuade.checks import Floats, weighted_norm
+from persuade.checks import Floats
 from persuade.data.labels import column_names, find_labels, require_same_order
 from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.cases import Cases
@@ -103,11 +103,6 @@ class Problem(StaysFrozen):
     def budgets(self) -> tuple[float, ...]:
         """The budget of each group, or the only one."""
         return self.group_eps or (self.eps,) * max(len(self.prior.group_names), 1)
-
-    @property
-    def overall_budget(self) -> float:
-        """The budget over all the cases that those of the groups imply."""
-        return weighted_norm(np.minimum(self.budgets, 1), self.prior.group_masses, self.norm)
 
     @property
     def limits(self) -> dict[str, Any]:
@@ -370,15 +365,11 @@ class CompiledProblem:
         return replace(self.with_eps(eps), budgets=budgets)
 
 
-def compile_problem(problem: Problem, *, pooled: bool = False) -> CompiledProblem:
-    """Return the cells, the objective and the constraints of a checked problem.
-
-    If it is `pooled`, its groups have only the one budget over all cases that theirs imply.
-    """
-    prior, cells = problem.prior, problem.cells
-    groups = enumerate(() if pooled else prior.group_names)
+def compile_problem(problem: Problem) -> CompiledProblem:
+    """Return the cells, the objective and the constraints of a checked problem."""
+    prior, cells, groups = problem.prior, problem.cells, enumerate(problem.prior.group_names)
     budgets = tuple(Budget(f"eps[{name!r}]", problem.budgets[at], at) for at, name in groups)
-    budgets = budgets or (Budget("eps", problem.overall_budget if pooled else problem.eps),)
+    budgets = budgets or (Budget("eps", problem.eps),)
     others = [_side_constraint(problem, *numbered) for numbered in enumerate(problem.rows, 1)]
     if (floor := problem.min_resolution) > 0 and prior.support.variance > 0:
         kept = Payoff(np.zeros((len(cells), 2)), 1 / prior.support.variance)
