@@ -83,6 +83,18 @@ def test_headings_that_are_positions_out_of_order_are_refused():
             call()
 
 
+def test_payoffs_whose_rows_name_the_actions_in_another_order_are_refused():
+    paid = pd.Series({"convict": 1, "acquit": 0})
+    assert persuade.Utilities.from_thresholds([0.5], paid[::-1], paid.index[::-1]).principal[1, 0]
+    with pytest.raises(persuade.PersuadeError, match="rows of principal must be in the order"):
+        persuade.Utilities.from_thresholds([0.5], paid, ["acquit", "convict"])
+
+
+def test_a_population_does_not_lose_shares_that_are_in_a_dict():
+    with pytest.raises(persuade.PersuadeError, match="must be a list"):
+        persuade.Population({NAMED: 3, persuade.Utilities(*PAYOFFS): 1})
+
+
 def test_an_agent_of_thresholds_names_its_outcomes_in_its_file_and_its_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("p.toml").write_text(

@@ -92,6 +92,9 @@ class Rate:
             raise PersuadeError("a rate cannot be divided by 0")
         return self * (1 / divisor)
 
+    def __rtruediv__(self, dividend: float) -> float:
+        return dividend / _number(self)  # which refuses
+
     def __abs__(self) -> Distance:
         return Distance(self)
 
@@ -131,10 +134,10 @@ class Distance:
     def __le__(self, bound: float) -> Constraint:
         return Constraint((self.of, -self.of), "<=", _number(bound))
 
-    def _refuse(self, other: object) -> NoReturn:
+    def _refuse(self, *other: object) -> NoReturn:
         raise PersuadeError("the only linear use of abs(...) is abs(...) <= a number")
 
-    __ge__ = __gt__ = __lt__ = __eq__ = __ne__ = _refuse
+    __ge__ = __gt__ = __lt__ = __eq__ = __ne__ = __neg__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _refuse
 
 

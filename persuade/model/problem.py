@@ -124,8 +124,10 @@ class Problem(StaysFrozen):
     def by_group(self) -> list[Problem]:
         """Return each group's problem on its own, where a case is one number."""
         priors = [x.fixed() if self.min_resolution else x for x in self.source.by_group()]
-        pairs = zip(priors, self.budgets, strict=True)
-        return [replace(self, prior=prior, eps=eps, group_eps=()) for prior, eps in pairs]
+        for action, _ in self.max_rate_gaps:  # one group has no gap, but the name may be mistaken
+            self.utilities.action_shares(action)
+        alone = replace(self, group_eps=(), max_rate_gaps=())
+        return [replace(alone, prior=x, eps=y) for x, y in zip(priors, self.budgets, strict=True)]
 
     @cached_property
     def kinds(self) -> Kinds:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -101,6 +101,10 @@ class Utilities(Preferences):
             require_same_order("agent", outcomes, None)  # such as 2, 1, 0, which are positions too
         actions = distinct_names("actions", actions, count)
         outcomes = distinct_names("outcomes", outcomes, width)
+        for name, table in tables.items():
+            rows = check.index_of(table)
+            if rows is not None and set(rows) == set(actions) and tuple(rows) != actions:
+                raise PersuadeError(f"the rows of {name} must be in the order {list(actions)}")
         for name, found in headings.items():
             require_same_order(name, found, outcomes)
         set_fields(self, agent=agent, principal=principal, actions=actions, outcomes=outcomes)
@@ -279,7 +283,8 @@ class Population(Preferences):
 
     def __init__(self, members: Iterable[Utilities], shares: Any = None) -> None:
         check.same_order(members=members, shares=shares)
-        listed = tuple(members) if isinstance(members, Iterable) else ()
+        is_list = isinstance(members, Iterable) and not isinstance(members, Mapping)
+        listed = tuple(members) if is_list else ()
         if not listed or not all(isinstance(member, Utilities) for member in listed):
             raise PersuadeError(f"members must be a list of Utilities, but is {members!r:.80}")
         steps = 1 + sum(len(member.actions) - 1 for member in listed)

@@ -206,6 +206,8 @@ def test_text_gives_the_constraint_back(constraint):
         ("rate('convict') < 0.5", "compare rates by"),
         ("rate('convict') / rate('acquit') <= 2", "must be linear"),
         ("abs(rate('convict')) >= 0.1", "only linear use"),
+        ("-abs(rate('convict')) >= -0.1", "only linear use"),
+        ("1 / rate('convict') <= 2", "must be linear"),
         ("rate('jail') <= 0.5", "jail"),
         ("rate('convict', outcome=2) <= 0.5", "outcome must be one of"),
         ("rate('convict', group='a') <= 0.5", "needs Cases that have groups"),
@@ -221,6 +223,15 @@ def test_text_gives_the_constraint_back(constraint):
 def test_bad_constraints(text, cause):
     with pytest.raises(PersuadeError, match=cause):
         solve([0], JUDGE, 0.05, constraints=[text])
+
+
+def test_one_group_has_no_gap():
+    town = Cases([0, 1], weights=[7, 3], groups=["a", "a"])
+    solution = solve(town, JUDGE, 0.05, max_rate_gaps={"convict": 0})
+    assert solution.value == pytest.approx(0.7)
+    assert verify(solution).optimal
+    with pytest.raises(PersuadeError, match="jail"):
+        solve(town, JUDGE, 0.05, max_rate_gaps={"jail": 0})
 
 
 def test_a_chained_comparison_does_not_lose_half_of_itself():
