@@ -6,7 +6,7 @@ A label is often written in several ways on its route from a database or a data 
 - 1, 1.0 and their text, but not "01" or "1.10", which may be codes;
 - True, "true" and "TRUE", which are also 1;
 - a date in any type or unit, and its ISO text;
-- text with its accents composed or not, and with or without spaces round it.
+- text with its accents composed or not, with no-break or plain spaces, and with any round it.
 
 Labels that differ in letter case stay apart. Only the name of a class is matched more loosely.
 """
@@ -39,6 +39,7 @@ _REMEMBERED_NAMES = 4096
 
 #: In CSV that we write, an apostrophe keeps a spreadsheet from running text such as "+65 years".
 FORMULA_GUARD = r"^'(\s*[=+\-@])"
+NO_BREAK_SPACES = "\u00a0\u2007\u202f"
 
 _BOOLEANS = {
     spelling: word for word in ("True", "False") for spelling in (word, word.lower(), word.upper())
@@ -168,6 +169,8 @@ def label_text(label: Any) -> str:
         label = label.decode(errors="backslashreplace")
     if isinstance(label, str):
         text = unicodedata.normalize("NFC", label.strip())
+        if not text.isascii():
+            text = re.sub(f"[{NO_BREAK_SPACES}]", " ", text)
         if text.startswith("'"):
             text = re.sub(FORMULA_GUARD, r"\1", text).strip()
         if _WRITTEN_FLOAT.fullmatch(text):

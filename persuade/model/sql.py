@@ -20,7 +20,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats
 from persuade.data.columns import PROBABILITY, Allowed
-from persuade.data.labels import find_labels, label_key, label_text
+from persuade.data.labels import NO_BREAK_SPACES, find_labels, label_key, label_text
 from persuade.errors import PersuadeError, Setting
 from persuade.model.cases import LARGEST
 from persuade.model.draws import checked_seed
@@ -201,7 +201,11 @@ class SqlDialect:
         if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
             spellings.append(f"{text} 00:00:00")
         listed = ", ".join(map(self.string, dict.fromkeys(spellings)))
-        test = f"{self._trimmed(column)} IN ({listed})"
+        cell = self._trimmed(column)
+        if " " in text:
+            for space in NO_BREAK_SPACES:
+                cell = f"REPLACE({cell}, {self.string(space)}, ' ')"
+        test = f"{cell} IN ({listed})"
         is_number = re.fullmatch(r"-?(0|[1-9]\d*)(\.\d*[1-9])?", key)
         if is_number and self.name in (None, "mysql", "postgres", "sqlite"):
             # These read a quoted number in the column's own type, so that 2.5 matches 2.50.

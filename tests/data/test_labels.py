@@ -105,6 +105,7 @@ SPELLINGS = [
     [1e-5, "1e-05", "0.00001"],
     [100000, "1e+05"],
     ["caf\u00e9", "cafe\u0301", "caf\u00e9 ", "caf\u00e9".encode()],
+    ["Le Mans", "Le\u00a0Mans", "\u00a0Le Mans\u202f", "Le\u202fMans", "Le\u2007Mans"],
     [
         *(DAY, "2024-01-31", "2024-01-31 00:00:00.000000000", "2024-01-31T00:00Z"),
         *(np.datetime64(DAY, "ns"), np.datetime64(DAY), pd.Timestamp(DAY)),
@@ -135,6 +136,7 @@ def test_dates_are_named_as_dates(unit):
 
 def test_a_stored_rule_keeps_two_spellings_apart():
     assert group_codes(["1.0", "1", "true"], ["1", "1.0", "true"], 3).tolist() == [1, 0, 2]
+    assert group_codes(["a\u00a0b", "a b"], ["a b", "a\u00a0b"], 2).tolist() == [1, 0]
 
 
 def test_several_columns_give_a_label_to_each_combination():

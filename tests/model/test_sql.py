@@ -221,6 +221,7 @@ def by_groups(labels):
     [
         ("TEXT", ("female", "male"), ["female ", " male"], "Male"),
         ("TEXT", ("x \n", "y"), ["x \n", "\ty\xa0"], "z"),
+        ("TEXT", ("a b c", "d\xa0e"), ["a\xa0b\u202fc", "d e"], "de"),
         ("TEXT", ("a", "A"), None, "á"),
         ("VARCHAR(20)", ("it's\\", "Zoë'); --"), ["it's\\", "Zoe\u0308'); --"], "it"),
         ("CHAR(6)", ("female", "male"), None, "m"),
