@@ -28,12 +28,12 @@ from .model.cases import Cases as Cases
 from .model.constraints import rate as rate
 from .model.evaluation import Evaluation as Evaluation
 from .model.exact import ExactSolution as ExactSolution
-from .model.indirect import IndirectUtility as IndirectUtility
 from .model.joint import Consequences as Consequences
 from .model.predictor import Predictor as Predictor
 from .model.prior import Prior as Prior
 from .model.solution import Guarantee as Guarantee
 from .model.solution import Solution as Solution
+from .model.utilities import IndirectUtility as IndirectUtility
 from .model.utilities import Population as Population
 from .model.utilities import Utilities as Utilities
 from .monitoring.monitors import Monitor as Monitor

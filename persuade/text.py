@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
 from typing import Any
 
 _MAX_ROWS = 30
@@ -130,6 +131,12 @@ def plainly(number: float, scale: float = 0.0) -> str:
     if 1e-6 <= abs(number) < 1e-4:  # which would otherwise get an exponent
         return f"{float(f'{number:.4g}'):.9f}".rstrip("0")
     return f"{number:,.0f}" if 1e4 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
+def rounded_up(gap: float) -> str:
+    """Show a gap with two digits, and never as less than it is beyond rounding."""
+    shown = Context(prec=2, rounding=ROUND_CEILING).create_decimal(f"{gap:.9g}")
+    return f"{float(shown):g}"
 
 
 def level_text(level: float) -> str:

@@ -23,9 +23,9 @@ from persuade.auction.rule import AuctionRule
 from persuade.auction.solution import AuctionCertificate, AuctionSolution, Replay, rounding_of
 from persuade.checks import Bools, frozen, sums
 from persuade.errors import InfeasibleError, PersuadeError, SolverError
-from persuade.model.payoff_scale import rounded_up
 from persuade.model.problem import ece_allowance
 from persuade.solver.highs import MasterSolution
+from persuade.text import rounded_up
 
 #: A certificate for a smaller gap would need too many cells.
 _LEAST_TOL = 1e-5

@@ -13,9 +13,8 @@ import numpy as np
 from persuade.auction.problem import AuctionLog, AuctionProblem
 from persuade.auction.rule import AuctionRule
 from persuade.checks import Floats, Seed, frozen, same_order, sums
-from persuade.model.payoff_scale import rounded_up
 from persuade.results import AsDict, StaysFrozen, plain
-from persuade.text import Printable, Summary, counted, level_text
+from persuade.text import Printable, Summary, counted, level_text, rounded_up
 from persuade.tolerances import CONSTRAINT_MISS
 
 #: A gain is called negative once it is this many standard errors below 0. In a long log, the

@@ -23,8 +23,7 @@ from typer.core import TyperCommand
 import persuade
 from persuade import progress
 from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, Setting, SolverError
-from persuade.io.atomic import atomic_output, check_output, matching_paths
-from persuade.io.kinds import require_replaceable
+from persuade.io.atomic import atomic_output, check_output, matching_paths, require_replaceable
 
 if TYPE_CHECKING:
     from persuade.report.page import Page

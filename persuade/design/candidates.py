@@ -149,7 +149,7 @@ class Candidates:
         share their predictions have no such optimum, and learn from the best monotone rule.
         """
         listed = problem.decimals is not None or problem.predictions is not None
-        given = problem.utilities.cells if listed and problem.source.scalar else None
+        given = problem.utilities.cells if listed and problem.prior.scalar else None
         if given is None or given.agent is None:
             return self._solve(problem)
         if problem.monotone or problem.blind:

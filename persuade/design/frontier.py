@@ -16,7 +16,6 @@ from persuade.design.methods import FRONTIER, Declaration, choose_method
 from persuade.design.solve import for_each_group, optimal_value, solve_problem
 from persuade.errors import InfeasibleError, SolverError
 from persuade.model.constraints import Constraint
-from persuade.model.indirect import interpolation_text
 from persuade.model.joint import baselines
 from persuade.model.problem import Problem, checked_problem, compile_problem
 from persuade.model.solution import Solution
@@ -238,7 +237,7 @@ class Frontier(Printable, StaysFrozen):
         ]
         if len(self.jumps):
             lines.append(f"The value jumps at eps = {', '.join(f'{x:.6g}' for x in self.jumps)}.")
-        lines += interpolation_text(self.problem.utilities)
+        lines += self.problem.utilities.cautions()
         if self.problem.prior.recalibration is not None:
             lines.append("These figures are in sample, on the rows that gave the prior.")
         shown = {
@@ -315,7 +314,7 @@ def frontier(
     tol = check.number("tol", tol, GAP)
     if chosen.by_group:
         parts, tracers = problem.by_group(), for_each_group(problem, _tracer, chosen, tol)
-        tracer: Tracer = GroupTracer(tracers, problem.source.group_masses)
+        tracer: Tracer = GroupTracer(tracers, problem.prior.group_masses)
     else:
         parts, tracer = [problem], _tracer(problem, chosen, tol)
     few_knots, possible_jumps, (jump_width, *_) = zip(*map(_outline, parts), strict=True)
@@ -349,7 +348,7 @@ def _outline(problem: Problem) -> tuple[bool, Floats, float]:
     cells, polygon = problem.cells, problem.norm == 1
     if problem.cases is not None:
         return polygon and len(problem.cases) <= _FEW_CASES, np.empty(0), _JUMP_WIDTH_OF_CASES
-    polygon, (low, high) = polygon and problem.prior.support.exact, problem.prior.support.hull
+    polygon, (low, high) = polygon and problem.states.exact, problem.states.hull
     if cells.slope is not None:  # many pieces make the frontier as good as curved
         return polygon and len(cells) <= _FEW_PIECES, np.empty(0), _JUMP_WIDTH
     return polygon, np.maximum(cells.lo - high, low - cells.hi), _JUMP_WIDTH

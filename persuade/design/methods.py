@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 from persuade import checks as check
 from persuade import tolerances as limits
 from persuade.errors import PersuadeError, Setting
-from persuade.model.indirect import IndirectUtility
 from persuade.model.problem import Problem
+from persuade.model.utilities import IndirectUtility
 
 #: What a request may have, beyond one probability a case and a budget, as an error calls it.
 Feature: TypeAlias = str | Setting
@@ -106,7 +106,7 @@ _REMEDIES: dict[Feature, str] = {
 
 def choose_method(problem: Problem, *choices: Feature) -> Declaration:
     """Return the method for a problem and some `choices` of how to solve it, or name a conflict."""
-    source, utilities = problem.source, problem.utilities
+    source, utilities = problem.prior, problem.utilities
     indirect = isinstance(utilities, IndirectUtility)
     own_grid = getattr(utilities, "predictions", None) is not None
     fixed = own_grid or problem.decimals is not None or problem.predictions is not None
@@ -166,7 +166,7 @@ def _conflict(features: Sequence[Feature], reason: str = "") -> PersuadeError:
 
 def _require_few_signals(problem: Problem) -> None:
     """Refuse a problem whose one linear program over all groups would take many minutes."""
-    groups, cells, outcomes = len(problem.budgets), len(problem.cells), problem.source.outcome_count
+    groups, cells, outcomes = len(problem.budgets), len(problem.cells), problem.prior.outcome_count
     # Each signal has a row for each outcome and, in a polytope, for each rival action.
     rows = groups * cells * outcomes
     if outcomes == 2 or problem.predictions is not None:

@@ -184,7 +184,7 @@ def solve_problem(
     compiled = compile_problem(problem)
     if grid is not None:
         if isinstance(points := OPTIONS["grid"].checked(grid), int):
-            points = np.linspace(*problem.prior.support.hull, points)
+            points = np.linspace(*problem.states.hull, points)
         compiled = replace(compiled, grid=points)
     try:
         if diagnose:

@@ -30,7 +30,7 @@ from persuade.model.solution import (
     Guarantee,
     Solution,
 )
-from persuade.model.utilities import Population
+from persuade.model.utilities import IndirectUtility, Population
 
 #: Marks a pickle whose objects have today's fields. Raise it when a release changes them.
 LAYOUT = 3
@@ -43,6 +43,7 @@ class _Cached:
 #: Today's class for each name that has gone, by the module that it was in, under `persuade`.
 _MOVED: dict[str, dict[str, type]] = {
     "model/cells": {"Cells": _Cached, "Decimals": _Cached, "Listed": _Cached},
+    "model/indirect": {"IndirectUtility": IndirectUtility},
     "model/population": {"Population": Population},
     "model/problem": {"Rail": _Cached},
     "model/states": {"States": States},

@@ -242,7 +242,7 @@ def _predictor(name: str, given: Any, prior: Prior) -> FrequencyTable | None:
     """Return what a predictor publishes, or None for the prior itself."""
     rule = getattr(given, "predictor", given)
     if not isinstance(rule, Predictor):
-        if _same(as_prior(given), prior):
+        if _same(given, prior):
             return None
         raise PersuadeError(f"{name} must be a Predictor, a Solution or the prior. {_ON_ROWS}")
     positives = rule.masses * rule.true_probabilities
@@ -252,9 +252,9 @@ def _predictor(name: str, given: Any, prior: Prior) -> FrequencyTable | None:
     return FrequencyTable.of_counts(rule.predictions, rule.masses, positives)
 
 
-def _same(one: Prior, other: Prior) -> bool:
+def _same(given: Any, other: Prior) -> bool:
     """Return whether two priors agree. Ranges of states can be divided in many ways."""
-    if not (one.support.exact and other.support.exact):
+    if not ((one := as_prior(given)).support.exact and other.support.exact):
         return math.isclose(one.mean, other.mean, rel_tol=_SAME_PRIOR)
     ours, theirs = (np.array([each.states, each.weights]) for each in (one, other))
     return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=_SAME_PRIOR, atol=0)

@@ -9,9 +9,8 @@ import numpy as np
 
 from persuade.checks import Bools, Floats, sums
 from persuade.model.form import PredictorLike
-from persuade.model.payoff_scale import rounded_up
 from persuade.model.rule import Intervals
-from persuade.text import Summary
+from persuade.text import Summary, rounded_up
 
 #: A signal counts as revealing if its cases span at most this multiple of the median span. That
 #: limit is then clipped to this range.

@@ -31,6 +31,7 @@ from persuade.model.joint import (
     reachable,
     side_by_side,
 )
+from persuade.model.prior import as_prior
 from persuade.model.problem import Problem
 from persuade.model.scores import recalibrated
 from persuade.results import AsDict, FrozenDict, plain
@@ -634,7 +635,7 @@ def _without_the_rule(problem: Problem, rows: ScoredRows) -> dict[str, Any]:
     if cases is not None and cases.maps:
         published["recalibrated"] = recalibrated(cases.maps, x, rows.stakes, rows.codes)[0]
     elif problem.prior.recalibration is not None:
-        published["recalibrated"] = problem.prior.probabilities(x)
+        published["recalibrated"] = as_prior(problem.prior).probabilities(x)
     return {
         name: as_published(as_rows(name, each), rows.block, problem.utilities)
         for name, each in published.items()

@@ -20,6 +20,7 @@ from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
 from persuade.model.constraints import Row
 from persuade.model.predictor import Predictor
+from persuade.model.prior import as_prior
 from persuade.model.problem import Problem
 from persuade.model.utilities import Population, Utilities
 from persuade.rounding import SLACK
@@ -246,7 +247,7 @@ class RationalProblem:
         _require_rational(problem)
         self.problem, self.eps = problem, as_fraction(problem.eps)
         self.cells = problem.cells.one_by_one("exact", MAX_EXACT_VARIABLES)
-        states, self.weights = _fractions(problem.prior.states), _proportions(problem.prior.weights)
+        states, self.weights = _fractions(problem.states.means), _proportions(problem.prior.weights)
         self.chances = np.column_stack([1 - states, states])
         count = len(self.cells)
         check.at_most("states times actions for exact", len(states) * count, MAX_EXACT_VARIABLES)
@@ -321,7 +322,7 @@ class RationalProblem:
 
     def kernel(self, predictor: Predictor, cell: Ints) -> Floats:
         """Return the chance that a predictor sends each state to each cell."""
-        states, edges = self.problem.prior.states, self.problem.prior.score_edges
+        states, edges = self.problem.states.means, as_prior(self.problem.prior).score_edges
         inputs = states if edges is None else np.append(np.finfo(float).min, edges)
         if self.problem.cells.allowed is not None:
             cell = self.cells.holding(predictor.predictions)
@@ -374,7 +375,7 @@ def _members(utilities: Any, cells: Ints) -> list[tuple[Rationals, Utilities, In
 
 def _require_rational(problem: Problem) -> None:
     """Refuse a problem that is not one linear program over finitely many states and cells."""
-    if problem.cases is not None or not problem.prior.support.exact:
+    if problem.cases is not None or not problem.states.exact:
         raise PersuadeError("exact needs a Prior with finitely many states, and not Cases")
     if problem.norm not in (1, math.inf):
         raise PersuadeError("exact needs norm 1 or infinity; other optima are seldom rational")
@@ -382,7 +383,7 @@ def _require_rational(problem: Problem) -> None:
         raise PersuadeError("exact needs a linear program, so no monotone or min_resolution")
     if problem.utilities.cells.slope is not None:
         raise PersuadeError("exact needs an IndirectUtility that was given its predictions")
-    check.at_most("states for exact", len(problem.prior.states), MAX_EXACT_STATES)
+    check.at_most("states for exact", len(problem.states.means), MAX_EXACT_STATES)
 
 
 def exact_optimum(given: Problem, near: Predictor, cell: Ints, among_optima: str) -> ExactSolution:

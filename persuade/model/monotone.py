@@ -8,6 +8,7 @@ import numpy as np
 
 from persuade.checks import Floats
 from persuade.model.cases import Cases
+from persuade.model.prior import Prior
 from persuade.model.problem import Problem
 from persuade.text import counted, number_text
 
@@ -50,11 +51,11 @@ class MonotoneCertificate:
 
     def rivals(self, problem: Problem) -> str:
         """Name the predictors that the bound covers."""
-        cases, prior, words = problem.cases, problem.prior, "monotone rules"
-        if cases is None:
+        prior, words = problem.prior, "monotone rules"
+        if isinstance(prior, Prior):
             scores, count = prior.score_edges, len(prior.support) if prior.support.exact else 0
         else:
-            scores, count = cases.scores, len(distinct_inputs(cases)[0])
+            scores, count = prior.scores, len(distinct_inputs(prior)[0])
         if scores is not None or len(self.cuts) != count - 1:
             inputs = "chosen point" if scores is None else "chosen score"
             words += f" that change only at {counted(len(self.cuts), inputs)}"
@@ -80,6 +81,6 @@ def cost_text(problem: Problem, value: float, free_value: float, scale: float) -
     cost, free = free_value - value, number_text(free_value, scale)
     if cost > (same := _SAME_VALUE * max(scale, abs(value))):
         return f"Monotonicity costs {cost:.6g}: the unconstrained optimum gets {free}."
-    if cost < -same and problem.source.recalibration:
+    if cost < -same and problem.prior.recalibration:
         return f"The unconstrained optimum gets only {free}, since it sees just the isotonic fit."
     return "Monotonicity costs nothing: the unconstrained optimum is worth the same."

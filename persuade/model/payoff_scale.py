@@ -5,13 +5,12 @@ Neither rests on a solution's own `tol`, `method` or `certificate.scale`, which 
 
 from __future__ import annotations
 
-from decimal import ROUND_CEILING, Context
-
 import numpy as np
 
 from persuade.checks import Floats, Ints, sums
 from persuade.model.problem import Problem
 from persuade.rounding import SLACK
+from persuade.text import rounded_up
 from persuade.tolerances import GAP
 
 #: Saying nothing may be ruinous, and that must not make every other difference look like rounding.
@@ -41,7 +40,7 @@ def scale_of_prior(
 
     The cells run from `lo` to `hi` and pay `payoffs`. The predictor's signals pay `used`.
     """
-    (low, high), mean = problem.prior.support.hull, problem.prior.mean
+    (low, high), mean = problem.states.hull, problem.states.mean
     received = (1 - truths) * used[:, 0] + truths * used[:, 1]
     value = masses @ received
     odds = np.array([[1 - low, 1 - high, 1 - mean], [low, high, mean]])
@@ -73,7 +72,7 @@ def scale_of_smooth(values: Floats) -> float:
 
 def reach(problem: Problem, lo: Floats, hi: Floats) -> Floats:
     """Return the largest share of cases that the budget could send to each cell."""
-    (low, high), eps = problem.prior.support.hull, problem.eps
+    (low, high), eps = problem.states.hull, problem.eps
     outside = np.maximum(lo - high, low - hi)
     shares = np.ones(len(lo))
     far = outside > eps + SLACK * np.maximum(lo, low)
@@ -84,12 +83,6 @@ def reach(problem: Problem, lo: Floats, hi: Floats) -> Floats:
 def allowed_gap(value: float, scale: float, tol: float = GAP) -> float:
     """Return the gap that is `tol` of the scale. Within the default, a solution is optimal."""
     return tol * scale + 2 * VALUE_ROUNDING * abs(value)
-
-
-def rounded_up(gap: float) -> str:
-    """Show a gap with two digits, and never as less than it is beyond rounding."""
-    shown = Context(prec=2, rounding=ROUND_CEILING).create_decimal(f"{gap:.9g}")
-    return f"{float(shown):g}"
 
 
 def optimal_text(among: str | None) -> str:

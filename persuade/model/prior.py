@@ -81,7 +81,7 @@ class Prior(StaysFrozen):
     #: change. A prior from a pickle or a file may lack them.
     score_counts: ScoreCounts | None = None
 
-    # As a `Source`, a prior is one unnamed group, with one probability a case and no stakes.
+    # Code that takes either reads a prior as `Cases` of one unnamed group, with no stakes.
     group_names: ClassVar[tuple[Any, ...]] = ()
     group_masses: ClassVar[Floats] = check.frozen([1.0])
     outcome_count: ClassVar[int] = 2

@@ -18,6 +18,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats
 from persuade.data.labels import column_names, find_labels, require_same_order
+from persuade.data.states import States
 from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.cases import Cases
 from persuade.model.cells import Cells, Decimals, Listed
@@ -45,8 +46,7 @@ _CONSTANT = 1e-13
 class Problem(StaysFrozen):
     """What was asked for. The fields are the arguments of `persuade.solve`, once checked."""
 
-    #: Or `Cases`. Code for both reads `source`, and code for `Cases` alone reads `cases`.
-    prior: Prior
+    prior: Prior | Cases
     utilities: Preferences
     eps: float
     norm: float = 1.0
@@ -73,14 +73,14 @@ class Problem(StaysFrozen):
     blind_cuts: tuple[Floats, ...] = ()
 
     @property
-    def source(self) -> Prior | Cases:
-        """The prior or the cases."""
-        return self.prior
-
-    @property
     def cases(self) -> Cases | None:
         """The prior, if it is `Cases`. Those that a `Prior` can stand for have become one."""
-        return self.source if isinstance(self.source, Cases) else None
+        return self.prior if isinstance(self.prior, Cases) else None
+
+    @property
+    def states(self) -> States:
+        """The states of the prior, for code that takes no `Cases`."""
+        return as_prior(self.prior).support
 
     @cached_property
     def constraints(self) -> tuple[Constraint, ...]:
@@ -95,7 +95,7 @@ class Problem(StaysFrozen):
         """The constraints as linear rows, in the order of a certificate's `rail_prices`."""
         if not self.constraints:
             return ()
-        rows = list(rows_of(self.constraints, self.utilities, self.cells, self.source))
+        rows = list(rows_of(self.constraints, self.utilities, self.cells, self.prior))
         margins = zip(rows, self.constraint_margins or [0.0] * len(rows), strict=True)
         return tuple(replace(row, bound=row.bound - margin) for row, margin in margins)
 
@@ -118,12 +118,12 @@ class Problem(StaysFrozen):
     @property
     def separable(self) -> bool:
         """Whether it is a problem for each group, of one number a case, and nothing joins them."""
-        one_number = self.source.scalar and not self.source.stake_columns and not self.source.lazy
-        return bool(self.source.group_names) and one_number and not (self.constraints or self.blind)
+        one_number = self.prior.scalar and not self.prior.stake_columns and not self.prior.lazy
+        return bool(self.prior.group_names) and one_number and not (self.constraints or self.blind)
 
     def by_group(self) -> list[Problem]:
         """Return each group's problem on its own, where a case is one number."""
-        priors = [x.fixed() if self.min_resolution else x for x in self.source.by_group()]
+        priors = [x.fixed() if self.min_resolution else x for x in self.prior.by_group()]
         for action, _ in self.max_rate_gaps:  # one group has no gap, but the name may be mistaken
             self.utilities.action_shares(action)
         alone = replace(self, group_eps=(), max_rate_gaps=())
@@ -152,7 +152,7 @@ class Problem(StaysFrozen):
         radius = self.eps if self.norm == math.inf else 0.0
         if cells.agent is None or cells.allowed is not None or self.eps > radius:
             return cells  # no end comes from a threshold, or a small distance costs little
-        low, high = self.prior.support.hull
+        low, high = self.states.hull
         below, above = (x[cells.origin] for x in self.utilities.cells.end_errors(allowance))
         return cells.stretched_to(low - radius, high + radius, below, above)
 
@@ -179,7 +179,7 @@ def ece_allowance(mean: float, eps: float) -> float:
 def checked_problem(prior: Any, utilities: Any, eps: Any, norm: Any = 1, **limits: Any) -> Problem:
     """Return the problem for a user's arguments, or raise an error that names the bad one."""
     problem = stored_problem(prior, utilities, eps, norm, **limits)
-    source, grid = problem.source, getattr(utilities, "predictions", None)
+    source, grid = problem.prior, getattr(utilities, "predictions", None)
     listed = problem.predictions is not None or grid is not None
     # A rule from rows stays off 0 and 1, unless the request lists what may be published.
     if source.recalibration is not None and not listed and problem.decimals != 0:
@@ -322,11 +322,10 @@ class SideConstraint:
 
 @dataclass(frozen=True, eq=False)
 class CompiledProblem:
-    """Send each of the `cases` to `cells`, so as to maximise `objective` under `constraints`."""
+    """Send each case to the `cells`, so as to maximise `objective` under `constraints`."""
 
     #: What the user asked for.
     request: Problem
-    cases: Prior
     cells: Cells
     norm: float
     #: The probability beside which an error is large or small.
@@ -337,6 +336,11 @@ class CompiledProblem:
     side_constraints: tuple[SideConstraint, ...]
     #: For the method that does not refine, the true probabilities that it may use.
     grid: Floats = field(default_factory=lambda: np.empty(0))
+
+    @cached_property
+    def prior(self) -> Prior:
+        """The prior, for a method that takes no `Cases`."""
+        return as_prior(self.request.prior)
 
     @property
     def constraints(self) -> tuple[Budget | SideConstraint, ...]:
@@ -373,11 +377,11 @@ def compile_problem(problem: Problem) -> CompiledProblem:
     budgets = tuple(Budget(f"eps[{name!r}]", problem.budgets[at], at) for at, name in groups)
     budgets = budgets or (Budget("eps", problem.eps),)
     others = [_side_constraint(problem, *numbered) for numbered in enumerate(problem.rows, 1)]
-    if (floor := problem.min_resolution) > 0 and prior.support.variance > 0:
-        kept = Payoff(np.zeros((len(cells), 2)), 1 / prior.support.variance)
+    if (floor := problem.min_resolution) > 0 and (variance := problem.states.variance):
+        kept = Payoff(np.zeros((len(cells), 2)), 1 / variance)
         others += [SideConstraint("min_resolution", kept, 1, floor, f"min_resolution = {floor:g}")]
     objective, scales = Payoff(cells.principal, staked=True), (problem.norm, prior.error_scale)
-    return CompiledProblem(problem, prior, cells, *scales, objective, budgets, tuple(others))
+    return CompiledProblem(problem, cells, *scales, objective, budgets, tuple(others))
 
 
 def _side_constraint(problem: Problem, number: int, row: Row) -> SideConstraint:

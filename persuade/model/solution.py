@@ -19,11 +19,11 @@ from persuade.model.cases import as_rows
 from persuade.model.constraints import ConstraintFigures
 from persuade.model.evaluation import Evaluation, Evaluator
 from persuade.model.exact import ExactSolution, exact_optimum
-from persuade.model.indirect import interpolation_figures, interpolation_text
 from persuade.model.joint import PARTIES, JointTable
 from persuade.model.monotone import MonotoneCertificate, cost_text
 from persuade.model.polytopes import Polytopes
 from persuade.model.predictor import Predictor
+from persuade.model.prior import Prior
 from persuade.model.problem import Problem
 from persuade.model.utilities import Utilities
 from persuade.results import AsDict, FrozenDict, StaysFrozen, plain
@@ -342,7 +342,7 @@ class Solution(Printable, StaysFrozen):
         stated.setdefault("ece", predictor.ece(problem.norm))
         stated.setdefault("calibrated", Calibrated(check.frozen(distinct), pooled))
         stated.setdefault("miscalibration", Miscalibration(truths, predictor.predictions, masses))
-        if problem.cases is None:
+        if isinstance(problem.prior, Prior):
             predictor = predictor.on(problem.prior)
         cells = check.frozen(cell_indices, np.intp)
         return cls(predictor=predictor, problem=problem, cell_indices=cells, **stated)
@@ -374,7 +374,7 @@ class Solution(Printable, StaysFrozen):
             return ()
         mass = predictor.masses[None, :, None] * as_rows("truths", predictor.true_probabilities)
         if self.groups:
-            mass = JointTable.on_prior(predictor, problem.source).mass
+            mass = JointTable.on_prior(predictor, problem.prior).mass
         totals = np.array([np.vdot(row.coefficients[:, self.cell_indices], mass) for row in rows])
         prices = None if problem.monotone else getattr(self.certificate, "rail_prices", None)
         return ConstraintFigures.of_rows(problem.constraints, totals, prices)
@@ -504,7 +504,7 @@ class Solution(Printable, StaysFrozen):
             **{name: plain(getattr(self, name)) for name in figures + with_options},
             "groups": [{"group": str(name), **x.to_dict()} for name, x in self.groups.items()],
             **self.predictor.to_dict(),
-            **interpolation_figures(problem.utilities),
+            **problem.utilities.interpolation(),
             "guarantee": promise and promise.to_dict() | {"design_eps": problem.eps},
         }
 
@@ -557,7 +557,7 @@ class Solution(Printable, StaysFrozen):
             lines.append("These figures are in sample, on the rows that gave the prior.")
         if optimal and not self.from_file:
             lines.append(f"Certified {scales.optimal_text(self.among)}.")
-        lines += interpolation_text(problem.utilities)
+        lines += problem.utilities.cautions()
         if self.guarantee is not None:
             lines += self.guarantee.sentences()
         table = description.table(self.predictor)
@@ -628,7 +628,7 @@ def cells_of(predictor: Predictor, problem: Problem) -> Ints:
     if cells.slope is not None:
         return cells.holding(q)
     nearest = np.zeros(len(q), np.intp)
-    if problem.source.outcome_count == 2:
+    if problem.prior.outcome_count == 2:
         nearest = ((cells.hi[:-1] + cells.lo[1:]) / 2).searchsorted(q if q.ndim == 1 else q[:, 1])
     if not isinstance(utilities, Utilities):
         return nearest

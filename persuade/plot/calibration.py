@@ -15,11 +15,10 @@ from persuade.checks import Bools, Floats, Ints, distances
 from persuade.errors import PersuadeError
 from persuade.model.cases import as_rows
 from persuade.model.cells import expected
-from persuade.model.indirect import IndirectUtility
 from persuade.model.predictor import Predictor
-from persuade.model.prior import Prior
+from persuade.model.prior import Prior, as_prior
 from persuade.model.solution import Certificate, Solution
-from persuade.model.utilities import Utilities
+from persuade.model.utilities import IndirectUtility, Utilities
 from persuade.plot import signals, style
 from persuade.plot.signals import BINS, TIE_STEP, Subject, View, areas, biases, scalar
 from persuade.verification import Structure, Verification, verify
@@ -345,7 +344,7 @@ def price(
         raise PersuadeError("a monotone solution has no price to draw: its proof is a search")
     structure = _structure(solution, verification)
     predictor, recount = solution.predictor, Recount(solution)
-    ax, view = style.axes(ax), View.around([predictor], [solution.problem.prior])
+    ax, view = style.axes(ax), View.around([predictor], [as_prior(solution.problem.prior)])
     view.apply(ax, f"Prediction {style.symbol('q')}")
     signs, sizes = biases(predictor), areas(predictor.masses)
     _shade_tails(ax, structure, signs)

@@ -20,16 +20,14 @@ from persuade.checks import Floats
 from persuade.errors import PersuadeError
 from persuade.model.constraints import ConstraintFigures, Term, in_words
 from persuade.model.evaluation import Evaluation, changes, checked_parties
-from persuade.model.indirect import IndirectUtility
 from persuade.model.joint import PARTIES, Consequences, baselines, side_by_side
-from persuade.model.payoff_scale import rounded_up
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.problem import Problem
 from persuade.model.solution import Solution
-from persuade.model.utilities import Preferences
+from persuade.model.utilities import IndirectUtility, Preferences
 from persuade.report.page import RESOLUTION, Page, Section
-from persuade.text import Summary, counted, first_few, joined, percent, plainly
+from persuade.text import Summary, counted, first_few, joined, percent, plainly, rounded_up
 from persuade.tolerances import CONSTRAINT_MISS
 from persuade.verification import Verification, verify
 

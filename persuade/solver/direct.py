@@ -49,7 +49,7 @@ class DirectAssignment(BinaryAssignment):
 
     def scheme(self) -> SignallingScheme:
         """Return the rule that the program found."""
-        return self.shares.scheme(self.scaled.problem.cases, self.columns)
+        return self.shares.scheme(self.scaled.problem.prior, self.columns)
 
 
 class Direct(BinaryMethod):

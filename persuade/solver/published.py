@@ -61,13 +61,13 @@ class Published:
             agent_value=self._agent_value(self.table),
             upper_bound=max(upper_bound, value),
             shadow_price=sum(group.shadow_price for group in groups),
-            groups=FrozenDict(zip(problem.source.group_names, groups, strict=False)),
+            groups=FrozenDict(zip(problem.prior.group_names, groups, strict=False)),
             **stated,
         )
 
     def _predictor(self, rule: Rule, random_share: float | None) -> Predictor:
         problem, cases, utilities = self.problem, self.problem.cases, self.problem.utilities
-        form = CaseForm(takes_scores=problem.source.recalibration is not None)
+        form = CaseForm(takes_scores=problem.prior.recalibration is not None)
         if cases is not None:
             seen = () if problem.blind else cases.group_names
             form = replace(form, outcome_names=utilities.outcomes, group_names=seen)
@@ -104,7 +104,7 @@ class Published:
     def _require_feasible(self, groups: list[GroupFigures]) -> None:
         problem = self.problem
         for each in groups:
-            allowance = ece_allowance(problem.source.error_scale, each.eps) + FLOAT32_MOVE
+            allowance = ece_allowance(problem.prior.error_scale, each.eps) + FLOAT32_MOVE
             if each.ece > each.eps + allowance:
                 raise SolverError(
                     f"the best predictor found has ECE {each.ece!r}, over eps = {each.eps!r}; the "
@@ -112,7 +112,7 @@ class Published:
                 )
         for row in problem.rows:
             miss = np.vdot(row.coefficients[:, self.cell], self.table.mass) - row.bound
-            if miss > CONSTRAINT_MISS * range_of(row.coefficients, problem.source.group_masses):
+            if miss > CONSTRAINT_MISS * range_of(row.coefficients, problem.prior.group_masses):
                 raise SolverError(f"the best predictor found misses {row.name} by {miss:.3g}")
 
 

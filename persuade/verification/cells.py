@@ -16,9 +16,8 @@ from itertools import pairwise
 import numpy as np
 
 from persuade.checks import Bools, Floats, Ints
-from persuade.model.indirect import IndirectUtility
 from persuade.model.problem import Problem, ece_allowance
-from persuade.model.utilities import Population, Preferences, Utilities
+from persuade.model.utilities import IndirectUtility, Population, Preferences, Utilities
 from persuade.rounding import SLACK
 from persuade.tolerances import FLOAT32_GUARD, FLOAT32_MOVE, MAX_SMOOTH_DECIMALS
 

@@ -25,6 +25,7 @@ from persuade import progress
 from persuade.checks import Floats, Ints, sums
 from persuade.model.monotone import MonotoneCertificate, distinct_inputs
 from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
+from persuade.model.prior import Prior
 from persuade.model.problem import Problem, ece_allowance
 from persuade.tolerances import GAP, LEAST_CUTS, MAX_FIXED_PREDICTIONS, ROUNDING
 from persuade.verification.cells import DerivedCells
@@ -75,7 +76,7 @@ def check_monotone(recount: Recount, certificate: MonotoneCertificate) -> Verifi
         few = listed <= MAX_FIXED_PREDICTIONS
     conditions = {
         "its problem asks for a monotone rule": problem.monotone
-        and not (problem.source.lazy or problem.min_resolution),
+        and not (problem.prior.lazy or problem.min_resolution),
         "groups that share a rule have few predictions to choose from": few or not problem.blind,
         "its cuts increase": np.isfinite(cuts).all() and (np.diff(cuts) > 0).all(),
         "it has no more cuts than can be searched": len(cuts) <= _MAX_CUTS,
@@ -115,7 +116,7 @@ def _cut_checks(problem: Problem, cuts: Floats) -> Iterator[Check]:
     claim = f"the cuts part all of the states, or are at least {least:,}"
     yield Check("cuts", claim, max(faults), 0)
     prior = problem.prior
-    if problem.cases is None and prior.score_counts is not None and prior.score_edges is not None:
+    if isinstance(prior, Prior) and prior.score_counts and prior.score_edges is not None:
         state = prior.score_edges.searchsorted(lows, "right")
         weights, ones = (sums(state, masses * x, len(prior.states)) for x in (1, frequencies))
         miss = np.max([relative(weights, prior.weights), relative(ones / weights, prior.states)])
@@ -149,7 +150,7 @@ def _stages(recount: Recount, certificate: MonotoneCertificate) -> tuple[list[St
         by_group = np.array([paid - recount.solution.value * masses, *shares, *rows])
         return np.asarray(by_group[:, own].sum(axis=1))
 
-    allowances = [ece_allowance(problem.source.error_scale, eps) for eps in problem.budgets]
+    allowances = [ece_allowance(problem.prior.error_scale, eps) for eps in problem.budgets]
     budgets = problem.budgets + _SHARE_OF_ALLOWANCE * np.array(allowances)
     offered, ends = np.flatnonzero(cells.open), cells.ends[:, cells.open].T
     if problem.blind and groups > 1 and not certificate.one_step:

@@ -38,7 +38,7 @@ def check_prices(recount: Recount, certificate: Certificate) -> Verification:
     """Recompute the bound from the prices, and compare it with the stated one."""
     solution, problem, scale = recount.solution, recount.problem, recount.payoff_scale
     knots, prices, price = certificate.knots, certificate.prices, certificate.budget_price
-    low, high = problem.prior.support.hull
+    low, high = problem.states.hull
     pointwise = problem.norm == math.inf or problem.eps == 0
     conditions = {
         "it has a finite price at each knot": knots.shape == prices.shape
@@ -86,7 +86,7 @@ def _scale_check(recount: Recount, most: float) -> Check:
     In play is the span from the worst cell that is used, or that saying nothing leads to, up to
     the `most` that a cell could add.
     """
-    solution, cells, mean = recount.solution, recount.cells, recount.problem.prior.mean
+    solution, cells, mean = recount.solution, recount.cells, recount.problem.states.mean
     distance = np.maximum(np.maximum(cells.ends[0] - mean, mean - cells.ends[1]), 0)
     distance[~cells.open] = np.inf
     # Rounding may put the mean in either of two cells, so the worse one counts too.
@@ -108,7 +108,7 @@ class Proof:
 
     def __init__(self, recount: Recount, certificate: Certificate) -> None:
         self.problem, self.cells, self.certificate = recount.problem, recount.cells, certificate
-        origin, states = recount.solution.value, self.problem.prior.support
+        origin, states = recount.solution.value, self.problem.states
         # A constant in Gamma cancels out of the bound, but a large one would round payoffs away.
         level = float(Polyline(certificate.knots, certificate.prices)(np.array([states.mean]))[0])
         stated = Polyline(certificate.knots, certificate.prices - level)
@@ -144,7 +144,7 @@ class Proof:
 
         For a convex function that is the most that any distribution in those ranges gives.
         """
-        states, parts = self.problem.prior.support, []
+        states, parts = self.problem.states, []
         for block in blocks(len(states)):
             lows, highs = states.lows[block], states.highs[block]
             values = function(lows)
@@ -196,7 +196,7 @@ class Proof:
         """Return the two gains of each cell's best signal, and that signal's true probability."""
         lo, hi = self._reaching(ends, rounding)
         slope = self.payoffs[cell, 1] - self.payoffs[cell, 0]
-        mean = self.problem.prior.mean
+        mean = self.problem.states.mean
         payoffs, chord = self.payoffs[cell], np.zeros(len(cell))
         if self.cells.heights is not None:
             g, q = self._along_line(cell, lo, hi)
@@ -241,7 +241,7 @@ class Proof:
         (lo, hi), (low, high) = ends, self.hull
         eps = self.problem.eps if self.problem.norm == math.inf else 0.0
         # A prediction must still leave the tie, and a wide tie zone is not left free of charge.
-        free = ece_allowance(self.problem.prior.mean, self.problem.eps) / 2
+        free = ece_allowance(self.problem.states.mean, self.problem.eps) / 2
         rounding = np.where(rounding <= free, rounding, 0)
         top, bottom = high + eps, low - eps
         lo = np.where((lo > top) & (lo - top <= np.maximum(rounding[0], SLACK * top)), top, lo)

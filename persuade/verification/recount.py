@@ -13,6 +13,7 @@ from persuade.checks import Floats, Ints, sums
 from persuade.model.cases import CaseBlock
 from persuade.model.constraints import Row
 from persuade.model.payoff_scale import scale_of_cases, scale_of_prior, scale_of_smooth
+from persuade.model.prior import as_prior
 from persuade.model.problem import Problem
 from persuade.model.rule import Intervals
 from persuade.model.solution import CaseCertificate, Solution
@@ -48,7 +49,7 @@ def input_ranges(problem: Problem) -> tuple[Floats, Floats, Floats, Floats]:
 
     They are its states, or for a monotone rule its counts by score if it has them.
     """
-    prior, states = problem.prior, problem.prior.support
+    prior, states = as_prior(problem.prior), problem.states
     edges, weights, truths = prior.score_edges, states.weights, states.means
     if edges is None:
         return states.lows, states.highs, weights, truths
@@ -83,7 +84,7 @@ class Recount:
         self.paid = self.any_cells.paid(self.cell, self.predictions)
         #: Which of a case's stakes multiplies the principal's payoff in each cell.
         self.stake_columns = np.zeros(len(self.any_cells.open), np.intp)
-        if self.problem.source.stake_columns > 1 and self.any_cells.actions is not None:
+        if self.problem.prior.stake_columns > 1 and self.any_cells.actions is not None:
             self.stake_columns = self.any_cells.actions
         #: The probability of each group, prediction and outcome. Then the same with each case
         #: counted as many times as its stake, and for the cases whose prediction is randomised.
@@ -175,10 +176,9 @@ class Recount:
             return
         nothing = np.zeros((len(problem.budgets), *self.any_cells.principal.shape))
         name, claim = "min_resolution", f"the resolution is at least {floor:g}"
-        parts = [problem] if problem.cases is None else problem.by_group()
-        for group, prior in enumerate(part.prior for part in parts):
+        for group, states in enumerate(part.states for part in problem.by_group()):
             # A prior with one state has no variance to keep, so any predictor meets the floor.
-            if (variance := float(prior.weights @ (prior.states - prior.mean) ** 2)) > 0:
+            if (variance := float(states.weights @ (states.means - states.mean) ** 2)) > 0:
                 yield DerivedConstraint(name, claim, nothing, floor, 1 / variance, group)
 
     def _payoff_scale(self) -> float:
@@ -198,7 +198,7 @@ class Recount:
             own = allowed == self.cell[:, None]
             position = np.where(own, distances.sum(axis=2), np.inf).argmin(axis=1)
         totals = np.array([self.joint.sum(axis=(0, 1), keepdims=True)[0]] * 2)
-        if problem.source.stake_columns:
+        if problem.prior.stake_columns:
             totals = self.expectation(lambda x: np.array([x.stakes, abs(x.stakes)]).mT @ x.mass)
         paid, (signed, sizes) = cells.principal[allowed], totals[:, self.stake_columns[allowed]]
         for_all, terms = (paid * signed).sum(axis=1), (np.abs(paid) * sizes).sum(axis=1)
@@ -207,7 +207,7 @@ class Recount:
 
     def at_hull(self, payoffs: Floats) -> Floats:
         """Return each cell's expected payoff at a `Prior`'s least and greatest probability."""
-        low, high = self.problem.prior.support.hull
+        low, high = self.problem.states.hull
         return np.asarray(payoffs @ np.array([[1 - low, 1 - high], [low, high]]))
 
 

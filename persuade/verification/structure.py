@@ -258,7 +258,7 @@ def check_theorem(
         return Structure(False, reason or "the certificate puts no finite price on error"), ()
 
     off_ties = TIE_STEP * float(masses @ q)
-    allowance = ece_allowance(problem.prior.mean, problem.eps) + off_ties
+    allowance = ece_allowance(problem.states.mean, problem.eps) + off_ties
     room += alpha * (np.clip(masses @ np.abs(bias) - problem.eps, 0, allowance) + off_ties)
     spare = room / alpha if alpha else 0.0  # the needless error that this would pay for
     if slack:

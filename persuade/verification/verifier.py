@@ -14,7 +14,6 @@ from persuade import checks as check
 from persuade import progress
 from persuade.checks import Floats, sums
 from persuade.errors import PersuadeError
-from persuade.model.indirect import interpolation_figures
 from persuade.model.monotone import MonotoneCertificate
 from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.predictor import Predictor
@@ -161,7 +160,7 @@ def _check_certificate(recount: Recount) -> Verification:
             return check_prices(recount, certificate)
         case CaseCertificate() if problem.cases is not None:
             return check_case_prices(recount, certificate)
-        case MonotoneCertificate() if problem.source.scalar:
+        case MonotoneCertificate() if problem.prior.scalar:
             return check_monotone(recount, certificate)
         case GroupCertificates() if problem.separable:
             return _check_each_group(recount, certificate)
@@ -179,7 +178,7 @@ def _check_each_group(recount: Recount, certificates: GroupCertificates) -> Veri
     pairs = zip(certificates.parts, problem.by_group(), strict=True)
     parts = tuple(replace(part, problem=own) for part, own in pairs)
     results = [_verify(part, None) for part in parts]
-    for name, result in zip(problem.source.group_names, results, strict=True):
+    for name, result in zip(problem.prior.group_names, results, strict=True):
         for failure in result.failures:
             claim = f"in the solution of group {name!r} alone, {failure.claim}"
             return unproved(claim, failure.excess, failure.allowed)
@@ -212,7 +211,7 @@ def _left_unchecked(solution: Solution, proved: Verification) -> tuple[tuple[str
             f"The promise of an ECE within {solution.guarantee.eps:g} on new cases was not"
             " checked, because it rests on rows that a solution does not hold."
         )
-    if interpolated := interpolation_figures(solution.problem.utilities):
+    if interpolated := solution.problem.utilities.interpolation():
         unchecked += interpolated
         notes.append(
             "All of this is for the straight pieces that stand for U. Their distance from the"
@@ -223,7 +222,7 @@ def _left_unchecked(solution: Solution, proved: Verification) -> tuple[tuple[str
 
 def _well_formed(solution: Solution) -> bool:
     """Return whether the parts of a solution fit its problem well enough to be checked."""
-    source = solution.problem.source
+    source = solution.problem.prior
     predictor, chi, f = solution.predictor, solution.miscalibration, solution.calibrated
     form, lottery = predictor.form, predictor.lottery
     size, outcomes = len(predictor.actions), source.moments.shape[1]
@@ -298,7 +297,7 @@ def _rule_checks(recount: Recount) -> Iterator[Check]:
     problem, predictor = recount.problem, recount.predictor
     lottery, joint = predictor.lottery, recount.joint.sum(axis=0)
     regions = np.arange(len(predictor.partition)).repeat(np.diff(lottery.starts))
-    truths = recount.truths if problem.source.scalar else joint / recount.masses[:, None]
+    truths = recount.truths if problem.prior.scalar else joint / recount.masses[:, None]
     misses = [
         np.abs(sums(regions, lottery.shares)[regions] - 1).max(),
         -lottery.shares.min(),
@@ -320,7 +319,7 @@ def _rule_checks(recount: Recount) -> Iterator[Check]:
 
 def _misread(problem: Problem, predictor: Predictor) -> float:
     """Measure how far the rule is from reading each case as the replay took it to."""
-    if predictor.takes_scores != (problem.source.recalibration is not None):
+    if predictor.takes_scores != (problem.prior.recalibration is not None):
         return 1.0
     if (cases := problem.cases) is None:
         # A state that is a range, of scores or of probabilities, must lie within one interval.
@@ -417,7 +416,7 @@ def _ece(recount: Recount, joint: Floats, *, charged: bool = False) -> tuple[flo
     if problem.cases is None:
         rounding = TIE_STEP * _power_mean(q, masses, problem.norm)
     else:
-        size = 1.0 if problem.norm > 1 else min(problem.source.error_scale + problem.eps, 1.0)
+        size = 1.0 if problem.norm > 1 else min(problem.prior.error_scale + problem.eps, 1.0)
         rounding = SUMMED * size + joint.shape[1] * VALUE_ROUNDING
     return _power_mean(errors, masses, problem.norm), rounding
 
@@ -426,16 +425,16 @@ def _budget_checks(recount: Recount) -> Iterator[Check]:
     problem = recount.problem
     for group, eps in enumerate(problem.budgets):
         claim = "the ECE is at most eps"
-        if problem.source.group_names:
-            claim += f" in group {problem.source.group_names[group]!r}"
+        if problem.prior.group_names:
+            claim += f" in group {problem.prior.group_names[group]!r}"
         ece, rounding = _ece(recount, recount.joint[group], charged=True)
-        allowed = ece_allowance(problem.source.error_scale, eps) + rounding
+        allowed = ece_allowance(problem.prior.error_scale, eps) + rounding
         yield Check("budget", claim, ece - eps, allowed)
 
 
 def _group_checks(recount: Recount) -> Iterator[Check]:
     """Check what the solution says of each group."""
-    solution, names = recount.solution, recount.problem.source.group_names
+    solution, names = recount.solution, recount.problem.prior.group_names
     if tuple(solution.groups) != names:
         yield Check("groups", "the solution lists the groups of its cases", math.inf, 0)
         return
@@ -494,10 +493,10 @@ def _overspread(points: Floats, masses: Floats, problem: Problem) -> float:
     highest at most that of the prior's highest. Either implies the other, but each resolves
     only its own tail. The result is a share of the moment.
     """
-    (*_, weights, means), mean, order = input_ranges(problem), problem.prior.mean, points.argsort()
+    (*_, weights, means), mean, order = input_ranges(problem), problem.states.mean, points.argsort()
     points, masses = points[order], masses[order]
     # States increase already, but counts by score need not.
-    rising = slice(None) if problem.prior.score_edges is None else means.argsort()
+    rising = slice(None) if problem.prior.recalibration is None else means.argsort()
     means, weights = means[rising], weights[rising]
     least = _moments(means, weights, masses.cumsum() * (1 - SUMMED / 10))
     most = _moments(means[::-1], weights[::-1], masses[::-1].cumsum() * (1 + SUMMED / 10))

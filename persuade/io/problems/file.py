@@ -22,10 +22,9 @@ from persuade import checks as check
 from persuade.errors import PersuadeError, Setting
 from persuade.io.atomic import PARQUET_SUFFIXES, matching_paths
 from persuade.model.constraints import Constraint
-from persuade.model.indirect import IndirectUtility
 from persuade.model.options import OPTIONS
 from persuade.model.prior import Prior
-from persuade.model.utilities import Population, Preferences, Utilities
+from persuade.model.utilities import IndirectUtility, Population, Preferences, Utilities
 from persuade.text import shown
 
 if TYPE_CHECKING:

@@ -158,7 +158,7 @@ def _uses_a_rounded_cell(obj: Any) -> bool:
 
 def _require_few_states(problem: Problem) -> None:
     """Refuse at once a solution that is too large to write."""
-    count = (problem.prior.states if problem.cases is None else problem.cases.probabilities).size
+    count = (problem.states.means if problem.cases is None else problem.cases.probabilities).size
     if count > MAX_SAVED_STATES:
         limit = f"the limit is {MAX_SAVED_STATES:,}. Save solution.predictor, which is small"
         raise PersuadeError(f"its prior has {count:,} states, and {limit}")

@@ -35,14 +35,13 @@ from persuade.io.saved.records import (
 )
 from persuade.model import solution as model
 from persuade.model.cases import Cases
-from persuade.model.indirect import IndirectUtility
 from persuade.model.monotone import MonotoneCertificate
 from persuade.model.options import LIMITS
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.problem import Problem, stored_problem
 from persuade.model.scores import recalibrated
-from persuade.model.utilities import Population, Preferences, Utilities
+from persuade.model.utilities import IndirectUtility, Population, Preferences, Utilities
 from persuade.results import FrozenDict, set_fields
 
 #: Saved rows of probabilities were divided by their sums, and saved maps gave them, to within this.
@@ -273,8 +272,8 @@ class SavedProblem(Record):
     def fields_of(cls, problem: Problem) -> dict[str, Any]:
         constraints = map(str, problem.given_constraints)
         fields = {"constraints": constraints, "utilities": _utilities(problem.utilities)}
-        if problem.cases is not None:
-            return fields | {"cases": problem.cases, "group_eps": list(problem.group_eps) or None}
+        if isinstance(problem.prior, Cases):
+            return fields | {"cases": problem.prior, "group_eps": list(problem.group_eps) or None}
         # Only a monotone rule needs the counts, and without them version 1 can hold the prior.
         counts = problem.prior.score_counts if problem.monotone else None
         return fields | {"prior": SavedPrior.of(problem.prior, score_counts=counts)}
@@ -294,7 +293,7 @@ class SavedProblem(Record):
         if len(self.constraint_margins) not in (0, len(problem.rows)):
             raise PersuadeError("constraint_margins must be one for each row of the constraints")
         if self.blind_cuts:
-            binned = problem.blind and problem.source.group_names and not problem.monotone
+            binned = problem.blind and problem.prior.group_names and not problem.monotone
             if not binned or len(self.blind_cuts) != len(problem.kinds.cuts):
                 raise PersuadeError("blind_cuts must have a list for each feature of a blind rule")
         margins, cuts = tuple(self.constraint_margins), tuple(self.blind_cuts)
@@ -420,7 +419,7 @@ class SavedGuarantee(Record):
             raise PersuadeError("guarantee.constraints must be those of the problem, or be empty")
         if self.test_rows if self.approximate else self.clusters is not None:
             raise PersuadeError("only a proved guarantee has test_rows, and it has no clusters")
-        names = problem.source.group_names
+        names = problem.prior.group_names
         budgets = [self.eps] if self.group_eps is None else self.group_eps.tolist()
         if bool(names) == (self.group_eps is None) or len(budgets) != len(problem.budgets):
             raise PersuadeError("guarantee.group_eps must have a budget for each group, or be null")
@@ -511,7 +510,7 @@ class SavedSolution(Record):
             certificate=self._proof(problem).build(problem),
             guarantee=self.guarantee and self.guarantee.build(problem),
             from_file=True,
-            groups=FrozenDict(zip(problem.source.group_names, groups, strict=True)),
+            groups=FrozenDict(zip(problem.prior.group_names, groups, strict=True)),
             _group_cost=self.group_cost,
             _free_value=self.free_value,
             **stated,
@@ -526,7 +525,7 @@ class SavedSolution(Record):
         split = problem.separable and isinstance(proof, SavedGroupCertificates)
         if other is not None or not (split or isinstance(proof, suited)):
             raise PersuadeError("the certificate must be of the one kind that this problem has")
-        floor = not self.of_cases and problem.min_resolution and problem.prior.support.variance
+        floor = not self.of_cases and problem.min_resolution and problem.states.variance
         if not split and len(proof.rail_prices) != len(problem.rows) + bool(floor):
             raise PersuadeError("rail_prices must be as many as the rows of the constraints")
         return proof
@@ -538,7 +537,7 @@ class SavedSolution(Record):
             raise PersuadeError("agent_value is null if and only if the utilities are indirect")
         if self.free_value is not None and not problem.monotone:
             raise PersuadeError("free_value needs a monotone problem")
-        if len(self.groups) != len(problem.source.group_names):
+        if len(self.groups) != len(problem.prior.group_names):
             raise PersuadeError("groups must have an entry for each group of the cases")
         if self.group_cost is not None and (len(self.groups) < 2 or problem.monotone):
             raise PersuadeError("group_cost needs several groups, and a rule that is not monotone")
@@ -554,7 +553,7 @@ class SavedSolution(Record):
             raise PersuadeError("cells and miscalibration must not be null")
         if not predictor.form.is_one_number or self.calibrated.probabilities.ndim != 1:
             raise PersuadeError("the predictor for a prior must take and give one number")
-        if predictor.takes_scores != (problem.prior.score_edges is not None):
+        if predictor.takes_scores != (problem.prior.recalibration is not None):
             raise PersuadeError("the predictor takes scores if and only if prior has score_edges")
         check.same_length(cells=self.cells, predictions=predictor.predictions)
         records.require_within("cells", self.cells, len(problem.utilities.cells))

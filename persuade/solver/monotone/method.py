@@ -18,7 +18,7 @@ from persuade.model.cases import Cases
 from persuade.model.cells import Cells, Listed
 from persuade.model.monotone import MonotoneCertificate, distinct_inputs
 from persuade.model.payoff_scale import scale_of_cases, scale_of_prior
-from persuade.model.prior import Prior
+from persuade.model.prior import Prior, as_prior
 from persuade.model.problem import CompiledProblem, Payoff, Problem, compile_problem, ece_allowance
 from persuade.model.rule import Rule
 from persuade.model.solution import Solution
@@ -125,7 +125,7 @@ def _counted(cases: Cases, edges: Floats) -> tuple[Floats, Floats]:
 
 def _blocks_of_prior(problem: Problem) -> tuple[Prior, Floats, Floats]:
     """Return the prior in enough detail, the edges between its blocks, and their totals."""
-    prior = problem.prior
+    prior = as_prior(problem.prior)
     if (counts := prior.score_counts) is not None:
         weights, truths = counts.weights, counts.frequencies
         # The counts are quantiles already, unless the isotonic fit added very many more.
@@ -141,7 +141,7 @@ def _blocks_of_prior(problem: Problem) -> tuple[Prior, Floats, Floats]:
 
 def _states_and_starts(problem: Problem) -> tuple[States, Ints]:
     """Return the prior's states in enough detail, and the first state of each block."""
-    states = problem.prior.support
+    states = problem.states
     while len(states) < _RANGES_PER_BLOCK * BLOCKS:
         finer = states.refined(np.arange(len(states)))
         if len(finer) <= len(states):

@@ -45,7 +45,7 @@ def solution(
             table = problem.cells.payoffs(cell, predictor.predictions)
         terms = expected(table, truths) - origin
         if payoff.variance_weight:
-            terms += payoff.variance_weight * (truths - problem.cases.mean) ** 2
+            terms += payoff.variance_weight * (truths - problem.prior.mean) ** 2
         return float(masses @ terms)
 
     for row in problem.side_constraints:
@@ -69,7 +69,7 @@ def solution(
         tol=tol,
         among_optima=among_optima,
     )
-    over = found.ece - problem.eps - ece_allowance(problem.cases.mean, problem.eps)
+    over = found.ece - problem.eps - ece_allowance(problem.prior.mean, problem.eps)
     if over > FLOAT32_MOVE * weighted_norm(predictor.predictions, masses, problem.norm):
         raise SolverError(
             f"the best predictor found has ECE {found.ece!r}, over eps = {problem.eps!r}; the "
@@ -180,7 +180,7 @@ def _without_strays(problem: CompiledProblem, cell: Ints, truths: Floats, masses
     """
     cells, cell = problem.cells, cell.copy()
     errors = np.abs(cells.nearest(cell, truths) - truths) - _SUMMED * truths
-    limit = problem.eps + ece_allowance(problem.cases.mean, problem.eps) / 2
+    limit = problem.eps + ece_allowance(problem.prior.mean, problem.eps) / 2
     for signal in (errors * masses ** (1 / problem.norm) > limit).nonzero()[0]:
         truth = truths[signal : signal + 1]
         cell[signal] = np.abs(cells.nearest(slice(None), truth) - truth).argmin()

@@ -125,7 +125,7 @@ class TwoStepAssignment(BinaryAssignment):
         columns, masses = self._without_noise()
         if problem.values_variance:  # merging signals would lower the variance
             signals, totals = columns.merged(masses, columns.points)
-            return nested_windows(self.bins, totals, signals.points).scheme(problem.cases, signals)
+            return nested_windows(self.bins, totals, signals.points).scheme(problem.prior, signals)
 
         # Merging the signals of one cell keeps every payoff, and cannot raise the error, provided
         # that the cell can publish their mean.
@@ -136,9 +136,9 @@ class TwoStepAssignment(BinaryAssignment):
                 if (scheme := self._divided_pools(signals, totals, apart)) is not None:
                     return scheme
                 shares = nested_windows(self.bins, apart_totals, apart.points)
-                return shares.scheme(problem.cases, apart)
+                return shares.scheme(problem.prior, apart)
         free = np.full(len(totals), cells.allowed is None)
-        return self._windows(self.bins, signals, totals, free).scheme(problem.cases, signals)
+        return self._windows(self.bins, signals, totals, free).scheme(problem.prior, signals)
 
     def signals(self) -> tuple[Columns, Floats]:
         """Return one column for each prediction that is needed, and their masses."""
@@ -155,7 +155,7 @@ class TwoStepAssignment(BinaryAssignment):
         shares = self._windows(Bins.at(states, cuts), signals, masses, pools)
         leeway = ece_allowance(states.mean, problem.eps) / 4
         divided = onto_allowed(problem.cells, shares, signals, pools, leeway)
-        return divided and divided[0].scheme(problem.cases, divided[1], divided=True)
+        return divided and divided[0].scheme(problem.prior, divided[1], divided=True)
 
     def _windows(self, bins: Bins, signals: Columns, masses: Floats, free: Bools) -> Shares:
         """Give the signals consecutive cases if that loses nothing, and else their exact means.
@@ -244,7 +244,7 @@ class SmoothAssignment(TwoStepAssignment):
 
         def published(shares: Shares) -> SignallingScheme:
             # Empty signals are left out, so the biases travel in the place of the predictions.
-            scheme = shares.scheme(self.scaled.problem.cases, Columns(means, cell, biases))
+            scheme = shares.scheme(self.scaled.problem.prior, Columns(means, cell, biases))
             moved = (scheme.true_probabilities + scheme.predictions).clip(0, 1)
             return replace(scheme, cell=cells.holding(moved), predictions=moved)
 

@@ -160,7 +160,7 @@ class ScaledProblem:
     """
 
     def __init__(self, problem: CompiledProblem, scale: PayoffScale | None = None) -> None:
-        self.problem, self.cells, self.states = problem, problem.cells, problem.cases.support
+        self.problem, self.cells, self.states = problem, problem.cells, problem.prior.support
         (self.budget,) = problem.budgets
         self.error = _error_cost(problem)
         self.scale = scale or payoff_scale(problem)
@@ -274,7 +274,7 @@ def payoff_scale(problem: CompiledProblem, origin: float | None = None) -> Payof
     A cell outside the prior's support counts by the share of cases that the budget could send
     there. Losses do not count, so one ruinous action cannot loosen the tolerance.
     """
-    cells, states, eps = problem.cells, problem.cases.support, problem.eps
+    cells, states, eps = problem.cells, problem.prior.support, problem.eps
     (low, high), mean = states.hull, states.mean
     if cells.slope is not None:
         ends = cells.end_payoffs
@@ -309,7 +309,7 @@ def spread(problem: CompiledProblem, table: Floats) -> float:
 
     If they differ only by rounding, return their size instead, or 1 if they are all 0.
     """
-    payoffs = expected(table, np.array(problem.cases.support.hull)[:, None])
+    payoffs = expected(table, np.array(problem.prior.support.hull)[:, None])
     low, high = float(payoffs.min()), float(payoffs.max())
     size = max(-low, high)
     return high - low if high - low > _PAYOFF_NOISE * size else size or 1.0
@@ -317,12 +317,12 @@ def spread(problem: CompiledProblem, table: Floats) -> float:
 
 def _agent_term(problem: CompiledProblem, table: Floats) -> tuple[Payoff, float, float]:
     """Measure the agent's payoffs from one at the prior's mean, so an offset costs no digits."""
-    usual = bisect_right(problem.cells.lo, problem.cases.mean, 1) - 1
+    usual = bisect_right(problem.cells.lo, problem.prior.mean, 1) - 1
     return Payoff(table), table.item(usual, 0), spread(problem, table)
 
 
 def _error_cost(problem: CompiledProblem) -> ErrorCost:
-    cells, states, eps = problem.cells, problem.cases.support, problem.eps
+    cells, states, eps = problem.cells, problem.prior.support, problem.eps
     (low, high), mean = states.hull, states.mean
     if eps == 0 or problem.norm == math.inf:
         # Norm 1 keeps its budget row even at eps 0, because that row's dual is the shadow price.
