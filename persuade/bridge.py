@@ -321,23 +321,21 @@ def score(
         raise PersuadeError("name one of the outcomes to score, with the argument outcome")
     names = form.outcome_count, form.outcome_names
     position = 1 if outcome is None else outcome_codes("outcome", [outcome], *names)[0]
-    q, truths = (
-        x[:, position] if x.ndim == 2 else (1 - x, x)[position]
-        for x in (predictor.predictions, predictor.true_probabilities)
-    )
+    q = predictor.predictions
+    q = q[:, position] if q.ndim == 2 else (1 - q, q)[position]
     if scores is None and outcomes is None and stakes is None and groups is None:
-        masses, positives, least_mass = predictor.masses, predictor.masses * truths, 0.0
+        shares, least_mass = predictor.joint, 0.0
     elif scores is None or outcomes is None:
         raise PersuadeError("give both scores and outcomes, or neither")
     else:
         rows = ScoredRows.of(form, scores, outcomes, stakes=stakes, groups=groups)
         metrics.require_rows(len(rows), MIN_ROWS)
         shares = JointTable.on_rows(predictor, rows).shares
-        masses, positives = shares.sum(axis=1), shares[:, position]
         least_mass = (MIN_ROWS - 0.5) / len(rows)
     # Two signals can share a prediction, and a metric sees only the prediction.
     falling, places = np.unique(-q, return_inverse=True)
-    q, masses, positives = -falling, check.sums(places, masses), check.sums(places, positives)
+    q, masses = -falling, check.sums(places, shares.sum(axis=1))
+    positives = check.sums(places, shares[:, position])
     errors, sums = masses * q - positives, np.stack([masses, masses * (1 - q), masses - positives])
 
     def acts(default: Floats) -> Bools:

@@ -28,7 +28,6 @@ from persuade.regression.forecast import (
     per_row,
 )
 
-_BISECTIONS = 64  # enough to halve any bracket down to rounding error
 _FAR = 1e300  # stands for an infinite parameter, such as an open end, when parameters are binned
 _CDF_ERROR = 1e-6  # how far SciPy's numerical integration may carry a CDF outside [0, 1]
 
@@ -78,6 +77,8 @@ class Gaussian(Forecast):
         return loops.normal_below(threshold, self.mean, self.std)
 
     def _quantile(self, level: Floats) -> Floats:
+        if not level.strides[1]:  # the rows share their levels, so each is inverted only once
+            level = level[:, :1]
         return _scaled(ndtri(level), self.mean, self.std)
 
     def _parameters(self) -> dict[str, Floats]:
@@ -145,7 +146,7 @@ class GaussianLaplace(Forecast):
         # A mixture's quantile lies between those of its components.
         low, high = np.minimum(normal, laplace), np.maximum(normal, laplace)
         high = np.where(self._level(low, AT_MOST) >= level, low, high)  # a point mass at `low`
-        for _ in range(_BISECTIONS):
+        for _ in range(64):  # enough to halve any bracket down to rounding error
             middle = low / 2 + high / 2
             reached = self._level(middle, AT_MOST) >= level
             low, high = np.where(reached, low, middle), np.where(reached, middle, high)
@@ -187,14 +188,17 @@ class SciPy(Forecast):
     def _parameters(self) -> dict[str, Floats]:
         return {name: column.clip(-_FAR, _FAR) for name, column in self._keywords().items()}
 
-    def _steps(self, low: Floats, high: Floats, most: int) -> Floats | None:
-        """Return where each row's CDF can jump from `low` to `high`, if at `most` so often."""
+    def _steps(self, cuts: Floats, most: int = 2_000) -> Floats | None:
+        """Return where each row's CDF can jump between its `cuts`, if at `most` so often.
+
+        With more steps than that, each is so small that an integral is as good as their sum.
+        """
         if hasattr(self.family, "xk"):
             support = self.family.xk[:, None]
             return support + self._keywords()["loc"] if len(support) <= most else None
-        span = np.max(high - low)
+        span = np.max(cuts[-1] - cuts[0])
         discrete = hasattr(self.family, "pmf") and span < most
-        return low + np.arange(span + 1)[:, None] if discrete else None
+        return cuts[0] + np.arange(span + 1)[:, None] if discrete else None
 
     def _keywords(self) -> dict[str, Floats]:
         return dict(zip(self.names, self.arguments.T, strict=True))

@@ -26,17 +26,9 @@ Choices: TypeAlias = NDArray[np.int32]
 #: What errors name as the cure for crossing quantiles, a spread of 0 or a missing member.
 REPAIR = Setting("repair", True)
 
-#: The levels nearest to 0 and 1 at which every family's quantile is still finite.
-_SMALLEST_LEVEL, _LARGEST_LEVEL = 1e-300, 1 - 2.0**-53
-
-#: The square of a larger number would be close to overflow.
-_LARGEST_SIZE = 1e150
-
 MAX_KNOTS = 4096  # keeps a saved map small, and moves no level by more than about 1 / 4096
-_TYPICAL_CALLS = 10  # metrics ask one forecast about many thresholds, one at a time
 _SMALL_JOB = 250_000  # evaluations of a CDF that NumPy finishes before numba would have loaded
 _SMALLEST_KNOT = 1e-280  # closer to 0, the slope between two knots could overflow
-
 NEGLIGIBLE = 1e-9  # a difference of two CDF values this small has too few digits to rescale
 
 
@@ -224,7 +216,7 @@ def below(forecast: Forecast, thresholds: Floats | float) -> Floats:
 
 def keep_inside(inner: Floats, level: Floats) -> Floats:
     """Keep `inner` off 0 and 1 where `level` is, lest rounding make a quantile infinite."""
-    kept = np.clip(inner, _SMALLEST_LEVEL, _LARGEST_LEVEL)
+    kept = np.clip(inner, 1e-300, 1 - 2.0**-53)  # where every family's quantile is still finite
     return np.where((level > 0) & (level < 1), kept, inner)
 
 
@@ -253,7 +245,7 @@ def per_row(unbounded: Container[str] = (), /, **parameters: ArrayLike) -> dict[
 
 def moderate(name: str, values: Floats) -> Floats:
     """Return `values`, unless some are so large that differences or squares would overflow."""
-    check.require(name, values, np.abs(values) <= _LARGEST_SIZE, "at most 1e150 in size")
+    check.require(name, values, np.abs(values) <= 1e150, "at most 1e150 in size")
     return values
 
 
@@ -297,19 +289,19 @@ class Recalibrated(Forecast):
     _by_row = ("base", "choices")
 
     def _level(self, y: Floats, side: Side) -> Floats:
-        levels = self.base._level(y, side)
-        _map_levels(levels, self.choices, *pack(self.maps))
-        return levels
+        return _mapped(self.base._level(y, side), self.choices, *pack(self.maps))
 
     def _quantile(self, level: Floats) -> Floats:
         starts, knots, values = pack(self.maps)
-        inner, backwards = np.array(level, order="C"), np.ascontiguousarray(self.choices[:, ::-1])
-        _map_levels(inner, backwards, starts, values, knots)
+        backwards = np.ascontiguousarray(self.choices[:, ::-1])
+        inner = _mapped(np.array(level, order="C"), backwards, starts, values, knots)
         return self.base._quantile(keep_inside(inner, level))
 
 
-def _map_levels(table: Floats, choices: Choices, *maps: Any) -> None:
-    loops_for(table.size * choices.shape[1] * _TYPICAL_CALLS).compose(table, choices, *maps)
+def _mapped(table: Floats, choices: Choices, *maps: Any) -> Floats:
+    # The work counts tenfold, because metrics ask about many thresholds, one at a time.
+    loops_for(10 * table.size * choices.shape[1]).compose(table, choices, *maps)
+    return table
 
 
 def pack(maps: Sequence[LevelMap]) -> tuple[Ints, Floats, Floats]:

@@ -135,7 +135,7 @@ def ece(y: ArrayLike, forecast: Any) -> float:
     """
     sample = Labelled.to_score(y, forecast)
     sample.require_varied()
-    return distance_from_uniform(sample.pit())
+    return distance_from_uniform(sample.pit)
 
 
 def distance_from_uniform(levels: Floats) -> float:
@@ -228,9 +228,8 @@ def tce_surface(
     splits = check.frozen(alphas_or(TCE_ALPHAS, alphas))
     min_rows = check.integer("min_rows", min_rows, 2)
     require_rows(len(sample), min_rows)
-    pit = sample.pit()
-    order = np.argsort(pit)
-    pit, ordered = pit[order], sample.forecast[order]
+    order = np.argsort(sample.pit)
+    pit, ordered = sample.pit[order], sample.forecast[order]
     loops = loops_for(len(sample) * len(grid))
 
     def line(threshold: float) -> Floats:

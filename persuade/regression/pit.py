@@ -14,16 +14,13 @@ from persuade import rounding
 from persuade.checks import Floats
 from persuade.regression.families import Quantiles, quantiles_at
 from persuade.regression.forecast import original
-from persuade.regression.rows import CONFIDENCE, Clusters, Labelled, share
+from persuade.regression.rows import CONFIDENCE, Clusters, Labelled
 from persuade.results import AsDict
 from persuade.stats.estimates import Estimate
 from persuade.text import Printable, Summary, counted, percent
 
 #: Tenths, whose edges are among the levels that forecast hubs ask for.
 BINS = 10
-_MAX_BINS = 1_000
-#: The central 80% interval. A wider one would leave few outcomes outside it to count.
-_ENDS = (0.1, 0.9)
 #: A share that is off by this much is plain in the histogram, so the verdict must mention it.
 _LARGE = 0.15
 
@@ -83,7 +80,7 @@ class PITHistogram(AsDict, Printable):
         on = rounding.equal(sample.y, values) & np.isfinite(values)
         under, over = (sample.y < values) & ~on, (sample.y > values) & ~on
         hits = under[:2].mean(0), over[:2].mean(0), ~under[2] & ~over[3], over[2] & under[3]
-        below, above, covered, inside = (_share(clusters, 1.0 * each, confidence) for each in hits)
+        below, above, covered, inside = (clusters.share(1.0 * each, confidence) for each in hits)
 
         centre = float(np.mean(middle))
         bias: Literal["high", "low"] | None = None
@@ -98,7 +95,7 @@ class PITHistogram(AsDict, Printable):
         elif inside.low > ends[1] - ends[0]:
             spread = "wide"
 
-        shares = check.frozen(np.histogram(sample.pit(), bins, (0, 1))[0] / len(sample))
+        shares = check.frozen(np.histogram(sample.pit, bins, (0, 1))[0] / len(sample))
         basis = len(sample), clusters.count, confidence, clusters
         return cls(shares, bias, spread, middle, ends, below, above, covered, inside, *basis)
 
@@ -214,16 +211,9 @@ def pit_histogram(
     'The forecast runs low and is too narrow.'
     """
     sample = Labelled.to_score(y, forecast)
-    bins = check.integer("bins", bins, 2, _MAX_BINS)
+    bins = check.integer("bins", bins, 2, 1_000)
     confidence = check.number("confidence", confidence, 0, 1, strict=True)
-    return PITHistogram.of(sample, Clusters.of(clusters, [sample], None), confidence, bins)
-
-
-def _share(clusters: Clusters, hits: Floats, confidence: float) -> Estimate:
-    found = clusters.interval(lambda units: share(units, hits, confidence))
-    if found is None:
-        return Estimate(float(hits.mean()), 0.0, 1.0)
-    return Estimate(found.value, max(found.low, 0.0), min(found.high, 1.0))
+    return PITHistogram.of(sample, Clusters.of(clusters, [sample]), confidence, bins)
 
 
 def _judged_levels(sample: Labelled) -> tuple[tuple[float, float], tuple[float, float]]:
@@ -231,14 +221,14 @@ def _judged_levels(sample: Labelled) -> tuple[tuple[float, float], tuple[float, 
 
     Quantiles are judged only at their own levels, so that no verdict rests on interpolation.
     """
-    source = original(sample.forecast)
-    if not isinstance(source, Quantiles):
-        return (0.5, 0.5), _ENDS
+    ends = 0.1, 0.9  # a wider interval would leave few outcomes outside it to count
+    if not isinstance(source := original(sample.forecast), Quantiles):
+        return (0.5, 0.5), ends
     levels, last = source.levels, len(source.levels) - 1
     lower = levels[max(int(levels.searchsorted(0.5, "right")) - 1, 0)]
     upper = levels[min(int(levels.searchsorted(0.5)), last)]
-    first = int(np.abs(levels[:last] - _ENDS[0]).argmin())
-    second = first + 1 + int(np.abs(levels[first + 1 :] - _ENDS[1]).argmin())
+    first = int(np.abs(levels[:last] - ends[0]).argmin())
+    second = first + 1 + int(np.abs(levels[first + 1 :] - ends[1]).argmin())
     return (float(lower), float(upper)), (float(levels[first]), float(levels[second]))
 
 

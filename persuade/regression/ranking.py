@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -17,25 +17,11 @@ from persuade import checks as check
 from persuade import rounding
 from persuade.checks import Floats, Ints
 from persuade.errors import PersuadeError
-from persuade.regression.families import (
-    Ensemble,
-    Gaussian,
-    GaussianLaplace,
-    SciPy,
-    quantiles_at,
-    stated_levels,
-)
+from persuade.regression import families
+from persuade.regression.families import Ensemble, GaussianLaplace, quantiles_at, stated_levels
 from persuade.regression.forecast import Forecast, original
 from persuade.regression.pit import PITHistogram
-from persuade.regression.rows import (
-    CONFIDENCE,
-    Clusters,
-    Labelled,
-    blocks,
-    grouped,
-    skewed_mean,
-    withheld,
-)
+from persuade.regression.rows import CONFIDENCE, Clusters, Labelled, blocks, shown_groups
 from persuade.results import AsDict, FrozenDict
 from persuade.stats.estimates import Estimate
 from persuade.text import Printable, Summary, level_text, plainly
@@ -44,13 +30,6 @@ from persuade.text import Printable, Summary, level_text, plainly
 #: bends most. Beyond the outermost, the squared CDF is too small to count.
 _TAIL = np.array([1e-9, 1e-6, 1e-4, 0.002, 0.02, 0.1, 0.3])
 _CUT_LEVELS = np.r_[_TAIL, 0.5, 1 - _TAIL[::-1]]
-#: Gauss-Legendre nodes on each piece. Six give five digits for the common smooth families.
-_NODES = 6
-#: A discrete distribution is summed over this many points at most. With more, each step is so
-#: small that the integral is as good.
-_MAX_STEPS = 2_000
-_ROOT_PI = math.sqrt(math.pi)
-
 MAX_FORECASTERS = 50
 #: The scores are said to rest on few rows if this share of the rows makes up over half of them.
 _FEW_ROWS = 0.05
@@ -114,13 +93,14 @@ def _scores(sample: Labelled, levels: Floats | None) -> Floats:
         return np.asarray(_pinball(y, quantiles_at(forecast, levels), levels[:, None]).mean(axis=0))
     if isinstance(source := original(forecast), Ensemble):
         return _of_members(y, forecast, source)
-    if isinstance(forecast, Gaussian):
-        return _normal_distance(y - forecast.mean, forecast.std) - forecast.std / _ROOT_PI
+    if isinstance(forecast, families.Gaussian):
+        return _normal_distance(y - forecast.mean, forecast.std) - forecast.std / math.sqrt(math.pi)
     if isinstance(forecast, GaussianLaplace):
         return _of_mixture(y, forecast)
     cuts = forecast.quantile(_CUT_LEVELS[:, None])
-    steps = forecast._steps(cuts[0], cuts[-1], _MAX_STEPS) if isinstance(forecast, SciPy) else None
-    return _integral(y, forecast, *((cuts, _NODES) if steps is None else (steps, 1)))
+    if isinstance(forecast, families.SciPy) and (steps := forecast._steps(cuts)) is not None:
+        return _integral(y, forecast, steps, count=1)
+    return _integral(y, forecast, cuts, count=6)  # five digits, for the common smooth families
 
 
 def _pinball(y: Floats, quantiles: Floats, levels: Floats) -> Floats:
@@ -146,7 +126,7 @@ def _of_mixture(y: Floats, forecast: GaussianLaplace) -> Floats:
     laplace, apart = 1 - normal, forecast.mean - forecast.loc
     to_label = normal * _normal_distance(y - forecast.mean, std)
     to_label += laplace * _mixed_distance(y - forecast.loc, np.zeros_like(std), scale)
-    within = normal**2 * std / _ROOT_PI + laplace**2 * 0.75 * scale
+    within = normal**2 * std / math.sqrt(math.pi) + laplace**2 * 0.75 * scale
     return np.asarray(to_label - within - normal * laplace * _mixed_distance(apart, std, scale))
 
 
@@ -181,8 +161,7 @@ def _integral(y: Floats, forecast: Forecast, cuts: Floats, count: int) -> Floats
     """Integrate with `count` nodes on each piece between a row's `cuts` and its outcome."""
     nodes, weights = np.polynomial.legendre.leggauss(count)
     total = np.zeros(len(y))
-    ends = np.sort(np.vstack([cuts, y]), axis=0)
-    for low, high in pairwise(ends):
+    for low, high in pairwise(np.sort(np.vstack([cuts, y]), axis=0)):
         half = (high - low) / 2
         errors = forecast.cdf(low + half * (1 + nodes[:, None])) - (low >= y)
         total += half * (weights @ errors**2)
@@ -262,7 +241,6 @@ class Ranking(AsDict, Printable):
     clusters: int | None
     confidence: float
     group: FrozenDict[str, str]
-    _errors: Clusters
     groups: tuple[Ranking, ...] = ()
     not_shared: FrozenDict[str, int] = field(default_factory=FrozenDict)
     notes: tuple[str, ...] = ()
@@ -338,7 +316,7 @@ class Ranking(AsDict, Printable):
             f" Wins is the share of rows on which a forecaster beats {first.name}."
         ]
         together = " for all pairs at once" if len(self.placings) > 2 else ""
-        lines.append(self._errors.basis(level_text(self.confidence) + together))
+        lines.append(first.pit._errors.basis(level_text(self.confidence) + together))
         if self.largest_share > 0.5:
             lines.append(
                 f"The worst {_FEW_ROWS:.0%} of the rows make up {self.largest_share:.0%} of the"
@@ -399,29 +377,25 @@ def rank(
     given = {name: each.forecast for name, each in samples.items()}
     check.same_order(forecasts=given, by=by, clusters=clusters)
     confidence = check.number("confidence", confidence, 0, 1, strict=True)
-    first, levels = next(iter(samples.values())), _shared_levels(samples)
-    groups, kept, notes = withheld(grouped(by, first.forecast), len(first))
+    names, levels = list(samples), _shared_levels(given.values())
+    groups, kept, notes = shown_groups(by, given[names[0]])
     scores = np.array([row_scores(sample, levels) for sample in samples.values()])
-    best, second = scores[scores.mean(axis=1).argsort()[:2]]
-    errors = Clusters.of(clusters, list(samples.values()), second - best, groups)
+    errors = Clusters.of(clusters, list(samples.values()), scores, groups)
 
     def ranked(group: FrozenDict[str, str], rows: Ints, level: float) -> Ranking:
         own, units = scores[:, rows], errors.select(rows)
         order, totals = np.argsort(own.mean(axis=1), kind="stable"), np.sort(own.sum(axis=0))[::-1]
         # The rows choose which forecaster is first, so the intervals must hold for every pair.
-        each_pair, placings = 1 - (1 - level) / math.comb(len(samples), 2), []
+        each_pair, placings = 1 - (1 - level) / math.comb(len(names), 2), []
         for i in order:
-            name, excess = list(samples)[i], own[i] - own[order[0]]
-            estimate = partial(skewed_mean, values=excess, confidence=each_pair)
-            behind = None if i == order[0] else units.interval(estimate)
-            pit = PITHistogram.of(samples[name].select(rows), units, level)
+            excess = own[i] - own[order[0]]
+            behind = None if i == order[0] else units.mean(excess, each_pair)
+            pit = PITHistogram.of(samples[names[i]].select(rows), units, level)
             wins = float(np.mean(excess < 0))
-            placings.append(Placing(name, float(own[i].mean()), behind, wins, pit))
+            placings.append(Placing(names[i], float(own[i].mean()), behind, wins, pit))
         largest = float(totals[: int(_FEW_ROWS * len(rows))].sum() / (totals.sum() or 1))
         stated = None if levels is None else tuple(levels.tolist())
-        return Ranking(
-            tuple(placings), stated, largest, len(rows), units.count, level, group, units
-        )
+        return Ranking(tuple(placings), stated, largest, len(rows), units.count, level, group)
 
     each_group = 1 - (1 - confidence) / max(len(groups), 1)
     by_group = tuple(ranked(*each, each_group) for each in groups)
@@ -443,9 +417,9 @@ def _checked(y: ArrayLike, forecasts: Mapping[str, Any]) -> dict[str, Labelled]:
     return samples
 
 
-def _shared_levels(samples: Mapping[str, Labelled]) -> Floats | None:
+def _shared_levels(forecasts: Iterable[Forecast]) -> Floats | None:
     """Return the levels that every forecaster of quantiles states, or None if there is none."""
-    stated = [x for each in samples.values() if (x := stated_levels(each.forecast)) is not None]
+    stated = [levels for each in forecasts if (levels := stated_levels(each)) is not None]
     if not stated:
         return None
     shared = reduce(lambda a, b: a[rounding.equal(a[:, None], b).any(axis=1)], stated)

@@ -31,8 +31,6 @@ from persuade.results import FrozenDict
 
 State = TypeVar("State")
 
-#: With more bins for a parameter than this, every row would have a cell to itself.
-_MAX_BINS = 10**6
 #: The fewest rows to learn from: four for each fold of a cross-validation.
 FEWEST_ROWS = 20
 
@@ -149,7 +147,7 @@ class AverageRecalibrator(ForecastRecalibrator[LevelMap]):
     """
 
     def _fit(self, sample: Labelled) -> LevelMap:
-        return LevelMap.fit(sample.pit())
+        return LevelMap.fit(sample.pit)
 
     def _transform(self, state: LevelMap, forecast: Forecast) -> Forecast:
         return Recalibrated(forecast, (state,), np.zeros((len(forecast), 1), np.int32))
@@ -198,15 +196,14 @@ class DistributionRecalibrator(ForecastRecalibrator[CellMaps]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.bins = check.integer("bins", self.bins, 1, _MAX_BINS)
+        self.bins = check.integer("bins", self.bins, 1, 10**6)  # by then each row has its own cell
 
     def _fit(self, sample: Labelled) -> CellMaps:
         parameters = sample.forecast._parameters()
         table = np.column_stack([*parameters.values()])
         low, high = check.frozen(table.min(axis=0)), check.frozen(table.max(axis=0))
         cells, places = np.unique(_bin(table, low, high, self.bins), axis=0, return_inverse=True)
-        pit = sample.pit()
-        maps = tuple(LevelMap.fit(pit[rows]) for _, rows in groups(places.ravel()))
+        maps = tuple(LevelMap.fit(sample.pit[rows]) for _, rows in groups(places.ravel()))
         return CellMaps(tuple(parameters), self.bins, low, high, check.frozen(cells, np.intp), maps)
 
     def _transform(self, state: CellMaps, forecast: Forecast) -> Forecast:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -30,28 +30,12 @@ Group = tuple[FrozenDict[str, str], Ints]
 
 #: The number of thresholds in the paper's evaluation.
 THRESHOLD_COUNT = 50
-#: Rows at a time, so that a table with a line for each threshold stays small.
-_BLOCK = 16_384
-
-#: An evenly spaced threshold this near an outcome, as a share of their range, is that outcome.
-_GRID_ERROR = 1e-9
-
 #: With fewer outcomes than this, most of them can fall between two thresholds by chance.
 _FEWEST_TO_CROWD = 20
-
-SEED = 0x9E3779B97F4A7C15  # not one that a caller would also use to simulate outcomes
-
 #: Each group is scored or fitted alone, which takes about a twentieth of a second.
 MAX_GROUPS = 5_000
-#: What a column that has no name is called.
-_UNNAMED = "group"
-
-#: The confidence of an interval, unless the caller gives another.
+SEED = 0x9E3779B97F4A7C15  # not one that a caller would also use to simulate outcomes
 CONFIDENCE = 0.95
-
-#: A few clusters often miss the rare one in which most rows fail. The variance of a share allows
-#: for one more, half a standard deviation from the rest. Without that, six clusters covered 90%.
-_UNSEEN_CLUSTER = 0.5**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,15 +70,16 @@ class Labelled:
     def __len__(self) -> int:
         return len(self.y)
 
+    @cached_property
     def pit(self) -> Floats:
-        """Return F(y) for each row. On a point mass it is drawn across the jump, reproducibly."""
+        """F(y) for each row. On a point mass it is drawn across the jump, reproducibly."""
         sides = Side(upper=False, ranked=True), Side(upper=True, ranked=True)
         low, high = (self.forecast._level(self.y[None], side)[0] for side in sides)
         return np.asarray(low + np.random.default_rng(SEED).random(len(self)) * (high - low))
 
     def select(self, rows: Ints | slice) -> Labelled:
-        """Return some of the rows."""
-        return Labelled(self.y[rows], self.forecast[rows])
+        """Return some of the rows, which are given in their own order."""
+        return self if len(y := self.y[rows]) == len(self) else Labelled(y, self.forecast[rows])
 
     @cached_property
     def _sorted(self) -> Floats:
@@ -136,13 +121,12 @@ class Labelled:
 
         Otherwise the side on which that outcome falls would depend on the units.
         """
-        reach = _GRID_ERROR * (self._sorted[-1] - self._sorted[0])
-        return self.on_outcomes(np.linspace(first, last, THRESHOLD_COUNT), reach)
+        return self.on_outcomes(np.linspace(first, last, THRESHOLD_COUNT), 1e-9 * np.ptp(self.y))
 
 
-def blocks(size: int) -> list[slice]:
+def blocks(rows: int, size: int = 16_384) -> list[slice]:
     """Cut the rows into blocks, so that a table with a line per threshold stays small."""
-    return [slice(start, start + _BLOCK) for start in range(0, size, _BLOCK)]
+    return [slice(start, start + size) for start in range(0, rows, size)]
 
 
 def grouped(by: Any, forecast: Forecast) -> list[Group]:
@@ -154,29 +138,27 @@ def grouped(by: Any, forecast: Forecast) -> list[Group]:
     for labels in columns.values():
         note_lookalikes(labels.names.tolist())
     own = getattr(by, "name", None)
-    titles = [str(title) for title in columns]
-    if None in columns:
-        titles = [own if isinstance(own, str) and own else _UNNAMED]
+    lone_title = own if isinstance(own, str) and own else "group"
+    titles = [lone_title if title is None else str(title) for title in columns]
     groups = Labels.crossed(list(columns.values()))
     check.at_most("groups", len(groups), MAX_GROUPS)
     names = (FrozenDict(zip(titles, each, strict=True)) for each in groups.names)
     return list(zip(names, groups.members(), strict=True))
 
 
-def withheld(groups: list[Group], size: int) -> tuple[list[Group], Ints, list[str]]:
-    """Return the groups that may have figures, the rows that totals may count, and a note."""
-
-    def can_show(rows: Ints) -> bool:
-        return len(rows) >= MIN_GROUP_ROWS
-
-    shown = [group for group in groups if can_show(group[1])]
-    kept = without_exposed(np.ones(size, bool), [rows for _, rows in groups], size, can_show)
+def shown_groups(by: Any, forecast: Forecast) -> tuple[list[Group], Ints, list[str]]:
+    """Return the groups that may have figures, the rows that totals may count, and any note."""
+    groups, size = grouped(by, forecast), len(forecast)
+    shown = [(group, rows) for group, rows in groups if len(rows) >= MIN_GROUP_ROWS]
+    if len(shown) == len(groups):
+        return groups, np.arange(size), []
+    members = [rows for _, rows in groups]
+    kept = without_exposed(np.ones(size, bool), members, size, lambda x: len(x) >= MIN_GROUP_ROWS)
     note = f"The figures leave out {counted(len(groups) - len(shown), 'group')} of under"
-    note += f" {MIN_GROUP_ROWS} rows, which could show one case's outcome"
-    note += (
-        "." if kept.all() else f". So do the totals, which lose {counted(size - int(kept.sum()))}."
-    )
-    return shown, np.flatnonzero(kept), [note] if len(shown) < len(groups) else []
+    note += f" {MIN_GROUP_ROWS} rows, which could show one case's outcome."
+    if lost := size - int(kept.sum()):
+        note += f" So do the totals, which lose {counted(lost)}."
+    return shown, np.flatnonzero(kept), [note]
 
 
 def described(group: Mapping[str, str]) -> str:
@@ -198,12 +180,13 @@ class Clusters:
 
     @classmethod
     def of(
-        cls, clusters: Any, samples: Sequence[Labelled], excess: Any, groups: Sequence[Group] = ()
+        cls,
+        clusters: Any,
+        samples: Sequence[Labelled],
+        scores: Any = (),
+        groups: Sequence[Group] = (),
     ) -> Clusters:
-        """Check a caller's clusters, or look for some in each forecaster's sample.
-
-        `excess` is each row's difference in score, or None if there is one forecaster.
-        """
+        """Check a caller's clusters, or look for some in each forecaster's sample and `scores`."""
         if isinstance(clusters, Clusters):
             return clusters
         y, forecast = samples[0].y, samples[0].forecast
@@ -213,8 +196,11 @@ class Clusters:
         medians = original(forecast).quantile(0.5)
         if repeats := repeated_events(medians, (y > medians).astype(float)):
             return cls(len(y), (repeats,), found=True)
-        errors = [sample.pit() for sample in samples]
-        errors.append(np.abs(errors[0] - 0.5) if excess is None else excess)
+        errors = [sample.pit for sample in samples]
+        if len(samples) == 1:
+            errors.append(np.abs(errors[0] - 0.5))
+        else:  # what matters most is the difference between the best two
+            errors.append(np.subtract(*scores[scores.mean(axis=1).argsort()[:2]]))
         return cls(len(y), tuple(clusters_in_order(errors, (rows for _, rows in groups))), True)
 
     @property
@@ -248,9 +234,17 @@ class Clusters:
         both = [Labels.crossed(self.ways)] if len(self.ways) > 1 else []
         return [Units.of(self.rows, None, x) for x in (*self.ways, *both)] or [Units.of(self.rows)]
 
-    def interval(self, estimate: Callable[[Units], Estimate]) -> Estimate | None:
-        """Return an estimate whose interval allows for the clusters, if chance can be judged."""
-        return combined(list(map(estimate, self.units))) if self.units else None
+    def mean(self, values: Floats, confidence: float) -> Estimate | None:
+        """Return the `skewed_mean`, if chance can be judged."""
+        estimates = [skewed_mean(units, values, confidence) for units in self.units]
+        return combined(estimates) if estimates else None
+
+    def share(self, hits: Floats, confidence: float) -> Estimate:
+        """Return the `share`. If chance cannot be judged, its interval is from 0 to 1."""
+        if not self.units:
+            return Estimate(float(hits.mean()), 0.0, 1.0)
+        found = combined([share(units, hits, confidence) for units in self.units])
+        return Estimate(found.value, max(found.low, 0.0), min(found.high, 1.0))
 
 
 def combined(estimates: Sequence[Estimate]) -> Estimate:
@@ -297,7 +291,9 @@ def share(units: Units, hits: Floats, confidence: float) -> Estimate:
     rows = float(len(units))
     if units.clusters is not None and 0 < mean < 1:
         rows = float(len(hits))
-        unseen = _UNSEEN_CLUSTER * mean * (1 - mean) / len(units) ** 2
+        # A few clusters often miss the rare one in which most rows fail. Allow for one more, half
+        # a standard deviation from the rest. Without that, six clusters covered 90%.
+        unseen = 0.5**2 * mean * (1 - mean) / len(units) ** 2
         # The variance is never taken to be less than it would be for independent rows.
         variance = max(units.mean_and_variance(hits)[1] + unseen, mean * (1 - mean) / rows)
         penalty = (t_critical(confidence, rows - 1) / units.quantile(confidence)) ** 2

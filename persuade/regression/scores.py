@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,15 +26,13 @@ from persuade.regression.rows import (
     Labelled,
     combined,
     described,
-    grouped,
-    skewed_mean,
-    withheld,
+    shown_groups,
 )
-from persuade.results import AsDict, FrozenDict, plain
+from persuade.results import AsDict, FrozenDict
 from persuade.stats.estimates import Estimate, Units, t_critical
 from persuade.text import Printable, Summary, percent, plainly
 
-#: The levels at which `Scores.covered` is counted.
+#: The levels at which the coverage of the quantiles is counted.
 PERCENTS = check.frozen(np.arange(101) / 100)
 
 #: Groups of rows that the jackknife leaves out in turn. More would hardly narrow its interval.
@@ -50,9 +48,6 @@ _LABELS = {
 }
 #: The scores whose change gets an interval, and what plain data calls that change.
 _CHANGES = {"reliability_gap": "gap_change", "decision_loss": "loss_change", "crps": "crps_change"}
-
-#: A smaller share of outcomes on the ends of their intervals does not move the coverage visibly.
-_NOTABLE_TIES = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,8 +95,15 @@ class Scorecard(AsDict, Printable):
     pit: PITHistogram
     coverage_90: float
     stated_levels: tuple[FrozenDict[str, float], ...]
-    #: What the figures and the sentences are made from. It is not among the plain data.
-    detail: Detail
+    #: The next three are for the report's figures, and are not among the plain data.
+    agents: Agents
+    surface: TCESurface | None
+    #: The share of the outcomes' levels that are at most each of `PERCENTS`.
+    covered: Floats
+    #: The share of outcomes on an end of the central 90% interval.
+    _on_ends: float
+    #: What was interpolated to make a distribution, such as "7 quantiles", if anything was.
+    _points: str
     recalibrated: Scorecard | None = None
     changes: FrozenDict[str, Estimate] = field(default_factory=FrozenDict)
     group: FrozenDict[str, str] = field(default_factory=FrozenDict)
@@ -127,12 +129,11 @@ class Scorecard(AsDict, Printable):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as plain data."""
-        surface, names = self.detail.surface, (each.name for each in fields(self))
-        data = {name: getattr(self, name) for name in names if name not in ("detail", "changes")}
-        for name, change in self.changes.items():
-            ends = (change.low, change.high) if np.isfinite(change.low) else (None, None)
-            data[_CHANGES[name]] = {"estimate": change.value, "low": ends[0], "high": ends[1]}
-        return dict(plain(data | {"worst_tce": surface and surface.worst}))
+        data = super().to_dict()
+        del data["agents"], data["surface"], data["covered"]
+        for name, change in data.pop("changes").items():
+            data[_CHANGES[name]] = {"estimate": change.pop("value")} | change
+        return data | {"worst_tce": self.surface and self.surface.worst.to_dict()}
 
     def summary(self) -> Summary:
         """Return what it prints as."""
@@ -143,8 +144,8 @@ class Scorecard(AsDict, Printable):
             lines = _comparison(*stages)
             basis += " A change is called one only if its interval leaves out 0."
         noise = f"On {self.rows:,} rows, chance alone gives a calibrated forecast some ECE, TCE and"
-        noise += f" gap. So does {self.detail.form}." if self.detail.form else " gap."
-        footer = [_about_agents(self.detail.agents), noise, basis, *self.notes]
+        noise += f" gap. So does interpolating between {self._points}." if self._points else " gap."
+        footer = [self.agents.described(), noise, basis, *self.notes]
         more = [_groups_table(self.groups)] if self.groups else []
         return Summary(lines, ("score", *self.stages), rows, footer, ("score",), more)
 
@@ -157,18 +158,20 @@ class Agents(NamedTuple):
     own: bool
     by_rank: bool
 
-
-class Detail(NamedTuple):
-    """The agents of a `Scorecard`, and the tables behind its scores."""
-
-    agents: Agents
-    surface: TCESurface | None
-    #: The share of the outcomes' levels that are at most each of `PERCENTS`.
-    covered: Floats
-    #: The share of outcomes on an end of the central 90% interval.
-    on_ends: float
-    #: How a distribution was made of the quantiles or members that were given, if any were.
-    form: str
+    def described(self) -> str:
+        """Return the sentences that say who they are."""
+        (least, most), count = np.quantile(self.thresholds, [0, 1]), len(self.thresholds)
+        where = f"the threshold {plainly(least)}"
+        if count > 1:
+            where = f"{count} thresholds from {plainly(least)} to {plainly(most)}"
+            where += ", spaced by rank" if self.by_rank else ""
+        acting, waiting = self.costs.false_positive, self.costs.false_negative
+        who = f"{len(acting)} pairs of costs"
+        if len(acting) == 1:
+            who = f"costs of {plainly(acting[0])} for acting and {plainly(waiting[0])} for waiting"
+            who += " when wrong"
+        rules = f"The gap is a mean over {len(GAP_ALPHAS)} rules for when to act."
+        return f"The loss and the gap are for {where}, and {who}. {rules}"
 
 
 def scorecard(
@@ -184,12 +187,11 @@ def scorecard(
     Each group has the thresholds and the costs of the whole, so that they compare.
     """
     samples = [Labelled.of(y, forecast) for forecast in stages]
-    groups, kept, notes = withheld(grouped(by, stages[0]), len(y))
+    groups, kept, notes = shown_groups(by, stages[0])
     by_row = np.array([row_scores(sample) for sample in samples])
-    excess = by_row[1] - by_row[0] if len(stages) > 1 else None
-    clusters, whole = Clusters.of(clusters, samples, excess, groups), samples[0].select(kept)
-    given = () if isinstance(thresholds, str | None) else np.atleast_1d(thresholds)
-    grid, own = check.frozen(whole.thresholds(thresholds)), len(given) > 0 or costs is not None
+    clusters, whole = Clusters.of(clusters, samples, by_row, groups), samples[0].select(kept)
+    grid, given = check.frozen(whole.thresholds(thresholds)), not isinstance(thresholds, str | None)
+    own = given or costs is not None
     agents = Agents(grid, metrics.costs_or_paper(costs), own, whole.by_rank(thresholds))
 
     def scored(rows: Ints, confidence: float) -> Scorecard:
@@ -203,30 +205,31 @@ def scorecard(
     by_group = tuple(replace(scored(rows, each_group), group=group) for group, rows in groups)
     if any(each.tce is None for each in found.stages.values()):
         notes.append("A TCE is missing: every split of the rows leaves too few rows on one side.")
-    least, most = whole.y.min(), whole.y.max()
-    if outside := [f"{value:g}" for value in given if not least < value <= most]:
+    outside = [f"{value:g}" for value in grid if not whole.y.min() < value <= whole.y.max()]
+    if given and outside:
         notes.append(f"Every outcome is on one side of {' and of '.join(outside)}.")
-    if excess is not None:
-        pair = [sample.select(kept) for sample in samples]
-        found = replace(found, changes=_changes(found, pair, excess[kept], clusters.select(kept)))
+    if found.recalibrated is not None:
+        pair, excess = [sample.select(kept) for sample in samples], (by_row[1] - by_row[0])[kept]
+        found = replace(found, changes=_changes(found, pair, excess, clusters.select(kept)))
     return replace(found, groups=by_group, notes=tuple(notes))
 
 
 def _scores(
     sample: Labelled, crps: Floats, clusters: Clusters, confidence: float, agents: Agents
 ) -> Scorecard:
-    y, forecast, pit = sample.y, sample.forecast, sample.pit()
-    grid, costs, surface = agents.thresholds, agents.costs, None
+    y, forecast, surface = sample.y, sample.forecast, None
+    decisions = metrics.decision_surface(
+        y, forecast, thresholds=agents.thresholds, costs=agents.costs
+    )
     with suppress(PersuadeError):  # the other scores need no least number of rows
-        surface = metrics.tce_surface(y, forecast, thresholds=grid)
+        surface = metrics.tce_surface(y, forecast, thresholds=agents.thresholds)
     low, high = forecast.quantile([[0.05], [0.95]])
     on_ends = rounding.equal(y, low) | rounding.equal(y, high)
-    covered = check.frozen(np.sort(pit).searchsorted(PERCENTS, "right") / len(y))
-    form, stated = "", []
-    if isinstance(forecast, Quantiles):
-        parts = "members" if isinstance(forecast, Ensemble) else "quantiles"
-        form = f"interpolating between {len(forecast.levels)} {parts}"
-    if type(forecast) is Quantiles:
+    points, stated = "", []
+    if isinstance(forecast, Ensemble):
+        points = f"{len(forecast.levels)} members"
+    elif isinstance(forecast, Quantiles):
+        points = f"{len(forecast.levels)} quantiles"
         for level, values in zip(forecast.levels.tolist(), forecast.values.T, strict=True):
             under, on = y < values, rounding.equal(y, values)
             below, at_or_below = float(np.mean(under & ~on)), float(np.mean(under | on))
@@ -235,14 +238,18 @@ def _scores(
         rows=len(y),
         crps=float(crps.mean()),
         crps_levels=stated_levels(forecast),
-        ece=metrics.distance_from_uniform(pit),
+        ece=metrics.distance_from_uniform(sample.pit),
         tce=surface.mean if surface else None,
-        reliability_gap=metrics.reliability_gap(y, forecast, thresholds=grid, costs=costs),
-        decision_loss=metrics.decision_loss(y, forecast, thresholds=grid, costs=costs),
+        reliability_gap=float(decisions.gap.mean()),
+        decision_loss=float(decisions.loss.mean()),
         pit=PITHistogram.of(sample, clusters, confidence),
         coverage_90=float(np.mean(on_ends | (low < y) & (y < high))),
         stated_levels=tuple(stated),
-        detail=Detail(agents, surface, covered, float(on_ends.mean()), form),
+        agents=agents,
+        surface=surface,
+        covered=check.frozen(np.sort(sample.pit).searchsorted(PERCENTS, "right") / len(y)),
+        _on_ends=float(on_ends.mean()),
+        _points=points,
     )
 
 
@@ -250,14 +257,12 @@ def _changes(
     old: Scorecard, pair: Sequence[Labelled], excess: Floats, clusters: Clusters
 ) -> FrozenDict[str, Estimate]:
     """Return what recalibration adds to three scores. From one cluster, the ends are infinite."""
-    (thresholds, costs, *_), new = old.detail.agents, old.recalibrated
-    found = [
-        (*decision_changes(pair, thresholds, costs, units), skewed_mean(units, excess, CONFIDENCE))
-        for units in clusters.units
-    ]
-    intervals = [*map(combined, zip(*found, strict=True))] or [Estimate(0, -np.inf, np.inf)] * 3
+    agents, intervals = old.agents, [Estimate(0, -np.inf, np.inf)] * 3
+    if crps := clusters.mean(excess, CONFIDENCE):
+        found = [decision_changes(pair, agents.thresholds, agents.costs, x) for x in clusters.units]
+        intervals = [*map(combined, zip(*found, strict=True)), crps]
     return FrozenDict(
-        (name, replace(interval, value=getattr(new, name) - getattr(old, name)))
+        (name, replace(interval, value=getattr(old.recalibrated, name) - getattr(old, name)))
         for name, interval in zip(_CHANGES, intervals, strict=True)
     )
 
@@ -268,8 +273,7 @@ def decision_changes(
     """Return the changes in the gap and in the loss, with a paired jackknife's intervals."""
     groups = min(_JACKKNIFE_GROUPS, len(units))
     parts = units.dealt(groups, np.random.default_rng(_GROUP_SEED))
-    order, cuts = np.argsort(parts, kind="stable"), np.bincount(parts).cumsum()[:-1]
-    was, now = (_without_each_group(each.select(order), thresholds, costs, cuts) for each in pair)
+    was, now = (_without_each_group(each, thresholds, costs, parts) for each in pair)
     (gap, loss), left_out = (now - was)[0].tolist(), (now - was)[1:]
     reach = t_critical(CONFIDENCE, min(groups - 1, units.degrees_of_freedom))
     gap_margin, loss_margin = (reach * np.sqrt((groups - 1) * left_out.var(axis=0))).tolist()
@@ -281,9 +285,11 @@ def decision_changes(
     )
 
 
-def _without_each_group(sample: Labelled, thresholds: Floats, costs: Costs, cuts: Ints) -> Floats:
+def _without_each_group(sample: Labelled, thresholds: Floats, costs: Costs, parts: Ints) -> Floats:
     """Return the gap and the loss: a line for all rows, then one for each group left out."""
-    groups = metrics.sides(sample, thresholds, np.r_[GAP_ALPHAS, costs.bayes_alpha], cuts.tolist())
+    order, cuts = np.argsort(parts, kind="stable"), np.bincount(parts).cumsum()[:-1].tolist()
+    sample = Labelled(sample.y[order], sample.forecast[order])
+    groups = metrics.sides(sample, thresholds, np.r_[GAP_ALPHAS, costs.bayes_alpha], cuts)
     whole, lines = groups.sum(axis=0), []
     for shares in (whole, *(whole - groups)):
         rules, bayes = np.split(shares / shares[:, 0].sum(axis=0), [len(GAP_ALPHAS)], axis=-1)
@@ -300,13 +306,13 @@ def _conclusion(scores: Scorecard) -> list[str]:
         low, high = (f"{described(each.group)}, at {plainly(each.crps)}" for each in (best, worst))
         lines.insert(0, f"The {name} is lowest for {low}, and highest for {high}.")
     lines.insert(
-        0 if scores.detail.agents.own else len(lines),
+        0 if scores.agents.own else len(lines),
         f"Those who act on the forecast lose {plainly(scores.decision_loss)} a case on these rows."
         f" The loss that it predicts is off by {plainly(scores.reliability_gap)} on average.",
     )
     lines.append(_coverage(scores))
-    if scores.detail.surface is not None:
-        threshold, alpha, value = scores.detail.surface.worst
+    if scores.surface is not None:
+        threshold, alpha, value = scores.surface.worst
         lines.append(
             f"Its TCE is largest, at {plainly(value)}, for one who acts when the chance of"
             f" reaching {plainly(threshold)} is at least {percent(1 - alpha)}."
@@ -332,7 +338,7 @@ def _comparison(before: Scorecard, after: Scorecard) -> list[str]:
         sentence("decision_loss", "the loss a case"),
     ]
     overall = sentence("crps", f"the {before.labels['crps']}")
-    lines.insert(len(lines) if before.detail.agents.own else 0, overall)
+    lines.insert(len(lines) if before.agents.own else 0, overall)
     verdicts = before.pit.sentences("Before, the forecast")[0], after.pit.sentences("After, it")[0]
     return [*lines, " ".join(verdicts), _coverage(before, after)]
 
@@ -340,27 +346,12 @@ def _comparison(before: Scorecard, after: Scorecard) -> list[str]:
 def _coverage(*stages: Scorecard) -> str:
     text = f"The 90% intervals hold {percent(stages[0].coverage_90)} of {stages[0].rows:,} outcomes"
     text += f" before, and {percent(stages[1].coverage_90)} after." if stages[1:] else "."
-    if max(ties := [each.detail.on_ends for each in stages]) < _NOTABLE_TIES:
+    if max(ties := [each._on_ends for each in stages]) < 0.01:  # too few to move the coverage
         return text
     return (
         f"{text} That counts the {' and then '.join(map(percent, ties))} that lie on an end. With"
         " such ties, true intervals can hold more than 90%."
     )
-
-
-def _about_agents(agents: Agents) -> str:
-    (least, most), count = np.quantile(agents.thresholds, [0, 1]), len(agents.thresholds)
-    where = f"the threshold {plainly(least)}"
-    if count > 1:
-        where = f"{count} thresholds from {plainly(least)} to {plainly(most)}"
-        where += ", spaced by rank" if agents.by_rank else ""
-    acting, waiting = agents.costs.false_positive, agents.costs.false_negative
-    who = f"{len(acting)} pairs of costs"
-    if len(acting) == 1:
-        who = f"costs of {plainly(acting[0])} for acting and {plainly(waiting[0])} for waiting"
-        who += " when wrong"
-    rules = f"The gap is a mean over {len(GAP_ALPHAS)} rules for when to act."
-    return f"The loss and the gap are for {where}, and {who}. {rules}"
 
 
 def _groups_table(groups: Sequence[Scorecard]) -> Summary:

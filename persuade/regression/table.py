@@ -29,15 +29,8 @@ from persuade.text import Printable, Summary, counted, listed
 AnyRecalibrator = ForecastRecalibrator[Any] | GroupRecalibrator
 Names = str | Sequence[str]
 
-#: What a group is called whose label is missing.
-_EMPTY = "(empty)"
-_HELD_OUT_ONE_IN = 3
 #: A third of 60 rows. The other 40 are enough for every method to learn from.
 _FEWEST_HELD_OUT = 20
-#: Chance cannot be judged from one cluster.
-_FEWEST_CLUSTERS_HELD_OUT = 2
-#: The lowest quantile that is written by default.
-_LOW_LEVEL = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -260,7 +253,7 @@ class ForecastTable(Printable):
 
     def _only_negative_after(self, fitted: AnyRecalibrator) -> bool:
         levels = stated_levels(self.forecast)
-        low = _LOW_LEVEL if levels is None else levels[0]
+        low = 0.05 if levels is None else levels[0]  # the lowest that is written by default
         least = min(self.y.min(), quantiles_at(self.forecast, np.array([low])).min())
         return bool(least >= 0 > self._quietly(fitted).quantile(low).min())
 
@@ -360,15 +353,15 @@ class ForecastTable(Printable):
         """Choose a third of the rows, or of the clusters, if there are enough to spare them."""
         codes = clusters.ways[0].codes if clusters else np.arange(len(self))
         count = int(codes.max()) + 1
-        held = (check.generator(rng).permutation(count) < count // _HELD_OUT_ONE_IN)[codes]
-        if clusters and count < _HELD_OUT_ONE_IN * _FEWEST_CLUSTERS_HELD_OUT:
+        held = (check.generator(rng).permutation(count) < count // 3)[codes]
+        if clusters and count // 3 < 2:  # chance cannot be judged from one cluster
             few = "clusters"
         elif min(held.sum(), (~held).sum()) < _FEWEST_HELD_OUT:
             few = "rows"
         elif np.ptp(self.y[held]) == 0 or np.ptp(self.y[~held]) == 0:
             few = "different outcomes"
         else:
-            whole = f", in {count // _HELD_OUT_ONE_IN:,} whole clusters," if clusters else ""
+            whole = f", in {count // 3:,} whole clusters," if clusters else ""
             notes.append(
                 f"The scores are from {held.sum():,} rows{whole} that were held out of a trial. The"
                 f" recalibrator was then learnt from all {len(self):,}."
@@ -383,7 +376,7 @@ class ForecastTable(Printable):
 
 def filled(labels: NDArray[Any]) -> NDArray[Any]:
     """Return labels with a word in place of each missing one."""
-    return np.where(labels == None, _EMPTY, labels)  # noqa: E711
+    return np.where(labels == None, "(empty)", labels)  # noqa: E711
 
 
 def group_columns(recalibrator: AnyRecalibrator) -> Sequence[str]:

@@ -61,13 +61,8 @@ _MIN_ROWS = {"regularised": 30, "paper": 201}
 _SPLIT_ROWS = 50_000
 _MAX_THRESHOLDS = 200  # a recalibrated forecast holds two numbers for each row and threshold
 _MAX_ROUNDS = 1000  # applying the splits takes time in proportion to the square of their number
-#: The paper places its thresholds between these quantiles of the outcomes.
-_PAPER_QUANTILES = (0.2, 0.8)
 #: The scaled error of a calibrated forecast's worst split is seldom larger than this.
 _NOISE = 1.15
-#: A smooth map has this many knots, and one more for each so many of the square root of the rows.
-_FEWEST_KNOTS = 8
-_ROOT_ROWS_PER_KNOT = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +85,7 @@ def fit_splits(
 ) -> tuple[Split, ...]:
     """Recalibrate both sides of the worst split in each round, until none is bad enough."""
     fit_map = _half_step if regularised else LevelMap.fit
-    table = np.vstack([below(sample.forecast, thresholds), sample.pit()])
+    table = np.vstack([below(sample.forecast, thresholds), sample.pit])
     pit = table[-1]
     loops = loops_for(table.size * rounds)
     splits: list[Split] = []
@@ -114,8 +109,8 @@ def fit_splits(
 
 
 def _half_step(pit: Floats) -> LevelMap:
-    """Return a smooth map that goes half way to making `pit` uniform."""
-    full = LevelMap.fit(pit, max_knots=_FEWEST_KNOTS + int(len(pit) ** 0.5 / _ROOT_ROWS_PER_KNOT))
+    """Return a map that goes half way to making `pit` uniform. Few knots keep it smooth."""
+    full = LevelMap.fit(pit, max_knots=8 + int(len(pit) ** 0.5 / 8))
     return LevelMap(full.knots, (full.knots + full.levels) / 2)
 
 
@@ -417,7 +412,7 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
         return fit(sample, given, self.min_rows or _MIN_ROWS[self.method])
 
     def _fit_paper(self, sample: Labelled, given: Floats, min_rows: int) -> Layers:
-        grid = np.union1d(sample.even_thresholds(*np.quantile(sample.y, _PAPER_QUANTILES)), given)
+        grid = np.union1d(sample.even_thresholds(*np.quantile(sample.y, [0.2, 0.8])), given)
         splits = fit_splits(sample, grid, self.rounds, min_rows, regularised=False)
         if not splits:
             check.warn(

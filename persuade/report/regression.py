@@ -20,8 +20,6 @@ from persuade.text import Summary, percent, plainly
 
 #: With more groups than this, a page leads with the histogram and the scores of all rows.
 _MOST_GROUPS_SHOWN = 4
-#: The ticks on an axis of thresholds that are spaced by rank.
-_RANK_TICKS = 5
 #: Beyond these, a page shows the best forecasters alone, and leaves groups to their table.
 _MOST_DRAWN, _MOST_GROUPS_DRAWN = 4, 60
 _MEANINGS = {
@@ -43,9 +41,9 @@ def scores_page(found: Scorecard) -> Page:
     lead, *conclusion = summary.lines
     page = Page("Recalibration" if compared else "Scores of a forecast", lead, conclusion)
     _draw_histograms(page, {name: each.pit for name, each in (shown or stages).items()})
-    surfaces = {name: each.detail.surface for name, each in stages.items() if each.detail.surface}
+    surfaces = {name: each.surface for name, each in stages.items() if each.surface}
     top = max((surface.worst.value for surface in surfaces.values()), default=0) or None
-    draw = _surface_by_rank if found.detail.agents.by_rank else plot.tce_surface
+    draw = _surface_by_rank if found.agents.by_rank else plot.tce_surface
     caption = (
         "The TCE for one who acts when the chance of falling below the threshold is at most"
         " alpha. Blank cells have too few rows."
@@ -78,7 +76,7 @@ def _coverage(stages: dict[str, Scorecard], ax: Axes) -> None:
     style.axes(ax).axhline(0, **style.GUIDE)
     looks = [(style.BLUE, "-"), (style.VERMILION, "--")][: len(stages)]
     lines = {
-        name.title(): ax.plot(PERCENTS, scores.detail.covered - PERCENTS, dash, color=color)[0]
+        name.title(): ax.plot(PERCENTS, scores.covered - PERCENTS, dash, color=color)[0]
         for (name, scores), (color, dash) in zip(stages.items(), reversed(looks), strict=True)
     }
     ax.set(xlabel="Level of the quantile", ylabel="Excess share of outcomes below it", xlim=(0, 1))
@@ -90,7 +88,7 @@ def _surface_by_rank(surface: TCESurface, ax: Axes, vmax: float | None) -> None:
     """Draw each threshold equally wide, since skewed ones would crowd into one corner."""
     thresholds = surface.thresholds
     plot.tce_surface(replace(surface, thresholds=np.arange(float(len(thresholds)))), ax, vmax=vmax)
-    ticks = np.unique(np.linspace(0, len(thresholds) - 1, _RANK_TICKS).round().astype(int))
+    ticks = np.unique(np.linspace(0, len(thresholds) - 1, num=5).round().astype(int))
     ax.set_xticks(ticks, [plainly(value) for value in thresholds[ticks]])
     ax.set_xlabel("Threshold, spaced by rank")
 

@@ -27,3 +27,8 @@ def test_two_equally_good_forecasts_are_seldom_told_apart():
         result = scorecard(rng.normal(centre), forecasts, None, None, [0], COSTS)
         claims.append([not c.low <= 0 <= c.high for c in result.changes.values()])
     assert np.sum(claims, axis=0).max() <= stats.binom.ppf(0.99, 60, 0.05)
+
+
+def test_thresholds_in_a_column_are_named_when_no_outcome_reaches_them():
+    found = scorecard(np.arange(3.0), [Gaussian([0, 1, 2], 1)], None, None, [[1], [9]], COSTS)
+    assert "Every outcome is on one side of 9." in found.notes

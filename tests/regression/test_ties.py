@@ -50,7 +50,7 @@ def test_a_perfect_ensemble_with_ties_scores_as_one(draw, members):
 @pytest.mark.parametrize("draw", [rain, counts])
 def test_even_three_members_give_uniform_ranks(draw):
     draws = draw(np.random.default_rng(0), 4)
-    levels = Labelled.of(draws[:, 0], Ensemble(draws[:, 1:])).pit()
+    levels = Labelled.of(draws[:, 0], Ensemble(draws[:, 1:])).pit
     assert stats.chisquare(np.histogram(levels, 4, (0, 1))[0]).pvalue > 0.01
 
 

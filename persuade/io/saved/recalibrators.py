@@ -135,9 +135,10 @@ class SavedFit(Record):
 
     @classmethod
     def fields_of(cls, recalibrator: ForecastRecalibrator[Any]) -> dict[str, Any]:
-        kinds = {name.removesuffix("-recalibrator"): kind for name, kind, _ in KINDS[:3]}
-        if type(recalibrator) in kinds.values():
-            return {k: recalibrator if type(recalibrator) is v else None for k, v in kinds.items()}
+        for name, kind, _ in KINDS:
+            if type(recalibrator) is kind:
+                unused = dict.fromkeys(cls.model_fields)
+                return unused | {name.removesuffix("-recalibrator"): recalibrator}
         raise PersuadeError(f"a {type(recalibrator).__name__} has no saved form")
 
     def build(self) -> ForecastRecalibrator[Any]:
@@ -263,13 +264,11 @@ class SavedRecalibrator(Record):
         for name in METHODS[1:]:
             if (getattr(self, name) is None) == (self.method == name):
                 raise PersuadeError(f"{name} must be given exactly if it is the method")
-        fitted: binary.ProbabilityMap = (
-            binary.IdentityMap() if self.isotonic is None else self.isotonic.build()
-        )
+        fitted: binary.ProbabilityMap = binary.IdentityMap()
         if self.logistic is not None:
-            fitted = binary.LogisticMap(
-                self.logistic.intercept, self.logistic.slope, of_probabilities
-            )
+            fitted = self.logistic.made(binary.LogisticMap, of_log_odds=of_probabilities)
+        elif self.isotonic is not None:
+            fitted = self.isotonic.build()
         recalibrator = Recalibrator(
             check.choice("method_asked", self.method_asked, ("auto", self.method)),
             confidence=validation.confidence,
