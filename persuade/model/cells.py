@@ -1,7 +1,7 @@
-"""Cells: the ranges of predictions over which the agent's behaviour is fixed.
+"""Cells: the sets of predictions over which the agent's behaviour is fixed.
 
 Every kind of utility and every limit on predictions becomes a list of cells, and the solver
-knows nothing else.
+knows nothing else. With two outcomes a cell is a range, and with more a polytope.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from persuade.checks import Bools, Floats, Ints, at_most
+from persuade.checks import Bools, Floats, Ints, at_most, frozen
 from persuade.errors import PersuadeError
 from persuade.rounding import SLACK
-from persuade.tolerances import FLOAT32_GUARD, MAX_SMOOTH_DECIMALS, ROUNDING, TINY
+from persuade.tolerances import FLOAT32_GUARD, MAX_SIGNAL_SIZE, MAX_SMOOTH_DECIMALS, ROUNDING, TINY
 
 #: A prediction that has to be above 0 is at least this, which a float32 still tells from 0.
 _LEAST_FLOAT32 = 2.0**-126
@@ -220,6 +220,68 @@ class Cells:
         separable = self.safe_lo <= self.safe_hi
         lo = np.where(separable, np.maximum(lo, self.lo), self.lo)
         return replace(self, lo=lo, hi=np.where(separable, np.minimum(hi, self.hi), self.hi))
+
+
+class Polytopes:
+    """Cell c holds the mixtures q of ``corners[c]`` with ``faces[c] @ q >= 0``. It may be empty.
+
+    Attributes
+    ----------
+    corners : shape (cells, corners, outcomes)
+        Those of the simplex, moved in by any clip, or the cell's one allowed prediction.
+    faces : shape (cells, faces, outcomes)
+        How far the cell's action leads each other one, less the margin. It is 0 for an action
+        that can never be its rival.
+    principal, agent
+        Payoffs by cell and outcome.
+    origin
+        The action of each cell.
+    """
+
+    #: As for ranges: no payoff varies within a cell.
+    slope = None
+
+    def __init__(
+        self, agent: Floats, principal: Floats, margin: float, allowed: Floats | None, clip: float
+    ) -> None:
+        """Keep the predictions, or the `allowed` ones, that are `margin` from every tie."""
+        if agent.size > MAX_SIGNAL_SIZE:
+            raise PersuadeError(
+                f"too many actions times outcomes: {len(agent)} times {agent.shape[1]}, and the "
+                f"limit is {MAX_SIGNAL_SIZE}. Merge outcomes that the agent treats alike, or leave "
+                "out actions"
+            )
+        actions, meant = distinct_actions(agent, principal)
+        leads = meant[:, None] - meant
+        # An error of d moves d of probability between outcomes, and so a lead by d times its range.
+        faces = leads - margin * np.ptp(leads, axis=2, keepdims=True)
+        faces[leads.min(axis=2) > 0] = 0
+        simplex = clip + (1 - agent.shape[1] * clip) * np.eye(agent.shape[1])
+        corners = simplex[None].repeat(len(actions), axis=0)
+        if allowed is not None:
+            row, cell = _publishable(allowed, meant, faces)
+            corners, faces, actions = allowed[row, None], faces[cell, :0], actions[cell]
+        self.corners, self.faces = frozen(corners), frozen(faces)
+        self.origin, self.agent = frozen(actions, np.intp), frozen(agent[actions])
+        self.principal = frozen(principal[actions])
+
+    def __len__(self) -> int:
+        return len(self.origin)
+
+
+def _publishable(rows: Floats, agent: Floats, faces: Floats) -> tuple[Ints, Ints]:
+    """Return which rows may be published, and the agent's action at each.
+
+    A row must keep the margin, and must still be on no tie once it is stored as float32.
+    """
+    best = (rows @ agent.T).argmax(axis=1)
+    leads, sizes = agent[best, None] - agent, np.abs(agent[best, None]) + np.abs(agent)
+    rounding = agent.shape[1] * SLACK * sizes
+    certain = np.einsum("rak,rk->ra", leads - FLOAT32_GUARD * np.abs(leads) - rounding, rows) > 0
+    certain[np.arange(len(rows)), best] = True
+    far_enough = np.einsum("rak,rk->ra", faces[best] + rounding, rows) >= 0
+    kept = np.flatnonzero((certain & far_enough).all(axis=1))
+    return kept, best[kept]
 
 
 def expected(payoffs: Floats, probabilities: Floats | float) -> Floats:

@@ -21,11 +21,10 @@ from persuade.data.labels import column_names, find_labels, require_same_order
 from persuade.data.states import States
 from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.cases import Cases
-from persuade.model.cells import Cells, Decimals, Listed
+from persuade.model.cells import Cells, Decimals, Listed, Polytopes
 from persuade.model.constraints import Constraint, Row, checked_constraints, rows_of, short_forms
 from persuade.model.form import Kinds, blind_cuts
 from persuade.model.options import LIMITS
-from persuade.model.polytopes import Polytopes
 from persuade.model.prior import Prior, as_prior
 from persuade.model.utilities import Preferences, Utilities, checked_utilities, distinct_names
 from persuade.results import StaysFrozen
@@ -139,16 +138,18 @@ class Problem(StaysFrozen):
     @cached_property
     def cells(self) -> Cells:
         """The ranges of predictions over which the payoffs are fixed."""
-        if self.prior.outcome_count > 2:
-            assert isinstance(self.utilities, Utilities)
-            # Polytopes have the same payoffs and origins as `Cells`, which is all that most code
-            # reads. Only the code for cases reads their faces.
-            limits = self.margin, self.predictions, self.clip
-            return cast(Cells, Polytopes(self.utilities, *limits))
         allowance = ece_allowance(self.prior.error_scale, min(self.budgets)) / 2
         cells = self._publishable(allowance)
+        if self.restricted:
+            self.utilities._require_no_twins()
+        if not len(cells):
+            raise InfeasibleError(
+                "no eps would do: every allowed prediction is on, or within the margin of, a tie "
+                "between the agent's actions"
+            )
         if self.cases is not None:
-            return cells if self.separable else cells.one_by_one("Cases", MAX_FIXED_PREDICTIONS)
+            as_they_are = self.cases.outcome_count > 2 or self.separable
+            return cells if as_they_are else cells.one_by_one("Cases", MAX_FIXED_PREDICTIONS)
         radius = self.eps if self.norm == math.inf else 0.0
         if cells.agent is None or cells.allowed is not None or self.eps > radius:
             return cells  # no end comes from a threshold, or a small distance costs little
@@ -157,18 +158,18 @@ class Problem(StaysFrozen):
         return cells.stretched_to(low - radius, high + radius, below, above)
 
     def _publishable(self, allowance: float) -> Cells:
+        utilities = self.utilities
+        if self.prior.outcome_count > 2:
+            assert isinstance(utilities, Utilities)
+            # Polytopes have the same payoffs and origins as `Cells`, which is all that most code
+            # reads. Only the code for cases reads their faces.
+            limits = self.margin, self.predictions, self.clip
+            return cast(Cells, Polytopes(utilities.agent, utilities.principal, *limits))
         if not self.restricted:
-            return self.utilities.cells.within_reach(allowance).clipped(self.clip)
-        self.utilities._require_no_twins()
+            return utilities.cells.within_reach(allowance).clipped(self.clip)
         decimals = None if self.decimals is None else Decimals(self.decimals)
         allowed = decimals if self.predictions is None else Listed(self.predictions)
-        cells = self.utilities.cells.restricted(self.margin, allowed, allowance).clipped(self.clip)
-        if not len(cells):
-            raise InfeasibleError(
-                "no eps would do: every allowed prediction is on, or within the margin of, "
-                "one of the agent's thresholds"
-            )
-        return cells
+        return utilities.cells.restricted(self.margin, allowed, allowance).clipped(self.clip)
 
 
 def ece_allowance(mean: float, eps: float) -> float:

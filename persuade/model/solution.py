@@ -16,12 +16,12 @@ from persuade.errors import PersuadeError
 from persuade.model import description
 from persuade.model import payoff_scale as scales
 from persuade.model.cases import as_rows
+from persuade.model.cells import Polytopes
 from persuade.model.constraints import ConstraintFigures
 from persuade.model.evaluation import Evaluation, Evaluator
 from persuade.model.exact import ExactSolution, exact_optimum
 from persuade.model.joint import PARTIES, JointTable
 from persuade.model.monotone import MonotoneCertificate, cost_text
-from persuade.model.polytopes import Polytopes
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.problem import Problem

@@ -206,12 +206,17 @@ class Utilities(Preferences):
         return np.asarray(self.cell_actions == position, dtype=np.float64)
 
     def _require_no_twins(self) -> None:
-        cells = self.cells
-        alike = (np.diff(cells.lo) == 0) & (np.diff(cells.hi) == 0)
-        for first in np.flatnonzero(alike & (cells.safe_lo <= cells.safe_hi)[1:]).tolist():
+        if len(self.outcomes) > 2:
+            actions, agent = distinct_actions(self.agent, self.principal)
+            twins = np.argwhere(np.triu((agent[:, None] == agent).all(axis=2), 1))
+        else:
+            actions, cells = self.cell_actions, self.cells
+            alike = (np.diff(cells.lo) == 0) & (np.diff(cells.hi) == 0)
+            twins = np.argwhere(alike & (cells.safe_lo <= cells.safe_hi)[1:]) + np.arange(2)
+        for first, second in actions[twins]:
             raise PersuadeError(
-                f"the agent is indifferent between actions {self.action_in(first)!r} and "
-                f"{self.action_in(first + 1)!r} at every prediction, and the principal is not; "
+                f"the agent is indifferent between actions {self.actions[first]!r} and "
+                f"{self.actions[second]!r} at every prediction, and the principal is not; "
                 "leave out the one that the agent would not take"
             )
 

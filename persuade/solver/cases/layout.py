@@ -8,8 +8,8 @@ import numpy as np
 
 from persuade.checks import Bools, Floats, Ints
 from persuade.errors import SolverError
+from persuade.model.cells import Polytopes
 from persuade.model.payoff_scale import scale_of_cases
-from persuade.model.polytopes import Polytopes
 from persuade.model.problem import CompiledProblem, Payoff, ece_allowance
 from persuade.model.utilities import Utilities
 from persuade.rounding import SLACK
