@@ -22,8 +22,13 @@ from persuade.text import contrasted, without_residue
 _TIE_WORDS = {"worse": "the action that turned out worse", "act": "acting", "pass": "passing"}
 
 
-def opposed(agent: Any) -> Any:
+def opposed(agent: Any, outcomes: int = 2) -> Any:
     """Return a Utilities or Population: the agent, facing a principal who gains what it loses."""
+    if outcomes > 2 and (isinstance(agent, Population) or np.isscalar(agent)):
+        raise PersuadeError(
+            f"with {outcomes} outcomes the agent must be a Utilities, or payoffs by action and"
+            " outcome. A threshold or a population acts on one probability: use that column alone"
+        )
     if isinstance(agent, Population):
         return Population([opposed(member) for member in agent.members], agent.shares)
     if isinstance(agent, numbers.Real):
@@ -38,7 +43,7 @@ def opposed(agent: Any) -> Any:
             "agent must be a threshold, a payoff matrix, a Utilities or a Population, "
             f"but is {'None' if agent is None else 'an IndirectUtility, which has no agent'}"
         )
-    payoffs = payoff_table("agent", agent)
+    payoffs = payoff_table("agent", agent, outcomes=outcomes)
     return Utilities(payoffs, -payoffs)
 
 

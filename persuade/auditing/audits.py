@@ -6,25 +6,23 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from persuade import checks as check
-from persuade.auditing.agent import ThresholdAgent, opposed
-from persuade.auditing.classes import ClassExamination
+from persuade.auditing.agent import Rates, ThresholdAgent, opposed
+from persuade.auditing.classes import AgentExamination, class_audit
 from persuade.auditing.examination import Examination
 from persuade.auditing.findings import Audit
 from persuade.auditing.promises import check_promise
 from persuade.auditing.rows import AuditRows, ClassRows, Progress, Settings, has_rows
-from persuade.checks import Seed
+from persuade.checks import Floats, Ints, Seed
 from persuade.errors import PersuadeError, Setting
-from persuade.model.utilities import Preferences, Utilities, payoff_table
 from persuade.results import FrozenDict
-from persuade.stats import significance
-from persuade.stats.sample import BINNINGS, TIE_RULES
+from persuade.stats import null, significance
+from persuade.stats.sample import BINNINGS, TIE_RULES, Sample
 
 _MAX_BINS = 10_000
 _MAX_SIMULATIONS = 20_000
@@ -41,6 +39,9 @@ _MAX_DRAWS = 200_000
 
 #: A promise's bounds from flipped signs take more draws for each group the more groups there are.
 _MAX_FLIPPED_PROMISES = 100
+
+#: An agent with more thresholds than this, as a population may have, gets no rates.
+_MAX_THRESHOLDS = 20
 
 
 def audit(
@@ -202,9 +203,8 @@ def audit(
     design: Any = {"weights": weights, "trials": trials, "clusters": clusters}
     reading = {"ranks": ranks, "cross": cross, "drop_missing": drop_missing}
     rows = AuditRows(outcomes, forecasts, by, names, agent, **reading, **design)
-    settings = replace(
-        settings, agent=None if agent is None else _checked_agent(agent, rows, ranks)
-    )
+    if agent is not None:
+        settings = replace(settings, agent=_checked_agent(agent, rows, ranks))
     if eps is not None and not rows.used.is_plain:
         what = "groups for a promise with weights or clusters"
         check.at_most(what, len(rows.groups), _MAX_FLIPPED_PROMISES)
@@ -233,26 +233,54 @@ def _audits(
     rows: AuditRows, sets: dict[Any, Any], promised: Any, settings: Settings, progress: Progress
 ) -> dict[Any, Any]:
     """Audit the rows of each group, or of None for all, allowing for every test of every set."""
-    examine: Any = ClassExamination if isinstance(rows.used, ClassRows) else Examination.of
     # Only a test with one of the least p-values needs the resolution of more draws. Its new one
     # is capped at `doubtful`, so that it stays a valid p-value on either side of that.
     doubtful, needed = _DOUBTFUL_RANK / (settings.simulations + 1), settings.finer_draws
-    examined: dict[Any, Any] = {}
+    tests: dict[Any, list[Any]] = {}
     p_values = []
     for name, members in sets.items():
-        examined[name] = examine(
-            rows, members, settings, lambda share: progress((len(examined) + share) / len(sets))
-        )
-        for test in examined[name].tests:
+        own = _tests(rows, members, settings, lambda x: progress((len(tests) + x) / len(sets)))
+        tests[name] = own
+        for test in own:
             again = test.p_value <= doubtful and needed > settings.simulations
             p_values.append(min(test.finer_p_value(needed), doubtful) if again else test.p_value)
     adjusted, found = iter(significance.holm(np.array(p_values)).tolist()), {}
-    for name, each in examined.items():
-        own = each.audit(*islice(adjusted, len(each.tests)))
+    for name, members in sets.items():
+        used, parts = rows.part(members), [test.audit(next(adjusted)) for test in tests[name]]
+        if isinstance(used, Sample):
+            whole = replace(parts[0], rates=_rates(used, rows.stated[members], settings))
+        else:
+            whole = class_audit(used, rows.places[members], parts)
         eps, risk = promised[name], (1 - settings.confidence) / len(sets)
         promise = None if eps is None else check_promise(rows, name, eps, risk, settings)
-        found[name] = replace(own, promised=promise, group_count=0 if name is None else len(sets))
+        found[name] = replace(whole, promised=promise, group_count=0 if name is None else len(sets))
     return found
+
+
+def _tests(rows: AuditRows, members: Ints, settings: Settings, progress: Progress) -> list[Any]:
+    """Test some rows. Of several outcomes, test each, then the likeliest, and then any agent."""
+    used, tests = rows.part(members), list[Any]()
+    if isinstance(used, Sample):
+        model = null.fitted_model_of(used.table, rows.used, members) if settings.ranks else None
+        return [Examination(used, settings, progress, model)]
+    for sample in *used.of_each(), used.of_likeliest():
+        tests.append(Examination(sample, settings))
+        progress(len(tests) / (len(used.names) + 1))
+    return tests if settings.agent is None else [*tests, AgentExamination(used, settings)]
+
+
+def _rates(sample: Sample, scores: Floats, settings: Settings) -> Mapping[float, Rates]:
+    """Count whom each of the agent's thresholds selects."""
+    agent, ties, rates = settings.agent, settings.ties, {}
+    what, stated = "a risk" if settings.ranks else "a forecast", sample.forecasts
+    if isinstance(agent, float):
+        what, stated, agent = "a score", scores, ThresholdAgent.at(agent)
+    if agent is not None and len(agent.thresholds) <= _MAX_THRESHOLDS:
+        actions = agent.actions(stated, ties)
+        for below, at in enumerate(agent.thresholds.tolist()):
+            rule = f"{what} {'over' if ties == 'pass' else 'of at least'} {at:.10g}"
+            rates[at] = Rates.of(sample, actions > below, at, rule, settings.confidence)
+    return FrozenDict(rates)
 
 
 def _among(settings: Settings, rows: AuditRows, sets: int) -> Settings:
@@ -276,7 +304,7 @@ def _rank(group: Any) -> tuple[bool, bool, float]:
     return not group.miscalibrated, group.too_small, -max(each.cutoff.error for each in parts)
 
 
-def _checked_agent(agent: Any, rows: AuditRows, ranks: bool) -> ThresholdAgent | Utilities | float:
+def _checked_agent(agent: Any, rows: AuditRows, ranks: bool) -> Any:
     """Return the agent's steps, or its payoffs under more outcomes, or a threshold on scores."""
     if ranks and isinstance(agent, numbers.Real):
         threshold = check.number("agent's threshold", agent)
@@ -284,18 +312,10 @@ def _checked_agent(agent: Any, rows: AuditRows, ranks: bool) -> ThresholdAgent |
             return threshold
     if not isinstance(rows.used, ClassRows):
         return ThresholdAgent.of(opposed(agent))
-    count = len(rows.used.names)
-    if isinstance(agent, Utilities):
-        if (own := len(agent.outcomes)) == count:
-            return agent
+    utilities = opposed(agent, count := len(rows.used.names))
+    if (own := len(utilities.outcomes)) != count:
         raise PersuadeError(f"the forecasts have {count} outcomes, and the agent payoffs for {own}")
-    if isinstance(agent, Preferences) or np.isscalar(agent):
-        raise PersuadeError(
-            f"with {count} outcomes the agent must be a Utilities, or payoffs by action and"
-            " outcome. A threshold or a population acts on one probability: audit that column alone"
-        )
-    payoffs = payoff_table("agent", agent, outcomes=count)
-    return Utilities(payoffs, np.zeros(len(payoffs)))
+    return utilities
 
 
 def _check_combination(settings: Settings, is_table: bool, trials: Any, by: Any, eps: Any) -> None:
@@ -305,14 +325,9 @@ def _check_combination(settings: Settings, is_table: bool, trials: Any, by: Any,
             f"simulations must be at least {least:,} for confidence {settings.confidence!r}, but is"
             f" {settings.simulations}"
         )
-    if is_table and trials is not None:
-        raise PersuadeError(
-            Setting("trials"),
-            " is for the events of one yes-or-no outcome. With a forecast for each outcome, write"
-            " each case as a row, or audit one outcome at a time",
-        )
-    if is_table and settings.ranks:
-        raise PersuadeError(ranks, " takes one score a case, and not a column for each outcome")
+    if is_table and (settings.ranks or trials is not None):
+        reason = " is for one yes-or-no outcome, not a column for each. Audit one outcome at a time"
+        raise PersuadeError(ranks if settings.ranks else Setting("trials"), reason)
     if isinstance(eps, Mapping) and by is None:
         raise PersuadeError("a promise for each group needs ", Setting("by"), ", the rows' groups")
     if eps is None and (settings.norm != 1 or settings.binned):

@@ -9,30 +9,24 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from scipy.special import xlogy
 
 from persuade import rounding
 from persuade.auditing.agent import payoff_texts
-from persuade.auditing.examination import Examination
 from persuade.auditing.findings import MAX_NAMED, Audit, Findings, Measure, figure_text, listed
-from persuade.auditing.rows import AuditRows, ClassRows, Progress, Settings
+from persuade.auditing.rows import ClassRows, Settings
 from persuade.checks import Bools, Floats, Ints, frozen, sums
 from persuade.data.labels import Labels
 from persuade.model.scores import TemperatureMap
-from persuade.model.utilities import Utilities
 from persuade.results import AsDict, FrozenDict
 from persuade.stats import null, significance
 from persuade.stats.estimates import Estimate, Units
 from persuade.stats.sample import Sample
 from persuade.text import Summary, counted, level_text
-
-_AGENT_LABELS = {
-    "agent_ece": "ECE by the agent's action",
-    "agent_regret": "the agent's swap regret",
-}
 
 #: Recalibration is judged on each of this many parts of the rows, after a fit to the others.
 _FOLDS = 5
@@ -42,10 +36,6 @@ _LEAST_UNITS = 50
 
 #: A fit has one parameter more than there are outcomes, so more rows than this add only time.
 _MAX_FITTED_ROWS = 50_000
-
-#: What the tables call the two tests that are not of one outcome.
-_LIKELIEST = "the likeliest outcome"
-_AGENT = "the agent's actions"
 
 _TIE_WORDS = {"worse": "that turned out worse", "act": "listed last", "pass": "listed first"}
 
@@ -215,7 +205,7 @@ class MulticlassAudit(Findings):
         """Return a line for each outcome, and one for the likeliest."""
         header = "outcome", "finding", "p", "events", "forecast", "observed", "slope", "binned ECE"
         rows = []
-        for name, part in [*self.classes.items(), (_LIKELIEST, self.top_label)]:
+        for name, part in [*self.classes.items(), ("the likeliest outcome", self.top_label)]:
             found, ece = part.performance, part.comparisons["binned_ece"]
             figures = found.mean_forecast, found.base_rate.value, found.slope.value
             cells = name, part.status, f"{part.p_value:.2g}", f"{found.events:,}"
@@ -231,8 +221,9 @@ class MulticlassAudit(Findings):
         return agent is not None and significance.is_significant(agent.p_value, self.confidence)
 
     def _flagged_tests(self) -> str:
-        others = {_LIKELIEST: self.top_label.miscalibrated, _AGENT: self._agent_is_flagged}
-        return listed([*map(repr, self.flagged_classes), *compress(others, others.values())])
+        tests = [repr(name) for name in self.flagged_classes]
+        tests += ["the likeliest outcome"] if self.top_label.miscalibrated else []
+        return listed([*tests, "the agent's actions"] if self._agent_is_flagged else tests)
 
     def how(self, subject: str) -> str:
         """Say which tests flag the forecasts for a `subject`, such as a group."""
@@ -294,9 +285,10 @@ def _cells(forecasts: Floats, payoffs: Floats, ties: str) -> tuple[Ints, Bools, 
 class AgentExamination:
     """The agent's errors beside their draws. It plays the part of an `Examination`."""
 
-    def __init__(self, rows: ClassRows, agent: Utilities, settings: Settings) -> None:
-        self._rows, self._agent, self._settings = rows, agent, settings
-        self._cells, self._options, self._tied = _cells(rows.forecasts, agent.agent, settings.ties)
+    def __init__(self, rows: ClassRows, settings: Settings) -> None:
+        payoffs = settings.agent.agent
+        self._rows, self._settings, self._payoffs = rows, settings, payoffs
+        self._cells, self._options, self._tied = _cells(rows.forecasts, payoffs, settings.ties)
         self._occurred = np.eye(len(rows.names))[rows.outcomes]
         # These are shares of the weight, by cell and outcome.
         shares = rows.masses / rows.masses.sum()
@@ -313,7 +305,7 @@ class AgentExamination:
 
     def audit(self, p_value: float) -> MulticlassAgentAudit:
         """Return what the agent got, given the adjusted p-value of its test."""
-        payoffs, names, actions = self._agent.agent, self._agent.actions, {}
+        payoffs, names, actions = self._payoffs, self._settings.agent.actions, {}
         earned = self._seen @ payoffs.T
         taken = np.where(self._options, earned, np.inf).argmin(axis=1)
         for action in np.unique(taken):
@@ -322,16 +314,16 @@ class AgentExamination:
             best = action if rounding.equal(means[action], max(means)) else np.argmax(means)
             figures = float(payoffs[action] @ expected) / share, means[action]
             actions[names[action]] = ActionAudit(share, *figures, names[best], means[best])
+        (eces, regrets), level = self._figures.T, self._settings.confidence
+        ece = Measure.of("ECE by the agent's action", float(eces[0]), eces, level)
+        regret = Measure.of("the agent's swap regret", float(regrets[0]), regrets, level)
         return MulticlassAgentAudit(
             value=float(earned[np.arange(len(taken)), taken].sum()),
             expected_value=float((self._expected * payoffs[taken]).sum()),
             uninformed_value=float(earned.sum(axis=0).max()),
-            ece=float(self._figures[0, 0]),
-            regret=float(self._figures[0, 1]),
-            comparisons=FrozenDict(
-                (name, Measure.of(_AGENT_LABELS[name], x[0].item(), x, self._settings.confidence))
-                for name, x in zip(_AGENT_LABELS, self._figures.T, strict=True)
-            ),
+            ece=ece.observed,
+            regret=regret.observed,
+            comparisons=FrozenDict(agent_ece=ece, agent_regret=regret),
             p_value=p_value,
             recalibration_gain=self._recalibration_gain(taken[self._cells]),
             actions=FrozenDict(actions),
@@ -343,7 +335,7 @@ class AgentExamination:
         """Return the ECE and the regret of the rows, and then those of `count` draws."""
         draws, figures = self._redrawn(count) if self._rows.is_plain else self._flipped(count), []
         for seen in chain([self._seen[None]], draws):
-            earned = seen @ self._agent.agent.T
+            earned = seen @ self._payoffs.T
             best, taken = earned.max(axis=2), np.where(self._options, earned, np.inf).min(axis=2)
             regrets = np.where(rounding.equal(best, taken), 0, best - taken).sum(axis=1)
             figures.append([np.abs(seen - self._expected).sum(axis=(1, 2)) / 2, regrets])
@@ -373,7 +365,7 @@ class AgentExamination:
 
     def _recalibration_gain(self, taken: Ints) -> Estimate | None:
         """Return what acting on recalibrated forecasts adds, on rows that their fit never saw."""
-        rows, payoffs, rng = self._rows, self._agent.agent, self._settings.rng
+        rows, payoffs, rng = self._rows, self._payoffs, self._settings.rng
         units = Units.of_cases(rows)
         if round(units.effective_size) < _LEAST_UNITS:
             return None
@@ -386,49 +378,36 @@ class AgentExamination:
         return units.interval(gains, self._settings.confidence)
 
 
-class ClassExamination:
-    """The `tests` of some rows: of each outcome, of the likeliest, and of any agent."""
+def class_audit(rows: ClassRows, places: Ints, parts: list[Any]) -> MulticlassAudit:
+    """Join the audits of each outcome, of the likeliest and of any agent.
 
-    def __init__(self, given: AuditRows, members: Ints, settings: Settings, progress: Progress):
-        assert isinstance(given.used, ClassRows)
-        rows = self._rows = given.used.part(members)
-        self._places = np.flatnonzero((given.given.masses > 0) & ~given.lacking)[members]
-        samples, self.tests = [*rows.of_each(), rows.of_likeliest()], list[Any]()
-        for sample in samples:
-            self.tests.append(Examination(sample, settings))
-            progress(len(self.tests) / len(samples))
-        if settings.agent is not None:
-            self.tests.append(AgentExamination(rows, settings.agent, settings))
-
-    def audit(self, *p_values: float) -> MulticlassAudit:
-        """Return the audit, given the adjusted p-value of each test."""
-        rows, parts = self._rows, [x.audit(p) for x, p in zip(self.tests, p_values, strict=True)]
-        agent = parts.pop() if isinstance(parts[-1], MulticlassAgentAudit) else None
-        *classes, likeliest = parts
-        chances = rows.forecasts[np.arange(len(rows)), rows.outcomes]
-        notes = [] if chances.all() else [_impossible_note(rows, chances == 0)]
-        if agent is not None and agent.tied_rows:
-            rule = f"where the one {_TIE_WORDS[agent.ties]} is counted"
-            notes.append(f"The agent's best actions tie in {counted(agent.tied_rows)}, {rule}.")
-        with np.errstate(divide="ignore"):
-            log_loss = 0.0 - float(np.average(np.log(chances), weights=rows.masses))
-        is_flagged = significance.is_significant(min(p_values), likeliest.confidence)
-        return MulticlassAudit(
-            rows=likeliest.rows,
-            clusters=likeliest.clusters,
-            weighted=likeliest.weighted,
-            p_value=min(p_values),
-            confidence=likeliest.confidence,
-            too_small=not is_flagged and all(each.too_small for each in classes),
-            classes=FrozenDict(zip(rows.names, classes, strict=True)),
-            top_label=likeliest,
-            agent=agent,
-            brier=sum(each.brier for each in classes),
-            accuracy=likeliest.performance.base_rate.value,
-            log_loss=log_loss,
-            impossible_rows=frozen(self._places[chances == 0], int),
-            notes=tuple(notes),
-        )
+    `places` are where the `rows` stand among those that the caller gave.
+    """
+    *classes, likeliest = parts[: len(rows.names) + 1]
+    agent = None if parts[-1] is likeliest else parts[-1]
+    p_value = min(part.p_value for part in parts)
+    is_flagged = significance.is_significant(p_value, likeliest.confidence)
+    chances = rows.forecasts[np.arange(len(rows)), rows.outcomes]
+    notes = [] if chances.all() else [_impossible_note(rows, chances == 0)]
+    if agent is not None and agent.tied_rows:
+        rule = f"where the one {_TIE_WORDS[agent.ties]} is counted"
+        notes.append(f"The agent's best actions tie in {counted(agent.tied_rows)}, {rule}.")
+    return MulticlassAudit(
+        rows=likeliest.rows,
+        clusters=likeliest.clusters,
+        weighted=likeliest.weighted,
+        p_value=p_value,
+        confidence=likeliest.confidence,
+        too_small=not is_flagged and all(each.too_small for each in classes),
+        classes=FrozenDict(zip(rows.names, classes, strict=True)),
+        top_label=likeliest,
+        agent=agent,
+        brier=sum(each.brier for each in classes),
+        accuracy=likeliest.performance.base_rate.value,
+        log_loss=0.0 - float(xlogy(rows.masses, chances).sum() / rows.masses.sum()),
+        impossible_rows=frozen(places[chances == 0], int),
+        notes=tuple(notes),
+    )
 
 
 def _impossible_note(rows: ClassRows, impossible: Bools) -> str:

@@ -2,38 +2,32 @@
 
 from __future__ import annotations
 
-import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import bdtr
 
 from persuade import checks as check
 from persuade.auditing.agent import ThresholdAgent, opposed
-from persuade.auditing.compliance import (
-    MEAN_ABSOLUTE_NORMAL,
-    BandedPrior,
-    Compliance,
-    ece_interval,
-    resolution_interval,
-    terms_text,
-)
 from persuade.auditing.rows import AuditRows
 from persuade.auditing.worst_cases import worst_case
-from persuade.checks import Floats, Ints, frozen
+from persuade.checks import Floats, frozen, sums
 from persuade.data.states import States
 from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.prior import Prior, as_prior
 from persuade.model.problem import checked_problem
 from persuade.model.solution import Certificate
 from persuade.results import AsDict
+from persuade.stats.betting import OutcomeCounts, by_outcome
 from persuade.stats.estimates import t_critical
-from persuade.stats.sample import Edges, Sample
-from persuade.text import Printable, Summary, level_text
+from persuade.stats.sample import Edges, FrequencyTable, Sample
+from persuade.text import Printable, Summary, contrasted, counted, level_text, without_residue
 
 #: The floors on resolution that are tried: round numbers, closer together where eps grows fastest.
 _RESOLUTIONS = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99]
@@ -42,9 +36,11 @@ _RESOLUTIONS += [0.995, 0.998, 0.999, 0.9995, 0.9999]
 #: The search ends at a floor that needs this many times the rows of terms already found.
 _MAX_ROWS_RATIO = 4
 
-#: A right prior is rejected with at most this share of 1 - confidence. The pass marks can spare
-#: that much, since they are set from upper bounds on the variances.
+# A right prior is rejected with at most this share of 1 - confidence. The pass marks can spare
+# that much, since they are set from upper bounds on the variances.
 _PRIOR_RISK = 0.2
+# The tests divide it in these shares. The base rate is what most often changes.
+_RISKS = {"base_rate": 0.5, "skill": 0.2, "worth": 0.2, "gain": 0.1}
 
 # Newton's method for eps ends when the loss is within the solver's accuracy of the cap, or when a
 # step is too small to change the three digits that are kept.
@@ -54,6 +50,175 @@ _STEP_TOLERANCE = 1e-4
 
 #: The most edges that are added to the agent's thresholds.
 _MAX_SPLITS = 400
+
+#: The mean size of a standard normal variable.
+_MEAN_ABSOLUTE_NORMAL = math.sqrt(2 / math.pi)
+
+_SENTENCES = {
+    "base_rate": "Their base rate is {observed}, and the prior's is {allowed}.",
+    "skill": "The forecasts improve on the base rate's Brier score by {observed}, and under the"
+    " prior even the truth would by only {allowed}.",
+    "worth": "The forecasts are worth {observed} a row at a threshold of {threshold:g}, and under"
+    " the prior even the truth would be worth only {allowed}.",
+    "gain": "They meet the marks, yet the forecasts gain the agent {observed} a row, and under the"
+    " prior the terms would give it at least {allowed}.",
+}
+
+
+@dataclass(frozen=True)
+class Contradiction(AsDict):
+    """A figure of the rows that is further from what the prior allows than chance explains.
+
+    Attributes
+    ----------
+    figure : str
+        "base_rate"; "skill", the Brier score's improvement on the prior's mean; "worth", what the
+        forecasts add for an agent with `threshold`; or "gain", what they add for the contract's.
+    observed, allowed : float
+        The rows' figure, and the nearest that the prior allows.
+    threshold : float or None
+    """
+
+    figure: str
+    observed: float
+    allowed: float
+    threshold: float | None = None
+
+    def __str__(self) -> str:
+        observed, allowed = contrasted(self.observed, self.allowed)
+        sentence = _SENTENCES[self.figure]
+        return sentence.format(observed=observed, allowed=allowed, threshold=self.threshold)
+
+
+@dataclass(frozen=True, repr=False)
+class Compliance(Printable, AsDict):
+    """A sample held against a contract. It is true only if its `verdict` is "passed".
+
+    Attributes
+    ----------
+    rows, rows_needed : int
+    ece, resolution : float
+        Measured in the contract's bands. Resolution is a share of the prior's variance.
+    ece_interval, resolution_interval : tuple of float
+        Where the population's figures in those bands lie, each with about the `confidence`. The
+        second takes the prior as right.
+    contradiction : Contradiction or None
+        What the rows show that the prior does not allow.
+    tied_rows : int
+        How many forecasts equal one of the agent's thresholds.
+    doubt : str or None
+        Why these rows cannot be judged, if they lack outcomes or are plainly not independent.
+    eps, min_resolution, pass_ece, pass_resolution, confidence : float
+    ties : str
+        As in the contract.
+    ok : bool
+    verdict : str
+    reasons : tuple of str
+    """
+
+    rows: int
+    rows_needed: int
+    ece: float
+    resolution: float
+    ece_interval: tuple[float, float]
+    resolution_interval: tuple[float, float]
+    contradiction: Contradiction | None
+    tied_rows: int
+    eps: float
+    min_resolution: float
+    pass_ece: float
+    pass_resolution: float
+    confidence: float
+    ties: str
+    doubt: str | None = None
+
+    @property
+    def verdict(self) -> str:
+        """One of "passed", "failed", "undecided" and "prior contradicted".
+
+        Too few rows are undecided, unless they already show that a term is broken.
+        """
+        return self._judged()[0]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the sample shows that the terms are met."""
+        return self.verdict == "passed"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        """Why the sample does not pass. Empty if it does."""
+        return tuple(self._judged()[1])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the verdict and the figures, as values that `json.dumps` accepts."""
+        verdict = {"ok": self.ok, "verdict": self.verdict, "reasons": list(self.reasons)}
+        return verdict | super().to_dict()
+
+    def _judged(self) -> tuple[str, list[str]]:
+        """Return the verdict, and the reasons for it."""
+        if self.doubt is not None:
+            return "undecided", [self.doubt]
+        if self.contradiction is not None:
+            return "prior contradicted", [str(self.contradiction)]
+        if self.rows < self.rows_needed:
+            too_few = f"The audit needs {self.rows_needed:,} rows."
+            return ("failed", broken) if (broken := self._broken()) else ("undecided", [too_few])
+        missed = []
+        if self.ece > self.pass_ece:
+            measured, mark = contrasted(self.ece, self.pass_ece)
+            missed.append(f"The ECE must measure at most {mark}, and is {measured}.")
+        if self.resolution < self.pass_resolution:
+            measured, mark = contrasted(self.resolution, self.pass_resolution, 4)
+            missed.append(f"The resolution must measure at least {mark}, and is {measured}.")
+        return "failed" if missed else "passed", missed
+
+    def _broken(self) -> list[str]:
+        """Return a sentence for each term that the intervals show to be broken."""
+        broken = [f"ECE is over {self.eps:g}"] if self.ece_interval[0] > self.eps else []
+        if self.resolution_interval[1] < self.min_resolution:
+            broken.append(f"resolution in the bands is under {self.min_resolution:g}")
+        return [f"These rows show that the {term}." for term in broken]
+
+    def summary(self) -> Summary:
+        """Return what it prints as, with the verdict first."""
+        rows, verdict = counted(self.rows), self.verdict
+        if verdict == "prior contradicted":
+            lead = f"No verdict on the forecaster: the contract's prior is contradicted by {rows}."
+            remedy = "The terms rest on the prior, so make the contract again from one that fits."
+            return Summary([lead, *self.reasons, remedy])
+        ece, resolution = (without_residue(figure, 1) for figure in (self.ece, self.resolution))
+        lead = f"{'Passed' if self.ok else 'Not passed'}: ECE {ece:.3g} and resolution"
+        lines = [f"{lead} {resolution:.3g} on {rows}.", *self.reasons]
+        if verdict == "undecided":
+            lines[0] = f"Undecided: {rows} cannot show whether the contract is met."
+        if self.doubt is not None:
+            return Summary(lines)
+        shown = "an ECE from {:.3g} to {:.3g}".format(*self.ece_interval)
+        if self.min_resolution:
+            shown += " and a resolution from {:.3g} to {:.3g}".format(*self.resolution_interval)
+        lines += [
+            f"The contract demands {_terms_text(self.eps, self.min_resolution)}.",
+            f"In its bands these rows show {shown}, with about {level_text(self.confidence)}"
+            " confidence. This takes the rows as independent, and the prior as right.",
+        ]
+        if verdict == "failed" and not self._broken():
+            lines += ["The marks are stricter than the terms: the rows do not show a term broken."]
+        if self.tied_rows:
+            lines.append(
+                f"The contract takes the agent to {self.ties} on a forecast that equals its"
+                f" threshold, as in {self.tied_rows:,} of the rows."
+            )
+        return Summary(lines)
+
+
+def _terms_text(eps: float, min_resolution: float) -> str:
+    """Put a contract's terms into words."""
+    floor = f" and resolution at least {min_resolution:g}" if min_resolution else ""
+    return f"ECE at most {eps:g}{floor}"
 
 
 @dataclass(frozen=True)
@@ -109,17 +274,10 @@ class Contract(Printable, AsDict):
     confidence: float
     options: tuple[Terms, ...]
     ties: str
-    _agent: ThresholdAgent
-    _prior: BandedPrior
-    _second_moment: float
+    _bands: _Bands
 
     def check(
-        self,
-        outcomes: ArrayLike,
-        forecasts: ArrayLike,
-        *,
-        trials: ArrayLike | None = None,
-        drop_missing: bool = False,
+        self, outcomes: ArrayLike, forecasts: ArrayLike, *, trials: ArrayLike | None = None
     ) -> Compliance:
         """Hold a sample of forecasts against the contract.
 
@@ -133,8 +291,6 @@ class Contract(Printable, AsDict):
             a threshold and `ties` is "pass".
         trials : array_like, optional
             How many independent cases each row stands for. `outcomes` then counts the events.
-        drop_missing : bool, default False
-            As for `audit`. Rows without an outcome leave the verdict undecided.
 
         Returns
         -------
@@ -161,8 +317,7 @@ class Contract(Printable, AsDict):
         >>> terms.check([0, 1, 1] * 5000, [0.2, 0.8, 0.8] * 5000).verdict  # too many positives
         'prior contradicted'
         """
-        rows = AuditRows(outcomes, forecasts, trials=trials, drop_missing=drop_missing)
-        return self.judge(rows)
+        return self.judge(AuditRows(outcomes, forecasts, trials=trials))
 
     def judge(self, rows: AuditRows) -> Compliance:
         """Hold the rows that an audit uses against the contract."""
@@ -173,18 +328,17 @@ class Contract(Printable, AsDict):
             doubt = "The marks are set for independent rows, and these are not. Keep one an event."
         elif missing := rows.incomplete:
             doubt = f"The marks are set for all the rows, and {missing:,} lack a value."
-        table, prior = rows.used.table, self._prior
-        bands, counts = table.binned(prior.edges), prior.count(table)
-        z, prior_risk = t_critical(self.confidence), _PRIOR_RISK * (1 - self.confidence)
+        table, bands, z = rows.used.table, self._bands, t_critical(self.confidence)
+        binned = table.binned(bands.edges)
         found = Compliance(
             rows=table.rows,
             rows_needed=self.rows,
-            ece=bands.ece(),
-            resolution=bands.resolution() / prior.variance,
-            ece_interval=ece_interval(bands, z),
-            resolution_interval=resolution_interval(bands, z, self._second_moment, prior.variance),
-            contradiction=None if doubt else prior.contradiction(counts, prior_risk),
-            tied_rows=table.count_on(self._agent.edges),
+            ece=binned.ece(),
+            resolution=binned.resolution() / bands.variance,
+            ece_interval=_ece_interval(binned, z),
+            resolution_interval=bands.resolution_interval(binned, z),
+            contradiction=None,
+            tied_rows=table.count_on(bands.agent.edges),
             eps=self.eps,
             min_resolution=self.min_resolution,
             pass_ece=self.pass_ece,
@@ -193,11 +347,11 @@ class Contract(Printable, AsDict):
             ties=self.ties,
             doubt=doubt,
         )
-        if not found.ok:
+        if doubt:
             return found
-        least_gain = (1 - self.max_loss) * self.worth
-        shortfall = prior.shortfall(counts, self._agent, least_gain, prior_risk)
-        return replace(found, contradiction=shortfall)
+        due = (1 - self.max_loss) * self.worth if found.ok else -math.inf
+        risk = _PRIOR_RISK * (1 - self.confidence)
+        return replace(found, contradiction=bands.contradiction(table, due, risk))
 
     def summary(self) -> Summary:
         """Return what it prints as."""
@@ -205,7 +359,7 @@ class Contract(Printable, AsDict):
         if self.min_resolution:
             marks += f" and resolution at least {self.pass_resolution:.4g}"
         lines = [
-            f"Demand {terms_text(self.eps, self.min_resolution)}.",
+            f"Demand {_terms_text(self.eps, self.min_resolution)}.",
             f"If the prior is right, the agent then loses at most {100 * self.max_loss:g}% of what"
             f" the truthful forecast is worth to it ({self.worth:.4g}).",
             f"To check that with {level_text(self.confidence)} confidence, measure about"
@@ -275,8 +429,7 @@ def contract(
         )
     # A floor on resolution makes a continuous prior finer, which is slow, so do it once.
     prior = checked_problem(prior, agent, 0, min_resolution=1).prior
-    states, steps = prior.support, ThresholdAgent.of(agent)
-    planner = _Planner(states, steps.thresholds, confidence, ties)
+    planner = _Planner(prior.support, ThresholdAgent.of(agent), confidence, ties)
     found: list[_Plan] = []
     for resolution in _RESOLUTIONS:
         # At eps 1 only the resolution needs rows, and each higher floor needs more.
@@ -294,15 +447,13 @@ def contract(
         )
     plan = min(found, key=lambda each: each.rows)
     return Contract(
-        **plan._replace(rows=_rounded_up(plan.rows))._asdict(),
+        **vars(replace(plan, rows=_rounded_up(plan.rows))),
         max_loss=max_loss,
         worth=worth,
         confidence=confidence,
         options=tuple(Terms(x.eps, x.min_resolution, _rounded_up(x.rows)) for x in found),
         ties=ties,
-        _agent=steps,
-        _prior=BandedPrior(states, _band_edges(plan.edges[1:-1], steps.thresholds, ties)),
-        _second_moment=planner.second_moment,
+        _bands=_Bands(planner, plan.edges[1:-1]),
     )
 
 
@@ -336,17 +487,10 @@ def _rounded_up(rows: int) -> int:
     return -(-rows // step) * step
 
 
-def _band_edges(inner: Floats, thresholds: Floats, ties: str) -> Edges:
-    """Return edges that put a forecast on a threshold in the band of the action that it gets."""
-    return Edges.of(inner).just_above(np.isin(inner, thresholds) & (ties == "pass"))
-
-
-class _Plan(NamedTuple):
+@dataclass(frozen=True)
+class _Plan(Terms):
     """Terms, and an audit that tells the truthful forecaster from any that breaks them."""
 
-    eps: float
-    min_resolution: float
-    rows: int
     edges: Floats
     pass_ece: float
     pass_resolution: float
@@ -361,7 +505,8 @@ class _Planner:
     Every margin below is for one row, and shrinks as the square root of the rows.
     """
 
-    def __init__(self, states: States, thresholds: Floats, confidence: float, ties: str) -> None:
+    def __init__(self, states: States, agent: ThresholdAgent, confidence: float, ties: str) -> None:
+        self.states, self.agent, self._ties = states, agent, ties
         self._variance, self._outcome_variance = states.variance, states.mean * (1 - states.mean)
         self._z = t_critical(confidence)  # each of the two terms takes half the risk
         # A row adds 2 d (Y - g) + d ** 2 to the measured resolution, where g is the true
@@ -370,13 +515,12 @@ class _Planner:
         squares, ends = (states.means - states.mean) ** 2, (states.means, states.mean)
         g = np.clip(0.5, np.minimum(*ends), np.maximum(*ends))
         self.second_moment = float(states.weights @ (squares * (4 * g * (1 - g) + squares)))
-        first_cuts = _band_edges(thresholds, thresholds, ties).below(states.means)
-        self._bandings = []
-        for edges in _finer_bands(states, thresholds, first_cuts):
-            cuts = _band_edges(edges, thresholds, ties).below(states.means)
-            cuts = np.unique(np.append([0, len(states)], cuts))
-            bands = states.pool(cuts[:-1], cuts[1:])
-            self._bandings.append((frozen(np.union1d([0, 1], edges)), *bands))
+        self._bandings = list(self._finer_bands())
+
+    def edges(self, inner: Floats) -> Edges:
+        """Return edges that put a forecast on a threshold in the band of the action it gets."""
+        passes = np.isin(inner, self.agent.thresholds) & (self._ties == "pass")
+        return Edges.of(inner).just_above(passes)
 
     def plan(self, eps: float, resolution: float) -> _Plan | None:
         """Return the audit with the fewest rows, or None if no bands keep enough resolution."""
@@ -391,7 +535,7 @@ class _Planner:
         """Return the rows and the mark that tell an ECE of 0 from one of `eps`."""
         variances = masses * means * (1 - means)
         # How far noise can raise the truthful forecaster's ECE, and lower that of one at eps.
-        bias = MEAN_ABSOLUTE_NORMAL * np.sqrt(variances).sum()
+        bias = _MEAN_ABSOLUTE_NORMAL * np.sqrt(variances).sum()
         rise = bias + self._z * math.sqrt(variances.sum())
         fall = self._z * math.sqrt(self._outcome_variance + eps)
         return ((rise + fall) / eps) ** 2, float(eps * rise / (rise + fall))
@@ -414,37 +558,106 @@ class _Planner:
         root = (rise + fall + math.sqrt((rise + fall) ** 2 + 4 * gap * bias)) / (2 * gap)
         return root**2, (floor + rise / root + bias / root**2) / self._variance
 
+    def _finer_bands(self) -> Iterator[tuple[Floats, ...]]:
+        """Yield edges, with each band's mass and mean: the thresholds, then ever more edges."""
+        states, edges = self.states, self.agent.thresholds
+        split = cache(partial(_split, states))
+        for _ in range(_MAX_SPLITS + 1):
+            cuts = np.union1d([0, len(states)], self.edges(edges).below(states.means))
+            yield frozen(np.union1d([0, 1], edges)), *states.pool(cuts[:-1], cuts[1:])
+            splits = [split(start, stop) for start, stop in pairwise(cuts) if stop > start + 1]
+            if not splits:
+                return
+            edges = np.append(edges, max(splits, key=lambda each: each[0])[1])
 
-def _finer_bands(states: States, thresholds: Floats, cuts: Ints) -> Iterator[Floats]:
-    """Yield the thresholds, then more edges, each where it adds the most resolution.
 
-    `cuts` are where the thresholds divide the states.
+def _split(states: States, start: int, stop: int) -> tuple[float, float]:
+    """Return the resolution that is added by dividing some states near their mean, and where."""
+    mean = float(states.pool(np.array([start]), np.array([stop]))[1][0])
+    low, high = states.means[start], states.means[stop - 1]
+    edge = round(mean, 1 - math.floor(math.log10(high - low)))  # an edge that people can read
+    if not low < edge < high:  # an edge at 1 would have no band above it
+        above = min(max(int(states.means.searchsorted(mean)), start + 1), stop - 1)
+        left, right = states.means[above - 1 : above + 1].tolist()
+        edge = max((left + right) / 2, math.nextafter(left, 1))
+    cut = int(states.means.searchsorted(edge))
+    masses, means = states.pool(np.array([start, cut]), np.array([cut, stop]))
+    return float(masses @ (means - mean) ** 2), edge
+
+
+class _Bands:
+    """The prior's `shares` by band and outcome, and the tests of rows in those bands.
+
+    A contract's cap and its marks are worked out from the prior, so they mean nothing for rows that
+    come from another. Whatever the forecaster does, the prior fixes the base rate, and no forecast
+    can tell more about the outcome than the true probability does.
     """
-    edges = thresholds.tolist()
-    splits: list[tuple[float, float, int, int, int]] = []
 
-    def consider(start: int, stop: int) -> None:
-        if stop - start < 2:
-            return
-        mean = float(states.pool(np.array([start]), np.array([stop]))[1][0])
-        low, high = states.means[start], states.means[stop - 1]
-        edge = round(mean, 1 - math.floor(math.log10(high - low)))  # an edge that people can read
-        if not low < edge < high:  # an edge at 1 would have no band above it
-            above = min(max(int(states.means.searchsorted(mean)), start + 1), stop - 1)
-            left, right = states.means[above - 1 : above + 1].tolist()
-            edge = max((left + right) / 2, math.nextafter(left, 1))
-        cut = int(states.means.searchsorted(edge))
-        masses, means = states.pool(np.array([start, cut]), np.array([cut, stop]))
-        heapq.heappush(splits, (-float(masses @ (means - mean) ** 2), edge, start, cut, stop))
+    def __init__(self, planner: _Planner, inner: Floats) -> None:
+        states, self.agent, self.edges = planner.states, planner.agent, planner.edges(inner)
+        self.variance, self.second_moment = states.variance, planner.second_moment
+        self.shares = self._totals(states.means, by_outcome(states.weights, states.means))
 
-    for start, stop in pairwise([0, *cuts, len(states)]):
-        consider(start, stop)
-    yield thresholds
-    for _ in range(_MAX_SPLITS):
-        if not splits:
-            return
-        _, edge, start, cut, stop = heapq.heappop(splits)
-        consider(start, cut)
-        consider(cut, stop)
-        edges.append(edge)
-        yield np.array(edges)
+    def _totals(self, forecasts: Floats, masses: Floats) -> Floats:
+        """Sum masses by forecast and outcome into those by band. An empty band has zeros."""
+        bands, count = self.edges.bins(forecasts), len(self.edges.values) + 1
+        return np.column_stack([sums(bands, column, count) for column in masses.T])
+
+    def contradiction(self, table: FrequencyTable, due: float, risk: float) -> Contradiction | None:
+        """Return a figure of the rows that this prior does not allow, if there is one.
+
+        If the rows meet the terms, those ensure that the agent gains what is `due`.
+        """
+        mean, n, events = float(self.shares[:, 1].sum()), table.rows, round(table.positives.sum())
+        tails = bdtr(events, n, mean), bdtr(n - events, n, 1 - mean)
+        if min(tails) <= _RISKS["base_rate"] * risk / 2:  # the exact two-sided binomial test
+            return Contradiction("base_rate", events / n, mean)
+
+        # Predicting the prior's mean in each band lowers the Brier score by at most its variance.
+        masses, ends = self.shares.sum(axis=1), np.concatenate([[0], self.edges.values, [1]])
+        middles = (ends[:-1] + ends[1:]) / 2  # for bands where the prior has no mass
+        means = np.divide(self.shares[:, 1], masses, out=middles, where=masses > 0)
+        rows = OutcomeCounts(means, self.shares, self._totals(table.forecasts, table.by_outcome), n)
+        outcomes = np.array([0.0, 1.0])
+        skills = (outcomes - mean) ** 2 - (outcomes - means[:, None]) ** 2
+        if rows.lower_bound(skills, _RISKS["skill"] * risk) > self.variance:
+            return Contradiction("skill", rows.mean(skills), self.variance)
+
+        def gains_of(agent: ThresholdAgent) -> Floats:
+            """Return what it gains by band and outcome, over acting on the prior's mean."""
+            actions = agent.thresholds.searchsorted(ends[:-1], side="right")
+            unaided: Floats = agent.payoffs[agent.thresholds.searchsorted(mean)]
+            return agent.payoffs[actions] - unaided
+
+        # With any edge as its threshold, an agent can gain no more than from the truth.
+        for threshold in self.edges.values.tolist():
+            gains = gains_of(ThresholdAgent.at(threshold))
+            truthful = float((self.shares * gains).sum())
+            if rows.lower_bound(gains, _RISKS["worth"] * risk / len(self.edges.values)) > truthful:
+                return Contradiction("worth", rows.mean(gains), truthful, threshold)
+        if rows.upper_bound(gains := gains_of(self.agent), _RISKS["gain"] * risk) < due:
+            return Contradiction("gain", rows.mean(gains), due)
+        return None
+
+    def resolution_interval(self, bands: FrequencyTable, z: float) -> tuple[float, float]:
+        """Return `z` standard errors either side of the resolution, as a share of the variance."""
+        resolution, rate, rows = bands.resolution(), bands.base_rate, bands.total
+        margin, bias = z * math.sqrt(self.second_moment / rows), len(bands) * rate * (1 - rate)
+        low = (resolution - bias / rows - margin) / self.variance
+        # Measuring the bands around the rows' own base rate lowers the figure a little, too.
+        high = (resolution + margin) / self.variance + 1 / rows
+        return min(max(low, 0.0), 1.0), min(high, 1.0)
+
+
+def _ece_interval(bands: FrequencyTable, z: float) -> tuple[float, float]:
+    """Return `z` standard errors either side of the ECE in bands, by the normal approximation.
+
+    Noise raises the measured ECE on average, so the lower end also takes off its mean.
+    """
+    q, rows, ece = bands.forecasts, bands.total, bands.ece()
+    squared_errors = bands.positives * (1 - q) ** 2 + (bands.masses - bands.positives) * q**2
+    variances = np.maximum(squared_errors, bands.masses * q * (1 - q))
+    # As in Wilson's interval, z ** 2 allows for errors too rare to have appeared in so few rows.
+    margin = z * math.sqrt(variances.sum() + z**2) / rows
+    bias = _MEAN_ABSOLUTE_NORMAL * float(np.sqrt(variances).sum()) / rows
+    return max(ece - bias - margin, 0.0), min(ece + margin, 1.0)

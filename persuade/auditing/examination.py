@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from persuade.auditing.agent import AgentAudit, Rates, ThresholdAgent
+from persuade.auditing.agent import AgentAudit, ThresholdAgent
 from persuade.auditing.findings import Audit, AuditCurves, Measure
-from persuade.auditing.rows import AuditRows, Progress, Settings
-from persuade.checks import Floats, Ints, frozen
+from persuade.auditing.rows import Progress, Settings
+from persuade.checks import Floats, frozen
 from persuade.metrics.measures import Cutoff, Decomposition, RegretCurve
 from persuade.results import FrozenDict
 from persuade.stats import null, significance
@@ -27,9 +27,6 @@ _OFFSETS = {"slope_score": 1.5, "intercept_score": 0.9}
 _LEAST_CASES = 30
 _LEAST_CLUSTERS = 10
 _LEAST_EXPECTED = 5
-
-#: An agent with more thresholds than this, as a population may have, gets no rates.
-_MAX_THRESHOLDS = 20
 
 _LABELS = {
     "brier": "Brier score",
@@ -58,9 +55,9 @@ class Examination:
         sample: Sample,
         settings: Settings,
         progress: Progress | None = None,
-        agent: ThresholdAgent | None = None,
         model: null.NullModel | None = None,
     ) -> None:
+        agent = settings.agent if isinstance(settings.agent, ThresholdAgent) else None
         self._sample, self._settings, self._agent = sample, settings, agent
         self._model, table = model or null.model_of(sample), sample.table
         self._bin_edges = Edges.of_bins(settings.bins, settings.binning, table)
@@ -85,34 +82,7 @@ class Examination:
         grid = np.unique(np.concatenate([even, quantiles, [self._regret.worst_threshold]]))
         drawn = self._draw(settings.simulations, Edges.of(grid), progress)
         self.p_value, self._curves = self._p_value(drawn), self._curves_on(grid, drawn)
-        self._measures, self._rates = self._compared(drawn), dict[float, Rates]()
-
-    @classmethod
-    def of(
-        cls, rows: AuditRows, members: Ints, settings: Settings, progress: Progress
-    ) -> Examination:
-        """Test some of the rows, and count whom the agent's thresholds select among them."""
-        assert isinstance(rows.used, Sample)
-        sample = rows.used if len(members) == len(rows.used) else rows.used.part(members)
-        agent, ties = settings.agent, settings.ties
-        model = null.fitted_model_of(sample.table, rows.used, members) if settings.ranks else None
-        if isinstance(agent, float):  # a threshold on the scores, which has no payoffs
-            found, agent = cls(sample, settings, progress, None, model), ThresholdAgent.at(agent)
-            what, stated = "a score", rows.stated[members]
-        else:
-            found = cls(sample, settings, progress, agent, model)
-            what, stated = "a risk" if settings.ranks else "a forecast", sample.forecasts
-        if agent is not None and len(agent.thresholds) <= _MAX_THRESHOLDS:
-            actions = agent.actions(stated, ties)
-            for below, at in enumerate(agent.thresholds.tolist()):
-                rule = f"{what} {'over' if ties == 'pass' else 'of at least'} {at:.10g}"
-                found._rates[at] = Rates.of(sample, actions > below, at, rule, settings.confidence)
-        return found
-
-    @property
-    def tests(self) -> list[Examination]:
-        """There is just the one."""
-        return [self]
+        self._measures = self._compared(drawn)
 
     def finer_p_value(self, simulations: int) -> float:
         """Return the p-value from a fresh and larger set of draws."""
@@ -149,7 +119,6 @@ class Examination:
             regret=self._regret,
             ranges=self._ranges() if miscalibrated else (),
             agent=agent,
-            rates=FrozenDict(self._rates),
             comparisons=FrozenDict(self._measures),
             p_value=p_value,
             confidence=settings.confidence,

@@ -367,7 +367,7 @@ class Audit(Findings):
     agent: AgentAudit | None
     comparisons: Mapping[str, Measure]
     curves: AuditCurves
-    rates: Mapping[float, Rates]
+    rates: Mapping[float, Rates] = field(default_factory=FrozenDict)
 
     def _figures(self) -> dict[str, Any]:
         errors = "ece", "binned_ece", "decomposition", "cutoff", "regret", "comparisons", "ranges"

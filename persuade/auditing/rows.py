@@ -77,20 +77,18 @@ def _class_rows(
     named, order = _names(forecasts, names, agent, count)
     rows = rows[:, order]
     codes, notes = _outcome_codes(outcomes, named, order)
-    design = Sample.of(codes == 0, rows[:, 0], columns["weights"], clusters=columns["clusters"])
-    every_name = distinct_names("names", named, count)
-    found = ClassRows(codes, rows, design.weights, design.clusters, names=every_name)
+    sample = Sample.of(codes == 1, rows[:, 1], columns["weights"], clusters=columns["clusters"])
     if count > 2:
-        return found, notes
-    if named is not None:
-        is_headed = names is None and labels.column_names(forecasts)
-        if is_headed and _are_swapped(named, outcomes, codes, rows[:, 1]):
-            raise PersuadeError(
-                f"the headings {list(named)} do not say which column is for outcome 1, and the"
-                " first fits it better than the second. Give that outcome's column alone"
-            )
-        notes.append(f"With two classes, this is the audit of {named[1]!r} as outcome 1.")
-    return found.of_each()[1], notes
+        named = distinct_names("names", named, count)
+        return ClassRows(codes, rows, sample.weights, sample.clusters, names=named), notes
+    if named is None:
+        return sample, notes
+    if names is None and labels.column_names(forecasts) and _are_swapped(named, outcomes, sample):
+        raise PersuadeError(
+            f"the headings {list(named)} do not say which column is for outcome 1, and the first"
+            " fits it better than the second. Give that outcome's column alone"
+        )
+    return sample, [*notes, f"With two classes, this is the audit of {named[1]!r} as outcome 1."]
 
 
 def _outcome_codes(outcomes: Any, names: Any, order: list[int]) -> tuple[Ints, list[str]]:
@@ -120,14 +118,14 @@ def _outcome_codes(outcomes: Any, names: Any, order: list[int]) -> tuple[Ints, l
     return codes, [f"The outcomes were read as {first_few(pairs, _NAMED)}."]
 
 
-def _are_swapped(names: Any, outcomes: Any, codes: Ints, second: Floats) -> bool:
+def _are_swapped(names: Any, outcomes: Any, second: Sample) -> bool:
     """Return whether only their order pairs two named columns with 0 and 1, and it looks wrong."""
-    if has_rows(outcomes) or not 0 < codes.mean() < 1:
-        return False
+    y, q = second.outcomes, second.forecasts
     is_named = labels.column_order(names[::-1], ("0", "1")) == [1, 0]
-    by_position = {*map(labels.label_key, np.ravel(outcomes)[[codes.argmin(), codes.argmax()]])}
-    falls = second[codes == 1].mean() < second[codes == 0].mean()
-    return bool(not is_named and by_position == {"0", "1"} and falls)
+    if is_named or has_rows(outcomes) or not np.ptp(y):
+        return False
+    written = {labels.label_key(each) for each in np.ravel(outcomes)[[y.argmin(), y.argmax()]]}
+    return bool(written == {"0", "1"} and q[y == 1].mean() < q[y == 0].mean())
 
 
 def has_rows(forecasts: Any) -> bool:
@@ -196,8 +194,9 @@ class AuditRows:
             self.notes.append(_missing_note(self.given.forecasts, matters, complete))
         by = _crossed(by, len(matters)) if cross else by
         kept = self._group(by, matters, complete, ungrouped)
-        #: Which given rows have weight and are not tested, and then the rows that are.
-        self.lacking, self.used = matters & ~kept, self.given.part(kept)
+        #: Which given rows have weight and are not tested, and where those that are tested stand.
+        self.lacking, self.places = matters & ~kept, np.flatnonzero(kept)
+        self.used: Any = self.given.part(kept)
         if self.used.clusters is not None and len(self.used.clusters) == 1:
             raise PersuadeError("only one of the clusters has a row with any weight or trials")
         if found := find_dependence(self.used.of_each(), self.groups.values()):
@@ -206,6 +205,10 @@ class AuditRows:
         self.looks_dependent = bool(found)
         #: What the used rows' forecasts were, before any fit to them as ranks.
         self.stated, self.used = self.used.forecasts, _fitted(self.used) if ranks else self.used
+
+    def part(self, members: Ints) -> Any:
+        """Return some of the used rows. All of them keep the table that was already made."""
+        return self.used if len(members) == len(self.used) else self.used.part(members)
 
     def _group(self, by: Any, matters: Bools, complete: Bools, ungrouped: Any) -> Bools:
         """Find the groups, and return the `complete` rows that figures may count."""

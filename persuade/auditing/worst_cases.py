@@ -21,7 +21,7 @@ from persuade.model.options import options_of
 from persuade.model.payoff_scale import rounded_up
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
-from persuade.model.utilities import Population, Utilities, payoff_table
+from persuade.model.utilities import Population, Utilities
 from persuade.text import Summary
 from persuade.tolerances import GAP, ROUNDING
 
@@ -194,11 +194,9 @@ def worst_case(
     outcomes = 2
     if isinstance(prior, Cases):
         prior, outcomes = prior.without_stakes(), prior.outcome_count
-    if outcomes > 2 and not isinstance(agent, Utilities):
-        agent = Utilities(agent, payoff_table("agent", agent, outcomes=outcomes))
     problem = checked_problem(
         prior,
-        opposed(agent),
+        opposed(agent, outcomes),
         eps,
         norm,
         min_resolution=min_resolution,
