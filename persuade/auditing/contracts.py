@@ -20,7 +20,7 @@ from persuade.auditing.worst_cases import worst_case
 from persuade.checks import Floats, frozen, sums
 from persuade.data.states import States
 from persuade.errors import InfeasibleError, PersuadeError
-from persuade.model.prior import Prior, as_prior
+from persuade.model.prior import as_prior
 from persuade.model.problem import checked_problem
 from persuade.model.solution import Certificate
 from persuade.results import AsDict
@@ -428,19 +428,19 @@ def contract(
             "no forecast is worth anything to this agent: one action is best in every state"
         )
     # A floor on resolution makes a continuous prior finer, which is slow, so do it once.
-    prior = checked_problem(prior, agent, 0, min_resolution=1).prior
-    planner = _Planner(prior.support, ThresholdAgent.of(agent), confidence, ties)
+    problem = checked_problem(prior, agent, 0, min_resolution=1)
+    planner = _Planner(problem.states, ThresholdAgent.of(agent), confidence, ties)
     found: list[_Plan] = []
     for resolution in _RESOLUTIONS:
         # At eps 1 only the resolution needs rows, and each higher floor needs more.
         least = planner.plan(1.0, resolution)
         if least is None or any(least.rows > _MAX_ROWS_RATIO * _rounded_up(x.rows) for x in found):
             break
-        eps = _largest_eps(prior, agent, resolution, max_loss * worth)
+        eps = _largest_eps(problem.prior, agent, resolution, max_loss * worth)
         if eps > (found[-1].eps if found else 0) and (plan := planner.plan(eps, resolution)):
             found.append(plan)
     if not found:
-        share = worst_case(prior, agent, 0, min_resolution=resolution).loss_share
+        share = worst_case(problem.prior, agent, 0, min_resolution=resolution).loss_share
         raise InfeasibleError(
             f"no terms that an audit could check cap the loss at max_loss = {max_loss!r}: with "
             f"eps 0 and resolution {resolution:g} it can still be {share:.3g} of the worth"
@@ -457,7 +457,7 @@ def contract(
     )
 
 
-def _largest_eps(prior: Prior, agent: Any, resolution: float, loss: float) -> float:
+def _largest_eps(prior: Any, agent: Any, resolution: float, loss: float) -> float:
     """Return the largest eps, to three digits, whose worst case is within `loss`. 0 if none is.
 
     The certificate at one eps bounds the loss at every other by a tangent, so Newton's steps

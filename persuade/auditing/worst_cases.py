@@ -18,11 +18,10 @@ from persuade.model.cases import Cases
 from persuade.model.constraints import Constraint
 from persuade.model.joint import baselines
 from persuade.model.options import options_of
-from persuade.model.payoff_scale import rounded_up
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Population, Utilities
-from persuade.text import Summary
+from persuade.text import Summary, rounded_up
 from persuade.tolerances import GAP, ROUNDING
 
 # With a floor on resolution the dual price is curved, and an optimality gap of t needs about
@@ -215,7 +214,7 @@ def worst_case(
 def _for_resolution(problem: Problem) -> tuple[Problem, float]:
     """Return a problem that has a floor on resolution as it can be solved, and its default gap."""
     choose_method(problem)  # raises unless each case is one number
-    priors = [part.prior.support for part in problem.by_group()]
+    priors = [part.states for part in problem.by_group()]
     most = max(map(len, priors))
     if problem.min_resolution > _MAX_RESOLUTION and most > _MAX_DISTINGUISHED:
         raise PersuadeError(
