@@ -41,6 +41,8 @@ _TINY_BUDGET = 1e-6
 _TIE_WEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8)
 #: The scaled gain for the agent that is worth breaking a tie for.
 _LEAST_GAIN = 1e-4
+#: A smaller gain is taken too if it has been found exactly, unless it could be rounding.
+_LEAST_EXACT_GAIN = 1e-6
 #: A choice among optima counts as made if it is within this share of the agent's range.
 _ROUGHEST_TIE = 1e-2
 #: With no first objective to protect, the first weight that is tried can be a full 1.
@@ -187,11 +189,10 @@ def _better_for_agent(method: Method, best: Assignment, tol: float) -> Assignmen
     """
     rough = max(best.gap, 0) + PRINCIPAL_THEN_AGENT[AGENT] * _LEAST_GAIN
     probe = maximise(method, PRINCIPAL_THEN_AGENT, rough)
-    if probe.gap <= LEAST_GAP and probe.total(PRINCIPAL) >= best.total(PRINCIPAL) - tol / 8:
-        return probe
-    if _gain(probe, best, 1.0) <= _LEAST_GAIN:
+    exact = probe.gap <= LEAST_GAP and probe.total(PRINCIPAL) >= best.total(PRINCIPAL) - tol / 8
+    if _gain(probe, best, 1.0) <= (_LEAST_EXACT_GAIN if exact else _LEAST_GAIN):
         return best
-    return _favour(method, best, PRINCIPAL, {AGENT: 1.0}, 1.0, tol / 8)[0]
+    return probe if exact else _favour(method, best, PRINCIPAL, {AGENT: 1.0}, 1.0, tol / 8)[0]
 
 
 def _favour(

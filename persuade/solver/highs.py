@@ -331,7 +331,7 @@ class Master:
         return duals, self._multipliers(duals)
 
     def _multipliers(self, duals: Floats) -> dict[str, float]:
-        prices = (max(-dual, 0.0) for dual in duals[: len(self._names)].tolist())
+        prices = (max(0.0, -dual) for dual in duals[: len(self._names)].tolist())
         return dict(zip(self._names, prices, strict=True))
 
     def _weights_of(self, objective: Weights) -> Floats:

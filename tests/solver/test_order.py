@@ -93,6 +93,13 @@ def test_the_best_customers_are_not_turned_away_under_a_cap(data_folder, decimal
     assert is_non_decreasing(solution.predictor)
 
 
+def test_a_group_spends_no_error_that_gains_nobody_anything():
+    # Everyone can be told yes. Group a can be told the truth, and group b's mean is 0.45.
+    cases = Cases([0.9, 0.7, 0.5, 0.2], groups=list("abab"))
+    solution = solve(cases, thresholds([0.45], [0, 1]), 0.2, blind=True, decimals=1)
+    assert dict(solution.group_ece) == pytest.approx({"a": 0, "b": 0.05})
+
+
 def test_an_optimum_that_one_search_finds_for_both_is_the_best_for_the_agent():
     found = 0
     for seed in range(100):
