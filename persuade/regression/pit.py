@@ -17,7 +17,7 @@ from persuade.regression.forecast import original
 from persuade.regression.rows import CONFIDENCE, Clusters, Labelled
 from persuade.results import AsDict
 from persuade.stats.estimates import Estimate
-from persuade.text import Printable, Summary, counted, percent
+from persuade.text import Printable, Summary, counted, level_text, percent
 
 #: Tenths, whose edges are among the levels that forecast hubs ask for.
 BINS = 10
@@ -131,9 +131,9 @@ class PITHistogram(AsDict, Printable):
             verdict = f"{subject} cannot be called high, low, narrow or wide from {evidence}."
         return [verdict, f"{self._about_bias()} {self._about_spread()}"]
 
-    def basis(self) -> str:
-        """Return the sentence that says what the intervals assume."""
-        return self._errors.basis(percent(self.confidence))
+    def basis(self, scope: str = "") -> str:
+        """Return the sentence that says what the intervals assume, with their `scope`."""
+        return self._errors.basis(level_text(self.confidence) + scope)
 
     def summary(self) -> Summary:
         """Return what it prints as."""

@@ -315,8 +315,7 @@ class Ranking(AsDict, Printable):
             f"{measure} is a mean over {self.rows:,} rows, in the outcome's units. Lower is better."
             f" Wins is the share of rows on which a forecaster beats {first.name}."
         ]
-        together = " for all pairs at once" if len(self.placings) > 2 else ""
-        lines.append(first.pit._errors.basis(level_text(self.confidence) + together))
+        lines.append(first.pit.basis(" for all pairs at once" if len(self.placings) > 2 else ""))
         if self.largest_share > 0.5:
             lines.append(
                 f"The worst {_FEW_ROWS:.0%} of the rows make up {self.largest_share:.0%} of the"

@@ -238,3 +238,8 @@ def test_a_hubs_models_may_err_by_origin_or_by_target(shared):
     clusters = Clusters(400, tuple(Labels.of("way", each, 400) for each in ways.values()))
     clear = [rank(*equal_models(rng, dates[shared]), clusters=clusters).clear for _ in range(60)]
     assert sum(clear) <= stats.binom.ppf(0.99, 60, 0.05)
+
+
+def test_a_histogram_states_its_confidence_as_it_was_given():
+    found = pit_histogram([0, 1], Gaussian([0, 0], 1), confidence=0.9975)
+    assert "at 99.75%" in found.basis()
