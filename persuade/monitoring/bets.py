@@ -14,7 +14,7 @@ import hashlib
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -27,12 +27,10 @@ from persuade.checks import Bools, Floats, Ints, sums
 from persuade.data.labels import Labels, label_text, missing_rows
 from persuade.errors import PersuadeError
 from persuade.stats.estimates import log_odds
-from persuade.stats.sample import Edges, Observations, Sample, of_outcome_1
+from persuade.stats.sample import Edges, Observations, of_outcome_1, yes_or_no
 
 #: What can put rows in order, and how an error puts that.
 CLOCKS = {"none": "no times", "numbers": "numbers as times", "dates": "dates as times"}
-
-_MICROSECONDS = "datetime64[us]"
 
 #: The dates that Python and matplotlib can show, in microseconds since 1970.
 DATE_RANGE = -719_162 * 86_400e6, 2_932_896 * 86_400e6
@@ -42,8 +40,7 @@ BIN_EDGES = np.array([0, 1, 2, *range(5, 100, 5), 98, 99, 100]) / 100
 BINS = len(BIN_EDGES) - 1
 INNER_EDGES = Edges.of(BIN_EDGES[1:-1])
 
-#: What each sign bets on, and its share of the wealth, in the order of `_signs`. Errors that hold
-#: throughout are the commonest, so they get the most.
+#: What each sign bets on, and its share of the wealth. The commonest errors get the most.
 SIGNS = {
     "too low": 0.2,
     "too high": 0.2,
@@ -59,6 +56,8 @@ SIGNS = {
     "wrong in the ranges where they were wrong lately": 0.1,
 }
 _THIRDS = np.searchsorted([0.35, 0.65], BIN_EDGES[:-1], side="right") == np.arange(3)[:, None]
+#: The signs that are not learned, by bin. The two on extremeness are scaled for each forecast.
+_FIXED_SIGNS = np.kron(np.vstack([np.ones((2, BINS)), _THIRDS]), [[1], [-1]])
 
 #: The best stake is about four times the error, so these suit errors from 0.002 up.
 STAKES = 0.8 / 2.0 ** np.arange(8)
@@ -110,9 +109,9 @@ class OrderedRows(Observations):
                     " but needs the rows' times to do so"
                 )
             known = np.where(pending, 0, np.ravel(np.asarray(known, object)))
-        sample = Sample.of(known, q)
+        y, q = yes_or_no(known), check.probabilities("forecasts", q)
+        check.same_length(outcomes=y, forecasts=q)
         check.same_order(outcomes=outcomes, forecasts=forecasts, times=times, clusters=clusters)
-        y, q = np.where(pending, np.nan, sample.outcomes), sample.forecasts
         labels = None if clusters is None else Labels.of("clusters", clusters, len(y))
         clock, moments = ("none", np.arange(float(len(y)))) if times is None else _times(times)
         check.same_length(outcomes=y, times=moments)
@@ -121,7 +120,9 @@ class OrderedRows(Observations):
             # Clusters go by their first rows, because when one ends can depend on its outcome.
             first = np.unique(labels.codes[order], return_index=True)[1][labels.codes]
             moments, order = moments[order][first], order[first[order].argsort(kind="stable")]
-        return cls(y, q, clusters=labels, clock=clock, times=moments, late=late).select(order)
+        y = np.where(pending, np.nan, y)
+        rows = cls(y, q, clusters=labels, clock=clock, times=moments, late=late)
+        return rows.select(order) if labels or late.any() else rows
 
     @cached_property
     def unit_starts(self) -> Ints:
@@ -148,7 +149,7 @@ class OrderedRows(Observations):
 
 def as_dates(moments: ArrayLike) -> NDArray[np.datetime64]:
     """Return microseconds since 1970 as dates."""
-    return np.asarray(moments).astype(np.int64).astype(_MICROSECONDS)
+    return np.asarray(moments).astype(np.int64).astype("datetime64[us]")
 
 
 def _digest(content: bytes) -> str:
@@ -169,7 +170,7 @@ def _times(times: Any) -> tuple[str, Floats]:
         raise PersuadeError("times has masked values")
     try:
         with warnings.catch_warnings(action="ignore"):  # NumPy converts to UTC, as is wanted
-            dates = np.asarray(times, dtype=_MICROSECONDS)
+            dates = np.asarray(times, dtype="datetime64[us]")
             # Text such as "20240131" is read as a year, which overflows microseconds unnoticed.
             years = np.asarray(times, dtype="datetime64[Y]") if is_text else dates
     except (TypeError, ValueError) as error:
@@ -185,27 +186,21 @@ def _times(times: Any) -> tuple[str, Floats]:
 
 @dataclass(frozen=True, eq=False)
 class Wealth:
-    """The state of all the bets."""
+    """The state of all the bets. By default it is that before any row."""
 
     #: How many have been seen. A unit is a cluster, or a row if there are none.
-    rows: int
-    units: int
+    rows: int = 0
+    units: int = 0
     #: The rows that were not bet on, because their cluster was much larger than earlier ones.
-    unused: int
+    unused: int = 0
     #: The number of units seen when part of the reserve was last staked.
-    staked_at: int
+    staked_at: int = 0
     #: The log wealth of each sign and stake, flattened.
-    logs: Floats
+    logs: Floats = field(default_factory=lambda: _LOG_SHARES + math.log(1 - _RESERVE))
     #: The sum of outcome less forecast in each bin: over all rows, and over recent ones.
-    errors: Floats
+    errors: Floats = field(default_factory=lambda: np.zeros((2, BINS)))
     #: The signs that `errors` had at `staked_at`.
-    learned: Floats
-
-    @classmethod
-    def at_start(cls) -> Wealth:
-        """Return the state before any row."""
-        nothing = np.zeros((2, BINS))
-        return cls(0, 0, 0, 0, _LOG_SHARES + math.log(1 - _RESERVE), nothing, nothing)
+    learned: Floats = field(default_factory=lambda: np.zeros((2, BINS)))
 
     @property
     def log_total(self) -> float:
@@ -223,11 +218,12 @@ def bet(
     """
     starts, steps = batch.unit_starts, batch.step_starts
     units = len(starts) - 1
-    shares = _row_shares(wealth, starts)
+    shares = _row_shares(wealth, starts) if batch.clusters else np.ones(units)
+    bins, residuals = INNER_EDGES.bins(batch.forecasts), shares * (batch.outcomes - batch.forecasts)
+    extremeness = (log_odds(batch.forecasts) / _FULL_LOG_ODDS).clip(-1, 1)
     # A revision is due at the first step that starts in a new period.
-    periods = (wealth.units + steps[:-1]) // _PERIOD
-    revisions = steps[:-1][np.diff(periods, prepend=wealth.staked_at // _PERIOD) > 0]
-    due = set(revisions.tolist())
+    periods = np.append(wealth.staked_at, wealth.units + steps[:-1]) // _PERIOD
+    due = set(steps[:-1][periods[1:] > periods[:-1]].tolist())
     stakes = STAKES / (1 + eps)  # so that no row can lose more than the whole wealth
     logs, errors, learned, staked_at = wealth.logs, wealth.errors, wealth.learned, wealth.staked_at
     log_totals, leaders = np.empty(len(steps) - 1), np.empty(len(steps) - 1, np.intp)
@@ -238,9 +234,9 @@ def bet(
             errors = errors * [[1], [0.5 ** ((now - staked_at) / _HALF_LIFE)]]
             learned, staked_at = np.sign(errors.round(9)), now  # rounding error has no sign
         rows = slice(starts[first], starts[last])
-        forecasts, share = batch.forecasts[rows], shares[rows]
-        bins, residuals = INNER_EDGES.bins(forecasts), share * (batch.outcomes[rows] - forecasts)
-        gains = _signs(forecasts, bins, learned) * residuals - eps * share
+        signs = np.concatenate([_FIXED_SIGNS, learned]).take(bins[rows], axis=1)
+        signs[2:4] *= extremeness[rows]
+        gains = signs * residuals[rows] - eps * shares[rows]
         if batch.clusters is not None:
             gains = np.add.reduceat(gains, starts[first:last] - rows.start, axis=1)
         growth = (1 + gains[:, None, :] * stakes[:, None]).cumprod(axis=2)
@@ -251,20 +247,13 @@ def bet(
         staked = richest + np.log(at_ends.sum(axis=0))
         log_totals[ended] = np.logaddexp(staked, math.log(_reserve(staked_at)))
         leaders[ended] = at_ends.argmax(axis=0)
-        logs, errors = logs + np.log(growth[:, :, -1].ravel()), errors + sums(bins, residuals, BINS)
+        logs = logs + np.log(growth[:, :, -1].ravel())
+        errors = errors + sums(bins[rows], residuals[rows], BINS)
         if progress is not None:
             progress(int(rows.stop), len(batch))
     counts = wealth.rows + len(batch), wealth.units + units
     unused = wealth.unused + int(np.count_nonzero(shares == 0))
     return Wealth(*counts, unused, staked_at, logs, errors, learned), log_totals, leaders
-
-
-def _signs(forecasts: Floats, bins: Ints, learned: Floats) -> Floats:
-    """Return each of `SIGNS` at each forecast."""
-    extremeness = (log_odds(forecasts) / _FULL_LOG_ODDS).clip(-1, 1)
-    shapes = np.vstack([np.ones(len(bins)), extremeness, _THIRDS[:, bins]])
-    both_ways = np.stack([shapes, -shapes], axis=1).reshape(-1, len(bins))
-    return np.vstack([both_ways, learned[:, bins]])
 
 
 def _row_shares(wealth: Wealth, starts: Ints) -> Floats:

@@ -22,9 +22,6 @@ from persuade.stats.sample import FrequencyTable, Sample
 from persuade.text import Printable, Summary
 from persuade.tolerances import MIN_GROUP_ROWS
 
-#: Evidence below this many powers of ten is written out in full.
-_PLAIN_DIGITS = 6
-
 #: So few clusters could hardly ring the alarm, however wrong the forecasts were.
 _FEW_CLUSTERS = 10
 
@@ -39,7 +36,7 @@ _MAX_BATCHES = 20
 
 #: Dependence that made an alarm ring has shown within this many rows, or by the alarm. What shows
 #: later may be the fault itself, as when every outcome becomes 0, and does not withdraw the alarm.
-#: Only repeats behind rounded forecasts take up to ten times as long, and no fault looks like them.
+#: Repeats that rounding or a file hides take up to ten times as long, and no fault looks like them.
 _ROWS_TO_SETTLE = 1000
 _LONGER_IF_ROUNDED = 10
 
@@ -52,11 +49,6 @@ _SPARE_BITS = 6
 #: The chances of that are about 1e-9 and 1e-3, however often batches are equal by chance.
 _DOUBLED = 24
 _DOUBLED_FROM_START = 8
-
-#: Rows plainly depend on each other if the outcome changes less often than expected, by this
-#: share and by this many standard deviations.
-_FEW_CHANGES = 0.25
-_DEVIATIONS = 5
 
 #: The columns of the history. The last two are running totals.
 HISTORY = ("rows", "times", "log_evidence", "expected", "events")
@@ -88,16 +80,16 @@ class Changes:
         """Return the counts with more outcomes and their forecasts added."""
         if self.last_outcome in (0, 1):
             y, q = np.append(self.last_outcome, y), np.append(self.last_forecast, q)
-        seen = self.seen + int(np.count_nonzero(np.diff(y)))
+        seen = self.seen + int(np.count_nonzero(y[1:] != y[:-1]))
         expected = self.expected + float(q[1:] @ (1 - q[:-1]) + q[:-1] @ (1 - q[1:]))
         return Changes(seen, expected, float(y[-1]), float(q[-1]))
 
     def are_too_few(self, rows: float, events: float) -> bool:
         """Return whether so many rows, with so many events, are plainly not independent."""
         # Wrong forecasts can explain few changes, and so can forecasts in sorted order. So the
-        # count must be low by both the base rate and the forecasts.
+        # count must be low by both the base rate and the forecasts: by a quarter, and by 5 sigma.
         expected = min(self.expected, 2 * events * (1 - events / rows))
-        return expected - self.seen > max(_FEW_CHANGES * expected, _DEVIATIONS * expected**0.5)
+        return expected - self.seen > max(expected / 4, 5 * math.sqrt(expected))
 
 
 @dataclass(frozen=True)
@@ -107,10 +99,10 @@ class Waiting:
     `known` of them have their own.
     """
 
-    rows: int
-    known: int
     start: float
     until: float
+    rows: int
+    known: int
 
 
 @dataclass(frozen=True)
@@ -148,7 +140,7 @@ class MonitorState:
     #: One of `CLOCKS`. Without times, a row's number stands for its time.
     clock: str = "none"
     clustered: bool = False
-    wealth: Wealth = field(default_factory=Wealth.at_start)
+    wealth: Wealth = field(default_factory=Wealth)
     #: The most evidence that there has been.
     log_peak: float = 0.0
     alarm: FirstAlarm | None = None
@@ -166,10 +158,12 @@ class MonitorState:
     recent_batches: tuple[tuple[int, str], ...] = ()
     last_batch: LastBatch | None = None
     #: What could show that the rows are not independent, and which of `dependence.SIGNS` did. The
-    #: second has some distinct forecasts with their rows and events, the last seen at the end.
+    #: second has some forecasts with their rows and events, the last seen at the end.
     changes: Changes = Changes(0, 0.0, 0.5, 0.5)
     recent_forecasts: Floats = field(default_factory=lambda: np.zeros((3, 0)))
     dependence: str | None = None
+    #: By bin, the evidence of repeats in the rare forecasts that files left out.
+    forgotten: Floats = field(default_factory=lambda: np.zeros(BINS))
     waiting: Waiting | None = None
 
     @property
@@ -189,13 +183,19 @@ class MonitorState:
         if last is not None:  # with half a bit for each row, many outcomes give the same digest
             bits = min(last.bits, last.rows // 2, _BITS_TO_RECOGNISE)
             last = replace(last, digest=last.digest % 2**bits, bits=bits)
+        table, recent = _by_forecast(self.recent_forecasts)
+        is_rare, evidence = table.counts < MIN_GROUP_ROWS, np.zeros(len(table))
+        if (repeated := table.counts > 1).any():
+            evidence[repeated] = dependence.repeat_evidence(table)[-1]
+        forgotten = sums(bets.INNER_EDGES.bins(table.forecasts), evidence * is_rare, BINS)
         return replace(
             self,
             history=self.history[:, listed],
             unlisted=self.unlisted if self.clock == "none" else unlisted[:, -MAX_POINTS // 2 :],
             last_batch=last,
             changes=replace(self.changes, last_outcome=0.5, last_forecast=0.5),
-            recent_forecasts=self.recent_forecasts[:, self.recent_forecasts[1] >= MIN_GROUP_ROWS],
+            recent_forecasts=recent[:, recent[1] >= MIN_GROUP_ROWS],
+            forgotten=self.forgotten + forgotten,
         )
 
     def has_counted(self, old: OrderedRows) -> bool:
@@ -234,15 +234,15 @@ class MonitorState:
         history = np.hstack([self.history, [rows, times, logs, *totals]])
         # The last point of each equal stretch of rows is kept. They double as rows are added.
         stretch = 2 ** max(0, math.ceil(math.log2(wealth.rows / MAX_POINTS)))
-        kept = np.diff((history[0] - 1) // stretch, append=np.inf) > 0
-        kept[-MAX_POINTS // 2 :] = True
+        stretches = (history[0, : 1 - MAX_POINTS // 2] - 1) // stretch
+        history = np.delete(history, np.flatnonzero(stretches[:-1] == stretches[1:]), axis=1)
         bins, labels = bets.INNER_EDGES.bins(q), batch.cluster_digests(_MAX_REMEMBERED)
         state = replace(
             self,
             wealth=wealth,
             log_peak=max(self.log_peak, float(logs.max())),
             alarm=alarm,
-            history=history[:, kept],
+            history=history,
             bins=self.bins + np.array([sums(bins, each, BINS) for each in (batch.counts, q, y)]),
             late=self.late + int(batch.late.sum()),
             recent_clusters=(*self.recent_clusters, *labels)[-_MAX_REMEMBERED:],
@@ -250,33 +250,43 @@ class MonitorState:
         return state if self.clustered or self.dependence else state._with_signs(batch)
 
     def _with_signs(self, batch: OrderedRows) -> Self:
-        """Look for dependence in the batch that was just added, and record what was seen."""
+        """Record what could show dependence in the batch that was just added, and look for it."""
         y, q, before = batch.outcomes, batch.forecasts, self.wealth.rows - len(batch)
         last_row = math.inf if self.alarm is None else max(self.alarm.row, _ROWS_TO_SETTLE)
         if before >= _LONGER_IF_ROUNDED * last_row:
             return self
-        columns = np.hstack([self.recent_forecasts, [q, batch.counts, y]])[:, ::-1]
-        distinct, newest, entries = np.unique(columns[0], return_index=True, return_inverse=True)
-        recent = np.array([distinct, sums(entries, columns[1]), sums(entries, columns[2])])
-        table, early = FrequencyTable.of_counts(*recent), before + np.arange(len(y)) < last_row
-        # The order of a time's rows is harmless if their outcome changes just once.
-        steps = np.unique(batch.times, return_inverse=True)[1]
-        flips = sums(steps[1:], np.abs(np.diff(y)) * (np.diff(steps) == 0), steps[-1] + 1)
-        telling = early & (flips[steps] != 1)
+        telling = early = np.arange(len(y)) < last_row - before
+        if (is_tied := batch.times[1:] == batch.times[:-1]).any():
+            # The order of a time's rows is harmless if their outcome changes just once.
+            steps = np.append(0, np.cumsum(~is_tied))
+            flips = np.bincount(steps[1:][is_tied & (y[1:] != y[:-1])], minlength=len(y))
+            telling = early & (flips[steps] != 1)
         changes = self.changes.after(y[telling], q[telling]) if telling.any() else self.changes
+        recent = np.concatenate([self.recent_forecasts, [q, batch.counts, y]], axis=1)
+        # A search takes longer than a short batch. So it is made when the alarm rings, and
+        # otherwise once in so many rows.
+        between = 20 if self.alarm or before < _ROWS_TO_SETTLE else 500
+        if self.wealth.rows % between >= len(y) and not (self.alarm and self.alarm.row > before):
+            return replace(self, changes=changes, recent_forecasts=recent)
+        table, recent = _by_forecast(recent)
         signs = {
             "repeats": dependence.has_repeats(table),
             "pairs": dependence.is_mirrored(Sample(y, q)),
             "runs": changes.are_too_few(before + early.sum(), self.bins[2].sum() - y[~early].sum()),
         }
         found = next(filter(signs.get, signs), None) if early.any() else None
-        if self.alarm and not found:
-            # A file forgets the rarer forecasts, but not the bins. These have equal widths.
-            rows, totals, events = self.bins[:, 3:-3][:, self.bins[0, 3:-3] > 0]
-            tables = table, FrequencyTable.of_counts(totals / rows, rows, events)
-            found = "repeats" if any(map(dependence.has_rounded_repeats, tables)) else None
-        recent = recent[:, np.argsort(-newest)[-_MAX_REMEMBERED:]]
+        if self.alarm and not found and self._has_hidden_repeats(table):
+            found = "repeats"
         return replace(self, changes=changes, recent_forecasts=recent, dependence=found)
+
+    def _has_hidden_repeats(self, recent: FrequencyTable) -> bool:
+        """Return whether events repeat behind forecasts that are rounded, or that files forgot."""
+        # One forecast that is badly wrong may be in every batch, so the strongest bin is left out.
+        if self.forgotten.sum() - self.forgotten.max() >= math.log(dependence.LEAST_RATIO):
+            return True
+        rows, totals, events = self.bins[:, 3:-3][:, self.bins[0, 3:-3] > 0]  # of equal width
+        tables = recent, FrequencyTable.of_counts(totals / rows, rows, events)
+        return any(map(dependence.has_rounded_repeats, tables))
 
     def remembering(self, batch: OrderedRows) -> MonitorState:
         """Return the state with the digests of a batch without times, unless it is a repeat."""
@@ -294,6 +304,14 @@ class MonitorState:
         digest = batch.digest(len(batch))[: (bits - _SPARE_BITS) // 4]
         known = (*self.recent_batches, (len(batch), digest))
         return replace(self, recent_batches=known[:1] + known[1:][1 - _MAX_BATCHES :])
+
+
+def _by_forecast(columns: Floats) -> tuple[FrequencyTable, Floats]:
+    """Sum columns of forecasts, rows and events. Return their table, and its latest columns."""
+    forecasts, rows, events = columns[:, ::-1]
+    distinct, newest, entries = np.unique(forecasts, return_index=True, return_inverse=True)
+    summed = np.array([distinct, sums(entries, rows), sums(entries, events)])
+    return FrequencyTable.of_counts(*summed), summed[:, np.argsort(-newest)[-_MAX_REMEMBERED:]]
 
 
 def monitor(
@@ -652,7 +670,7 @@ class Monitor(Printable):
             return batch, None
         start = float(times[~known].min())
         later = times >= start
-        waiting = Waiting(int(later.sum()), int(known[later].sum()), start, float(times[-1]))
+        waiting = Waiting(start, float(times[-1]), int(later.sum()), int(known[later].sum()))
         return batch.select(~later), waiting
 
 
@@ -663,7 +681,7 @@ def _is_empty(values: Any) -> bool:
 def evidence_text(log_evidence: float) -> str:
     """Show evidence that may be far too large for a float."""
     digits = log_evidence / math.log(10)
-    if digits >= _PLAIN_DIGITS:
+    if digits >= 6:
         return f"over 10^{math.floor(digits)}"
     return f"{10**digits:,.0f}" if digits >= 2 else f"{10**digits:.3g}"
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from persuade.checks import Floats, Ints, sums
+from persuade.checks import Bools, Floats, Ints, sums
 from persuade.data.labels import Labels
 from persuade.stats.sample import FrequencyTable, Sample, combinations_of
 
@@ -25,52 +25,21 @@ SIGNS = {
 }
 
 #: The shares of the repeated forecasts that are tried as being one event each.
-_SHARES_REPEATED = np.array([0.1, 0.5, 0.9])
+_SHARES_REPEATED = (0.1, 0.5, 0.9)
 
 #: Events are taken to repeat at this likelihood ratio. One forecast can give only a factor of 20,
 #: so that a few forecasts that are badly wrong are not excused as repeats.
-_LEAST_RATIO = 100_000
+LEAST_RATIO = 100_000
 _MOST_FROM_ONE = 20
 
-#: The chance of an outcome may also be its mean over this many neighbouring forecasts.
-_NEIGHBOURS = 21
-
-#: Counts do not share a factor against these odds, nor by design if they have so many totals.
-_ODDS_OF_FACTOR = 2**20
-_TOTALS_WITH_FACTOR = 6
-
-#: Forecasts look rounded if there are so many, and most steps are within this factor of the least.
+#: Fewer distinct forecasts than this cannot show that their errors jump.
 _LEAST_ROUNDED = 7
-_EVEN_STEPS = 1.5
 
-#: Their errors and their counts must jump as they would only with these chances. No jump counts for
-#: more than 3 standard errors, so that one step, or a heap at a round number, is not enough.
-_JUMPS_BY_CHANCE = (2e-3, 0.05)
-_LARGEST_JUMP = 3
-
-#: Errors are not noise if they lean so far to one side, or if each jump is so like the next.
-_ONE_SIDED = 0.8
-_BEND = 0.2
-
-#: Runs are sought among rows, and long weak ones among sums of rows. They mislead a test if they
-#: raise the variance of a sum by this factor.
-_BLOCKS = (1, 16)
+#: Runs mislead a test if they raise the variance of a sum by this factor.
 _LEAST_INFLATION = 1.5
-
-#: Forecasts may drift, which is no dependence. So an audit first centres each of a few equal parts
-#: of the rows: one for about this many rows, within these limits.
-_DRIFT_ROWS = 1000
-_DRIFT_PARTS = (4, 32)
 
 #: With no more distinct forecasts than this, the rows may be a table of counts written out.
 _FEW_FORECASTS = 10
-
-#: A forecast with this many cases is held against its own frequency, and not against a fit.
-_OWN_FREQUENCY = 30
-
-#: Rows are taken to list both sides of each event if this share of at least so many pairs do.
-_MIRRORED_SHARE = 0.95
-_LEAST_PAIRS = 20
 
 #: Two forecasts that were rounded for print still add up to 1 within this.
 _PRINTED_ROUNDING = 0.011
@@ -80,8 +49,6 @@ _PRINTED_ROUNDING = 0.011
 _WIDTHS = (1, 2, 4, 8, 16, 32, 64)
 _ORDER_BY_CHANCE = 2e-4
 _LONGEST_CYCLE = 1_000
-#: A run's cluster is this many times as long as its correlation reaches.
-_REACHES_IN_CLUSTER = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,23 +128,26 @@ def _counts(sample: Sample, codes: Ints | None = None) -> FrequencyTable:
 
 
 def has_repeats(table: FrequencyTable) -> bool:
-    """Return whether more entries of a table of counts have only one outcome than chance allows.
-
-    This is a likelihood ratio, given each entry's first outcome. Independent rows are allowed any
-    chance that rises, falls or varies smoothly, so that miscalibration does not set it off.
-    """
-    repeated = table.counts > 1
-    if repeated.sum() < math.log(_LEAST_RATIO, _MOST_FROM_ONE):
+    """Return whether more entries of a table of counts have only one outcome than chance allows."""
+    if (table.counts > 1).sum() < math.log(LEAST_RATIO, _MOST_FROM_ONE):
         return False
-    opposite = replace(table, positives=table.masses - table.positives)
-    nearby = _moving_mean(table.frequencies, _NEIGHBOURS)
+    return bool(repeat_evidence(table).sum(axis=1).max() >= math.log(LEAST_RATIO))
+
+
+def repeat_evidence(table: FrequencyTable) -> Floats:
+    """Return the log likelihood ratios of repeats, by share and by entry that has several rows.
+
+    They are given each entry's first outcome. Independent rows are allowed any chance that rises,
+    falls or varies smoothly, so that miscalibration is no evidence.
+    """
+    opposite, repeated = replace(table, positives=table.masses - table.positives), table.counts > 1
+    nearby = _moving_mean(table.frequencies, width=21)
     fits = np.array([table.fitted, 1 - opposite.fitted, nearby])[:, repeated]
     counts, positives = table.counts[repeated], table.positives[repeated]
     chances = np.where(positives > 0, fits, 1 - fits).max(axis=0)
     if_independent = np.maximum(chances ** (counts - 1), 1 / _MOST_FROM_ONE)
     ratios = ((positives == 0) | (positives == counts)) / if_independent
-    log_ratios = np.log1p(_SHARES_REPEATED[:, None] * (ratios - 1)).sum(axis=1)
-    return bool(log_ratios.max() >= math.log(_LEAST_RATIO))
+    return np.log1p(np.outer(_SHARES_REPEATED, ratios - 1))
 
 
 def has_rounded_repeats(table: FrequencyTable) -> bool:
@@ -189,25 +159,42 @@ def has_rounded_repeats(table: FrequencyTable) -> bool:
     """
     from scipy.special import chdtrc
 
-    counts, steps = table.counts, np.diff(table.forecasts)
     if table.rows < 2 * len(table):  # too few forecasts repeat
         return False
+    # A factor that chance would give once in 2 ** 20 is no chance. With few totals it is a design.
     cells = table.by_outcome[table.by_outcome > 0].astype(np.int64)
-    if len(cells) * math.log(np.gcd.reduce(cells) or 1) >= math.log(_ODDS_OF_FACTOR):
-        return len(np.unique(counts)) >= _TOTALS_WITH_FACTOR
-    if len(table) < _LEAST_ROUNDED or np.median(steps) > _EVEN_STEPS * steps.min():
+    if len(cells) * math.log2(np.gcd.reduce(cells) or 1) >= 20:
+        return len(np.unique(table.counts)) >= 6
+    # Rounded forecasts are several, and most steps between them are near the least.
+    steps = np.diff(table.forecasts)
+    if len(table) < _LEAST_ROUNDED or np.median(steps) > 1.5 * steps.min():
         return False
-    chances = _moving_mean((table.positives + 1) / (counts + 2), 3)
-    errors, variances = table.frequencies - table.forecasts, chances * (1 - chances) / counts
+    if (kept := ~_is_heaped(table, steps.min())).sum() < _LEAST_ROUNDED:
+        return False
+    counts, errors = table.counts[kept], (table.frequencies - table.forecasts)[kept]
+    chances = _moving_mean((table.positives[kept] + 1) / (counts + 2), width=3)
+    variances = chances * (1 - chances) / counts
     scores, jumps = _jumps(errors, variances, 0), _jumps(errors, variances, 2)
-    is_one_sided = abs(scores.sum()) > _ONE_SIDED * np.abs(scores).sum()
-    if is_one_sided or jumps[1:] @ jumps[:-1] > _BEND * jumps @ jumps:
+    # Errors are not noise if they lean to one side, or if each jump is like the next.
+    is_one_sided = abs(scores.sum()) > 0.8 * np.abs(scores).sum()
+    if is_one_sided or jumps[1:] @ jumps[:-1] > 0.2 * jumps @ jumps:
         return False
     # The root of a Poisson count has a variance of 1/4. The first and last entries are cut short.
-    of_counts = _jumps(np.sqrt(counts[1:-1]), np.full(len(table) - 2, 0.25), 3)
+    of_counts = _jumps(np.sqrt(counts[1:-1]), np.full(len(counts) - 2, 0.25), 3)
     # Neighbouring jumps overlap, so each counts for half.
-    by_chance = [chdtrc(len(each) / 2, each @ each / 2) for each in (jumps, of_counts)]
-    return bool(np.less(by_chance, _JUMPS_BY_CHANCE).all())
+    p_errors, p_counts = (chdtrc(len(each) / 2, each @ each / 2) for each in (jumps, of_counts))
+    return bool(p_errors < 0.002 and p_counts < 0.05)
+
+
+def _is_heaped(table: FrequencyTable, spacing: float) -> Bools:
+    """Return the entries at round numbers, if the forecaster favours those, as when guessing."""
+    q, is_peak, heaped = table.forecasts, np.diff(table.counts, 2) < 0, np.zeros(len(table), bool)
+    for step in (0.05, 0.1, 0.25):
+        is_round = np.abs(q - step * (q / step).round()) < 0.4 * spacing
+        peaks = is_peak[is_round[1:-1]]
+        if peaks.sum() >= max(0.8 * len(peaks), 3):
+            heaped |= is_round
+    return heaped
 
 
 def _moving_mean(values: Floats, width: int) -> Floats:
@@ -216,10 +203,13 @@ def _moving_mean(values: Floats, width: int) -> Floats:
 
 
 def _jumps(values: Floats, variances: Floats, order: int) -> Floats:
-    """Return the differences of this order in standard errors. A smooth curve has small ones."""
+    """Return the differences of this order in standard errors. A smooth curve has small ones.
+
+    None counts for more than 3, so that one step in the curve is not enough.
+    """
     weights = [math.comb(order, k) ** 2 for k in range(order + 1)]
     jumps = np.diff(values, order) / np.sqrt(np.convolve(variances, weights, "valid"))
-    return np.asarray(jumps.clip(-_LARGEST_JUMP, _LARGEST_JUMP))
+    return np.asarray(jumps.clip(-3, 3))
 
 
 def is_mirrored(sample: Sample) -> bool:
@@ -230,18 +220,20 @@ def is_mirrored(sample: Sample) -> bool:
     mirrored = (np.abs(q.sum(axis=1) - 1) <= _PRINTED_ROUNDING) & (y.sum(axis=1) == 1)
     # Near-certain forecasts are mostly right, so such pairs are mirrored even if independent.
     by_chance = (q[:, 0] * (1 - q[:, 1]) + q[:, 1] * (1 - q[:, 0])).sum()
+    is_common = mirrored.sum() >= max(0.95 * pairs, by_chance + 20)
     # Outcomes that merely alternate, after forecasts that hardly vary, are no list of events.
-    is_common = mirrored.sum() >= max(_MIRRORED_SHARE * pairs, by_chance + _LEAST_PAIRS)
     return bool(is_common and np.ptp(q[:, 0]) > _PRINTED_ROUNDING)
 
 
 def _stretches(sample: Sample, groups: Collection[Ints]) -> Labels | None:
     """Return the long stretch that each row is in, if neighbours err together enough to mislead."""
     # The errors are from a fit to the rows, so that miscalibration is not taken for dependence.
+    # A forecast with many cases is held against its own frequency.
     table, masses = sample.table, sample.masses
-    fitted = np.where(table.counts >= _OWN_FREQUENCY, table.frequencies, table.fitted)
+    fitted = np.where(table.counts >= 30, table.frequencies, table.fitted)
     errors = sample.positives - masses * fitted[sample.entries]
-    size, parts = len(errors), int(np.clip(len(errors) // _DRIFT_ROWS, *_DRIFT_PARTS))
+    # Forecasts may drift, which is no dependence. So each of a few equal parts is centred.
+    size, parts = len(errors), int(np.clip(len(errors) // 1000, 4, 32))
     for rows in (*groups, *np.array_split(np.arange(size), min(parts, size))):
         errors[rows] -= masses[rows] * errors[rows].sum() / masses[rows].sum()
 
@@ -254,7 +246,7 @@ def _stretches(sample: Sample, groups: Collection[Ints]) -> Labels | None:
     # Most rows have no runs, and a look at a few lengths spares them the search.
     if max(map(inflation, (8, 64, 512))) < math.sqrt(_LEAST_INFLATION):
         return None
-    for block in _BLOCKS:
+    for block in (1, 16):  # long, weak runs show only in sums of rows
         if (runs := _runs(totals(block)[None])) is None:
             continue
         # Errors that move together for a few rows and then cancel do no harm.
@@ -347,7 +339,8 @@ def _runs(series: Floats) -> Ints | None:
     if math.erfc(excess / math.sqrt(2)) / 2 > _ORDER_BY_CHANCE:
         return None
     reach = max(int(np.argmax(by_lag <= 0)), 1)
-    return np.asarray(np.arange(rows) * max(rows // (_REACHES_IN_CLUSTER * reach), 2) // rows)
+    stretches = max(rows // (4 * reach), 2)  # each far longer than the correlation reaches
+    return np.asarray(np.arange(rows) * stretches // rows)
 
 
 def _has_uneven_cycle(series: Floats, period: int) -> bool:

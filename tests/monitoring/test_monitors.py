@@ -223,6 +223,40 @@ def test_uneven_repeats_of_rounded_forecasts_raise_no_alarm(digits, batches):
     assert watch.verdict == "undecided"
 
 
+def in_short_batches_through_files(y, q, path):
+    watch = monitor()
+    for start in range(0, len(y), 25):
+        watch = through_a_file(watch.update(y[start:][:25], q[start:][:25]), path)
+        if watch.verdict == "undecided":
+            break
+    return watch
+
+
+def test_files_keep_the_evidence_of_repeats_but_not_their_forecasts(tmp_path):
+    (y, q), sizes = stream(400), 1 / np.arange(1, 401)
+    rows = np.random.default_rng(0).choice(400, 2000, p=sizes / sizes.sum())
+    watch = in_short_batches_through_files(y[rows], q[rows], tmp_path)
+    assert (watch.verdict, watch.state.recent_forecasts.size) == ("undecided", 0)
+
+
+def test_one_wrong_forecast_in_every_short_batch_is_no_sign_of_repeats(tmp_path):
+    y, q = stream(800)
+    y[::7], q[::7] = 0, 0.5
+    assert in_short_batches_through_files(y, q, tmp_path).verdict == "alarm"
+
+
+@pytest.mark.parametrize(("steps", "guesses"), [(20, 4), (100, 10)])
+def test_guesses_at_round_numbers_are_not_excused_as_repeats(steps, guesses):
+    rng, watch = np.random.default_rng(0), monitor()
+    p, guessed = rng.beta(2, 2, 20_000), (rng.random(20_000) * guesses).round() / guesses
+    y = rng.random(20_000) < p
+    q = np.where(rng.random(20_000) < 0.35, guessed, (p * steps).round() / steps)
+    for rows in np.split(np.arange(5000), 10):
+        watch.update(y[rows], q[rows])
+    found = persuade.audit(y, q, simulations=19)
+    assert (watch.verdict, found.miscalibrated, found.looks_dependent) == ("alarm", True, False)
+
+
 def late_labels(days=30, rows=50):
     """Return calibrated rows with their days, and the day on which each outcome is known."""
     (y, q), day = stream(days * rows), np.arange(days * rows) // rows

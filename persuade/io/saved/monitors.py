@@ -16,9 +16,6 @@ from persuade.monitoring.bets import BINS, CLOCKS, DATE_RANGE, SIGNS, STAKES, We
 from persuade.monitoring.monitors import HISTORY, Monitor, MonitorState
 from persuade.stats import dependence
 
-#: Two figures that should be equal may differ by this share, as on another machine.
-_AGREEMENT = 1e-9
-
 
 class SavedWealth(Record):
     rows: Count
@@ -97,6 +94,7 @@ class SavedMonitor(Record):
     waiting: Annotated[SavedWaiting | None, Since(3)] = None
     last_batch: Annotated[SavedLastBatch | None, Since(3)] = None
     unlisted: Annotated[Rows | None, Since(3)] = None
+    forgotten: Annotated[Numbers | None, Since(3)] = None
 
     @classmethod
     def fields_of(cls, monitor: Monitor) -> dict[str, Any]:
@@ -105,6 +103,7 @@ class SavedMonitor(Record):
             "recent_batches": [{"rows": n, "digest": text} for n, text in state.recent_batches],
             "recent_forecasts": state.recent_forecasts if state.recent_forecasts.size else None,
             "unlisted": state.unlisted if state.unlisted.size else None,
+            "forgotten": state.forgotten if state.forgotten.any() else None,
         }
 
     def build(self) -> Monitor:
@@ -112,6 +111,8 @@ class SavedMonitor(Record):
         points = max(self.history.shape[1], 1) if wealth.rows else 0
         recent = np.empty((3, 0)) if self.recent_forecasts is None else self.recent_forecasts
         unlisted = np.empty((2, 0)) if self.unlisted is None else self.unlisted
+        forgotten = np.zeros(BINS) if self.forgotten is None else self.forgotten
+        check.require("forgotten", forgotten, np.abs(forgotten) <= 2 * wealth.rows, "of these rows")
         state = self.made(
             MonitorState,
             clock=check.choice("clock", self.clock, tuple(CLOCKS)),
@@ -122,6 +123,7 @@ class SavedMonitor(Record):
             last_batch=self.last_batch and self.last_batch.made(monitors.LastBatch),
             history=matrix("history", self.history, (len(HISTORY), points)),
             unlisted=matrix("unlisted", unlisted, (2, unlisted.shape[1])),
+            forgotten=matrix("forgotten", [forgotten], (1, BINS))[0],
             bins=matrix("bins", self.bins, (3, BINS)),
             recent_batches=tuple((each.rows, each.digest) for each in self.recent_batches),
             recent_forecasts=matrix("recent_forecasts", recent, (3, recent.shape[1])),
@@ -163,7 +165,7 @@ def _check_counts(state: MonitorState) -> None:
         check.require("history[1]", times, is_date, "dates")
     present = [rows[-1], rows[-1], *state.history[2:, -1]]
     recounted = [wealth.rows, bins[0].sum(), wealth.log_total, *bins[1:].sum(axis=1)]
-    if not np.allclose(present, recounted, rtol=_AGREEMENT, atol=_AGREEMENT):
+    if not np.allclose(present, recounted, rtol=1e-9, atol=1e-9):  # machines round differently
         raise PersuadeError("the last point of history does not agree with wealth and bins")
 
 
