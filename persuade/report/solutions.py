@@ -425,7 +425,7 @@ def _error_name(norm: float) -> str:
 
 def _with_inputs(page: Page, problem: Problem, budget: bool = True) -> Page:
     """List the prior, the norm and the utilities at the end of a page, and the `budget`."""
-    prior = problem.prior if problem.cases is None else problem.cases
+    prior = problem.prior
     means, groups = list(map(plainly, prior.moments.sum(axis=0))), len(prior.group_names)
     found = {"Budget (eps)": _budget_text(problem, problem.budgets)} if budget else {}
     if isinstance(prior, Prior):
