@@ -26,7 +26,7 @@ from persuade.data.labels import (
 from persuade.data.large.partitions import aligned, map_reduce
 from persuade.errors import PersuadeError
 from persuade.model.prior import Prior
-from persuade.model.scores import ScoreMap, fitted_map, recalibrated
+from persuade.model.scores import ScoreMap, TemperatureMap, fitted_map, recalibrated
 from persuade.model.utilities import Preferences, checked_utilities, distinct_names
 from persuade.results import StaysFrozen, freeze, set_fields
 from persuade.text import counted
@@ -360,7 +360,8 @@ class Cases(StaysFrozen):
         own: Any = ([x if x is None else x[at] for x in columns] for at in members)
         maps = tuple(fitted_map(*each) for each in own)
         rows, stakes = recalibrated(maps, self.scores, self.given_stakes, self.block.codes)
-        return self.changed(replace(self.block, rows=rows, stakes=stakes), maps=maps)
+        block = replace(self.block, rows=rows, stakes=stakes)
+        return self.changed(block, maps=maps, blind_rows=None)
 
     def changed(self, block: CaseBlock, **fields: Any) -> Cases:
         """Return these cases with another block, whose stakes are what theirs count as."""
@@ -389,13 +390,23 @@ class Cases(StaysFrozen):
             rows = as_rows("frequencies", rows[:, 1])
         return pooled.changed(replace(seen, rows=rows), blind_rows=seen.rows)
 
+    def unblinded(self) -> Cases:
+        """Return the cases with each group's own fit, if they are those of a blind problem."""
+        if self.blind_rows is None:
+            return self
+        return self._fitted(self.block.weights, self._members())
+
     def without_stakes(self) -> Cases:
         """Return the same cases with nothing that multiplies a payoff."""
+        if not self.stake_columns:
+            return self
         if isinstance(self.held, CasePartitions):
             return Cases(**self.held.columns | {"stakes": None})
         block = replace(self.held, stakes=None)
         bare = self.changed(block, stake_columns=0, stake_names=None, raw_stakes=None)
-        return bare._fitted(block.weights, self._members()) if self.maps else bare
+        if not self.maps or isinstance(self.maps[0], TemperatureMap):  # which reads no stake
+            return bare
+        return bare._fitted(block.weights, self._members())
 
     def as_prior(self) -> Prior | None:
         """Return the `Prior` that says all that these cases do, if there is one."""

@@ -460,6 +460,7 @@ class Predictor(Printable, StaysFrozen):
             more also has ``group``, ranges such as ``stake_low`` and ``stake_high``, or a
             ``condition`` in SQL on the columns ``x`` and ``stake``. Where there is an input, a
             stake or a prediction for each outcome or action, that name follows, as in ``x_draw``.
+            Ranges of a row of inputs are of that row over its sum.
 
         Examples
         --------

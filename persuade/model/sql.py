@@ -56,7 +56,10 @@ _Clauses = list[str]
 
 @dataclass(frozen=True, eq=False)
 class _ByInterval:
-    """A decision by the interval of one column. The inputs are numbered first, then the stakes."""
+    """A decision by the interval of one column. The inputs are numbered first, then the stakes.
+
+    One of several inputs has a single edge, and counts as its share of their sum.
+    """
 
     column: int
     edges: Floats
@@ -254,10 +257,16 @@ class _Writer:
             answers = [[f"ELSE {sql.number(q)}"] for q in published[decision.signals].tolist()]
             return _bisected([f"{sql.double(self.draw)} < {total}" for total in totals], answers)
         answers = [self.clauses(part, published) for part in decision.parts]
+        # The longest part continues a CASE and does not nest, which SQLite's parser limits.
         if isinstance(decision, _ByInterval):
             column = [*self.inputs, *self.stakes][decision.column]
-            return _bisected(sql.is_below(column, decision.edges), answers)
-        # The longest part continues this CASE and does not nest, which SQLite's parser limits.
+            if len(self.inputs) == 1 or decision.column >= len(self.inputs):
+                return _bisected(sql.is_below(column, decision.edges), answers)
+            share = f"{sql.double(column)} / ({' + '.join(map(sql.double, self.inputs))})"
+            test = f"{share} < {sql.number(decision.edges.item())}"
+            if len(answers[0]) > len(answers[1]):
+                return _first_of([f"NOT ({test})"], answers[::-1])
+            return _first_of([test], answers)
         order = sorted(range(len(answers)), key=lambda at: len(answers[at]))
         rivals = {at: order[place + 1 :] for place, at in enumerate(order[:-1])}
         return _first_of(self.wins(decision, rivals), [answers[at] for at in order])
@@ -379,10 +388,8 @@ def _decisions(predictor: PredictorLike, code: int, band: ScoreMap | None = None
     if isinstance(bins, IsotonicSteps):
         return _by_input(rule.between(bins.edges, leaves))
     parts: list[_Decision] = list(map(rule.lottery.select, leaves[:, None]))
-    features = np.eye(form.outcome_count, form.outcome_count * (1 + form.stake_columns))
-    for part, column, value in reversed(bins.cuts):  # which are of a row over its sum
-        tests = np.array([features[column], value * features.sum(axis=0)])
-        parts[part] = _Choice(tests, [parts.pop(), parts[part]])
+    for part, column, value in reversed(bins.cuts):
+        parts[part] = _ByInterval(column, np.array([value]), [parts[part], parts.pop()])
     return parts[0]
 
 

@@ -125,6 +125,12 @@ def test_a_file_loads_whole_predicts_the_same_and_verifies(path, tmp_path):
         assert check.ok, check
 
 
+def test_a_worst_case_keeps_the_temperature_of_an_earlier_release():
+    problem = persuade.load(HERE / "version2" / "case-solution-outcomes-from-scores.json").problem
+    worst = persuade.worst_case(problem.prior, problem.utilities, 0.05)
+    assert np.array_equal(worst.problem.prior.probabilities, problem.prior.probabilities)
+
+
 def test_no_kind_lacks_a_file():
     kinds = {json.loads(path.read_text())["kind"] for path in FILES}
     # Version 2 added nothing to a bare predictor, so one is still written in version 1.

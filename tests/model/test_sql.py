@@ -305,6 +305,21 @@ def test_a_map_of_scores_that_only_an_earlier_release_makes_is_refused():
         loaded.predictor.to_frame()
 
 
+def test_bins_of_many_outcomes_are_ranges_in_the_frame_and_nest_little_in_sql(sqlite):
+    rng, names = np.random.default_rng(0), [f"x_{at}" for at in range(24)]
+    x = rng.dirichlet([0.02] * 24, 2000)
+    cases = Cases.from_scores(x, (x.cumsum(axis=1) > rng.random((2000, 1))).argmax(axis=1))
+    agent = persuade.Utilities(np.eye(24)[:2], principal=[1, 0])
+    predictor = persuade.solve(cases, agent, 0).predictor
+    assert {"x_0_low", "x_0_high"} < set(frame := predictor.to_frame())
+    assert "condition" not in frame
+    sql, keys = predictor.to_sql(names, draw="u", dialect="sqlite"), np.arange(50)
+    assert "\n" + "  " * 8 not in sql
+    values = [*x[:50].T.tolist(), KeyedDraws.of(7, keys, 50).uniforms(keys).tolist()]
+    found = sqlite(sql, dict.fromkeys([*names, "u"], DOUBLE), *values)
+    assert found == predictor.predict(x[:50], 7, keys=keys).tolist()
+
+
 def new_rows(predictor, size=300):
     """Return cases for `predict`, and the same as columns with the names that a frame uses."""
     form = predictor.form
@@ -346,6 +361,7 @@ def test_the_frame_of_a_tree_gives_its_kernel(sqlite, name):
         inside = cases["groups"] == row["group"] if "group" in row else np.ones(300, bool)
         for column, x in columns.items():
             prefix = "" if column == "x" else f"{column}_"
+            x = x / cases["x"].sum(axis=1) if column.startswith("x_") else x
             inside &= (row.get(f"{prefix}low", -np.inf) <= x) & (
                 x < row.get(f"{prefix}high", np.inf)
             )
