@@ -216,8 +216,8 @@ def stored_problem(prior: Any, utilities: Any, eps: Any, norm: Any, **given: Any
         short = np.abs(listed.round(places) - listed) <= _DECIMAL_ROUNDING
         check.require("predictions", listed, short, f"written with {places} decimals")
         limits["predictions"] = check.frozen(np.unique(listed.round(places)))
-    if limits.get("blind") and prior.group_names:
-        prior = prior.blinded()
+    if isinstance(prior, Cases) and prior.group_names:
+        prior = prior.blinded() if limits.get("blind") else prior.unblinded()
     if limits.get("min_resolution") and isinstance(prior, Prior):
         prior = prior.fixed()
     return Problem(prior, utilities, eps, norm, **limits, group_eps=group_eps)

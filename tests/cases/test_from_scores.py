@@ -60,6 +60,15 @@ def test_a_blind_rule_is_set_beside_scores_that_are_blind_too(tmp_path):
     assert f"rises from {share:.1%} to" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
+def test_the_cases_of_a_blind_solution_can_be_solved_with_groups_seen(tmp_path):
+    rng, agent = np.random.default_rng(0), persuade.Utilities.from_thresholds([0.6], [0, 1])
+    x, groups = rng.random(500), rng.integers(2, size=500)
+    cases = persuade.Cases.from_scores(x, rng.random(500) < x ** (1 + groups), groups=groups)
+    blind = persuade.solve(cases, agent, 0.1, blind=True, decimals=1)
+    persuade.save(seen := persuade.solve(blind.problem.prior, agent, 0.1), tmp_path / "seen.json")
+    assert seen.value == persuade.solve(cases, agent, 0.1).value
+
+
 def test_a_stake_is_worth_reading():
     cases = Cases.from_scores(SCORES, OUTCOMES, stakes=STAKES["skewed"])
     values = [persuade.solve(cases, BUYER, 0.05, monotone=x).value for x in (False, True)]
