@@ -247,7 +247,7 @@ def _stretches(sample: Sample, groups: Collection[Ints]) -> Labels | None:
     if max(map(inflation, (8, 64, 512))) < math.sqrt(_LEAST_INFLATION):
         return None
     for block in (1, 16):  # long, weak runs show only in sums of rows
-        if (runs := _runs(totals(block)[None])) is None:
+        if (runs := _runs(_correlations(totals(block)[None]), 1)) is None:
             continue
         # Errors that move together for a few rows and then cancel do no harm.
         if inflation(size // max(runs[-1] + 1, 4 * parts) + 1) >= _LEAST_INFLATION:
@@ -290,15 +290,17 @@ def clusters_in_order(errors: Sequence[Floats], groups: Iterable[Ints] = ()) -> 
     if not (varied := sizes > 1e-9 * max(sizes[-1], 1)).any():
         return []
     series, found = (axes[:, varied] / np.sqrt(sizes[varied])).T @ series, []
-    if period := _period(series):
+    count, by_lag = len(series), _correlations(series)
+    if period := _period(by_lag, count):
         places = np.arange(series.shape[1]) % period
         means = np.array([sums(places, each) for each in series]) / np.bincount(places)
         series -= means[:, places]
-        dates = _runs(means)  # a date may have several rows in each cycle
+        by_lag = _correlations(series)
+        dates = _runs(_correlations(means), count)  # a date may have several rows in each cycle
         found.append(places if dates is None else dates[places])
     if _has_uneven_cycle(series, period):
         found = [np.zeros(series.shape[1], np.intp)]
-    elif (runs := _runs(series)) is not None:
+    elif (runs := _runs(by_lag, count)) is not None:
         found.append(runs)
     return list(map(_numbered, found))
 
@@ -314,17 +316,18 @@ def _power(series: Floats, size: int) -> Floats:
 
 def _correlations(series: Floats) -> Floats:
     """Return the series' joint correlation at each lag from 0."""
+    from scipy.fft import next_fast_len
+
     rows = series.shape[1]
-    products = np.fft.irfft(_power(series, 2 << rows.bit_length()))[:rows]
+    products = np.fft.irfft(_power(series, 2 * next_fast_len(rows, real=True)))[:rows]
     return np.asarray(products / (products[0] or 1))
 
 
-def _period(series: Floats) -> int:
-    """Return the length of a cycle whose places differ in their means, or 0."""
+def _period(by_lag: Floats, count: int) -> int:
+    """Return the length of a cycle in the means of `count` series, or 0."""
     from scipy.special import chdtrc
 
-    (count, rows), by_lag = series.shape, _correlations(series)
-    periods = np.arange(2, min(rows // 2, _LONGEST_CYCLE) + 1)
+    periods = np.arange(2, min(len(by_lag) // 2, _LONGEST_CYCLE) + 1)
     squares = periods * np.array([1 + 2 * by_lag[step::step].sum() for step in periods])
     is_plain = chdtrc(count * (periods - 1), count * squares) < _ORDER_BY_CHANCE / periods
     # A multiple of the true period fits as well, and Akaike's criterion prefers the shorter.
@@ -332,10 +335,10 @@ def _period(series: Floats) -> int:
     return int(periods[merits.argmax()]) if is_plain.any() else 0
 
 
-def _runs(series: Floats) -> Ints | None:
-    """Return the long stretch that each row is in, if neighbours are correlated."""
-    rows, by_lag = series.shape[1], _correlations(series)
-    excess = max(by_lag[1 : width + 1].sum() * math.sqrt(series.size / width) for width in _WIDTHS)
+def _runs(by_lag: Floats, count: int) -> Ints | None:
+    """Return the long stretch that each row is in, if neighbours in `count` series correlate."""
+    rows = len(by_lag)
+    excess = max(by_lag[1 : width + 1].sum() * math.sqrt(count * rows / width) for width in _WIDTHS)
     if math.erfc(excess / math.sqrt(2)) / 2 > _ORDER_BY_CHANCE:
         return None
     reach = max(int(np.argmax(by_lag <= 0)), 1)
@@ -348,9 +351,11 @@ def _has_uneven_cycle(series: Floats, period: int) -> bool:
 
     Taking out an even cycle of this `period` has left no power at that many frequencies.
     """
+    from scipy.fft import prev_fast_len
     from scipy.special import fdtrc
 
-    count, rows = series.shape
+    # Leaving out the last few rows can make the transform ten times as quick.
+    count, rows = len(series), prev_fast_len(series.shape[1], real=True)
     running = _power(series, rows)[1:].cumsum()
     for width in _WIDTHS:
         lower = np.arange(1, len(running) - width + 1)
