@@ -16,13 +16,13 @@ from scipy.special import expit, logit, ndtr
 from scipy.stats import chi2
 
 import persuade
-from persuade.auditing import examination
+from persuade.auditing import audits
 
 #: Fewer than the default, to save time. A rank among the draws has the same level for any number.
 SIMULATIONS = 199
 
 # The curves play no part in a verdict, and would take a third of the time.
-examination._EVEN_POINTS = examination._QUANTILE_POINTS = 1
+audits._EVEN_POINTS = audits._QUANTILE_POINTS = 1
 
 
 def stated(truths, shift=0.0, slope=1.0):

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 import persuade
-from persuade.auditing import examination
+from persuade.auditing import audits
 from persuade.auditing.classes import AgentExamination
 
 #: Fewer than the default, to save time. A rank among the draws has the same level for any number.
@@ -22,8 +22,8 @@ SIMULATIONS = 99
 BETTOR = [[0, 0, 0], [0.9, -1, -1], [-1, 2.4, -1], [-1, -1, 2]]
 
 # The curves and the estimates play no part in a verdict, and would take half the time.
-examination._EVEN_POINTS = examination._QUANTILE_POINTS = 1
-examination.performance = AgentExamination._recalibration_gain = lambda *_: None
+audits._EVEN_POINTS = audits._QUANTILE_POINTS = 1
+audits.performance = AgentExamination._recalibration_gain = lambda *_: None
 
 
 def truths(rng, count, shape):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, groupby
 from typing import Any
 
+from persuade.auditing.findings import listed
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
 from persuade.metrics.measures import Decomposition
@@ -15,8 +15,8 @@ from persuade.results import AsDict, FrozenDict, StaysFrozen, data_frame, plain
 from persuade.stats.estimates import Estimate
 from persuade.text import Printable, Summary, counted, joined, level_text, without_residue
 
-#: A sentence lists at most this many names or ranges.
-_MAX_LISTED = 4
+#: A sentence names at most this many runs of thresholds.
+_MAX_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -262,13 +262,6 @@ class Comparison(Printable, StaysFrozen):
         return Summary(_conclusion(self), more=[*tables, Summary([note, *self.notes])])
 
 
-def listed(parts: Sequence[str]) -> str:
-    """Join parts as a sentence does, and count those that would make it too long."""
-    if len(parts) > _MAX_LISTED:
-        parts = [*parts[: _MAX_LISTED - 1], f"{len(parts) - _MAX_LISTED + 1} more"]
-    return joined(parts)
-
-
 def _conclusion(result: Comparison) -> list[str]:
     """Return the one sentence to act on, and then those that support it."""
     (first, second, *others), places, agent = result.ranking, _places(result), result.agent
@@ -355,7 +348,7 @@ def _places(result: Comparison) -> dict[str | None, str]:
         leads = list(neighbours)
         runs[best].append((leads[0].low, leads[-1].high))
     for best, every in runs.items():
-        widest = sorted(every, key=lambda run: run[0] - run[1])[: _MAX_LISTED - 1]
+        widest = sorted(every, key=lambda run: run[0] - run[1])[:_MAX_RUNS]
         texts = [_run(*run) for run in every if run in widest]
         texts += ["some others"] if len(widest) < len(every) else []
         noun = "thresholds" if every[0][0] < every[-1][1] else "threshold"

@@ -17,7 +17,8 @@ from scipy.special import ndtr
 from persuade import checks as check
 from persuade.auditing import comparison_findings as findings
 from persuade.auditing.agent import ThresholdAgent, opposed
-from persuade.auditing.comparison_findings import AgentComparison, Comparison, Lead, Pair, listed
+from persuade.auditing.comparison_findings import AgentComparison, Comparison, Lead, Pair
+from persuade.auditing.findings import listed
 from persuade.checks import Floats, Ints, Seed, frozen, sums
 from persuade.errors import PersuadeError, Setting
 from persuade.metrics.gap import TASK_WEIGHT, GainDifference

@@ -626,8 +626,8 @@ class _Bands:
         def gains_of(agent: ThresholdAgent) -> Floats:
             """Return what it gains by band and outcome, over acting on the prior's mean."""
             actions = agent.thresholds.searchsorted(ends[:-1], side="right")
-            unaided: Floats = agent.payoffs[agent.thresholds.searchsorted(mean)]
-            return agent.payoffs[actions] - unaided
+            unaided = agent.thresholds.searchsorted(mean)
+            return np.asarray(agent.payoffs[actions] - agent.payoffs[unaided])
 
         # With any edge as its threshold, an agent can gain no more than from the truth.
         for threshold in self.edges.values.tolist():

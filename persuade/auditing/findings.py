@@ -22,7 +22,7 @@ from persuade.text import (
     Summary,
     contrasted,
     counted,
-    first_few,
+    joined,
     level_text,
     without_residue,
 )
@@ -509,4 +509,5 @@ def figure_text(number: float) -> str:
 
 def listed(names: Sequence[Any]) -> str:
     """Return the first few names, and how many more there are."""
-    return first_few(names, MAX_NAMED)
+    more = [f"{len(names) - MAX_NAMED:,} more"] if len(names) > MAX_NAMED else []
+    return joined([*map(str, names[:MAX_NAMED]), *more]) if names else ""

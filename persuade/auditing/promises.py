@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from persuade.auditing.rows import AuditRows, Settings
+from persuade.auditing.rows import AuditRows, ClassRows, Settings
 from persuade.checks import Floats, Ints, sums, weighted_norm
 from persuade.results import AsDict
 from persuade.stats import significance
@@ -105,11 +105,8 @@ class Promise(AsDict):
         return "More rows, or fewer distinct forecasts, would narrow those bounds."
 
 
-def check_promise(
-    rows: AuditRows, group: Any, eps: float, risk: float, settings: Settings
-) -> Promise:
-    """Bound the ECE of a group, or of None for all the rows, by distinct forecast or by bin."""
-    used = rows.used if group is None else rows.used.part(rows.groups[group])
+def check_promise(used: Sample | ClassRows, eps: float, risk: float, settings: Settings) -> Promise:
+    """Bound the ECE of some rows, by distinct forecast or by bin."""
     samples = used.of_each()
     if settings.binned:
         bins = combinations_of(
@@ -120,7 +117,7 @@ def check_promise(
             means = sums(bins, each.masses * each.forecasts)[bins] / sums(bins, each.masses)[bins]
             samples[at] = replace(each, forecasts=means.clip(0, 1))
     if len(samples) == 1:
-        return _with_missing(_of_one_outcome(samples[0], eps, risk, settings), rows, group)
+        return _of_one_outcome(samples[0], eps, risk, settings)
     # A forecast's error is half the sum of its outcomes' errors, each given the whole row. So the
     # yes-or-no bounds on those terms, at a share of the risk each, bound it. The promise of a part
     # only tunes its bounds, which hold whatever it is.
@@ -133,11 +130,10 @@ def check_promise(
     high = min(sum(part.high for part in parts) / 2, 1.0)  # Minkowski's inequality
     errors = sum(np.abs(sums(distinct, each.residuals)) for each in samples) / masses / 2
     ece = weighted_norm(errors, masses / masses.sum(), settings.norm)
-    whole = replace(parts[0], eps=eps, ece=ece, low=low, high=max(low, high), confidence=1 - risk)
-    return _with_missing(whole, rows, group)
+    return replace(parts[0], eps=eps, ece=ece, low=low, high=max(low, high), confidence=1 - risk)
 
 
-def _with_missing(promise: Promise, rows: AuditRows, group: Any) -> Promise:
+def with_missing(promise: Promise, rows: AuditRows, group: Any) -> Promise:
     """Return the bounds for all of a group's rows, given those for the ones that lack nothing.
 
     The missing outcomes may be those that make the error largest, or least, so the triangle

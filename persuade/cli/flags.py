@@ -14,7 +14,6 @@ from persuade.errors import PersuadeError, Setting
 from persuade.text import counted
 
 if TYPE_CHECKING:
-    from persuade.io.problems.file import ProblemFile
     from persuade.io.tables.extend import Written
     from persuade.io.tables.table import Column, Table
 
@@ -112,22 +111,6 @@ def loaded(path: str, kind: type[Saved], otherwise: str) -> Saved:
         name = type(saved).__name__
         raise PersuadeError(f"{path} holds {'an' if name[0] == 'A' else 'a'} {name}, {otherwise}")
     return saved
-
-
-def described_agent(
-    run: Run, threshold: Number, problem: Text, ties: str, **settings: Any
-) -> ProblemFile | None:
-    """Record the agent of --threshold or --problem, and read that file with these `settings`."""
-    if threshold is not None and problem is not None:
-        raise PersuadeError("--threshold and --problem both describe the agent. Give one of them")
-    if threshold is not None:
-        run.sources["Agent"] = f"acts {'at or above' if ties == 'act' else 'above'} {threshold:g}"
-    if problem is None:
-        return None
-    from persuade.io.problems.file import read_problem
-
-    run.sources["Agent"] = f"as in {problem}"
-    return read_problem(problem, **settings)
 
 
 def added_to(run: Run, written: Written, names: Iterable[str]) -> str:

@@ -84,6 +84,7 @@ def audit_page(
         page.say("Calibration, apart from the contract", *lines)
     if name:
         page.lead = f"{name}: {page.lead[0].lower()}{page.lead[1:]}"
+    page.notes = [*audit.label_notes, *audit.notes]
     cases = "Cases" if audit.clusters is None else f"Cases, in {audit.clusters:,} clusters"
     page.highlights[cases] = f"{audit.rows:,}"
     if audit.groups:
@@ -260,7 +261,7 @@ _NET_BENEFIT = (
 def comparison_page(result: Comparison) -> Page:
     """Return the report: what to do, the curves, and then the tables behind them."""
     lead, *conclusion = result.summary().lines
-    page = Page("Comparison of forecasters", lead, conclusion)
+    page = Page("Comparison of forecasters", lead, conclusion, notes=result.notes)
     page.draw("Murphy curves", _MURPHY, plot.murphy, result)
     page.draw("Net benefit", _NET_BENEFIT, plot.net_benefit, result)
     if result.agent is not None:
@@ -296,7 +297,7 @@ def monitor_page(monitor: Monitor, name: str | None = None) -> Page:
     """Return the report on the forecaster of this `name`."""
     state, data = monitor.state, monitor.to_dict()
     lead, *conclusion = monitor.summary(name).lines
-    page = Page("Monitor of forecasts", lead, conclusion)
+    page = Page("Monitor of forecasts", lead, conclusion, notes=monitor.notes)
     if monitor.verdict == "undecided" or not monitor.rows:  # there is no evidence to show
         return page
     when = f"Row {monitor.alarm:,}" if monitor.alarm else "None"

@@ -139,6 +139,8 @@ class Page:
     #: The inputs that the result itself records, and tables of them.
     settings: dict[str, str] = field(default_factory=dict)
     appendices: list[Section] = field(default_factory=list)
+    #: The result's own cautions, which follow the caller's.
+    notes: Sequence[str] = ()
 
     def draw(self, title: str, caption: str, plot: Any, subject: Any, **options: Any) -> None:
         """Add the figure that a function draws of a `subject`."""
@@ -164,6 +166,7 @@ class Page:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
+        notes = list(dict.fromkeys([*notes, *self.notes]))
         text = environment.get_template("page.html").render(
             page=self, inputs={**inputs, **self.settings}, notes=notes, version=__version__
         )

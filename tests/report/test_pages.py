@@ -160,6 +160,22 @@ def test_a_page_verifies_once(tmp_path, monkeypatch):
     assert ("a&amp;b.csv" in html, "Mind &lt;this&gt;." in html) == (True, True)
 
 
+def test_a_page_from_python_says_which_rows_were_left_out(tmp_path):
+    outcomes, forecasts = [1, 0, 0, 1] * 10, [0.6, 0.4, 0.3, 0.7] * 10
+    watch = persuade.monitor()
+    for _ in range(2):
+        watch.update(outcomes, forecasts, times=range(40), skip_seen=True)
+    for result in (
+        persuade.audit([None, *outcomes[1:]], forecasts, drop_missing=True, simulations=19),
+        persuade.compare(outcomes, {"a": forecasts, "b": [None, *forecasts[1:]]}),
+        watch,
+    ):
+        note = result.notes[0]
+        for notes in [], [note]:
+            persuade.write_report(result, tmp_path / "page.html", notes=notes)
+            assert unescape((tmp_path / "page.html").read_text("utf-8")).count(note) == 1
+
+
 def test_what_a_report_cannot_show_is_refused_and_no_file_is_left(tmp_path):
     with pytest.raises(persuade.PersuadeError, match="a list has no report"):
         persuade.write_report([], tmp_path / "page.html")
