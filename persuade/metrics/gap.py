@@ -30,9 +30,6 @@ _ON_ROWS = "To compare on rows, give their outcomes and the result of each predi
 #: The most that the weights of a task's thresholds can add up to.
 TASK_WEIGHT = 2.0
 
-#: Running sums over millions of weights are wrong by up to about this share of their terms.
-_SUM_ERROR = 1e-12
-
 #: Stretches handled at a time, so that the temporary arrays stay in the processor's cache.
 _BLOCK = 1 << 14
 
@@ -158,7 +155,7 @@ class GainDifference:
         rising = bool(self.masses[best] > 0)
         value, threshold = float(self.peaks[best]), float(self.forecasts[best + rising])
         size = max(threshold, float(self.positives.max(initial=0)) / self.total)
-        if value <= _SUM_ERROR * size:
+        if value <= 1e-12 * size:  # the error of running sums over millions of weights
             return Gap(0.0, None, None)
         return Gap(value, threshold, "act" if rising else "pass")
 

@@ -17,8 +17,6 @@ from persuade.rounding import equal
 from persuade.stats.sample import BINNINGS, TIE_RULES, Edges, FrequencyTable, Sample
 from persuade.text import Printable, Summary
 
-_MAX_BINS = 1_000_000
-
 
 @dataclass(frozen=True, repr=False)
 class Decomposition(Printable, AsDict):
@@ -350,7 +348,7 @@ def regret(
 
 def _inner_edges(bins: int | ArrayLike, binning: str, table: FrequencyTable) -> Edges:
     if np.isscalar(bins):
-        return Edges.of_bins(check.integer("bins", bins, 1, _MAX_BINS), binning, table)
+        return Edges.of_bins(check.integer("bins", bins, 1, 1_000_000), binning, table)
     edges = check.vector("bins", bins)
     check.require("bins", edges, np.append(True, np.diff(edges) >= 0), "increasing")
     forecasts, ends = table.forecasts, Edges.of(edges[[0, -1]])

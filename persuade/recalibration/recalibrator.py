@@ -83,8 +83,8 @@ class LogisticMap:
         fit = logistic_regression(columns, positives, table.masses)
         if fit is None:  # the scores are all alike, so there is no slope to learn
             return cls(float(logit(positives.sum() / table.total)), 0.0, of_log_odds)
-        slope = float(fit.coefficients[1]) / width
-        return cls(float(fit.coefficients[0]) - slope * centre, slope, of_log_odds)
+        at_centre, slope = (fit[0] / [1, width]).tolist()  # from the coefficients
+        return cls(at_centre - slope * centre, slope, of_log_odds)
 
     def __call__(self, scores: Floats) -> Floats:
         """Return the probability of each score."""

@@ -16,13 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from persuade.checks import Bools, Floats, weighted_norm
-
-#: The share of the risk that goes to a second stake, in case the expected shares are far off.
-_FALLBACK_RISK = 0.05
-
-#: That stake is the best one for the largest variance that an outcome can have.
-_FALLBACK_VARIANCE = 0.25
+from persuade.checks import Bools, Floats
 
 #: Chords of ``error ** norm`` between these errors lie above it, and give the upper bound.
 _CHORD_ENDS = np.append(0, np.geomspace(1e-6, 1, 280))
@@ -54,12 +48,6 @@ class OutcomeCounts:
     counts: Floats
     rows: float
 
-    def ece(self, norm: float) -> float:
-        """Return the ECE of the rows themselves."""
-        seen = self.counts.sum(axis=1)
-        errors = (self.counts * self._residuals).sum(axis=2).max(axis=0).clip(min=0)
-        return weighted_norm(errors[seen > 0] / seen[seen > 0], seen[seen > 0] / self.rows, norm)
-
     def ece_upper_bound(self, norm: float, risk: float, near: float) -> float:
         """Bound the population's ECE from above. The bound is sharpest for an ECE of `near`."""
         largest = float(self._residuals.max())
@@ -76,7 +64,7 @@ class OutcomeCounts:
             # Which chord and event are right is unknown, so take the least favourable.
             return float(self._log_wealth(chords, stake).min(axis=0).sum())
 
-        power = self._mean_bound(log_wealth, self._second_moment(norm, near), risk, self.rows)
+        power = self._mean_bound(log_wealth, self._second_moment(norm, near), risk)
         return min(float(max(float(power), 0.0) ** (1 / norm)), largest)
 
     def ece_lower_bound(self, norm: float, risk: float, near: float) -> float:
@@ -93,7 +81,7 @@ class OutcomeCounts:
             logs = self._log_wealth(-tangents, stake)
             return float((np.logaddexp.reduce(logs) - math.log(len(logs))).sum())
 
-        power = -self._mean_bound(log_wealth, self._second_moment(norm, near), risk, self.rows)
+        power = -self._mean_bound(log_wealth, self._second_moment(norm, near), risk)
         return float(max(0.0, power) ** (1 / norm))
 
     def mean(self, payoffs: Floats) -> float:
@@ -117,12 +105,8 @@ class OutcomeCounts:
         shares = (payoffs - least) / (most - least)
         centre = min(float((self.expected * shares).sum()), 1.0)
         z = shares - centre
-        excess = self._mean_bound(
-            lambda stake: self._log_wealth(z, stake).sum(),
-            (self.expected * z**2).sum(),
-            risk,
-            self.rows,
-        )
+        moment = (self.expected * z**2).sum()
+        excess = self._mean_bound(lambda stake: self._log_wealth(z, stake).sum(), moment, risk)
         return min(least + (most - least) * (centre + float(excess)), most)
 
     @cached_property
@@ -158,16 +142,17 @@ class OutcomeCounts:
         return np.asarray(np.minimum(bounds, z.max(axis=2)))
 
     def _mean_bound(
-        self, log_wealth: Callable[[Any], Any], second_moment: Any, risk: float, rows: Any
+        self, log_wealth: Callable[[Any], Any], second_moment: Any, risk: float, rows: Any = None
     ) -> Any:
         """Return the mean of z above which the bet has multiplied its wealth by 1 / `risk`.
 
-        ``log_wealth(stake)`` is the sum of log(1 - stake z) over the `rows` that are bet on.
+        ``log_wealth(stake)`` is the sum of log(1 - stake z) over the `rows` bet on, by default all.
         `second_moment` is the expected mean of z ** 2, in which any other rows count as 0.
         """
-        bounds = []
-        plans = (1 - _FALLBACK_RISK, second_moment), (_FALLBACK_RISK, _FALLBACK_VARIANCE)
-        for share, moment in plans:
+        # In case the expected shares are far off, a little of the risk goes to a second stake: the
+        # best one for the largest variance that an outcome can have.
+        bounds, rows = [], self.rows if rows is None else rows
+        for share, moment in (0.95, second_moment), (0.05, 0.25):
             log_target = -math.log(share * risk)
             stake = 1 / (1 + np.sqrt(np.maximum(self.rows * moment, 1) / (2 * log_target)))
             bounds.append(-np.expm1((log_wealth(stake) - log_target) / rows) / stake)

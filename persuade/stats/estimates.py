@@ -21,16 +21,12 @@ from persuade.errors import PersuadeError
 from persuade.results import AsDict
 from persuade.stats.sample import Observations, Sample
 
-#: Clusters are very uneven if they leave under so many degrees of freedom, and under half of all.
-_FEW_DEGREES = 10
+#: A forecast of 0 or 1 has no log odds, so forecasts are first moved this far inside.
+LEAST_PROBABILITY = 1e-6
 
-#: So many halves are drawn, of so many clusters or pools of them. At least 4 lie beyond each end.
+#: Hartigan's interval draws so many halves, of at most so many clusters or pools of them.
 _HALVES = 4000
 _MAX_HALVED = 64
-_HALVES_BEYOND = 4
-
-#: Only this share of the risk is spent on them, since errors in a rate are seldom quite symmetric.
-_RISK_OF_HALVES = 0.7
 
 
 @dataclass(frozen=True)
@@ -154,9 +150,10 @@ class Units:
         wide. The means of random halves of the clusters give an exact interval if their errors are
         symmetric, whatever the size and the spread of each.
         """
-        tail, count = _RISK_OF_HALVES * (1 - confidence) / 2, min(len(self), _MAX_HALVED)
-        is_uneven = self.degrees_of_freedom < min(_FEW_DEGREES, (len(self) - 1) / 2)
-        if not is_uneven or tail * min(2**count, _HALVES) < _HALVES_BEYOND:
+        # Only part of the risk is spent, since errors in a rate are seldom quite symmetric.
+        tail, count = 0.7 * (1 - confidence) / 2, min(len(self), _MAX_HALVED)
+        is_uneven = self.degrees_of_freedom < min(10, (len(self) - 1) / 2)
+        if not is_uneven or tail * min(2**count, _HALVES) < 4:  # too few halves beyond each end
             return None
         halves = np.random.default_rng(0).integers(2, size=(_HALVES, count), dtype=bool)
         halves, pooled = halves[halves.any(axis=1)], np.arange(len(self)) % count
@@ -164,55 +161,25 @@ class Units:
         return np.asarray(np.quantile(means, [tail, 1 - tail]))
 
 
-#: A forecast of 0 or 1 has no log odds, so forecasts are first moved this far inside.
-LEAST_PROBABILITY = 1e-6
-
-#: Newton's method needs about six steps. Under separation each step adds about 1 to the log odds.
-_MAX_STEPS = 30
-
-#: The fit has converged when a step moves no log odds by more than this.
-_TOLERANCE = 1e-8
-
-#: Where the curvature is slight a full step can overshoot far, so no log odds move by more.
-_LARGEST_MOVE = 10.0
-
-#: A step may raise the loss by this share, which is rounding error in its sum.
-_LOSS_ROUNDING = 1e-12
-
-#: Columns are taken as collinear if their correlation matrix has an eigenvalue below this.
-_COLLINEAR = 1e-12
-
-
 def log_odds(probabilities: Floats) -> Floats:
     """Return the log odds of probabilities, which are finite even for 0 and 1."""
     return np.asarray(logit(probabilities.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)))
 
 
-@dataclass(frozen=True, eq=False)
-class LogisticFit:
-    """The maximum of the likelihood, and the chance of outcome 1 that it gives each row.
-
-    `inverse_information` is the coefficients' covariance, if the masses count independent rows.
-    """
-
-    coefficients: Floats
-    inverse_information: Floats
-    probabilities: Floats
-
-
 def logistic_regression(
     columns: Floats, positives: Floats, masses: Floats, offset: Floats | float = 0.0
-) -> LogisticFit | None:
+) -> tuple[Floats, Floats] | None:
     """Fit the log odds ``offset + columns @ coefficients``. An intercept is a column of ones.
 
     Each row has a mass, of which `positives` had outcome 1, as in a `FrequencyTable`. The result
-    is None if there is no single finite maximum: when only one outcome occurs, the columns
-    separate the outcomes, or they are collinear.
+    is the coefficients and the inverse of their information, which is their covariance if the
+    masses count independent rows. It is None if there is no single finite maximum: when only one
+    outcome occurs, the columns separate the outcomes, or they are collinear.
 
     Examples
     --------
-    >>> fit = logistic_regression(np.ones((1, 1)), np.array([1.0]), np.array([4.0]))
-    >>> fit.probabilities.round(6)
+    >>> coefficients, _ = logistic_regression(np.ones((1, 1)), np.array([1.0]), np.array([4.0]))
+    >>> expit(coefficients).round(6)
     array([0.25])
     """
 
@@ -222,29 +189,26 @@ def logistic_regression(
 
     columns, coefficients = np.asfortranarray(columns), np.zeros(columns.shape[1])
     z = np.zeros(len(masses)) + offset
-    least_loss = loss(z)
-    for _ in range(_MAX_STEPS):
+    least_loss, rounding = loss(z), 1e-12 * masses.sum()
+    # Newton's method needs about six steps. Under separation each adds about 1 to the log odds.
+    for _ in range(30):
         fitted = expit(z)
         information = (columns.T * (masses * fitted * (1 - fitted))) @ columns
         # On this scale, whether the matrix is singular does not depend on the columns' units.
         scale = np.outer(np.sqrt(np.diag(information)), np.sqrt(np.diag(information)))
-        if not scale.all() or np.linalg.eigvalsh(information / scale)[0] < _COLLINEAR:
+        if not scale.all() or np.linalg.eigvalsh(information / scale)[0] < 1e-12:
             return None
         inverse = np.linalg.inv(information / scale) / scale
         step = inverse @ ((positives - masses * fitted) @ columns)
         move = columns @ step
         largest = float(np.abs(move).max())
-        if largest <= _TOLERANCE:
-            return LogisticFit(coefficients + step, inverse, expit(z + move))
-        share = min(1.0, _LARGEST_MOVE / largest)
-        while (new_loss := loss(z + share * move)) > least_loss + _LOSS_ROUNDING * masses.sum():
+        if largest <= 1e-8:
+            return coefficients + step, inverse
+        share = min(1.0, 10 / largest)  # where the curvature is slight, a full step overshoots far
+        while (new_loss := loss(z + share * move)) > least_loss + rounding:
             share /= 2
         coefficients, z, least_loss = coefficients + share * step, z + share * move, new_loss
     return None
-
-
-#: An AUC this near to 0 or 1 is that, but for rounding, and has no interval.
-_SEPARATED = 1e-12
 
 
 @dataclass(frozen=True)
@@ -365,14 +329,15 @@ class Estimator:
         fit = logistic_regression(columns, table.positives[inside], table.masses[inside], offset)
         if fit is None:
             return UNDEFINED
+        coefficients, inverse_information = fit
         if self.sample.is_plain:
-            reach = self.quantiles * math.sqrt(fit.inverse_information[-1, -1])
+            reach = self.quantiles * math.sqrt(inverse_information[-1, -1])
         else:
             leverage, fitted = np.zeros((2, len(table)))
-            leverage[inside] = table.total * columns @ fit.inverse_information[-1]
-            fitted[inside] = fit.probabilities
+            leverage[inside] = table.total * columns @ inverse_information[-1]
+            fitted[inside] = expit(offset + columns @ coefficients)
             reach = self.reach(-fitted * leverage, (1 - fitted) * leverage)
-        value = float(fit.coefficients[-1])
+        value = float(coefficients[-1])
         return Estimate(value, *(value + reach).tolist())
 
     def auc(self) -> Estimate:
@@ -384,7 +349,7 @@ class Estimator:
         ones, zeros = table.positives / table.positives.sum(), negatives / negatives.sum()
         zeros_below, ones_above = zeros.cumsum() - zeros / 2, 1 - ones.cumsum() + ones / 2
         area = min(float(ones @ zeros_below), 1.0)
-        if not (ones @ (1 - zeros_below) > _SEPARATED and area > _SEPARATED):
+        if min(area, ones @ (1 - zeros_below)) <= 1e-12:  # it is 0 or 1, but for rounding
             return replace(UNDEFINED, value=area)
         reach = self.reach((ones_above - area) / (1 - rate), (zeros_below - area) / rate)
         return Estimate(area, *expit(logit(area) + reach / (area * (1 - area))).tolist())

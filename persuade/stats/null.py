@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -19,12 +19,6 @@ from persuade.stats.significance import Contrasts, Variances
 
 #: More distinct forecasts than this are pooled for the simulation, into about as many runs.
 MAX_ENTRIES = 2**14
-
-#: Draws are made in batches of about this many numbers: enough to hide the cost of each call.
-_BATCH_SIZE = 2**17
-
-#: In the ECE of pooled forecasts, this many of the noisiest terms are drawn one by one.
-_EXACT_TERMS = 512
 
 #: A batch: the mass of outcome 1 by draw and run, and each draw's ECE by distinct forecast.
 Draws: TypeAlias = tuple[Floats, Floats]
@@ -43,7 +37,7 @@ def run_starts(table: FrequencyTable, kept_cuts: Ints) -> Ints:
 
 def batch_sizes(count: int, width: int) -> list[int]:
     """Divide `count` draws of `width` numbers each into batches."""
-    size = max(_BATCH_SIZE // width, 1)
+    size = max(2**17 // width, 1)  # enough numbers to hide the cost of each call
     return [min(size, count - done) for done in range(0, count, size)]
 
 
@@ -98,7 +92,7 @@ class IndependentOutcomes:
         """
         n, q = self.table.counts, self.table.forecasts
         means, variances = _absolute_error_moments(n, q)
-        noisiest, others = np.split(np.argsort(-variances), [_EXACT_TERMS])
+        noisiest, others = np.split(np.argsort(-variances), [512])
         positives = rng.binomial(n[noisiest].astype(np.int64), q[noisiest], (count, len(noisiest)))
         errors = np.abs(positives - (n * q)[noisiest]).sum(axis=1) + means[others].sum()
 
@@ -154,10 +148,6 @@ def _absolute_error_moments(n: Floats, q: Floats) -> tuple[Floats, Floats]:
     return means, variances
 
 
-#: With this many cases of an outcome, their heaviest weight is taken as the most it could have.
-_CASES_TO_CAP = 10
-
-
 class SignFlips:
     """The null model that flips the residuals of each cluster, or else of each case.
 
@@ -174,10 +164,10 @@ class SignFlips:
         self.table, self.rows, q = table, rows, rows.forecasts
         # Each entry's sum of the squared residuals of single cases, and what the forecasts expect
         # that to be. Where one outcome was sampled more densely its cases weigh less, so a case is
-        # not imagined to have that outcome and keep a weight that none of them has.
+        # not imagined to have that outcome and keep a weight that none of ten or more has.
         weights = np.ones(len(rows)) if rows.weights is None else np.abs(rows.weights)
         if_zero, if_one = (
-            weights.clip(max=weights[cases > 0].max() if cases.sum() >= _CASES_TO_CAP else np.inf)
+            weights.clip(max=weights[cases > 0].max() if cases.sum() >= 10 else np.inf)
             for cases in (rows.counts - rows.outcomes, rows.outcomes)
         )
         expected = rows.counts * weights * q * (1 - q) * ((1 - q) * if_one + q * if_zero)
@@ -266,8 +256,7 @@ def _shortfall(expected: Any, seen: Any) -> Floats:
     return np.asarray(np.maximum(expected / np.where(seen > 0, seen, np.inf), 1))
 
 
-@dataclass(frozen=True, eq=False)
-class _Fits:
+class _Fits(NamedTuple):
     """The blocks of every draw's isotonic fit, one draw after another.
 
     Each draw ends with an empty block, whose mean is above every threshold. A block `starts` at a
@@ -322,10 +311,8 @@ class DrawnTables:
         blocks = (fits.means + shifts[fits.draws]).searchsorted(c + shifts[:, None])
         positives, masses = self._positives_above, self._masses_above
         best = positives.ravel()[fits.starts[blocks]] - c * masses[fits.cuts[blocks]]
-        cuts = {"act": thresholds.below(q), "pass": thresholds.at_or_below(q)}
-        gains = {rule: positives[:, at] - c * masses[at] for rule, at in cuts.items()}
-        gains["worse"] = np.minimum(gains["act"], gains["pass"])
-        return _without_rounding(best - gains[ties], positives[:, :1]) / self.table.total
+        gains = thresholds.gains(q, masses, positives, ties)
+        return _without_rounding(best - gains, positives[:, :1]) / self.table.total
 
     def worst_regret(self) -> Floats:
         """Return the greatest regret at any threshold, which it has at one of the forecasts."""
@@ -385,9 +372,8 @@ class DrawnTables:
         # again without it.
         fits = pooled(runs.starts[blocks[:-1]])[0]
         # Neighbouring means that differ only by rounding may now be out of order.
-        while (
-            falls := np.flatnonzero((np.diff(fits.means) < 0) & (np.diff(fits.draws) == 0))
-        ).size:
+        is_same_draw = np.diff(fits.draws) == 0
+        while len(falls := np.flatnonzero(is_same_draw & (np.diff(fits.means) < 0))):
             fits.means[falls + 1] = fits.means[falls]
         return fits
 

@@ -72,6 +72,16 @@ class Edges:
         """Return how many of the increasing `forecasts` are on or below each edge."""
         return forecasts.searchsorted(self.high, side="right")
 
+    def gains(self, forecasts: Floats, masses: Floats, positives: Floats, ties: str) -> Floats:
+        """Return the sum of Y - c over the increasing `forecasts` above each threshold c.
+
+        `masses` and `positives` are summed `from_each_up`. `ties`, one of `TIE_RULES`, says what is
+        done on a forecast that equals c.
+        """
+        cuts = self.below(forecasts), self.at_or_below(forecasts)
+        acts, passes = (positives[..., at] - self.values * masses[at] for at in cuts)
+        return np.asarray({"act": acts, "pass": passes, "worse": np.minimum(acts, passes)}[ties])
+
 
 @dataclass(frozen=True, eq=False)
 class FrequencyTable:
@@ -131,9 +141,8 @@ class FrequencyTable:
 
     def mean(self, if_zero: Floats, if_one: Floats) -> float:
         """Return the mean of a figure that is given by entry, for each outcome."""
-        return (
-            float(self.positives @ if_one + (self.masses - self.positives) @ if_zero) / self.total
-        )
+        negatives = self.masses - self.positives
+        return float(self.positives @ if_one + negatives @ if_zero) / self.total
 
     def brier(self) -> float:
         """Return the mean squared error of the forecasts."""
@@ -181,14 +190,8 @@ class FrequencyTable:
         return int(self.counts[edges.bins(q) > edges.high.searchsorted(q)].sum())
 
     def gains(self, thresholds: Edges, ties: str) -> Floats:
-        """Return E[(Y - c) 1(act)] for each threshold c, acting on the forecasts above it.
-
-        `ties`, one of `TIE_RULES`, says what is done on a forecast that equals c.
-        """
-        masses, positives = self._tails
-        cuts = thresholds.below(self.forecasts), thresholds.at_or_below(self.forecasts)
-        acts, passes = (positives[each] - thresholds.values * masses[each] for each in cuts)
-        return np.asarray({"act": acts, "pass": passes, "worse": np.minimum(acts, passes)}[ties])
+        """Return E[(Y - c) 1(act)] for each threshold c, as `Edges.gains` says."""
+        return thresholds.gains(self.forecasts, self._tails[0], self._tails[1], ties)
 
     @cached_property
     def _tails(self) -> Floats:
@@ -202,9 +205,6 @@ def from_each_up(values: Floats) -> Floats:
     np.cumsum(values[:, ::-1], axis=1, out=above[:, -2::-1])
     return above
 
-
-#: More trials than this, in all, could not be counted exactly in float64.
-_MAX_TRIALS = 2**53
 
 _TAKES_TWO = (
     "This takes two outcomes, as 0 and 1, and the chance of 1. With more, take one against the"
@@ -375,7 +375,7 @@ def _checked_counts(outcomes: Any, trials: Any) -> tuple[Floats, Floats]:
     for name, counts in ("trials", cases), ("outcomes", events):
         whole = (counts >= 0) & (counts == counts.round())
         check.require(name, counts, whole, "a count: a whole number of 0 or more")
-    check.require("trials", cases, cases <= _MAX_TRIALS / len(cases), "small enough to sum exactly")
+    check.require("trials", cases, cases <= 2**53 / len(cases), "small enough to sum exactly")
     if (events > cases).any():
         row = int(np.argmax(events > cases))
         found = f"outcomes[{row}] is {events[row]:.0f}, and trials[{row}] is {cases[row]:.0f}"

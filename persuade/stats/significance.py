@@ -16,12 +16,6 @@ from persuade.stats.sample import Edges, FrequencyTable
 #: rounding. So are a p-value and the level that it is held against.
 _TIE_TOLERANCE = 1e-9
 
-#: A figure that never varies is divided by this many tolerances, in place of its spread of 0.
-_LEAST_SPREAD = 1e3
-
-#: Standardised figures that differ by less than this are tied.
-_STANDARD_TIE_TOLERANCE = 1e-6
-
 
 def p_value(figures: Floats) -> float:
     """Return the p-value of the first of some `figures`, the real one, among its draws."""
@@ -35,13 +29,13 @@ def joint_p_value(figures: Floats, offsets: Floats | float = 0.0) -> float:
     standardised figure is an exact test. Each has one of the `offsets` added first, and a larger
     offset gives a figure more of the significance level.
     """
-    spread = figures.std(axis=0) + _LEAST_SPREAD * _tolerances(figures)
+    spread = figures.std(axis=0) + 1e3 * _tolerances(figures)  # a figure may never vary
     scores = (figures - figures.mean(axis=0)) / spread
     # A gross error inflates the spread that it is divided by. Taking its own part out again
     # lets it exceed the offset of another figure, even among few draws.
     scores /= np.sqrt(1 - scores**2 / len(figures))
     largest = (scores + offsets).max(axis=1)
-    return float((largest >= largest[0] - _STANDARD_TIE_TOLERANCE).mean())
+    return float((largest >= largest[0] - 1e-6).mean())  # rounding must not break a tie
 
 
 def _tolerances(figures: Floats) -> Floats:
@@ -74,25 +68,8 @@ def least_draws(confidence: float) -> int:
 #: The scores that `Contrasts.scores` gives.
 SCORES = ("slope_score", "intercept_score", "range_score")
 
-#: This many rows' worth is added to each variance, so that one surprise among near-certain
-#: forecasts cannot give the largest score.
-_VARIANCE_FLOOR = 1.0
-
-#: Log odds with a smaller spread than this are constant, but for rounding.
-_CONSTANT_LOG_ODDS = 1e-9
-
-#: A smaller score is the rounding error of a sum that is 0, and must not be ranked among draws.
-_LEAST_SCORE = 1e-7
-
 #: The scan tries every pair of ends, so it takes only this many of each kind.
 _ENDS = 64
-
-#: More ranges than this would not be read.
-_MAX_RANGES = 8
-
-#: Two intervals fit about equally well if their squared scores differ by less than this: the 95%
-#: point of chi-squared with a degree of freedom for each end.
-_EQUAL_FIT = 6.0
 
 
 def scan_edges(table: FrequencyTable, thresholds: Floats) -> Edges:
@@ -131,7 +108,8 @@ class Contrasts:
     cuts: Ints
     #: Each entry's log odds, standardised. It is 0 for a forecast of 0 or 1.
     slope: Floats
-    #: What is added to each variance.
+    #: One row's worth, which is added to each variance so that one surprise among near-certain
+    #: forecasts cannot give the largest score.
     floor: float
 
     @classmethod
@@ -142,10 +120,10 @@ class Contrasts:
         if information.any():
             centred = log_odds(q) - np.average(log_odds(q), weights=information)
             spread = np.sqrt(np.average(centred**2, weights=information))
-            if spread > _CONSTANT_LOG_ODDS:
+            if spread > 1e-9:  # or else they are constant, but for rounding
                 slope = np.where(information > 0, centred / spread, 0.0)
         cuts = np.unique(np.append([0, len(q)], edges.below(q)))
-        return cls(cuts, slope, _VARIANCE_FLOOR * float(table.squared_weights.sum()) / table.rows)
+        return cls(cuts, slope, float(table.squared_weights.sum()) / table.rows)
 
     def variances(self, by_entry: Floats) -> Variances:
         """Return the variances of the sums, from those of independent entries."""
@@ -161,10 +139,8 @@ class Contrasts:
 
     def scores(self, sums: Floats, variances: Variances) -> dict[str, Floats]:
         """Return the `SCORES` of each row of `sums`. The range's is the largest of any interval."""
-        before, errors = (
-            np.ascontiguousarray(sums[:, :-1].T),
-            np.sqrt(variances.between + self.floor),
-        )
+        before = np.ascontiguousarray(sums[:, :-1].T)
+        errors = np.sqrt(variances.between + self.floor)
         largest = np.zeros(len(sums))
         for start in range(len(before) - 1):
             scores = np.abs(before[start + 1 :] - before[start]) / errors[start, start + 1 :, None]
@@ -172,7 +148,8 @@ class Contrasts:
         error = np.sqrt(variances.slope + self.floor)
         slope = np.abs(_unskewed(sums[:, -1] / error, variances.slope_third_moment / error**3))
         found = np.array([slope, np.abs(before[-1]) / errors[0, -1], largest])
-        return dict(zip(SCORES, np.where(found > _LEAST_SCORE, found, 0.0), strict=True))
+        # The rounding error of a sum that is 0 must not be ranked among the draws.
+        return dict(zip(SCORES, np.where(found > 1e-7, found, 0.0), strict=True))
 
     def ranges(
         self, sums: Floats, variances: Variances, limit: float, widths: Floats
@@ -185,10 +162,10 @@ class Contrasts:
         between = np.triu(sums[:-1] - sums[:-1, None])
         scores = np.abs(between) / np.sqrt(variances.between + self.floor)
         limit, found = limit * (1 + _TIE_TOLERANCE), list[Any]()
-        while len(found) < _MAX_RANGES and scores.max() > limit:
+        while len(found) < 8 and scores.max() > limit:  # more would not be read
             # Chance stretches the best interval over calibrated neighbours, so take the narrowest
-            # that fits about as well.
-            clear = (scores**2 >= scores.max() ** 2 - _EQUAL_FIT) & (scores > limit)
+            # that fits about as well. 6 is chi-squared's 95% point, with a degree for each end.
+            clear = (scores**2 >= scores.max() ** 2 - 6) & (scores > limit)
             start, stop = np.unravel_index(np.where(clear, widths, np.inf).argmin(), scores.shape)
             found.append((start, stop))
             scores[:stop, start + 1 :] = 0  # every interval that overlaps this one

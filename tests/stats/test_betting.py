@@ -58,7 +58,6 @@ def test_the_bounds_hold_the_rows_own_ece_and_close_in_on_it(norm):
     for rows in (10**2, 10**4, 10**6, 10**9):
         tally = counted(PREDICTOR, rows * joint, rows)
         least, most = tally.ece_lower_bound(norm, 0.05, 0.1), tally.ece_upper_bound(norm, 0.05, 0.1)
-        assert tally.ece(norm) == pytest.approx(ece)
         assert least < ece < most
         widths.append(most - least)
     assert widths == sorted(widths, reverse=True)
@@ -82,7 +81,6 @@ def test_a_poor_plan_still_closes_in():
 
 def test_a_prediction_that_got_no_rows_could_be_as_wrong_as_any():
     tally = counted(PREDICTOR, np.array([[800.0, 200.0], [0, 0]]), 1000)
-    assert tally.ece(math.inf) == pytest.approx(0)
     assert tally.ece_upper_bound(math.inf, 0.05, 0.1) == 0.7
 
 

@@ -15,23 +15,27 @@ def test_weighted_fit_agrees_with_scikit_learn(seed):
     rng = np.random.default_rng(seed)
     x, weights = rng.normal(-2, 2, 400), rng.exponential(size=400)
     y = rng.random(400) < expit(0.4 + 1.3 * x)
-    fit = logistic_regression(with_intercept(x), weights * y, weights)
+    coefficients, _ = logistic_regression(with_intercept(x), weights * y, weights)
     peer = LogisticRegression(C=1e12, tol=1e-12).fit(x[:, None], y, sample_weight=weights)
-    assert fit.coefficients == pytest.approx([peer.intercept_[0], peer.coef_[0, 0]], abs=1e-5)
+    assert coefficients == pytest.approx([peer.intercept_[0], peer.coef_[0, 0]], abs=1e-5)
 
 
 def test_two_by_two_table_gives_the_odds_ratio_and_woolfs_variance():
     columns = with_intercept([0.0, 1.0])
-    fit = logistic_regression(columns, np.array([10.0, 30.0]), np.array([50.0, 45.0]))
+    coefficients, covariance = logistic_regression(
+        columns, np.array([10.0, 30.0]), np.array([50.0, 45.0])
+    )
     woolf = 1 / 10 + 1 / 40 + 1 / 30 + 1 / 15
-    assert fit.coefficients[1] == pytest.approx(np.log(8))
-    assert fit.inverse_information[1, 1] == pytest.approx(woolf)
+    assert coefficients[1] == pytest.approx(np.log(8))
+    assert covariance[1, 1] == pytest.approx(woolf)
 
 
 def test_an_offset_far_from_the_truth_is_undone():
     offset = log_odds(np.zeros(1))
-    fit = logistic_regression(np.ones((1, 1)), np.array([9.0]), np.array([10.0]), offset)
-    assert fit.coefficients[0] + offset[0] == pytest.approx(np.log(9))
+    coefficients, _ = logistic_regression(
+        np.ones((1, 1)), np.array([9.0]), np.array([10.0]), offset
+    )
+    assert coefficients[0] + offset[0] == pytest.approx(np.log(9))
 
 
 @pytest.mark.parametrize(
