@@ -177,7 +177,7 @@ def add_columns(
 
     with atomic_output(output, inputs=table.paths) as draft, draft.open("wb") as file:
         sources, schema = check_addition(table, columns, added, output)
-        with closing(table.batches(sources, columns, progress, whole_rows=True)) as batches:
+        with closing(table.chunks(columns, progress, sources, whole_rows=True)) as batches:
             content = map(extended, chain([next(batches)], batches))  # which shows the marks
             style = TextStyle.like(sources[0], name)
             if name.endswith(PARQUET_SUFFIXES):

@@ -12,7 +12,6 @@ import shutil
 import sys
 import tempfile
 import weakref
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -44,7 +43,6 @@ _FORMATS = {
     "Stata": (rb"<stata_dta>|[\x69-\x73][\x01\x02]\x01\x00", (".dta",)),
     "a workbook": (rb"PK\x03\x04|\xd0\xcf\x11\xe0", (".xlsx", ".xlsm", ".xlsb", ".ods")),
 }
-_SIGNATURE_BYTES = 16
 _DECOMPRESSORS: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
 #: The suffixes of archives, and of formats that are not read.
 _FOREIGN = re.compile(
@@ -69,8 +67,6 @@ MAX_COLUMNS = 2_000
 _BATCH_CELLS = 1 << 21
 #: Longer batches are no quicker to read.
 _BATCH_ROWS = 1 << 19
-#: Parquet is read through a buffer of this size, so that a huge row group takes no more memory.
-_BUFFER_BYTES = 1 << 20
 
 RowNumbers: TypeAlias = range | NDArray[np.int64]
 
@@ -82,7 +78,7 @@ class TableFile:
     ``region=north`` gives the file an `implied` column, with that value in every row.
     """
 
-    def __init__(self, path: str, folders: tuple[str, ...] = ()) -> None:
+    def __init__(self, path: str, folders: tuple[str, ...]) -> None:
         self.path = path
         parts = (map(unquote, each.split("=", 1)) for each in folders if "=" in each)
         self.implied = {key: None if value == _NULL_PARTITION else value for key, value in parts}
@@ -90,24 +86,28 @@ class TableFile:
         self._copy: IO[bytes] | None = None
         self.format = "text"
         with self.opened() as stream:
-            self.start = stream.read(_SIGNATURE_BYTES)
+            self.start = stream.read(16)  # enough for each signature
         by_start = (name for name, (sign, _) in _FORMATS.items() if re.match(sign, self.start))
         by_name = (name for name, (_, ends) in _FORMATS.items() if path.lower().endswith(ends))
         self.format = next(by_start, None) or next(by_name, "text")
 
     @contextmanager
     def opened(self) -> Iterator[IO[bytes]]:
-        """Yield the bytes from their start, decompressed."""
+        """Yield the bytes from their start, decompressed. Any failure to read them is refused."""
         try:
             decompressed = _DECOMPRESSORS.get(self.format, nullcontext)
             with self._stored() as stored, decompressed(stored) as stream:
                 yield stream
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        except (PersuadeError, MemoryError):
+            raise
+        except Exception as error:  # the libraries raise every kind for a damaged file
             # Only the operating system's errors have a number. The rest are about the content.
             if isinstance(error, OSError) and error.errno:
                 raise PersuadeError(f"{self.name} cannot be read: {error.strerror}") from None
+            reason = str(error).partition("\n")[0]
             raise PersuadeError(
-                f"{self.name} is damaged, and cannot be read as {self.format}: {error}"
+                f"{self.name} cannot be read as {self.format} ({reason}). It is damaged, has a"
+                " password, or is something else. Save it again"
             ) from None
 
     @contextmanager
@@ -298,7 +298,7 @@ class Typed(Source):
 
     def __init__(self, file: TableFile) -> None:
         self.file, self.name = file, file.name
-        with self._opened() as stream:
+        with self.file.opened() as stream:
             schema, self.rows = self._describe(stream)
             match (schema.pandas_metadata or {}).get("index_columns"):
                 case [{"kind": "range", "name": name, "start": start, "stop": stop, "step": step}]:
@@ -326,7 +326,7 @@ class Typed(Source):
 
     def _blocks(self, stored: list[int], size: int) -> Iterator[Stored]:
         first = 1
-        with self._opened() as stream:
+        with self.file.opened() as stream:
             for batch in self._batches(stream, stored, size):
                 yield Stored(batch, range(first, first + len(batch)))
                 first += len(batch)
@@ -338,19 +338,6 @@ class Typed(Source):
     def _batches(self, stream: IO[bytes], stored: list[int], size: int) -> Iterable[pa.RecordBatch]:
         """Yield the cells of the `_blocks`."""
         raise NotImplementedError
-
-    @contextmanager
-    def _opened(self) -> Iterator[IO[bytes]]:
-        with self.file.opened() as stream:
-            try:
-                yield stream
-            except (PersuadeError, MemoryError):
-                raise
-            except Exception as error:  # the libraries raise every kind for a damaged file
-                reason = str(error).partition("\n")[0]
-                raise PersuadeError(
-                    f"{self.name} cannot be read as {self.file.format}: {reason}"
-                ) from None
 
 
 class Parquet(Typed):
@@ -371,7 +358,7 @@ class Parquet(Typed):
         return pq.ParquetFile(
             stream,
             pre_buffer=False,
-            buffer_size=_BUFFER_BYTES,
+            buffer_size=1 << 20,  # so that a huge row group takes no more memory
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",  # in nanoseconds, a date after 2262 wraps round
         )

@@ -260,16 +260,13 @@ def _dates(written: Sequence[tuple[int, str | None]]) -> dict[tuple[int, str | N
     plain = set(dates.values())
     compact = {date.replace("-", ""): date for date in plain}
     dates |= {pair: compact[pair[1]] for pair in written if pair[1] in compact}
-    possible: dict[tuple[int, int], bool] = defaultdict(lambda: True)
-    shared: Counter[tuple[int, int]] = Counter()
+    merits: dict[tuple[int, int], float] = defaultdict(float)
     for (writer, _), both in read.items():
-        for order, date in enumerate(both):
-            possible[writer, order] &= bool(date)
-            shared[writer, order] += date in plain
+        for order, date in enumerate(both):  # an order that fails for any date is ruled out
+            merits[writer, order] += (date in plain) if date else -np.inf
     for (writer, label), both in read.items():
-        merits = [(possible[writer, order], shared[writer, order]) for order in (0, 1)]
-        if all(both) and merits[0] != merits[1]:
-            dates[writer, label] = both[merits.index(max(merits))]
+        if all(both) and merits[writer, 0] != merits[writer, 1]:
+            dates[writer, label] = both[0] if merits[writer, 0] > merits[writer, 1] else both[1]
     return dates
 
 

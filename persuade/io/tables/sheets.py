@@ -12,10 +12,9 @@ import csv
 import io
 import re
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -45,8 +44,8 @@ _FOOTER_ROWS = 5
 MAX_SHEET_CELLS = 100_000_000
 _CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>/]*><[^/]')
-_ERRORS = ("#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!")
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+#: The errors that a spreadsheet does not show as their name between # and !.
+_ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?"}
 
 #: A quoted cell may hold anything, with its own quotes doubled.
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
@@ -188,6 +187,8 @@ class Delimited(Sheet):
         with self._text() as text:
             every = iter(lambda: text.readline(MAX_ROW_CHARACTERS), "")
             lines = list(islice(every, (skip or 0) + HEAD_ROWS))
+            if lines and "\0" in lines[0]:  # UTF-16 with no mark can pass for UTF-8
+                raise UnicodeError
         heads = {each: _head(_rows(lines, each), skip) for each in delimiter or _DELIMITERS}
         self.delimiter = max(heads, key=lambda each: _fit(heads[each], wanted, skip))
         self._split_at = self.delimiter if self.delimiter.isascii() else _STAND_IN
@@ -197,11 +198,8 @@ class Delimited(Sheet):
     def _text(self) -> Iterator[io.TextIOWrapper]:
         with self.file.opened() as raw, io.TextIOWrapper(raw, self._encoding, newline="") as text:
             try:
-                if "\0" in (line := text.readline(MAX_ROW_CHARACTERS)):
-                    raise UnicodeError
-                text.seek(0)
-                if line.startswith("\ufeff"):
-                    text.read(1)
+                if text.read(1) != "\ufeff":
+                    text.seek(0)
                 yield text
             except UnicodeError as error:
                 problem = f"{self.name} is not {self._encoding} text"
@@ -241,9 +239,9 @@ class Delimited(Sheet):
         names = [str(i) for i in range(self._width)]
         others: list[arrow_csv.InvalidRow] = []
 
-        def on_other_width(row: arrow_csv.InvalidRow) -> str:
+        def set_aside(row: arrow_csv.InvalidRow) -> str:
             others.append(row)
-            return "error" if row.text.replace(self._split_at, "").strip() else "skip"
+            return "skip"
 
         size = len(content) + 1
         reading = arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=size)
@@ -251,14 +249,12 @@ class Delimited(Sheet):
             delimiter=self._split_at,
             newlines_in_values=True,
             ignore_empty_lines=False,  # they count when rows are numbered
-            invalid_row_handler=on_other_width,
+            invalid_row_handler=set_aside,
         )
         as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-        try:
-            table = arrow_csv.read_csv(pa.BufferReader(content), reading, parsing, as_text)
-        except pa.ArrowInvalid as error:
-            unreadable = PersuadeError(f"{self.name} cannot be read: {error}")
-            raise (self._ragged(others[-1], first) if others else unreadable) from None
+        table = arrow_csv.read_csv(pa.BufferReader(content), reading, parsing, as_text)
+        if ragged := [row for row in others if row.text.replace(self._split_at, "").strip()]:
+            raise self._ragged(ragged[0], first)
         columns = [column.combine_chunks() for column in table.columns]
         if self._split_at != self.delimiter:
             columns = [pc.replace_substring(each, _STAND_IN, self.delimiter) for each in columns]
@@ -307,15 +303,16 @@ class Workbook(Sheet):
         self.file = file
         with self._opened() as book:
             self._titles = book.sheet_names
-            titles = self._titles if sheet is None else [self._named(sheet)]
-            heads = {t: _sheet_head(book, t, skip, sheet is not None) for t in titles}
+            visible = (t for t in self._titles if book.load_sheet(t, n_rows=0).visible == "visible")
+            titles = list(visible) if sheet is None else [self._named(sheet)]
+            heads = {title: _sheet_head(book, title, skip) for title in titles or self._titles}
         fitting = [t for t, head in heads.items() if any(holds(c, wanted) for c in head.values())]
         if len(fitting) > 1:
             raise PersuadeError(
                 f"{file.name} has the columns in sheets {listed(fitting)}. Choose one, as in ",
                 Setting("sheet", fitting[0]),
             )
-        self._title = [*fitting, *(title for title in titles if heads[title]), *titles][0]
+        self._title = fitting[0] if fitting else max(heads, key=lambda title: bool(heads[title]))
         self.name = f"{file.name}, sheet {shown(self._title)}"
         super().__init__(heads[self._title], wanted, skip)
 
@@ -353,33 +350,22 @@ class Workbook(Sheet):
 
         with self.file.opened() as stream:
             content = stream.read()
-        try:
             if content.startswith(b"PK"):  # every kind but the old .xls is a zip archive
                 _check_archive(self.file.name, content)
             yield fastexcel.read_excel(content)
-        except PersuadeError:
-            raise
-        except (fastexcel.FastExcelError, *_ZIP_ERRORS):
-            raise PersuadeError(
-                f"{self.file.name} cannot be read as a workbook. It is damaged, has a password, or"
-                " is something else. Save it again as .xlsx or CSV"
-            ) from None
 
 
 def _check_archive(name: str, content: bytes) -> None:
     """Check the checksums, which fastexcel may not reach, and the size of each .xlsx sheet."""
-    cells: list[tuple[bytes, bytes]] = []
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        for part in archive.infolist():
-            xml = archive.read(part)
+        for xml in map(archive.read, archive.infolist()):
             # The stated rectangle also takes in cells that have only a format, and cost nothing.
-            if _area(_CORNER.findall(xml)) > MAX_SHEET_CELLS:
-                cells = max(cells, _FILLED_CELL.findall(xml), key=_area)
-    if _area(cells) > MAX_SHEET_CELLS:
-        raise PersuadeError(
-            f"{name} has a sheet that spans {_area(cells):,} cells, and the limit is"
-            f" {MAX_SHEET_CELLS:,}. Delete any stray cells far from the table, or save it as CSV"
-        )
+            is_wide = _area(_CORNER.findall(xml)) > MAX_SHEET_CELLS
+            if is_wide and (area := _area(_FILLED_CELL.findall(xml))) > MAX_SHEET_CELLS:
+                raise PersuadeError(
+                    f"{name} has a sheet that spans {area:,} cells, over {MAX_SHEET_CELLS:,}."
+                    " Delete any stray cells far from the table, or save it as CSV"
+                )
 
 
 def _area(cells: Sequence[tuple[bytes, bytes]]) -> int:
@@ -389,9 +375,7 @@ def _area(cells: Sequence[tuple[bytes, bytes]]) -> int:
     return max(widths, default=0) * max((int(row) for _, row in cells), default=0)
 
 
-def _sheet_head(book: fastexcel.ExcelReader, title: str, skip: int | None, named: bool) -> Head:
-    if not named and book.load_sheet(title, n_rows=0).visible != "visible":
-        return {}
+def _sheet_head(book: fastexcel.ExcelReader, title: str, skip: int | None) -> Head:
     cells = _cells(book, title, (skip or 0) + HEAD_ROWS)
     return _head(zip(*(column.to_pylist() for column in cells.columns), strict=True), skip)
 
@@ -406,15 +390,11 @@ def _cells(book: fastexcel.ExcelReader, title: str, rows: int | None) -> pa.Reco
     texts, errors = _load(book, title, rows, "string").to_arrow_with_errors()
     numbers = _load(book, title, rows, "float").to_arrow()
     columns = list(map(_in_full, texts.columns, numbers.columns))
-    shown_errors: dict[int, dict[int, str]] = {}
-    for error in errors.errors if errors else ():
-        row, column = error.offset_position
-        detail = error.detail.upper()  # which alone names the kind, as in Error(Div0)
-        names = (name for name in _ERRORS if f"({re.sub('[#/!?]', '', name)})" in detail)
-        shown_errors.setdefault(column, {})[row] = next(names, "#VALUE!")
-    for column, by_row in shown_errors.items():
+    for column, failed in groupby(errors.errors if errors else (), lambda x: x.offset_position[1]):
         cells = columns[column].to_numpy(zero_copy_only=False)
-        cells[list(by_row)] = list(by_row.values())
+        for error in failed:
+            kind = re.findall(r"\w+", error.detail)[-1]  # which ends as in Error(Ref)
+            cells[error.offset_position[0]] = _ERRORS.get(kind, f"#{kind.upper()}!")
         columns[column] = pa.array(cells, pa.string())
     return pa.record_batch(columns, texts.schema.names)
 

@@ -8,8 +8,9 @@ file is a `PersuadeError` that names the place, and carries the `Setting` that d
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -393,9 +394,16 @@ class Table:
     ) -> None:
         if skip is not None and not 0 <= skip <= MAX_SKIP:
             raise PersuadeError(Setting("skip"), f" must be from 0 to {MAX_SKIP:,}, but is {skip}")
-        self.skip, self.sheet = skip, sheet
-        self.encoding = None if encoding is None else _checked_encoding(encoding)
-        self.delimiter = None if delimiter is None else _checked_delimiter(delimiter)
+        try:
+            "a".encode(encoding or "UTF-8")
+        except (LookupError, ValueError):
+            advice = " is not known. Common ones are cp1252, latin-1 and utf-16"
+            raise PersuadeError(Setting("encoding", encoding), advice) from None
+        self.delimiter = delimiter and _DELIMITERS.get(delimiter.lower(), delimiter)
+        if self.delimiter is not None and not re.fullmatch(r'[^"\r\n\0]', self.delimiter):
+            rule = f" must be one character, such as ';', or 'tab', but is {delimiter!r}"
+            raise PersuadeError(Setting("delimiter"), rule)
+        self.skip, self.sheet, self.encoding = skip, sheet, encoding
         self.positive, self.drop_missing = positive, drop_missing
         markers = [missing] if isinstance(missing, str | float | int) else missing or ()
         self.missing = tuple(map(str, markers))
@@ -416,7 +424,7 @@ class Table:
         if not self.where:
             check.at_most(what, sum(s.rows or 0 for s in sources) * len(columns), MAX_VALUES)
         parts, sizes, rows, dropped, unchosen = [], dict.fromkeys(sources, 0), 0, 0, 0
-        for batch in self.batches(sources, columns, progress):
+        for batch in self.chunks(columns, progress, sources):
             parts += [batch.values] if len(batch.numbers) else []
             sizes[batch.source] += len(batch.numbers)
             dropped, unchosen = dropped + batch.dropped, unchosen + batch.unchosen
@@ -424,26 +432,24 @@ class Table:
         values = tuple(map(np.concatenate, zip(*parts, strict=True)))
         return Chunk(values, dropped, unchosen, tuple(sizes.values()))
 
-    def chunks(
-        self, columns: Sequence[Column], progress: Progress | None = None
-    ) -> Iterator[Batch]:
-        """Yield `columns` in bounded memory. Some mistakes are raised only after the last batch."""
-        return self.batches(self.sources(columns), columns, progress)
-
     def sources(self, columns: Sequence[Column]) -> list[Source]:
         """Open every file, so that a missing column is found before any long scan."""
         names = [*(column.name for column in columns), *(each.column for each in self.where)]
         return [self.source(file, names) for file in self.files]
 
-    def batches(
+    def chunks(
         self,
-        sources: Sequence[Source],
         columns: Sequence[Column],
-        progress: Progress | None,
+        progress: Progress | None = None,
+        sources: Sequence[Source] = (),
         *,
         whole_rows: bool = False,
     ) -> Generator[Batch]:
-        """Yield the `chunks` of opened files. With `whole_rows`, each stores every column."""
+        """Yield `columns` in bounded memory. Some mistakes are raised only after the last batch.
+
+        The `sources` may be open already. With `whole_rows`, each batch stores every column.
+        """
+        sources = sources or self.sources(columns)
         counts = [source.rows for source in sources]
         total = None if None in counts else sum(filter(None, counts))
         tested = [Column(each.column, "label", optional=True) for each in self.where]
@@ -502,20 +508,3 @@ class Table:
             for name in wanted:
                 source.position(name)
         return source
-
-
-def _checked_encoding(encoding: str) -> str:
-    try:
-        "a".encode(encoding)
-    except (LookupError, ValueError):
-        advice = " is not known. Common ones are cp1252, latin-1 and utf-16"
-        raise PersuadeError(Setting("encoding", encoding), advice) from None
-    return encoding
-
-
-def _checked_delimiter(delimiter: str) -> str:
-    character = _DELIMITERS.get(delimiter.lower(), delimiter)
-    if len(character) != 1 or character in '"\r\n\0':
-        rule = f" must be one character, such as ';', or 'tab', but is {delimiter!r}"
-        raise PersuadeError(Setting("delimiter"), rule)
-    return character

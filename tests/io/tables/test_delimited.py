@@ -11,8 +11,7 @@ N = Column("n", "number")
 
 
 def cells(path):
-    table = Table(path)
-    batches = table.batches(table.sources([N]), [N], None, whole_rows=True)
+    batches = Table(path).chunks([N], whole_rows=True)
     return [list(row.values()) for batch in batches for row in batch.stored.cells.to_pylist()]
 
 
