@@ -23,9 +23,6 @@ Seed: TypeAlias = "int | np.random.SeedSequence | np.random.Generator | None"
 
 _NARROW = (np.float32, np.float16)
 
-#: The entries of a list that may hold a mask or a narrow float.
-_MISREAD_PARTS = (np.ndarray, list, tuple, *_NARROW)
-
 
 def floats(name: str, values: Any) -> Floats:
     """Return `values` as a float64 array of any shape, without a copy where possible.
@@ -69,10 +66,9 @@ def _with_parts_converted(name: str, values: Any) -> Any:
             types = {part.dtype.type for part in values}
         if types <= {float, int, bool, np.float64} or types in ({np.float32}, {np.float16}):
             return values
-        return [
-            floats(f"{name}[{i}]", part) if isinstance(part, _MISREAD_PARTS) else part
-            for i, part in enumerate(values)
-        ]
+        kinds = (np.ndarray, list, tuple, *_NARROW)  # which may hold a mask or a narrow float
+        parts = enumerate(values)
+        return [floats(f"{name}[{i}]", x) if isinstance(x, kinds) else x for i, x in parts]
     if _is_pandas(values, "DataFrame"):
         columns = [column for _, column in values.items()]
     elif hasattr(type(values), "get_columns"):  # polars

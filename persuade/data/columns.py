@@ -209,8 +209,5 @@ def _named(chunk: Any) -> dict[str, Any]:
 
 
 def _is_empty(values: Any) -> bool:
-    return (
-        len(values) == 0
-        if isinstance(values, list)
-        else getattr(values, "shape", ()) in ((0,), (0, 1))
-    )
+    shape = (len(values),) if isinstance(values, list) else getattr(values, "shape", ())
+    return shape in ((0,), (0, 1))

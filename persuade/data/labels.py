@@ -34,8 +34,6 @@ from persuade.rounding import widen
 
 #: More groups than this could not be read, and each takes longer to test the more there are.
 MAX_GROUPS = 500
-#: A hub's thousands of files repeat the same few names and cells above their rows.
-_REMEMBERED_NAMES = 4096
 
 #: In CSV that we write, an apostrophe keeps a spreadsheet from running text such as "+65 years".
 FORMULA_GUARD = r"^'(\s*[=+\-@])"
@@ -194,7 +192,7 @@ def label_key(label: Any) -> str:
     return _BITS.get(text, text)
 
 
-@lru_cache(_REMEMBERED_NAMES)
+@lru_cache(maxsize=4096)  # a hub's thousands of files repeat the same few names
 def loosely(name: str) -> str:
     """Return a column's name without its letter case, spaces and underscores."""
     plain = unicodedata.normalize("NFKC", re.sub(FORMULA_GUARD, r"\1", name))

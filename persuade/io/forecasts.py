@@ -38,9 +38,6 @@ from persuade.regression.table import (
 from persuade.results import FrozenDict
 from persuade.text import counted, first_few, listed
 
-LabelColumns = dict[str, NDArray[Any]]
-Numbers = Sequence[float]
-
 #: The quantiles that are written, unless the caller or the input names others.
 _LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _READING = ("skip", "encoding", "delimiter", "sheet", "missing", "drop_missing")
@@ -206,9 +203,10 @@ class ForecastReader:
             raise PersuadeError("give one kind of forecast: ", *named, Setting("long"))
         if len(self.quantile or self.member or ()) == 1:
             raise PersuadeError("a forecast needs a quantile or a member at least twice")
-        for given, needed in ("on", "outcomes"), ("outcomes", "outcome"):
-            if getattr(self, given) and getattr(self, needed) is None:
-                raise PersuadeError(Setting(given), " needs ", Setting(needed))
+        if self.on and self.outcomes is None:
+            raise PersuadeError(Setting("on"), " needs ", Setting("outcomes"))
+        if self.outcomes and self.outcome is None:
+            raise PersuadeError(Setting("outcomes"), " needs ", Setting("outcome"))
         for level in () if any(kinds) else hub.LAYOUTS:
             with suppress(PersuadeError):  # any other mistake is found again below
                 header = table.source(table.files[0], [level, hub.VALUE])
@@ -381,7 +379,7 @@ class ForecastReader:
         named = [each for each in self.conditions if each.column == self.model]
         return set(filled(every[Where(self.table, named).rows([every] * len(named), len(every))]))
 
-    def _quantile_rows(self, labels: LabelColumns, rows: Bools, level: str, kind: Any) -> Bools:
+    def _quantile_rows(self, labels: dict[str, Any], rows: Bools, level: str, kind: Any) -> Bools:
         """Return those of the chosen `rows` that are quantiles, and record their levels."""
         quantiles = rows
         # Outside a hub, a column named "type" may be about something else.
@@ -533,8 +531,8 @@ class ForecastWriter:
         reader: ForecastReader,
         path: PathLike,
         name: str,
-        levels: Numbers,
-        thresholds: Numbers,
+        levels: Sequence[float],
+        thresholds: Sequence[float],
     ) -> None:
         if reader.long and levels:
             raise PersuadeError(Setting("level"), " has no use: a long table keeps its own")
@@ -570,10 +568,8 @@ class ForecastWriter:
             reader.tally |= {"rows": self._rows, "dropped": written.missing}
             reader.tally |= {"not_chosen": written.unchosen} if table.where else {}
             reader.note_repairs("given empty cells")
-        text, empty = (
-            f"Added {listed(self.names)} to {counted(self._rows)}.",
-            written.rows - self._rows,
-        )
+        text = f"Added {listed(self.names)} to {counted(self._rows)}."
+        empty = written.rows - self._rows
         return f"{text} The other {empty:,} have empty cells." if empty else text
 
     def _wide_columns(self, fitted: AnyRecalibrator, *cells: Any) -> list[Floats]:

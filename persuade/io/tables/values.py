@@ -58,12 +58,10 @@ _GROUPED = {
     for mark, other in _OTHER.items()
 }
 _SPACED = rf"{_LEAD}([ '\x{{2019}}]\d{{3}})+([.,]\d*)?(e-2)?$"
-_FEW = 100
 
 _MOMENT = np.dtype("datetime64[us]")
 _EPOCH = datetime(1970, 1, 1)
 _NUMBER, _NAIVE, _ZONED = "a number", "a time with no zone", "a time with a zone"
-_CLOCK_ONLY = "a time of day"
 
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _QUARTERS = {"Q1": "JAN", "Q2": "APR", "Q3": "JUL", "Q4": "OCT"}
@@ -75,7 +73,6 @@ _YEAR_LAST = re.compile(r"\s*\d\d?(?:([/.])\d\d?\1\d\d|-\d\d?-\d{4})")
 _CLOCK = re.compile(r"(?:^|[T :])(\d\d?)(:\d\d[\d:.,]*) ?([AP]M)? ?(Z|UTC|[+-][\d:]+)?$")
 #: A quick test before parsing: two numbers, or a number and a month, with something between.
 _MAYBE_DATE = re.compile(rf"\d[-/.]\d|(?i:{'|'.join(_MONTHS)}).*\d")
-_REMEMBERED_DATES = 10_000
 _ADVICE = "Write dates as in 2024-01-31"
 
 
@@ -236,7 +233,7 @@ def _tidied(text: pa.Array) -> pa.Array:
 
 def _any_match(text: pa.Array, pattern: str) -> bool:
     # The first few cells usually settle it, which spares a pass over the rest.
-    return any(pc.any(pc.match_substring_regex(t, pattern)).as_py() for t in (text[:_FEW], text))
+    return any(pc.any(pc.match_substring_regex(t, pattern)).as_py() for t in (text[:100], text))
 
 
 def _replaced(text: pa.Array, where: str, pattern: str, replacement: str) -> pa.Array:
@@ -349,7 +346,7 @@ class TimeReader:
         if (moment := day_first if True in self._day_first else month_first) is None:
             raise BadCellError(f"is not a date or a time. {_ADVICE}")
         sort = _ZONED if moment.tzinfo else _NAIVE
-        self._require(_CLOCK_ONLY if _CLOCK.match(text) else sort)
+        self._require("a time of day" if _CLOCK.match(text) else sort)
         return (moment - _EPOCH.replace(tzinfo=moment.tzinfo and UTC)) // timedelta(microseconds=1)
 
     def _require(self, sort: str) -> None:
@@ -382,7 +379,7 @@ def readings(cell: str) -> tuple[datetime | None, datetime | None]:
     return month_first, day_first
 
 
-@lru_cache(_REMEMBERED_DATES)
+@lru_cache(maxsize=10_000)
 def _days(text: str) -> tuple[date | None, date | None]:
     """Return the `readings` of a date alone. A year of two digits is from 1969 to 2068."""
     parts = re.findall(r"Q\d|\d+|[A-Z]+|[^-/., ]", _NO_PART.sub("", text))
