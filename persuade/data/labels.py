@@ -280,15 +280,13 @@ def missing_rows(name: str, values: Any) -> Bools:
 def note_lookalikes(groups: Iterable[Any]) -> None:
     """Warn of labels that stay apart, though they may be one group that was typed in two ways."""
     seen: dict[str, str] = {}
-    for name in groups:
-        if isinstance(name, str):
-            plain = unicodedata.normalize("NFKC", name).casefold().strip(" .")
-            if (other := seen.setdefault(plain, name)) != name:
-                check.warn(
-                    f"the groups {other!r} and {name!r} are spelt nearly alike, and are kept apart."
-                    " If they are one group, give them one label"
-                )
-                return
+    for name in (each for each in groups if isinstance(each, str)):
+        if (other := seen.setdefault(loosely(name).strip(".\0"), name)) != name:
+            check.warn(
+                f"the groups {other!r} and {name!r} are spelt nearly alike, and are kept apart."
+                " If they are one group, give them one label"
+            )
+            return
 
 
 def label_column(name: str, values: Any) -> NDArray[Any]:

@@ -154,9 +154,10 @@ def test_several_columns_give_a_label_to_each_combination():
         Labels.of("by", {"a": ["x, y", "x"], "b": ["z", "y, z"]}, 2)
 
 
-def test_groups_that_differ_in_case_stay_apart_with_a_note():
+@pytest.mark.parametrize("other", ["F", "f\u200b", "f\0"])
+def test_groups_that_look_alike_stay_apart_with_a_note(other):
     with pytest.warns(PersuadeWarning, match="kept apart"):
-        assert list(groups_of("by", ["f", "F", "f"], np.ones(3, bool))) == ["F", "f"]
+        assert list(groups_of("by", ["f", other, "f"], np.ones(3, bool))) == sorted([other, "f"])
 
 
 @pytest.mark.parametrize(

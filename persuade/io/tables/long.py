@@ -24,7 +24,7 @@ from persuade.data.labels import label_key, loosely
 from persuade.errors import PersuadeError, Setting
 from persuade.io.tables import values as spelling
 from persuade.io.tables.table import MAX_VALUES, Table
-from persuade.io.tables.values import each_distinct, encoded, meaning
+from persuade.io.tables.values import each_distinct, encoded
 from persuade.text import counted, listed, shown
 
 #: The columns of a quantile's level and of a row's kind: in the hubverse, which is the format that
@@ -328,18 +328,13 @@ def _leading_number(label: str | None) -> float:
 
 def levels_of(table: str, name: str, labels: NDArray[Any]) -> Floats:
     """Return the levels in the column `name`, with NaN for a row that has none."""
-
-    def level_of(label: str | None) -> float:
-        text = (label or "").removesuffix("%")
-        if text.lower() in spelling.MISSING_NUMBER:
-            return np.nan
-        level, whole = meaning(text), 1 if text == label else 100
-        if isinstance(level, str) or text.isalpha() or not 0 <= level <= whole:
-            raise PersuadeError(
-                f"{table}, column {name!r}: {shown(label)} is not a quantile's level, from 0 to 1."
-                " If its rows are not quantiles, leave them out with ",
-                Setting("where", f"{name}!={label}"),
-            )
-        return round(level / whole, _LEVEL_PLACES)
-
-    return each_distinct(labels, level_of, float)
+    codes, found = encoded(labels)
+    try:
+        numbers = spelling.NumberText(pa.array(found, pa.string())).values(as_thousands=())
+        return spelling.in_range(numbers, "probability").round(_LEVEL_PLACES)[codes]
+    except spelling.BadCellError as bad:
+        raise PersuadeError(
+            f"{table}, column {name!r}: {shown(found[bad.index])} is not a quantile's level, from 0"
+            " to 1. If its rows are not quantiles, leave them out with ",
+            Setting("where", f"{name}!={found[bad.index]}"),
+        ) from None

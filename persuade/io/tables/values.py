@@ -168,7 +168,7 @@ def floats(cells: pa.Array) -> Floats:
 def in_range(values: Floats, kind: Kind) -> Floats:
     """Return `values` if all are in the range of their `kind`, or missing."""
     low, high, rule = RANGES[kind]
-    if values.min() >= low and values.max() <= high:
+    if values.min(initial=low) >= low and values.max(initial=high) <= high:
         return values
     if kind == "probability":  # a sum of probabilities can round to 1.0000000000000002
         clipped = values.clip(0, 1)
@@ -186,7 +186,7 @@ class NumberText:
     """A column of numbers in text, and what it shows about the marks in them."""
 
     def __init__(self, cells: pa.Array) -> None:
-        self._cells = self.text = cells
+        self.text = cells
         #: The values, if every cell is spelt with a decimal point and nothing else.
         self._plain: Floats | None = None
         try:
@@ -213,10 +213,9 @@ class NumberText:
         unread = pc.invert(pc.match_substring_regex(text, PLAIN_NUMBER, ignore_case=True))
         if (index := first_true(unread)) is None:
             return floats(text)
-        if not any(map(str.isdigit, self._cells[index].as_py())):
-            raise BadCellError("is not a number", index=index)
         advice = "Write numbers as in -1234.5, with no units, brackets or words"
-        raise BadCellError(f"is not a number. {advice}", index=index, may_be_missing=False)
+        is_word = not re.search(r"^[^#]*\d", self.text[index].as_py())  # as is #DIV/0!
+        raise BadCellError(f"is not a number. {advice}", index=index, may_be_missing=is_word)
 
 
 def _tidied(text: pa.Array) -> pa.Array:

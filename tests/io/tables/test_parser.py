@@ -152,6 +152,11 @@ def test_a_number_in_another_spelling_is_not_offered_as_missing(column):
         column(["(1995.58)"], "number")
 
 
+def test_a_spreadsheets_error_is_offered_as_missing(column):
+    with pytest.raises(PersuadeError, match="use missing='#DIV/0!'"):
+        column(["#DIV/0!"], "number")
+
+
 def test_an_optional_value_keeps_its_row_and_a_remedy_is_named(save, tmp_path):
     table = Table(save("a,b\n1,\n2,-3\n"))
     columns = [Column("a", "number"), Column("b", "number", optional=True)]
