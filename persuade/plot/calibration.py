@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,22 +15,20 @@ from persuade.errors import PersuadeError
 from persuade.model.cases import as_rows
 from persuade.model.cells import expected
 from persuade.model.predictor import Predictor
-from persuade.model.prior import Prior, as_prior
+from persuade.model.prior import as_prior
 from persuade.model.solution import Certificate, Solution
 from persuade.model.utilities import IndirectUtility, Utilities
 from persuade.plot import signals, style
-from persuade.plot.signals import BINS, TIE_STEP, Subject, View, areas, biases, scalar
+from persuade.plot.signals import BINS, Subject, View, areas, biases, scalar
+from persuade.text import without_residue
+from persuade.tolerances import FLOAT32_MOVE
 from persuade.verification import Structure, Verification, verify
 from persuade.verification.recount import Recount
 
 _MAX_BARS = 20
 _HATCHES = ("", "//", "..", "xx", "\\\\")
-#: In points, for a bar.
-_THICKEST = 24
 #: More allowed predictions than these are drawn small, and then as a line.
 _MANY_DOTS, _MAX_DOTS = 60, 1000
-#: A range below this share of the payoffs is rounding, and is not magnified.
-_FLAT = 1e-12
 #: The y coordinate of each baseline of the two steps, and the height of its tallest stem.
 _PRIOR, _CALIBRATED, _PUBLISHED, _TALLEST = 2.0, 1.0, 0.0, 0.45
 #: With more predictions than this, neighbours share a stem, and only heavy ones have a label.
@@ -85,7 +82,7 @@ def reliability(
     if group is not None:  # a bare predictor has figures only for all the cases together
         style.require("solution", solution, Solution)
     subject = Subject(solution, group)
-    predictor, norm = subject.predictor, subject.problem.norm if subject.problem else 1.0
+    predictor, norm = subject.predictor, subject.norm
     ax = style.axes(ax, height=4.3 if subject.has_parts else 3.9)
     if subject.has_parts:
         view, keys, notes = _mark_parts(ax, subject, norm)
@@ -120,14 +117,14 @@ def _mark_parts(ax: Axes, subject: Subject, norm: float) -> tuple[View, dict[str
     series: list[tuple[str, Predictor, Any]] = []
     for code, name in groups.items():
         part = subject.within(code)
-        error = _ece_text(size if (size := part.ece(norm)) > TIE_STEP else 0, norm)
+        error = _ece_text(size if (size := part.ece(norm)) > FLOAT32_MOVE else 0, norm)
         series.append((f"{name}: {error}" if name else error, part, slice(int(count == 2), None)))
     notes = [note, "A marker for each outcome of each prediction" if count > 2 else ""]
     if count > 2 and len(groups) == 1:
         outcomes = style.labels((subject.utilities or part.form).outcomes, "outcome")
         misses = part.masses @ np.abs(part.predictions - part.true_probabilities)
-        names, places = style.merged(outcomes, misses, len(style.SERIES))
-        notes, series = [series[0][0]], [(x, part, places == at) for at, x in enumerate(names)]
+        names, members = style.merged(outcomes, misses, len(style.SERIES))
+        notes, series = [series[0][0]], [(x, part, members[:, at]) for at, x in enumerate(names)]
     keys, seen = {}, []
     for index, (name, part, columns) in enumerate(series):
         used, both = part.masses > 0, (part.predictions, part.true_probabilities)
@@ -241,32 +238,25 @@ def miscalibration(solution: Solution | Predictor, ax: Axes | None = None) -> Ax
 
 def _budgets_spent(subject: Subject, ax: Axes | None) -> Axes:
     """Draw each group's ECE beside its budget, divided by the action that the error leads to."""
-    problem, series = subject.problem, subject.series
-    groups, left_out, names = [0], "", ["All cases"]
-    if problem is not None and subject.group_names:
-        shown, left_out = subject.shown(_MAX_BARS)
-        groups, names = list(shown), [subject.group_names[code] for code in shown]
-    ax, lines = style.axes_of_rows(ax, names, "group"), np.arange(len(groups))
-    parts = list(map(subject.within, groups))
-    masses = np.array([part.masses for part in parts])
-    errors = np.array([distances(part.predictions, part.true_probabilities) for part in parts])
-    members = series.of_signal[:, None] == np.arange(len(series.names))
-    if problem is not None and problem.norm == math.inf:
-        keys, label = series.keys(series.of_signal), "Error of each prediction"
-        for index in np.unique(series.of_signal).tolist():
-            line, signal = np.nonzero((masses > 0) & members[:, index])
-            colour, marker = style.look(index).values()
-            place, name = (errors[line, signal], line), series.names[index]
-            ax.scatter(*place, marker=marker, fc="none", ec=colour, label=name)
-    else:
-        keys, label = _stack(ax, (masses * errors) @ members, series.names), "ECE"
+    problem, series, norm = subject.problem, subject.series, subject.norm
+    groups, left_out = subject.shown(_MAX_BARS) if problem else ({0: ""}, "")
+    names = [subject.group_names[code] if label else "All cases" for code, label in groups.items()]
+    ax, widths = style.axes_of_rows(ax, names, "group"), []
+    for part in map(subject.within, groups):
+        # A prediction's share of the ECE is its share of the sum of powers that the norm takes.
+        # A finite power lets errors that are the largest but for rounding share the maximum norm.
+        errors = distances(part.predictions, part.true_probabilities) * (part.masses > 0)
+        powers = part.masses * (errors / (errors.max() or 1)) ** min(norm, 1000)
+        widths.append(part.ece(norm) * powers @ series.members / (powers.sum() or 1))
+    keys = _stack(ax, np.array(widths), series.names)
     if problem is not None:
         # No error can exceed 1, so a larger budget is drawn there.
-        budgets, reach = np.minimum(problem.budgets, 1)[groups], 0.7 * _thickness(ax)
-        ax.vlines(budgets, lines - reach, lines + reach, style.INK, linewidth=1.6, label="Budget")
+        budgets = np.minimum(problem.budgets, 1)[list(groups)]
+        rows, reach = np.arange(len(groups)), 0.7 * _thickness(ax)
+        ax.vlines(budgets, rows - reach, rows + reach, style.INK, linewidth=1.6, label="Budget")
         keys["Budget"] = style.key(color=style.INK, marker="|", markersize=9, linestyle="")
-    largest = ax.dataLim.x1
-    ax.set(xlim=style.padded(0, largest if largest > TIE_STEP else 1, 0.03), xlabel=label)
+    ax.set_xlim(style.padded(0, ax.dataLim.x1 if ax.dataLim.x1 > FLOAT32_MOVE else 1, 0.03))
+    ax.set_xlabel("ECE" if norm == 1 else f"ECE ({style.norm_name(norm)})")
     style.legend(ax, keys, left_out)
     return ax
 
@@ -275,15 +265,15 @@ def action_shares(rows: Mapping[str, Mapping[str, float]], ax: Axes) -> None:
     """Draw a bar for each way of publishing, divided by how often each action is then taken."""
     ax, actions = style.axes_of_rows(ax, rows), list(next(iter(rows.values())))
     shares = 100 * np.array([[rates[action] for action in actions] for rates in rows.values()])
-    names, places = style.merged(style.labels(actions, "action"), shares.sum(0), len(style.MARKERS))
+    names, members = style.merged(style.labels(actions, "action"), shares.sum(axis=0))
     ax.set(xlim=(0, 100), xlabel="Percent of cases")
-    style.legend(ax, _stack(ax, shares @ np.eye(len(names))[places], names))
+    style.legend(ax, _stack(ax, shares @ members, names))
 
 
 def _stack(ax: Axes, widths: Floats, names: list[str]) -> dict[str, Any]:
     """Draw each row of `widths` as one bar, in named parts. Return the legend's entries."""
     starts, keys = widths.cumsum(axis=1) - widths, {}
-    for at in np.flatnonzero(widths.max(axis=0) > TIE_STEP).tolist():
+    for at in np.flatnonzero(widths.max(axis=0) > FLOAT32_MOVE).tolist():
         paint = {"color": style.look(at)["color"], "hatch": _HATCHES[at % len(_HATCHES)]}
         bars = np.arange(len(widths)), widths[:, at], _thickness(ax), starts[:, at]
         keys[names[at]] = ax.barh(*bars, edgecolor="white", label=names[at], **paint)
@@ -291,8 +281,8 @@ def _stack(ax: Axes, widths: Floats, names: list[str]) -> dict[str, Any]:
 
 
 def _thickness(ax: Axes) -> float:
-    """Return that of a bar. A few bars in tall axes would otherwise be slabs."""
-    return min(0.6, _THICKEST * len(ax.get_yticks()) / style.size(ax)[1])
+    """Return that of a bar: at most 24 points, or a few bars in tall axes would be slabs."""
+    return min(0.6, 24 * len(ax.get_yticks()) / style.size(ax)[1])
 
 
 def price(
@@ -378,7 +368,8 @@ def price(
     ends = np.interp([view.low, view.high], knots, prices)
     ax.set_ylim(_limits(np.append(heights[seen], feet[seen]), payoffs, ends, recount.payoff_scale))
     ax.set_ylabel("Principal's payoff")
-    style.legend(ax, entries, math=True)
+    with style.math_labels():
+        style.legend(ax, entries)
     return ax
 
 
@@ -433,7 +424,7 @@ def _limits(support: Floats, payoffs: Floats, ends: Floats, scale: float) -> tup
     near = payoffs[(payoffs >= support.min() - reach) & (payoffs <= support.max() + reach)]
     shown = np.append(support, near)
     low, high = float(shown.min()), float(shown.max())
-    if high - low <= _FLAT * max(abs(high), scale):
+    if not without_residue(high - low, max(abs(high), scale)):  # rounding is not magnified
         return style.padded(high - scale / 2, high + scale / 2)
     return style.padded(low, float(np.clip(ends.max(), high, high + 0.3 * (high - low))), 0.08)
 
@@ -475,13 +466,9 @@ def two_step(solution: Solution, ax: Axes | None = None, *, group: Any = None) -
     ['70%\nyes', '30%\nno', 'move', 'pool']
     """
     style.require("solution", solution, Solution)
-    subject, states = Subject(solution, group), None
-    if subject.prior is None:
-        predictor, view, joint = _from_cases(subject)
-    else:
-        predictor, view = solution.predictor, View.around([solution.predictor], [subject.prior])
-        states = subject.prior.states if signals.few(subject.prior.support) else None
-        joint = _from_prior(predictor, subject.prior, view)
+    subject = Subject(solution, group)
+    predictor, view, joint = _from_cases(subject) if subject.cases else _from_prior(subject)
+    states = signals.few_states(subject.prior)
     notable = (predictor.masses >= _HEAVY) | (len(predictor.masses) <= _FEW_STEMS)
     predictor, joint, notable = _binned(predictor, joint, notable, view.width / BINS)
     truths, predictions = predictor.true_probabilities, predictor.predictions
@@ -496,9 +483,8 @@ def two_step(solution: Solution, ax: Axes | None = None, *, group: Any = None) -
     ax.hlines(levels, *ax.get_xlim(), style.PALE, linewidth=0.7, zorder=1)
 
     pooled, published = (_stacks(x, _SAME_PLACE * view.width) for x in (truths, predictions))
-    scale = _TALLEST / max((pooled @ masses).max(), (published @ masses).max())
-    if states is not None:
-        scale = min(scale, _TALLEST / joint.sum(axis=1).max())
+    heaviest = 0 if states is None else joint.sum(axis=1).max()  # a histogram has its own scale
+    scale = _TALLEST / max(heaviest, *pooled @ masses, *published @ masses)
     colours: Any = np.array(signals.bias_colours(signs))
     for name, x, level, stacks in (
         ("F", truths, _CALIBRATED, pooled),
@@ -521,16 +507,17 @@ def two_step(solution: Solution, ax: Axes | None = None, *, group: Any = None) -
     return ax
 
 
-def _from_prior(predictor: Predictor, prior: Prior, view: View) -> Floats:
-    """Return the mass that goes from each state, or each bin of the view, to each prediction."""
-    ranks = signals.cumulative_masses(prior.support, view.edges)
-    if signals.few(prior.support):
-        ranks = np.append(0, prior.weights.cumsum())
+def _from_prior(subject: Subject) -> tuple[Predictor, View, Floats]:
+    """Return the signals, their range, and the mass from each state or bin to each signal."""
+    predictor, prior = subject.predictor, as_prior(subject.prior)
+    view, ranks = View.around([predictor], [prior]), np.append(0, prior.weights.cumsum())
+    if signals.few_states(prior) is None:
+        ranks = signals.cumulative_masses(prior.support, view.edges)
     # These places and the rule's intervals both divide the cases in order, so the mass that two
     # share is the overlap of their ranks. That holds even where the rule cuts a state in two.
     cuts = np.append(0, predictor.rule.interval_masses(prior).cumsum())
     overlaps = np.diff(ranks.clip(cuts[:-1, None], cuts[1:, None]))
-    return predictor.lottery.shared_out(overlaps, len(predictor.masses)).T
+    return predictor, view, predictor.lottery.shared_out(overlaps, len(predictor.masses)).T
 
 
 def _from_cases(subject: Subject) -> tuple[Predictor, View, Floats]:

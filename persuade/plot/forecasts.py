@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,6 @@ from persuade.monitoring.monitors import Monitor
 from persuade.plot import style
 from persuade.recalibration.recalibrator import Recalibrator
 from persuade.text import level_text
-
-#: The rug has a mark in the middle of every 2% of the rows.
-_RUG_SHARES = np.arange(0.01, 1, 0.02)
 
 #: The vertical axis is fitted to the rows between these shares. At the last few rows the fit can
 #: leap to 1, which must not flatten a curve of rare events.
@@ -40,8 +37,6 @@ _TAIL = 0.005
 #: The lower panel has at most this many stretches, of at least this many rows, to steady its means.
 _STRETCHES, _FEWEST_ROWS = 12, 50
 
-#: Evidence up to this many powers of ten is labelled in full.
-_PLAIN_POWERS = 3
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -77,7 +72,7 @@ def audit(result: Audit | MulticlassAudit, ax: Axes | None = None) -> Axes:
     """
     if isinstance(result, MulticlassAudit):
         return _reliability_curves(result, ax)
-    _require(result, Audit, "audit")
+    style.require("result", result, Audit)
     ax, panel = style.panels(style.axes(ax, height=4.6), 0.72, 0.28)
     curves, grid = result.curves, result.curves.grid
     band: dict[str, Any] = {"color": style.PALE, "alpha": 0.7, "linewidth": 0}
@@ -95,7 +90,7 @@ def audit(result: Audit | MulticlassAudit, ax: Axes | None = None) -> Axes:
         ax.hlines(found.frequency, found.low, found.high, colour, linewidth=1.5, zorder=3)
         point = found.forecast, found.frequency
         [entries[name]] = ax.plot(*point, marker, color=colour, ms=6, zorder=4)
-    rug = grid[curves.share.searchsorted(_RUG_SHARES)]
+    rug = grid[curves.share.searchsorted(np.arange(0.01, 1, 0.02))]  # the middle of every 2%
     ax.vlines(rug, 0, 0.025, style.GREY, linewidth=0.5, transform=ax.get_xaxis_transform())
 
     panel.fill_between(grid, 0, curves.regret_limit, **band)
@@ -104,35 +99,28 @@ def audit(result: Audit | MulticlassAudit, ax: Axes | None = None) -> Axes:
         for axes in (ax, panel):
             entries["Agent's threshold"] = axes.axvline(threshold, c=style.GREEN, lw=0.9, ls="--")
 
-    marked = [found.frequency for found in result.ranges]
-    _frame(ax, grid, np.concatenate([grid, marked, _bulk_heights(curves)]))
+    _frame(ax, [result], *(found.frequency for found in result.ranges))
     panel.set(xlabel="Forecast, or the agent's threshold", ylabel="Regret", ylim=(0, None))
     panel.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
     style.legend(ax, entries, loc="best")
     return ax
 
 
-def _require(result: Any, kind: type, maker: str) -> None:
-    if not isinstance(result, kind):
-        raise PersuadeError(f"result must come from persuade.{maker}, but is {result!r:.80}")
-
-
 def _thresholds(result: Audit | Comparison, low: float = 0, high: float = 1) -> list[float]:
     return [] if result.agent is None else style.few_within(result.agent.thresholds, low, high)
 
 
-def _frame(ax: Axes, forecasts: Floats, heights: Floats) -> None:
-    """Fit the axes to a reliability curve, and draw the diagonal."""
-    limits, room = (style.padded(values.min(), values.max()) for values in (forecasts, heights))
+def _frame(ax: Axes, audits: Iterable[Audit], *marked: float) -> None:
+    """Fit the axes to some reliability curves and `marked` heights, and draw the diagonal."""
+    forecasts, heights = [], list(marked)
+    for curves in (each.curves for each in audits):
+        first, last = curves.share.searchsorted(_BULK_SHARES)
+        fits = np.array([curves.frequency, curves.frequency_low, curves.frequency_high])
+        forecasts += [curves.grid[0], curves.grid[-1]]
+        heights += [*fits[:, first : last + 1].flat]
+    limits, room = (style.padded(min(x), max(x)) for x in (forecasts, forecasts + heights))
     ax.plot(limits, limits, **style.GUIDE)
     ax.set(xlim=limits, ylim=room, ylabel="Frequency of the outcome")
-
-
-def _bulk_heights(curves: Any) -> Floats:
-    """Return the heights of an audit's fit and of its band, without the last few rows."""
-    bulk = slice(*curves.share.searchsorted(_BULK_SHARES) + np.array([0, 1]))
-    fits = curves.frequency, curves.frequency_low, curves.frequency_high
-    return np.concatenate([fit[bulk] for fit in fits])
 
 
 def _reliability_curves(result: MulticlassAudit, ax: Axes | None) -> Axes:
@@ -154,9 +142,7 @@ def _reliability_curves(result: MulticlassAudit, ax: Axes | None) -> Axes:
         entries[f"{others} more"] = style.key(color=style.PALE, linewidth=0.7)
     band_key = style.key(color=style.GREY, alpha=0.25, linewidth=5)
     entries[f"If calibrated ({level_text(result.confidence)})"] = band_key
-    every = [part.curves for part in result.classes.values()]
-    grid = np.concatenate([curves.grid for curves in every])
-    _frame(ax, grid, np.concatenate([grid, *map(_bulk_heights, every)]))
+    _frame(ax, result.classes.values())
     ax.set_xlabel("Forecast")
     style.legend(ax, entries)
     return ax
@@ -274,7 +260,7 @@ def net_benefit(result: Comparison, ax: Axes | None = None) -> Axes:
 
 
 def _comparison_axes(result: Comparison, ax: Axes | None) -> Axes:
-    _require(result, Comparison, "compare")
+    style.require("result", result, Comparison)
     ax, t, own = style.axes(ax), result.curves.thresholds, _thresholds(result)
     acting = np.maximum(*(result.curves.acting[name] for name in result.ranking[:2]))
     bulk = t[min(int(np.count_nonzero(acting > _TAIL)), len(t) - 1)]
@@ -335,7 +321,7 @@ def monitor(result: Monitor, ax: Axes | None = None) -> Axes:
     >>> [text.get_text() for text in ax.get_legend().get_texts()]
     ['Threshold, 20', 'Alarm']
     """
-    _require(result, Monitor, "monitor")
+    style.require("result", result, Monitor)
     if not result.rows:
         raise PersuadeError("the monitor has seen no rows, so there is nothing to draw")
     state, (ax, panel) = result.state, style.panels(style.axes(ax, height=4.6), 0.7, 0.3)
@@ -380,7 +366,7 @@ def _stretches(rows: Floats, total_errors: Floats) -> tuple[Any, Floats]:
 
 
 def _power_of_ten(power: float) -> str:
-    if abs(power) < _PLAIN_POWERS:
+    if abs(power) < 3:
         return f"{10**power:,.3g}"
     return style.symbol(f"10^{{{power:.0f}}}", "10" + f"{power:.0f}".translate(_SUPERSCRIPTS))
 

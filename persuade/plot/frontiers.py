@@ -16,6 +16,7 @@ from persuade.checks import Floats
 from persuade.design.frontier import Frontier
 from persuade.errors import PersuadeError
 from persuade.plot import style
+from persuade.text import without_residue
 
 #: A frontier's values for each party, then what it gets from the truth and from no information.
 _FIGURES = {
@@ -79,13 +80,14 @@ def frontier(
     ax = style.axes(ax, height=3.2 + 0.7 * len(parties))
     looks = {label: style.stroke(at) for at, label in enumerate(named)}
     for who, panel in zip(parties, style.panels(ax, *[0.58, 0.42][: len(parties)]), strict=True):
-        baselines = {}
+        truths, nothings = {}, {}
         for label, curve in named.items():
-            values, *levels = attrgetter(*_FIGURES[who])(curve)
+            values, truth, nothing = attrgetter(*_FIGURES[who])(curve)
             if values is not None and curve.eps[0] <= end:
-                _draw_curve(panel, curve, values, end, looks[label] | {"label": label})
-                baselines[looks[label]["color"]] = levels
-        _draw_baselines(panel, baselines)
+                _draw_curve(panel, curve, values, end, label=label, **looks[label])
+                truths[looks[label]["color"]], nothings[looks[label]["color"]] = truth, nothing
+        if truths:
+            _draw_baselines(panel, {"truth": truths, "no info": nothings})
         panel.set(xlim=(-0.02 * end, end), ylabel=f"{who.capitalize()}'s value")
     panel.set_xlabel("Budget " + style.symbol(r"\varepsilon", "ε"))
     entries = {label: style.key(**look) for label, look in looks.items()}
@@ -105,11 +107,9 @@ def _named(curves: Any) -> dict[str, Frontier]:
     return dict(zip(style.labels(names), listed, strict=True))
 
 
-def _draw_curve(
-    ax: Axes, curve: Frontier, values: Floats, end: float, look: dict[str, Any]
-) -> None:
+def _draw_curve(ax: Axes, curve: Frontier, values: Floats, end: float, **look: Any) -> None:
     eps, heights = curve.eps, values
-    if 1 < curve.norm < math.inf:
+    if 1 < curve.norm < math.inf and len(eps) > 1:
         eps, heights = _filled_in(curve, values, end)
     shown, last = eps <= end, np.interp(end, eps, heights)
     eps, heights = np.append(eps[shown], end), np.append(heights[shown], last)
@@ -127,20 +127,15 @@ def _draw_curve(
 def _filled_in(curve: Frontier, values: Floats, end: float) -> tuple[Floats, Floats]:
     """Add points between the rows, which are joined by lines in eps ** norm and not in eps."""
     eps = np.union1d(curve.eps, np.linspace(curve.eps[0], min(curve.saturation, end), 200))
-    if len(eps) == 1:
-        return eps, values
     right = np.maximum(curve.eps.searchsorted(eps), 1)
     start, here = (np.array([curve.eps[right - 1], eps]) / curve.eps[right]) ** curve.norm
     return eps, values[right - 1] + (here - start) / (1 - start) * np.diff(values)[right - 1]
 
 
-def _draw_baselines(ax: Axes, baselines: Mapping[str, list[float]]) -> None:
-    """Draw each baseline once, or in each curve's colour where the curves disagree on it."""
-    if not baselines:
-        return
+def _draw_baselines(ax: Axes, baselines: Mapping[str, Mapping[str, float]]) -> None:
+    """Draw each named level once, or in each curve's colour where they differ. Fit the y axis."""
     notes = []
-    for column, (name, dash) in enumerate((("truth", "-"), ("no info", (0, (5, 2))))):
-        levels = {colour: pair[column] for colour, pair in baselines.items()}
+    for (name, levels), dash in zip(baselines.items(), ("-", (0, (5, 2)), ":"), strict=False):
         if np.ptp(list(levels.values())) <= 1e-6 * np.ptp(ax.get_ylim()):
             levels = {style.GREY: max(levels.values())}
         for colour, level in levels.items():
@@ -148,9 +143,7 @@ def _draw_baselines(ax: Axes, baselines: Mapping[str, list[float]]) -> None:
             notes.append((level, name))
     # A flat curve must not be magnified until its rounding errors show.
     low, high = map(float, ax.dataLim.intervaly)
-    if high - low <= 1e-12 * max(abs(low), abs(high)):
-        low = high
-    ax.set_ylim(style.padded(low, high, 0.08))
+    ax.set_ylim(style.padded(low if without_residue(high - low, abs(high)) else high, high, 0.08))
     style.margin_notes(ax, notes, color=style.GREY)
 
 
@@ -193,11 +186,8 @@ def auction(results: Iterable[AuctionSolution], ax: Axes | None = None) -> Axes:
     bounds = [result.upper_bound for result in ordered]
     ax.fill_between(eps, revenues, bounds, color=style.PALE, lw=0)
     ax.plot(eps, revenues, "o-", color=style.INK, lw=1.4, markersize=4)
-    marks = {"Welfare": first.welfare, "Truth": first.truth, "Nothing": first.no_information}
-    for height in marks.values():
-        ax.axhline(height, **style.GUIDE)
-    ax.set_ylim(style.padded(min(*marks.values(), *revenues), max(*marks.values(), *bounds), 0.08))
-    style.margin_notes(ax, zip(marks.values(), marks, strict=True), color=style.GREY)
+    marks = {"Truth": first.truth, "Nothing": first.no_information, "Welfare": first.welfare}
+    _draw_baselines(ax, {name: {style.GREY: level} for name, level in marks.items()})
 
     gains = np.array([result.gains for result in ordered])
     entries = {}
@@ -206,12 +196,9 @@ def auction(results: Iterable[AuctionSolution], ax: Axes | None = None) -> Axes:
         [entries[label]] = panel.plot(eps, gains[:, position], lw=1, ms=4, **style.look(position))
     [entries[everyone]] = panel.plot(eps, gains.sum(axis=1), "--", color=style.INK, lw=1.2)
     panel.axhline(0, **style.GUIDE)
-    truthful = first.welfare - first.truth
-    panel.axhline(truthful, **style.GUIDE)
-    style.margin_notes(panel, [(truthful, "Truth")], color=style.GREY)
     # Gains that are all 0 but for rounding must not fill the panel.
-    top = max(gains.max(), gains.sum(axis=1).max(), truthful, 0.01 * max(bounds))
-    panel.set_ylim(style.padded(min(gains.min(), gains.sum(axis=1).min(), 0), top, 0.08))
+    panel.update_datalim([(eps[0], 0.01 * max(bounds))])
+    _draw_baselines(panel, {"Truth": {style.GREY: first.welfare - first.truth}})
     alike = all(np.ptp(result.eps) == 0 for result in ordered)
     ax.set_ylabel("Revenue")
     panel.set(xlabel="Budget eps" if alike else "Largest budget eps", ylabel="True gain")

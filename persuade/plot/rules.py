@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, to_rgb
+from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 from matplotlib.ticker import LogLocator
 
 from persuade.checks import Floats, Ints, distances
@@ -22,7 +22,7 @@ from persuade.model.prior import Prior
 from persuade.model.solution import Solution
 from persuade.model.utilities import Utilities
 from persuade.plot import signals, style
-from persuade.plot.signals import Series, Subject, View, few, scalar
+from persuade.plot.signals import Subject, View, few_states, scalar
 
 _MAX_PANELS = 4
 #: With more lines than this, only heavy ones have a marker, and steps that reveal join up.
@@ -119,7 +119,7 @@ def _as_steps(subject: Subject, ax: Axes | None) -> Axes:
         else:
             # The predictions may fill only a corner of the prior's range, as for rare events.
             spans = _over_prior(panel, own, prior, view, View.near(rules, priors))
-            states = prior.states if few(prior.support) else None
+            states = few_states(prior)
         subject.name_actions(panel, own, own.predictions)
         keys |= _draw_steps(panel, own, prior, spans, states)
         if prior is not None and (own.takes_scores or free_cuts):
@@ -182,7 +182,7 @@ def _over_prior(ax: Axes, predictor: Predictor, prior: Prior, across: View, up: 
     ax.plot([up.low, up.high], [up.low, up.high], **style.GUIDE)
     style.margin_notes(ax, [(bottom + 0.35 * (low - bottom), "prior")], color=style.GREY)
     look: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "label": "Prior"}
-    if few(prior.support):
+    if few_states(prior) is not None:
         heights = 0.85 * _STRIP * prior.weights / prior.weights.max()
         ax.vlines(prior.states, 0, heights, style.GREY, linewidth=2.5, **look)
     else:
@@ -301,18 +301,9 @@ def sample(subject: Subject, groups: list[int] | None) -> tuple[CaseBlock, Ints,
     return CaseBlock(*columns[:-1]), columns[-1], "A random sample of the cases" if partial else ""
 
 
-def _chances(subject: Subject) -> Floats:
-    """Return the chance of each series in each region of the rule."""
-    lottery, series = subject.predictor.lottery, subject.series
-    table = np.zeros((len(lottery.sizes), len(series.names)))
-    np.add.at(table, (lottery.regions, series.of_signal[lottery.signals]), lottery.shares)
-    return table
-
-
-def _draw_cases(
-    ax: Axes, places: Floats, weights: Any, shares: Floats, series: Series
-) -> dict[str, Any]:
+def _draw_cases(ax: Axes, subject: Subject, places: Floats, weights: Any, regions: Ints) -> Any:
     """Mark each case in each series that has a share of it. Return the legend's entries."""
+    series, shares = subject.series, subject.chances(regions)
     places, spot = np.unique(places, axis=0, return_inverse=True)
     masses = np.zeros((len(places), shares.shape[1]))
     np.add.at(masses, spot.ravel(), weights[:, None] * shares)
@@ -349,7 +340,7 @@ def _on_plane(subject: Subject, ax: Axes | None) -> Axes:
             payoffs = block.stakes * (block.rows @ utilities.principal.T)
             heights, name = np.ptp(payoffs, axis=1), "Payoff range"
     panels, keys = style.titled_panels(ax, groups.values(), 1.35), dict[str, Any]()
-    shares, reach = _chances(subject), np.append(ones, thresholds)
+    reach = np.append(ones, thresholds)
     # A rule that reads just what the plane shows can be painted there.
     form, blind = subject.predictor.form, subject.problem is not None and subject.problem.blind
     painted = form.stake_columns == 1 and not form.takes_scores and not blind
@@ -358,11 +349,11 @@ def _on_plane(subject: Subject, ax: Axes | None) -> Axes:
         _scale(panel, float(heights.min()), float(heights.max()))
         mine = np.arange(len(block)) if block.codes is None else np.flatnonzero(block.codes == code)
         places = np.column_stack([ones, heights])[mine]
-        keys |= _draw_cases(panel, places, block[mine].weights, shares[regions[mine]], series)
+        keys |= _draw_cases(panel, subject, places, block[mine].weights, regions[mine])
         for x in thresholds:
             keys["Agent's threshold"] = panel.axvline(x, color=style.INK, lw=0.7, ls=":")
         if painted:
-            _paint(panel, subject.predictor, code, shares)
+            _paint(panel, subject, code)
     pooled = subject.cases.blind_rows is not None
     panel.set_xlabel("Probability, fitted to all groups" if pooled else "True probability")
     keys = {name: keys[name] for name in [*series.names, *keys] if name in keys}
@@ -379,14 +370,14 @@ def _scale(ax: Axes, low: float, high: float) -> None:
         ax.yaxis.set_minor_formatter("")
 
 
-def _paint(ax: Axes, predictor: Predictor, code: int, shares: Floats) -> None:
+def _paint(ax: Axes, subject: Subject, code: int) -> None:
     """Tint each point by what the rule would most likely do with a new case there."""
     spacing = np.geomspace if ax.get_yscale() == "log" else np.linspace
     ones = np.linspace(max(ax.get_xlim()[0], 0), min(ax.get_xlim()[1], 1), _GRID)
     x, y = np.meshgrid(ones, spacing(*ax.get_ylim(), _GRID))
-    regions = predictor.partition.locate(x.ravel(), y.reshape(-1, 1), np.full(x.size, code))
-    colours = np.array([to_rgb(style.look(index)["color"]) for index in range(shares.shape[1])])
-    tints = (1 - _TINT * (1 - colours))[shares.argmax(axis=1)[regions.reshape(x.shape)]]
+    regions = subject.predictor.partition.locate(x.ravel(), y.reshape(-1, 1), np.full(x.size, code))
+    likeliest = subject.chances(regions).argmax(axis=1).reshape(x.shape)
+    tints = 1 - _TINT * (1 - to_rgba_array(style.COLOURS)[likeliest, :3])
     ax.pcolormesh(x, y, tints, zorder=0, label="Rule", rasterized=True)
 
 
@@ -411,7 +402,7 @@ def _on_triangle(subject: Subject, ax: Axes | None) -> Axes:
 
     block, regions, note = sample(subject, None if group is None else [group])
     keys = series.keys(tinted)  # an action that no case gets still has a cell, which needs its name
-    keys |= _draw_cases(ax, block.rows @ CORNERS, block.weights, _chances(subject)[regions], series)
+    keys |= _draw_cases(ax, subject, block.rows @ CORNERS, block.weights, regions)
     keys |= _draw_stars(ax, subject.within(group))
     scope = "All groups" if subject.group_names else ""
     style.legend(ax, keys, scope if group is None else subject.shown(1)[0][group], note)
@@ -457,9 +448,9 @@ def _as_switches(subject: Subject, ax: Axes | None) -> Axes:
     # The figure is about the changes, so an action that has any comes before all that have none.
     changed, used = masses - 2 * table.diagonal(), masses > 0
     ranks = np.where(changed > _NEGLIGIBLE, 2 + changed, masses)[used]
-    names, places = style.merged(style.labels(actions[used], "action", 20), ranks, _MAX_ACTIONS)
-    members = np.eye(count := len(names))[places]
-    table, ax = members.T @ table[used][:, used] @ members, style.axes(ax, height=4.4)
+    names, members = style.merged(style.labels(actions[used], "action", 20), ranks, _MAX_ACTIONS)
+    table = members.T @ table[used][:, used] @ members
+    ax, count = style.axes(ax, height=4.4), len(names)
     shades = LinearSegmentedColormap.from_list("shares", ["white", style.BLUE])
     ax.pcolormesh(*[np.arange(count + 1) - 0.5] * 2, table, cmap=shades, vmin=0, label="Shares")
     for row, column in np.argwhere(table > 0).tolist():

@@ -21,15 +21,12 @@ from persuade.model.form import CaseInputs
 from persuade.model.joint import JointTable
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
-from persuade.model.problem import Problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Utilities, comparable_labels
 from persuade.plot import style
 from persuade.rounding import SLACK
-from persuade.tolerances import MIN_GROUP_ROWS
+from persuade.tolerances import FLOAT32_MOVE, MIN_GROUP_ROWS
 
-#: An error below this share of a prediction only keeps it off a threshold.
-TIE_STEP = 2e-7
 #: A prior with more states than this is drawn as a histogram, with this many bins.
 BINS = 60
 #: The mass at either end that may be left out, if it would dwarf the rest.
@@ -47,8 +44,9 @@ class Subject:
         style.require("solution", given, Solution, Predictor)
         self.solution = given if isinstance(given, Solution) else None
         self.predictor: Predictor = given.predictor if self.solution else given
-        self.problem: Problem | None = given.problem if self.solution else None
+        self.problem = self.solution.problem if self.solution else None
         self.utilities = self.problem.utilities if self.problem else None
+        self.norm = self.problem.norm if self.problem else 1.0
         #: A solution has `Cases` or else a `Prior`. A bare predictor has neither.
         self.cases: Any = self.problem.cases if self.problem else None
         self.prior: Prior | None = given.problem.prior if self.problem and not self.cases else None
@@ -87,8 +85,9 @@ class Subject:
         masses, which = np.ones(len(names)), "first"
         if self.problem is not None:
             masses, which = self.problem.prior.group_masses, "largest"
-        codes = np.flatnonzero([name not in self.withheld for name in self.group_names] or [True])
-        shown = {code: names[code] for code in codes[style.commonest(masses[codes], room)].tolist()}
+        hidden = set(map(self.group_names.index, self.withheld))
+        codes = [at for at in np.argsort(-masses, kind="stable").tolist() if at not in hidden]
+        shown = {code: names[code] for code in sorted(codes[:room])}
         note = f"The {len(shown)} {which} of {len(names)} groups"
         return shown, note if len(shown) < len(names) else ""
 
@@ -125,6 +124,12 @@ class Subject:
         table = self.cases.fold(work, operator.add)
         return np.asarray(table / table.sum())
 
+    def chances(self, regions: Ints) -> Floats:
+        """Return the chance of each of the `series`, for cases in these regions of the rule."""
+        used, case = np.unique(regions, return_inverse=True)
+        kernel = self.predictor.lottery.kernel(used, len(self.predictor.masses))
+        return np.asarray((kernel @ self.series.members)[case])
+
     def short(self, actions: Collection[str]) -> list[str]:
         """Return labels of two lines at most. A longer name gets a number among the `footnotes`."""
         labels = dict(zip(actions, style.labels(actions, "action", 20), strict=True))
@@ -154,23 +159,22 @@ class Subject:
         if not any(predictor.actions):
             runs = np.array_split(np.unique(ones), min(len(style.SERIES), len(np.unique(ones))))
             names = [" to ".join(dict.fromkeys(f"{q:.3g}" for q in run[[0, -1]])) for run in runs]
-            of_signal = np.searchsorted([run[-1] for run in runs], ones)
-            return Series(style.labels(f"q = {name}" for name in names), of_signal, of_signal[:0])
+            own = np.searchsorted([run[-1] for run in runs], ones)
+            return Series(style.labels(f"q = {x}" for x in names), np.eye(len(runs))[own], own[:0])
         listed = self.utilities.actions if isinstance(self.utilities, Utilities) else ()
         actions = list(dict.fromkeys([*listed, *predictor.actions]))
         taken = np.array([actions.index(action) for action in predictor.actions])
         names = style.labels(comparable_labels(actions, ones, self.utilities), "action")
-        masses = sums(taken, predictor.masses, len(actions))
-        names, of_action = style.merged(names, masses, len(style.MARKERS))
-        return Series(names, of_action[taken], of_action)
+        names, members = style.merged(names, sums(taken, predictor.masses, len(actions)))
+        return Series(names, members[taken], members.argmax(axis=1))
 
 
 @dataclass(frozen=True)
 class Series:
-    """The entries of a legend, and the entry of each prediction and of each action."""
+    """The entries of a legend, whether each prediction is in each, and each action's entry."""
 
     names: list[str]
-    of_signal: Ints
+    members: Any
     of_action: Ints
 
     def keys(self, shown: Any) -> dict[str, Any]:
@@ -189,7 +193,7 @@ def biases(predictor: Predictor) -> Ints:
     errors = predictions - truths
     # A tie at 0 has no size of its own, so the step off it is measured against the prior's mean.
     size, mean = predictions + truths, predictor.masses @ truths
-    real = np.abs(errors) > np.maximum(TIE_STEP * size, SLACK * mean)
+    real = np.abs(errors) > np.maximum(FLOAT32_MOVE * size, SLACK * mean)
     return np.where(real, np.sign(errors), 0).astype(np.intp)
 
 
@@ -277,9 +281,9 @@ class View:
         ax.set(xlim=style.padded(self.low, self.high), xlabel=label)
 
 
-def few(states: States) -> bool:
-    """Return whether each state can be drawn."""
-    return states.exact and len(states) <= BINS
+def few_states(prior: Prior | None) -> Floats | None:
+    """Return the states of a prior, if each can be drawn."""
+    return prior.states if prior and prior.support.exact and len(prior.support) <= BINS else None
 
 
 def cumulative_masses(states: States, edges: Floats) -> Floats:

@@ -24,7 +24,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import Formatter, MaxNLocator
 from matplotlib.transforms import offset_copy
 
-from persuade.checks import Floats, Ints
+from persuade.checks import Floats
 from persuade.errors import PersuadeError
 
 # Okabe and Ito's palette. Colour never works alone: a shape, a dash or a position says the same.
@@ -35,7 +35,7 @@ SERIES = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY)
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2, 2)), (0, (8, 1.5)))
 #: More series than there are markers could not be told apart, so the rarest become one.
 MARKERS = "os^Dv<>PXh"
-_COLOURS = (*SERIES, INK, "#8C510A", "#5E3C99", GREY)
+COLOURS = (*SERIES, INK, "#8C510A", "#5E3C99", GREY)
 
 #: Name, colour and marker for each sign of prediction minus true probability.
 BIASES = {
@@ -71,13 +71,15 @@ _LEAST_IN_FULL = 5e-5
 def require(name: str, value: Any, *kinds: type) -> None:
     """Raise unless `value` is of one of these `kinds`."""
     if not isinstance(value, kinds):
-        wanted = " or a ".join(kind.__name__ for kind in kinds)
-        raise PersuadeError(f"{name} must be a {wanted}, but is of type {type(value).__name__}")
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise PersuadeError(
+            f"{name} must be of type {wanted}, but is of type {type(value).__name__}"
+        )
 
 
 def look(series: int) -> dict[str, Any]:
     """Return the colour and the marker of a series."""
-    return {"color": _COLOURS[series % len(_COLOURS)], "marker": MARKERS[series % len(MARKERS)]}
+    return {"color": COLOURS[series % len(COLOURS)], "marker": MARKERS[series % len(MARKERS)]}
 
 
 def stroke(series: int) -> dict[str, Any]:
@@ -92,8 +94,7 @@ def axes(ax: Axes | None, *, height: float = 3.9) -> Axes:
         from matplotlib import pyplot
 
         ax = unsized_axes(pyplot.figure(layout="constrained"))
-    if not isinstance(ax, Axes):
-        raise PersuadeError(f"ax must be one matplotlib Axes, but is of type {type(ax).__name__}")
+    require("ax", ax, Axes)
     root: Any = ax.figure.figure
     if root.get_gid() == _OURS and root.axes == [ax] and not ax.has_data():
         root.set_size_inches(_WIDTH, height + _HEIGHT_PER_POINT * max(font_size(1) - 10, 0))
@@ -233,18 +234,14 @@ def labels(names: Iterable[Any], noun: str = "", width: int = 40) -> list[str]:
     return [f"{text} ({i + 1})" if texts.count(text) > 1 else text for i, text in enumerate(texts)]
 
 
-def commonest(masses: Any, count: int) -> Ints:
-    """Return the positions of the `count` largest masses, in their own order."""
-    return np.sort(np.argsort(-masses, kind="stable")[:count])
-
-
-def merged(names: Sequence[str], masses: Floats, room: int) -> tuple[list[str], Ints]:
-    """Merge the lightest names into one, if they lack `room`. Also return where each went."""
+def merged(names: Sequence[str], masses: Floats, room: int = len(MARKERS)) -> tuple[list[str], Any]:
+    """Merge the lightest names into one, if they lack `room`. Also return which is in which."""
     if len(names) <= room:
-        return list(names), np.arange(len(names))
-    kept, places = commonest(masses, room - 1), np.full(len(names), room - 1)
-    places[kept] = np.arange(room - 1)
-    return [*(names[at] for at in kept), f"{len(names) - len(kept)} others"], places
+        return list(names), np.eye(len(names), dtype=bool)
+    kept = np.sort(np.argsort(-masses, kind="stable")[: room - 1])
+    members = np.equal.outer(range(len(names)), kept)
+    others = f"{len(names) - len(kept)} others"
+    return [*(names[at] for at in kept), others], np.column_stack([members, ~members.any(axis=1)])
 
 
 def axes_of_rows(ax: Axes | None, names: Iterable[Any], noun: str = "") -> Axes:
@@ -273,20 +270,17 @@ def norm_name(norm: float) -> str:
     return "max norm" if norm == float("inf") else f"norm {norm:g}"
 
 
-def legend(
-    ax: Axes, entries: Mapping[str, Any], *notes: str, math: bool = False, **options: Any
-) -> None:
+def legend(ax: Axes, entries: Mapping[str, Any], *notes: str, **options: Any) -> None:
     """Add a legend from each label to its artist, once the x axis has its label.
 
     It goes under the axes if a layout engine will make room there, and otherwise inside them.
-    Any `notes` head it. Labels are plain text unless `math`.
+    Any `notes` head it.
     """
     if not entries:
         return
     settings: dict[str, Any] = {
         "title": "\n".join(filter(None, notes)) or None,
         "fontsize": font_size(),
-        "title_fontsize": font_size(),
         "alignment": "left",
         "edgecolor": "none",
         "framealpha": 0.75,
@@ -311,8 +305,8 @@ def legend(
     # Labels are set afterwards, because some versions drop one that starts with an underscore.
     box = ax.legend(list(entries.values()), ["x"] * len(entries), **settings | options)
     for text, label in zip(box.get_texts(), entries, strict=True):
-        text.set(text=label, **({} if math else plain()))
-    box.get_title().set(**({} if math else plain()))
+        text.set(text=label, **plain())
+    box.get_title().set(**plain())
 
 
 def _columns(labels: list[str], room: float) -> list[Any]:

@@ -160,7 +160,7 @@ def test_the_figure_shows_the_audits_numbers():
     assert panel.lines[0].get_ydata().max() == result.regret.worst
     assert panel.lines[1].get_xdata()[0] == 0.004
     assert ax.get_ylim()[1] < 0.2
-    with pytest.raises(PersuadeError, match="result must come from"):
+    with pytest.raises(PersuadeError, match="result must be of type Audit"):
         plot.audit(outcomes)
 
 

@@ -12,7 +12,7 @@ from persuade import Cases, PersuadeError, Utilities, frontier, plot, solve
 from persuade.plot.rules import CORNERS, MAX_SHOWN, sample
 from persuade.plot.signals import Subject
 from persuade.plot.style import BIASES
-from tests.case_examples import AWKWARD, BETTOR, JUDGE, LENDER, example, loans
+from tests.case_examples import AWKWARD, BETTOR, JUDGE, LENDER, TWO_GROUPS, example, loans
 
 
 def axes():
@@ -104,19 +104,14 @@ def test_reliability_by_group_matches_the_closed_form(drawn):
     assert np.allclose(drawn("b: ECE 0", ax=ax), [[0.7, 0.7]])
 
 
-@pytest.mark.parametrize("name", ["stakes and groups", "blind", "gap", "names", "five"])
+@pytest.mark.parametrize(
+    "name", ["stakes and groups", "blind", "gap", "names", "five", "max norm", "norm 2"]
+)
 def test_the_bars_add_up_to_each_groups_ece(name):
-    solution = example(name)
+    solution = solve(TWO_GROUPS, JUDGE, 0.05, norm=2) if name == "norm 2" else example(name)
     ax = plot.miscalibration(solution, axes())
     widths = np.sum([[bar.get_width() for bar in bars] for bars in ax.containers], axis=0)
     assert np.allclose(widths, list(solution.group_ece.values()), atol=1e-8)
-
-
-def test_under_the_maximum_norm_each_error_is_marked(drawn):
-    solution = example("max norm")
-    ax = plot.miscalibration(solution, axes())
-    largest = max(drawn(action, ax=ax)[:, 0].max() for action in LENDER.actions)
-    assert largest == pytest.approx(solution.ece)
 
 
 def test_the_cells_tile_the_triangle_and_hold_their_actions(drawn):

@@ -36,5 +36,5 @@ def test_rare_events_fill_the_axes_and_constants_can_be_drawn(draw):
     rare = {"a": np.r_[0.9, TRUTH[1:] / 100], "b": np.full(500, 0.005)}
     assert drawn(draw, persuade.compare(np.arange(500) == 0, rare)).get_xlim()[1] < 0.03
     assert drawn(draw, persuade.compare([0, 0], {"a": [0, 0], "b": [0, 0]})).get_legend()
-    with pytest.raises(persuade.PersuadeError, match="must come from persuade"):
+    with pytest.raises(persuade.PersuadeError, match="must be of type Comparison"):
         draw(rare)

@@ -103,7 +103,7 @@ def test_the_second_panel_stays_in_the_room_of_the_first():
 
 @pytest.mark.parametrize(
     ("curves", "party", "message"),
-    [([], "both", "empty"), ([1.0], "both", "must be a Frontier"), (None, "us", "party must be")],
+    [([], "both", "empty"), ([1.0], "both", "of type Frontier"), (None, "us", "party must be")],
 )
 def test_bad_input(curves, party, message, ax):
     with pytest.raises(PersuadeError, match=message):

@@ -92,7 +92,7 @@ def test_bad_input_is_refused_before_a_figure_opens(figure, subject):
     numbers = pyplot.get_fignums()
     with pytest.raises(PersuadeError, match="is of type float"):
         getattr(plot, figure)(0.5)
-    with pytest.raises(PersuadeError, match="one matplotlib Axes, but is of type ndarray"):
+    with pytest.raises(PersuadeError, match="of type Axes, but is of type ndarray"):
         getattr(plot, figure)(subject(figure), Figure().subplots(2))
     assert pyplot.get_fignums() == numbers
 
