@@ -37,24 +37,15 @@ def sent_to(listener: Callable[[str], None]) -> Iterator[None]:
 @contextmanager
 def shown(activity: str = "Solving") -> Iterator[None]:
     """Show the reports of a job that takes long, unless something else shows them."""
-    if _listener.get() is not None or not _on_terminal():
-        yield
-        return
-    display, due = Display(activity), time.monotonic() + _PATIENCE
-
-    def update(status: str) -> None:
-        if time.monotonic() >= due:
-            display.detail(status)
-
-    with closing(display), sent_to(update):
+    with closing(Display(activity, _PATIENCE)) as own, sent_to(_listener.get() or own.detail):
         yield
 
 
 class Display:
     """One line of progress on standard error, if that is a terminal. It leaves no trace."""
 
-    def __init__(self, label: str = "") -> None:
-        self._label = label
+    def __init__(self, label: str = "", patience: float = 0) -> None:
+        self._label, self._due = label, time.monotonic() + patience
         self._bar: Any = None
 
     def step(self, label: str) -> Callable[[int, int | None], None]:
@@ -71,7 +62,8 @@ class Display:
 
     def detail(self, status: str, **amounts: int | None) -> None:
         """Show how far the step has got, in words."""
-        if self._bar is None and _on_terminal():
+        due = self._bar is None and time.monotonic() >= self._due
+        if due and sys.stderr is not None and sys.stderr.isatty():
             from rich import console, progress
 
             columns = progress.BarColumn(), "{task.fields[status]}", progress.TimeElapsedColumn()
@@ -88,7 +80,3 @@ class Display:
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
-
-
-def _on_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import json
-import math
 import re
 import sys
 import traceback
@@ -15,7 +14,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any, TextIO, get_type_hints
+from operator import methodcaller
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 from typer.core import TyperCommand
@@ -37,6 +37,8 @@ _SAVED = {
     "recalibrate": "recalibrator",
     "worst-case": "worst-case",
 }
+#: What stands for each number that strict JSON lacks. Saved files write infinity so too.
+_NOT_JSON = {"Infinity": "inf", "-Infinity": "-inf", "NaN": None}
 #: Control codes but the line feed, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -138,41 +140,27 @@ class Command(TyperCommand):
 
 def command(function: Callable[..., Result]) -> Callable[..., None]:
     """Return `function` as Typer wants it. A parameter that is a dataclass is a group of flags."""
-    declared = inspect.signature(function, eval_str=True).parameters
-    groups: dict[str, Any] = {
-        name: parameter.annotation
-        for name, parameter in declared.items()
-        if dataclasses.is_dataclass(parameter.annotation)
-    }
-    members = {
-        name: _fields(groups[name]) if name in groups else {name: parameter}
-        for name, parameter in declared.items()
-    }
+    flat = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
+    groups: dict[str, Any] = {}
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        members: Any = [parameter]
+        if dataclasses.is_dataclass(group := parameter.annotation):
+            groups[name] = group
+            members = inspect.signature(groups[name], eval_str=True).parameters.values()
+        flat += [member.replace(kind=parameter.KEYWORD_ONLY) for member in members]
 
     def invoke(context: typer.Context, **values: Any) -> None:
         if values.get("tables"):  # the shells of Windows leave patterns to the program
             values["tables"] = [path for name in values["tables"] for path in matching_paths(name)]
         for name, group in groups.items():
-            values[name] = group(**{key: values.pop(key) for key in members[name]})
+            values[name] = group(**{x.name: values.pop(x.name) for x in dataclasses.fields(group)})
         values["run"].command = context.info_name
         raise typer.Exit(_status(lambda: function(**values), values["run"]))
 
-    flat = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
-    flat += [
-        parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for group in members.values()
-        for parameter in group.values()
-    ]
     vars(invoke)["__signature__"] = inspect.Signature(flat)
     invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     invoke.__name__, invoke.__doc__ = function.__name__, function.__doc__
     return invoke
-
-
-def _fields(group: type) -> dict[str, inspect.Parameter]:
-    hints = get_type_hints(group, include_extras=True)
-    parameters = inspect.signature(group).parameters
-    return {name: each.replace(annotation=hints[name]) for name, each in parameters.items()}
 
 
 def _status(work: Callable[[], Result], run: Run) -> int:
@@ -202,7 +190,10 @@ def _status(work: Callable[[], Result], run: Run) -> int:
 
 def _print(result: Result, run: Run) -> None:
     if run.json:
-        text = json.dumps(_strict({**result.data, **run.counts, "notes": run.notes}), indent=2)
+        loose = json.dumps(
+            {**result.data, **run.counts, "notes": run.notes}, default=methodcaller("tolist")
+        )
+        text = json.dumps(json.loads(loose, parse_constant=_NOT_JSON.get), indent=2)
     else:
         ending = [*run.notes, *(f"Wrote {path}" for path in run.outputs.values())]
         text = "\n\n".join(filter(None, [result.text, "\n".join(ending)]))
@@ -234,16 +225,3 @@ def say(text: str, stream: TextIO) -> None:
     visible = _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
     encoding = stream.encoding or "utf-8"
     print(visible.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-
-
-def _strict(value: Any) -> Any:
-    """Return data for strict JSON. Infinity is "inf", as in saved files, and NaN is null."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,8 +25,6 @@ from persuade.rounding import SLACK
 _RANGES = 240
 #: The default grid has each probability, and each knot of a smooth utility, if they are this few.
 _FEW = 100
-_EVEN = np.arange(101) / 100
-_QUANTILES = np.arange(21) / 20
 #: Rows cannot show that an outcome is certain, so a rule from them stays this far off 0 and 1.
 _OFF_CERTAIN = 1e-7
 
@@ -49,13 +46,11 @@ class Grid:
         block, self.probabilities, self.weights = cases.block, cases.probabilities, cases.weights
         self.codes = np.zeros(len(cases), np.intp) if block.codes is None else block.codes
         self.stakes = np.empty((len(cases), 0)) if block.stakes is None else block.stakes
-        self.form = CaseForm(
-            takes_scores=of_scores or bool(cases.maps),
-            stake_columns=cases.stake_columns,
-            stake_names=cases.stake_names,
-            group_names=cases.group_names,
-            maps=cases.maps,
-        )
+        self.form = CaseForm(of_scores or bool(cases.maps), maps=cases.maps).seeing(cases)
+        seen = np.column_stack([self.codes, self.probabilities, self.stakes])
+        _, first, kind = np.unique(seen, axis=0, return_index=True, return_inverse=True)
+        #: One case of each kind that a predictor can tell apart, in order, and each case's kind.
+        self._first, self._kind = first, kind.ravel()
         own = utilities.cells
         if predictions is None:
             points, cells = self._default_points(own)
@@ -75,9 +70,9 @@ class Grid:
             return own.lo, np.arange(len(own))
         states = np.unique(self.probabilities)
         if len(states) > _FEW:
-            states = np.quantile(self.probabilities, _QUANTILES)
+            states = np.quantile(self.probabilities, np.arange(21) / 20)
         mean = np.clip(self.weights @ self.probabilities, states[0], states[-1])
-        points = np.concatenate([_EVEN, states, [mean]]).round(14)  # or 0.51 may be listed twice
+        points = np.r_[np.arange(101) / 100, states, mean].round(14)  # or 0.51 may be there twice
         ends = np.arange(len(own) if own.agent is not None or len(own) <= _FEW else 0)
         cells = np.concatenate([ends, ends, cells_holding(own, points)])
         return np.concatenate([own.lo[ends], own.hi[ends], points]), cells
@@ -92,20 +87,13 @@ class Grid:
         require_same_order("stakes", self.form.stake_names, utilities.actions)
         return self.stakes[:, utilities.cell_actions[cells]]
 
-    @cached_property
-    def _kinds(self) -> tuple[Ints, Ints]:
-        """One case of each kind that a predictor can tell apart, in order, and each case's kind."""
-        seen = np.column_stack([self.codes, self.probabilities, self.stakes])
-        _, first, kind = np.unique(seen, axis=0, return_index=True, return_inverse=True)
-        return first, kind.ravel()
-
     def shared(self, kernel: Floats) -> Floats:
         """Return the kernel in which cases of one kind all have their mean row."""
-        first, kind = self._kinds
-        totals = np.zeros((len(first), kernel.shape[1]))
-        np.add.at(totals, kind, self.weights[:, None] * kernel)
+        totals = np.zeros((len(self._first), kernel.shape[1]))
+        np.add.at(totals, self._kind, self.weights[:, None] * kernel)
         masses = totals.sum(axis=1, keepdims=True)
-        return np.asarray(np.divide(totals, masses, out=kernel[first], where=masses > 0)[kind])
+        means: Floats = np.divide(totals, masses, out=kernel[self._first], where=masses > 0)
+        return means[self._kind]
 
     def predictor(self, agents: list[Preferences], kernel: Floats) -> Predictor:
         """Return the predictor that follows a `shared` kernel on every case that has weight.
@@ -131,8 +119,7 @@ class Grid:
         return Predictor(*figures, rule, min(float(randomised), 1.0))
 
     def _rule(self, kernel: Floats) -> Rule:
-        first, kind = self._kinds
-        kept = first[check.sums(kind, self.weights) > 0]
+        kept = self._first[check.sums(self._kind, self.weights) > 0]
         members = [kept[self.codes[kept] == code] for code in range(self.codes.max() + 1)]
         if self.form.stake_columns or self.form.maps:
             return self._tree(kernel, members)
@@ -147,24 +134,20 @@ class Grid:
         """Halve each group's cases along one feature at a time, until those in a node are alike."""
         rows = np.column_stack([1 - self.probabilities, self.probabilities])
         features = np.hstack([rows, *(stake[:, None] * rows for stake in self.stakes.T)])
-        units, tests, children, branches = np.abs(features).max(axis=0), [], [], [0]
+        units, tree = np.abs(features).max(axis=0), Tree.of_roots(len(members), features.shape[1])
         leaves = []
-        for own in members:  # the list grows, as each node that is halved adds its children
+        for node, own in enumerate(members):  # the list grows, as a halved node adds its children
             alike = (kernel[own] == kernel[own[0]]).all()
             leaves.append(kernel[own[0]] if alike else np.zeros(kernel.shape[1]))
             if not alike:
                 feature = (np.ptp(features[own], axis=0) / np.where(units, units, 1)).argmax()
                 values = np.unique(features[own, feature])
                 cut = values[len(values) // 2 - 1 : len(values) // 2 + 1].mean()
-                # The first two features sum to 1, so they can stand for a constant.
-                test = np.eye(len(units))[feature] - cut * (np.arange(len(units)) < 2)
-                above = features[own, feature] > cut
-                tests += [test, np.zeros(len(units))]
-                children += [len(members), len(members) + 1]
-                members += [own[above], own[~above]]
-            branches.append(len(tests))
-        ends, table = np.array(branches), np.reshape(tests, (-1, len(units)))
-        tree = Tree(ends[:-1], ends[1:], table, np.array(children, np.intp))
+                tests = np.zeros((2, len(units)))
+                tests[0, feature] = 1
+                tests[0, :2] -= cut  # the first two features sum to 1, so they stand for a constant
+                tree = tree.split(np.full(2, node), tests, len(members) + np.arange(2))
+                members += [own[features[own, feature] > cut], own[features[own, feature] <= cut]]
         return Rule(tree, Lottery.from_kernel(np.array(leaves)))
 
 

@@ -109,9 +109,8 @@ class ProgramResult(Printable, AsDict):
         """Return what it prints as."""
         grid = counted(len(self.predictions), "prediction")
         line = f"Value {number_text(self.value, 0)}, optimal on its grid of {grid}."
-        if self._predictor is None:
-            return Summary([line])
-        return replace(description.table(self._predictor), lines=[line])
+        table = Summary([]) if self._predictor is None else description.table(self._predictor)
+        return replace(table, lines=[line])
 
 
 class Program:
