@@ -257,6 +257,13 @@ def test_guesses_at_round_numbers_are_not_excused_as_repeats(steps, guesses):
     assert (watch.verdict, found.miscalibrated, found.looks_dependent) == ("alarm", True, False)
 
 
+def test_a_placeholder_among_rounded_forecasts_is_not_excused_as_repeats():
+    for rng in map(np.random.default_rng, range(10)):
+        q, is_placeholder = rng.integers(1, 10, 3000) / 10, rng.random(3000) < 0.15
+        y = (rng.random(3000) < q) & ~is_placeholder
+        assert monitor(y, np.where(is_placeholder, 0.5, q)).verdict == "alarm"
+
+
 def late_labels(days=30, rows=50):
     """Return calibrated rows with their days, and the day on which each outcome is known."""
     (y, q), day = stream(days * rows), np.arange(days * rows) // rows
