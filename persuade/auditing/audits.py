@@ -395,7 +395,8 @@ class Examination:
         cuts = np.concatenate([edges.below(table.forecasts) for edges in kept])
         self._starts = null.run_starts(table, cuts)
         self._runs = table.pooled(self._starts)
-        self._contrasts = significance.Contrasts.of(self._runs, scanned)
+        floor = sample.squares(1, 1).sum() / table.rows
+        self._contrasts = significance.Contrasts.of(self._runs, scanned, floor)
         self._variances = self._model.variances(self._contrasts, self._starts)  # real, and drawn
 
         real = null.DrawnTables(self._runs)

@@ -185,9 +185,9 @@ def _of_one_outcome(sample: Sample, eps: float, risk: float, settings: Settings)
 def _effective_sizes(sample: Sample, starts: Ints) -> Floats:
     """Return how many equal, independent cases each bin is worth if its clusters act as one."""
     table = sample.table.pooled(starts)
-    if sample.clusters is None:
-        return table.masses**2 / table.squared_weights
     bins = starts.searchsorted(sample.entries, side="right") - 1
+    if sample.clusters is None:
+        return table.masses**2 / sums(bins, sample.squares(1, 1))
     pairs, pair = np.unique(sample.clusters.codes * len(table) + bins, return_inverse=True)
     return table.masses**2 / sums(pairs % len(table), sums(pair, sample.masses) ** 2)
 

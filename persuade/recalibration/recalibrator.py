@@ -283,7 +283,7 @@ class Folds:
         totals = np.array([sums(sample.entries, kept * column) for column in columns])
         counts, masses, positives = totals[:, seen := totals[0] > 0]
         # No fit reads the squared weights, so the masses stand in for them.
-        table = FrequencyTable(sample.table.forecasts[seen], counts, masses, masses, positives)
+        table = FrequencyTable(sample.table.forecasts[seen], counts, masses, positives)
         flat = IsotonicMap(np.zeros(1), np.array([table.base_rate]))
         alone = IdentityMap() if self.of_probabilities else flat
         return [alone, LogisticMap.fitted(table, self.of_probabilities), IsotonicMap.fitted(table)]

@@ -189,7 +189,9 @@ def has_rounded_repeats(table: FrequencyTable) -> bool:
 def _is_heaped(table: FrequencyTable, spacing: float) -> Bools:
     """Return the entries that a forecaster favours: a placeholder, or guesses at round numbers."""
     q, counts, is_peak = table.forecasts, table.counts, np.diff(table.counts, 2) < 0
-    heaped = (counts == counts.max()) & (counts > 1.25 * np.median(counts))
+    # A placeholder stands far above the rest, even for how much they vary.
+    usual, second = np.median(counts), np.sort(counts)[-2]
+    heaped: Bools = counts > max(1.25 * usual, usual + 4 * (second - usual))
     for step in (0.05, 0.1, 0.25):
         is_round = np.abs(q - step * (q / step).round()) < 0.4 * spacing
         peaks = is_peak[is_round[1:-1]]

@@ -96,15 +96,13 @@ class FrequencyTable:
     counts: Floats
     #: The sum of their weights, which says how much they matter. Positive, on any scale.
     masses: Floats
-    #: The sum of their squared weights, which sets the variance of `positives`.
-    squared_weights: Floats
     #: The mass of outcome 1.
     positives: Floats
 
     @classmethod
     def of_counts(cls, forecasts: Floats, counts: Floats, positives: Floats) -> FrequencyTable:
         """Return the table of rows that each have weight 1."""
-        return cls(forecasts, counts, counts, counts, positives)
+        return cls(forecasts, counts, counts, positives)
 
     def __len__(self) -> int:
         return len(self.forecasts)
@@ -176,13 +174,13 @@ class FrequencyTable:
     def pooled(self, cuts: Ints) -> FrequencyTable:
         """Pool the entries between `cuts`, in any order, at their mean forecast."""
         starts = self.starts(cuts)
-        columns = self.counts, self.masses, self.squared_weights, self.positives
-        counts, masses, squared_weights, positives = (np.add.reduceat(x, starts) for x in columns)
+        columns = self.counts, self.masses, self.positives
+        counts, masses, positives = (np.add.reduceat(x, starts) for x in columns)
         means = np.add.reduceat(self.masses * self.forecasts, starts) / masses
         # Rounding must not carry a mean across an edge, nor off a threshold that it was on.
         lasts = np.append(starts[1:], len(self)) - 1
         means = means.clip(self.forecasts[starts], self.forecasts[lasts])
-        return FrequencyTable(means, counts, masses, squared_weights, positives)
+        return FrequencyTable(means, counts, masses, positives)
 
     def count_on(self, edges: Edges) -> int:
         """Return the number of rows whose forecast is on one of the increasing `edges`."""
@@ -331,12 +329,10 @@ class Sample(Observations):
         counts, positives = sums(entry, self.counts), sums(entry, self.positives)
         forecasts = np.empty(len(counts))
         forecasts[entry] = self.forecasts
-        if self.weights is None:
-            return FrequencyTable.of_counts(forecasts, counts, positives)
-        squared_weights = sums(entry, self._weighted(masses))
-        return FrequencyTable(forecasts, counts, sums(entry, masses), squared_weights, positives)
+        masses = counts if self.weights is None else sums(entry, masses)
+        return FrequencyTable(forecasts, counts, masses, positives)
 
-    def squares(self, if_zero: Floats, if_one: Floats) -> Floats:
+    def squares(self, if_zero: Floats | float, if_one: Floats | float) -> Floats:
         """Sum the squares of weighted terms over each row's cases, given one for each outcome."""
         squares = self.outcomes * if_one**2 + (self.counts - self.outcomes) * if_zero**2
         return self._weighted(self._weighted(squares))

@@ -108,12 +108,12 @@ class Contrasts:
     cuts: Ints
     #: Each entry's log odds, standardised. It is 0 for a forecast of 0 or 1.
     slope: Floats
-    #: One row's worth, which is added to each variance so that one surprise among near-certain
-    #: forecasts cannot give the largest score.
+    #: A case's mean squared weight. It is added to each variance, so that one surprise among
+    #: near-certain forecasts cannot give the largest score.
     floor: float
 
     @classmethod
-    def of(cls, table: FrequencyTable, edges: Edges) -> Contrasts:
+    def of(cls, table: FrequencyTable, edges: Edges, floor: float) -> Contrasts:
         """Return the contrasts whose intervals end at `edges`."""
         q = table.forecasts
         information, slope = table.masses * q * (1 - q), np.zeros(len(q))
@@ -122,8 +122,7 @@ class Contrasts:
             spread = np.sqrt(np.average(centred**2, weights=information))
             if spread > 1e-9:  # or else they are constant, but for rounding
                 slope = np.where(information > 0, centred / spread, 0.0)
-        cuts = np.unique(np.append([0, len(q)], edges.below(q)))
-        return cls(cuts, slope, float(table.squared_weights.sum()) / table.rows)
+        return cls(np.unique(np.append([0, len(q)], edges.below(q))), slope, floor)
 
     def variances(self, by_entry: Floats) -> Variances:
         """Return the variances of the sums, from those of independent entries."""

@@ -17,7 +17,7 @@ def test_a_batch_has_the_figures_of_each_table_alone(kind, seed):
     positives = weights * rng.binomial(counts.astype(int), rng.random(len(q)), (7, len(q)))
     if kind == "beyond 0 and 1":
         positives += rng.normal(0, 3, positives.shape)
-    tables = [FrequencyTable(q, counts, weights * counts, counts, each) for each in positives]
+    tables = [FrequencyTable(q, counts, weights * counts, each) for each in positives]
     drawn, edges, grid = (
         DrawnTables(tables[0], positives),
         Edges.of(np.arange(1, 4) / 4),

@@ -11,10 +11,9 @@ def test_a_table_keeps_counts_apart_from_weights():
     assert table.forecasts.tolist() == [0.2, 0.7]
     assert table.counts.tolist() == [2, 2]
     assert table.masses == pytest.approx([3 / 4, 6 / 4])
-    assert table.squared_weights == pytest.approx([5 / 16, 20 / 16])
     assert table.positives == pytest.approx([1 / 4, 1])
     whole = table.pooled(np.array([0]))
-    assert (whole.rows, whole.squared_weights[0]) == pytest.approx((4, 25 / 16))
+    assert (whole.rows, whole.masses[0]) == pytest.approx((4, 9 / 4))
 
 
 def test_rows_keep_their_places():
