@@ -21,9 +21,9 @@ SIMULATIONS = 99
 #: One may pass, or back one of three outcomes.
 BETTOR = [[0, 0, 0], [0.9, -1, -1], [-1, 2.4, -1], [-1, -1, 2]]
 
-# The curves and the estimates play no part in a verdict, and would take half the time.
+# The curves and the gain from recalibration play no part in a verdict, and take time.
 audits._EVEN_POINTS = audits._QUANTILE_POINTS = 1
-audits.performance = AgentExamination._recalibration_gain = lambda *_: None
+AgentExamination._recalibration_gain = lambda *_: None
 
 
 def truths(rng, count, shape):

@@ -187,10 +187,9 @@ class MulticlassAudit(Findings):
         """The outcomes whose forecasts are miscalibrated."""
         return tuple(name for name, each in self.classes.items() if each.miscalibrated)
 
-    def _figures(self) -> dict[str, Any]:
-        names = "flagged_classes", "accuracy", "impossible_rows", "classes", "top_label"
+    def _derived(self) -> dict[str, Any]:
         log_loss = self.log_loss if math.isfinite(self.log_loss) else None
-        return {name: getattr(self, name) for name in names} | {"log_loss": log_loss}
+        return {"flagged_classes": list(self.flagged_classes), "log_loss": log_loss}
 
     def _tables(self) -> list[Summary]:
         tables = [self.classes_table(), *([self.agent.actions_table()] if self.agent else [])]

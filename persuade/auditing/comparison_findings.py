@@ -11,7 +11,7 @@ from persuade.auditing.findings import listed
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
 from persuade.metrics.measures import Decomposition
-from persuade.results import AsDict, FrozenDict, StaysFrozen, data_frame, plain
+from persuade.results import AsDict, FrozenDict, data_frame
 from persuade.stats.estimates import Estimate
 from persuade.text import Printable, Summary, counted, joined, level_text, without_residue
 
@@ -157,7 +157,7 @@ class ComparisonCurves(AsDict):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Printable, StaysFrozen):
+class Comparison(Printable, AsDict):
     """Several forecasters on the same outcomes. Get one from `persuade.compare`.
 
     Attributes
@@ -234,10 +234,9 @@ class Comparison(Printable, StaysFrozen):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the findings as plain data. The pairs become a list."""
-        findings = "best", "ranking", "forecasters", "leads", "agent", "curves"
-        basis = "rows", "rows_given", "clusters", "base_rate", "confidence", "notes"
-        data = {name: plain(getattr(self, name)) for name in (*findings, *basis)}
-        return data | {"pairs": plain(tuple(self.pairs.values()))}
+        data = super().to_dict()
+        data["pairs"] = list(data["pairs"].values())
+        return {"best": self.best, "ranking": list(self.ranking)} | data
 
     def to_frame(self) -> Any:
         """Return a pandas table with a row for each forecaster, in the order of `ranking`.

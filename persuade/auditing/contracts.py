@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from decimal import ROUND_DOWN, ROUND_UP, Context
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any
@@ -475,16 +476,12 @@ def _largest_eps(prior: Any, agent: Any, resolution: float, loss: float) -> floa
         eps += room / slope
         if room / slope < _STEP_TOLERANCE * eps:
             break
-    if not eps:
-        return 0.0
-    scale = 10.0 ** (2 - math.floor(math.log10(eps)))
-    return math.floor(eps * scale) / scale
+    return float(Context(prec=3, rounding=ROUND_DOWN).create_decimal(f"{eps:.15g}"))
 
 
 def _rounded_up(rows: int) -> int:
     """Keep two digits, since the figure is an approximation."""
-    step: int = 10 ** max(len(str(rows)) - 2, 0)
-    return -(-rows // step) * step
+    return int(Context(prec=2, rounding=ROUND_UP).create_decimal(rows))
 
 
 @dataclass(frozen=True)

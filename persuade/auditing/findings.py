@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Self
 
 from persuade.auditing.agent import AgentAudit, Rates
@@ -119,7 +119,7 @@ class Findings(Printable, StaysFrozen):
     if TYPE_CHECKING:  # what each kind of audit supplies
 
         def how(self, subject: str) -> str: ...  # noqa: D102
-        def _figures(self) -> dict[str, Any]: ...
+        def _derived(self) -> dict[str, Any]: ...
         def _cells(self) -> dict[str, str]: ...
         def _tables(self) -> list[Summary]: ...
         def _verdict(self) -> list[str]: ...
@@ -194,15 +194,14 @@ class Findings(Printable, StaysFrozen):
         >>> persuade.audit([0, 2], [[0.5, 0.25, 0.25], [0.5, 0.5, 0]]).to_dict()["impossible_rows"]
         [1]
         """
-        verdict = "miscalibrated", "p_value", "confidence", "too_small", "promise", "promised"
-        design = "rows", "clusters", "weighted", "looks_dependent", "group_count", "missing"
-        figures = {name: getattr(self, name) for name in (*verdict, *design, "brier", "agent")}
-        return {name: plain(x) for name, x in (figures | self._figures()).items()} | {
+        apart = "curves", "groups", "label_notes", "_names"
+        names = "miscalibrated", "promise", *(x.name for x in fields(self) if x.name not in apart)
+        return {name: plain(getattr(self, name)) for name in names} | {
+            **self._derived(),
             "flagged": list(map(str, self.flagged)),
             "groups": {str(name): plain(group) for name, group in self.groups.items()},
             "withheld": list(map(str, self.withheld)),
             "conclusion": self.conclusion(),
-            "notes": list(self.notes),
         }
 
     def _skill(self, of_base_rate: float) -> list[str]:
@@ -369,10 +368,8 @@ class Audit(Findings):
     curves: AuditCurves
     rates: Mapping[float, Rates] = field(default_factory=FrozenDict)
 
-    def _figures(self) -> dict[str, Any]:
-        errors = "ece", "binned_ece", "decomposition", "cutoff", "regret", "comparisons", "ranges"
-        names = *errors, "effective_size", "ranks", "performance"
-        return {name: getattr(self, name) for name in names} | {"rates": [*self.rates.values()]}
+    def _derived(self) -> dict[str, Any]:
+        return {"rates": [each.to_dict() for each in self.rates.values()]}
 
     def _tables(self) -> list[Summary]:
         """Put the tests last. Ranks have none overall."""
