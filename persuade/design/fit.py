@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from decimal import ROUND_CEILING, Context
 from itertools import zip_longest
 from typing import Any
 
@@ -32,7 +31,7 @@ from persuade.model.utilities import Preferences
 from persuade.results import FrozenDict
 from persuade.stats.dependence import SIGNS, Dependence, find_dependence
 from persuade.stats.sample import Sample
-from persuade.text import counted, level_text
+from persuade.text import counted, level_text, rounded_up
 from persuade.tolerances import GAP, MAX_STATES, MIN_GROUP_ROWS
 
 #: The share of the rows that the proved method designs on. The test gets more, because its margin
@@ -371,7 +370,7 @@ def approximated(
     bounds = _joint_quantiles(drawn, (drawn > limits).any(axis=0), risk)
     error = _refusal(candidates, promise, tally, bounds, list(map(len, rows.members())))
     alone = _joint_quantiles(drawn[:, :count], np.ones(count, bool), risk)
-    budgets = np.maximum(limits[:count], list(map(_rounded_up, alone))).tolist()
+    budgets = np.maximum(limits[:count], [float(rounded_up(x)) for x in alone]).tolist()
     by_group = FrozenDict(zip(promise.group_eps, budgets, strict=False))
     weaker = replace(promise, eps=max(budgets), group_eps=by_group, constraints=())
     error.safest = _finished(candidate, rows, weaker)
@@ -451,25 +450,19 @@ def _refusal(
     if worst < count:
         place = f" in group {names[worst]!r}" if names else ""
         size, request = int(sizes[worst]), f"an ECE within {limits[worst]:g}{place}"
-        least = _rounded_up(bounds[:count].max())
-        offer = f"The least eps that they could promise is about {least:g}"
+        offer = f"The least eps that they could promise is about {rounded_up(bounds[:count].max())}"
     else:
         row = problem.rows[worst - count]
         constraint = problem.constraints[row.constraint]
         size, request = int(sum(sizes)), str(constraint)
-        excess = _rounded_up(bounds[worst] - limits[worst])
+        excess = float(rounded_up(bounds[worst] - limits[worst]))
         offer = f"They could promise a bound of about {constraint.bound + row.sign * excess:.3g}"
     # Both the noise in the design and the margin of the test shrink as the root of the rows.
     if (enough := _SPARE_ROWS * size * shortfalls[worst] ** 2) < 1e12:
-        offer += f", and roughly {_rounded_up(enough):,.0f} rows would do for yours"
+        offer += f", and roughly {float(rounded_up(enough)):,.0f} rows would do for yours"
     other = [] if promise.approximate else [". ", _OTHER, " needs fewer, since it uses every row"]
     return TooFewRowsError(
         f"{counted(size, 'row')} {'are' if size > 1 else 'is'} too few to promise {request} with"
         f" {level_text(promise.confidence)} confidence. {offer}",
         *other,
     )
-
-
-def _rounded_up(number: float) -> float:
-    """Round up to two digits."""
-    return float(Context(prec=2, rounding=ROUND_CEILING).create_decimal_from_float(float(number)))

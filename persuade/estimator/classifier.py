@@ -194,15 +194,15 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         limits = {name: value for name, value in self.get_params(False).items() if name in LIMITS}
         request = Request(utilities, self.eps, self.norm, limits, GAP, self.among_optima)
         # The columns and the request are checked before the training, with stand-ins for scores.
-        request.problem(
-            rows := design.checked_rows(outcomes, outcomes, utilities, weights, **beside)
-        )
+        rows = design.checked_rows(outcomes, outcomes, utilities, weights, **beside)
+        request.problem(rows)
         rng = check.generator(0 if self.random_state is None else self.random_state)
         auto, tested = self.confidence == "auto", None
         confidence = design.checked_confidence(0.95 if auto else self.confidence, self.approximate)
         if confidence is not None and not (auto or self.approximate):
             designed, tested = self._divided_for_proof(rows, rng)
-            kept, new, rows, unseen = kept[designed], kept[tested], rows[designed], rows[tested]
+            new, unseen = kept[tested], rows[tested]
+            kept, rows = kept[designed], rows[designed]
 
         def train(at: Ints) -> Any:
             weighs = weights is not None and has_fit_parameter(self.estimator, "sample_weight")
@@ -398,15 +398,8 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         ----------
         X, y : array_like
             As for `fit`, but rows that it has not seen.
-        confidence : float, default 0.95
-        weights : array_like, optional
-            How much of the population each case stands for.
-        by : array_like, dict or DataFrame, optional
-            Labels, to evaluate each group too.
-        stakes, groups : array_like, optional
-            If `fit` was given them.
-        clusters : array_like, optional
-            Labels of rows that may depend on each other.
+        confidence, weights, by, stakes, groups, clusters
+            As for `Solution.evaluate`.
 
         Returns
         -------

@@ -122,17 +122,6 @@ class CasePartitions:
     parts: Sequence[Any]
     group_names: tuple[Any, ...]
 
-    @classmethod
-    def read(cls, columns: dict[str, Any]) -> tuple[CasePartitions, int, Floats]:
-        """Line up the columns that are not None. Return the count and each group's moments too."""
-        columns = {name: column for name, column in columns.items() if column is not None}
-        if not (found := map_reduce(_census, _merged, parts := aligned(columns))):
-            raise PersuadeError("probabilities is empty")
-        labels = Labels.of("groups", list(found), len(found))
-        totals = np.column_stack([labels.totals(each) for each in np.array([*found.values()]).T])
-        names = tuple(labels.names.tolist()) if "groups" in columns else ()
-        return cls(columns, parts, names), int(totals[:, 0].sum()), totals[:, 1:]
-
     def fold(
         self, work: Callable[[CaseBlock], Total], merge: Callable[[Total, Total], Total]
     ) -> Total:
@@ -266,10 +255,16 @@ class Cases(StaysFrozen):
 
     def _hold_lazily(self, columns: dict[str, Any]) -> None:
         check.at_most("outcomes", width := width_of(columns["probabilities"]), MAX_OUTCOMES)
-        held, count, moments = CasePartitions.read(columns)
-        if not (total := float(moments.sum())):
+        columns = {name: column for name, column in columns.items() if column is not None}
+        if not (found := map_reduce(_census, _merged, parts := aligned(columns))):
+            raise PersuadeError("probabilities is empty")
+        labels = Labels.of("groups", list(found), len(found))
+        counts, *sums = map(labels.totals, np.array([*found.values()]).T)
+        if not (total := float((moments := np.column_stack(sums)).sum())):
             raise PersuadeError("weights must not all be 0")
-        set_fields(self, held=held, count=count, scalar=width == 1, group_names=held.group_names)
+        names = tuple(labels.names.tolist()) if "groups" in columns else ()
+        held = CasePartitions(columns, parts, names)
+        set_fields(self, held=held, count=int(counts.sum()), scalar=width == 1, group_names=names)
         set_fields(self, total_weight=total, moments=check.frozen(moments / total))
 
     def _hold(self, probabilities: Any, weights: Any, stakes: Any, groups: Any) -> None:

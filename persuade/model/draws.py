@@ -61,11 +61,6 @@ class KeyedDraws:
 Draws: TypeAlias = "np.random.Generator | KeyedDraws"
 
 
-def uniforms(draws: Draws, rows: Ints) -> Floats:
-    """Return a number in [0, 1) for each of these cases."""
-    return draws.uniforms(rows) if isinstance(draws, KeyedDraws) else draws.random(len(rows))
-
-
 def count_small_batch(rng: Any, chances: Floats, cases: Any) -> None:
     """Raise if a seed's draws would only repeat those that a rule with these `chances` has had."""
     seeded = _is_integer(type(rng)) or isinstance(rng, list | tuple | np.random.SeedSequence)
@@ -109,7 +104,7 @@ def checked_keys(keys: Any) -> Any:
     given = column.tolist() if column.dtype.kind in "OUT" else column[:1]
     kinds = set(map(type, given))
     wrong = {kind for kind in kinds if not (issubclass(kind, str) or _is_integer(kind))}
-    texts = list(map(str.strip, given if kinds == {str} else map(_key_text, given)))
+    texts = [] if wrong else [x.strip() if isinstance(x, str) else str(int(x)) for x in given]
     if (wrong or not all(texts)) and (missing := missing_rows("keys", column)).any():
         at = int(missing.argmax())
         raise PersuadeError(f"every case needs a key, but keys[{at}] is missing or blank")
@@ -129,7 +124,7 @@ def _require_one_spelling(keys: list[str]) -> None:
     """Refuse one name in two spellings. Composing its accents here would change a key's draw."""
     try:
         (joined := " ".join(keys)).encode()
-    except UnicodeError as error:
+    except UnicodeEncodeError as error:
         raise PersuadeError(f"keys must be valid Unicode: {error.reason}") from None
     if unicodedata.is_normalized("NFC", joined):
         return
@@ -140,10 +135,6 @@ def _require_one_spelling(keys: list[str]) -> None:
                 f"the keys {other!a:.80} and {key!a:.80} spell one name, which would have two"
                 " draws. Convert them with unicodedata.normalize('NFC', key)"
             )
-
-
-def _key_text(key: Any) -> str:
-    return key if isinstance(key, str) else str(int(key) if _is_integer(type(key)) else key)
 
 
 def _is_integer(kind: type) -> bool:

@@ -18,7 +18,7 @@ from persuade.checks import Floats, Ints
 from persuade.data.labels import groups_of, without_exposed
 from persuade.data.states import halfway
 from persuade.errors import PersuadeError
-from persuade.model.cases import as_rows
+from persuade.model.cases import CaseBlock, as_rows
 from persuade.model.constraints import Row, in_words
 from persuade.model.form import CaseForm, CaseInputs, PredictorLike, ScoredRows
 from persuade.model.joint import (
@@ -636,7 +636,6 @@ def _without_the_rule(problem: Problem, rows: ScoredRows) -> dict[str, Any]:
         published["recalibrated"] = recalibrated(cases.maps, x, rows.stakes, rows.codes)[0]
     elif problem.prior.recalibration is not None:
         published["recalibrated"] = as_prior(problem.prior).probabilities(x)
-    return {
-        name: as_published(as_rows(name, each), rows.block, problem.utilities)
-        for name, each in published.items()
-    }
+    happened = np.eye(rows.form.outcome_count).take(rows.outcomes, axis=0)
+    block, utilities = CaseBlock(happened, rows.masses, rows.stakes), problem.utilities
+    return {name: as_published(as_rows(name, p), block, utilities) for name, p in published.items()}

@@ -14,7 +14,7 @@ from persuade.checks import Floats, Ints
 from persuade.data.columns import FINITE, PROBABILITY, Allowed
 from persuade.data.labels import Labels, column_names, group_codes, positions_of, require_same_order
 from persuade.errors import PersuadeError
-from persuade.model.cases import CaseBlock, Cases, as_rows, checked_outcomes, checked_stakes
+from persuade.model.cases import Cases, as_rows, checked_outcomes, checked_stakes
 from persuade.model.rule import Intervals, Rule
 from persuade.model.scores import IsotonicSteps, ScoreMap, recalibrated
 
@@ -214,12 +214,6 @@ class ScoredRows(CaseInputs):
         """How many independent rows of equal weight they are worth, by Kish's count."""
         totals = self.clusters.totals(self.masses) if self.clusters else self.masses
         return float(totals.sum() ** 2 / (totals @ totals))
-
-    @property
-    def block(self) -> CaseBlock:
-        """The rows as cases that are certain of their outcomes."""
-        rows = np.eye(self.form.outcome_count).take(self.outcomes, axis=0)
-        return CaseBlock(rows, self.masses, self.stakes, self.codes)
 
     def members(self) -> list[Ints]:
         """Return the rows of each group, of which there may be none, or else all the rows."""

@@ -192,10 +192,9 @@ class JointTable:
             totals = cases.totals(values, places, groups * size).reshape(groups, size, -1)
             return lottery.shared_out(totals.swapaxes(0, 1), len(predictions)).swapaxes(0, 1)
 
-        if cases.stakes is None:
-            return cls(predictions, shared_out(cases.rows))
-        staked = [shared_out(cases.rows * stake[:, None]) for stake in cases.stakes.T]
-        return cls(predictions, shared_out(cases.rows), np.stack(staked, axis=-1))
+        stakes = () if cases.stakes is None else cases.stakes.T
+        staked = [shared_out(cases.rows * stake[:, None]) for stake in stakes]
+        return cls(predictions, shared_out(cases.rows), np.stack(staked, -1) if staked else None)
 
     @classmethod
     def on_prior(cls, predictor: PredictorLike, prior: Prior | Cases) -> JointTable:
@@ -336,7 +335,6 @@ def baselines(prior: Prior | Cases, utilities: Preferences) -> tuple[Consequence
 
 def as_published(said: Floats, cases: CaseBlock, utilities: Preferences) -> Consequences:
     """Return what follows if the agent is told the rows of probabilities `said` about `cases`."""
-    cases = replace(cases, codes=None)
     believed = replace(cases, rows=said)
     cells = truthful_cells(believed, utilities)
     happened, told = (_by_cell(utilities, cells, each, 1) for each in (cases, believed))

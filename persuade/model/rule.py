@@ -18,7 +18,7 @@ from persuade.checks import Bools, Floats, Ints, generator, sums
 from persuade.data.columns import Allowed, refuse, window
 from persuade.errors import PersuadeError
 from persuade.model.cells import envelope
-from persuade.model.draws import Draws, KeyedDraws, count_small_batch, uniforms
+from persuade.model.draws import Draws, KeyedDraws, count_small_batch
 from persuade.model.prior import Prior
 from persuade.results import freeze
 from persuade.rounding import narrow_edges
@@ -270,7 +270,10 @@ class Lottery:
         """Return a signal for each case. Only those in a randomised region use a random number."""
         entry = self.starts[regions]
         undecided = np.flatnonzero(self.randomised[regions])
-        drawn = uniforms(draws, undecided)
+        if isinstance(draws, KeyedDraws):
+            drawn = draws.uniforms(undecided)
+        else:
+            drawn = draws.random(len(undecided))
         while len(onward := np.flatnonzero(drawn >= self.cumulative[entry[undecided]])):
             undecided, drawn = undecided[onward], drawn[onward]
             entry[undecided] += 1
