@@ -15,7 +15,6 @@ import pytest
 
 import persuade
 from persuade import Cases, PersuadeError, Utilities, progress, solve, tolerances, verify
-from persuade.design import methods
 from persuade.solver import highs
 from persuade.solver.cases import scan
 
@@ -144,7 +143,7 @@ def test_a_problem_past_a_limit_is_refused_before_any_round(call, message):
 
 
 def test_a_blind_rule_with_too_many_bins_is_refused(monkeypatch):
-    monkeypatch.setattr(methods, "MAX_BLIND_KINDS", 2)
+    monkeypatch.setattr("persuade.tolerances.MAX_BLIND_KINDS", 2)
     with pytest.raises(PersuadeError, match="for a blind rule"):
         solve(Cases([0.1, 0.5, 0.9], groups=list("aab")), LENDER, 0.1, decimals=1, blind=True)
 
