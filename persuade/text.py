@@ -146,5 +146,7 @@ def level_text(level: float) -> str:
 
 def percent(share: float) -> str:
     """Show a share with three digits, or more if it would look like all."""
+    # Rounding error must not decide the last digit, or two counts of one share would differ in it.
+    share = round(share, 9)
     text = f"{100 * share:.3g}"
     return f"{100 * share:.7g}%" if text == "100" or "e+" in text else f"{text}%"

@@ -1,6 +1,7 @@
 """The pages for whoever decides lead with what changes, in the user's names."""
 
 import html
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -45,6 +46,14 @@ def test_an_evaluation_leads_with_its_effects_and_then_its_promises(solution, tm
     assert approved == pytest.approx([50, 50, 100])
     persuade.write_report(evaluation, tmp_path / "page.html")
     assert html.escape(CHANGE) in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("residue", [-1e-13, 1e-13])
+def test_a_headline_rounds_a_rate_as_its_table_does(solution, residue):
+    rates = {"refuse": 0.3735 - residue, "approve": 0.6265 + residue}
+    page = page_of(replace(solution.evaluate(SCORES, REPAID), action_rates=rates))
+    (row,) = (row for row in page.leading[0].rows if row[0] == "“approve”")
+    assert f"“approve” rises from 50% to {row[-1]} of the cases" in page.lead
 
 
 def test_the_rows_of_the_fit_are_not_called_new():
