@@ -21,7 +21,7 @@ from persuade.model.options import options_of
 from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Population, Utilities
-from persuade.text import Summary, rounded_up
+from persuade.text import rounded_up
 from persuade.tolerances import GAP, ROUNDING
 
 # With a floor on resolution the dual price is curved, and an optimality gap of t needs about
@@ -120,8 +120,8 @@ class WorstCase(Solution):
             terms += ", and the constraints below"
         return f"With {terms}, the agent's value can fall to {self.agent_value:.6g}."
 
-    def summary(self) -> Summary:
-        """Return what it prints as."""
+    def sentences(self) -> list[str]:
+        """Give the figures in words."""
         loss = f"It loses {self.loss:.4g}"
         if self.worth:
             loss += f", or {self.loss_share:.0%} of what the truthful forecast is worth to it."
@@ -129,7 +129,7 @@ class WorstCase(Solution):
             loss += ", and even the truthful forecast is worth nothing to it."
         gets = f"It gets {self.truthful_value:.6g} from the truth, and {self.uninformed_value:.6g}"
         gets += " with no forecast."
-        return self.qualified([self.headline(), gets, loss, *self.limit_sentences()])
+        return [self.headline(), gets, loss, *self.limit_sentences()]
 
 
 def worst_case(

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
-from operator import methodcaller
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
@@ -190,9 +189,8 @@ def _status(work: Callable[[], Result], run: Run) -> int:
 
 def _print(result: Result, run: Run) -> None:
     if run.json:
-        loose = json.dumps(
-            {**result.data, **run.counts, "notes": run.notes}, default=methodcaller("tolist")
-        )
+        data = {**result.data, **run.counts, "notes": run.notes}
+        loose = json.dumps(data, default=lambda array: array.tolist())
         text = json.dumps(json.loads(loose, parse_constant=_NOT_JSON.get), indent=2)
     else:
         ending = [*run.notes, *(f"Wrote {path}" for path in run.outputs.values())]

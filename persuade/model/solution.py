@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeAlias
@@ -509,7 +509,21 @@ class Solution(Printable, StaysFrozen):
         }
 
     def summary(self) -> Summary:
-        """Return what it prints as."""
+        """Return what it prints as. Any doubt leads."""
+        optimal = self.gap <= scales.allowed_gap(self.value, self.payoff_scale)
+        lines = [] if optimal else [self.doubt(self.gap)]
+        if self.from_file:
+            lines.append("These are the claims of a file. Check them with persuade.verify.")
+        lines += self.sentences() + self.caveats(certified=optimal and not self.from_file)
+        if self.guarantee is not None:
+            lines += self.guarantee.sentences()
+        table = description.table(self.predictor)
+        tables = [x for x in (self.group_table(self.groups), self.constraint_table()) if x.rows]
+        first, *more = *tables, replace(table, lines=[], footer=self.predictor.cautions())
+        return replace(first, lines=[*lines, *table.lines], more=more)
+
+    def sentences(self) -> list[str]:
+        """Give the figures in words."""
         problem, scale = self.problem, self.payoff_scale
         values = f"Principal's value {number_text(self.value, scale)}"
         if self.agent_value is not None:
@@ -526,7 +540,7 @@ class Solution(Printable, StaysFrozen):
         lines += self.limit_sentences()
         if self.free_value is not None:
             lines.append(cost_text(self.problem, self.value, self.free_value, scale))
-        return self.qualified(lines)
+        return lines
 
     def limit_sentences(self) -> list[str]:
         """Say what limits the predictor, beside the budget."""
@@ -543,36 +557,26 @@ class Solution(Printable, StaysFrozen):
             lines.append(f"The rule is non-decreasing{within} and not randomised.")
         return lines
 
-    def qualified(self, figures: list[str]) -> Summary:
-        """Return a summary that says how far its `figures` can be trusted. Any doubt leads."""
-        problem, cases = self.problem, self.problem.cases
-        optimal = self.gap <= scales.allowed_gap(self.value, self.payoff_scale)
-        lines = [] if optimal else [self.doubt(self.gap)]
-        if self.from_file:
-            lines.append("These are the claims of a file. Check them with persuade.verify.")
-        lines += figures
+    def caveats(self, certified: bool) -> list[str]:
+        """Say how far the figures can be trusted, and that they are `certified` if so."""
+        problem, cases, lines = self.problem, self.problem.cases, []
         if cases is not None and cases.recalibration and not problem.monotone:
             lines.append(f"The true probabilities are estimated by {cases.recalibration}.")
         if self.predictor.takes_scores:
             lines.append("These figures are in sample, on the rows that gave the prior.")
-        if optimal and not self.from_file:
+        if certified:
             lines.append(f"Certified {scales.optimal_text(self.among)}.")
-        lines += problem.utilities.cautions()
-        if self.guarantee is not None:
-            lines += self.guarantee.sentences()
-        table = description.table(self.predictor)
-        tables = [each for each in (self._group_table(), self._constraint_table()) if each.rows]
-        first, *more = *tables, replace(table, lines=[], footer=self.predictor.cautions())
-        return replace(first, lines=[*lines, *table.lines], more=more)
+        return [*lines, *problem.utilities.cautions()]
 
     def doubt(self, gap: float) -> str:
         """Say what a wide `gap` leaves open."""
         return scales.gap_text(gap, self.among)
 
-    def _group_table(self) -> Summary:
-        groups, scale = self.groups.values(), self.payoff_scale
+    def group_table(self, names: Collection[Any]) -> Summary:
+        """Return the figures of some groups."""
+        groups, scale = [self.groups[name] for name in names], self.payoff_scale
         columns = {
-            "group": [str(name) for name in self.groups],
+            "group": [str(name) for name in names],
             "mass": [f"{group.mass:.4g}" for group in groups],
             "eps": [f"{group.eps:g}" for group in groups],
             "ECE": [self._error_text(group.ece) for group in groups],
@@ -585,7 +589,8 @@ class Solution(Printable, StaysFrozen):
         rows = list(zip(*columns.values(), strict=True))
         return Summary([], tuple(columns), rows, text_columns=["group"])
 
-    def _constraint_table(self) -> Summary:
+    def constraint_table(self) -> Summary:
+        """Return the figures of the constraints."""
         header, rows = ("constraint", "value", "slack", "shadow price"), []
         for each in self.constraints:
             scale = _PRINT_SCALE * max(abs(each.value), 1)

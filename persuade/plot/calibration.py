@@ -88,7 +88,7 @@ def reliability(
         view, keys, notes = _mark_parts(ax, subject, norm)
     else:
         x, y, signs = predictor.predictions, predictor.true_probabilities, biases(predictor)
-        ax.vlines(x, x, y, signals.bias_colours(signs), linewidth=_weight(x))
+        ax.vlines(x, x, y, signals.bias_colours(signs), linewidth=_line_width(x))
         keys = signals.mark_biases(ax, x, y, areas(predictor.masses), signs)
         view = View.near([predictor], [subject.prior])
         notes = [_ece_text(predictor.ece(norm) if signs.any() else 0, norm)]
@@ -130,8 +130,8 @@ def _mark_parts(ax: Axes, subject: Subject, norm: float) -> tuple[View, dict[str
         used, both = part.masses > 0, (part.predictions, part.true_probabilities)
         x, y = (as_rows("rows", each[used])[:, columns].ravel() for each in both)
         sizes = areas(part.masses[used].repeat(len(x) // used.sum()))
-        colour, marker = style.look(index).values()
-        ax.vlines(x, x, y, colour, linewidth=_weight(x))
+        colour, marker = style.COLOURS[index], style.MARKERS[index]
+        ax.vlines(x, x, y, colour, linewidth=_line_width(x))
         # Groups often share a prediction and its truth, and hollow markers show through each other.
         faces = (colour, 0.25 if len(series) > 1 else 1)
         ax.scatter(x, y, sizes, marker=marker, facecolors=[faces], edgecolors=colour, label=name)
@@ -144,7 +144,7 @@ def _ece_text(ece: float, norm: float) -> str:
     return f"ECE {ece:.3g}" if norm == 1 else f"ECE {ece:.3g} ({style.norm_name(norm)})"
 
 
-def _weight(lines: Floats) -> float:
+def _line_width(lines: Floats) -> float:
     """Return the width of a line, which is thin among many."""
     return 0.9 if len(lines) <= 30 else 0.3
 
@@ -274,7 +274,7 @@ def _stack(ax: Axes, widths: Floats, names: list[str]) -> dict[str, Any]:
     """Draw each row of `widths` as one bar, in named parts. Return the legend's entries."""
     starts, keys = widths.cumsum(axis=1) - widths, {}
     for at in np.flatnonzero(widths.max(axis=0) > FLOAT32_MOVE).tolist():
-        paint = {"color": style.look(at)["color"], "hatch": _HATCHES[at % len(_HATCHES)]}
+        paint = {"color": style.COLOURS[at], "hatch": _HATCHES[at % len(_HATCHES)]}
         bars = np.arange(len(widths)), widths[:, at], _thickness(ax), starts[:, at]
         keys[names[at]] = ax.barh(*bars, edgecolor="white", label=names[at], **paint)
     return keys
@@ -359,7 +359,7 @@ def price(
     x, y = np.column_stack([truths, predictions]), np.column_stack([feet, heights])
     for sign in set(signs.tolist()) - {0}:
         own = signs == sign
-        style.segments(ax, x[own], y[own], color=style.BIASES[sign][1], linewidth=_weight(x))
+        style.segments(ax, x[own], y[own], color=style.BIASES[sign][1], linewidth=_line_width(x))
     if (moved := signs != 0).any():
         label, rings = "True probability", (truths[moved], feet[moved], min(14, sizes.max() / 3))
         entries[label] = ax.scatter(*rings, "w", ec=style.INK, lw=0.7, zorder=3, label=label)

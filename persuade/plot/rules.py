@@ -314,7 +314,7 @@ def _draw_cases(ax: Axes, subject: Subject, places: Floats, weights: Any, region
     (x, y), shown = places.T, np.flatnonzero(masses.any(axis=0))
     on_top: Any = {"rasterized": len(places) > _MAX_VECTORS, "zorder": 3, "clip_on": False}
     for index in shown.tolist():
-        colour, marker = style.look(index).values()
+        colour, marker = style.COLOURS[index], style.MARKERS[index]
         paint = on_top | {"marker": marker, "ec": colour, "label": series.names[index]}
         sure, hollow = (masses[:, index] > 0) & [~random, random]
         ax.scatter(x[sure], y[sure], areas[sure, index], fc=colour, lw=0, **paint)
@@ -392,7 +392,7 @@ def _on_triangle(subject: Subject, ax: Axes | None) -> Axes:
     for action, payoffs in enumerate(utilities.agent):
         if len(vertices := _clipped(payoffs - utilities.agent)):
             tinted.append(at := series.of_action[action])
-            tint: Any = {"facecolor": (style.look(at)["color"], _TINT), "edgecolor": style.GREY}
+            tint: Any = {"facecolor": (style.COLOURS[at], _TINT), "edgecolor": style.GREY}
             ax.fill(*(vertices @ CORNERS).T, linewidth=0.6, label=utilities.actions[action], **tint)
     ax.fill(*CORNERS.T, facecolor="none", edgecolor=style.INK, linewidth=0.8)
     places = (("left", "top", -9), ("center", "bottom", 9), ("right", "top", -9))

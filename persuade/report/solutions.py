@@ -18,6 +18,7 @@ import persuade
 from persuade import plot
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
+from persuade.model import description
 from persuade.model.constraints import ConstraintFigures, Term, in_words
 from persuade.model.evaluation import Evaluation, changes, checked_parties
 from persuade.model.joint import PARTIES, Consequences, baselines, side_by_side
@@ -28,7 +29,7 @@ from persuade.model.solution import Solution
 from persuade.model.utilities import IndirectUtility, Preferences
 from persuade.report.page import RESOLUTION, Page, Section
 from persuade.text import Summary, counted, first_few, joined, percent, plainly, rounded_up
-from persuade.tolerances import CONSTRAINT_MISS
+from persuade.tolerances import CONSTRAINT_MISS, FLOAT32_MOVE
 from persuade.verification import Verification, verify
 
 if TYPE_CHECKING:
@@ -41,10 +42,6 @@ _NAMED_BUDGETS = 3
 #: A sentence lists this many of the allowed predictions.
 _MAX_LISTED = 6
 _Columns = Mapping[str, Consequences]
-#: An optimality gap below this share of the payoff scale is only rounding.
-_ROUNDING = 1e-12
-#: Scaling by this makes `plainly` show the step off a tie, 2e-7 of a prediction, as no error.
-_TIE_SCALE = 20
 _ECE = "Calibration error (ECE)"
 _AUCTION = (
     "Each bidder is told a private prediction of its click rate, and bids that times its value of"
@@ -84,7 +81,8 @@ def solution_page(
         highlights[f"Value to {agent}"] = plainly(solution.agent_value, abs(truth.agent_value or 0))
     error = max(solution.group_ece.values(), default=solution.ece)
     label = "Largest ECE of a group" if solution.groups else _ECE
-    highlights[label] = plainly(error, _TIE_SCALE * solution.predictor.predictions.max())
+    off_ties = FLOAT32_MOVE * solution.predictor.predictions.max()  # that step is no error
+    highlights[label] = plainly(error if error > off_ties else 0)
     highlights["Checks passed"] = f"{len(check.checks)} of {len(check.checks)}"
     kind = "monotone predictor" if problem.monotone else "predictor"
     title = f"The best {kind}" if check.optimal else f"A {kind} within the budget"
@@ -181,9 +179,8 @@ def frontier_page(curve: Frontier, answers: Sequence[str] = (), asides: Sequence
         # The groups are shown at the round budget that is nearest to where half the gain is won.
         half = np.interp(curve.values[[0, -1]].mean(), curve.values, curve.eps)
         solution = curve.solution(eps := max(float(f"{half:.1g}"), float(curve.eps[0])))
-        page.sections.append(Section(f"Groups, at eps = {eps:.4g} in each", solution.summary()))
-        _show_groups(page, {"true probabilities": truth, "rule": _effects(solution)[1]}, PARTIES)
-        _withhold_tiny_groups(page, solution)
+        page.say(f"At eps = {eps:.4g} in each group", " ".join(solution.summary().lines))
+        _show_groups(page, solution, {"true probabilities": truth, "rule": _effects(solution)[1]})
     proof = (
         f"Each point is a solved problem, bounded from above by its prices, to {curve.tol:g} of the"
         " payoff scale. That is the solver's own bound. For an independent check, solve at one"
@@ -265,34 +262,27 @@ def _with_evidence(
     page: Page, solution: Solution, check: Verification, columns: _Columns, parties: Sequence[str]
 ) -> Page:
     """Follow a conclusion with what the solution prints, its figures, its rule and its proof."""
-    # What it prints must not call it optimal, or a file unchecked, against the verifier.
-    bound = solution.upper_bound if check.optimal else solution.value + check.gap
-    stated = replace(solution, from_file=False, upper_bound=bound)
-    promise = [] if solution.from_file or not stated.guarantee else stated.guarantee.sentences()
-    summary, caveats = stated.summary(), list(replace(stated, guarantee=None).qualified([]).lines)
-    details = " ".join(
-        line for line in summary.lines if line not in [*caveats, *promise, page.lead]
-    )
-    doubt, cautions = "" if check.optimal else caveats.pop(0), solution.predictor.cautions()
+    predictor, table = solution.predictor, description.table(solution.predictor)
+    figures = " ".join(solution.sentences())
+    promise = " ".join(solution.guarantee.sentences() if solution.guarantee else [])
+    # It is for the verifier, and not for the solution, to say that it is optimal.
+    caveats = solution.caveats(certified=check.optimal and not solution.from_file)
+    page.conclusion += [" ".join([*caveats, *table.lines]), " ".join(predictor.cautions())]
     page.leading = [Section("What changes", side_by_side(columns, parties, False), foldable=True)]
-    _show_groups(page, columns, parties)
+    if solution.constraints:
+        page.leading.append(Section("Constraints", solution.constraint_table()))
     if solution.from_file:
         page.conclusion.insert(0, page.lead)
         page.title, page.lead = "Verification", " ".join(check.verdict())
-        caveats = [line for line in caveats if not line.startswith("Certified")]
-        page.show("What the file states", Summary([]), details, footer=check.caveats()[-1:])
+        page.say("What the file states", f"{figures} {promise}".strip(), check.caveats()[-1])
     else:
-        page.lead = f"{doubt} {page.lead}".lstrip()
-        page.say("In full", details)
-    page.conclusion = [" ".join(promise), *page.conclusion, " ".join(caveats), " ".join(cautions)]
-    for table in (summary, *summary.more):
-        title, words = f"{table.header[0].capitalize()}s", (*table.text_columns, "action")
-        place = page.leading if title == "Constraints" else page.sections
-        footer = [line for line in table.footer if line not in cautions]
-        place.append(Section(title, replace(table, lines=[], footer=footer, text_columns=words)))
+        page.conclusion.insert(0, promise)
+        page.lead = page.lead if check.optimal else f"{solution.doubt(check.gap)} {page.lead}"
+        page.say("In full", figures)
     _draw(page, solution, check)
-    page.sections.append(Section("Rule", _rule_table(solution.predictor), foldable=True))
-    _withhold_tiny_groups(page, solution)
+    withheld = _show_groups(page, solution, columns, parties)
+    page.show("Predictions", table, text_columns=["action"])
+    page.sections.append(Section("Rule", _rule_table(predictor, withheld), foldable=True))
     proof = "Prices on the true probabilities and on error bound"
     if check.among is not None:
         proof = f"Among {check.among}, a search that discards only rules that cannot win bounds"
@@ -354,30 +344,28 @@ def _draw(page: Page, solution: Solution, check: Verification) -> None:
         page.draw("The two steps", caption, plot.two_step, solution)
 
 
-def _show_groups(page: Page, columns: _Columns, parties: Sequence[str]) -> None:
-    """Add the table of what changes in each group, if there are groups."""
-    rows = []
-    for name in columns["rule"].groups:
-        own = {published: each.groups[name] for published, each in columns.items()}
-        rows += [[str(name), *row] for row in side_by_side(own, parties, calibration=False).rows]
-    table = Summary([], ("group", "figure", *columns), rows, text_columns=("group", "figure"))
-    if rows:
-        page.show("What changes in each group", table, fold=True)
-
-
-def _withhold_tiny_groups(page: Page, solution: Solution) -> None:
-    """Take the rows of each group that could be one person out of the page's tables."""
+def _show_groups(
+    page: Page, solution: Solution, columns: _Columns, parties: Sequence[str] = PARTIES
+) -> list[Any]:
+    """Add the tables of any groups. Return those left out, each of which could be one person."""
     from persuade.plot.signals import Subject
 
-    if names := [str(name) for name in Subject(solution).withheld]:
-        page.conclusion.append(f"Groups with too few cases to show: {joined(names)}.")
-        for at, section in enumerate(page.sections):
-            if "group" in (table := section.content).header:
-                rows = [row for row in table.rows if row[0] not in names]
-                page.sections[at] = replace(section, content=replace(table, rows=rows))
+    if withheld := Subject(solution).withheld:
+        page.conclusion.append(
+            f"Groups with too few cases to show: {', '.join(map(str, withheld))}."
+        )
+    names, rows = [name for name in solution.groups if name not in withheld], []
+    for name in names:
+        own = {published: each.groups[name] for published, each in columns.items()}
+        rows += [[str(name), *row] for row in side_by_side(own, parties, calibration=False).rows]
+    if names:
+        table = Summary([], ("group", "figure", *columns), rows, text_columns=("group", "figure"))
+        page.show("What changes in each group", table, fold=True)
+        page.show("Groups", solution.group_table(names))
+    return withheld
 
 
-def _rule_table(predictor: Predictor) -> Summary:
+def _rule_table(predictor: Predictor, withheld: list[Any]) -> Summary:
     """List each range of the input with the predictions that it may get, or describe a tree."""
     if predictor.form.stake_columns or not predictor.form.scalar:
         text = "It is a tree of linear tests, which applies to new cases."
@@ -391,7 +379,8 @@ def _rule_table(predictor: Predictor) -> Summary:
     rows = []
     for (*group, low, high), texts in options.items():
         ends = [f"{w} {x:.6g}" for w, x in (("from", low), ("below", high)) if math.isfinite(x)]
-        rows.append([*map(str, group), " to ".join(ends) or "any", " or ".join(texts)])
+        if not (group and group[0] in withheld):
+            rows.append([*map(str, group), " to ".join(ends) or "any", " or ".join(texts)])
     header = ["group", "score" if predictor.takes_scores else "true probability", "prediction"]
     footer = ["Numbers are rounded here. A prediction lies on the side of its action's threshold."]
     return Summary([], header if groups else header[1:], rows, footer, header)
@@ -399,7 +388,7 @@ def _rule_table(predictor: Predictor) -> Summary:
 
 def _bound_text(check: Verification, value: float) -> str:
     gap = "the two agree to within rounding"
-    if check.gap > _ROUNDING * check.stake:
+    if check.gap > 1e-12 * check.stake:  # less is only rounding
         gap = f"the optimality gap is at most {rounded_up(check.gap)}"
     return (
         f"of every predictor that meets the request by {value + check.gap:.10g}. This one has"
@@ -534,8 +523,6 @@ def _truth_and_limits(problem: Problem, truth: Consequences, scale: float) -> tu
 
 def _breaches(problem: Problem, truth: Consequences) -> Iterator[str]:
     """Say what the truth does instead, for each constraint that it breaks."""
-    if not problem.rows:
-        return
 
     def mean(term: Term) -> Any:
         found: Any = truth if term.group is None else list(truth.groups.values())[term.group]

@@ -46,7 +46,7 @@ def test_a_group_of_a_few_people_has_no_figures_in_a_page_or_a_plot(stakes):
     cases = Cases(np.linspace(0.9, 0.1, 24), stakes=stakes, groups=groups)
     page = solution_page(solution := solve(cases, JUDGE, 0.02))
     for each in (page, frontier_page(frontier(cases, JUDGE, tol=0.01))):
-        assert "too few cases to show: Ann and twins" in words(each)
+        assert "too few cases to show: Ann, twins" in words(each)
         firsts = {row[0] for section in each.sections for row in section.rows}
         assert firsts & set(groups) == {"others"}
     for figure in page.figures[:3]:
@@ -126,7 +126,7 @@ def test_a_worst_case_speaks_of_the_agent():
 def test_a_frontier_shows_the_groups_at_one_budget():
     page = frontier_page(frontier(TWO_GROUPS, JUDGE), ["The answer."])
     assert page.lead == "The answer."
-    assert table(page, "Groups, at eps = 0.2")[0]["value"] == "0.6"
+    assert [table(page, "Groups")[0][name] for name in ("eps", "value")] == ["0.2", "0.6"]
 
 
 @pytest.mark.integration
