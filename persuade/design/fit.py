@@ -65,6 +65,8 @@ _MOST_COUNTS = 2500
 #: Rows that were drawn with replacement from a table are independent, and yet some repeat. Repeats
 #: are taken for clusters if they multiply the variance by more than this, or if every row has one.
 _RESAMPLED = 2.5
+#: Rounded scores get more, since the true rates of neighbouring scores differ too.
+_RESAMPLED_AND_ROUNDED = 4
 
 #: A refusal asks for this many times the rows that these suggest, since the next may be less lucky.
 _SPARE_ROWS = 2
@@ -257,7 +259,8 @@ def _dependence(rows: ScoredRows) -> Dependence | None:
     # A rounded score holds several events. Repeats then widen the gaps between neighbours' rates.
     gaps = np.diff(hits / sizes) ** 2 / (1 / sizes[1:] + 1 / sizes[:-1])
     rates = (hits[1:] + hits[:-1]) / (sizes[1:] + sizes[:-1])
-    return None if gaps.sum() <= _RESAMPLED * rates @ (1 - rates) else found
+    is_wide = gaps.sum() > _RESAMPLED_AND_ROUNDED * rates @ (1 - rates)
+    return found if is_wide or np.gcd.reduce(sizes) > 1 else None
 
 
 def split(rows: ScoredRows, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:

@@ -216,9 +216,10 @@ def test_repeats_of_rounded_scores_count_unless_the_rows_are_only_resampled():
     rng, scores = np.random.default_rng(0), SCORES.round(2)
     asked = {"utilities": BUYER, "eps": 0.08}
     events = rng.permutation(np.arange(1500).repeat(rng.integers(1, 20, 1500)))
-    with pytest.raises(PersuadeError, match="as when events are repeated"):
-        fit(scores[events], OUTCOMES[events], **asked)
-    resampled = rng.choice(8000, 8000)
+    for rows in events, rng.permutation(np.arange(3000).repeat(2)):
+        with pytest.raises(PersuadeError, match="as when events are repeated"):
+            fit(scores[rows], OUTCOMES[rows], **asked)
+    resampled = rng.choice(4000, 8000)
     assert fit(scores[resampled], OUTCOMES[resampled], **asked).guarantee.test_rows == 5600
 
 
