@@ -172,7 +172,7 @@ class MonitorState:
         return float(self.history[1, -1]) if self.wealth.rows else -math.inf
 
     def without_rows(self) -> MonitorState:
-        """Return what a file may hold. Beside the bets, no figure is of under about ten units."""
+        """Return what a file may hold. Beside totals by bin, no figure is of under ten units."""
         rows, last = self.history[0], self.last_batch
         least = MIN_GROUP_ROWS * self.wealth.rows / max(self.wealth.units, 1)
         listed, following = np.zeros(len(rows), bool), math.inf
