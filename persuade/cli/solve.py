@@ -162,7 +162,7 @@ def solve(*, given: SolutionFlags, run: Reporting, options: SolveFlags, prior: C
     """
     problem = given.request(run, "principal", prior, options)
     promised = problem.options.get("confidence") or problem.options.get("approximate")
-    return _answer(_fitted(run, problem) if promised else _solved(run, problem, persuade.solve))
+    return _answer(_fitted(run, problem) if promised else _solved(run, problem, "solve"))
 
 
 def fit(
@@ -253,7 +253,7 @@ def worst_case(
       persuade worst-case judge.toml --eps 0.02 --min-resolution 0.9 --report worst.html
     """
     problem = given.request(run, "agent", prior, options)
-    return _answer(_solved(run, problem, persuade.worst_case))
+    return _answer(_solved(run, problem, "worst_case"))
 
 
 def contract(*, files: Files, options: ContractFlags, run: Reporting, prior: PriorFlags) -> Result:
@@ -300,10 +300,11 @@ def _prior_of(run: Run, problem: ProblemFile) -> persuade.Prior | persuade.Cases
     return prior
 
 
-def _solved(run: Run, problem: ProblemFile, solver: Any) -> Any:
+def _solved(run: Run, problem: ProblemFile, function: str) -> Any:
     """Return what `solve` or `worst_case` makes of a problem."""
-    chosen, prior = _options(run, problem, solver.__name__), _prior_of(run, problem)
+    chosen, prior = _options(run, problem, function), _prior_of(run, problem)
     run.display.step("Solving")
+    solver = getattr(persuade, function)
     return solver(prior, problem.utilities, problem.eps, problem.norm, **chosen)
 
 

@@ -86,7 +86,7 @@ class Consequences(Printable, AsDict):
         if (self.false_positive_rate, self.false_negative_rate) != (None, None):
             rates["false-positive rate"] = self.false_positive_rate
             rates["false-negative rate"] = self.false_negative_rate
-        cells = {name: "" if x is None else percent(round(x, 9)) for name, x in rates.items()}
+        cells = {name: "" if x is None else percent(x) for name, x in rates.items()}
         values = {f"value to {parties[0]}": self.value, f"value to {parties[1]}": self.agent_value}
         if calibration:
             values |= {"ECE": self.ece, f"regret of {parties[1]}": self.regret}
