@@ -16,7 +16,7 @@ from persuade.data.labels import Labels
 from persuade.regression import Costs, Gaussian, rank
 from persuade.regression.rows import Labelled
 from persuade.regression.scores import decision_changes
-from persuade.stats.estimates import Units
+from persuade.stats.estimates import Estimate, Units
 
 RUNS, POPULATION = 1_000, 1_000_000
 THRESHOLDS = np.array([-1.0, 0.0, 1.0])
@@ -55,14 +55,15 @@ def figures(y: np.ndarray, forecasts: dict, clusters: np.ndarray | None) -> dict
     for other in "b", "worse":
         pair = {name: forecasts[name] for name in ("a", other)}
         ranking = rank(y, pair, clusters=clusters)
-        behind = ranking.placings[1].behind
+        # Rarely, independent rows look like one cluster. There is then no interval to miss.
+        behind = ranking.placings[1].behind or Estimate(np.nan, -np.inf, np.inf)
         found[f"CRPS, {other}"] = behind if ranking.best == "a" else -behind
         pit = next(each.pit for each in ranking.placings if each.name == other)
         found[f"below, {other}"], found[f"covered, {other}"] = pit.below, pit.covered
         samples = [Labelled(y, forecast) for forecast in pair.values()]
         changes = decision_changes(samples, THRESHOLDS, Costs.paper(), units)
         found[f"gap, {other}"], found[f"loss, {other}"] = changes
-    return {name: tuple(each.to_dict().values()) for name, each in found.items()}
+    return {name: (each.value, each.low, each.high) for name, each in found.items()}
 
 
 def main(runs: int) -> None:
