@@ -1,4 +1,4 @@
-"""Loading the classifiers that releases 0.1.0 and 0.2.0 pickled.
+"""Loading the classifiers that earlier versions pickled.
 
 A pickle names each class by its module, and holds its fields by name. It names the classifier
 first, so importing that can answer for the names that have since gone. The objects then arrive with
@@ -18,6 +18,7 @@ from typing import Any
 
 from persuade.data.states import States
 from persuade.model.cases import CaseBlock, Cases
+from persuade.model.evaluation import Mix
 from persuade.model.form import CaseForm
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
@@ -33,7 +34,7 @@ from persuade.model.solution import (
 from persuade.model.utilities import IndirectUtility, Population
 
 #: Marks a pickle whose objects have today's fields. Raise it when a release changes them.
-LAYOUT = 3
+LAYOUT = 4
 
 
 class _Cached:
@@ -42,10 +43,15 @@ class _Cached:
 
 #: Today's class for each name that has gone, by the module that it was in, under `persuade`.
 _MOVED: dict[str, dict[str, type]] = {
+    "model/blind": {"Kinds": _Cached},
+    "model/case_blocks": {"CaseBlock": CaseBlock},
     "model/cells": {"Cells": _Cached, "Decimals": _Cached, "Listed": _Cached},
     "model/indirect": {"IndirectUtility": IndirectUtility},
+    "model/mix": {"Mix": Mix},
+    "model/polytopes": {"Polytopes": _Cached},
     "model/population": {"Population": Population},
     "model/problem": {"Rail": _Cached},
+    "model/rule": {"_SeedUse": _Cached},
     "model/states": {"States": States},
     "model/cases/block": {"CaseBlock": CaseBlock},
     "model/cases/polytopes": {"Polytopes": _Cached},

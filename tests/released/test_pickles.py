@@ -11,8 +11,8 @@ from sklearn.base import clone
 import persuade
 
 HERE = Path(__file__).parent
-#: From commits 0bb42a0 and b1d1c1b. Each JSON file has what that commit's models gave.
-FILES = ("estimators", "estimators-0.2.0")
+#: From commits 0bb42a0, b1d1c1b and b3bc722. Each JSON file has what that commit's models gave.
+FILES = ("estimators", "estimators-0.2.0", "estimators-b3bc722")
 RECORDED = {file: json.loads((HERE / f"{file}.json").read_text()) for file in FILES}
 MODELS = [(file, name) for file in FILES for name in RECORDED[file]["expected"]]
 
