@@ -58,8 +58,9 @@ def crps(y: ArrayLike, forecast: Any, *, levels: ArrayLike | None = None) -> flo
     Notes
     -----
     Gaussian and Gaussian-Laplace forecasts are scored in closed form. Other distributions are
-    summed over their support, or integrated to about five digits, or three after recalibration. An
-    ensemble's members count as equally likely values, which favours larger ensembles.
+    summed over their support, or integrated to about five digits. That falls to three after
+    recalibration, and to two under very heavy tails. An ensemble's members count as equally likely
+    values, which favours larger ensembles.
 
     Examples
     --------
@@ -100,6 +101,11 @@ def _scores(sample: Labelled, levels: Floats | None) -> Floats:
     cuts = forecast.quantile(_CUT_LEVELS[:, None])
     if isinstance(forecast, families.SciPy) and (steps := forecast._steps(cuts)) is not None:
         return _integral(y, forecast, steps, count=1)
+    # The integral is finite only if the quantiles grow more slowly than 1 / level ** 2.
+    outer, inner = cuts[-1] - cuts[0], cuts[-2] - cuts[1]
+    too_heavy = outer * _TAIL[0] ** 2 > 0.999 * inner * _TAIL[1] ** 2
+    if isinstance(source, families.SciPy) and (too_heavy & (inner > 0)).any():
+        raise PersuadeError("a forecast's tails are so heavy that its CRPS is infinite")
     return _integral(y, forecast, cuts, count=6)  # five digits, for the common smooth families
 
 

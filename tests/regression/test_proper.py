@@ -104,3 +104,10 @@ def test_a_recalibration_that_changes_nothing_changes_no_score():
     for forecast in Quantiles(table, [0, 0.3, 1]), Ensemble(table), Gaussian(MEAN, STD):
         same = Recalibrated(forecast, (LevelMap([0, 1], [0, 1]),), np.zeros((50, 1), np.int32))
         assert crps(Y, same) == pytest.approx(crps(Y, forecast), rel=1e-6)
+
+
+@pytest.mark.parametrize("forecast", [stats.t(0.4), stats.t(0.5), stats.pareto(0.3)])
+def test_an_infinite_crps_is_refused(forecast):
+    # A tail like x ** -a has a squared tail with no integral, if a is at most 1/2.
+    with pytest.raises(PersuadeError, match="infinite"):
+        crps([1], forecast)
