@@ -29,8 +29,7 @@ from persuade.model.problem import Problem
 from persuade.model.solution import Guarantee, Solution
 from persuade.model.utilities import Preferences
 from persuade.results import FrozenDict
-from persuade.stats.dependence import SIGNS, Dependence, find_dependence
-from persuade.stats.sample import Sample
+from persuade.stats.dependence import SIGNS, Dependence, find_dependence, samples_of
 from persuade.text import counted, level_text, rounded_up
 from persuade.tolerances import GAP, MAX_STATES, MIN_GROUP_ROWS
 
@@ -247,8 +246,7 @@ def _dependence(rows: ScoredRows) -> Dependence | None:
     """Return the clusters that the rows plainly have, if they were given none."""
     if rows.clusters is not None:
         return None
-    columns = [(1, rows.x)] if rows.form.scalar else enumerate(rows.x.T)
-    samples = [Sample(1.0 * (rows.outcomes == at), scores) for at, scores in columns]
+    samples = samples_of(rows.x, rows.outcomes)
     found = find_dependence(samples, () if rows.codes is None else rows.members())
     if found is None or found.sign != SIGNS["repeats"]:
         return found

@@ -15,7 +15,7 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
-from persuade.data.labels import groups_of, without_exposed
+from persuade.data.labels import Labels, groups_of, without_exposed
 from persuade.data.states import halfway
 from persuade.errors import PersuadeError
 from persuade.model.cases import CaseBlock, as_rows
@@ -36,7 +36,7 @@ from persuade.model.problem import Problem
 from persuade.model.scores import recalibrated
 from persuade.results import AsDict, FrozenDict, plain
 from persuade.stats.betting import OutcomeCounts, joint_verdict, promise_verdict, sum_upper_bound
-from persuade.stats.dependence import repeated_events
+from persuade.stats.dependence import FIRST_ROWS, find_dependence, repeated_events, samples_of
 from persuade.text import Printable, Summary, counted, joined, level_text, percent, plainly
 from persuade.tolerances import MIN_GROUP_ROWS
 
@@ -469,7 +469,7 @@ class Evaluator:
             raise PersuadeError("no stakes count here, so leave them out")
         given = ScoredRows.of(form, scores, outcomes, **beside)
         if given.clusters is None:
-            given = replace(given, clusters=repeated_events(given.x, given.outcomes))
+            given = replace(given, clusters=_plain_clusters(given, by))
 
         rows, parts, hidden = _parts(given, by)
         whole = self._measure(rows, confidence, None)
@@ -594,6 +594,18 @@ def form_to_evaluate(predictor: PredictorLike, solution: Any) -> CaseForm:
     """Return what held-out rows must have: a problem's stakes and groups, even for a blind rule."""
     cases = solution and solution.problem.cases
     return predictor.form if cases is None else predictor.form.seeing(cases)
+
+
+def _plain_clusters(rows: ScoredRows, by: Any) -> Labels | None:
+    """Return the clusters that rows plainly have, as repeats or in their order."""
+    x, y = rows.x, rows.outcomes
+    if repeats := repeated_events(x, y):
+        return repeats
+    if not find_dependence(samples_of(x[:FIRST_ROWS], y[:FIRST_ROWS])):  # a quick look first
+        return None
+    named = {} if by is None else groups_of("by", by, np.ones(len(rows), bool))
+    found = find_dependence(samples_of(x, y), [*filter(len, rows.members()), *named.values()])
+    return found.clusters if found else None
 
 
 def _parts(rows: ScoredRows, by: Any) -> tuple[ScoredRows, list[tuple[Any, Ints, Any]], int]:

@@ -1,6 +1,6 @@
 """Clusters that rows plainly have, though the caller named none.
 
-Rows that are wrongly taken as independent make chance look like a finding. Three patterns give
+Rows that are wrongly taken as independent make chance look like a finding. Four patterns give
 them away, and each says which rows belong together. Finding none is no proof of independence:
 shuffled rows of one event, with different forecasts, leave no trace.
 """
@@ -22,6 +22,7 @@ SIGNS = {
     "repeats": "equal forecasts have equal outcomes too often, as when events are repeated",
     "pairs": "they come in pairs with opposite forecasts and outcomes, as two sides of a game do",
     "runs": "neighbours err in the same direction, as when they share an event or a day",
+    "cycle": "rows a fixed distance apart err together, as when each place lists the same dates",
 }
 
 #: The shares of the repeated forecasts that are tried as being one event each.
@@ -35,7 +36,7 @@ _MOST_FROM_ONE = 20
 #: Fewer distinct forecasts than this cannot show that their errors jump.
 _LEAST_ROUNDED = 7
 
-#: Runs mislead a test if they raise the variance of a sum by this factor.
+#: Runs or a cycle mislead a test if they raise the variance of a sum by this factor.
 _LEAST_INFLATION = 1.5
 
 #: With no more distinct forecasts than this, the rows may be a table of counts written out.
@@ -49,6 +50,11 @@ _PRINTED_ROUNDING = 0.011
 _WIDTHS = (1, 2, 4, 8, 16, 32, 64)
 _ORDER_BY_CHANCE = 2e-4
 _LONGEST_CYCLE = 1_000
+
+#: Fewer kinds of row in turn, such as weekdays, are no sample of events: their errors are faults.
+_SHORTEST_CYCLE = 10
+#: A pattern in the order of the rows shows in this many of them.
+FIRST_ROWS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +93,11 @@ def find_dependence(
     if any(each.trials is None and is_mirrored(each) for each in samples):
         return Dependence(_numbered(np.arange(len(codes)) // 2), SIGNS["pairs"], "pairs")
     if not any(_is_sorted(each, max(len(groups), 1)) for each in samples):
-        found = (_stretches(each, groups) for each in samples)
-        if clusters := min(filter(None, found), key=len, default=None):
+        errors = [_errors(each, groups) for each in samples]
+        if clusters := min(filter(None, map(_stretches, errors)), key=len, default=None):
             return Dependence(clusters, SIGNS["runs"], "stretches of neighbouring rows")
+        if clusters := next(filter(None, map(_cycle, samples, errors)), None):
+            return Dependence(clusters, SIGNS["cycle"], "places in the cycle")
     # This comes last because its clusters are the coarsest. Trials are declared independent.
     is_rounded = (each.trials is None and has_rounded_repeats(_counts(each)) for each in samples)
     return repeats if repeats_in(is_rounded) else None
@@ -113,11 +121,16 @@ def repeated_events(scores: Floats, outcomes: Floats | Ints) -> Labels | None:
     """
     if len(np.unique(scores if scores.ndim == 1 else scores[:, 0])) == len(scores):
         return None
-    columns = [(1, scores)] if scores.ndim == 1 else enumerate(scores.T)
-    samples = [Sample(1.0 * (outcomes == at), each) for at, each in columns]
+    samples = samples_of(scores, outcomes)
     codes = combinations_of(each.entries for each in samples)
     signs = (has_repeats(_counts(x, codes)) or has_rounded_repeats(x.table) for x in samples)
     return _numbered(codes) if any(signs) else None
+
+
+def samples_of(scores: Floats, outcomes: Floats | Ints) -> list[Sample]:
+    """Return a sample for each column of scores, of whether its outcome occurred."""
+    columns = [(1, scores)] if scores.ndim == 1 else enumerate(scores.T)
+    return [Sample(1.0 * (outcomes == at), each) for at, each in columns]
 
 
 def _counts(sample: Sample, codes: Ints | None = None) -> FrequencyTable:
@@ -228,17 +241,42 @@ def is_mirrored(sample: Sample) -> bool:
     return bool(is_common and np.ptp(q[:, 0]) > _PRINTED_ROUNDING)
 
 
-def _stretches(sample: Sample, groups: Collection[Ints]) -> Labels | None:
-    """Return the long stretch that each row is in, if neighbours err together enough to mislead."""
-    # The errors are from a fit to the rows, so that miscalibration is not taken for dependence.
+def _errors(sample: Sample, groups: Collection[Ints]) -> Floats:
+    """Return errors from a fit to the rows, so that miscalibration is not taken for dependence."""
     # A forecast with many cases is held against its own frequency.
     table, masses = sample.table, sample.masses
     fitted = np.where(table.counts >= 30, table.frequencies, table.fitted)
     errors = sample.positives - masses * fitted[sample.entries]
     # Forecasts may drift, which is no dependence. So each of a few equal parts is centred.
-    size, parts = len(errors), int(np.clip(len(errors) // 1000, 4, 32))
-    for rows in (*groups, *np.array_split(np.arange(size), min(parts, size))):
+    size = len(errors)
+    for rows in (*groups, *np.array_split(np.arange(size), min(_parts(size), size))):
         errors[rows] -= masses[rows] * errors[rows].sum() / masses[rows].sum()
+    return errors
+
+
+def _parts(rows: int) -> int:
+    return min(max(rows // 1000, 4), 32)
+
+
+def _cycle(sample: Sample, errors: Floats) -> Labels | None:
+    """Return each row's place in a cycle, if rows in one place err together enough to mislead."""
+    first = errors[:FIRST_ROWS]
+    squares = first**2
+    if squares.sum() ** 2 <= 50 * squares @ squares:  # a few large errors fit some cycle by chance
+        return None
+    if (period := _period(_correlations(first[None]), 1)) < _SHORTEST_CYCLE:
+        return None
+    cells = 2 * sample.entries + sample.outcomes
+    if np.mean(cells[period:] == cells[:-period]) > 0.95:  # a table of counts, written out in turns
+        return None
+    places = _numbered(np.arange(len(errors)) % period)
+    totals = places.totals(errors)
+    return places if totals @ totals >= _LEAST_INFLATION * errors @ errors else None
+
+
+def _stretches(errors: Floats) -> Labels | None:
+    """Return the long stretch that each row is in, if neighbours err together enough to mislead."""
+    size = len(errors)
 
     def totals(length: int) -> Floats:
         return np.add.reduceat(errors, np.arange(0, size, length))
@@ -253,7 +291,7 @@ def _stretches(sample: Sample, groups: Collection[Ints]) -> Labels | None:
         if (runs := _runs(_correlations(totals(block)[None]), 1)) is None:
             continue
         # Errors that move together for a few rows and then cancel do no harm.
-        if inflation(size // max(runs[-1] + 1, 4 * parts) + 1) >= _LEAST_INFLATION:
+        if inflation(size // max(runs[-1] + 1, 4 * _parts(size)) + 1) >= _LEAST_INFLATION:
             return _numbered(runs.repeat(block)[:size])
     return None
 
