@@ -274,7 +274,7 @@ def _stack(ax: Axes, widths: Floats, names: list[str]) -> dict[str, Any]:
     """Draw each row of `widths` as one bar, in named parts. Return the legend's entries."""
     starts, keys = widths.cumsum(axis=1) - widths, {}
     for at in np.flatnonzero(widths.max(axis=0) > FLOAT32_MOVE).tolist():
-        paint = {"color": style.COLOURS[at], "hatch": _HATCHES[at % len(_HATCHES)]}
+        paint: Any = {"color": style.COLOURS[at], "hatch": _HATCHES[at % len(_HATCHES)]}
         bars = np.arange(len(widths)), widths[:, at], _thickness(ax), starts[:, at]
         keys[names[at]] = ax.barh(*bars, edgecolor="white", label=names[at], **paint)
     return keys
