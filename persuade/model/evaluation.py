@@ -338,8 +338,8 @@ class Evaluation(Consequences):
         if hidden:
             totals = f" The totals leave out {counted(rows)} of theirs too." if rows else ""
             lines.append(
-                f"The tables leave out {counted(hidden, 'group')} of under {MIN_GROUP_ROWS} rows,"
-                f" whose figures could give away a person's outcome.{totals}"
+                f"The tables leave out {counted(hidden, 'group')} of under {MIN_GROUP_ROWS} rows or"
+                f" of one cluster, whose figures could give away a person's outcome.{totals}"
             )
         return lines
 
@@ -468,10 +468,10 @@ class Evaluator:
         if beside["stakes"] is not None and not form.stake_columns:
             raise PersuadeError("no stakes count here, so leave them out")
         given = ScoredRows.of(form, scores, outcomes, **beside)
-        if given.clusters is None:
+        if (named := given.clusters) is None:
             given = replace(given, clusters=_plain_clusters(given, by))
 
-        rows, parts, hidden = _parts(given, by)
+        rows, parts, hidden = _parts(given, by, named)
         whole = self._measure(rows, confidence, None)
         each = 1 - (1 - confidence) / (len(parts) or 1)
         groups = {name: self._measure(given[at], each, code) for name, at, code in parts}
@@ -608,11 +608,18 @@ def _plain_clusters(rows: ScoredRows, by: Any) -> Labels | None:
     return found.clusters if found else None
 
 
-def _parts(rows: ScoredRows, by: Any) -> tuple[ScoredRows, list[tuple[Any, Ints, Any]], int]:
+def _parts(
+    rows: ScoredRows, by: Any, clusters: Labels | None
+) -> tuple[ScoredRows, list[tuple[Any, Ints, Any]], int]:
     """Return the rows for the totals, the groups large enough to show, and how many are not.
 
-    A group is its name, its rows, and its position if it has a budget.
+    A group is its name, its rows, and its position if it has a budget. The rows of one of the
+    caller's `clusters` may be one person's.
     """
+
+    def can_show(at: Ints) -> bool:
+        return len(at) >= MIN_GROUP_ROWS and (clusters is None or len(clusters.select(at)) > 1)
+
     used, names = rows.masses > 0, rows.form.group_names
     parts: list[tuple[Any, Ints, Any]] = [
         (name, np.flatnonzero(used & (rows.codes == code)), code) for code, name in enumerate(names)
@@ -627,8 +634,8 @@ def _parts(rows: ScoredRows, by: Any) -> tuple[ScoredRows, list[tuple[Any, Ints,
         parts += [(name, positions[at], None) for name, at in others.items()]
     parts = [part for part in parts if len(part[1])]
     members = [at for _, at, _ in parts]
-    kept = without_exposed(used, members, int(used.sum()), lambda at: len(at) >= MIN_GROUP_ROWS)
-    shown = [(name, at[kept[at]], x) for name, at, x in parts if kept[at].sum() >= MIN_GROUP_ROWS]
+    kept = without_exposed(used, members, int(used.sum()), can_show)
+    shown = [(name, at[kept[at]], x) for name, at, x in parts if can_show(at[kept[at]])]
     totals = rows if np.array_equal(kept, used) else rows[np.flatnonzero(kept | ~used)]
     return totals, shown, len(parts) - len(shown)
 

@@ -379,3 +379,12 @@ def test_a_constraint_is_named_in_words_with_its_outcomes_name():
     found = solution.evaluate([0.5, 0.9] * 20, [0, 1] * 20)
     words = "“approve” for at most 25% of cases with outcome “default”"
     assert found.findings[-1].promise == words
+
+
+def test_a_group_of_one_persons_visits_has_no_figures():
+    rng = np.random.default_rng(0)
+    scores, people = rng.random(300), np.arange(300) // 12
+    rule = persuade.Predictor.from_cuts([0.25, 0.75], [0.5], [0.25, 0.75])
+    by = np.where(people == 0, "rare", "common")
+    found = rule.evaluate(scores, rng.random(300) < scores, by=by, clusters=people)
+    assert (list(found.groups), found.rows) == (["common"], 288)
