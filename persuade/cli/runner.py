@@ -88,6 +88,7 @@ class Run:
             "--save": f"a saved {_SAVED.get(self.command, 'solution')}",
             "--save-predictor": "a saved predictor",
             "--sql": "an SQL expression",
+            "--table": "a rule's table",
         }
         for flag, path in self.outputs.items():
             first = flags.setdefault(check_output(path, inputs=inputs), flag)

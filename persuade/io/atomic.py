@@ -18,6 +18,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 #: This many bytes at each end of a file tell its kind.
 _TELLING_BYTES = 512
+_LONGEST_HEADER = 50_000
 _SAVED = "solution|predictor|worst-case|auction|monitor|recalibrator"
 
 
@@ -58,13 +59,15 @@ def check_output(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Path:
 def require_replaceable(path: str, kind: str | None, writer: str) -> None:
     """Raise if `path` holds something other than this `kind`, which `writer` would put there.
 
-    None stands for a table, which has no mark. Its writer refuses a name that is not a table's.
+    None stands for a table of rows, which has no mark. Its writer refuses any other name.
     """
     if not os.path.isfile(path) or not (size := os.path.getsize(path)):
         return
     try:
         with open(path, "rb") as file:
-            head = file.read(_TELLING_BYTES).decode(errors="replace")
+            head = (file.readline(_LONGEST_HEADER) + file.read(_TELLING_BYTES)).decode(
+                errors="replace"
+            )
             file.seek(max(size - _TELLING_BYTES, 0))
             found = "a report" if b"<footer>Made with persuade" in file.read() else None
     except OSError as error:
@@ -73,6 +76,8 @@ def require_replaceable(path: str, kind: str | None, writer: str) -> None:
         found = f"a saved {saved[1]}"
     elif re.match(r"(CAST|[\s(])*CASE\s+WHEN\b", head):
         found = "an SQL expression"
+    elif re.match(r'.*,"?chance"?,"?action"?\r?\n', head):
+        found = "a rule's table"
     if found != kind:
         raise PersuadeError(
             f"{writer} would replace {path}, which holds {found or 'something else'}, with"

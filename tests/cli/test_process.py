@@ -134,6 +134,7 @@ def test_an_output_replaces_only_a_file_of_its_own_kind(run, judge, forecasts, c
         assert f"{other}.csv" in run.error(writers[line], f"{other}.csv")
     for line in writers:
         assert "notes.txt" in run.error(line, "notes.txt")
+        assert "forecasts.csv" in run.error(line, "forecasts.csv")
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
