@@ -149,7 +149,9 @@ class PITHistogram(AsDict, Printable):
         if self.above.value - (1 - centre) > self.below.value - centre:
             side, found, due = "above", self.above, 1 - centre
         fact = f"{_shown(found)} of outcomes are {side} its {where}"
-        return f"{fact}, where {percent(due)} should be."
+        # Both sides fall short only if outcomes equal the quantile, as counts often do.
+        bound = "at most " if found.value < due - 1e-9 else ""
+        return f"{fact}, where {bound}{percent(due)} should be."
 
     def _about_spread(self) -> str:
         due = self.ends[1] - self.ends[0]

@@ -243,3 +243,9 @@ def test_a_hubs_models_may_err_by_origin_or_by_target(shared):
 def test_a_histogram_states_its_confidence_as_it_was_given():
     found = pit_histogram([0, 1], Gaussian([0, 0], 1), confidence=0.9975)
     assert "at 99.75%" in found.basis()
+
+
+def test_half_of_the_counts_are_not_due_above_their_median():
+    forecast = Quantiles(np.tile([0, 1, 2], (300, 1)), [0.1, 0.5, 0.9], counts=True)
+    found = pit_histogram(np.random.default_rng(0).integers(0, 3, 300), forecast)
+    assert "where at most 50% should be" in str(found)
