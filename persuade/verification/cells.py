@@ -269,10 +269,11 @@ def _of_agent(utilities: Utilities) -> DerivedCells:
     error = SLACK * (sizes[:, 0] + cuts * sizes[:, 1])
     steps = np.abs(np.diff(leaders[:, 1] - leaders[:, 0]))
     widths = np.maximum(error / np.maximum(steps, error + np.finfo(float).tiny), _LEAST_ZONE)
-    place = np.array([at for at, own in enumerate(ranges) for _ in own])
-    sides = np.array([place, place + 1])
-    ends, zones = np.concatenate([[0], cuts, [1]])[sides], np.pad(widths, 1)[sides]
-    actions = [action for own in ranges for action in own]
+    # A certificate lists the cells that have the same ends in the order of their actions.
+    edges = np.concatenate([[0], cuts, [1]])
+    found = sorted((*edges[at : at + 2], x, at) for at, own in enumerate(ranges) for x in own)
+    actions, place = np.array([cell[2:] for cell in found]).T
+    ends, zones = edges[[place, place + 1]], np.pad(widths, 1)[[place, place + 1]]
     return DerivedCells(
         ends=ends,
         safe=ends + _INWARD * zones,
@@ -281,7 +282,7 @@ def _of_agent(utilities: Utilities) -> DerivedCells:
         agent=utilities.agent[actions],
         runs={utilities.actions[a]: [(i, i + 1, 1.0)] for i, a in enumerate(actions)},
         open=np.ones(len(actions), bool),
-        actions=np.array(actions),
+        actions=actions,
         options=options,
     )
 

@@ -4,6 +4,7 @@ import ast
 import math
 from dataclasses import replace
 from fractions import Fraction
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -115,3 +116,13 @@ def test_the_verifier_reads_nothing_that_the_solver_works_from():
                 assert not node.module.endswith(("model.cells", "model.envelope")), path
             if isinstance(node, ast.Attribute) and (node.attr in derived or node.attr[0] == "_"):
                 assert ast.unparse(node.value) in its_own, (path, node.lineno)
+
+
+@pytest.mark.filterwarnings("ignore:the predictor counts on an action that at best ties")
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize("monotone", [False, True])
+def test_actions_that_tie_at_one_point_are_priced_in_any_order(order, monotone):
+    agent, principal = np.array([[0, -2], [0, -3], [0, 3]]), np.array([0, 5, 1])
+    utilities = Utilities(agent[list(order)], principal[list(order)])
+    cases = persuade.Cases([0.01, 0.6], stakes=[1, 2])
+    assert verify(solve(cases, utilities, 0.02, monotone=monotone)).optimal
