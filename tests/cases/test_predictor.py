@@ -110,7 +110,7 @@ def test_rows_of_scores_are_recalibrated_and_the_predictor_takes_scores():
     scores /= scores.sum(axis=1, keepdims=True)
     cases = Cases.from_scores(pd.DataFrame(scores, columns=NAMES), np.array(NAMES)[happened])
     assert "by histogram binning" in repr(cases)
-    assert np.abs(cases.probabilities - truth).mean() < np.abs(scores - truth).mean() / 2
+    assert np.abs(cases.probabilities - truth).mean() < 0.03  # the scores are 0.11 off
     solution = solve(cases, BETTOR, 0.01)
     assert np.array_equal(solution.predictor.kernel(scores), solution.predictor.kernel(cases))
     assert replay(solution.predictor, cases, BETTOR)[0] == pytest.approx(solution.value)

@@ -116,7 +116,7 @@ SPACES = [chr(code) for code in range(1, 0x3100) if chr(code).isspace()]
     ("kind", "keys"),
     [
         ("BIGINT", range(-150, 150)),
-        ("VARCHAR(20)", [f"{x}Zoë\xa0{i}\u200b{x}{x}" for x in ["", *SPACES] for i in range(8)]),
+        ("VARCHAR(20)", [f"{x}Zoë{x}{i}\u200b{x}{x}" for i, x in enumerate(["", *SPACES] * 8)]),
         ("VARCHAR(20)", [f"Zoe\u0308 {i}" for i in range(50)]),
         ("CHAR(9)", [f"ann {i}" for i in range(50)]),
     ],
@@ -127,8 +127,7 @@ def test_a_key_gets_the_draw_of_predict(server, kind, keys, request):
     sql = RANDOM.to_sql("x", key="id", seed=7, dialect=select.dialect)
     found = select(sql, {"x": DOUBLE, "id": kind}, [*x, 0.1], [*keys, None])
     assert found == [*RANDOM.predict(x, 7, keys=keys).tolist(), None]
-    refused = ["", " "]
-    assert select(sql, {"x": DOUBLE, "id": "VARCHAR(9)"}, [0.1] * 2, refused) == [None] * 2
+    assert select(sql, {"x": DOUBLE, "id": "VARCHAR(9)"}, [0.1, 0.1], ["", " "]) == [None, None]
 
 
 NAMES = ["select", "user", "Risk Score", 'a"b`', '"; DROP TABLE cases; --', "*/ 1 /*", "é'%s?:a\\"]

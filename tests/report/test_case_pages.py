@@ -63,11 +63,11 @@ def test_a_blind_rule_of_one_score_is_listed():
 
 def test_budgets_by_group_are_named_and_not_replaced_by_the_largest():
     budgets = {"a": 0.02, "b": 0.1}
-    for page in (
-        solution_page(solve(TWO_GROUPS, JUDGE, budgets)),
-        worst_case_page(worst_case(TWO_GROUPS, JUDGE, budgets)),
+    for page, lead in (
+        (solution_page(solve(TWO_GROUPS, JUDGE, budgets)), "0.02 in “a” and 0.1 in “b”"),
+        (worst_case_page(worst_case(TWO_GROUPS, JUDGE, budgets)), "within its budget"),
     ):
-        assert "0.02 in “a” and 0.1 in “b”" in page.lead or "within its budget" in page.lead
+        assert lead in page.lead
         assert page.settings["Budget (eps)"] == "0.02 in “a” and 0.1 in “b”"
 
 

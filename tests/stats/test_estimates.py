@@ -79,14 +79,18 @@ def test_the_intervals_cover_the_population_in_weighted_clusters():
 @pytest.mark.parametrize("sizes", [[475] + [25] * 19, 600 // np.arange(1, 21)])
 @pytest.mark.parametrize("shape", [3, 1e6])  # rows share an error, or are independent
 def test_the_intervals_allow_for_uneven_clusters_and_no_more(sizes, shape):
-    rng, sizes, covered = np.random.default_rng(0), np.array(sizes), []
+    rng, sizes, covered, covered_at_95 = np.random.default_rng(0), np.array(sizes), [], []
     for _ in range(100):
         events = rng.binomial(sizes, rng.beta(shape, shape, 20))
         rows = Sample.of(events, [0.5] * 20, clusters=np.arange(20), trials=sizes)
         found = performance(rows, 0.8)
         rate, bias = found.base_rate, found.bias
         covered.append([bias.low <= 0 <= bias.high, rate.low <= 0.5 <= rate.high])
+        bias = performance(rows, 0.95).bias
+        covered_at_95.append(bias.low <= 0 <= bias.high)
     assert np.mean(covered, axis=0) == pytest.approx([0.86] * 2, abs=0.08)
+    if shape == 3:  # without a shared error it is near 95%, which 100 runs cannot show
+        assert np.mean(covered_at_95) >= 0.94
 
 
 @pytest.mark.parametrize(
