@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from persuade.checks import Bools, Floats, Ints, sums
+from persuade.checks import Floats, Ints, sums
 from persuade.data.labels import Labels
 from persuade.stats.sample import FrequencyTable, Sample, combinations_of
 
@@ -35,6 +35,8 @@ _MOST_FROM_ONE = 20
 
 #: Fewer distinct forecasts than this cannot show that their errors jump.
 _LEAST_ROUNDED = 7
+#: A common factor of the counts is no accident if chance gives it once in 2 to this power.
+_BITS_OF_A_FACTOR = 20
 
 #: Runs or a cycle mislead a test if they raise the variance of a sum by this factor.
 _LEAST_INFLATION = 1.5
@@ -167,50 +169,44 @@ def has_rounded_repeats(table: FrequencyTable) -> bool:
     """Return whether a table of counts shows repeats, though its forecasts were rounded.
 
     Each entry then holds several events. Repeating them multiplies the variance of its error and of
-    its count, so both jump from one entry to the next. Miscalibration moves only the errors. Or the
-    counts may share a factor.
+    its count by the same factor, so both jump alike from entry to entry. Miscalibration moves
+    only the errors, and a forecaster's favourite values move only the counts.
     """
     from scipy.special import chdtrc
 
     if table.rows < 2 * len(table):  # too few forecasts repeat
         return False
-    # A factor that chance would give once in 2 ** 20 is no chance. With few totals it is a design.
+    # Events that all repeat equally leave a common factor. With few totals that is a design.
     cells = table.by_outcome[table.by_outcome > 0].astype(np.int64)
-    if len(cells) * math.log2(np.gcd.reduce(cells) or 1) >= 20:
+    if len(cells) * math.log2(np.gcd.reduce(cells) or 1) >= _BITS_OF_A_FACTOR:
         return len(np.unique(table.counts)) >= 6
     # Rounded forecasts are several, and most steps between them are near the least.
     steps = np.diff(table.forecasts)
     if len(table) < _LEAST_ROUNDED or np.median(steps) > 1.5 * steps.min():
         return False
-    if (kept := ~_is_heaped(table, steps.min())).sum() < _LEAST_ROUNDED:
-        return False
+    # A placeholder has both a count and an error that stand out, so it is left out.
+    usual, second = np.median(table.counts), np.sort(table.counts)[-2]
+    kept = table.counts <= max(1.25 * usual, usual + 4 * (second - usual))
     counts, errors = table.counts[kept], (table.frequencies - table.forecasts)[kept]
     chances = _moving_mean((table.positives[kept] + 1) / (counts + 2), width=3)
     variances = chances * (1 - chances) / counts
-    scores, jumps = _jumps(errors, variances, 0), _jumps(errors, variances, 2)
-    # Errors are not noise if they lean to one side, or if each jump is like the next.
-    is_one_sided = abs(scores.sum()) > 0.8 * np.abs(scores).sum()
-    if is_one_sided or jumps[1:] @ jumps[:-1] > 0.2 * jumps @ jumps:
-        return False
+    of_errors = _jumps(errors, variances, 2)
     # The root of a Poisson count has a variance of 1/4. The first and last entries are cut short.
     of_counts = _jumps(np.sqrt(counts[1:-1]), np.full(len(counts) - 2, 0.25), 3)
+    # The two factors are estimates, which are the rougher the fewer the entries.
+    if np.mean(of_counts**2) > (2.5 + 25 / len(table)) * np.mean(of_errors**2):
+        return False
+    # No jump counts for more than 3, so that one step in the curve is not enough.
+    scores, of_errors, of_counts = (
+        each.clip(-3, 3) for each in (_jumps(errors, variances, 0), of_errors, of_counts)
+    )
+    # Errors are not noise if they lean to one side, or if each jump is like the next.
+    is_one_sided = abs(scores.sum()) > 0.8 * np.abs(scores).sum()
+    if is_one_sided or of_errors[1:] @ of_errors[:-1] > 0.2 * of_errors @ of_errors:
+        return False
     # Neighbouring jumps overlap, so each counts for half.
-    p_errors, p_counts = (chdtrc(len(each) / 2, each @ each / 2) for each in (jumps, of_counts))
+    p_errors, p_counts = (chdtrc(len(x) / 2, x @ x / 2) for x in (of_errors, of_counts))
     return bool(p_errors < 0.002 and p_counts < 0.05)
-
-
-def _is_heaped(table: FrequencyTable, spacing: float) -> Bools:
-    """Return the entries that a forecaster favours: a placeholder, or guesses at round numbers."""
-    q, counts, is_peak = table.forecasts, table.counts, np.diff(table.counts, 2) < 0
-    # A placeholder stands far above the rest, even for how much they vary.
-    usual, second = np.median(counts), np.sort(counts)[-2]
-    heaped: Bools = counts > max(1.25 * usual, usual + 4 * (second - usual))
-    for step in (0.05, 0.1, 0.25):
-        is_round = np.abs(q - step * (q / step).round()) < 0.4 * spacing
-        peaks = is_peak[is_round[1:-1]]
-        if peaks.sum() >= max(0.8 * len(peaks), 3):
-            heaped |= is_round
-    return heaped
 
 
 def _moving_mean(values: Floats, width: int) -> Floats:
@@ -219,13 +215,9 @@ def _moving_mean(values: Floats, width: int) -> Floats:
 
 
 def _jumps(values: Floats, variances: Floats, order: int) -> Floats:
-    """Return the differences of this order in standard errors. A smooth curve has small ones.
-
-    None counts for more than 3, so that one step in the curve is not enough.
-    """
+    """Return the differences of this order in standard errors. A smooth curve has small ones."""
     weights = [math.comb(order, k) ** 2 for k in range(order + 1)]
-    jumps = np.diff(values, order) / np.sqrt(np.convolve(variances, weights, "valid"))
-    return np.asarray(jumps.clip(-3, 3))
+    return np.asarray(np.diff(values, order) / np.sqrt(np.convolve(variances, weights, "valid")))
 
 
 def is_mirrored(sample: Sample) -> bool:

@@ -62,6 +62,16 @@ def test_uneven_repeats_of_rounded_forecasts_are_not_accused(digits):
     assert sum(found) <= 2
 
 
+@pytest.mark.parametrize("values", [19, 99])
+def test_unevenly_popular_forecasts_with_errors_of_their_own_are_accused(values):
+    # A model of a few categories is like this, and its rows are independent.
+    for rng in map(np.random.default_rng, range(5)):
+        at = rng.choice(values, 20_000, p=rng.dirichlet([2] * values))
+        q = (at + 1) / (values + 1)
+        found = audit(rng.random(20_000) < q + rng.normal(0, 0.08, values)[at], q, simulations=99)
+        assert (found.looks_dependent, found.miscalibrated) == (False, True)
+
+
 @pytest.mark.parametrize("kind", ["zigzag", "heaped", "persuasive"])
 def test_real_errors_of_rounded_forecasts_are_not_taken_for_repeats(kind):
     rng = np.random.default_rng(0)
