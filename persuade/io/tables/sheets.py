@@ -50,8 +50,8 @@ _ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?"}
 #: A quoted cell may hold anything, with its own quotes doubled.
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 MAX_ROW_CHARACTERS = 2_000_000
-#: In order of preference.
-_DELIMITERS = ",;\t|"
+#: In order of preference. R's write.table puts spaces between cells.
+_DELIMITERS = ",;\t| "
 #: Arrow splits only at ASCII, so a rare delimiter is swapped for this control code meanwhile.
 _STAND_IN = "\x1f"
 
@@ -65,7 +65,10 @@ class Sheet(Source):
             raise PersuadeError(f"{self.name} is empty", *after)
         self._head, self._wanted = head, wanted
         self._header_row = _find_header(head, wanted, skip)
-        super().__init__(pa.schema([(name, pa.string()) for name in head[self._header_row]]))
+        super().__init__(pa.schema([(name, pa.string()) for name in self._headings()]))
+
+    def _headings(self) -> list[str]:
+        return self._head[self._header_row]
 
     def _blocks(self, stored: list[int], size: int) -> Iterator[Stored]:
         # Each block is yielded late, so that a total is refused as one before its numbers are read.
@@ -190,9 +193,28 @@ class Delimited(Sheet):
             if lines and "\0" in lines[0]:  # UTF-16 with no mark can pass for UTF-8
                 raise UnicodeError
         heads = {each: _head(_rows(lines, each), skip) for each in delimiter or _DELIMITERS}
-        self.delimiter = max(heads, key=lambda each: _fit(heads[each], wanted, skip))
+        self.delimiter = max(heads, key=lambda d: _fit(heads[d], lines, d, wanted, skip))
         self._split_at = self.delimiter if self.delimiter.isascii() else _STAND_IN
+        self._first_lines = lines
         super().__init__(heads[self.delimiter], wanted, skip)
+
+    def _headings(self) -> list[str]:
+        """Return the header, with an empty heading first if R has left out that of row names."""
+        header = super()._headings()
+        body = [cells for number, cells in self._head.items() if number > self._header_row]
+        if not (
+            {len(cells) for cells in body} == {len(header) + 1}
+            and len({cells[0] for cells in body}) == len(body)
+            and any(cells[-1].strip() for cells in body)  # or the rows just end in a delimiter
+        ):
+            return header
+        # By default R quotes the name and leaves numbers bare, which no other mistake resembles.
+        row = self._first_lines[self._header_row]
+        quoted = row.startswith('"') and row.count('"') < 2 * len(body[0])
+        # Otherwise only R's default names show it. Between commas, 1,5 may still be one number.
+        counted = [cells[0] for cells in body] == [str(i + 1) for i in range(len(body))]
+        has_names = quoted or (counted and len(body) > 1 and self.delimiter != ",")
+        return ["", *header] if has_names else header
 
     @contextmanager
     def _text(self) -> Iterator[io.TextIOWrapper]:
@@ -285,13 +307,25 @@ def _rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
         yield from csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
 
 
-def _fit(head: Head, wanted: Sequence[str], skip: int | None) -> tuple[bool, int]:
-    """Return whether a delimiter reveals the columns, and how many rows it splits as the header."""
+def _fit(
+    head: Head, lines: Sequence[str], delimiter: str, wanted: Sequence[str], skip: int | None
+) -> tuple[int, ...]:
+    """Return how well `delimiter` splits the first `lines` of a file, which gives `head`.
+
+    The best reveals the wanted columns. Among equals, it splits most rows as it does the header,
+    and failing that, it is what follows a quoted cell.
+    """
     wide = {number: cells for number, cells in head.items() if len(cells) >= len(set(wanted))}
     named = next((number for number, cells in wide.items() if holds(cells, wanted)), None)
     header = named or _find_header(head, wanted, skip)
     rows = (cells for number, cells in head.items() if number >= header)
-    return named is not None, sum(len(cells) == len(head[header]) > 1 for cells in rows)
+    alike = sum(len(cells) == len(head[header]) > 1 for cells in rows)
+    if delimiter == " ":  # names and numbers hold spaces too, so this is the last resort
+        if not (named and set("".join(head[header])).isdisjoint(_DELIMITERS.strip(" "))):
+            return (-1,)
+        alike = 0
+    after_quotes = re.compile('"[^"]*"' + re.escape(delimiter) + r"\S")
+    return named is not None, alike, any(map(after_quotes.match, lines[header:]))
 
 
 class Workbook(Sheet):

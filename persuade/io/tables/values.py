@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -58,6 +58,8 @@ _GROUPED = {
     for mark, other in _OTHER.items()
 }
 _SPACED = rf"{_LEAD}([ '\x{{2019}}]\d{{3}})+([.,]\d*)?(e-2)?$"
+#: What a percentage that has an exponent of its own becomes.
+_TWO_EXPONENTS = r"e([+-]?\d{1,3})e-2$"
 
 _MOMENT = np.dtype("datetime64[us]")
 _EPOCH = datetime(1970, 1, 1)
@@ -227,6 +229,9 @@ def _tidied(text: pa.Array) -> pa.Array:
     if pc.any(pc.ends_with(text, "%")).as_py():
         # An exponent keeps 5.6% equal to 0.056, and a division would not.
         text = pc.replace_substring_regex(text, " *%$", "e-2")
+        if _any_match(text, _TWO_EXPONENTS):
+            lower = partial(re.sub, _TWO_EXPONENTS, lambda found: f"e{int(found[1]) - 2}")
+            text = pa.array([cell and lower(cell) for cell in text.to_pylist()], text.type)
     return _replaced(text, _SPACED, r"[ '\x{2019}]", "")
 
 

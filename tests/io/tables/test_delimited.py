@@ -33,9 +33,10 @@ def test_what_the_csv_module_writes_is_read_wherever_blocks_end(save, monkeypatc
         cells(save(text.getvalue() + '"1\r\n' + "2\r\n" * 50))
 
 
-def test_row_names_without_a_heading_are_named_as_the_cause(save):
+def test_bare_row_names_are_read_only_if_they_count_the_rows(save):
+    assert cells(save("n\tm\n1\t5\t6\n2\t7\t8\n")) == [["1", "5", "6"], ["2", "7", "8"]]
     with pytest.raises(PersuadeError, match=r"row 2 has more cells.*row names have no heading"):
-        cells(save('"n"\t"m"\n"1"\t5\t6\n"2"\t7\t8\n'))
+        cells(save("n\tm\nBRCA1\t5\t6\nTP53\t7\t8\n"))
 
 
 def test_spaces_in_a_title_or_a_name_part_no_cells(save):

@@ -169,3 +169,8 @@ def test_typed_cells_stay_readable_and_text_stays_text(tmp_path):
     assert (tmp_path / "o.csv").read_text() == (
         "'=note,wait,p,month,q\n'=1+1,-5 s,0.7,2024-01,0.35\n-2.5,,0.5,,0.25\n"
     )
+
+
+def test_r_row_names_get_a_column(save, tmp_path):
+    halve(save('"p"\n"a" 0.5\n"b" 1\n'), tmp_path / "o.csv")
+    assert (tmp_path / "o.csv").read_text() == ",p,q\na,0.5,0.25\nb,1,0.5\n"

@@ -53,7 +53,10 @@ FORMS = {
     "hash": CLEAN.replace("a,", "#a,"),
     "apostrophes": CLEAN.replace("a,", "'a,").replace("c,", "c',"),
     "words": "p,y\n.35,TRUE\n5.6E-2,no\n+1.,Yes\n",
-    "percentages": "p;y\n35%;1,0\n5,6\xa0%;0.0\n100%;1\n",
+    "write.table": '"id" "p" "y"\n"1" "a b" 0.35 1\n"2" "" 0.056 0\n"7" NA 1 1\n',
+    "write.table with commas": '"p","y"\n"a",0.35,1\n"b",0.056,0\n"c",1,1\n',
+    "write.table with tabs": '"p"\t"y"\n"1"\t0,35\tTRUE\n"2"\t0,056\tFALSE\n"3"\t1\tTRUE\n',
+    "percentages": "p;y\n35%;1,0\n5,6\xa0%;0.0\n1e2%;1\n",
 }
 
 
