@@ -27,9 +27,8 @@ from persuade.solver.method import Weights
 from persuade.solver.two_step.pricing import Columns, Price, Prices, ScaledProblem
 from persuade.tolerances import TINY
 
-#: Where the first bins start, as shares of the states. Finer ones also cut the wide tails again.
-_COARSE_CUTS = np.arange(32) / 32
-_FINE_CUTS = np.append(np.arange(64) / 64, [1 / 256, 255 / 256])
+#: Where the first bins start, as shares of the states. The wide tails are cut again.
+_FIRST_CUTS = np.append(np.arange(48) / 48, [1 / 256, 255 / 256])
 #: One round on all of so many states is quicker than several rounds on bins.
 _FEW_STATES = 128
 #: Atoms nearer than this share of their size cost digits, so they part only if the gap asks.
@@ -38,8 +37,10 @@ _CLOSE = 1e-6
 _PARTS = 8
 #: If no more bins than this split, each gets twice as many parts.
 _FEW_SPLITS = 16
+#: But among separate states, a few parts are enough beside the cuts that aim at the kinks.
+_AIMED_PARTS = 3
 #: Where a kink or an edge is expected, these states around it get bins of their own.
-_NEAR = np.arange(-4, 6)
+_NEAR = np.arange(-8, 10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +78,11 @@ class Bins:
         return cls(states, cuts, masses, atoms)
 
     @classmethod
-    def first(cls, states: States, *, fine: bool) -> Bins:
+    def first(cls, states: States) -> Bins:
         """Return a few bins with equally many states."""
         size, means = len(states), states.means
         if size > _FEW_STATES:
-            return cls.at(states, (size * (_FINE_CUTS if fine else _COARSE_CUTS)).astype(np.intp))
+            return cls.at(states, (size * _FIRST_CUTS).astype(np.intp))
         close = _CLOSE * np.minimum(means[1:], means[-1] - means[0])
         apart = means[1:] - means[:-1] > close + TINY
         if states.exact and apart.all():
@@ -151,7 +152,9 @@ class Bins:
         starts, stops, means = self.cuts[chosen], self.cuts[chosen + 1], self.states.means
         parts, sizes = _PARTS, stops - starts
         if len(chosen) <= _FEW_SPLITS:
-            parts = 2 * _PARTS if sizes.max() > 4 * _PARTS else sizes.max()
+            parts = _AIMED_PARTS if len(aims) and self.states.exact else 2 * _PARTS
+            if sizes.max() <= 2 * parts:
+                parts = sizes.max()
         steps = np.arange(parts)
         cuts = [self.cuts, (starts[:, None] + sizes[:, None] * steps // parts).ravel()]
         if parts < sizes.max():

@@ -36,7 +36,6 @@ from persuade.solver.two_step.assignment import (
     TwoStepAssignment,
 )
 from persuade.solver.two_step.pricing import (
-    FEW_CELLS,
     Columns,
     DualBound,
     Prices,
@@ -202,7 +201,7 @@ class TwoStep(BinaryMethod):
         return kind(scaled, bins, *chi, vertex.value, bound, self.floors)
 
     def _first_bins(self, states: States) -> Bins:
-        return Bins.first(states, fine=len(self.scaled.cells) <= FEW_CELLS)
+        return Bins.first(states)
 
     def _first_columns(self, objective: Weights) -> Columns:
         atoms = self.program.bins.atoms
