@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from persuade.data.large.groups import Groups
 
 #: Scores are called reversed when their AUC is this many standard errors below 1/2, as in a
-#: Mann-Whitney test. Scores that are pure noise get there about once in 700 samples.
-_REVERSED_SCORES = 3.0
+#: Mann-Whitney test. Scores that are pure noise get there about once in 30,000 samples.
+_REVERSED_SCORES = 4.0
+#: From this AUC up to 1/2, scores say too little for their direction to matter.
+_WEAK_AUC = 0.45
 #: Fewer ranges are divided again before they are fixed, so that their means keep the variance.
 _FINE_ENOUGH = 2000
 
@@ -125,9 +127,9 @@ class Prior(StaysFrozen):
         -------
         Prior
 
-        Warns
-        -----
-        PersuadeWarning
+        Raises
+        ------
+        PersuadeError
             If higher scores clearly go with outcome 0, which a rising fit cannot use.
 
         Notes
@@ -326,11 +328,11 @@ def _isotonic(lows: Floats, highs: Floats, masses: Floats, positives: Floats, ro
     """Return the prior of increasing, disjoint groups of scores, which hold so many `rows`."""
     ones, zeros = positives.sum() / masses.sum(), (masses - positives).sum() / masses.sum()
     auc = area_under_roc(masses, positives) if min(ones, zeros) > 0 else 0.5
-    if auc < 0.5 and (0.5 - auc) * (12 * rows * ones * zeros) ** 0.5 > _REVERSED_SCORES:
-        check.warn(
-            f"higher scores go with outcome 0 on these rows (AUC {auc:.2f}), and the fit can only "
-            "rise, so it ignores most or all of what they say. The scores are probably those of "
-            "the other class, or the outcomes are swapped: negate the scores, or swap the outcomes"
+    if auc < _WEAK_AUC and (0.5 - auc) * (12 * rows * ones * zeros) ** 0.5 > _REVERSED_SCORES:
+        raise PersuadeError(
+            f"higher scores go with outcome 0 (AUC {auc:.2f}) on these rows, or in one group of"
+            " them, and the fit can only rise. The scores are probably those of the other class:"
+            " negate them, or swap the outcomes"
         )
     starts = isotonic(masses, positives)
     while True:

@@ -141,10 +141,10 @@ class OrderedRows(Observations):
         labels = self.clusters.names[self.clusters.codes[self.unit_starts[:-1][-last:]]].tolist()
         return {_digest(label_text(x).encode(errors="backslashreplace")): x for x in labels}
 
-    def digest(self, rows: int) -> str:
-        """Return a fingerprint of the first `rows` rows."""
+    def digest(self, rows: int, dtype: str = "<f4") -> str:
+        """Return a fingerprint of the first `rows` rows, which storage as float32 keeps."""
         values = np.column_stack([self.outcomes[:rows], self.forecasts[:rows]])
-        return _digest(values.astype("<f8").tobytes())
+        return _digest(values.astype(dtype).tobytes())
 
 
 def as_dates(moments: ArrayLike) -> NDArray[np.datetime64]:

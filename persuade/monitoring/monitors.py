@@ -291,7 +291,9 @@ class MonitorState:
     def remembering(self, batch: OrderedRows) -> MonitorState:
         """Return the state with the digests of a batch without times, unless it is a repeat."""
         for rows, digest in self.recent_batches:
-            if rows <= len(batch) and batch.digest(rows).startswith(digest):
+            # A file of version 2 has the digests of the rows as float64.
+            found = (batch.digest(rows, dtype).startswith(digest) for dtype in ("<f4", "<f8"))
+            if rows <= len(batch) and any(found):
                 raise PersuadeError(
                     f"the monitor has already counted the first {rows:,} rows. Give only new rows,"
                     " or start again with the rows' times"

@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import persuade
-from persuade import PersuadeError, PersuadeWarning, Prior
+from persuade import PersuadeError, Prior
 from persuade.tolerances import MAX_SORTED, MAX_STATES
 
 NORMAL = stats.Normal(mu=0.3, sigma=0.2)
@@ -35,19 +35,18 @@ def rows(size, seed=0):
     return p, (rng.random(size) < p).astype(float)
 
 
-def test_reversed_scores_get_a_warning_by_every_way_in():
+def test_reversed_scores_are_refused_by_every_way_in():
     p, y = rows(2000)
     weights, buyer = 1.5 + p, persuade.Utilities.from_thresholds([0.7], [0, 1])
-    with pytest.warns(PersuadeWarning, match=f"AUC {roc_auc_score(y, -p):.2f}.*other class") as got:
+    with pytest.raises(PersuadeError, match=f"AUC {roc_auc_score(y, -p):.2f}.*other class"):
         Prior.from_scores(-p, y)
-    assert got[0].filename == __file__
-    with pytest.warns(PersuadeWarning, match=f"{roc_auc_score(y, -p, sample_weight=weights):.2f}"):
+    with pytest.raises(PersuadeError, match=f"{roc_auc_score(y, -p, sample_weight=weights):.2f}"):
         Prior.from_scores(-p, y, weights)
-    with pytest.warns(PersuadeWarning, match="other class"):
+    with pytest.raises(PersuadeError, match="other class"):
         Prior.from_scores([1, 1, 2, 2], [0, 1, 0, 1], weights=[10, 90, 80, 20])
-    with pytest.warns(PersuadeWarning, match="other class"):
+    with pytest.raises(PersuadeError, match="other class"):
         persuade.fit(-p, y, buyer, 0.2, confidence=None)
-    with pytest.warns(PersuadeWarning, match="other class"):
+    with pytest.raises(PersuadeError, match="other class"):
         Prior.from_chunks([{"scores": -p, "outcomes": y}] * (MAX_SORTED // len(p) + 1))
 
 

@@ -162,6 +162,12 @@ def test_a_batch_that_is_sent_twice_is_refused(rows, digits):
     assert watch.rows == 3 * rows
 
 
+def test_a_batch_that_comes_again_as_float32_is_refused():
+    y, q = stream(100)
+    with pytest.raises(PersuadeError, match="already counted the first 100 rows"):
+        monitor(y, q).update(y, q.astype(np.float32))
+
+
 def test_short_batches_may_be_equal_by_chance():
     assert monitor([0, 1], [0.5] * 2).update([0, 1], [0.5] * 2).rows == 4
 
