@@ -15,8 +15,8 @@ thresholds = Utilities.from_thresholds
 
 def test_every_option_on_round_numbers_agrees_with_the_oracle():
     # The first two have a constraint that is constant, but for rounding.
-    seeds = [109, 9913, 10513, 16418, 16768, 24888, 30065, 45946, 60784, 63161, 85808, *range(100)]
-    verdicts = {seed: judge(seed) for seed in seeds}
+    hard = [109, 9913, 6546, 10513, 16418, 16768, 24888, 30065, 45946, 51386, 60784, 63161, 85808]
+    verdicts = {seed: judge(seed) for seed in [*hard, *range(100)]}
     assert {seed: each for seed, each in verdicts.items() if each[0] != "right"} == {}
 
 

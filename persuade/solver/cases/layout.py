@@ -88,9 +88,13 @@ class CaseLayout:
 
     def payoff_scale(self, sums: Floats) -> tuple[float, float]:
         """Return the value and the payoff scale, given the features' sums by group and cell."""
-        table, totals = self.linear(self.problem.objective)[0], sums.sum(axis=0)
-        for_all, sizes = table @ totals.sum(axis=0), np.abs(table) @ np.abs(totals).sum(axis=0)
-        masses, payoffs = totals[:, : self.outcomes].sum(axis=1), (table * totals).sum(axis=1)
+        table = self.linear(self.problem.objective)  # which may differ between groups
+        for_all = np.einsum("gcf,gf->c", table, sums.sum(axis=1))
+        sizes = np.einsum("gcf,gf->c", np.abs(table), np.abs(sums).sum(axis=1))
+        masses, payoffs = (
+            sums[..., : self.outcomes].sum(axis=(0, 2)),
+            (table * sums).sum(axis=(0, 2)),
+        )
         scale = scale_of_cases(for_all, sizes, np.arange(len(masses)), masses, payoffs)
         return float(payoffs.sum()), scale
 
