@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from examples.validate_options import judge
-from persuade import IndirectUtility, InfeasibleError, Utilities, solve, verify
+from persuade import Cases, IndirectUtility, InfeasibleError, Utilities, rate, solve, verify
 
 NORMS = [1, 2, math.inf]
 thresholds = Utilities.from_thresholds
@@ -15,8 +15,8 @@ thresholds = Utilities.from_thresholds
 
 def test_every_option_on_round_numbers_agrees_with_the_oracle():
     # The first two have a constraint that is constant, but for rounding.
-    hard = [109, 9913, 6546, 10513, 16418, 16768, 24888, 30065, 45946, 51386, 60784, 63161, 85808]
-    verdicts = {seed: judge(seed) for seed in [*hard, *range(100)]}
+    hard = [109, 9913, 1175, 6546, 10513, 16418, 16768, 18606, 24888, 30065, 45946, 51386, 60784]
+    verdicts = {seed: judge(seed) for seed in [*hard, 63161, 85808, *range(100)]}
     assert {seed: each for seed, each in verdicts.items() if each[0] != "right"} == {}
 
 
@@ -40,6 +40,14 @@ def test_the_price_of_a_tiny_budget(eps):
 def test_the_price_under_a_huge_norm_is_that_under_the_maximum(norm):
     solution = solve({0: 0.7, 1: 0.3}, thresholds([0.5], [0, 1]), 0.05, norm)
     assert solution.shadow_price == pytest.approx(0.3 / 0.45**2, rel=1e-4)
+
+
+def test_the_attainable_sum_of_rates_that_pull_two_groups_apart():
+    # With no budget nobody can be told yes, so the two rates are 1 and 0.
+    cases = Cases([0.1, 0.2, 0.3, 0.4], groups=list("aabb"))
+    wanted = rate("0", group="a") + rate("1", group="b") >= 1.5
+    with pytest.raises(InfeasibleError, match=r"the most that is attainable is 1$"):
+        solve(cases, thresholds([0.5], [0, 1]), 0, constraints=[wanted])
 
 
 def test_a_margin_that_leaves_one_prediction():

@@ -88,14 +88,17 @@ class CaseLayout:
 
     def payoff_scale(self, sums: Floats) -> tuple[float, float]:
         """Return the value and the payoff scale, given the features' sums by group and cell."""
-        table = self.linear(self.problem.objective)  # which may differ between groups
-        for_all = np.einsum("gcf,gf->c", table, sums.sum(axis=1))
+        table = self.linear(self.problem.objective)
+        for_all = np.einsum("gcf,gf->gc", table, sums.sum(axis=1))
         sizes = np.einsum("gcf,gf->c", np.abs(table), np.abs(sums).sum(axis=1))
         masses, payoffs = (
             sums[..., : self.outcomes].sum(axis=(0, 2)),
             (table * sums).sum(axis=(0, 2)),
         )
-        scale = scale_of_cases(for_all, sizes, np.arange(len(masses)), masses, payoffs)
+        scale = scale_of_cases(for_all.sum(axis=0), sizes, np.arange(len(masses)), masses, payoffs)
+        if self.problem.objective.table.ndim == 3:
+            # A constraint that is maximised can pay one group what it costs another.
+            scale = max(scale, float(np.ptp(for_all, axis=1).sum()))
         return float(payoffs.sum()), scale
 
     def untied(self, coefficients: Floats, sizes: Floats) -> Floats:

@@ -96,11 +96,13 @@ class PooledProgram:
 
     def _scaled_payoffs(self) -> dict[str, Floats]:
         layout, problem = self.layout, self.layout.problem
-        # What every cell pays alike changes no choice, but it can be large and cost digits.
+        # What every cell pays a group alike changes no choice, but it can be large and cost digits.
         table = layout.linear(problem.objective)
-        common = table[0, np.abs(table[0]).max(axis=1).argmin()] * (layout.cases.stake_columns < 2)
-        origin = self.scale.origin - float(common @ self.sums.sum(axis=(0, 1)))
-        terms = {OBJECTIVE: (table - common, origin, self.scale.size)}
+        common = table[:, np.abs(table).max(axis=(0, 2)).argmin()] * (
+            layout.cases.stake_columns < 2
+        )
+        origin = self.scale.origin - float(np.vdot(common[self.groups], self.sums))
+        terms = {OBJECTIVE: (table - common[:, None], origin, self.scale.size)}
         for row in problem.side_constraints:
             unit = row.sign * self._row_units[row.name]
             terms[row.name] = layout.linear(row.payoff), row.bound, unit
