@@ -22,8 +22,7 @@ import numpy as np
 from persuade.checks import Floats, Ints
 from persuade.data.states import States
 from persuade.errors import SolverError
-from persuade.solver.highs import Master
-from persuade.solver.method import Weights
+from persuade.solver.highs import NOISE, Master, Weights
 from persuade.solver.two_step.pricing import Columns, Price, Prices, ScaledProblem
 from persuade.tolerances import TINY
 
@@ -35,9 +34,11 @@ _FEW_STATES = 128
 _CLOSE = 1e-6
 #: A bin splits into this many parts.
 _PARTS = 8
-#: If no more bins than this split, each gets twice as many parts.
+#: If no more bins than this split, more rows for each cost less than another round.
 _FEW_SPLITS = 16
-#: But among separate states, a few parts are enough beside the cuts that aim at the kinks.
+#: An aim at a kink is good to a few states only once its bin has no more than this many. A few
+#: parts are then enough beside the cuts around it.
+_MAX_AIMED_STATES = 500
 _AIMED_PARTS = 3
 #: Where a kink or an edge is expected, these states around it get bins of their own.
 _NEAR = np.arange(-8, 10)
@@ -151,8 +152,9 @@ class Bins:
         """Split the `chosen` bins evenly, at a few of the cells' ends, and around the `aims`."""
         starts, stops, means = self.cuts[chosen], self.cuts[chosen + 1], self.states.means
         parts, sizes = _PARTS, stops - starts
+        aims = aims if sizes.max() <= _MAX_AIMED_STATES else aims[:0]
         if len(chosen) <= _FEW_SPLITS:
-            parts = _AIMED_PARTS if len(aims) and self.states.exact else 2 * _PARTS
+            parts = _AIMED_PARTS if len(aims) and self.states.exact else _PARTS
             if sizes.max() <= 2 * parts:
                 parts = sizes.max()
         steps = np.arange(parts)
@@ -301,8 +303,6 @@ class Contraction:
         return rows, entries
 
 
-#: A variable under this share of its capacity is rounding error.
-_NOISE = 1e-13
 #: A solution whose mass is further than this from 1 cannot be mended.
 _LOST_MASS = 1e-7
 
@@ -367,7 +367,7 @@ class TwoStepProgram:
             self._parts = [(Columns.joined(batches), quantities, positions, capacities)]
         columns, quantities, positions, capacities = self._parts[0]
         shares = solution.x[positions]
-        used = (shares > _NOISE).nonzero()[0]
+        used = (shares > NOISE).nonzero()[0]
         masses = shares[used] * capacities[used]
         if abs(masses.sum() - 1) > _LOST_MASS:
             raise SolverError("HiGHS lost some of the prior's mass; the scales are too far apart")
