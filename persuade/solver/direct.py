@@ -22,11 +22,10 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints, sums
-from persuade.errors import PersuadeError
-from persuade.model.cells import Cells, Listed
+from persuade.model.cells import Cells
 from persuade.model.problem import CompiledProblem
-from persuade.solver.highs import MasterSolution
-from persuade.solver.method import Assignment, PayoffScale, Weights
+from persuade.solver.highs import NOISE, MasterSolution, Weights
+from persuade.solver.method import Assignment, PayoffScale
 from persuade.solver.two_step.assignment import BinaryAssignment
 from persuade.solver.two_step.pricing import Columns
 from persuade.solver.two_step.program import Bins
@@ -35,8 +34,6 @@ from persuade.solver.two_step.windows import Shares, SignallingScheme
 from persuade.tolerances import GAP, LEAST_REDUCED_COST, MAX_DIRECT_VARIABLES
 
 _MAX_ROUNDS = 200
-#: A variable under this is rounding error.
-_NOISE = 1e-13
 #: The mean errors of the first chords, as multiples of the budget.
 _FIRST_ERRORS = np.array([0.25, 0.5, 1, 2, 4])
 
@@ -64,8 +61,6 @@ class Direct(BinaryMethod):
         scale: PayoffScale | None = None,
         start: Assignment | None = None,
     ) -> None:
-        if problem.values_variance:
-            raise PersuadeError("method='direct' merges signals, so it cannot keep a resolution")
         super().__init__(problem, scale)
         states, error = self.scaled.states, self.scaled.error
         self._cell, self._lo, self._hi = _spelt_out(problem.cells, len(states))
@@ -166,7 +161,7 @@ class Direct(BinaryMethod):
 
     def _assignment(self, solution: MasterSolution, objective: Weights) -> DirectAssignment:
         x = solution.x[self._variables].reshape(len(self._p), -1)
-        state, cell = (x * self._capacity > _NOISE).nonzero()
+        state, cell = (x * self._capacity > NOISE).nonzero()
         shares = x[state, cell] * self._capacity[cell]
         shares /= sums(state, shares)[state]
         used, signal = np.unique(cell, return_inverse=True)
@@ -187,19 +182,13 @@ class Direct(BinaryMethod):
         bound = min(bounds, key=lambda each: each.value)
         rule = Shares(bins, self._filled[state], signal, shares)
         chi = columns, masses, totals
-        return DirectAssignment(self.scaled, bins, *chi, value, bound, self.floors, rule)
+        return DirectAssignment(self.scaled, bins, *chi, value, bound, self.master.floors, rule)
 
 
 def _spelt_out(cells: Cells, states: int) -> tuple[Ints, Floats, Floats]:
     """Return cells and their ends, with each allowed prediction as a cell of its own."""
-    allowed = cells.allowed
-    if allowed is None:
-        count = len(cells)
-    else:
-        count = len(allowed.values) if isinstance(allowed, Listed) else 10**allowed.places + 1
-    check.at_most("states times cells for method='direct'", states * count, MAX_DIRECT_VARIABLES)
-    if allowed is None:
-        return np.arange(count), cells.lo, cells.hi
-    values = allowed.values if isinstance(allowed, Listed) else np.arange(count) / (count - 1)
-    cell, position = ((values >= cells.lo[:, None]) & (values <= cells.hi[:, None])).nonzero()
-    return cell, values[position], values[position]
+    most = max(MAX_DIRECT_VARIABLES // states, 1)
+    spelt = cells.one_by_one(f"method='direct' on {states:,} states", most)
+    variables = states * len(spelt)
+    check.at_most("states times cells for method='direct'", variables, MAX_DIRECT_VARIABLES)
+    return np.arange(len(cells)) if spelt is cells else cells.holding(spelt.lo), spelt.lo, spelt.hi

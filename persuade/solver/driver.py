@@ -16,6 +16,7 @@ from persuade.errors import InfeasibleError, SolverError
 from persuade.model.problem import Budget, CompiledProblem, Payoff, SideConstraint
 from persuade.model.solution import Solution
 from persuade.rounding import SLACK
+from persuade.solver.highs import Weights
 from persuade.solver.method import (
     AGENT,
     OBJECTIVE,
@@ -24,7 +25,6 @@ from persuade.solver.method import (
     Assignment,
     Method,
     Unattainable,
-    Weights,
 )
 from persuade.tolerances import FEASIBLE, GAP, LEAST_GAP, TINY
 

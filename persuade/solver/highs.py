@@ -6,9 +6,9 @@ quantities and constraints to it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from highspy import HighsBasis, HighsBasisStatus, HighsModelStatus, HighsStatus, ObjSense
@@ -16,7 +16,9 @@ from highspy._core import _Highs
 
 from persuade.checks import Floats, Ints
 from persuade.errors import SolverError
-from persuade.solver.method import Weights
+
+#: A number for each of some named quantities.
+Weights: TypeAlias = Mapping[str, float]
 
 _DUAL = 1
 _PRIMAL = 4
@@ -209,8 +211,11 @@ def _check(status: Any) -> None:
 #: HiGHS allows no tolerance under 1e-10, so right-hand sides and costs are multiplied instead. A
 #: power of two adds no rounding error.
 _MAGNIFY = 64.0
-#: A ruinous column need only cost enough to stay out of the optimum. More would cost digits.
-_WORST_COST = 1e5
+#: A ruinous column need only cost enough to stay out of the optimum, and more would cost digits. So
+#: costs are capped at the first of these, and at the next if a constraint forces such a column in.
+_COST_CAPS = (1e5, 1e8, 1e11)
+#: A variable under this is rounding error.
+NOISE = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,12 +242,13 @@ class Master:
 
     def __init__(self, quantities: Sequence[str], floors: Weights) -> None:
         self._lp = LinearProgram()
-        self._quantities, self._names = quantities, list(floors)
-        self._constrained = [quantities.index(name) for name in floors]
-        self.constraint_rows = self._lp.add_rows(*self._row_bounds(floors))
+        self._quantities, self._constrained = quantities, list(map(quantities.index, floors))
+        #: A bound holds for the true floors, while the program may miss them by some amounts.
+        self.floors, self.relaxed_by = floors, dict.fromkeys(floors, 0.0)
+        self.constraint_rows = self._lp.add_rows(*self._row_bounds())
         self.objective: Weights = {}
         self._weights = np.zeros(len(quantities))
-        self.in_phase_one = False
+        self._cap, self._is_capped, self.in_phase_one = _COST_CAPS[0], False, False
         #: In phase one, a column for each constraint makes up its shortfall at a cost of 1 a unit.
         self._artificials = np.empty(0, np.intp)
         #: For each batch of columns that has quantities, its positions and those quantities.
@@ -264,9 +270,20 @@ class Master:
         """Require increasing `rows` to equal `targets`."""
         self._lp.bound_rows(rows, _MAGNIFY * targets, _MAGNIFY * targets)
 
+    @property
+    def relaxed_floors(self) -> Weights:
+        """The floors that the program keeps to."""
+        return {name: floor - self.relaxed_by[name] for name, floor in self.floors.items()}
+
     def set_floors(self, floors: Weights) -> None:
         """Move the floors of all the named constraints, given in their first order."""
-        self._lp.bound_rows(self.constraint_rows, *self._row_bounds(floors))
+        self.floors = floors
+        self.relax(dict.fromkeys(floors, 0.0))
+
+    def relax(self, amounts: Weights) -> None:
+        """Let the named constraints be missed by these amounts, until told otherwise."""
+        self.relaxed_by.update(amounts)
+        self._lp.bound_rows(self.constraint_rows, *self._row_bounds())
 
     def add_columns(
         self, rows: Ints, entries: Floats, quantities: Floats | None = None, *, padded: bool = False
@@ -280,7 +297,7 @@ class Master:
         count, costs = len(rows), np.zeros(len(rows))
         if quantities is not None:
             self._batches.append((slice(self.columns, self.columns + count), quantities))
-            costs = _costs(self._weights, quantities)
+            costs = self._capped(self._weights @ quantities)
             rows = np.concatenate([rows, self.constraint_rows[None].repeat(count, 0)], axis=1)
             entries = np.concatenate([entries, quantities.take(self._constrained, 0).T], axis=1)
         if padded:
@@ -304,7 +321,7 @@ class Master:
             rows = self.constraint_rows[:, None]
             self._artificials = self.add_columns(rows, np.ones(rows.shape))
         self._send()
-        costs = self._all_costs(self._weights)
+        costs = self._capped(self._costs(self._weights))
         if len(self._artificials):
             costs[self._artificials] = -_MAGNIFY * phase_one
             self._lp.bound_columns(self._artificials, np.inf if phase_one else 0.0)
@@ -322,36 +339,45 @@ class Master:
         if result is None:
             return None
         x, duals = result[0] / _MAGNIFY, result[1] / _MAGNIFY
+        if self._is_capped and self._cap < _COST_CAPS[-1]:
+            costs = self._costs(self._weights)
+            if (x[costs < -self._cap] > NOISE).any():
+                self._cap = _COST_CAPS[_COST_CAPS.index(self._cap) + 1]
+                self._lp.set_costs(self._capped(costs))
+                return self.solve()
         violation = float(x[self._artificials].sum()) if self.in_phase_one else 0.0
         return MasterSolution(x, duals, self._multipliers(duals), violation)
 
     def duals_for(self, objective: Weights) -> tuple[Floats, dict[str, float]]:
         """Return the duals and multipliers that the last basis has under another `objective`."""
-        duals = self._lp.duals_for(self._all_costs(self._weights_of(objective))) / _MAGNIFY
+        duals = (
+            self._lp.duals_for(self._capped(self._costs(self._weights_of(objective)))) / _MAGNIFY
+        )
         return duals, self._multipliers(duals)
 
     def _multipliers(self, duals: Floats) -> dict[str, float]:
-        prices = (max(0.0, -dual) for dual in duals[: len(self._names)].tolist())
-        return dict(zip(self._names, prices, strict=True))
+        prices = (max(0.0, -dual) for dual in duals[: len(self.floors)].tolist())
+        return dict(zip(self.floors, prices, strict=True))
 
     def _weights_of(self, objective: Weights) -> Floats:
         return np.array([objective.get(name, 0.0) for name in self._quantities])
 
-    def _all_costs(self, weights: Floats) -> Floats:
+    def _costs(self, weights: Floats) -> Floats:
         costs = np.zeros(self.columns)
         for positions, quantities in self._batches:
-            costs[positions] = _costs(weights, quantities)
+            costs[positions] = weights @ quantities
         return costs
+
+    def _capped(self, costs: Floats) -> Floats:
+        """Return the costs that HiGHS is given."""
+        self._is_capped |= bool(costs.min(initial=0) < -self._cap)
+        return _MAGNIFY * (np.maximum(costs, -self._cap) if self._is_capped else costs)
 
     def _send(self) -> None:
         if self._unsent:
             self._lp.add_columns(*map(np.concatenate, zip(*self._unsent, strict=True)))
             self._unsent.clear()
 
-    @staticmethod
-    def _row_bounds(floors: Weights) -> tuple[Floats, Floats]:
-        return _MAGNIFY * np.array(list(floors.values())), np.full(len(floors), np.inf)
-
-
-def _costs(weights: Floats, quantities: Floats) -> Floats:
-    return np.asarray(_MAGNIFY * np.maximum(weights @ quantities, -_WORST_COST))
+    def _row_bounds(self) -> tuple[Floats, Floats]:
+        floors = np.array(list(self.relaxed_floors.values()))
+        return _MAGNIFY * floors, np.full(len(floors), np.inf)

@@ -8,15 +8,13 @@ each constraint, which stands for its slack. So a weight on a budget's name favo
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 from persuade.errors import SolverError
 from persuade.model.problem import CompiledProblem
 from persuade.model.solution import Solution
-
-Weights: TypeAlias = Mapping[str, float]
+from persuade.solver.highs import Master, Weights
 
 OBJECTIVE = "objective"
 AGENT = "agent"
@@ -100,6 +98,8 @@ class Method(ABC):
     scale: PayoffScale
     #: The error that counts as 1. Errors far smaller, raised to a high power, are lost.
     error_unit: float
+    #: Its restricted master problem, if it has one.
+    master: Master
 
     @abstractmethod
     def __init__(
@@ -125,9 +125,9 @@ class Method(ABC):
         """Generate variables until the constraints are met. Return the violation that is left."""
         return float("inf")  # a method that has them all from the start can add none
 
-    @abstractmethod
     def relax(self, amounts: Weights) -> None:
         """Let the named constraints be missed by these amounts, until told otherwise."""
+        self.master.relax(amounts)
 
     @abstractmethod
     def better_scale(self, best: Assignment, tol: float) -> PayoffScale | None:

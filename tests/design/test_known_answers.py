@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
-from persuade import Predictor, Prior, Utilities, solve, verify
+from persuade import Cases, Predictor, Prior, Utilities, frontier, rate, solve, verify
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("exact_optima.jsonl").open()]
 JUDGE = {0: 0.7, 1: 0.3}
@@ -144,6 +144,21 @@ def test_badly_scaled_inputs(prior, utilities, eps, value, method):
 
 def test_a_mass_of_one_in_a_trillion():
     assert solve({0: 1 - 1e-12, 1: 1e-12}, threshold(2e-12), 0).value == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("staked", [False, True])
+@pytest.mark.parametrize(("ruin", "share"), [(1e6, 1e-6), (1e7, 1e-5), (1e9, 1e-7)])
+def test_a_ruinous_action_that_a_constraint_forces_costs_all_of_its_payoff(ruin, share, staked):
+    # Sending so few cases there changes what the others earn by less than twice their share.
+    utilities = Utilities.from_thresholds([0.1, 0.5], [-ruin, 0, 1])
+    prior = Cases([0, 0.25, 1], [2, 4, 2], stakes=[1, 1, 1] if staked else None)
+    forced = [rate(0) >= share]
+    expected = solve(prior, utilities, 0.05).value - ruin * share
+    solution = solve(prior, utilities, 0.05, constraints=forced)
+    curve = frontier(prior, utilities, constraints=forced)
+    assert solution.value == pytest.approx(expected, abs=2 * share)
+    assert curve(0.05) == pytest.approx(solution.value, abs=1e-6)
+    assert verify(solution).optimal
 
 
 @pytest.mark.parametrize("ruin", [-1e6, -1e18, -1e90])

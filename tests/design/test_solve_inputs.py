@@ -82,7 +82,10 @@ def test_every_form_of_prior(prior):
         (lambda: solve(STATES, JUDGE, 0, tol=0), "tol must be above 0"),
         (lambda: solve(STATES, JUDGE, 0, grid=10**9), "grid must be"),
         (lambda: solve(STATES, JUDGE, 0, method="direct", grid=5), "cannot be used with grid"),
-        (lambda: solve(STATES, JUDGE, 0, method="direct", decimals=9), "too many states times"),
+        (
+            lambda: solve(STATES, JUDGE, 0, method="direct", decimals=9),
+            "too many allowed predictions for method",
+        ),
         (lambda: solve(STATES, JUDGE, 0, decimals=1, predictions=[0.25]), "1 decimals"),
         (lambda: solve(STATES, JUDGE, 0, max_action_rates={"hang": 0}), "'acquit'.*'hang'"),
     ],

@@ -19,14 +19,12 @@ from persuade.model.solution import Solution
 from persuade.solver.cases.layout import CaseLayout
 from persuade.solver.cases.program import PooledProgram, SignalPrices
 from persuade.solver.cases.scan import Scanner
-from persuade.solver.highs import LinearProgram, MasterSolution
-from persuade.solver.method import Assignment, Weights
+from persuade.solver.highs import NOISE, LinearProgram, MasterSolution, Weights
+from persuade.solver.method import Assignment
 from persuade.solver.published import Published
 from persuade.tolerances import GAP
 
-#: A share, or a signal's share of its scope, that is this small is HiGHS's rounding error.
-_NO_SHARE = 1e-13
-#: So is a share up to this size, if its bin is so light that it moves next to no mass.
+#: A share up to this size is rounding error too, if its bin is so light that it moves no mass.
 _NO_SHARE_OF_LIGHT_BIN = 1e-9
 #: A budget that is spent to less than this share does not bind.
 _ALL_SPENT = 0.999
@@ -57,7 +55,7 @@ class CaseAssignment(Assignment):
         # HiGHS errs in masses, so the share of a light bin can be further off than the others.
         masses = program.sums[..., : layout.outcomes].sum(axis=(1, 2))
         masses /= layout.cases.group_masses[program.groups].sum(axis=1)
-        shares[(shares * masses[:, None] < _NO_SHARE) & (shares < _NO_SHARE_OF_LIGHT_BIN)] = 0
+        shares[(shares * masses[:, None] < NOISE) & (shares < _NO_SHARE_OF_LIGHT_BIN)] = 0
         return CaseBins(layout, program.tree, program.groups, program.sums, _cleaned(shares))
 
     @cached_property
@@ -274,7 +272,7 @@ class CaseBins:
 
 def _cleaned(lotteries: Floats) -> Floats:
     """Return lotteries without their rounding errors. Rows of zeros stay so."""
-    kept = np.where(lotteries > _NO_SHARE, lotteries, 0)
+    kept = np.where(lotteries > NOISE, lotteries, 0)
     totals = kept.sum(axis=1, keepdims=True)
     return np.asarray(kept / np.where(totals > 0, totals, 1))
 

@@ -12,8 +12,8 @@ from persuade.model.problem import Payoff
 from persuade.model.rule import Tree
 from persuade.model.solution import CaseCertificate
 from persuade.solver.cases.layout import CaseLayout
-from persuade.solver.highs import Master, MasterSolution
-from persuade.solver.method import AGENT, OBJECTIVE, PayoffScale, Weights
+from persuade.solver.highs import Master, MasterSolution, Weights
+from persuade.solver.method import AGENT, OBJECTIVE, PayoffScale
 from persuade.solver.published import range_of
 
 #: A budget is measured in this share of the unit of error. What the driver lets a constraint miss
@@ -239,8 +239,9 @@ class PooledProgram:
         own = coefficients[self.groups[bins, 0]]
         return np.asarray(np.einsum("bcf,bf->bc", own, self.sums[bins, 0]))
 
-    def value(self, solution: MasterSolution, floors: Weights) -> float:
-        """Return the value of `solution`, from its duals and the constraints' `floors`."""
+    def value(self, solution: MasterSolution) -> float:
+        """Return the value of `solution`, from its duals."""
+        floors = self.master.relaxed_floors
         value = float(solution.duals[self._bin_rows[: self.roots]].sum())
         return value - sum(solution.multipliers[name] * floor for name, floor in floors.items())
 

@@ -21,8 +21,8 @@ from persuade.solver.cases.answer import CaseAssignment
 from persuade.solver.cases.layout import CaseLayout
 from persuade.solver.cases.program import PooledProgram, SignalPrices
 from persuade.solver.cases.scan import Scanner
-from persuade.solver.highs import MasterSolution
-from persuade.solver.method import Assignment, Method, PayoffScale, Weights
+from persuade.solver.highs import MasterSolution, Weights
+from persuade.solver.method import Assignment, Method, PayoffScale
 from persuade.tolerances import FEASIBLE, LEAST_REDUCED_COST
 
 _MAX_ROUNDS = 500
@@ -96,8 +96,7 @@ class CaseSearch(Method):
             groups, sums = roots.leaves[:, None], taken.sum(axis=1, keepdims=True)
         self.scale = scale or self._scale_for(taken)
         self.program = program = PooledProgram(layout, self.scale, groups, sums)
-        self._floors = program.floors()
-        self._relaxed_by = dict.fromkeys(self._floors, 0.0)
+        self.master = program.master
         self._best: Priced | None = None
         prices = len(layout.cells) * layout.outcomes
         self._size = float(np.interp(prices, _FEW_TO_MANY_PRICES, [0, 1]))
@@ -110,7 +109,7 @@ class CaseSearch(Method):
 
     def maximise(self, objective: Weights, tol: float) -> Assignment | None:
         """Return an assignment within `tol` of its bound, or None if these bins are infeasible."""
-        self.program.master.set_objective(objective)
+        self.master.set_objective(objective)
         if (found := self._search(max(tol, _LEAST_GAP))) is None:
             return None
         optimum, value, self._best = found
@@ -120,18 +119,12 @@ class CaseSearch(Method):
     def phase_one(self) -> float:
         """Split bins until the constraints are met. Return the violation that is left."""
         self._best = None
-        self.program.master.set_objective({}, phase_one=True)
+        self.master.set_objective({}, phase_one=True)
         if (found := self._search(_LEAST_GAP)) is None:
             raise InfeasibleError(
                 "no eps would do: every prediction is within the margin of a tie between actions"
             )
         return found[0].violation
-
-    def relax(self, amounts: Weights) -> None:
-        """Lower the floors in the linear program. The bound keeps the true floors."""
-        self._relaxed_by.update(amounts)
-        self._floors = {k: x - self._relaxed_by[k] for k, x in self.program.floors().items()}
-        self.program.master.set_floors(self._floors)
 
     def solution(
         self, chosen: Assignment, best: Assignment, among_optima: str, tol: float
@@ -154,7 +147,7 @@ class CaseSearch(Method):
         if layout.maximum_norm or not suits or len(self.program.tree) > _MAX_KEPT_BINS:
             return False
         self.problem, layout.eps = moved.problem, moved.eps
-        self.relax(dict.fromkeys(self._relaxed_by, 0.0))
+        self.master.set_floors(self.program.floors())
         return True
 
     def _scale_for(self, sums: Floats) -> PayoffScale:
@@ -163,22 +156,22 @@ class CaseSearch(Method):
 
     def _search(self, tol: float) -> tuple[MasterSolution, float, Priced] | None:
         """Solve, price, bound, and stop or refine. Return the optimum, its value and its proof."""
-        program, master, best = self.program, self.program.master, self._best
+        program, master, best = self.program, self.master, self._best
         if best is not None and best.objective != master.objective:
             best = self._price(best.prices)
-        bound = math.inf if best is None else self._bound(best, self._relaxed_by)
+        bound = math.inf if best is None else self._bound(best, master.relaxed_by)
         damped = can_damp = self._scanner is not None and self._size > 0
         for round_ in range(1, _MAX_ROUNDS + 1):
             if (solution := master.solve()) is None:
                 return None
-            value = program.value(solution, self._floors)
+            value = program.value(solution)
             if bound - value <= tol:  # earlier prices prove it, which saves a pass
                 break
             prices = duals = program.prices(solution)
             if damped and best is not None:
                 prices = best.prices.towards(duals, 1 - _DAMPING * self._size).levelled(self.layout)
             priced = self._price(prices)
-            if (proved := self._bound(priced, self._relaxed_by)) < bound:
+            if (proved := self._bound(priced, master.relaxed_by)) < bound:
                 best, bound = priced, proved
             progress.report(f"{len(program.tree.leaves):,} bins, gap {bound - value:.1e}")
             # Phase one ends once the constraints are met, or are proved impossible.
@@ -197,7 +190,7 @@ class CaseSearch(Method):
 
     def _price(self, prices: SignalPrices, break_ties: bool = True) -> Priced:
         """Find each case's best cell under `prices`."""
-        program, objective = self.program, self.program.master.objective
+        program, objective = self.program, self.master.objective
         coefficients, leaves = program.lagrangian(prices, objective), program.tree.leaves
         if self._scanner is None:
             expected = program.values(leaves, coefficients).max(axis=1).sum()

@@ -24,7 +24,8 @@ from persuade.model.rule import Rule
 from persuade.model.solution import Solution
 from persuade.model.utilities import Utilities
 from persuade.solver import driver
-from persuade.solver.method import AGENT, OBJECTIVE, Assignment, Method, PayoffScale, Weights
+from persuade.solver.highs import Weights
+from persuade.solver.method import AGENT, OBJECTIVE, Assignment, Method, PayoffScale
 from persuade.solver.monotone import search
 from persuade.solver.monotone.graph import ERROR, Graph, Path, StepFunction, totals_of
 from persuade.solver.monotone.search import Lattice, PathSearch

@@ -14,7 +14,8 @@ from persuade.errors import SolverError
 from persuade.model.cells import Cells, expected
 from persuade.model.problem import ece_allowance
 from persuade.rounding import equal
-from persuade.solver.method import AGENT, OBJECTIVE, Assignment, Weights
+from persuade.solver.highs import Weights
+from persuade.solver.method import AGENT, OBJECTIVE, Assignment
 from persuade.solver.two_step.pricing import Columns, DualBound, ScaledProblem
 from persuade.solver.two_step.program import Bins
 from persuade.solver.two_step.windows import (

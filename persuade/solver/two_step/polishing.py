@@ -23,7 +23,8 @@ import numpy as np
 from persuade.checks import Bools, Floats, Ints
 from persuade.data.states import States
 from persuade.model.problem import ece_allowance
-from persuade.solver.method import AGENT, OBJECTIVE, Weights
+from persuade.solver.highs import Weights
+from persuade.solver.method import AGENT, OBJECTIVE
 from persuade.solver.two_step.assignment import TwoStepAssignment
 from persuade.solver.two_step.pricing import Columns, DualBound, Price, Prices
 from persuade.solver.two_step.program import Bins

@@ -24,7 +24,8 @@ from persuade.model.cells import Cells, expected
 from persuade.model.payoff_scale import scale_of_smooth
 from persuade.model.problem import CompiledProblem, Payoff
 from persuade.rounding import SLACK
-from persuade.solver.method import AGENT, OBJECTIVE, PayoffScale, Weights
+from persuade.solver.highs import Weights
+from persuade.solver.method import AGENT, OBJECTIVE, PayoffScale
 from persuade.tolerances import LEAST_REACH, TINY
 
 #: Errors are cut off here, so that a high power of one does not overflow.
@@ -150,6 +151,8 @@ _MAX_SCALE = 1e3
 _TOO_SMALL_BY = 10
 #: or less than this multiple.
 _TOO_LARGE_BY = 1e-4
+#: HiGHS can use a payoff of up to this many times the scale.
+_MAX_PAYOFF = 1e8
 
 
 class ScaledProblem:
@@ -260,6 +263,8 @@ class ScaledProblem:
             return None
         payoffs = _expected_or_zero(self.problem.objective.table[used.cell], used.points)
         span, size = float(payoffs.max() - payoffs.min()), self.scale.size
+        if missed_tol:  # a payoff that few cases get counts by their share, as it does in `verify`
+            span = max(float(masses @ np.abs(payoffs - masses @ payoffs)), span / _MAX_PAYOFF)
         too_small = missed_tol and span > _TOO_SMALL_BY * size
         if not too_small and span > _TOO_LARGE_BY * size:
             return None

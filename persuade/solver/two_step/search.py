@@ -20,15 +20,8 @@ from persuade.checks import Floats
 from persuade.data.states import States
 from persuade.errors import SolverError
 from persuade.model.problem import CompiledProblem
-from persuade.solver.highs import Master
-from persuade.solver.method import (
-    PRINCIPAL,
-    PRINCIPAL_THEN_AGENT,
-    Assignment,
-    Method,
-    PayoffScale,
-    Weights,
-)
+from persuade.solver.highs import Master, Weights
+from persuade.solver.method import PRINCIPAL, PRINCIPAL_THEN_AGENT, Assignment, Method, PayoffScale
 from persuade.solver.two_step import answer, polishing
 from persuade.solver.two_step.assignment import (
     BinaryAssignment,
@@ -58,14 +51,7 @@ class BinaryMethod(Method):
     def __init__(self, problem: CompiledProblem, scale: PayoffScale | None) -> None:
         self.problem, self.scaled = problem, ScaledProblem(problem, scale)
         self.scale, self.error_unit = self.scaled.scale, self.scaled.error.unit
-        self.floors = self.scaled.floors(problem.eps)
-        self.master = Master(self.scaled.names, self.floors)
-        self._relaxed_by = dict.fromkeys(self.floors, 0.0)
-
-    def relax(self, amounts: Weights) -> None:
-        """Lower the floors in the linear program. The bound keeps the true floors."""
-        self._relaxed_by.update(amounts)
-        self.master.set_floors(self._relaxed_floors())
+        self.master = Master(self.scaled.names, self.scaled.floors(problem.eps))
 
     solution = answer.solution
 
@@ -77,7 +63,7 @@ class BinaryMethod(Method):
     def bound(self, prices: Prices) -> DualBound:
         """Return the bound that `prices` prove for the master problem's present objective."""
         objective, phase_one = self.master.objective, self.master.in_phase_one
-        floors = self._relaxed_floors() if phase_one else self.floors
+        floors = self.master.relaxed_floors if phase_one else self.master.floors
         return DualBound.of(
             self.scaled, objective, prices, floors, self.breakpoints(), phase_one=phase_one
         )
@@ -85,9 +71,6 @@ class BinaryMethod(Method):
     def breakpoints(self) -> list[Floats]:
         """Return where a curved Lagrangian is measured."""
         return []
-
-    def _relaxed_floors(self) -> Weights:
-        return {name: floor - self._relaxed_by[name] for name, floor in self.floors.items()}
 
 
 class TwoStep(BinaryMethod):
@@ -133,7 +116,7 @@ class TwoStep(BinaryMethod):
         if closed:
             with suppress(SolverError):  # HiGHS has no basis if it fell back on interior points
                 prices = self.program.prices(PRINCIPAL)
-        bound = DualBound.of(self.scaled, PRINCIPAL, prices, self.floors)
+        bound = DualBound.of(self.scaled, PRINCIPAL, prices, self.master.floors)
         best = replace(found, value=found.total(PRINCIPAL), bound=bound, best_for_agent=closed)
         if best.gap <= tol:
             return best
@@ -190,15 +173,14 @@ class TwoStep(BinaryMethod):
         """Keep the program for another budget, unless its units do not suit or it is stale."""
         if not self._refiner.serves_budget(eps):
             return False
-        self.floors = self.scaled.floors(eps)
-        self.relax(dict.fromkeys(self.floors, 0.0))
+        self.master.set_floors(self.scaled.floors(eps))
         return True
 
     def _assignment(self, vertex: Vertex, bound: DualBound) -> TwoStepAssignment:
         scaled, bins = self.scaled, self.program.bins
         kind = TwoStepAssignment if scaled.cells.slope is None else SmoothAssignment
         chi = vertex.columns, vertex.masses, vertex.totals
-        return kind(scaled, bins, *chi, vertex.value, bound, self.floors)
+        return kind(scaled, bins, *chi, vertex.value, bound, self.master.floors)
 
     def _first_bins(self, states: States) -> Bins:
         return Bins.first(states)
