@@ -84,7 +84,7 @@ def test_every_form_of_prior(prior):
         (lambda: solve(STATES, JUDGE, 0, method="direct", grid=5), "cannot be used with grid"),
         (
             lambda: solve(STATES, JUDGE, 0, method="direct", decimals=9),
-            "too many allowed predictions for method",
+            "for method=.direct. on 3",
         ),
         (lambda: solve(STATES, JUDGE, 0, decimals=1, predictions=[0.25]), "1 decimals"),
         (lambda: solve(STATES, JUDGE, 0, max_action_rates={"hang": 0}), "'acquit'.*'hang'"),
