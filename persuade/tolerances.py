@@ -48,9 +48,8 @@ MAX_GRID_COLUMNS = 2_000_000
 MAX_DIRECT_VARIABLES = 2_000_000
 #: A monotone rule may change between any two states, or else at no fewer places than this.
 LEAST_CUTS = 1000
-#: The runs of inputs that a monotone solve looks at, over all cells, and that it keeps (1 GB).
+#: The runs of inputs that a monotone solve looks at, over all cells.
 MAX_MONOTONE_RUNS = 1_000_000_000
-MAX_MONOTONE_ARCS = 25_000_000
 
 #: Limits on `Cases`, past which a solve's time grows steeply. See docs/cases.md.
 MAX_OUTCOMES = 100

@@ -20,7 +20,7 @@ from persuade.tolerances import FLOAT32_GUARD, MAX_SIGNAL_SIZE, MAX_SMOOTH_DECIM
 #: A prediction that has to be above 0 is at least this, which a float32 still tells from 0.
 _LEAST_FLOAT32 = 2.0**-126
 #: The relative error of a signal's true probability, which a safe end must leave room for.
-_SUMMED = 1e-13
+SUMMED = 1e-13
 #: Payoffs that differ by less than this share of their size are the same payoff.
 _SAME_PAYOFF = 32 * ROUNDING
 
@@ -214,9 +214,9 @@ class Cells:
         differences. Then it has to be charged to the budget.
         """
         insets = (self.safe_lo - self.lo).tolist() + (self.hi - self.safe_hi).tolist()
-        if max(insets) + 2 * _SUMMED <= allowance:
+        if max(insets) + 2 * SUMMED <= allowance:
             return self
-        lo, hi = self.safe_lo * (1 - _SUMMED) - allowance, self.safe_hi * (1 + _SUMMED) + allowance
+        lo, hi = self.safe_lo * (1 - SUMMED) - allowance, self.safe_hi * (1 + SUMMED) + allowance
         separable = self.safe_lo <= self.safe_hi
         lo = np.where(separable, np.maximum(lo, self.lo), self.lo)
         return replace(self, lo=lo, hi=np.where(separable, np.minimum(hi, self.hi), self.hi))

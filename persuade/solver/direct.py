@@ -26,7 +26,7 @@ from persuade.model.cells import Cells
 from persuade.model.problem import CompiledProblem
 from persuade.solver.highs import NOISE, MasterSolution, Weights
 from persuade.solver.method import Assignment, PayoffScale
-from persuade.solver.two_step.assignment import BinaryAssignment
+from persuade.solver.two_step.answer import BinaryAssignment
 from persuade.solver.two_step.pricing import Columns
 from persuade.solver.two_step.program import Bins
 from persuade.solver.two_step.search import BinaryMethod, TwoStep

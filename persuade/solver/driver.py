@@ -37,6 +37,8 @@ _RELAXATION = 1.001
 #: A scaled budget that is too small to change the value. It is large enough for HiGHS to see what
 #: spending it does to the other constraints.
 _TINY_BUDGET = 1e-6
+#: A budget under this share of the prior's mean is too small to have a price of its own.
+_UNPRICED = 1e-8
 #: The weights of a second objective, tried in turn, as shares of the weight before it.
 _TIE_WEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8)
 #: The scaled gain for the agent that is worth breaking a tie for.
@@ -88,7 +90,7 @@ def optimise(
         single_out_shadow_price(method, problem.eps, tol)
         # The other half of `tol` is left for breaking ties.
         best = method.optimum_for_both(tol / 2) or maximise(method, PRINCIPAL, tol / 2)
-        if (scale := method.better_scale(best, tol)) is None:
+        if (scale := best.better_scale(tol)) is None:
             break
     return method, best
 
@@ -98,10 +100,23 @@ def choose_among_optima(
 ) -> Solution:
     """Break ties, polish, and return the solution. If that fails, the first optimum stands."""
     try:
-        chosen = break_ties(method, best, tol, among_optima)
-        return method.solution(*method.polished(chosen, best), among_optima, tol)
+        chosen, polished = method.polished(break_ties(method, best, tol, among_optima), best)
+        found = chosen.solution(polished, method=method.name, tol=tol, among_optima=among_optima)
     except SolverError:
-        return method.solution(best, best, "any", tol)
+        found = best.solution(best, method=method.name, tol=tol, among_optima="any")
+    return _with_price_of_tiny_budget(method, found)
+
+
+def _with_price_of_tiny_budget(method: Method, found: Solution) -> Solution:
+    """If the budget gains too little for HiGHS to find its price, state the price at eps 0."""
+    problem = method.problem
+    is_tiny = 0 < problem.eps < _UNPRICED * problem.error_scale and problem.norm < math.inf
+    if is_tiny and not found.groups and not problem.request.monotone:
+        with suppress(SolverError):
+            at_zero = optimise(problem.with_eps(0.0), type(method), found.tol)[1].shadow_price(0.0)
+            if at_zero < math.inf:
+                return replace(found, shadow_price=at_zero)
+    return found
 
 
 def single_out_shadow_price(method: Method, eps: float, tol: float) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 from persuade.errors import SolverError
 from persuade.model.problem import CompiledProblem
@@ -86,6 +86,17 @@ class Assignment(ABC):
     def require_feasible(self) -> None:
         """Raise `SolverError` unless it is feasible. This is for a value used without its rule."""
 
+    @abstractmethod
+    def better_scale(self, tol: float) -> PayoffScale | None:
+        """Return a scale to solve again in, if the method's turned out not to suit this optimum."""
+
+    @abstractmethod
+    def solution(self, best: Self, **stated: Any) -> Solution:
+        """Carry it out. The bound comes from `best`, the optimum before ties were broken.
+
+        Every figure is counted from the predictor. Raise `SolverError` if that breaks a constraint.
+        """
+
 
 class Method(ABC):
     """One way to solve one problem. It keeps what it has learnt from call to call."""
@@ -129,10 +140,6 @@ class Method(ABC):
         """Let the named constraints be missed by these amounts, until told otherwise."""
         self.master.relax(amounts)
 
-    @abstractmethod
-    def better_scale(self, best: Assignment, tol: float) -> PayoffScale | None:
-        """Return a scale to solve again in, if this one turned out not to suit the optimum."""
-
     def polished(self, chosen: Assignment, best: Assignment) -> tuple[Assignment, Assignment]:
         """Return the same two optima with more digits, where the search leaves them with few."""
         return chosen, best
@@ -140,12 +147,3 @@ class Method(ABC):
     def move_budget(self, eps: float) -> bool:
         """Change the budget in place. Return False if a new method would do better."""
         return False
-
-    @abstractmethod
-    def solution(
-        self, chosen: Assignment, best: Assignment, among_optima: str, tol: float
-    ) -> Solution:
-        """Carry out `chosen`. The bound comes from `best`, the optimum before ties were broken.
-
-        Every figure is counted from the predictor. Raise `SolverError` if that breaks a constraint.
-        """

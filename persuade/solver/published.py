@@ -51,7 +51,11 @@ class Published:
         problem, predictor = self.problem, self._predictor(rule, random_share)
         pairs = enumerate(zip(values, shadow_prices, strict=True))
         groups = [self._figures(group, predictor, *pair) for group, pair in pairs]
-        self._require_feasible(groups)
+        for each in groups:
+            require_within_budget(each.ece, each.eps, problem.prior.error_scale, FLOAT32_MOVE)
+        for row in problem.rows:
+            miss = float(np.vdot(row.coefficients[:, self.cell], self.table.mass)) - row.bound
+            require_met(row.name, miss, range_of(row.coefficients, problem.prior.group_masses))
         value = sum(group.mass * group.value for group in groups)
         return Solution.of(
             problem,
@@ -101,19 +105,20 @@ class Published:
         agent = self.problem.cells.agent
         return None if agent is None else float(np.vdot(table.shares, agent[self.cell]))
 
-    def _require_feasible(self, groups: list[GroupFigures]) -> None:
-        problem = self.problem
-        for each in groups:
-            allowance = ece_allowance(problem.prior.error_scale, each.eps) + FLOAT32_MOVE
-            if each.ece > each.eps + allowance:
-                raise SolverError(
-                    f"the best predictor found has ECE {each.ece!r}, over eps = {each.eps!r}; the "
-                    "problem's scales are too far apart for float64"
-                )
-        for row in problem.rows:
-            miss = np.vdot(row.coefficients[:, self.cell], self.table.mass) - row.bound
-            if miss > CONSTRAINT_MISS * range_of(row.coefficients, problem.prior.group_masses):
-                raise SolverError(f"the best predictor found misses {row.name} by {miss:.3g}")
+
+def require_within_budget(ece: float, eps: float, error_scale: float, moved: float) -> None:
+    """Raise if a finished predictor's ECE is over `eps`, beyond what it `moved` to leave ties."""
+    if ece > eps + ece_allowance(error_scale, eps) + moved:
+        raise SolverError(
+            f"the best predictor found has ECE {ece!r}, over eps = {eps!r}; the problem's scales"
+            " are too far apart for float64"
+        )
+
+
+def require_met(constraint: str, miss: float, unit: float) -> None:
+    """Raise if a finished predictor misses a constraint whose payoffs vary by `unit`."""
+    if miss > CONSTRAINT_MISS * unit:
+        raise SolverError(f"the best predictor found misses {constraint} by {miss:.3g}")
 
 
 def range_of(payoffs: Floats, group_masses: Floats) -> float:

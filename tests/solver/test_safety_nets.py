@@ -10,7 +10,7 @@ from highspy import HighsModelStatus
 from persuade import PersuadeWarning, Prior, SolverError, Utilities, frontier, solve, verify
 from persuade.solver import driver
 from persuade.solver.highs import LinearProgram
-from persuade.solver.two_step.assignment import TwoStepAssignment
+from persuade.solver.two_step.answer import TwoStepAssignment
 from persuade.solver.two_step.search import TwoStep
 
 GUILT = {0: 0.7, 1: 0.3}

@@ -43,7 +43,7 @@ def test_a_finer_grid_approaches_norm_two_from_below(two_step):
 
 
 def test_the_direct_method_keeps_the_rule_that_it_found(monkeypatch):
-    monkeypatch.delattr("persuade.solver.two_step.assignment.TwoStepAssignment.scheme")
+    monkeypatch.delattr("persuade.solver.two_step.answer.TwoStepAssignment.scheme")
     judge = Utilities.from_thresholds([0.5], [0, 1])
     predictor = solve({0: 0.7, 1: 0.3}, judge, 0.05, method="direct").predictor
     assert predictor.kernel([0, 1]) == pytest.approx(np.array([[3 / 7, 4 / 7], [0, 1]]))

@@ -16,11 +16,11 @@ from persuade.model.form import Kinds
 from persuade.model.problem import ece_allowance
 from persuade.model.rule import Lottery, Rule, Tree
 from persuade.model.solution import Solution
-from persuade.solver.cases.layout import CaseLayout
+from persuade.solver.cases.layout import UNIT_SHARE, UNSUITABLE, CaseLayout
 from persuade.solver.cases.program import PooledProgram, SignalPrices
 from persuade.solver.cases.scan import Scanner
 from persuade.solver.highs import NOISE, LinearProgram, MasterSolution, Weights
-from persuade.solver.method import Assignment
+from persuade.solver.method import Assignment, PayoffScale
 from persuade.solver.published import Published
 from persuade.tolerances import GAP
 
@@ -128,6 +128,12 @@ class CaseAssignment(Assignment):
             if error > eps + ece_allowance(layout.cases.error_scale, eps):
                 raise SolverError("HiGHS's answer is infeasible; the scales are too far apart")
 
+    def better_scale(self, tol: float) -> PayoffScale | None:
+        """Return a scale to solve again in, if the method's turned out not to suit this optimum."""
+        scale = self.program.layout.scale_for(self.signal_sums)
+        suits = 1 <= scale.size / UNIT_SHARE / self.program.scale.size < UNSUITABLE
+        return None if suits else scale
+
     def solution(self, best: CaseAssignment, **stated: Any) -> Solution:
         """Carry it out. The bound comes from `best`, the optimum before ties were broken."""
         layout, program = best.program.layout, best.program
@@ -146,7 +152,7 @@ class CaseAssignment(Assignment):
             paid / check.sums(group, mass.sum(axis=1)),
             program.scale.size * best._slopes,
             program.scale.unscaled(best.upper_bound),
-            certificate=program.certificate(best.prices, layout.payoff_scale(sums)[1]),
+            certificate=program.certificate(best.prices, layout.scale_for(sums).size / UNIT_SHARE),
             **stated,
         )
         if on_tie.any():

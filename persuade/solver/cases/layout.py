@@ -14,8 +14,13 @@ from persuade.model.problem import CompiledProblem, Payoff, ece_allowance
 from persuade.model.utilities import Utilities
 from persuade.rounding import SLACK
 from persuade.solver.highs import LinearProgram
+from persuade.solver.method import PayoffScale
 from persuade.tolerances import FLOAT32_GUARD, FLOAT32_MOVE
 
+#: The unit of payoff is this share of the payoff scale, so that a smaller scale still suits it.
+UNIT_SHARE = 1 / 8
+#: Units that are off by this factor are chosen again, since HiGHS's tolerances are absolute.
+UNSUITABLE = 1e3
 #: An outcome's unit is at least this share of the unit of error, which keeps the entries of its
 #: row within what HiGHS can tell apart.
 _LEAST_OUTCOME_UNIT = 1e-4
@@ -86,20 +91,18 @@ class CaseLayout:
             table[:, np.arange(len(actions)), self.outcomes + actions] = 1
         return table
 
-    def payoff_scale(self, sums: Floats) -> tuple[float, float]:
-        """Return the value and the payoff scale, given the features' sums by group and cell."""
+    def scale_for(self, sums: Floats) -> PayoffScale:
+        """Return the value and the unit of payoff, given the features' sums by group and cell."""
         table = self.linear(self.problem.objective)
         for_all = np.einsum("gcf,gf->gc", table, sums.sum(axis=1))
         sizes = np.einsum("gcf,gf->c", np.abs(table), np.abs(sums).sum(axis=1))
-        masses, payoffs = (
-            sums[..., : self.outcomes].sum(axis=(0, 2)),
-            (table * sums).sum(axis=(0, 2)),
-        )
+        masses = sums[..., : self.outcomes].sum(axis=(0, 2))
+        payoffs = (table * sums).sum(axis=(0, 2))
         scale = scale_of_cases(for_all.sum(axis=0), sizes, np.arange(len(masses)), masses, payoffs)
         if self.problem.objective.table.ndim == 3:
             # A constraint that is maximised can pay one group what it costs another.
             scale = max(scale, float(np.ptp(for_all, axis=1).sum()))
-        return float(payoffs.sum()), scale
+        return PayoffScale(float(payoffs.sum()), UNIT_SHARE * scale)
 
     def untied(self, coefficients: Floats, sizes: Floats) -> Floats:
         """Raise each cell's value slightly, given the typical `sizes` of the features.

@@ -16,9 +16,8 @@ from persuade.checks import Bools, Floats, Ints
 from persuade.errors import InfeasibleError
 from persuade.model.problem import CompiledProblem
 from persuade.model.rule import Tree
-from persuade.model.solution import Solution
 from persuade.solver.cases.answer import CaseAssignment
-from persuade.solver.cases.layout import CaseLayout
+from persuade.solver.cases.layout import UNSUITABLE, CaseLayout
 from persuade.solver.cases.program import PooledProgram, SignalPrices
 from persuade.solver.cases.scan import Scanner
 from persuade.solver.highs import MasterSolution, Weights
@@ -28,10 +27,6 @@ from persuade.tolerances import FEASIBLE, LEAST_REDUCED_COST
 _MAX_ROUNDS = 500
 #: The gap under which the steps that break ties between signals are most of it.
 _LEAST_GAP = 2e-11
-#: The unit of payoff is this share of the payoff scale, so that a smaller scale still suits it.
-_UNIT_SHARE = 1 / 8
-#: Units that are off by this factor are chosen again, since HiGHS's tolerances are absolute.
-_UNSUITABLE = 1e3
 #: A program that has served other budgets is kept until it has this many bins.
 _MAX_KEPT_BINS = 3_000
 
@@ -94,7 +89,7 @@ class CaseSearch(Method):
             roots = Tree.of_roots(layout.groups, layout.features)
             taken = self._scanner.sums(roots, roots.leaves, honest)
             groups, sums = roots.leaves[:, None], taken.sum(axis=1, keepdims=True)
-        self.scale = scale or self._scale_for(taken)
+        self.scale = scale or layout.scale_for(taken)
         self.program = program = PooledProgram(layout, self.scale, groups, sums)
         self.master = program.master
         self._best: Priced | None = None
@@ -126,33 +121,15 @@ class CaseSearch(Method):
             )
         return found[0].violation
 
-    def solution(
-        self, chosen: Assignment, best: Assignment, among_optima: str, tol: float
-    ) -> Solution:
-        """Carry out `chosen`, with the bound of `best`."""
-        assert isinstance(chosen, CaseAssignment)
-        assert isinstance(best, CaseAssignment)
-        return chosen.solution(best, method=self.name, tol=tol, among_optima=among_optima)
-
-    def better_scale(self, best: Assignment, tol: float) -> PayoffScale | None:
-        """Return a scale to solve again in, if this one turned out not to suit the optimum."""
-        assert isinstance(best, CaseAssignment)
-        scale = self._scale_for(best.signal_sums)
-        return None if 1 <= scale.size / _UNIT_SHARE / self.scale.size < _UNSUITABLE else scale
-
     def move_budget(self, eps: float) -> bool:
         """Change the budget in place, unless the rows or their units depend on it."""
         layout, moved = self.layout, CaseLayout(self.problem.with_eps(eps))
-        suits = 1 / _UNSUITABLE < moved.error_unit / layout.error_unit < _UNSUITABLE
+        suits = 1 / UNSUITABLE < moved.error_unit / layout.error_unit < UNSUITABLE
         if layout.maximum_norm or not suits or len(self.program.tree) > _MAX_KEPT_BINS:
             return False
         self.problem, layout.eps = moved.problem, moved.eps
         self.master.set_floors(self.program.floors())
         return True
-
-    def _scale_for(self, sums: Floats) -> PayoffScale:
-        value, size = self.layout.payoff_scale(sums)
-        return PayoffScale(value, _UNIT_SHARE * size)
 
     def _search(self, tol: float) -> tuple[MasterSolution, float, Priced] | None:
         """Solve, price, bound, and stop or refine. Return the optimum, its value and its proof."""

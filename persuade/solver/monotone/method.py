@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from persuade.solver.monotone import search
 from persuade.solver.monotone.graph import ERROR, Graph, Path, StepFunction, totals_of
 from persuade.solver.monotone.search import Lattice, PathSearch
 from persuade.solver.published import Published
-from persuade.solver.two_step.assignment import BinaryAssignment
+from persuade.solver.two_step.answer import BinaryAssignment
 from persuade.solver.two_step.pricing import spread
 from persuade.solver.two_step.search import TwoStep
 from persuade.tolerances import GAP, MAX_MONOTONE_RUNS
@@ -249,16 +249,14 @@ class Monotone(Method):
         rates = {OBJECTIVE: self.rates_of(problem.objective, self.scale.origin) / self.scale.size}
         if agent is not None:
             middle = agent[len(agent) // 2, 0]
-            rates[AGENT] = self.rates_of(Payoff(agent), middle) / self._unit_of(agent)
+            rates[AGENT] = self.rates_of(Payoff(agent), middle) / self.unit_of(agent)
         for budget in problem.budgets:
             group, slack = budget.group or 0, self._constant(0)
             slack[:ERROR, group], slack[ERROR, group] = 1 / self.group_masses[group], -1
             rates[budget.name] = slack
         for row in problem.side_constraints:
-            slack = row.sign * self.rates_of(row.payoff, row.bound)
-            rates[row.name] = slack / self._unit_of(row.payoff.table) + self._constant(
-                _ROW_ROUNDING
-            )
+            slack = row.sign * self.rates_of(row.payoff, row.bound) / self.unit_of(row.payoff.table)
+            rates[row.name] = slack + self._constant(_ROW_ROUNDING)
         return rates
 
     def _new_graph(self) -> Graph:
@@ -340,7 +338,7 @@ class Monotone(Method):
         values = self._block_values(self.rates_of(payoff))
         return np.asarray(np.take_along_axis(values, layers[None], axis=0)[0])
 
-    def _unit_of(self, table: Floats) -> float:
+    def unit_of(self, table: Floats) -> float:
         """Return the range of a constraint's payoffs, or the agent's."""
         if self.problem.request.cases is None:
             return spread(self.problem, table)
@@ -394,45 +392,6 @@ class Monotone(Method):
     def relax(self, amounts: Weights) -> None:
         """Do nothing: the constraints allow for rounding already, and their duals go unused."""
 
-    def better_scale(self, best: Assignment, tol: float) -> PayoffScale | None:
-        """Return the payoff scale of the optimum, if this scale is far from it."""
-        assert isinstance(best, MonotonePath)
-        scale = self.scale_of(best.steps[0])
-        return None if 1 / _UNSUITABLE <= scale.size / self.scale.size <= _UNSUITABLE else scale
-
-    def solution(
-        self, chosen: Assignment, best: Assignment, among_optima: str, tol: float
-    ) -> Solution:
-        """Carry out `chosen`, with the bound of `best`."""
-        assert isinstance(chosen, MonotonePath)
-        assert isinstance(best, MonotonePath)
-        problem, cells, (layers, q) = self.problem, self.problem.cells, chosen.steps
-        last_cells = np.append(self.first_cells[1:], len(cells)) - 1
-        cell = cells.holding(q).clip(self.first_cells[layers], last_cells[layers])
-        published = self.published(cell, cells.clear_of_ties(cell, q))
-        signals, blocks = published.places.reshape(q.shape), np.arange(q.shape[1])
-        rules = [
-            Rule.from_entries(self.pooled.edges, blocks, signals[group], np.ones(len(blocks)))
-            for group in self.sharing[:, 0]
-        ]
-        # With the cuts and these prices, the search can be repeated.
-        prices = dict(zip(self.shared, (self.scale.size * best.prices).tolist(), strict=True))
-        rows = [prices.get(x, 0) / self._unit_of(x.payoff.table) for x in problem.side_constraints]
-        budgets = [prices.get(budget, 0.0) for budget in problem.budgets]
-        budget_price = budgets[0] if len(budgets) == 1 else frozen(budgets)
-        terms = frozen(rows), self.scale.size * best.step, self.scale_of(layers).size, self.one_step
-        return published.solution(
-            Rule.joined(rules),
-            None,
-            self.earned(problem.objective, layers).sum(axis=1) / self.group_masses,
-            np.zeros(len(q)),
-            self.scale.unscaled(best.upper_bound),
-            certificate=MonotoneCertificate(frozen(self.pooled.edges), budget_price, *terms),
-            method=self.name,
-            tol=tol,
-            among_optima=among_optima,
-        )
-
     def published(self, cell: Ints, predictions: Floats) -> Published:
         """Return the signals of a rule that gives each group and block a cell and a prediction."""
         request, groups = self.problem.request, np.arange(len(cell)).repeat(cell.shape[1])
@@ -480,3 +439,37 @@ class MonotonePath(Assignment):
 
     def require_feasible(self) -> None:
         """Do nothing: no path is kept unless its totals meet the constraints."""
+
+    def better_scale(self, tol: float) -> PayoffScale | None:
+        """Return the payoff scale of this optimum, if the method's is far from it."""
+        scale = self.method.scale_of(self.steps[0])
+        suits = 1 / _UNSUITABLE <= scale.size / self.method.scale.size <= _UNSUITABLE
+        return None if suits else scale
+
+    def solution(self, best: MonotonePath, **stated: Any) -> Solution:
+        """Carry it out. The bound comes from `best`, the optimum before ties were broken."""
+        method, size = best.method, best.method.scale.size
+        problem, cells, (layers, q) = method.problem, method.problem.cells, self.steps
+        last_cells = np.append(method.first_cells[1:], len(cells)) - 1
+        cell = cells.holding(q).clip(method.first_cells[layers], last_cells[layers])
+        published = method.published(cell, cells.clear_of_ties(cell, q))
+        signals, blocks = published.places.reshape(q.shape), np.arange(q.shape[1])
+        rules = [
+            Rule.from_entries(method.pooled.edges, blocks, signals[group], np.ones(len(blocks)))
+            for group in method.sharing[:, 0]
+        ]
+        # With the cuts and these prices, the search can be repeated.
+        prices = dict(zip(method.shared, (size * best.prices).tolist(), strict=True))
+        rows = [prices.get(x, 0) / method.unit_of(x.payoff.table) for x in problem.side_constraints]
+        budgets = [prices.get(budget, 0.0) for budget in problem.budgets]
+        budget_price = budgets[0] if len(budgets) == 1 else frozen(budgets)
+        terms = frozen(rows), size * best.step, method.scale_of(layers).size, method.one_step
+        return published.solution(
+            Rule.joined(rules),
+            None,
+            method.earned(problem.objective, layers).sum(axis=1) / method.group_masses,
+            np.zeros(len(q)),
+            method.scale.unscaled(best.upper_bound),
+            certificate=MonotoneCertificate(frozen(method.pooled.edges), budget_price, *terms),
+            **stated,
+        )

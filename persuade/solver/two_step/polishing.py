@@ -25,7 +25,7 @@ from persuade.data.states import States
 from persuade.model.problem import ece_allowance
 from persuade.solver.highs import Weights
 from persuade.solver.method import AGENT, OBJECTIVE
-from persuade.solver.two_step.assignment import TwoStepAssignment
+from persuade.solver.two_step.answer import TwoStepAssignment
 from persuade.solver.two_step.pricing import Columns, DualBound, Price, Prices
 from persuade.solver.two_step.program import Bins
 from persuade.tolerances import LEAST_GAP, ROUNDING, TINY

@@ -22,12 +22,8 @@ from persuade.errors import SolverError
 from persuade.model.problem import CompiledProblem
 from persuade.solver.highs import Master, Weights
 from persuade.solver.method import PRINCIPAL, PRINCIPAL_THEN_AGENT, Assignment, Method, PayoffScale
-from persuade.solver.two_step import answer, polishing
-from persuade.solver.two_step.assignment import (
-    BinaryAssignment,
-    SmoothAssignment,
-    TwoStepAssignment,
-)
+from persuade.solver.two_step import polishing
+from persuade.solver.two_step.answer import BinaryAssignment, SmoothAssignment, TwoStepAssignment
 from persuade.solver.two_step.pricing import (
     Columns,
     DualBound,
@@ -52,13 +48,6 @@ class BinaryMethod(Method):
         self.problem, self.scaled = problem, ScaledProblem(problem, scale)
         self.scale, self.error_unit = self.scaled.scale, self.scaled.error.unit
         self.master = Master(self.scaled.names, self.scaled.floors(problem.eps))
-
-    solution = answer.solution
-
-    def better_scale(self, best: Assignment, tol: float) -> PayoffScale | None:
-        """Return a scale to solve again in, if this one turned out not to suit the optimum."""
-        assert isinstance(best, BinaryAssignment)
-        return self.scaled.better_scale(best.columns, best.masses, best.gap > tol)
 
     def bound(self, prices: Prices) -> DualBound:
         """Return the bound that `prices` prove for the master problem's present objective."""
