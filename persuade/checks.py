@@ -298,6 +298,17 @@ def sums(groups: Ints, values: Floats, size: int = 0) -> Floats:
     return cast(Floats, np.bincount(groups, values, size))
 
 
+def ranges(firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """List `counts[i]` consecutive numbers from each `firsts[i]`. Return each i and each number."""
+    owners = np.arange(len(counts)).repeat(counts)
+    return owners, np.arange(len(owners)) + (firsts - counts.cumsum() + counts).repeat(counts)
+
+
+def effective_count(weights: Floats) -> float:
+    """Return how many rows of equal weight these are worth, by Kish's formula."""
+    return float(weights.sum() ** 2 / (weights @ weights or 1))
+
+
 def distances(predictions: Floats, truths: Floats) -> Floats:
     """Return the error of each prediction, which is a number or a row."""
     gaps = np.abs(predictions - truths)

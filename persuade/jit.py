@@ -55,7 +55,7 @@ def kernel(function: _Kernel) -> _Kernel:
 
 
 @cache
-def compiled(function: Callable[..., None]) -> Callable[..., None]:
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return the one `kernel` of a loop whose own module is imported without numba."""
     return kernel(function)
 

@@ -3,7 +3,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from persuade import Predictor, Prior, rounding, rounding_kernel
+from persuade import Predictor, Prior, jit, rounding
 from persuade.tolerances import MAX_SORTED
 
 
@@ -11,10 +11,12 @@ def printed(values):
     return np.array([float(text) for text in values.astype(str)])
 
 
-@pytest.mark.parametrize("fill", [rounding._fill, rounding_kernel.fill], ids=["NumPy", "numba"])
+@pytest.mark.parametrize(
+    "fill", [rounding._fill, jit.compiled(rounding._fill_by_rows)], ids=["NumPy", "numba"]
+)
 def test_a_float32_stands_for_the_decimal_that_it_prints_as(fill, monkeypatch):
     monkeypatch.setattr(rounding, "_fill", fill)
-    monkeypatch.setattr(rounding_kernel, "fill", fill)
+    monkeypatch.setattr(jit, "compiled", lambda _: fill)
     rng = np.random.default_rng(0)
     powers = np.ldexp(np.float32(1), np.arange(-149, 128))
     values = np.concatenate(

@@ -260,7 +260,7 @@ class Tally:
         root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
 
         rng = np.random.default_rng(0)
-        freedom = max((shares**2).sum() ** 2 / (shares**4).sum() - 1, 2)  # Satterthwaite's
+        freedom = max(check.effective_count(shares**2) - 1, 2)  # Satterthwaite's
         widths = np.sqrt(freedom / rng.chisquare(freedom, (_DRAWS // 2, 1)))
         draws = widths * rng.standard_normal((_DRAWS // 2, size)) @ root
         return np.vstack([draws, -draws]).reshape(_DRAWS, *self.counts.shape)

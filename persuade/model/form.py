@@ -211,9 +211,9 @@ class ScoredRows(CaseInputs):
 
     @property
     def independent(self) -> float:
-        """How many independent rows of equal weight they are worth, by Kish's count."""
+        """How many independent rows of equal weight they are worth."""
         totals = self.clusters.totals(self.masses) if self.clusters else self.masses
-        return float(totals.sum() ** 2 / (totals @ totals))
+        return check.effective_count(totals)
 
     def members(self) -> list[Ints]:
         """Return the rows of each group, of which there may be none, or else all the rows."""

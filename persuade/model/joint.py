@@ -34,6 +34,8 @@ from persuade.text import Printable, Summary, percent, plainly
 PARTIES = ("the principal", "the agent")
 #: How many cases are given their best responses at once, which takes a number for each action.
 _AT_ONCE = 2**15
+#: A range with less mass than this may straddle a threshold.
+_SLIVER = 1e-11
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -407,9 +409,7 @@ def _best_responses(utilities: Preferences, rows: Floats) -> tuple[Ints, ...]:
         return np.nonzero(values + noise >= (values - noise).max(axis=1, keepdims=True))
     lo, hi = _cell_ends(utilities)
     first = hi.searchsorted(rows[:, 1] * (1 - SLACK))
-    sizes = lo.searchsorted(rows[:, 1] * (1 + SLACK), side="right") - first
-    cases = np.arange(len(rows)).repeat(sizes)
-    return cases, np.arange(len(cases)) + (first - sizes.cumsum() + sizes)[cases]
+    return check.ranges(first, lo.searchsorted(rows[:, 1] * (1 + SLACK), side="right") - first)
 
 
 def _cell_ends(utilities: Preferences) -> tuple[Floats, Floats]:
@@ -446,7 +446,7 @@ def divided_at(states: States, thresholds: Floats) -> States:
     """Refine the ranges that straddle a threshold, until they hold next to no mass."""
     while not states.exact:
         at = np.minimum(states.highs.searchsorted(thresholds), len(states) - 1)
-        at = at[(states.lows[at] < thresholds) & (states.weights[at] > 1e-11)]
+        at = at[(states.lows[at] < thresholds) & (states.weights[at] > _SLIVER)]
         finer = states.refined(at)
         if np.array_equal(finer.highs - finer.lows, states.highs - states.lows):
             break

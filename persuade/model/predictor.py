@@ -262,8 +262,7 @@ class Predictor(Printable, StaysFrozen):
         check.same_order(x=x, stakes=stakes, groups=groups)
         cases = self.form.read(x, stakes, groups)
         weights = x.weights if isinstance(x, Cases) else np.ones(len(cases))
-        rows = weights.sum() ** 2 / (weights @ weights or 1)  # Kish's count
-        return MixCount(self).add(cases, weights).shift(rows)
+        return MixCount(self).add(cases, weights).shift(check.effective_count(weights))
 
     def ece(self, norm: float = 1) -> float:
         """Return the expected calibration error under the prior, over all the cases.

@@ -320,8 +320,7 @@ def _effective_rows(weights: Floats) -> float:
     """Return how many rows the weights are worth: their sum if they are counts, else Kish's."""
     if weights.max() <= 2**53 and (weights == weights.round()).all():
         return float(weights.sum())
-    weights = weights / weights.max()
-    return float(weights.sum() ** 2 / (weights @ weights))
+    return check.effective_count(weights / weights.max())
 
 
 def _isotonic(lows: Floats, highs: Floats, masses: Floats, positives: Floats, rows: float) -> Prior:

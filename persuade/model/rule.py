@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from persuade.checks import Bools, Floats, Ints, generator, sums
+from persuade.checks import Bools, Floats, Ints, generator, ranges, sums
 from persuade.data.columns import Allowed, refuse, window
 from persuade.errors import PersuadeError
 from persuade.model.cells import envelope
@@ -235,9 +235,7 @@ class Lottery:
 
     def entries(self, regions: Ints) -> tuple[Ints, Ints]:
         """Pair each case with each entry of its region, and return the cases and the entries."""
-        sizes = self.sizes[regions]
-        cases = np.arange(len(regions)).repeat(sizes)
-        return cases, np.arange(len(cases)) + (self.starts[regions] - sizes.cumsum() + sizes)[cases]
+        return ranges(self.starts[regions], self.sizes[regions])
 
     def select(self, regions: Ints) -> Lottery:
         """Return the lotteries of some regions, in that order."""

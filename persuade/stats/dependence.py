@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from persuade.checks import Floats, Ints, sums
+from persuade.checks import Floats, Ints, effective_count, sums
 from persuade.data.labels import Labels
 from persuade.stats.sample import FrequencyTable, Sample, combinations_of
 
@@ -25,36 +25,6 @@ SIGNS = {
     "cycle": "rows a fixed distance apart err together, as when each place lists the same dates",
 }
 
-#: The shares of the repeated forecasts that are tried as being one event each.
-_SHARES_REPEATED = (0.1, 0.5, 0.9)
-
-#: Events are taken to repeat at this likelihood ratio. One forecast can give only a factor of 20,
-#: so that a few forecasts that are badly wrong are not excused as repeats.
-LEAST_RATIO = 100_000
-_MOST_FROM_ONE = 20
-
-#: Fewer distinct forecasts than this cannot show that their errors jump.
-_LEAST_ROUNDED = 7
-#: A common factor of the counts is no accident if chance gives it once in 2 to this power.
-_BITS_OF_A_FACTOR = 20
-
-#: Runs or a cycle mislead a test if they raise the variance of a sum by this factor.
-_LEAST_INFLATION = 1.5
-
-#: With no more distinct forecasts than this, the rows may be a table of counts written out.
-_FEW_FORECASTS = 10
-
-#: Two forecasts that were rounded for print still add up to 1 within this.
-_PRINTED_ROUNDING = 0.011
-
-#: Real errors are tested in bands of so many lags or frequencies. Independent rows show a pattern
-#: at one width with about this chance.
-_WIDTHS = (1, 2, 4, 8, 16, 32, 64)
-_ORDER_BY_CHANCE = 2e-4
-_LONGEST_CYCLE = 1_000
-
-#: Fewer kinds of row in turn, such as weekdays, are no sample of events: their errors are faults.
-_SHORTEST_CYCLE = 10
 #: A pattern in the order of the rows shows in this many of them.
 FIRST_ROWS = 50_000
 
@@ -142,6 +112,14 @@ def _counts(sample: Sample, codes: Ints | None = None) -> FrequencyTable:
     return (sample if sample.weights is None else replace(sample, weights=None)).table
 
 
+#: The shares of the repeated forecasts that are tried as being one event each.
+_SHARES_REPEATED = (0.1, 0.5, 0.9)
+#: Events are taken to repeat at this likelihood ratio. One forecast can give only a factor of 20,
+#: so that a few forecasts that are badly wrong are not excused as repeats.
+LEAST_RATIO = 100_000
+_MOST_FROM_ONE = 20
+
+
 def has_repeats(table: FrequencyTable) -> bool:
     """Return whether more entries of a table of counts have only one outcome than chance allows."""
     if (table.counts > 1).sum() < math.log(LEAST_RATIO, _MOST_FROM_ONE):
@@ -165,48 +143,69 @@ def repeat_evidence(table: FrequencyTable) -> Floats:
     return np.log1p(np.outer(_SHARES_REPEATED, ratios - 1))
 
 
-def has_rounded_repeats(table: FrequencyTable) -> bool:
-    """Return whether a table of counts shows repeats, though its forecasts were rounded.
+#: A common factor of the counts is no accident if chance gives it once in 2 to this power. With
+#: fewer different totals than this, it is a design.
+_BITS_OF_A_FACTOR = 20
+_LEAST_TOTALS = 6
+#: Rounded forecasts are at least so many, and most steps between them are within this many times
+#: the least.
+_LEAST_ROUNDED = 7
+_EVEN_STEPS = 1.5
+#: No jump counts for more standard errors than this, so that one step in the curve is not enough.
+_LARGEST_JUMP = 3
+#: Errors are not noise if this share of them is left in their sum, or if each jump has this
+#: correlation with the next.
+_ONE_SIDED = 0.8
+_SMOOTH = 0.2
+#: Independent rows make the errors, and the counts, jump so much with at most these chances.
+_ERRORS_BY_CHANCE = 0.002
+_COUNTS_BY_CHANCE = 0.05
 
-    Each entry then holds several events. Repeating them multiplies the variance of its error and of
-    its count by the same factor, so both jump alike from entry to entry. Miscalibration moves
-    only the errors, and a forecaster's favourite values move only the counts.
+
+def has_rounded_repeats(table: FrequencyTable) -> bool:
+    """Return whether a table of counts shows repeats, though its forecasts were rounded."""
+    if table.rows < 2 * len(table):  # too few forecasts repeat
+        return False
+    # Events that all repeat equally leave a common factor.
+    cells = table.by_outcome[table.by_outcome > 0].astype(np.int64)
+    if len(cells) * math.log2(np.gcd.reduce(cells) or 1) >= _BITS_OF_A_FACTOR:
+        return len(np.unique(table.counts)) >= _LEAST_TOTALS
+    steps = np.diff(table.forecasts)
+    if len(table) < _LEAST_ROUNDED or np.median(steps) > _EVEN_STEPS * steps.min():
+        return False
+    return _errors_and_counts_jump(table)
+
+
+def _errors_and_counts_jump(table: FrequencyTable) -> bool:
+    """Return whether both vary from entry to entry by more than independent rows would.
+
+    Each entry holds several events. Repeating them multiplies the variance of its error and of its
+    count by the same factor. Miscalibration moves only the errors, and a forecaster's favourite
+    values move only the counts.
     """
     from scipy.special import chdtrc
 
-    if table.rows < 2 * len(table):  # too few forecasts repeat
-        return False
-    # Events that all repeat equally leave a common factor. With few totals that is a design.
-    cells = table.by_outcome[table.by_outcome > 0].astype(np.int64)
-    if len(cells) * math.log2(np.gcd.reduce(cells) or 1) >= _BITS_OF_A_FACTOR:
-        return len(np.unique(table.counts)) >= 6
-    # Rounded forecasts are several, and most steps between them are near the least.
-    steps = np.diff(table.forecasts)
-    if len(table) < _LEAST_ROUNDED or np.median(steps) > 1.5 * steps.min():
-        return False
     # A placeholder has both a count and an error that stand out, so it is left out.
     usual, second = np.median(table.counts), np.sort(table.counts)[-2]
     kept = table.counts <= max(1.25 * usual, usual + 4 * (second - usual))
     counts, errors = table.counts[kept], (table.frequencies - table.forecasts)[kept]
     chances = _moving_mean((table.positives[kept] + 1) / (counts + 2), width=3)
     variances = chances * (1 - chances) / counts
-    of_errors = _jumps(errors, variances, 2)
+    of_errors = _jumps(errors, variances, order=2)
     # The root of a Poisson count has a variance of 1/4. The first and last entries are cut short.
-    of_counts = _jumps(np.sqrt(counts[1:-1]), np.full(len(counts) - 2, 0.25), 3)
-    # The two factors are estimates, which are the rougher the fewer the entries.
-    if np.mean(of_counts**2) > (2.5 + 25 / len(table)) * np.mean(of_errors**2):
+    of_counts = _jumps(np.sqrt(counts[1:-1]), np.full(len(counts) - 2, 0.25), order=3)
+    # The two factors should agree. They are estimates, which are the rougher the fewer the entries.
+    leeway = 2.5 + 25 / len(table)
+    if np.mean(of_counts**2) > leeway * np.mean(of_errors**2):
         return False
-    # No jump counts for more than 3, so that one step in the curve is not enough.
-    scores, of_errors, of_counts = (
-        each.clip(-3, 3) for each in (_jumps(errors, variances, 0), of_errors, of_counts)
-    )
-    # Errors are not noise if they lean to one side, or if each jump is like the next.
-    is_one_sided = abs(scores.sum()) > 0.8 * np.abs(scores).sum()
-    if is_one_sided or of_errors[1:] @ of_errors[:-1] > 0.2 * of_errors @ of_errors:
+    each = errors / np.sqrt(variances), of_errors, of_counts
+    scores, of_errors, of_counts = (x.clip(-_LARGEST_JUMP, _LARGEST_JUMP) for x in each)
+    is_one_sided = abs(scores.sum()) > _ONE_SIDED * np.abs(scores).sum()
+    if is_one_sided or of_errors[1:] @ of_errors[:-1] > _SMOOTH * of_errors @ of_errors:
         return False
     # Neighbouring jumps overlap, so each counts for half.
     p_errors, p_counts = (chdtrc(len(x) / 2, x @ x / 2) for x in (of_errors, of_counts))
-    return bool(p_errors < 0.002 and p_counts < 0.05)
+    return bool(p_errors < _ERRORS_BY_CHANCE and p_counts < _COUNTS_BY_CHANCE)
 
 
 def _moving_mean(values: Floats, width: int) -> Floats:
@@ -220,6 +219,13 @@ def _jumps(values: Floats, variances: Floats, order: int) -> Floats:
     return np.asarray(np.diff(values, order) / np.sqrt(np.convolve(variances, weights, "valid")))
 
 
+#: Two forecasts that were rounded for print still add up to 1 within this.
+_PRINTED_ROUNDING = 0.011
+#: Rows follow a pattern if this share of them do. Pairs must also beat chance by so many.
+_NEARLY_ALL = 0.95
+_PAIRS_BEYOND_CHANCE = 20
+
+
 def is_mirrored(sample: Sample) -> bool:
     """Return whether the rows come in pairs with opposite forecasts and outcomes."""
     pairs = len(sample) // 2
@@ -228,16 +234,32 @@ def is_mirrored(sample: Sample) -> bool:
     mirrored = (np.abs(q.sum(axis=1) - 1) <= _PRINTED_ROUNDING) & (y.sum(axis=1) == 1)
     # Near-certain forecasts are mostly right, so such pairs are mirrored even if independent.
     by_chance = (q[:, 0] * (1 - q[:, 1]) + q[:, 1] * (1 - q[:, 0])).sum()
-    is_common = mirrored.sum() >= max(0.95 * pairs, by_chance + 20)
+    is_common = mirrored.sum() >= max(_NEARLY_ALL * pairs, by_chance + _PAIRS_BEYOND_CHANCE)
     # Outcomes that merely alternate, after forecasts that hardly vary, are no list of events.
     return bool(is_common and np.ptp(q[:, 0]) > _PRINTED_ROUNDING)
 
 
+#: A forecast with this many cases is held against its own frequency, and not against a fit.
+_OWN_FREQUENCY = 30
+#: Runs or a cycle mislead a test if they raise the variance of a sum by this factor.
+_LEAST_INFLATION = 1.5
+#: With no more distinct forecasts than this, the rows may be a table of counts written out.
+_FEW_FORECASTS = 10
+#: Errors are tested in bands of so many lags or frequencies. Independent rows show a pattern at one
+#: width with about this chance.
+_WIDTHS = (1, 2, 4, 8, 16, 32, 64)
+_ORDER_BY_CHANCE = 2e-4
+#: Fewer kinds of row in turn, such as weekdays, are no sample of events: their errors are faults.
+_SHORTEST_CYCLE = 10
+_LONGEST_CYCLE = 1_000
+#: If no more errors than this make up the variance, they fit some cycle by chance.
+_FEW_ERRORS = 50
+
+
 def _errors(sample: Sample, groups: Collection[Ints]) -> Floats:
     """Return errors from a fit to the rows, so that miscalibration is not taken for dependence."""
-    # A forecast with many cases is held against its own frequency.
     table, masses = sample.table, sample.masses
-    fitted = np.where(table.counts >= 30, table.frequencies, table.fitted)
+    fitted = np.where(table.counts >= _OWN_FREQUENCY, table.frequencies, table.fitted)
     errors = sample.positives - masses * fitted[sample.entries]
     # Forecasts may drift, which is no dependence. So each of a few equal parts is centred.
     size = len(errors)
@@ -253,13 +275,12 @@ def _parts(rows: int) -> int:
 def _cycle(sample: Sample, errors: Floats) -> Labels | None:
     """Return each row's place in a cycle, if rows in one place err together enough to mislead."""
     first = errors[:FIRST_ROWS]
-    squares = first**2
-    if squares.sum() ** 2 <= 50 * squares @ squares:  # a few large errors fit some cycle by chance
+    if effective_count(first**2) <= _FEW_ERRORS:
         return None
     if (period := _period(_correlations(first[None]), 1)) < _SHORTEST_CYCLE:
         return None
     cells = 2 * sample.entries + sample.outcomes
-    if np.mean(cells[period:] == cells[:-period]) > 0.95:  # a table of counts, written out in turns
+    if np.mean(cells[period:] == cells[:-period]) > _NEARLY_ALL:  # counts, written out in turns
         return None
     places = _numbered(np.arange(len(errors)) % period)
     totals = places.totals(errors)

@@ -27,6 +27,10 @@ LEAST_PROBABILITY = 1e-6
 #: Hartigan's interval draws so many halves, of at most so many clusters or pools of them.
 _HALVES = 4000
 _MAX_HALVED = 64
+#: It is for clusters so uneven that they leave fewer degrees of freedom than this.
+_FEW_DEGREES = 10
+#: It takes only this share of the risk, since errors in a rate are seldom quite symmetric.
+_RISK_TAKEN = 0.7
 
 
 @dataclass(frozen=True)
@@ -150,9 +154,8 @@ class Units:
         wide. The means of random halves of the clusters give an exact interval if their errors are
         symmetric, whatever the size and the spread of each.
         """
-        # Only part of the risk is spent, since errors in a rate are seldom quite symmetric.
-        tail, count = 0.7 * (1 - confidence) / 2, min(len(self), _MAX_HALVED)
-        is_uneven = self.degrees_of_freedom < min(10, (len(self) - 1) / 2)
+        tail, count = _RISK_TAKEN * (1 - confidence) / 2, min(len(self), _MAX_HALVED)
+        is_uneven = self.degrees_of_freedom < min(_FEW_DEGREES, (len(self) - 1) / 2)
         if not is_uneven or tail * min(2**count, _HALVES) < 4:  # too few halves beyond each end
             return None
         halves = np.random.default_rng(0).integers(2, size=(_HALVES, count), dtype=bool)
@@ -164,6 +167,16 @@ class Units:
 def log_odds(probabilities: Floats) -> Floats:
     """Return the log odds of probabilities, which are finite even for 0 and 1."""
     return np.asarray(logit(probabilities.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)))
+
+
+#: Newton's method needs about six steps. Under separation each adds about 1 to the log odds.
+_MAX_STEPS = 30
+#: The fit has converged when a step moves no log odds by more than this.
+_CONVERGED = 1e-8
+#: Where the curvature is slight a full step overshoots far, so no log odds move by more than this.
+_LARGEST_MOVE = 10
+#: A share this small is the rounding error of a sum over the rows.
+_NOISE = 1e-12
 
 
 def logistic_regression(
@@ -189,22 +202,21 @@ def logistic_regression(
 
     columns, coefficients = np.asfortranarray(columns), np.zeros(columns.shape[1])
     z = np.zeros(len(masses)) + offset
-    least_loss, rounding = loss(z), 1e-12 * masses.sum()
-    # Newton's method needs about six steps. Under separation each adds about 1 to the log odds.
-    for _ in range(30):
+    least_loss, rounding = loss(z), _NOISE * masses.sum()
+    for _ in range(_MAX_STEPS):
         fitted = expit(z)
         information = (columns.T * (masses * fitted * (1 - fitted))) @ columns
         # On this scale, whether the matrix is singular does not depend on the columns' units.
         scale = np.outer(np.sqrt(np.diag(information)), np.sqrt(np.diag(information)))
-        if not scale.all() or np.linalg.eigvalsh(information / scale)[0] < 1e-12:
+        if not scale.all() or np.linalg.eigvalsh(information / scale)[0] < _NOISE:
             return None
         inverse = np.linalg.inv(information / scale) / scale
         step = inverse @ ((positives - masses * fitted) @ columns)
         move = columns @ step
         largest = float(np.abs(move).max())
-        if largest <= 1e-8:
+        if largest <= _CONVERGED:
             return coefficients + step, inverse
-        share = min(1.0, 10 / largest)  # where the curvature is slight, a full step overshoots far
+        share = min(1.0, _LARGEST_MOVE / largest)
         while (new_loss := loss(z + share * move)) > least_loss + rounding:
             share /= 2
         coefficients, z, least_loss = coefficients + share * step, z + share * move, new_loss
@@ -349,7 +361,7 @@ class Estimator:
         ones, zeros = table.positives / table.positives.sum(), negatives / negatives.sum()
         zeros_below, ones_above = zeros.cumsum() - zeros / 2, 1 - ones.cumsum() + ones / 2
         area = min(float(ones @ zeros_below), 1.0)
-        if min(area, ones @ (1 - zeros_below)) <= 1e-12:  # it is 0 or 1, but for rounding
+        if min(area, ones @ (1 - zeros_below)) <= _NOISE:  # it is 0 or 1, but for rounding
             return replace(UNDEFINED, value=area)
         reach = self.reach((ones_above - area) / (1 - rate), (zeros_below - area) / rate)
         return Estimate(area, *expit(logit(area) + reach / (area * (1 - area))).tolist())

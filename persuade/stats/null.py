@@ -19,6 +19,8 @@ from persuade.stats.significance import Contrasts, Variances
 
 #: More distinct forecasts than this are pooled for the simulation, into about as many runs.
 MAX_ENTRIES = 2**14
+#: In the ECE of pooled forecasts, this many of the noisiest terms are drawn one by one.
+_EXACT_TERMS = 512
 
 #: A batch: the mass of outcome 1 by draw and run, and each draw's ECE by distinct forecast.
 Draws: TypeAlias = tuple[Floats, Floats]
@@ -92,7 +94,7 @@ class IndependentOutcomes:
         """
         n, q = self.table.counts, self.table.forecasts
         means, variances = _absolute_error_moments(n, q)
-        noisiest, others = np.split(np.argsort(-variances), [512])
+        noisiest, others = np.split(np.argsort(-variances), [_EXACT_TERMS])
         positives = rng.binomial(n[noisiest].astype(np.int64), q[noisiest], (count, len(noisiest)))
         errors = np.abs(positives - (n * q)[noisiest]).sum(axis=1) + means[others].sum()
 

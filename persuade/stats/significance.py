@@ -70,6 +70,11 @@ SCORES = ("slope_score", "intercept_score", "range_score")
 
 #: The scan tries every pair of ends, so it takes only this many of each kind.
 _ENDS = 64
+#: More ranges than this would not be read.
+_MAX_RANGES = 8
+#: Two intervals fit about equally well if their squared scores differ by less than this. It is the
+#: 95% point of chi-squared, with a degree of freedom for each end.
+_EQUAL_FIT = 6
 
 
 def scan_edges(table: FrequencyTable, thresholds: Floats) -> Edges:
@@ -161,10 +166,10 @@ class Contrasts:
         between = np.triu(sums[:-1] - sums[:-1, None])
         scores = np.abs(between) / np.sqrt(variances.between + self.floor)
         limit, found = limit * (1 + _TIE_TOLERANCE), list[Any]()
-        while len(found) < 8 and scores.max() > limit:  # more would not be read
+        while len(found) < _MAX_RANGES and scores.max() > limit:
             # Chance stretches the best interval over calibrated neighbours, so take the narrowest
-            # that fits about as well. 6 is chi-squared's 95% point, with a degree for each end.
-            clear = (scores**2 >= scores.max() ** 2 - 6) & (scores > limit)
+            # that fits about as well.
+            clear = (scores**2 >= scores.max() ** 2 - _EQUAL_FIT) & (scores > limit)
             start, stop = np.unravel_index(np.where(clear, widths, np.inf).argmin(), scores.shape)
             found.append((start, stop))
             scores[:stop, start + 1 :] = 0  # every interval that overlaps this one

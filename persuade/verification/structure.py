@@ -15,7 +15,7 @@ from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.predictor import Predictor
 from persuade.model.problem import ece_allowance
 from persuade.model.solution import Certificate
-from persuade.model.utilities import Preferences
+from persuade.model.utilities import Preferences, checked_utilities
 from persuade.tolerances import CONIC_GAP, GAP
 from persuade.verification.cells import DerivedCells, utility_cells
 from persuade.verification.recount import TIE_STEP, Recount
@@ -149,12 +149,7 @@ def verify_structure(
         raise PersuadeError(
             "the structure is that of a rule with no stakes, groups or more outcomes"
         )
-    if not isinstance(utilities, Preferences):
-        raise PersuadeError(
-            "utilities must be a Utilities, a Population or an IndirectUtility, "
-            f"but is {utilities!r:.80}"
-        )
-    if (count := len(utilities.outcomes)) != 2:
+    if (count := len(checked_utilities(utilities).outcomes)) != 2:
         raise PersuadeError(f"the theorem is for two outcomes, but utilities has {count}")
     tol, cells = check.number("tol", tol, 0, 1), utility_cells(utilities)
     if _depends_on_outcome(cells):

@@ -20,7 +20,7 @@ from typing import TypeAlias
 import numpy as np
 
 from persuade import progress
-from persuade.checks import Bools, Floats, Ints
+from persuade.checks import Bools, Floats, Ints, ranges
 from persuade.model.cells import Cells, Listed
 from persuade.model.problem import Problem
 
@@ -240,12 +240,6 @@ class StepFunction:
     def _together(self, first: Floats, second: Floats) -> Floats:
         """Return the error of two parts of a rule."""
         return np.asarray(np.maximum(first, second) if self.norm == math.inf else first + second)
-
-
-def ranges(firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    """List `counts[i]` consecutive numbers from each `firsts[i]`. Return each i and each number."""
-    owners = np.arange(len(counts)).repeat(counts)
-    return owners, np.arange(len(owners)) + (firsts - counts.cumsum() + counts).repeat(counts)
 
 
 def _extend_by_steps(

@@ -20,10 +20,10 @@ from functools import cached_property
 import numpy as np
 
 from persuade import progress
-from persuade.checks import Bools, Floats, Ints
+from persuade.checks import Bools, Floats, Ints, ranges
 from persuade.errors import SolverError
 from persuade.solver.highs import LinearProgram
-from persuade.solver.monotone.graph import Graph, Path, Runs, ranges, totals_of
+from persuade.solver.monotone.graph import Graph, Path, Runs, totals_of
 
 #: The totals that one search's labels may hold, tried in turn. A search with a low limit is quick,
 #: and the path that it finds often leaves nothing more to look for.

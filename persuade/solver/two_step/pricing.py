@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from persuade.checks import Floats, Ints, sums
+from persuade.checks import Floats, Ints, ranges, sums
 from persuade.model.cells import Cells, expected
 from persuade.model.payoff_scale import scale_of_smooth
 from persuade.model.problem import CompiledProblem, Payoff
@@ -446,8 +446,7 @@ def best_cells(
         rank = order.argsort() // _STRIDE
         first = np.minimum(best[rank], best[rank + 1]).ravel()
         counts = np.abs(best[rank + 1] - best[rank]).ravel() + 1
-        starts, pair = counts.cumsum() - counts, np.arange(len(counts)).repeat(counts)
-        cell = np.arange(len(pair)) + (first - starts)[pair]
+        starts, (pair, cell) = counts.cumsum() - counts, ranges(first, counts)
         found = net_value(pair % len(which), cell, points[pair // len(which)])
         tops = (found == np.maximum.reduceat(found, starts)[pair]).nonzero()[0]
         best = cell[tops[tops.searchsorted(starts)]].reshape(len(points), -1)
