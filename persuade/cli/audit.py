@@ -169,6 +169,7 @@ def audit(
     """
     from persuade import checks
     from persuade.auditing.rows import AuditRows
+    from persuade.io.problems.file import require_outcome_1
 
     if max_loss is not None and problem is None:
         raise PersuadeError("--max-loss needs --problem, whose prior and agent make the contract")
@@ -184,7 +185,7 @@ def audit(
     overrides = {"max_loss": max_loss}
     given = _agent_file(run, threshold, problem, fixed_ties, needs=needs, overrides=overrides)
     if given is not None and not rows.classes:
-        given.require_outcome_1(positive)
+        require_outcome_1(given.path, given.utilities, positive)
     run.claim([*table.paths, *(given.inputs if given else ())], {})
     if given is not None and max_loss is not None:
         used: dict[str, Any] = {"max_loss": max_loss, "confidence": confidence, "ties": fixed_ties}
@@ -285,6 +286,7 @@ def compare(
     """
     from persuade import checks
     from persuade.auditing.comparisons import MAX_FORECASTERS
+    from persuade.io.problems.file import require_outcome_1
     from persuade.io.tables.long import RowKeys, pivot
 
     if not forecast:
@@ -308,7 +310,7 @@ def compare(
     table = reading.table(tables, positive)
     given = _agent_file(run, threshold, problem, ties, needs=("agent",))
     if given is not None:
-        given.require_outcome_1(positive)
+        require_outcome_1(given.path, given.utilities, positive)
     run.claim([*table.paths, *(given.inputs if given else ())], {})
 
     read = flags.read(

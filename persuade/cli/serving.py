@@ -78,7 +78,7 @@ def evaluate(
     path: str = RULE,
     tables: list[str] = flags.TABLES,
     inputs: RuleColumns,
-    outcome: str = required("COLUMN", "What happened: 0 or 1, or the outcome's name."),
+    outcome: str = required("COLUMN", "What happened: 0 or 1. With more outcomes, its name."),
     positive: Text = flags.POSITIVE,
     weight: Text = flags.WEIGHT,
     cluster: Texts = flags.CLUSTERS,
@@ -105,6 +105,7 @@ def evaluate(
       persuade solve judge.toml forecasts.csv --score forecast --outcome outcome --save rule.json
       persuade evaluate rule.json forecasts.csv --score forecast --outcome outcome
     """
+    from persuade.io.problems.file import require_outcome_1
     from persuade.io.tables.extend import as_argument
     from persuade.model.evaluation import form_to_evaluate
     from persuade.model.joint import PARTIES
@@ -113,6 +114,8 @@ def evaluate(
     run.claim([path, *table.paths], {})
     run.sources["Rule"] = path
     form = form_to_evaluate(predictor, solution)
+    if solution is not None and form.scalar:
+        require_outcome_1(path, solution.problem.utilities, positive)
     roles = inputs.of(run, form)
     read = flags.read(
         run,

@@ -74,3 +74,15 @@ def test_export_takes_the_stakes_and_names_the_flag_for_a_column_of_groups(run, 
     settings = {"stake_column": "amount", "draw": "u", "group_column": "age", "dialect": "mysql"}
     expected = loans[0].predictor.to_sql("score", **settings)
     assert run.json(f"{line} --group-column age --dialect mysql")["sql"] == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "wrong"), [(["default", "repaid"], "--positive default"), (["yes", "no"], "")]
+)
+def test_outcomes_are_not_read_the_other_way_round_than_the_rule_has_them(run, names, wrong):
+    lender = persuade.Utilities.from_thresholds([0.5], [0, 1], outcomes=names)
+    persuade.save(persuade.solve([0, 1], lender, 0, decimals=0), "rule.json")
+    pd.DataFrame({"p": [0, 1] * 10, "y": names * 10}).to_csv("new.csv", index=False)
+    line = "evaluate rule.json new.csv --score p --outcome y"
+    assert f"its outcome 1 is {names[1]!r}" in run.error(f"{line} {wrong}")
+    assert run.json(f"{line} --positive {names[1]}")["ece"] == 0

@@ -67,19 +67,20 @@ class ProblemFile:
     #: Every file that the problem names, used or not, and the problem itself.
     inputs: tuple[str, ...]
 
-    def require_outcome_1(self, positive: str | None) -> None:
-        """Raise if a table's outcome 1, `positive` or else yes, is the agent's outcome 0."""
-        from persuade.io.tables.values import meaning
 
-        first, second, *more = names = self.utilities.outcomes
-        turned = meaning(first) == meaning(positive or 1) != meaning(second)
-        if turned and not more and names != Preferences.outcomes:
-            raise PersuadeError(
-                f"{self.path} has the outcomes {first!r} and {second!r}, so its outcome 1 is"
-                f" {second!r}, but the table's would be {first!r}. Put the outcomes and their"
-                " payoffs in the other order, or change ",
-                Setting("positive"),
-            )
+def require_outcome_1(path: str, utilities: Preferences, positive: str | None) -> None:
+    """Raise if a table's outcome 1, `positive` or else yes, is outcome 0 in the file at `path`."""
+    from persuade.io.tables.values import meaning
+
+    first, second, *more = names = utilities.outcomes
+    turned = meaning(first) == meaning(positive or 1) != meaning(second)
+    if turned and not more and names != Preferences.outcomes:
+        raise PersuadeError(
+            f"{path} has the outcomes {first!r} and {second!r}, so its outcome 1 is {second!r}, but"
+            f" the table's would be {first!r}. Put the outcomes and their payoffs in the other"
+            " order, or change ",
+            Setting("positive"),
+        )
 
 
 def read_problem(
@@ -121,7 +122,7 @@ def read_problem(
     stated = keys["utilities"], keys.get("eps"), keys["norm"], keys["options"]
     problem = ProblemFile(path, prior, origin, *stated, tuple(dict.fromkeys(inputs)))
     if from_table and "score" in prior.names:
-        problem.require_outcome_1(prior.table.positive)
+        require_outcome_1(path, problem.utilities, prior.table.positive)
     return problem
 
 
