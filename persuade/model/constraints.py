@@ -142,11 +142,10 @@ class Distance:
 
 
 class Wording(NamedTuple):
-    """A constraint in words: what a rule keeps, what it must do, and what a breach does instead."""
+    """A constraint in words: what a rule keeps, and what it must do."""
 
     promise: str
     demand: str
-    breach: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -209,13 +208,13 @@ class Constraint:
         return f"{side} {self.sense} {_exactly(self.bound)}"
 
 
-def in_words(constraint: Constraint, outcomes: Sequence[str], value: float = 0.0) -> Wording:
-    """Put a constraint in words, if it has a common form. A breach of it has this `value`."""
+def in_words(constraint: Constraint, outcomes: Sequence[str]) -> Wording:
+    """Put a constraint in words, if it has a common form."""
     bound, side = constraint.bound, constraint.sides[0]
     first, last = side.terms[0], side.terms[-1]
     if first.actions is None:
-        least, breach = f"at least {bound:g}", f"it gives the agent {value:.4g}"
-        return Wording(f"a value to the agent of {least}", f"the agent must get {least}", breach)
+        least = f"at least {bound:g}"
+        return Wording(f"a value to the agent of {least}", f"the agent must get {least}")
     chosen = " or ".join(f"“{action}”" for action in first.actions)
     given, outcome = "", str(first.outcome)
     if first.outcome is not None:
@@ -229,7 +228,6 @@ def in_words(constraint: Constraint, outcomes: Sequence[str], value: float = 0.0
         return Wording(
             f"{chosen} for {limit} {cases}",
             f"{chosen} {verb} be chosen in {limit} {cases}",
-            f"it leads to {chosen} in {percent(value)} {cases}",
         )
     alike = replace(last, group=first.group, factor=1) == first
     if shape == (True, 0, [1, -1]) and alike and None not in (first.group, last.group):
@@ -238,10 +236,8 @@ def in_words(constraint: Constraint, outcomes: Sequence[str], value: float = 0.0
         return Wording(
             f"a gap of at most {_points(bound)} between {groups} in the rate of {chosen}",
             f"the rate of {chosen} may differ between {groups} by at most {_points(bound)}",
-            f"its rates of {chosen} differ by {_points(value)}",
         )
-    text = str(constraint)
-    return Wording(text, f"{text} must hold", f"it has {value:.4g} in {text}")
+    return Wording(str(constraint), f"{constraint} must hold")
 
 
 def _points(share: float) -> str:

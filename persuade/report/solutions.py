@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from persuade import plot
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
 from persuade.model import description
-from persuade.model.constraints import ConstraintFigures, Term, in_words
+from persuade.model.constraints import in_words
 from persuade.model.evaluation import Evaluation, changes, checked_parties
 from persuade.model.joint import PARTIES, Consequences, baselines, side_by_side
 from persuade.model.predictor import Predictor
@@ -29,7 +29,7 @@ from persuade.model.solution import Solution
 from persuade.model.utilities import IndirectUtility, Preferences
 from persuade.report.page import RESOLUTION, Page, Section
 from persuade.text import Summary, counted, first_few, joined, percent, plainly, rounded_up
-from persuade.tolerances import CONSTRAINT_MISS, FLOAT32_MOVE
+from persuade.tolerances import FLOAT32_MOVE
 from persuade.verification import Verification, verify
 
 if TYPE_CHECKING:
@@ -58,15 +58,12 @@ def solution_page(
     if not check:
         return _failed_page(check, problem)
     truth, rule = _effects(solution)
-    promise = None if solution.from_file else solution.guarantee
     principal, agent = parties = checked_parties(parties)
-    value, budgets = plainly(solution.value, check.stake), problem.budgets
-    if promise is not None:
-        budgets = tuple(promise.group_eps.values()) or (promise.eps,)
-    terms = f"{_error_name(problem.norm)} held to {_budget_text(problem, budgets)}"
-    truthful, limits = _truth_and_limits(problem, truth, check.stake)
+    value, limits = plainly(solution.value, check.stake), _limits(problem)
+    terms = f"{_error_name(problem.norm)} held to {_budget_text(problem)}"
     if limits:
         terms += ", and within the constraints below"
+    truthful = _truth_text(problem, plainly(truth.value or 0.0, check.stake))
     lead, second = f"With its {terms}, {principal} can get {value}. {truthful}", ""
     (first, *others), baseline = changes(truth, rule, parties), "true probabilities"
     if solution.predictor.takes_scores:
@@ -86,7 +83,9 @@ def solution_page(
     highlights["Checks passed"] = f"{len(check.checks)} of {len(check.checks)}"
     kind = "monotone predictor" if problem.monotone else "predictor"
     title = f"The best {kind}" if check.optimal else f"A {kind} within the budget"
-    page = Page(title if promise is None else "A fitted rule", lead, [second, limits], highlights)
+    page = Page(
+        "A fitted rule" if solution.guarantee else title, lead, [second, limits], highlights
+    )
     return _with_evidence(page, solution, check, {baseline: truth, "rule": rule}, parties)
 
 
@@ -111,8 +110,8 @@ def worst_case_page(worst: WorstCase, verification: Verification | None = None) 
     highlights["With no forecast"] = plainly(worst.uninformed_value, check.stake)
     if worst.worth:
         highlights["Share of the worth lost"] = percent(worst.loss_share)
-    lead, limits = worst.headline(), _truth_and_limits(problem, truth, check.stake)[1]
-    page = Page("The agent's worst case", lead, [effect, limits, advice], highlights)
+    conclusion = [effect, _limits(problem), advice]
+    page = Page("The agent's worst case", worst.headline(), conclusion, highlights)
     return _with_evidence(page, worst, check, {"true probabilities": truth, "rule": rule}, PARTIES)
 
 
@@ -156,8 +155,7 @@ def frontier_page(curve: Frontier, answers: Sequence[str] = (), asides: Sequence
     course += f" once the {error} may reach {enough}."
     if len(curve.eps) == 1:
         course = f"The principal gets {first} with {start}, and no larger budget adds to it."
-    truth = baselines(problem.prior, problem.utilities)[0]
-    if limits := _truth_and_limits(problem, truth, curve.scale)[1]:
+    if limits := _limits(problem):
         course += " That is within the constraints below."
     lines = filter(None, [" ".join(answers), course, " ".join(summary.lines), limits, *asides])
     page = Page("What each budget is worth", next(lines), list(lines))
@@ -175,12 +173,6 @@ def frontier_page(curve: Frontier, answers: Sequence[str] = (), asides: Sequence
         caption = "The agent's value under one optimum. Others may give it more or less."
         page.draw("What the agent gets", caption, plot.frontier, curve, party="agent")
     page.show("Values", summary, fold=True)
-    if len(problem.budgets) > 1:
-        # The groups are shown at the round budget that is nearest to where half the gain is won.
-        half = np.interp(curve.values[[0, -1]].mean(), curve.values, curve.eps)
-        solution = curve.solution(eps := max(float(f"{half:.1g}"), float(curve.eps[0])))
-        page.say(f"At eps = {eps:.4g} in each group", " ".join(solution.summary().lines))
-        _show_groups(page, solution, {"true probabilities": truth, "rule": _effects(solution)[1]})
     proof = (
         f"Each point is a solved problem, bounded from above by its prices, to {curve.tol:g} of the"
         " payoff scale. That is the solver's own bound. For an independent check, solve at one"
@@ -345,7 +337,7 @@ def _draw(page: Page, solution: Solution, check: Verification) -> None:
 
 
 def _show_groups(
-    page: Page, solution: Solution, columns: _Columns, parties: Sequence[str] = PARTIES
+    page: Page, solution: Solution, columns: _Columns, parties: Sequence[str]
 ) -> list[Any]:
     """Add the tables of any groups. Return those left out, each of which could be one person."""
     from persuade.plot.signals import Subject
@@ -416,7 +408,7 @@ def _with_inputs(page: Page, problem: Problem, budget: bool = True) -> Page:
     """List the prior, the norm and the utilities at the end of a page, and the `budget`."""
     prior = problem.prior
     means, groups = list(map(plainly, prior.moments.sum(axis=0))), len(prior.group_names)
-    found = {"Budget (eps)": _budget_text(problem, problem.budgets)} if budget else {}
+    found = {"Budget (eps)": _budget_text(problem)} if budget else {}
     if isinstance(prior, Prior):
         low, high = map(plainly, prior.support.hull)
         found["Prior"] = f"true probabilities from {low} to {high}, with mean {means[1]}"
@@ -433,14 +425,16 @@ def _with_inputs(page: Page, problem: Problem, budget: bool = True) -> Page:
         found["True probabilities"] = f"estimated by {prior.recalibration}"
     if problem.predictions is not None:
         found["Allowed predictions"] = ", ".join(map(_prediction, problem.predictions))
+    if problem.clip:
+        found["Least distance from 0 and 1"] = f"{problem.clip:.2g}"
     found["Norm"] = f"{problem.norm:g}, the {_error_name(problem.norm)}"
     page.settings, page.appendices = found | page.settings, [payoffs(problem.utilities)]
     return page
 
 
-def _budget_text(problem: Problem, budgets: Sequence[float]) -> str:
-    """Say what the `budgets` are, one for each group, and where they hold."""
-    names = problem.prior.group_names
+def _budget_text(problem: Problem) -> str:
+    """Say what the budgets are, and where they hold."""
+    names, budgets = problem.prior.group_names, problem.budgets
     if len(set(budgets)) == 1:
         return f"{budgets[0]:g} in each group" if len(names) > 1 else f"{budgets[0]:g}"
     if len(names) > _NAMED_BUDGETS:
@@ -466,6 +460,10 @@ def payoffs(utilities: Preferences) -> Section:
 def conditions(problem: Problem) -> list[str]:
     """Return every constraint of a problem but its budget, in words."""
     found = [in_words(each, problem.utilities.outcomes).demand for each in problem.constraints]
+    # A fitted rule is optimal only among those that leave as much room as it had to.
+    rooms = zip(problem.rows, problem.constraint_margins, strict=False)
+    for at, room in {row.constraint: room for row, room in rooms if room}.items():
+        found[at] += f" (with {room:.3g} to spare)"
     for name, value in problem.limits.items():
         match name:
             case "min_resolution":
@@ -500,40 +498,24 @@ def claims(solution: Solution, check: Verification) -> tuple[str, dict[str, Any]
         each = (f"{eps:g} in group {name!r}" for name, eps in data["group_eps"].items())
         budget = f"eps = {', '.join(each)}" if problem.group_eps else f"{budget} in each group"
     text = f"{outcome} for {budget} (norm {problem.norm:g})."
-    if found := conditions(problem):  # each one makes optimality easier to claim
+    found = conditions(problem)
+    if problem.clip:
+        found.append(f"predictions must stay {problem.clip:.2g} from 0 and 1")
+    if found:  # each one makes optimality easier to claim
         text += f"\nIn its problem, {joined(found)}."
     return text, data
 
 
-def _truth_and_limits(problem: Problem, truth: Consequences, scale: float) -> tuple[str, str]:
-    """Say what the truth gets the principal. Then name the constraints, and any that it breaks."""
-    value, found = plainly(truth.value or 0.0, scale), conditions(problem)
-    gets = f"Publishing the true probabilities gets {value}."
-    limits = f"Beside the budget, {joined(found)}." if found else ""
-    if breaches := list(_breaches(problem, truth)):
-        gets = f"Publishing the true probabilities would get {value}, but breaks the constraints."
-        limits += f" The truth breaks the constraints: {joined(breaches)}."
-    elif problem.restricted or problem.blind:  # which the truth was not checked against
-        gets = f"Publishing the true probabilities gets {value}, the constraints aside."
+def _limits(problem: Problem) -> str:
+    """Name the constraints in a sentence, if there are any."""
+    found = conditions(problem)
+    return f"Beside the budget, {joined(found)}." if found else ""
+
+
+def _truth_text(problem: Problem, value: str) -> str:
+    """Say that the truth gets the principal this `value`, and what it was not held to."""
     if isinstance(problem.utilities, IndirectUtility) and problem.utilities.predictions is not None:
         # The utility is known only on its grid, and moving to that may take more than the budget.
-        gets = f"The grid's nearest prediction to each true probability gets {value}, at any error."
-    return gets, limits
-
-
-def _breaches(problem: Problem, truth: Consequences) -> Iterator[str]:
-    """Say what the truth does instead, for each constraint that it breaks."""
-
-    def mean(term: Term) -> Any:
-        found: Any = truth if term.group is None else list(truth.groups.values())[term.group]
-        if term.actions is None:
-            return found.agent_value
-        if term.outcome is None:
-            return sum(found.action_rates[action] for action in term.actions)
-        return sum(found.outcome_rates[action][term.outcome] for action in term.actions)
-
-    sides = np.array([sum(x.factor * mean(x) for x in row.terms) for row in problem.rows])
-    figures = ConstraintFigures.of_rows(problem.constraints, sides)
-    for constraint, each in zip(problem.constraints, figures, strict=True):
-        if each.slack < -CONSTRAINT_MISS * max(abs(each.value), 1):
-            yield in_words(constraint, problem.utilities.outcomes, each.value).breach
+        return f"The grid's nearest prediction to each true probability gets {value}, at any error."
+    aside = ", the constraints aside" if problem.limits else ""
+    return f"Publishing the true probabilities gets {value}{aside}."

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,20 @@ def test_it_is_the_function_and_its_rule_is_saved_verified_and_reported(run, for
     page = Path("rule.html").read_text()
     assert "the judge" in page
     assert "95% confidence" in page
+
+
+def test_a_fitted_rule_is_called_optimal_only_for_the_limits_that_it_is_optimal_for(run, forecasts):
+    outputs = "--save rule.json --report rule.html"
+    value = run.json(f"{FIT} --approximate --max-action-rates convict=0.3 {outputs}")["value"]
+    verified, page = run("verify rule.json").stdout, Path("rule.html").read_text()
+    assert "from 0 and 1" in verified
+    for text in (verified, page):
+        eps = float(re.search(r"(?:for eps =|error held to) ([\d.]*\d)", text)[1])
+        room = float(re.search(r"at most 30% of cases \(with (\S+) to spare\)", text)[1])
+        limits = {"max_action_rates": {"convict": 0.3 - room}}
+        best = persuade.solve(persuade.Prior.from_scores(*forecasts), JUDGE, eps, **limits)
+        assert best.value == pytest.approx(value, abs=1e-4)
+        assert eps < 0.05
 
 
 def test_weights_and_crossed_clusters_need_the_approximate_method(run, forecasts):

@@ -125,8 +125,9 @@ def test_verify_vouches_for_nothing_that_it_did_not_check(run, forecasts, monkey
     design = f"held to {answer['guarantee']['design_eps']:g},"
     assert "not checked" in run.json("verify s.json --report verified.html")["notes"][-1]
     solved, verified = (Path(f"{name}.html").read_text("utf-8") for name in ("solved", "verified"))
+    assert design in solved
     assert design in verified
-    for claim in ("90% confidence", "held to 0.05,"):
+    for claim in ("90% confidence", "ECE is within 0.05"):
         assert claim in solved
         assert claim not in verified.split("What the file states")[0]
 

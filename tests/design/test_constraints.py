@@ -254,7 +254,7 @@ def test_the_figures_of_a_monotone_rule_are_counted_on_its_rows(blind):
         assert figures.shadow_price is None
 
 
-def test_the_report_says_each_in_words_and_which_the_truth_breaks(tmp_path):
+def test_the_report_says_each_in_words(tmp_path):
     constraints = [
         rate("convict", 1, "b") <= 0.9,
         abs(rate("convict", group="a") - rate("convict", group="b")) <= 0.1,
@@ -265,10 +265,8 @@ def test_the_report_says_each_in_words_and_which_the_truth_breaks(tmp_path):
     page = html.unescape((tmp_path / "r.html").read_text(encoding="utf-8"))
     assert "“acquit” must be chosen in at least 50% of cases with outcome 0" in page
     assert "may differ between “a” and “b” by at most 10 percentage points" in page
-    assert (
-        "breaks the constraints: it leads to “convict” in 100% of cases with outcome 1 in “b”, its"
-        " rates of “convict” differ by 20 percentage points and it has -0.12 in rate("
-    ) in page
+    assert "“convict” may be chosen in at most 90% of cases with outcome 1 in “b”" in page
+    assert f"{constraints[-1]} must hold" in page
 
 
 def test_a_far_bound_does_not_swallow_the_value_of_its_constraint():

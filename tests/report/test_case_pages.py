@@ -45,10 +45,9 @@ def test_a_group_of_a_few_people_has_no_figures_in_a_page_or_a_plot(stakes):
     groups = ["Ann", *["twins"] * 2, *["others"] * 21]
     cases = Cases(np.linspace(0.9, 0.1, 24), stakes=stakes, groups=groups)
     page = solution_page(solution := solve(cases, JUDGE, 0.02))
-    for each in (page, frontier_page(frontier(cases, JUDGE, tol=0.01))):
-        assert "too few cases to show: Ann, twins" in words(each)
-        firsts = {row[0] for section in each.sections for row in section.rows}
-        assert firsts & set(groups) == {"others"}
+    assert "too few cases to show: Ann, twins" in words(page)
+    firsts = {row[0] for section in page.sections for row in section.rows}
+    assert firsts & set(groups) == {"others"}
     for figure in page.figures[:3]:
         figure.draw(ax := Figure().add_subplot())
         texts = " ".join(text.get_text() for text in ax.figure.findobj(Text))
@@ -72,29 +71,21 @@ def test_budgets_by_group_are_named_and_not_replaced_by_the_largest():
 
 
 @pytest.mark.parametrize(
-    ("limit", "named", "breach"),
+    ("limit", "named"),
     [
-        (
-            {"max_rate_gaps": {"yes": 0.2}},
-            "at most 20 percentage points",
-            "by 60 percentage points",
-        ),
-        ({"max_rate_gaps": {"yes": 0.6}}, "at most 60 percentage points", None),
-        ({"max_action_rates": {"yes": 0.3}}, "at most 30% of cases", "“yes” in 40% of cases"),
-        ({"max_action_rates": {"yes": 0.4}}, "at most 40% of cases", None),
-        ({"min_agent_value": 0.1}, "must get at least 0.1", None),
-        ({"margin": 0.1}, "0.1 from every tie", None),
-        ({"blind": True, "decimals": 1}, "differ only in group", None),
-        ({"predictions": [0.05, 0.7]}, "among (0.05, 0.7)", None),
+        ({"max_rate_gaps": {"yes": 0.2}}, "at most 20 percentage points"),
+        ({"max_action_rates": {"yes": 0.3}}, "at most 30% of cases"),
+        ({"min_agent_value": 0.1}, "must get at least 0.1"),
+        ({"margin": 0.1}, "0.1 from every tie"),
+        ({"blind": True, "decimals": 1}, "differ only in group"),
+        ({"predictions": [0.05, 0.7]}, "among (0.05, 0.7)"),
     ],
     ids=str,
 )
-def test_each_constraint_is_named_with_whether_the_truth_breaks_it(limit, named, breach):
+def test_each_constraint_is_named(limit, named):
     solved = solution_page(solve(TWO_GROUPS, JUDGE, 0.1, **limit))
     for page in (solved, frontier_page(frontier(TWO_GROUPS, JUDGE, **limit), [])):
         assert named in words(page)
-        assert ("breaks the constraints" in words(page)) == bool(breach)
-        assert breach is None or breach in words(page)
 
 
 def test_figures_from_scores_are_called_in_sample():
@@ -121,12 +112,6 @@ def test_a_worst_case_speaks_of_the_agent():
     rows = table(page, "What changes in each group")
     truths = [row["true probabilities"] for row in rows if row["figure"] == "value to the agent"]
     assert truths == ["0.05", "0.35"]
-
-
-def test_a_frontier_shows_the_groups_at_one_budget():
-    page = frontier_page(frontier(TWO_GROUPS, JUDGE), ["The answer."])
-    assert page.lead == "The answer."
-    assert [table(page, "Groups")[0][name] for name in ("eps", "value")] == ["0.2", "0.6"]
 
 
 @pytest.mark.integration

@@ -17,30 +17,22 @@ def words(page):
 
 
 @pytest.mark.parametrize(
-    ("limit", "named", "breach"),
+    ("limit", "named"),
     [
-        ({"max_action_rates": {"convict": 0.1}}, "at most 10% of cases", "“convict” in 30% of"),
-        ({"max_action_rates": {"convict": 0.3}}, "at most 30% of cases", None),
-        ({"min_agent_value": 0.01}, "must get at least 0.01", None),
-        ({"margin": 0.1}, "0.1 from every tie", None),
-        ({"decimals": 1}, "at most 1 decimal.", None),
-        ({"predictions": [0.15, 0.6]}, "among (0.15, 0.6)", None),
-        (
-            {"constraints": ["rate('convict', outcome=0) <= 0.1"]},
-            "10% of cases with outcome 0",
-            "18.",
-        ),
+        ({"max_action_rates": {"convict": 0.1}}, "at most 10% of cases."),
+        ({"min_agent_value": 0.01}, "must get at least 0.01"),
+        ({"margin": 0.1}, "0.1 from every tie"),
+        ({"decimals": 1}, "at most 1 decimal."),
+        ({"predictions": [0.15, 0.6]}, "among (0.15, 0.6)"),
+        ({"constraints": ["rate('convict', outcome=0) <= 0.1"]}, "10% of cases with outcome 0"),
     ],
     ids=str,
 )
-def test_each_constraint_is_named_with_whether_the_truth_breaks_it(limit, named, breach):
+def test_each_constraint_is_named_and_the_truth_is_not_said_to_keep_it(limit, named):
     solved = solution_page(solve(STATES, JUDGE, 0.05, **limit))
-    restricts = bool(limit.keys() & {"margin", "decimals", "predictions"})
-    assert ("the constraints aside" in solved.lead) == restricts
+    assert solved.lead.endswith("gets 0.3, the constraints aside.")
     for page in (solved, frontier_page(frontier(STATES, JUDGE, **limit), [])):
         assert named in words(page)
-        assert ("breaks the constraints" in words(page)) == bool(breach)
-        assert breach is None or breach in words(page)
         assert "Gain from pooling cases" not in page.highlights
 
 
@@ -59,7 +51,7 @@ def test_a_fitted_cap_is_named_on_real_data(binary_data):
     )
     page = solution_page(fitted)
     assert "in sample" in str(fitted)
-    assert "but breaks the constraints" in words(page)
+    assert "the constraints aside" in words(page)
     assert "“1” may be chosen in at most 10% of cases" in words(page)
 
 
