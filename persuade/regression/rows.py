@@ -193,9 +193,10 @@ class Clusters:
         if clusters is not None:
             check.same_order(clusters=clusters, forecast=forecast)
             return cls(len(y), (Labels.of("clusters", clusters, len(y)),))
-        medians = original(forecast).quantile(0.5)
-        if repeats := repeated_events(medians, (y > medians).astype(float)):
-            return cls(len(y), (repeats,), found=True)
+        for sample in samples:  # a baseline that says the same of every event shows no repeats
+            medians = original(sample.forecast).quantile(0.5)
+            if repeats := repeated_events(medians, (y > medians).astype(float)):
+                return cls(len(y), (repeats,), found=True)
         errors = [sample.pit for sample in samples]
         if len(samples) == 1:
             errors.append(np.abs(errors[0] - 0.5))
@@ -219,7 +220,8 @@ class Clusters:
         if (self.count or self.rows) < 2:
             text = f"Chance cannot be judged from one {'cluster' if self.ways else 'row'}."
         if self.found and self.ways:
-            text += " The rows plainly err together: name their clusters for a sharper answer."
+            text += " The rows do not look independent: name their clusters for a sharper answer."
+            text += " If they are only sorted by outcome or forecast, make each its own cluster."
         return text
 
     def select(self, rows: Ints) -> Clusters:

@@ -21,7 +21,7 @@ from persuade.regression.forecast import Forecast
 from persuade.regression.metrics import Costs
 from persuade.regression.ranking import MAX_FORECASTERS, Ranking, rank
 from persuade.regression.recalibrators import ForecastRecalibrator, GroupRecalibrator, state_of
-from persuade.regression.rows import CONFIDENCE, Clusters, described
+from persuade.regression.rows import CONFIDENCE, Clusters, Labelled, described, grouped
 from persuade.regression.scores import Scorecard, scorecard
 from persuade.results import FrozenDict
 from persuade.text import Printable, Summary, counted, listed
@@ -213,6 +213,8 @@ class ForecastTable(Printable):
             notes.append("No outcome or quantile is below 0, so that is taken for the minimum.")
         if groups:
             notes.append(f"Each {' and '.join(groups)} with enough rows has its own recalibrator.")
+        # The trial would learn held-out outcomes by heart from any rows that repeat them.
+        clusters = clusters or rows._found_clusters(groups)
         if (held := rows._held_out(clusters, rng, notes)) is not None:
             others = np.setdiff1d(np.arange(len(rows)), held)
             trial = rows._select(others)._fitted(recalibrator, groups)
@@ -305,6 +307,12 @@ class ForecastTable(Printable):
         notes.append(f"Forecasts with the same {shared} are taken as a cluster.")
         return Clusters(len(self), tuple(ways.values()))
 
+    def _found_clusters(self, by: Sequence[str]) -> Clusters | None:
+        """Return any clusters that the rows themselves show."""
+        groups = grouped(self._columns(by), self.forecast)
+        found = Clusters.of(None, [Labelled(self.y, self.forecast)], groups=groups)
+        return found if found.ways else None
+
     def _shared(self, model: str, notes: list[str]) -> tuple[Ints, dict[str, int]]:
         """Return each model's rows for the events that all have, and how many events each lacks."""
         keys = self._columns([name for name in self.labels if name != model])
@@ -344,9 +352,9 @@ class ForecastTable(Printable):
         return lines[:, lines[0].argsort()], lacking
 
     def _fitted(self, learner: ForecastRecalibrator[Any], by: Sequence[str]) -> AnyRecalibrator:
-        grouped = GroupRecalibrator(learner)  # which also checks its type
+        by_group = GroupRecalibrator(learner)  # which also checks its type
         if by:
-            return grouped.fit(self.forecast, self.y, by=self._columns(by))
+            return by_group.fit(self.forecast, self.y, by=self._columns(by))
         return copy.copy(learner).fit(self.forecast, self.y)
 
     def _held_out(self, clusters: Clusters | None, rng: Seed, notes: list[str]) -> Ints | None:

@@ -228,6 +228,14 @@ def test_repeated_events_count_once_in_any_order():
     assert rank(Y[rows], models).clusters == pit_histogram(Y[rows], models["a"]).clusters == 100
 
 
+def test_repeated_events_are_seen_behind_a_constant_baseline():
+    rows = np.random.default_rng(0).permutation(np.arange(100).repeat(20))
+    models = {"baseline": Gaussian(0 * MEAN, 1.4)[rows], "model": Gaussian(MEAN, 1)[rows]}
+    once = rank(Y[:100], {"baseline": Gaussian(0 * Y[:100], 1.4), "model": Gaussian(MEAN[:100], 1)})
+    found = rank(Y[rows], models).placings[1].behind
+    assert found.to_dict() == pytest.approx(once.placings[1].behind.to_dict())
+
+
 @pytest.mark.parametrize("shared", ["origin", "target"])
 def test_a_hubs_models_may_err_by_origin_or_by_target(shared):
     rng, (origin, horizon, _) = np.random.default_rng(0), np.indices((20, 4, 5)).reshape(3, -1)

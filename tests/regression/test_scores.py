@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from persuade.regression import Costs, Gaussian
+from persuade import read_forecasts
+from persuade.regression import Costs, Gaussian, ThresholdRecalibrator
 from persuade.regression.scores import scorecard
 
 COSTS = Costs(false_positive=1, false_negative=3)
@@ -32,3 +33,13 @@ def test_two_equally_good_forecasts_are_seldom_told_apart():
 def test_thresholds_in_a_column_are_named_when_no_outcome_reaches_them():
     found = scorecard(np.arange(3.0), [Gaussian([0, 1, 2], 1)], None, None, [[1], [9]], COSTS)
     assert "Every outcome is on one side of 9." in found.notes
+
+
+def test_a_true_forecast_gains_nothing_from_rows_that_repeat_those_held_out(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "repeats.csv"
+    mean = rng.normal(size=60)
+    rows = rng.permutation(np.c_[mean, np.ones(60), rng.normal(mean)].repeat(20, axis=0))
+    np.savetxt(path, rows, delimiter=",", header="mean,std,sold", comments="")
+    _, scores = read_forecasts(path, outcome="sold").recalibrate(ThresholdRecalibrator())
+    assert (scores.rows, scores.pit.clusters) == (400, 20)
+    assert scores.changes["crps"].high > 0
