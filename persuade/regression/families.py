@@ -30,6 +30,7 @@ from persuade.regression.forecast import (
 
 _FAR = 1e300  # stands for an infinite parameter, such as an open end, when parameters are binned
 _CDF_ERROR = 1e-6  # how far SciPy's numerical integration may carry a CDF outside [0, 1]
+_MAX_STEPS = 2_000  # with more jumps in a CDF, each is so small that an integral does as well
 
 #: Fewer ties between outcomes and quantiles than this share, or this number, move no score by much.
 _TIED_SHARE, _TIED_ROWS = 0.05, 10
@@ -188,16 +189,13 @@ class SciPy(Forecast):
     def _parameters(self) -> dict[str, Floats]:
         return {name: column.clip(-_FAR, _FAR) for name, column in self._keywords().items()}
 
-    def _steps(self, cuts: Floats, most: int = 2_000) -> Floats | None:
-        """Return where each row's CDF can jump between its `cuts`, if at `most` so often.
-
-        With more steps than that, each is so small that an integral is as good as their sum.
-        """
+    def _steps(self, cuts: Floats) -> Floats | None:
+        """Return where each row's CDF can jump between its `cuts`, if those places are few."""
         if hasattr(self.family, "xk"):
             support = self.family.xk[:, None]
-            return support + self._keywords()["loc"] if len(support) <= most else None
+            return support + self._keywords()["loc"] if len(support) <= _MAX_STEPS else None
         span = np.max(cuts[-1] - cuts[0])
-        discrete = hasattr(self.family, "pmf") and span < most
+        discrete = hasattr(self.family, "pmf") and span < _MAX_STEPS
         return cuts[0] + np.arange(span + 1)[:, None] if discrete else None
 
     def _keywords(self) -> dict[str, Floats]:
@@ -366,7 +364,7 @@ class Quantiles(Forecast):
         object.__setattr__(self, "counts", bool(counts))
         indexed(self, values)
 
-    def _check_labels(self, y: Floats) -> None:
+    def _check_outcomes(self, y: Floats) -> None:
         if self.counts:
             check.require("y", y, (y >= 0) & (y == np.rint(y)), "counts, as the forecast is")
             return
@@ -516,9 +514,6 @@ class Ensemble(Quantiles):
         levels = np.arange(1.0, size + 1) / (size + 1)
         self._store(values=np.sort(table), levels=levels, repaired=sizes < size, _sizes=sizes)
         indexed(self, members)
-
-    def _check_labels(self, y: Floats) -> None:
-        """Accept any outcomes, because `_level` accounts for ties."""
 
     def _level(self, y: Floats, side: Side) -> Floats:
         """Return the CDF or, if `side` is ranked and there are ties, an end of the outcome's ranks.

@@ -29,6 +29,7 @@ REPAIR = Setting("repair", True)
 MAX_KNOTS = 4096  # keeps a saved map small, and moves no level by more than about 1 / 4096
 _SMALL_JOB = 250_000  # evaluations of a CDF that NumPy finishes before numba would have loaded
 _SMALLEST_KNOT = 1e-280  # closer to 0, the slope between two knots could overflow
+_INSIDE = 1e-300, 1 - 2.0**-53  # the outermost levels at which every family's quantile is finite
 NEGLIGIBLE = 1e-9  # a difference of two CDF values this small has too few digits to rescale
 
 
@@ -157,9 +158,6 @@ class Forecast(ABC):
     @abstractmethod
     def _quantile(self, level: Floats) -> Floats: ...
 
-    def _check_labels(self, y: Floats) -> None:  # noqa: B027
-        """Raise or warn if this kind of forecast cannot be scored fairly on these outcomes."""
-
     def _scan(self, threshold: float, loops: Loops) -> Floats:
         """Return each row's P(Y < threshold), for a metric that goes through many thresholds."""
         return self._level(np.full((1, len(self)), threshold), BELOW).ravel()
@@ -216,8 +214,7 @@ def below(forecast: Forecast, thresholds: Floats | float) -> Floats:
 
 def keep_inside(inner: Floats, level: Floats) -> Floats:
     """Keep `inner` off 0 and 1 where `level` is, lest rounding make a quantile infinite."""
-    kept = np.clip(inner, 1e-300, 1 - 2.0**-53)  # where every family's quantile is still finite
-    return np.where((level > 0) & (level < 1), kept, inner)
+    return np.where((level > 0) & (level < 1), np.clip(inner, *_INSIDE), inner)
 
 
 def count_passed(table: Floats, values: Floats, side: Side) -> Ints:

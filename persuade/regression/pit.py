@@ -11,16 +11,19 @@ from scipy.special import ndtr, ndtri
 
 from persuade import checks as check
 from persuade import rounding
-from persuade.checks import Floats
+from persuade.checks import Bools, Floats
 from persuade.regression.families import Quantiles, quantiles_at
 from persuade.regression.forecast import original
 from persuade.regression.rows import CONFIDENCE, Clusters, Labelled
 from persuade.results import AsDict
 from persuade.stats.estimates import Estimate
-from persuade.text import Printable, Summary, counted, level_text, percent
+from persuade.text import Printable, Summary, counted, level_text, percent, without_residue
 
 #: Tenths, whose edges are among the levels that forecast hubs ask for.
 BINS = 10
+_MAX_BINS = 1_000  # a figure could not show narrower bars
+#: The central 80% interval. A wider one would leave few outcomes outside it to count.
+_ENDS = 0.1, 0.9
 #: A share that is off by this much is plain in the histogram, so the verdict must mention it.
 _LARGE = 0.15
 
@@ -75,12 +78,19 @@ class PITHistogram(AsDict, Printable):
     def of(cls, sample: Labelled, clusters: Clusters, confidence: float, bins: int = BINS) -> Self:
         """Return the histogram of checked rows."""
         middle, ends = _judged_levels(sample)
-        values = quantiles_at(sample.forecast, np.r_[middle, ends])
-        # An outcome on a quantile is on neither side of it, so ties never count against a forecast.
-        on = rounding.equal(sample.y, values) & np.isfinite(values)
-        under, over = (sample.y < values) & ~on, (sample.y > values) & ~on
-        hits = under[:2].mean(0), over[:2].mean(0), ~under[2] & ~over[3], over[2] & under[3]
-        below, above, covered, inside = (clusters.share(1.0 * each, confidence) for each in hits)
+        under, over = {}, {}
+        for level in {*middle, *ends}:
+            (values,) = quantiles_at(sample.forecast, np.array([level]))
+            # An outcome on a quantile is on neither side of it, so a tie is never a fault.
+            off = ~rounding.equal(sample.y, values) | np.isinf(values)
+            under[level], over[level] = (sample.y < values) & off, (sample.y > values) & off
+
+        def share(*hits: Bools) -> Estimate:
+            return clusters.share(np.mean(hits, axis=0), confidence)
+
+        below, above = (share(side[middle[0]], side[middle[1]]) for side in (under, over))
+        covered = share(~under[ends[0]] & ~over[ends[1]])
+        inside = share(over[ends[0]] & under[ends[1]])
 
         centre = float(np.mean(middle))
         bias: Literal["high", "low"] | None = None
@@ -150,7 +160,7 @@ class PITHistogram(AsDict, Printable):
             side, found, due = "above", self.above, 1 - centre
         fact = f"{_shown(found)} of outcomes are {side} its {where}"
         # Both sides fall short only if outcomes equal the quantile, as counts often do.
-        bound = "at most " if found.value < due - 1e-9 else ""
+        bound = "at most " if without_residue(due - found.value, 1) > 0 else ""
         return f"{fact}, where {bound}{percent(due)} should be."
 
     def _about_spread(self) -> str:
@@ -213,7 +223,7 @@ def pit_histogram(
     'The forecast runs low and is too narrow.'
     """
     sample = Labelled.to_score(y, forecast)
-    bins = check.integer("bins", bins, 2, 1_000)
+    bins = check.integer("bins", bins, 2, _MAX_BINS)
     confidence = check.number("confidence", confidence, 0, 1, strict=True)
     return PITHistogram.of(sample, Clusters.of(clusters, [sample]), confidence, bins)
 
@@ -223,14 +233,13 @@ def _judged_levels(sample: Labelled) -> tuple[tuple[float, float], tuple[float, 
 
     Quantiles are judged only at their own levels, so that no verdict rests on interpolation.
     """
-    ends = 0.1, 0.9  # a wider interval would leave few outcomes outside it to count
     if not isinstance(source := original(sample.forecast), Quantiles):
-        return (0.5, 0.5), ends
+        return (0.5, 0.5), _ENDS
     levels, last = source.levels, len(source.levels) - 1
     lower = levels[max(int(levels.searchsorted(0.5, "right")) - 1, 0)]
     upper = levels[min(int(levels.searchsorted(0.5)), last)]
-    first = int(np.abs(levels[:last] - ends[0]).argmin())
-    second = first + 1 + int(np.abs(levels[first + 1 :] - ends[1]).argmin())
+    first = int(np.abs(levels[:last] - _ENDS[0]).argmin())
+    second = first + 1 + int(np.abs(levels[first + 1 :] - _ENDS[1]).argmin())
     return (float(lower), float(upper)), (float(levels[first]), float(levels[second]))
 
 

@@ -30,6 +30,10 @@ from persuade.text import Printable, Summary, level_text, plainly
 #: bends most. Beyond the outermost, the squared CDF is too small to count.
 _TAIL = np.array([1e-9, 1e-6, 1e-4, 0.002, 0.02, 0.1, 0.3])
 _CUT_LEVELS = np.r_[_TAIL, 0.5, 1 - _TAIL[::-1]]
+_NODES = 6  # on each piece, which gives five digits for the common smooth families
+#: The CRPS is finite only if the quantiles grow more slowly than 1 / level ** 2. Tails are refused
+#: from this share of that growth, so that rounding does not decide for one that is on the limit.
+_HEAVIEST_TAIL = 0.999
 MAX_FORECASTERS = 50
 #: The scores are said to rest on few rows if this share of the rows makes up over half of them.
 _FEW_ROWS = 0.05
@@ -101,12 +105,11 @@ def _scores(sample: Labelled, levels: Floats | None) -> Floats:
     cuts = forecast.quantile(_CUT_LEVELS[:, None])
     if isinstance(forecast, families.SciPy) and (steps := forecast._steps(cuts)) is not None:
         return _integral(y, forecast, steps, count=1)
-    # The integral is finite only if the quantiles grow more slowly than 1 / level ** 2.
     outer, inner = cuts[-1] - cuts[0], cuts[-2] - cuts[1]
-    too_heavy = outer * _TAIL[0] ** 2 > 0.999 * inner * _TAIL[1] ** 2
+    too_heavy = outer * _TAIL[0] ** 2 > _HEAVIEST_TAIL * inner * _TAIL[1] ** 2
     if isinstance(source, families.SciPy) and (too_heavy & (inner > 0)).any():
         raise PersuadeError("a forecast's tails are so heavy that its CRPS is infinite")
-    return _integral(y, forecast, cuts, count=6)  # five digits, for the common smooth families
+    return _integral(y, forecast, cuts, count=_NODES)
 
 
 def _pinball(y: Floats, quantiles: Floats, levels: Floats) -> Floats:

@@ -17,7 +17,7 @@ from persuade import rounding
 from persuade.checks import Floats, Ints
 from persuade.data.labels import Labels, labels_by_title, note_lookalikes, without_exposed
 from persuade.errors import PersuadeError
-from persuade.regression.families import as_forecast
+from persuade.regression.families import Quantiles, as_forecast
 from persuade.regression.forecast import Forecast, Side, indexed, moderate, original
 from persuade.results import FrozenDict
 from persuade.stats.dependence import clusters_in_order, repeated_events
@@ -34,6 +34,9 @@ THRESHOLD_COUNT = 50
 _FEWEST_TO_CROWD = 20
 #: Each group is scored or fitted alone, which takes about a twentieth of a second.
 MAX_GROUPS = 5_000
+#: An evenly spaced threshold this near an outcome, as a share of their range, is that outcome.
+_GRID_ERROR = 1e-9
+_BLOCK_ROWS = 16_384  # so that a table with a line for each threshold stays small
 SEED = 0x9E3779B97F4A7C15  # not one that a caller would also use to simulate outcomes
 CONFIDENCE = 0.95
 
@@ -64,7 +67,8 @@ class Labelled:
     def to_score(cls, y: ArrayLike, forecast: Any) -> Self:
         """Check a metric's arguments, and that the forecast can be scored fairly on these rows."""
         sample = cls.of(y, forecast)
-        sample.forecast._check_labels(sample.y)
+        if type(sample.forecast) is Quantiles:  # an ensemble's ranks account for ties
+            sample.forecast._check_outcomes(sample.y)
         return sample
 
     def __len__(self) -> int:
@@ -121,12 +125,13 @@ class Labelled:
 
         Otherwise the side on which that outcome falls would depend on the units.
         """
-        return self.on_outcomes(np.linspace(first, last, THRESHOLD_COUNT), 1e-9 * np.ptp(self.y))
+        even = np.linspace(first, last, THRESHOLD_COUNT)
+        return self.on_outcomes(even, reach=_GRID_ERROR * np.ptp(self.y))
 
 
-def blocks(rows: int, size: int = 16_384) -> list[slice]:
-    """Cut the rows into blocks, so that a table with a line per threshold stays small."""
-    return [slice(start, start + size) for start in range(0, rows, size)]
+def blocks(rows: int) -> list[slice]:
+    """Cut the rows into blocks, to work through one at a time."""
+    return [slice(start, start + _BLOCK_ROWS) for start in range(0, rows, _BLOCK_ROWS)]
 
 
 def grouped(by: Any, forecast: Forecast) -> list[Group]:
@@ -276,7 +281,7 @@ def skewed_mean(units: Units, values: Floats, confidence: float) -> Estimate:
     if not (size := np.abs(residuals).max()):
         return student
     residuals = residuals / size  # so that their cubes cannot overflow
-    skew = (residuals**3).sum() / (residuals**2).sum() ** 1.5
+    skew = (residuals**2 @ residuals) / (residuals @ residuals) ** 1.5
     x = np.array([1, -1]) * units.quantile(confidence) - skew / 6
     root = np.cbrt(1 + skew * x)
     # This is 3 (root - 1) / skew, in a form that also holds when there is no skew.

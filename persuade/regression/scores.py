@@ -160,7 +160,7 @@ class Agents(NamedTuple):
 
     def described(self) -> str:
         """Return the sentences that say who they are."""
-        (least, most), count = np.quantile(self.thresholds, [0, 1]), len(self.thresholds)
+        least, most, count = self.thresholds.min(), self.thresholds.max(), len(self.thresholds)
         where = f"the threshold {plainly(least)}"
         if count > 1:
             where = f"{count} thresholds from {plainly(least)} to {plainly(most)}"

@@ -29,6 +29,8 @@ from persuade.text import Printable, Summary, counted, listed
 AnyRecalibrator = ForecastRecalibrator[Any] | GroupRecalibrator
 Names = str | Sequence[str]
 
+#: One row or cluster in so many is held out of the trial.
+_HELD_OUT_ONE_IN = 3
 #: A third of 60 rows. The other 40 are enough for every method to learn from.
 _FEWEST_HELD_OUT = 20
 
@@ -361,15 +363,16 @@ class ForecastTable(Printable):
         """Choose a third of the rows, or of the clusters, if there are enough to spare them."""
         codes = clusters.ways[0].codes if clusters else np.arange(len(self))
         count = int(codes.max()) + 1
-        held = (check.generator(rng).permutation(count) < count // 3)[codes]
-        if clusters and count // 3 < 2:  # chance cannot be judged from one cluster
+        spared = count // _HELD_OUT_ONE_IN
+        held = (check.generator(rng).permutation(count) < spared)[codes]
+        if clusters and spared < 2:  # chance cannot be judged from one cluster
             few = "clusters"
         elif min(held.sum(), (~held).sum()) < _FEWEST_HELD_OUT:
             few = "rows"
         elif np.ptp(self.y[held]) == 0 or np.ptp(self.y[~held]) == 0:
             few = "different outcomes"
         else:
-            whole = f", in {count // 3:,} whole clusters," if clusters else ""
+            whole = f", in {spared:,} whole clusters," if clusters else ""
             notes.append(
                 f"The scores are from {held.sum():,} rows{whole} that were held out of a trial. The"
                 f" recalibrator was then learnt from all {len(self):,}."

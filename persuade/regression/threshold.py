@@ -34,7 +34,7 @@ from persuade.regression.rows import SEED, Labelled, blocks
 # These three give saved shifts their meaning, and must not change.
 KNOTS = np.linspace(-6, 6, 25)
 _KEPT = 0.01  # each tail keeps at least this share of its probability, so nothing is ruled out
-_FAR_TAIL = 0.02
+_FAR_TAIL = 0.02  # the share at each end of a forecast that `_capped` keeps from growing outwards
 
 _PAD = 1 / (1 + np.exp(KNOTS[-1]))  # moves probabilities 0 and 1 onto the outer knots
 
@@ -52,6 +52,8 @@ _MAX_NEWTON_STEP = 2.0  # in log odds, so that a knot with only one outcome does
 _RIDGE = 5.0  # added to the curvature, so that a knot with few rows moves little
 # The held-out log likelihood must gain this much, which a calibrated forecast seldom does.
 _MIN_GAIN, _MIN_GAIN_PER_THRESHOLD = 2.0, 0.3
+#: A smooth map has this many knots, and one more for each such step in the root of its rows.
+_FEWEST_KNOTS, _ROOT_ROWS_PER_KNOT = 8, 8
 _FOLD_SEED = 0x5DEECE66D
 
 #: The default for the fewest rows on a side of a split. The published tables used over 200.
@@ -63,6 +65,7 @@ _MAX_THRESHOLDS = 200  # a recalibrated forecast holds two numbers for each row 
 _MAX_ROUNDS = 1000  # applying the splits takes time in proportion to the square of their number
 #: The scaled error of a calibrated forecast's worst split is seldom larger than this.
 _NOISE = 1.15
+_PAPER_LEVELS = 0.2, 0.8  # the paper's thresholds lie between these quantiles of the outcomes
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +113,7 @@ def fit_splits(
 
 def _half_step(pit: Floats) -> LevelMap:
     """Return a map that goes half way to making `pit` uniform. Few knots keep it smooth."""
-    full = LevelMap.fit(pit, max_knots=8 + int(len(pit) ** 0.5 / 8))
+    full = LevelMap.fit(pit, _FEWEST_KNOTS + int(len(pit) ** 0.5 / _ROOT_ROWS_PER_KNOT))
     return LevelMap(full.knots, (full.knots + full.levels) / 2)
 
 
@@ -412,7 +415,7 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
         return fit(sample, given, self.min_rows or _MIN_ROWS[self.method])
 
     def _fit_paper(self, sample: Labelled, given: Floats, min_rows: int) -> Layers:
-        grid = np.union1d(sample.even_thresholds(*np.quantile(sample.y, [0.2, 0.8])), given)
+        grid = np.union1d(sample.even_thresholds(*np.quantile(sample.y, _PAPER_LEVELS)), given)
         splits = fit_splits(sample, grid, self.rounds, min_rows, regularised=False)
         if not splits:
             check.warn(
