@@ -32,9 +32,6 @@ from persuade.results import AsDict, FrozenDict
 from persuade.stats.estimates import Estimate, Units, t_critical
 from persuade.text import Printable, Summary, percent, plainly
 
-#: The levels at which the coverage of the quantiles is counted.
-PERCENTS = check.frozen(np.arange(101) / 100)
-
 #: Groups of rows that the jackknife leaves out in turn. More would hardly narrow its interval.
 _JACKKNIFE_GROUPS = 40
 _GROUP_SEED = 0x2545F4914F6CDD1D
@@ -95,11 +92,9 @@ class Scorecard(AsDict, Printable):
     pit: PITHistogram
     coverage_90: float
     stated_levels: tuple[FrozenDict[str, float], ...]
-    #: The next three are for the report's figures, and are not among the plain data.
+    #: The next two are for the report's figures, and are not among the plain data.
     agents: Agents
     surface: TCESurface | None
-    #: The share of the outcomes' levels that are at most each of `PERCENTS`.
-    covered: Floats
     #: The share of outcomes on an end of the central 90% interval.
     _on_ends: float
     #: What was interpolated to make a distribution, such as "7 quantiles", if anything was.
@@ -130,7 +125,7 @@ class Scorecard(AsDict, Printable):
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as plain data."""
         data = super().to_dict()
-        del data["agents"], data["surface"], data["covered"]
+        del data["agents"], data["surface"]
         for name, change in data.pop("changes").items():
             data[_CHANGES[name]] = {"estimate": change.pop("value")} | change
         return data | {"worst_tce": self.surface and self.surface.worst.to_dict()}
@@ -247,7 +242,6 @@ def _scores(
         stated_levels=tuple(stated),
         agents=agents,
         surface=surface,
-        covered=check.frozen(np.sort(sample.pit).searchsorted(PERCENTS, "right") / len(y)),
         _on_ends=float(on_ends.mean()),
         _points=points,
     )

@@ -14,7 +14,7 @@ from persuade.regression.metrics import TCESurface
 from persuade.regression.pit import PITHistogram
 from persuade.regression.ranking import Ranking
 from persuade.regression.rows import described
-from persuade.regression.scores import PERCENTS, Scorecard
+from persuade.regression.scores import Scorecard
 from persuade.report.page import Page, Section
 from persuade.text import Summary, percent, plainly
 
@@ -51,11 +51,6 @@ def scores_page(found: Scorecard) -> Page:
     for name, surface in surfaces.items():
         title = f"Error by decision, {name}" if name else "Error by decision"
         page.draw(title, caption, draw, surface, vmax=top)
-    caption = (
-        "With no excess, 10% of outcomes fall below the 10% quantile, and so on. An outcome that"
-        " ties with several quantiles is placed at random among them."
-    )
-    page.draw("Coverage of the quantiles", caption, _coverage, stages)
     page.highlights = {f"Score of {name}": plainly(each.crps) for name, each in shown.items()}
     for name, label in () if shown else found.labels.items():
         if all(values := [scores.text(name) for scores in stages.values()]):
@@ -70,18 +65,6 @@ def scores_page(found: Scorecard) -> Page:
         reading = "For true quantiles, each level lies between its two shares, up to chance."
         page.show("The quantiles as given", table, reading)
     return page
-
-
-def _coverage(stages: dict[str, Scorecard], ax: Axes) -> None:
-    style.axes(ax).axhline(0, **style.GUIDE)
-    looks = [(style.BLUE, "-"), (style.VERMILION, "--")][: len(stages)]
-    lines = {
-        name.title(): ax.plot(PERCENTS, scores.covered - PERCENTS, dash, color=color)[0]
-        for (name, scores), (color, dash) in zip(stages.items(), reversed(looks), strict=True)
-    }
-    ax.set(xlabel="Level of the quantile", ylabel="Excess share of outcomes below it", xlim=(0, 1))
-    if len(lines) > 1:
-        style.legend(ax, lines)
 
 
 def _surface_by_rank(surface: TCESurface, ax: Axes, vmax: float | None) -> None:
