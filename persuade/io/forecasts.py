@@ -24,7 +24,7 @@ from persuade.io.tables import long as hub
 from persuade.io.tables.extend import add_columns, check_addition
 from persuade.io.tables.long import RowKeys
 from persuade.io.tables.table import Column, Progress, RowCondition, Table, Where
-from persuade.io.tables.values import each_distinct, encoded, meaning
+from persuade.io.tables.values import each_distinct, encoded, folded
 from persuade.regression import families
 from persuade.regression.forecast import REPAIR, Forecast
 from persuade.regression.table import (
@@ -384,7 +384,7 @@ class ForecastReader:
         quantiles = rows
         # Outside a hub, a column named "type" may be about something else.
         if kind:
-            said = each_distinct(labels[kind], lambda each: meaning(each) == "quantile", bool)
+            said = each_distinct(labels[kind], lambda each: folded(each) == "quantile", bool)
             quantiles = rows & said if said.any() or kind == hub.KIND else rows
         self.row_levels = levels = np.full(len(rows), np.nan)
         levels[quantiles] = hub.levels_of(str(self.table), level, labels[level][quantiles])

@@ -70,10 +70,10 @@ class ProblemFile:
 
 def require_outcome_1(path: str, utilities: Preferences, positive: str | None) -> None:
     """Raise if a table's outcome 1, `positive` or else yes, is outcome 0 in the file at `path`."""
-    from persuade.io.tables.values import meaning
+    from persuade.io.tables.values import alike
 
     first, second, *more = names = utilities.outcomes
-    turned = meaning(first) == meaning(positive or 1) != meaning(second)
+    turned = alike(first, positive or 1) and not alike(second, positive or 1)
     if turned and not more and names != Preferences.outcomes:
         raise PersuadeError(
             f"{path} has the outcomes {first!r} and {second!r}, so its outcome 1 is {second!r}, but"

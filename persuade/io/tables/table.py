@@ -27,7 +27,7 @@ from persuade.io.tables import files
 from persuade.io.tables import values as spelling
 from persuade.io.tables.files import RowNumbers, Source, Stored, TableFile
 from persuade.io.tables.sheets import Delimited, Sheet, Workbook
-from persuade.io.tables.values import BadCellError, NumberText, OutcomeReader, TimeReader, meaning
+from persuade.io.tables.values import BadCellError, NumberText, OutcomeReader, TimeReader, alike
 from persuade.text import listed, shown
 
 #: Called after each chunk with the rows done, and the rows in all where they are known.
@@ -246,13 +246,13 @@ def _markers(missing: Sequence[str], column: Column, columns: Sequence[Column]) 
     markers = []
     for marker in missing:
         name, equals, value = marker.rpartition("=")
-        meant = meaning(marker)
-        is_share = isinstance(meant, float) and 0 < meant < 1
+        number = spelling.folded(marker)
+        is_share = isinstance(number, float) and 0 < number < 1
         if equals and files.holds((each.name for each in columns), [name]):
             if loosely(name) == loosely(column.name):
                 markers.append(value)
         elif column.kind == "outcome":
-            if meant not in (0, 1):
+            if not (alike(marker, 0) or alike(marker, 1)):
                 markers.append(marker)
         elif not (is_share and any(each.kind == "outcome" for each in columns)):
             markers.append(marker)
@@ -260,15 +260,15 @@ def _markers(missing: Sequence[str], column: Column, columns: Sequence[Column]) 
 
 
 def _blanked(cells: pa.Array, markers: Sequence[str]) -> pa.Array:
-    """Return `cells` with a null for each that is one of `markers`, however it is spelt."""
+    """Return `cells` with a null for each that is one of `markers`, as a number or as text."""
     if not markers or pa.types.is_nested(cells.type):
         return cells
-    meanings = set(map(meaning, markers))
+    marks = set(map(spelling.folded, markers))
     if spelling.is_numeric(cells):
-        numbers = [float(m) for m in meanings if not isinstance(m, str) or m in ("inf", "-inf")]
+        numbers = [float(m) for m in marks if not isinstance(m, str) or m in ("inf", "-inf")]
         marked = np.isin(spelling.floats(cells), numbers)
     else:
-        marked = spelling.each_distinct(cells, lambda cell: meaning(cell) in meanings, bool)
+        marked = spelling.each_distinct(cells, lambda cell: spelling.folded(cell) in marks, bool)
     return cells.take(pa.array(np.arange(len(cells)), mask=marked))
 
 
@@ -321,7 +321,7 @@ class Where:
         keys = {label_key(value), spelling.plain_date(spelling.date_texts(value)) or None}
         same = [label_key(label) in keys for label in labels]
         if not (exact := any(same)) and not self._exact.get(condition):
-            same = [meaning(label) == meaning(value) for label in labels]
+            same = [alike(label, value) for label in labels]
         if any(same) and self._exact.setdefault(condition, exact) != exact:
             raise PersuadeError(
                 f"{self._table} spells {condition.column} {shown(value)} in two ways. Keep to one"

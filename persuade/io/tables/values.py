@@ -32,7 +32,7 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", ".")
 #: These too are missing, except among outcomes, where they could be labels.
 MISSING_NUMBER = (*MISSING, "none", "-", "\u2013", "\u2014")
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
-_WORDS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(["false", "f", "no", "n"], 0)
+_WORDS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
 
 _HUGE = sys.float_info.max
 RANGES = {
@@ -89,12 +89,22 @@ class BadCellError(Exception):
         self.index, self.may_be_missing = index, may_be_missing
 
 
-def meaning(cell: object) -> str | float:
-    """Return what is the same in all spellings of a value, such as 1, 1.0, Yes and TRUE."""
+def folded(cell: object) -> str | float:
+    """Return a cell's number, or else its text without its letter case."""
     text = unicodedata.normalize("NFKC", "" if cell is None else str(cell)).strip().casefold()
-    if re.match(PLAIN_NUMBER, number := text.replace(",", ".").replace("\u2212", "-")):
-        return float(number)
-    return _WORDS.get(text, text)
+    number = text.replace(",", ".").replace("\u2212", "-")
+    return float(number) if re.match(PLAIN_NUMBER, number) else text
+
+
+def alike(one: object, other: object) -> bool:
+    """Return whether two cells spell one value, as 1, 1.0, Yes and TRUE do.
+
+    A letter stands only for its own word, since F and N may be fraud and normal.
+    """
+    a, b = folded(one), folded(other)
+    if isinstance(a, str) and isinstance(b, str) and 1 in (len(a), len(b)) and a[:1] != b[:1]:
+        return False
+    return _WORDS.get(str(a), a) == _WORDS.get(str(b), b)
 
 
 def encoded(column: Any) -> tuple[Ints, list[Any]]:
@@ -266,15 +276,14 @@ class OutcomeReader:
         return each_distinct(cells, self._outcome, float)
 
     def _outcome(self, label: object) -> float:
-        meant = meaning(label)
-        if self.positive is not None and meant == meaning(self.positive):
+        if self.positive is not None and alike(label, self.positive):
             self.seen_positive = True
             return 1.0
-        if meant in MISSING:
+        if folded(label) in MISSING:
             return np.nan
         if self.positive is None:
-            if meant in (0, 1):
-                return float(meant)
+            if alike(label, 0) or alike(label, 1):
+                return float(alike(label, 1))
             raise BadCellError(
                 "is not a known outcome. This takes two outcomes: 0 or 1, true or false, yes or no."
                 " For other labels, name that of outcome 1 with ",
@@ -282,7 +291,7 @@ class OutcomeReader:
             )
         if self.negative is None:
             self.negative = label
-        if meant == meaning(self.negative):
+        if alike(label, self.negative):
             return 0.0
         raise BadCellError(
             f"is a third outcome beside {shown(self.negative)} and {self.positive!r}, which ",

@@ -183,3 +183,16 @@ def test_dates_as_spreadsheets_stata_and_sas_write_them(column, cell):
 def test_a_short_date_that_reads_two_ways_is_refused(column, cell):
     with pytest.raises(PersuadeError, match="Write dates as in"):
         column([cell], "time")
+
+
+@pytest.mark.parametrize(("one", "other"), ["FN", "NF", "TY", ("F", "no")])
+def test_two_letters_that_could_both_mean_no_or_yes_stay_two_labels(save, column, one, other):
+    assert column([other, one, one.lower()], "outcome", positive=one) == [0, 1, 1]
+    assert column([other, one], "label", missing=one, drop_missing=True) == [other]
+    path, p = save(f"p,g\n0.1,{other}\n0.9,{one}\n"), [Column("p", "probability")]
+    assert read(path, p, where=[f"g={one.lower()}"]) == [[0.9]]
+
+
+def test_a_marker_is_not_read_as_yes_or_no(column):
+    assert column(["0", "N", "0.5"], "number", missing="N", drop_missing=True) == [0, 0.5]
+    assert column(["F", "0", "M"], "label", missing=0, drop_missing=True) == ["F", "M"]
