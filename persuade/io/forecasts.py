@@ -481,7 +481,11 @@ class ForecastReader:
         """Return the outcomes from whichever table has them, and count the forecasts with none."""
         self.sources["Outcome"] = name = str(self.outcome)
         if pairs:
-            keys = RowKeys(keys.table, {name: keys.columns[name] for name in pairs})
+            labels, target_date = keys.columns, self._header.find(*hub.TARGET_DATES)
+            keys = RowKeys(keys.table, {name: labels[name] for name in pairs})
+            if target_date and not self.on and target_date in labels.keys() - pairs.keys():
+                # If the outcomes' date was not found, all dates would be given one outcome.
+                keys.firsts(keys.numbers(), {target_date: labels[target_date]}, "on")
             theirs, values = self._observed(list(pairs.values()))
             y, unused, repeated = hub.join(keys, theirs, name, values)
             on = " and ".join(a if a == b else f"{a} = {b}" for a, b in pairs.items())

@@ -392,3 +392,11 @@ def test_python_writes_what_the_command_does(run, hub):
     assert printed["crps_change"]["low"] == found.changes["crps"].low
     medians = read("a.csv").query("output_type_id == 0.5").recalibrated
     np.testing.assert_allclose(medians, table.transform(fitted).quantile(0.5))
+
+
+def test_forecasts_of_several_dates_are_never_given_one_outcome(run, hub):
+    expected = scores()
+    edit("cases.csv", lambda t: t.rename(columns={"target_end_date": "week"}))
+    edit("cases.csv", lambda t: t.assign(as_of=t.week))
+    assert "differ in 'target_end_date'" in run.error(f"compare {FILES}")
+    assert in_python("hub.csv", on=["location", "target_end_date=week"]) == pytest.approx(expected)

@@ -258,8 +258,12 @@ def _dates(written: Sequence[tuple[int, str | None]]) -> dict[tuple[int, str | N
     if not any(":" in date for date in (dates | days).values()):
         dates |= days
     plain = set(dates.values())
-    compact = {date.replace("-", ""): date for date in plain}
-    dates |= {pair: compact[pair[1]] for pair in written if pair[1] in compact}
+    # 20240131 is a date if another label shows it, and so is a month if every date begins one.
+    shorter = {date.replace("-", ""): date for date in plain}
+    full = [date for date in plain if date.count("-") > 1]
+    if all(date.endswith("-01") for date in full):
+        shorter |= {date.removesuffix("-01"): date for date in full}
+    dates |= {pair: shorter[x] for pair in written if (x := dates.get(pair, pair[1])) in shorter}
     merits: dict[tuple[int, int], float] = defaultdict(float)
     for (writer, _), both in read.items():
         for order, date in enumerate(both):  # an order that fails for any date is ruled out

@@ -65,16 +65,22 @@ _MOMENT = np.dtype("datetime64[us]")
 _EPOCH = datetime(1970, 1, 1)
 _NUMBER, _NAIVE, _ZONED = "a number", "a time with no zone", "a time with a zone"
 
-_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
-_QUARTERS = {"Q1": "JAN", "Q2": "APR", "Q3": "JUL", "Q4": "OCT"}
-#: A weekday, the ending of 1st, and the last day of a week as pandas writes it.
-_NO_PART = re.compile(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|(?<=\d)(ST|ND|RD|TH)|/\d{4}-[-\d]+$")
+_MONTHS = "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER"
+#: The names of months, whole or cut to three or four letters, and the quarters that they begin.
+_NAMED = {name[:end]: f"M{n}" for n, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, None)}
+_NAMED |= {"Q1": "M1", "Q2": "M4", "Q3": "M7", "Q4": "M10"}
+_WEEKDAY = r"^(MON|TUES?|WED(NES)?|THU(RS?)?|FRI|SAT(UR)?|SUN)(DAY)?\b"
+#: The last day of a period, such as a week, as pandas writes it after the first.
+_PERIOD_END = r"/\d{4}-\d\d-\d\d$"
+_NO_PART = re.compile(rf"{_WEEKDAY}|(?<=\d)(ST|ND|RD|TH)|{_PERIOD_END}")
+#: Python alone would take any character for the T, and read the id 2024-01-05-02 as two o'clock.
+_ISO = re.compile(r"\d{4}-?(\d\d-?\d\d|W\d\d-?\d?)([T ].*)?")
 #: The orders of a date's parts, after M is put before the number of a month that was named.
 _ORDERS = ("%Y %m %d", "%Y %m", "%Y M%m %d", "%Y M%m", "M%m %Y", "%d M%m %Y", "M%m %d %Y")
 _YEAR_LAST = re.compile(r"\s*\d\d?(?:([/.])\d\d?\1\d\d|-\d\d?-\d{4})")
 _CLOCK = re.compile(r"(?:^|[T :])(\d\d?)(:\d\d[\d:.,]*) ?([AP]M)? ?(Z|UTC|[+-][\d:]+)?$")
 #: A quick test before parsing: two numbers, or a number and a month, with something between.
-_MAYBE_DATE = re.compile(rf"\d[-/.]\d|(?i:{'|'.join(_MONTHS)}).*\d")
+_MAYBE_DATE = re.compile(rf"\d[-/.]\d|(?i:{'|'.join(x[:3] for x in _MONTHS.split())}).*\d")
 _ADVICE = "Write dates as in 2024-01-31"
 
 
@@ -377,7 +383,7 @@ def readings(cell: str) -> tuple[datetime | None, datetime | None]:
     [1, 2, 1, None]
     """
     text, clock = " ".join(cell.upper().split()), time()
-    if "/" not in text:
+    if _ISO.fullmatch(text):
         with suppress(ValueError):
             return (moment := datetime.fromisoformat(text)), moment
     if found := _CLOCK.search(text):
@@ -396,9 +402,7 @@ def readings(cell: str) -> tuple[datetime | None, datetime | None]:
 def _days(text: str) -> tuple[date | None, date | None]:
     """Return the `readings` of a date alone. A year of two digits is from 1969 to 2068."""
     parts = re.findall(r"Q\d|\d+|[A-Z]+|[^-/., ]", _NO_PART.sub("", text))
-    names = (_QUARTERS.get(part, part[:3]) for part in parts)
-    months = (f"M{_MONTHS.index(name) + 1}" if name in _MONTHS else "" for name in names)
-    plain = " ".join(month or part for month, part in zip(months, parts, strict=True))
+    plain = " ".join(_NAMED.get(part, part) for part in parts)
 
     def parsed(*orders: str) -> date | None:
         short = (order.replace(" %Y", " %y") for order in orders if "%d" in order)
@@ -414,10 +418,15 @@ def _days(text: str) -> tuple[date | None, date | None]:
 
 
 def date_texts(label: str) -> list[str]:
-    """Return the `readings` of a label as ISO text. Empty text is no date."""
-    if not _MAYBE_DATE.search(label) or re.match(PLAIN_NUMBER, label):
+    """Return the `readings` of a label as ISO text. Empty text is no date.
+
+    A period is not its first day, so a month stays a month, and a quarter or a range is no date.
+    """
+    if not _MAYBE_DATE.search(label) or re.search(rf"{PLAIN_NUMBER}|{_PERIOD_END}|Q\d", label):
         return ["", ""]
-    return [label_text(moment) if moment else "" for moment in readings(label)]
+    is_month = len(re.findall(r"\d+|[A-Za-z]+", label)) == 2
+    texts = [label_text(moment) if moment else "" for moment in readings(label)]
+    return [text.removesuffix("-01") for text in texts] if is_month else texts
 
 
 def plain_date(both: list[str]) -> str:

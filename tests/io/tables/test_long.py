@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from persuade import PersuadeError
-from persuade.io.tables.long import RowKeys, join, pivot
+from persuade.io.tables.long import RowKeys, in_one_spelling, join, pivot
 
 
 def keys(table="a.csv", **columns):
@@ -68,6 +68,13 @@ def test_a_join_counts_what_does_not_match():
         (["1/2/25", "a"], ["2025-01-02", "2025-02-01", "a"], [np.nan, 2]),
         (["2025-01-04 00:00-05:00"], ["2025-01-03", "2025-01-04"], [1]),
         (["2025-01-04 00:00-05:00"], ["2025-01-04 00:00Z", "2025-01-04 05:00Z"], [1]),
+        (["Monaco 2024-05-26", "a"], ["Montreal 2024-05-26", "a"], [np.nan, 1]),
+        (["Marseille 1-2020", "a"], ["Martinique 1-2020", "a"], [np.nan, 1]),
+        (["2024-01-05A01", "a"], ["2024-01-05B01", "a"], [np.nan, 1]),
+        (["2024-01-01/2024-01-07", "a"], ["2024-01-01/2024-01-31", "a"], [np.nan, 1]),
+        (["2024-01", "Feb 2024"], ["2024-02-01", "2024-01-01"], [1, 0]),
+        (["2024-01", "Feb 2024"], ["2024-02", "2024-01"], [1, 0]),
+        (["2024-01", "a"], ["2024-01-01", "2024-01-02", "a"], [np.nan, 2]),
         (["2024.1", "a"], ["2024.10", "a"], [np.nan, 1]),
         (["12345678901234567891", "1"], ["12345678901234567892", "1"], [np.nan, 1]),
     ],
@@ -81,3 +88,8 @@ def test_each_forecaster_may_spell_the_keys_in_its_own_way():
     days = keys(day=["2025-01-25", "2025-02-01", "1/25/25", "2/1/25"], n=["1", "2", "1.0", "02"])
     models = np.array(["caf\u00e9", "cafe\u0301", "b", "b"], object)
     assert pivot(days, "model", models, "p", np.arange(4.0)).values.tolist() == [[0, 2], [1, 3]]
+
+
+def test_a_season_or_a_game_keeps_its_name():
+    names = ["2011-12", "2012-13", "2024-01-05-02", "20240105-02"]
+    assert in_one_spelling(np.array(names, object)).tolist() == names
