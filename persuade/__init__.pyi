@@ -21,7 +21,6 @@ from .errors import PersuadeError as PersuadeError
 from .errors import PersuadeWarning as PersuadeWarning
 from .errors import SolverError as SolverError
 from .io.forecasts import read_forecasts as read_forecasts
-from .io.forecasts import write_forecasts as write_forecasts
 from .io.saved.files import load as load
 from .io.saved.files import save as save
 from .model.cases import Cases as Cases

@@ -115,57 +115,12 @@ def read_forecasts(
     >>> read_forecasts(folder / "2025-*", outcomes=cases, outcome="cases").rank().best
     'us-good'
     """
-    reader = _reader(paths, outcome=outcome, outcomes=outcomes, **options)
-    return reader.read(as_list(columns), keyed=reader.model is not None)
-
-
-def write_forecasts(
-    paths: PathLike | Iterable[PathLike],
-    recalibrator: AnyRecalibrator,
-    output: PathLike,
-    *,
-    levels: Sequence[float] = (),
-    thresholds: Sequence[float] = (),
-    name: str = "recalibrated",
-    **options: Any,
-) -> None:
-    r"""Copy a hub's files or a table to `output`, with the recalibrated forecasts added.
-
-    Parameters
-    ----------
-    paths, **options
-        As for `read_forecasts`. A row that they leave out gets empty cells.
-    recalibrator
-        From `ForecastTable.recalibrate`, or loaded.
-    output : path
-        A CSV, TSV or Parquet file.
-    levels : sequence of float, optional
-        The quantiles to add to a wide table: by default its own, or five from 0.05 to 0.95. A long
-        table gets each row's own, and is held in memory.
-    thresholds : sequence of float, optional
-        Add the chance that the outcome reaches each.
-    name : str, default "recalibrated"
-        What the new columns' names start with.
-
-    Examples
-    --------
-    >>> from persuade.regression import AverageRecalibrator, Gaussian
-    >>> fitted = AverageRecalibrator().fit(Gaussian([0, 0], std=1), y=[0, 0.5])
-    >>> _ = (path := getfixture("tmp_path") / "new.csv").write_text("mean,std\n10,1\n")
-    >>> write_forecasts(path, fitted, path.with_stem("out"), levels=[0.25])
-    >>> path.with_stem("out").read_text().split()
-    ['mean,std,recalibrated_q0.25', '10,1,10']
-    """
-    numbers = (np.ravel(each).tolist() for each in (levels, thresholds))
-    ForecastWriter(_reader(paths, **options), output, name, *numbers).write(recalibrator)
-
-
-def _reader(paths: PathLike | Iterable[PathLike], **options: Any) -> ForecastReader:
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    reading = {name: options.pop(name) for name in _READING if name in options}
-    options |= {name: as_list(options.get(name) or ()) for name in ("on", "where", "key")}
     found = [path for each in given for path in matching_paths(os.fspath(each))]
-    return ForecastReader(Table(found, **reading), **options)
+    table = Table(found, **{name: options.pop(name) for name in _READING if name in options})
+    options |= {name: as_list(options.get(name) or ()) for name in ("on", "where", "key", "member")}
+    reader = ForecastReader(table, outcome, outcomes, **options)
+    return reader.read(as_list(columns), keyed=reader.model is not None)
 
 
 @dataclass
@@ -542,8 +497,7 @@ class ForecastWriter:
             raise PersuadeError(Setting("level"), " has no use: a long table keeps its own")
         self._reader, self._path = reader, path
         self._thresholds = [check.number("a threshold", each) for each in thresholds]
-        given = [check.number("a level", level, 0, 1, strict=True) for level in levels]
-        self._levels = given or sorted(p for p in reader.quantile or () if 0 < p < 1) or _LEVELS
+        self._levels = levels or sorted(p for p in reader.quantile or () if 0 < p < 1) or _LEVELS
         self.names = [name] if reader.long else [f"{name}_q{level}" for level in self._levels]
         self.names += [f"{name}_reaches_{y}".removesuffix(".0") for y in self._thresholds]
         check_addition(reader.table, reader.columns, dict.fromkeys(self.names, float), path)

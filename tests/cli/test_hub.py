@@ -381,14 +381,12 @@ def test_python_gives_what_the_commands_do(run, hub):
     assert "joined on" in Path("page.html").read_text()
 
 
-def test_python_writes_what_the_command_does(run, hub):
+def test_python_recalibrates_as_the_command_does(run, hub):
     table = persuade.read_forecasts("hub.csv", outcomes="cases.csv", outcome="cases")
     fitted, found = table.recalibrate(regression.AverageRecalibrator(), thresholds=50)
-    persuade.write_forecasts("hub.csv", fitted, "a.csv", thresholds=50)
     with pytest.raises(persuade.PersuadeError, match="recalibrator must be"):
-        persuade.write_forecasts("hub.csv", "r.json", "a.csv")
-    printed = run.json(f"recalibrate {QUICK} --method average --output b.csv")
-    assert Path("a.csv").read_text() == Path("b.csv").read_text()
+        table.transform("r.json")
+    printed = run.json(f"recalibrate {QUICK} --method average --output a.csv")
     assert printed["crps_change"]["low"] == found.changes["crps"].low
     medians = read("a.csv").query("output_type_id == 0.5").recalibrated
     np.testing.assert_allclose(medians, table.transform(fitted).quantile(0.5))
