@@ -383,7 +383,7 @@ class ForecastReader:
         if not (whole.all() or (whole.any() and (self.drop_invalid or self.table.drop_missing))):
             its = np.array(levels)[absent[line := int(whole.argmin())]].tolist()
             lacking += f". The first has {keys.describe(line)}, and lacks {first_few(its, 1)}. "
-            if absent.mean() >= 0.5:
+            if absent.mean() >= 0.5:  # as when a column such as a row's id splits every forecast
                 cause = f"If one of {listed(list(keys.columns))} differs within a forecast,"
                 raise PersuadeError(f"{lacking}{cause} name the others with ", Setting("key"))
             without = ", or those levels with ", Setting("where", f"{level}!={its[0]:g}")
@@ -428,9 +428,10 @@ class ForecastReader:
         self.tally |= {"dropped": self.tally["dropped"] + self._invalid, "repaired": self._repaired}
         fault, cure = _REPAIRS[self._family]
         for count, done in (self._repaired, cure), (self._invalid, fate):
-            subject = counted(count, "forecast" if self.long else "row")
-            verb = "was" if count == 1 else "were"
-            self.notes += [f"{subject} with {fault} {verb} {done}."] if count else []
+            if count:
+                subject = counted(count, "forecast" if self.long else "row")
+                verb = "was" if count == 1 else "were"
+                self.notes.append(f"{subject} with {fault} {verb} {done}.")
 
     def _outcomes(self, y: Floats, keys: RowKeys, pairs: dict[str, str]) -> Floats:
         """Return the outcomes from whichever table has them, and count the forecasts with none."""

@@ -189,7 +189,7 @@ def test_a_faulty_forecast_is_refused_until_a_flag_deals_with_it(
         ),
         (lambda t: t.assign(output_type="sample"), "score", "2,400 of output_type 'sample'"),
         (lambda t: t.assign(location="x" + t.location), "score", "no row of hub.csv has a 'cases'"),
-        (None, "score --where model_id=shrap", "It has 'sharp', 'low'"),
+        (None, "score --where model_id=shrap", "values are 'sharp', 'low'"),
         (None, "score --where model_id", "COLUMN=VALUE"),
         (None, "score --by place", "has no column 'place'"),
         (None, "score --threshold 5 --rank-thresholds", "not both"),

@@ -19,6 +19,8 @@ from persuade.io.saved.records import Masses, Numbers, Record, Rising, Since, ma
 
 #: No solve makes a price near this, and under it no score can overflow.
 _MAX_PRICE = 1e100
+#: The share by which the rules of version 2 part tied bids.
+_FIRST_TIE_BREAK = 2.0**-40
 
 
 def _require_bids(name: str, bids: Floats, values: Floats) -> None:
@@ -67,7 +69,7 @@ class SavedAuctionRule(Record):
     nodes: Annotated[list[SavedNode], Field(min_length=1)]
     profiles: list[Numbers]
     policies: list[SavedPolicy]
-    tie_break: Annotated[float, Field(ge=0, le=TIE_BREAK), Since(3)] = 2.0**-40
+    tie_break: Annotated[float, Field(ge=0, le=TIE_BREAK), Since(3)] = _FIRST_TIE_BREAK
 
     @classmethod
     def fields_of(cls, rule: AuctionRule) -> dict[str, Any]:

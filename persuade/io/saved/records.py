@@ -23,6 +23,8 @@ from persuade.model.scores import IsotonicSteps, ScoreBins, ScoreMap, StakeBands
 from persuade.model.utilities import distinct_names
 
 Thing = TypeVar("Thing")
+#: Masses that miss a sum of 1 by more than this are damaged. Smaller errors are for `verify`.
+_SUM_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -172,8 +174,8 @@ def require_rising(name: str, values: Floats, *, strictly: bool = True) -> Float
     return values
 
 
-def require_masses(name: str, masses: Floats, *, within: float = 1e-6) -> Floats:
-    """Return the masses, which must be a distribution. How exact one is, `verify` judges."""
+def require_masses(name: str, masses: Floats, *, within: float = _SUM_TOLERANCE) -> Floats:
+    """Return the masses, which must be a distribution."""
     check.require(name, masses, (masses >= 0) & (masses < 2), "in [0, 1]")
     if abs(masses.sum() - 1) > within:
         raise PersuadeError(f"{name} must sum to 1, but sum to {float(masses.sum())!r}")

@@ -39,6 +39,8 @@ _FORMULA = r"^(\s*[=+\-@])"
 _HARMLESS = r"(?i)^\s*[+-]([\d.,]+(e[+-]?\d+)?( ?%| [mun]?s)?|inf)?\s*$"
 _TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string()}
 _TEXT_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+#: Higher levels take much longer, for a file that is little smaller.
+_GZIP_LEVEL = 4
 
 
 class TextStyle(NamedTuple):
@@ -184,7 +186,7 @@ def add_columns(
                 _write_parquet(file, schema, content)
             elif name.endswith(".gz"):
                 # Without a name or a time, the same table gives the same bytes.
-                with gzip.GzipFile("", "wb", 4, file, mtime=0) as zipped:
+                with gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) as zipped:
                     zipped.writelines(style.text(schema, content, len(added)))
             else:
                 file.writelines(style.text(schema, content, len(added)))

@@ -335,7 +335,7 @@ class Where:
                 raise PersuadeError(
                     f"no row of {self._table} has {each.column} {shown(each.value)}, which ",
                     Setting("where"),
-                    f" names. It has {listed(self._seen[each])}",
+                    f" names. Among its values are {listed(self._seen[each])}",
                 )
         if not chosen:
             raise PersuadeError(f"no row of {self._table} meets every ", Setting("where"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import sys
 import unicodedata
@@ -38,7 +39,7 @@ _HUGE = sys.float_info.max
 RANGES = {
     "probability": (0.0, 1.0, "a probability from 0 to 1"),
     "number": (-_HUGE, _HUGE, "a finite number"),
-    "positive": (5e-324, _HUGE, "a finite number above 0"),
+    "positive": (math.ulp(0), _HUGE, "a finite number above 0"),
     "non-negative": (0.0, _HUGE, "a finite number of 0 or more"),
     "weight": (0.0, _HUGE, "a finite weight of 0 or more"),
 }
@@ -72,6 +73,7 @@ _NAMED |= {"Q1": "M1", "Q2": "M4", "Q3": "M7", "Q4": "M10"}
 _WEEKDAY = r"^(MON|TUES?|WED(NES)?|THU(RS?)?|FRI|SAT(UR)?|SUN)(DAY)?\b"
 #: The last day of a period, such as a week, as pandas writes it after the first.
 _PERIOD_END = r"/\d{4}-\d\d-\d\d$"
+#: What says nothing about the day: those two, and the ending of 1st.
 _NO_PART = re.compile(rf"{_WEEKDAY}|(?<=\d)(ST|ND|RD|TH)|{_PERIOD_END}")
 #: Python alone would take any character for the T, and read the id 2024-01-05-02 as two o'clock.
 _ISO = re.compile(r"\d{4}-?(\d\d-?\d\d|W\d\d-?\d?)([T ].*)?")
@@ -195,6 +197,7 @@ def in_range(values: Floats, kind: Kind) -> Floats:
     if not outside.any():
         return values
     index = int(outside.argmax())
+    # A value just above 1 is more likely a slip than a percentage.
     if is_percentage := kind == "probability" and 2 <= values[index] <= 100:
         rule += f". If it is a percentage, write {values[index]:g}%"
     raise BadCellError(f"is not {rule}", index=index, may_be_missing=not is_percentage)
