@@ -115,10 +115,11 @@ def _mark_parts(ax: Axes, subject: Subject, norm: float) -> tuple[View, dict[str
     count = subject.predictor.form.outcome_count
     groups, note = subject.shown(len(style.SERIES)) if subject.solution else ({0: ""}, "")
     series: list[tuple[str, Predictor, Any]] = []
+    marked = [1] if count == 2 else slice(None)  # of two outcomes, one mirrors the other
     for code, name in groups.items():
         part = subject.within(code)
         error = _ece_text(size if (size := part.ece(norm)) > FLOAT32_MOVE else 0, norm)
-        series.append((f"{name}: {error}" if name else error, part, slice(int(count == 2), None)))
+        series.append((f"{name}: {error}" if name else error, part, marked))
     notes = [note, "A marker for each outcome of each prediction" if count > 2 else ""]
     if count > 2 and len(groups) == 1:
         outcomes = style.labels((subject.utilities or part.form).outcomes, "outcome")
@@ -541,7 +542,8 @@ def _binned(
 ) -> tuple[Predictor, Floats, Bools]:
     """Merge the signals that are not `notable` and share their bins, and drop any with no mass."""
     both, masses = np.array([predictor.predictions, predictor.true_probabilities]), predictor.masses
-    kinds = np.column_stack([*(both // width), biases(predictor), notable * notable.cumsum()])
+    apart = np.where(notable, notable.cumsum(), 0)  # a number of its own keeps a signal alone
+    kinds = np.column_stack([*(both // width), biases(predictor), apart])
     first = np.flatnonzero(masses)[np.unique(kinds[masses > 0], axis=0, return_index=True)[1]]
     members = (kinds[:, None] == kinds[first]).all(axis=2)
     q, truths = (masses * both) @ members / (masses @ members)

@@ -27,6 +27,10 @@ from persuade.plot.signals import Subject, View, few_states, scalar
 _MAX_PANELS = 4
 #: With more lines than this, only heavy ones have a marker, and steps that reveal join up.
 _MANY_LINES = 100
+#: A line has a marker if it has this mass. A lottery over a sliver of a dense prior needs more.
+_MARKED_IF_SURE, _MARKED_IF_RANDOM = 1e-4, 5e-3
+#: More chances than these would hide the lotteries that they are written beside.
+_MAX_CHANCES = 12
 #: The share of the height that the prior takes.
 _STRIP = 0.2
 #: The labels of cuts that change the agent's action are stacked this high, if they are crowded.
@@ -210,8 +214,9 @@ def _draw_steps(
     spans = spans[lottery.regions].clip([left, -np.inf], [np.inf, right])
     seen, sure = spans[:, 0] <= spans[:, 1], lottery.shares == 1
     heights = predictor.predictions[lottery.signals]
-    # A lottery over a sliver of a dense prior deserves no marker.
-    least = np.where(sure, 1e-4, 5e-3) if len(sure) <= _MANY_LINES else 1 / _MANY_LINES
+    least = np.where(sure, _MARKED_IF_SURE, _MARKED_IF_RANDOM)
+    if len(sure) > _MANY_LINES:
+        least[:] = 1 / _MANY_LINES
     notable = seen & ((masses[lottery.regions] > least) | (states is not None))
     marked, places = np.flatnonzero(notable), spans[notable].mean(axis=1)
     if states is not None:
@@ -237,8 +242,10 @@ def _draw_lotteries(ax: Axes, intervals: Ints, x: Floats, y: Floats, chances: Fl
     """Join the options of each interval, and give their chances if there are few."""
     joined = np.flatnonzero(np.diff(intervals) == 0)
     ax.vlines(x[joined], y[joined], y[joined + 1], style.PALE, linewidth=0.7)
+    if len(x) > _MAX_CHANCES:
+        return
     notes = []
-    for at in range(len(x) if len(x) <= 12 else 0):
+    for at in range(len(x)):
         own = intervals == intervals[at]
         # Options on either side of a tie stand on one spot, and share a label.
         spot = own & np.isclose(y, y[at], atol=0)

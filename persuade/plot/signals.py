@@ -31,10 +31,12 @@ from persuade.tolerances import FLOAT32_MOVE, MIN_GROUP_ROWS
 BINS = 60
 #: The mass at either end that may be left out, if it would dwarf the rest.
 _TAILS = 5e-4, 1 - 5e-4
+#: Such tails are left out if they would widen the view by this factor, and a prior by the second.
+_TAILS_DWARF, _PRIOR_DWARFS = 3, 2.5
 #: The least area of a marker, as a share of the largest.
 _FLOOR = 1 / 11
-#: The margin has room for the names of this many actions.
-_MAX_NAMED = 8
+#: The margin has room for the names of this many actions. Among more, each needs this mass.
+_MAX_NAMED, _LEAST_NAMED = 8, 0.02
 
 
 class Subject:
@@ -144,7 +146,7 @@ class Subject:
     def name_actions(self, ax: Axes, predictor: Predictor, heights: Floats) -> None:
         """Name the commonest actions in the right margin, each at its likeliest prediction."""
         (low, high), masses = ax.get_ylim(), predictor.masses
-        notable = masses >= (0.02 if len(masses) > _MAX_NAMED else np.finfo(float).tiny)
+        notable = masses >= (_LEAST_NAMED if len(masses) > _MAX_NAMED else np.finfo(float).tiny)
         visible = notable & (heights >= low) & (heights <= high)
         names = comparable_labels(predictor.actions, predictor.predictions, self.utilities)
         likeliest = {names[i]: heights[i] for i in masses.argsort() if visible[i] and names[i]}
@@ -253,7 +255,7 @@ class View:
             ends += prior.support.hull
         tails = [np.quantile(x, _TAILS, weights=w, method="inverted_cdf") for x, w in spreads]
         whole, bulk = cls.holding(ends), cls.holding(tails)
-        view = bulk if whole.width > 3 * bulk.width else whole
+        view = bulk if whole.width > _TAILS_DWARF * bulk.width else whole
         outside = (((pair < view.low) | (pair > view.high)).any(axis=0) for pair in pairs)
         hidden = max(each.masses @ out for each, out in zip(predictors, outside, strict=True))
         return replace(view, hidden=float(hidden))
@@ -262,7 +264,7 @@ class View:
     def near(cls, predictors: Sequence[Predictor], priors: Iterable[Prior | None]) -> View:
         """Return the range of the signals, and of the priors too unless they would dwarf it."""
         close, wide = cls.around(predictors), cls.around(predictors, priors)
-        return wide if wide.width <= 2.5 * close.width else close
+        return wide if wide.width <= _PRIOR_DWARFS * close.width else close
 
     @property
     def width(self) -> float:

@@ -185,7 +185,7 @@ class ForecastTable(Printable):
             Only its settings are used. Each model, and each group of `by`, gets a copy. The
             `minimum` is 0 if no outcome is below that, and only the new quantiles would be.
         by, cluster, thresholds, costs : optional
-            As for `score`. A cluster is held out whole.
+            As for `score`. A cluster is held out whole, whether it is named or seen in the rows.
         rng : int or numpy.random.Generator, default 0
             Chooses the rows that are held out.
 
