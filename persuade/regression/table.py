@@ -310,10 +310,10 @@ class ForecastTable(Printable):
         return Clusters(len(self), tuple(ways.values()))
 
     def _found_clusters(self, by: Sequence[str]) -> Clusters | None:
-        """Return any clusters that the rows themselves show."""
+        """Return any clusters that the rows themselves show, if those divide them."""
         groups = grouped(self._columns(by), self.forecast)
         found = Clusters.of(None, [Labelled(self.y, self.forecast)], groups=groups)
-        return found if found.ways else None
+        return found if found.ways and found.count != 1 else None
 
     def _shared(self, model: str, notes: list[str]) -> tuple[Ints, dict[str, int]]:
         """Return each model's rows for the events that all have, and how many events each lacks."""
