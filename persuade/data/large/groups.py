@@ -7,19 +7,19 @@ probabilities.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from persuade import checks as check
 from persuade.checks import Floats
 from persuade.data.columns import Block, Rows
 from persuade.data.large import kernels
 from persuade.data.large.histogram import Rescan
 from persuade.data.large.kernels import Columns
 from persuade.data.states import States
-from persuade.errors import PersuadeError, PersuadeWarning
+from persuade.errors import PersuadeError
 
 #: Up to this many distinct values, a summary is exact.
 _MAX_GROUPS = 1_000_000
@@ -56,7 +56,7 @@ class Groups:
     def merged(self, other: Groups) -> Groups:
         """Return the summary of the rows of both."""
         scores = self.scores or other.scores  # an empty summary has the default, whatever its kind
-        table = _coarsened(_merged(self.table, _split_columns(other.table)), scores)
+        table = _coarsened(_merged(self.table, tuple(other.table.T.copy())), scores)
         return Groups(table.copy(), scores, (self.checksum + other.checksum) % 2**64)
 
     def states(self, rows: Rows | None) -> States:
@@ -71,28 +71,21 @@ class Groups:
         lows, highs, masses, positives = self._columns()
         shares = np.where(lows < highs, masses / masses.sum(), 0)
         if shares[worst := shares.argmax()] > _HEAVY:
-            warnings.warn(
+            check.warn(
                 f"the scores from {float(lows[worst])!r} to {float(highs[worst])!r} hold "
                 f"{shares[worst]:.1%} of the mass but share one probability, because earlier rows "
-                "showed them as rare. Shuffle the rows for a finer fit",
-                PersuadeWarning,
-                stacklevel=2,
+                "showed them as rare. Shuffle the rows for a finer fit"
             )
         return lows, highs, masses, positives
 
     def _columns(self) -> Columns:
         if not len(self.table):
             raise PersuadeError("there is no row with a weight above 0")
-        lows, highs, masses, positives = _split_columns(self.table)
+        lows, highs, masses, positives = self.table.T.copy()
         with np.errstate(over="ignore"):
             if not np.isfinite(masses.sum()):
                 raise PersuadeError("the sum of the weights overflows; scale them down")
         return lows, highs, masses, positives
-
-
-def _split_columns(table: Floats) -> Columns:
-    lows, highs, masses, positives = (column.copy() for column in table.T)
-    return lows, highs, masses, positives
 
 
 def _sorted(values: Floats, weights: Floats | None, outcome: float | None) -> Columns:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -26,7 +25,7 @@ from persuade.data.columns import (
 )
 from persuade.data.large import kernels
 from persuade.data.states import States
-from persuade.errors import PersuadeError, PersuadeWarning
+from persuade.errors import PersuadeError
 from persuade.jit import in_threads
 from persuade.rounding import widen
 
@@ -131,11 +130,7 @@ class Tiling:
     def tally(self, table: Floats, values: Floats, weights: Floats | None) -> None:
         """Add each row to its bin."""
         if not kernels.tally_tiling(table, values, weights, self.floor, self.tiles):
-            raise _NotProbabilities
-
-
-class _NotProbabilities(Exception):
-    """Some value is outside [0, 1]."""
+            raise PersuadeError("some value is not a probability")
 
 
 class Subdivision:
@@ -166,11 +161,9 @@ class Rescan:
         lows, highs = states.lows[positions], states.highs[positions]
         table, checksum = self.rows.fold(partial(_tally, Subdivision(lows, highs)), _add)
         if checksum != self.checksum:
-            warnings.warn(
+            check.warn(
                 "the data has changed since the prior was built from it. The result holds for "
-                "the data as it was, but the prior can no longer be refined",
-                PersuadeWarning,
-                stacklevel=2,
+                "the data as it was, but the prior can no longer be refined"
             )
             return States(states.means[positions], states.weights[positions], lows, highs)
         means, masses, starts, ends = _columns(table)
@@ -186,7 +179,7 @@ def summarise(name: str, values: NDArray[Any], weights: NDArray[Any] | None) -> 
     tiling = Tiling.for_sample(widen(values[chosen]))
     try:
         table, checksum = rows.fold(partial(_tally, tiling), _add)
-    except _NotProbabilities:
+    except PersuadeError:  # the pass does not know which value it was
         refuse(name, values, PROBABILITY)
     means, masses, lows, highs = _columns(table)
     states = States.of_masses(means, masses, lows, highs, Rescan(rows, checksum))

@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from persuade.checks import Bools, Floats, Ints
 from persuade.jit import kernel
 
-Columns: TypeAlias = tuple[Floats, Floats, Floats, Floats]
+#: The lows, highs, masses and masses of outcome 1 of some groups.
+Columns: TypeAlias = tuple[Floats, ...]
 
 #: A tile is cut evenly into `count` bins from bin `first`, and `atom`, unless NaN, has its own.
 TILE = np.dtype([("first", np.int32), ("count", np.int32), ("atom", np.float64)])
