@@ -83,6 +83,7 @@ def auction(
     other = None if held_out is None else reading.table([held_out])
     run.claim([*table.paths, *(other.paths if other else ())], {"--save": save})
     later = None if other is None else columns.read(run, other)
+    run.notes[:] = [f"{other}: {note}" for note in run.notes]
     rates, weights = columns.read(run, table)
     if later is not None:
         AuctionLog.of(*later, tuple(rates))  # a mistake in it should not wait for the solve

@@ -13,8 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
-from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 from typer.core import TyperCommand
@@ -22,10 +21,7 @@ from typer.core import TyperCommand
 import persuade
 from persuade import progress
 from persuade.errors import InfeasibleError, PersuadeError, PersuadeWarning, Setting, SolverError
-from persuade.io.atomic import atomic_output, check_output, matching_paths, require_replaceable
-
-if TYPE_CHECKING:
-    from persuade.report.page import Page
+from persuade.io.atomic import check_output, matching_paths, require_replaceable
 
 NOT_VERIFIED, MISTAKE, INFEASIBLE, FAULT = 1, 2, 3, 4
 
@@ -49,15 +45,15 @@ class Result:
     text: str
     data: dict[str, Any]
     #: From `report_of`.
-    page: Callable[[], Page] | None = None
+    report: Callable[..., None] | None = None
     #: What to save, by the flag that names its file.
     saves: Mapping[str, object] = field(default_factory=dict)
     status: int = 0
 
 
-def report_of(result: object, **details: Any) -> Callable[[], Page]:
-    """Return what makes the page of `persuade.write_report`, if that is asked for."""
-    return lambda: import_module("persuade.report.page").page_of(result, **details)
+def report_of(result: object, **details: Any) -> Callable[..., None]:
+    """Return `persuade.write_report` for a result. It is imported only if it is called."""
+    return lambda path, **about: persuade.write_report(result, path, **about, **details)
 
 
 @dataclass
@@ -206,17 +202,14 @@ def _print(result: Result, run: Run) -> None:
 
 
 def _write(result: Result, run: Run) -> None:
-    html = None
-    if result.page is not None and "--report" in run.outputs:
+    # The report comes first, so that a monitor whose run fails has not counted its rows.
+    if result.report is not None and "--report" in run.outputs:
         run.display.step("Drawing the report")
-        html = result.page().html(run.sources, run.notes)
+        result.report(run.outputs["--report"], inputs=run.sources, notes=run.notes)
     for flag, thing in result.saves.items():
         if flag in run.outputs:
             run.display.step("Saving")
             persuade.save(thing, run.outputs[flag])
-    if html is not None:
-        with atomic_output(run.outputs["--report"]) as draft:
-            draft.write_bytes(html)
 
 
 def say(text: str, stream: TextIO) -> None:
