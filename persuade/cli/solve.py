@@ -235,7 +235,7 @@ def frontier(
             at_budget.append(f"No predictor meets the request within eps = {budget:g}.")
     asked = {"eps": budget, "value": value, "target": target, "least_eps": least}
     text = "\n\n".join(filter(None, ["\n".join(answers), curve.summary().text(), *asides]))
-    return Result(text, curve.to_dict() | asked, report_of(curve, answers=answers, asides=asides))
+    return Result(text, curve.to_dict() | asked, report_of(curve, answers=answers))
 
 
 def worst_case(

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from matplotlib.axes import Axes
-
 from persuade import plot
 from persuade.auditing import Audit, Comparison, Compliance, Contract, MulticlassAudit
 from persuade.auditing.comparison_findings import brier_table, gap_table, lead_table, value_table
 from persuade.auditing.findings import figure_text
 from persuade.model.utilities import Preferences
 from persuade.monitoring.monitors import Monitor, evidence_text
-from persuade.plot import style
 from persuade.recalibration.recalibrator import Recalibrator, interval_text
-from persuade.report.page import RESOLUTION, Page
+from persuade.report.page import RESOLUTION, Page, Section
 from persuade.report.solutions import payoffs
 from persuade.text import Summary, level_text, percent, plainly
-from persuade.tolerances import MIN_GROUP_ROWS
-
-#: At most this many outcomes get a figure of their own. The table has them all.
-_MAX_FIGURES = 6
 
 _ECE = (
     "The ECE, or expected calibration error, is the mean gap between a forecast and how often the"
@@ -26,9 +19,11 @@ _ECE = (
 )
 _RATES = (
     "False-positive rate: the share of the cases with outcome 0 that are selected. False-negative"
-    " rate: the share of those with outcome 1 that are not.",
+    " rate: the share of those with outcome 1 that are not."
+)
+_RATES_DIFFER = (
     "Where groups differ in their base rates, these rates usually differ too, even if the forecasts"
-    " are calibrated in each group.",
+    " are calibrated in each group."
 )
 _GROUPS = (
     "Flagged groups come first. Each p allows for the number of groups, by Holm's method. A group"
@@ -80,7 +75,7 @@ def audit_page(
     if compliance is not None:
         lead, *conclusion = compliance.summary().lines
         page = Page("Audit against a contract", lead, conclusion)
-        _show_marks(page, compliance)
+        page.leading = [Section("The contract", _marks(compliance))]
         page.say("Calibration, apart from the contract", *lines)
     if name:
         page.lead = f"{name}: {page.lead[0].lower()}{page.lead[1:]}"
@@ -96,13 +91,11 @@ def audit_page(
 
 
 def _with_measures(page: Page, audit: Audit) -> Page:
-    found, table = audit.performance, audit.performance_table()
+    found = audit.performance
     page.highlights["AUC"] = figure_text(found.auc.value)
+    footer = [_RATES, _RATES_DIFFER] if audit.groups else [_RATES]
     for rates in audit.rates_tables():
-        page.show("Selection and error rates", rates, *rates.lines, footer=_RATES)
-    rows = [(_explained(name, _MEANINGS[name]), *cells) for name, *cells in table.rows]
-    footer = ["The intervals are approximate. Every figure but the events uses any weights."]
-    page.show("Performance", table, *table.lines, rows=rows, footer=footer)
+        page.show("Selection and error rates", rates, *rates.lines, footer=footer)
     if audit.groups:
         caption = (
             "How far each group's mean forecast is from its outcomes, worst first. Each bar is a"
@@ -114,6 +107,10 @@ def _with_measures(page: Page, audit: Audit) -> Page:
         page.draw("Each group", caption, plot.groups, audit)
     if audit.ranks:  # they are calibrated as a whole by construction
         return page
+    table = audit.performance_table()
+    rows = [(_explained(name, _MEANINGS[name]), *cells) for name, *cells in table.rows]
+    footer = ["The intervals are approximate. Every figure but the events uses any weights."]
+    page.show("Performance", table, rows=rows, footer=footer)
     ratio, table = found.observed_over_expected.value, audit.measures_table()
     page.highlights["Observed / expected (1 is right)"] = figure_text(ratio)
     page.highlights["Calibration slope (1 is right)"] = figure_text(found.slope.value)
@@ -150,12 +147,6 @@ def _with_classes(page: Page, audit: MulticlassAudit) -> Page:
         " forecaster's curves would stay mostly within their shading."
     )
     page.draw("Every outcome", caption, plot.audit, audit)
-    worst = audit.worst_first()[:_MAX_FIGURES]
-    parts = {f"Outcome {name!r}": audit.classes[name] for name in worst}
-    for title, part in (parts | {"Each row's likeliest outcome": audit.top_label}).items():
-        caption = f"{part.status.capitalize()} (p = {part.p_value:.2g})."
-        caption += f" {_RELIABILITY}" if len(page.figures) == 1 else ""
-        page.draw(title, caption, plot.audit, part)
     lines = [
         "Each outcome is audited against the rest. The last line takes each row's highest"
         " probability as a forecast that its outcome occurs.",
@@ -170,20 +161,16 @@ def _with_classes(page: Page, audit: MulticlassAudit) -> Page:
     page.show("Each outcome", audit.classes_table(), *lines, footer=footer)
     if (agent := audit.agent) is not None:
         page.highlights["Agent's regret, per case"] = f"{agent.regret:.3g}"
-        ece = agent.comparisons["agent_ece"]
-        lines = [
+        reading = (
             "The agent takes the action with the highest expected payoff under each forecast."
-            " Payoffs are means over the rows on which it took that action.",
-            f"With the rows pooled by action, {percent(ece.observed)} of the probability is on the"
-            f" wrong outcome, against {percent(ece.typical)} by chance. The test of that and of"
-            f" the regret gives p = {agent.p_value:.2g}.",
-        ]
-        page.show("The agent", agent.actions_table(), *lines)
+            " Payoffs are means over the rows on which it took that action."
+        )
+        page.show("The agent", agent.actions_table(), reading)
     return page
 
 
-def _show_marks(page: Page, found: Compliance) -> None:
-    """Add the terms and the marks, beside what the rows measure in the contract's bands."""
+def _marks(found: Compliance) -> Summary:
+    """Return the terms and the marks, beside what the rows measure in the contract's bands."""
     ece = found.eps, found.pass_ece, found.ece
     resolution = found.min_resolution, found.pass_resolution, found.resolution
     rows = [
@@ -197,7 +184,7 @@ def _show_marks(page: Page, found: Compliance) -> None:
     elif found.rows < found.rows_needed:
         lines.append("They were set for more rows than these, so they do not apply.")
     header = ("figure", "term", "mark", "measured")
-    page.show("The contract", Summary([], header, rows, text_columns=header[:1]), *lines)
+    return Summary(lines, header, rows, text_columns=header[:1])
 
 
 def contract_page(contract: Contract, utilities: Preferences | None = None) -> Page:
@@ -210,23 +197,12 @@ def contract_page(contract: Contract, utilities: Preferences | None = None) -> P
         "Largest share of the worth lost": percent(contract.max_loss),
         "Rows to audit": f"{contract.rows:,}",
     }
-    caption = "More resolution allows more error. The ring marks those that need the fewest rows."
-    page.draw("Terms that cap the loss", caption, _terms, contract)
-    page.show("Terms", summary, "Each pair of terms caps the loss.")
+    page.show("Terms", summary, "Each pair of terms caps the loss, and needs so many rows.")
     edges = ", ".join(f"{edge:.10g}" for edge in contract.edges)
     ties = f"It takes the agent to {contract.ties} on a forecast that equals its threshold."
     page.say("Bands", f"The audit groups forecasts between {edges}.", ties)
     page.appendices = [] if utilities is None else [payoffs(utilities)]
     return page
-
-
-def _terms(contract: Contract, ax: Axes) -> None:
-    points = [(terms.min_resolution, terms.eps) for terms in contract.options]
-    style.axes(ax).plot(*zip(*points, strict=True), marker="o", markersize=4, color=style.BLUE)
-    chosen = contract.min_resolution, contract.eps
-    ax.plot(*chosen, "o", markersize=13, markerfacecolor="none", color=style.VERMILION)
-    ax.set(xlabel="Least resolution", ylabel="Largest ECE")
-    ax.margins(0.08)
 
 
 _LEADS = (
@@ -277,19 +253,10 @@ def comparison_page(result: Comparison) -> Page:
     return page
 
 
-_CAPTION = (
+_EVIDENCE = (
     "Above: the evidence against the forecasts, on a logarithmic scale. The alarm rings when it"
     " first reaches the dashed line. Below: how far the mean forecast was above the mean outcome in"
     " each stretch of rows. Those bars also vary by chance."
-)
-_MEANS = "forecast", "outcome"
-_METHOD = (
-    "Bets are placed on the forecasts being too high, too low, too extreme or not extreme enough,"
-    " and on errors in ranges of the forecast. Each is fixed before its row's outcome is seen. New"
-    " bets start as rows arrive, so that a fault which begins late is found too. A row multiplies"
-    " a bet's wealth by 1 + stake x (sign x (outcome - forecast) - allowed ECE).",
-    "The total wealth is a test supermartingale, and the guarantee is Ville's inequality. Rows"
-    " with one time are counted together, and the rows of one cluster share one stake.",
 )
 
 
@@ -308,7 +275,7 @@ def monitor_page(monitor: Monitor, name: str | None = None) -> Page:
         "Rows": f"{monitor.rows:,}",
         f"Events ({data['expected_events']:,.0f} were forecast)": f"{data['events']:,}",
     }
-    page.draw("Evidence over time", _CAPTION, plot.monitor, monitor)
+    page.draw("Evidence over time", _EVIDENCE, plot.monitor, monitor)
     page.say(
         "What this means",
         "A forecast is calibrated if events happen as often as it says: 70% of the time when it"
@@ -317,18 +284,9 @@ def monitor_page(monitor: Monitor, name: str | None = None) -> Page:
         " against the forecasts. It starts at 1, and against sound forecasts it tends to fall.",
         monitor.assumption(),
         "An alarm stays raised. It says that something was wrong by then, not that it still is.",
+        f"The most evidence so far is {evidence_text(state.log_peak)}. By Ville's inequality, one"
+        " over that is a p-value, which is valid at any time.",
     )
-    rows = [
-        (f"{x['low']:g} to {x['high']:g}", f"{x['rows']:,}", *(f"{x[key]:.3f}" for key in _MEANS))
-        for x in data["bins"]
-        if x["rows"] >= MIN_GROUP_ROWS
-    ]
-    header = ("range", "rows", *_MEANS)
-    reading = f"Means of all the rows so far, in each range that has {MIN_GROUP_ROWS} or more."
-    peak = evidence_text(state.log_peak)
-    p_value = f"The most evidence so far is {peak}. One over that is a p-value, valid at any time."
-    page.show("Forecasts against outcomes", Summary([], header, rows, (), header[:1]), reading)
-    page.say("For the statistician", *_METHOD, p_value)
     page.settings["Allowed ECE"] = f"{monitor.eps:g}"
     page.settings["Confidence"] = level_text(monitor.confidence)
     return page
@@ -340,11 +298,6 @@ _MEASURES = (
     " log loss is another error, which punishes confident mistakes more.",
     "Logistic recalibration shifts and stretches the odds. Isotonic recalibration follows the"
     " outcomes with a non-decreasing curve, and needs more rows.",
-)
-_CHOICE = (
-    "The method is the simplest whose held-out Brier score is within one standard error of the"
-    " best. For the gain in the headline, that choice was made again without each fold, so it is"
-    " not flattered by being the best of several. Its interval is widened to hold the method's own."
 )
 _INTERVALS = (
     "Intervals are Student's t on the paired differences in squared error, summed by cluster if"
@@ -368,14 +321,6 @@ def recalibration_page(recalibrator: Recalibrator, name: str | None = None) -> P
         " blue curve was fitted to those same rows."
     )
     page.draw("The recalibration", caption, plot.recalibration, recalibrator)
-    rows = [
-        (f"{each.rows:,}", *(f"{x:#.4g}" for x in (each.score, each.recalibrated, each.outcome)))
-        for each in found.bins
-    ]
-    header = "rows", term, "recalibrated", "outcome"
-    reading = f"Means for the rows in order of {term}. The recalibrated values are held out."
-    choice = _CHOICE if recalibrator.method == "auto" else "The method was given, and not chosen."
     page.show("The methods compared", summary, *_MEASURES, footer=())
-    page.show("Before and after", Summary([], header, rows), reading)
-    page.say("For the statistician", recalibrator.formula(), choice, _INTERVALS)
+    page.say("For the statistician", recalibrator.formula(), _INTERVALS)
     return page

@@ -143,7 +143,9 @@ class Page:
     notes: Sequence[str] = ()
 
     def draw(self, title: str, caption: str, plot: Any, subject: Any, **options: Any) -> None:
-        """Add the figure that a function draws of a `subject`."""
+        """Add the figure that a function draws of a `subject`. A caption is given only once."""
+        if any(caption == each.caption for each in self.figures):
+            caption = ""
         self.figures.append(Figure(title, caption, partial(plot, subject, **options)))
 
     def say(self, title: str, *paragraphs: str) -> None:
@@ -205,7 +207,7 @@ def write_report(
         - ``verification``: that of a solution, a worst case or an auction, if you have it.
         - ``compliance``: beside an audit, what `Contract.check` found in the same rows.
         - ``utilities``: beside a contract, the agent's.
-        - ``answers`` and ``asides``: sentences to put before and after a frontier's conclusion.
+        - ``answers``: sentences to put before a frontier's conclusion.
         - ``curve`` and ``held_out``: an auction's solutions at other budgets, and its evaluation.
 
     Raises

@@ -20,8 +20,8 @@ from persuade.text import Summary, percent, plainly
 
 #: With more groups than this, a page leads with the histogram and the scores of all rows.
 _MOST_GROUPS_SHOWN = 4
-#: Beyond these, a page shows the best forecasters alone, and leaves groups to their table.
-_MOST_DRAWN, _MOST_GROUPS_DRAWN = 4, 60
+#: This many of the best forecasters get a histogram. The table has them all.
+_MOST_DRAWN = 4
 _MEANINGS = {
     "crps": "the proper score to rank by: a mean distance from the outcome, in its units",
     "ece": "how far the forecast's quantiles are from covering their share of outcomes",
@@ -63,7 +63,7 @@ def scores_page(found: Scorecard) -> Page:
     if rows := [list(map(percent, each.values())) for each in found.stated_levels]:
         table = Summary([], ("level", "outcomes below", "at or below"), rows)
         reading = "For true quantiles, each level lies between its two shares, up to chance."
-        page.show("The quantiles as given", table, reading)
+        page.show("The quantiles as given", table, reading, fold=True)
     return page
 
 
@@ -82,15 +82,12 @@ def ranking_page(ranking: Ranking) -> Page:
     runs = " ".join(each.pit.sentences(each.name)[0] for each in drawn)
     page = Page("Which forecaster to believe", summary.lines[0], [runs])
     page.highlights = {f"{ranking.short_name} of {each.name}": plainly(each.crps) for each in drawn}
+    _draw_histograms(page, {each.name: each.pit for each in drawn})
     caption = (
         f"How much worse than {ranking.best} each one scores, with its interval. One that crosses"
         " 0 could be chance."
     )
     page.draw("Behind the best", caption, _behind, ranking)
-    if 0 < len(ranking.groups) <= _MOST_GROUPS_DRAWN:
-        caption = f"Each score over that of {ranking.best} in the same group. Below 1 is better."
-        page.draw("By group", caption, _by_group, ranking)
-    _draw_histograms(page, {each.name: each.pit for each in drawn})
     page.show("Ranking", summary)
     page.sections += [Section("By group", each) for each in summary.more]
     verdicts = [" ".join(each.pit.sentences(each.name)) for each in ranking.placings]
@@ -117,18 +114,3 @@ def _behind(ranking: Ranking, ax: Axes) -> None:
             ax.plot([each.behind.low, each.behind.high], [line, line], color=style.BLUE)
         ax.plot(each.crps - ranking.placings[0].crps, line, "o", color=style.BLUE)
     ax.set_xlabel(f"{ranking.short_name} minus the best")
-
-
-def _by_group(ranking: Ranking, ax: Axes) -> None:
-    names = [", ".join(group.group.values()) for group in ranking.groups]
-    style.axes_of_rows(ax, names).axvline(1, **style.GUIDE)
-    scores = [{each.name: each.crps for each in group.placings} for group in ranking.groups]
-    lines = {}
-    rivals = [each.name for each in ranking.placings[1 : _MOST_DRAWN + 1]]
-    for at, (name, label) in enumerate(zip(rivals, style.labels(rivals), strict=True)):
-        ratios = [s[name] / s[ranking.best] if s[ranking.best] else np.nan for s in scores]
-        [lines[label]] = ax.plot(ratios, range(len(scores)), ls="", markersize=5, **style.look(at))
-    ax.set_xlabel(f"{ranking.short_name} over the best's")
-    ax.set_ylabel(style.labels([", ".join(ranking.groups[0].group)])[0], **style.plain())
-    ax.grid(axis="y", color=style.PALE, linewidth=0.4)
-    style.legend(ax, lines)

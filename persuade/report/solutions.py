@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 _NAMED_BUDGETS = 3
 #: A sentence lists this many of the allowed predictions.
 _MAX_LISTED = 6
+#: A gap below this share of the payoff scale is only rounding error.
+_ROUNDING = 1e-12
 _Columns = Mapping[str, Consequences]
 _ECE = "Calibration error (ECE)"
 _AUCTION = (
@@ -76,10 +78,7 @@ def solution_page(
     highlights = {f"Value to {principal}": value}
     if solution.agent_value is not None:
         highlights[f"Value to {agent}"] = plainly(solution.agent_value, abs(truth.agent_value or 0))
-    error = max(solution.group_ece.values(), default=solution.ece)
-    label = "Largest ECE of a group" if solution.groups else _ECE
-    off_ties = FLOAT32_MOVE * solution.predictor.predictions.max()  # that step is no error
-    highlights[label] = plainly(error if error > off_ties else 0)
+    highlights["Largest ECE of a group" if solution.groups else _ECE] = plainly(_spent(solution))
     highlights["Checks passed"] = f"{len(check.checks)} of {len(check.checks)}"
     kind = "monotone predictor" if problem.monotone else "predictor"
     title = f"The best {kind}" if check.optimal else f"A {kind} within the budget"
@@ -142,11 +141,8 @@ def evaluation_page(evaluation: Evaluation) -> Page:
     return page
 
 
-def frontier_page(curve: Frontier, answers: Sequence[str] = (), asides: Sequence[str] = ()) -> Page:
-    """Return the report of what each budget is worth, led by any `answers` to questions.
-
-    The `asides` are figures that nobody asked for, so they follow the conclusion.
-    """
+def frontier_page(curve: Frontier, answers: Sequence[str] = ()) -> Page:
+    """Return the report of what each budget is worth, led by any `answers` to questions."""
     problem, summary, shown = curve.problem, curve.summary(), partial(plainly, scale=curve.scale)
     first, last, enough = shown(curve.values[0]), shown(curve.values[-1]), plainly(curve.saturation)
     error = _error_name(curve.norm) + (" in each group" if len(problem.budgets) > 1 else "")
@@ -157,7 +153,7 @@ def frontier_page(curve: Frontier, answers: Sequence[str] = (), asides: Sequence
         course = f"The principal gets {first} with {start}, and no larger budget adds to it."
     if limits := _limits(problem):
         course += " That is within the constraints below."
-    lines = filter(None, [" ".join(answers), course, " ".join(summary.lines), limits, *asides])
+    lines = filter(None, [" ".join(answers), course, " ".join(summary.lines), limits])
     page = Page("What each budget is worth", next(lines), list(lines))
     page.highlights["Value of the truth"] = shown(curve.truthful_value)
     if limits or curve.eps[0]:
@@ -189,8 +185,6 @@ def auction_page(
     held_out: AuctionEvaluation | None = None,
 ) -> Page:
     """Return the report. If a check fails, it repeats none of the solution's claims."""
-    from persuade.auction.solution import UNSEEN
-
     check = _verified(result, verification)
     if not check:
         return _failed_page(check)
@@ -211,14 +205,12 @@ def auction_page(
             " what all the bidders gain together if each is told its rate."
         )
         page.draw("Revenue and gains against the budget", caption, plot.auction, curve)
-        rows = []
-        for each in curve:
-            gains = each.gains.sum() if abs(each.gains.sum()) > UNSEEN * each.revenue else 0
-            rows.append([*map(plainly, (each.eps.max(), each.revenue, each.upper_bound, gains))])
-        header = "largest eps", "revenue", "upper bound", "bidders' gains"
-        page.show("At other budgets", Summary([], header, rows))
     proof = f"Prices on each bidder's errors bound the revenue {_bound_text(check, result.revenue)}"
     page.show("Certificate", _checks_table(check), proof, footer=check.caveats()[-1:], fold=True)
+    if result.from_file:
+        _lead_with_verdict(page, check)
+    if result.from_file and result.confidence is not None:
+        page.notes = ["The promise on new auctions is the file's own, and was not checked."]
     page.settings["Participation"] = "required" if result.participation else "not required"
     return page
 
@@ -227,6 +219,12 @@ def _verified(result: Any, given: Verification | None) -> Verification:
     if not isinstance(given, Verification | None):
         raise PersuadeError(f"verification must come from persuade.verify, but is {given!r:.80}")
     return verify(result) if given is None else given
+
+
+def _lead_with_verdict(page: Page, check: Verification) -> None:
+    """Put the verifier's verdict before what a file says of itself."""
+    page.conclusion.insert(0, page.lead)
+    page.title, page.lead = "Verification", " ".join(check.verdict())
 
 
 def _failed_page(check: Verification, problem: Problem | None = None) -> Page:
@@ -250,6 +248,12 @@ def _effects(solution: Solution) -> tuple[Consequences, Consequences]:
     return baselines(*given)[0], replace(solution.predictor.score(*given), **values)
 
 
+def _spent(solution: Solution) -> float:
+    """Return the largest ECE of any group. The step away from a threshold is no error."""
+    error = max(solution.group_ece.values(), default=solution.ece)
+    return error if error > FLOAT32_MOVE * solution.predictor.predictions.max() else 0.0
+
+
 def _with_evidence(
     page: Page, solution: Solution, check: Verification, columns: _Columns, parties: Sequence[str]
 ) -> Page:
@@ -264,8 +268,7 @@ def _with_evidence(
     if solution.constraints:
         page.leading.append(Section("Constraints", solution.constraint_table()))
     if solution.from_file:
-        page.conclusion.insert(0, page.lead)
-        page.title, page.lead = "Verification", " ".join(check.verdict())
+        _lead_with_verdict(page, check)
         page.say("What the file states", f"{figures} {promise}".strip(), check.caveats()[-1])
     else:
         page.conclusion.insert(0, promise)
@@ -323,17 +326,12 @@ def _draw(page: Page, solution: Solution, check: Verification) -> None:
     caption = "Each band is as tall as its share of cases, and as wide as its error."
     if solution.groups or not form.scalar:
         caption = "The error beside its budget, by the action that it leads to."
-    page.draw("Where the budget goes", caption, plot.miscalibration, solution)
+    if _spent(solution):
+        page.draw("Where the budget goes", caption, plot.miscalibration, solution)
     if problem.cases is None and not problem.monotone:
         title = "Why no predictor does better" if check.optimal else "The bound on other predictors"
         caption = "The principal's payoff at each prediction, and the certificate's convex price."
         page.draw(title, caption, plot.price, solution, verification=check)
-    elif problem.cases is not None and form.outcome_count == 2:
-        caption = (
-            "All the cases are pooled, and then each pool is moved from its true probability to its"
-            " prediction. A stem is as tall as its share of the cases."
-        )
-        page.draw("The two steps", caption, plot.two_step, solution)
 
 
 def _show_groups(
@@ -380,7 +378,7 @@ def _rule_table(predictor: Predictor, withheld: list[Any]) -> Summary:
 
 def _bound_text(check: Verification, value: float) -> str:
     gap = "the two agree to within rounding"
-    if check.gap > 1e-12 * check.stake:  # less is only rounding
+    if check.gap > _ROUNDING * check.stake:
         gap = f"the optimality gap is at most {rounded_up(check.gap)}"
     return (
         f"of every predictor that meets the request by {value + check.gap:.10g}. This one has"
@@ -452,7 +450,8 @@ def payoffs(utilities: Preferences) -> Section:
     # A population's table has no payoffs.
     tables = (getattr(utilities, party, [[0]]) for party in ("agent", "principal"))
     if any(np.ptp(table, axis=1).any() for table in tables):
-        order = "Several payoffs are in the order of the outcomes. A single one holds under all."
+        outcomes = joined([f"“{name}”" for name in utilities.outcomes])
+        order = f"Several payoffs are for the outcomes {outcomes}. A single one holds under all."
         summary = replace(summary, footer=[order])
     return Section("Utilities", summary)
 
@@ -487,7 +486,7 @@ def claims(solution: Solution, check: Verification) -> tuple[str, dict[str, Any]
     problem, stated = solution.problem, solution.to_dict()
     data = {name: stated[name] for name in ("norm", "value", "agent_value", "ece", "gap")}
     # A file's promise is not checked, so the budget is the one that its predictor was solved for.
-    data["eps"], budget = problem.eps, f"eps = {problem.eps:g}"
+    data["eps"] = problem.eps
     outcome = f"a value of {solution.value:.6g}"
     if isinstance(solution, persuade.auditing.WorstCase):
         outcome = f"a worst case for the agent of {-solution.value:.6g}"
@@ -495,9 +494,7 @@ def claims(solution: Solution, check: Verification) -> tuple[str, dict[str, Any]
             outcome += ", less up to that gap,"
     if names := problem.prior.group_names:
         data["group_eps"] = dict(zip(map(str, names), problem.budgets, strict=True))
-        each = (f"{eps:g} in group {name!r}" for name, eps in data["group_eps"].items())
-        budget = f"eps = {', '.join(each)}" if problem.group_eps else f"{budget} in each group"
-    text = f"{outcome} for {budget} (norm {problem.norm:g})."
+    text = f"{outcome} for eps = {_budget_text(problem)} (norm {problem.norm:g})."
     found = conditions(problem)
     if problem.clip:
         found.append(f"predictions must stay {problem.clip:.2g} from 0 and 1")

@@ -52,6 +52,9 @@ def test_a_confidence_reaches_the_output_the_file_and_the_page(run, tmp_path):
     assert run.json(f"auction log.csv --rate a --rate b {flags}")["confidence"] == 0.9
     assert persuade.load(tmp_path / "auction.json").confidence == 0.9
     assert "With 90% confidence" in (tmp_path / "page.html").read_text()
+    assert "was not checked" not in (tmp_path / "page.html").read_text()
+    run("verify auction.json --report page.html")
+    assert "was not checked" in (tmp_path / "page.html").read_text().partition("</header>")[0]
 
 
 def test_an_auction_that_lacks_a_bidder_is_refused_or_counted(run, tall):
@@ -59,6 +62,9 @@ def test_an_auction_that_lacks_a_bidder_is_refused_or_counted(run, tall):
     assert "has id '7', and lacks '<games>'" in run.error(line)
     found = run.json(f"{line} --drop-missing")
     assert (found["rows"], found["dropped"]) == (7, 1)
+    found = run.json(f"{LONG} --held-out gaps.csv --drop-missing")
+    assert (found["rows"], found["dropped"]) == (8, 0)
+    assert [note.partition(":")[0] for note in found["notes"]] == ["gaps.csv"]
 
 
 @pytest.mark.parametrize(

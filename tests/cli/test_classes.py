@@ -68,7 +68,7 @@ def test_the_page(run, matches, tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert "Ours: no miscalibration of the forecasts of 3 outcomes as a whole was found" in page
     assert "they are not calibrated all the same" in page
-    assert page.count("<img") == 5
+    assert page.count("<img") == 1
     assert "league=&lt;b&gt;$a$" in page
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import persuade
 from persuade.cli import app
-from persuade.report.page import Page, Section
+from persuade.report.page import Page, Section, page_of
 from persuade.report.solutions import frontier_page, solution_page, worst_case_page
 from persuade.text import Summary, percent, plainly
 
@@ -79,8 +79,8 @@ def test_a_page_loads_nothing_and_fits_a_desk_and_a_phone(browser, report, name)
         sizes = browser.value(
             "[...document.images].map(image => [image.naturalWidth, image.width])"
         )
-        assert sizes
-        assert np.min(sizes) > 300
+        assert bool(sizes) == (name != "contract")
+        assert all(min(size) > 300 for size in sizes)
     assert browser.value(CUT_OFF) == []
     assert browser.value("performance.getEntriesByType('resource').length") == 0
     assert browser.value("document.querySelectorAll('script, u, td *, dd *, p *').length") == 0
@@ -236,3 +236,19 @@ def test_rounding_error_is_not_shown_as_a_gap_or_as_miscalibration():
     _, predictions, _, certificate = page.sections
     assert predictions.rows[0][:2] == ("0.123457", "0.123457")
     assert certificate.content.lines[0].endswith("the two agree to within rounding.")
+
+
+def test_a_rule_with_no_error_has_no_figure_of_it_and_a_caption_is_given_once():
+    judge = persuade.Utilities.from_thresholds([0.5], [0, 1])
+    for eps in (0, 0.05):
+        page = solution_page(persuade.solve({0: 0.7, 1: 0.3}, judge, eps))
+        assert ("Where the budget goes" in [each.title for each in page.figures]) == bool(eps)
+    page.draw("Again", page.figures[0].caption, print, None)
+    assert not page.figures[-1].caption
+
+
+def test_scores_that_were_recalibrated_on_the_rows_are_not_shown_as_calibrated():
+    rng = np.random.default_rng(0)
+    scores, groups = rng.integers(1, 11, 400), rng.integers(2, size=400)
+    found = persuade.audit(rng.random(400) < scores / 12, scores, by=groups, ranks=True)
+    assert b"if calibrated" not in page_of(found).html({}, [])
