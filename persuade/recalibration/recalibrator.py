@@ -282,7 +282,6 @@ class Folds:
         # The scores were sorted once, for `entries`, and no fit sorts them again.
         totals = np.array([sums(sample.entries, kept * column) for column in columns])
         counts, masses, positives = totals[:, seen := totals[0] > 0]
-        # No fit reads the squared weights, so the masses stand in for them.
         table = FrequencyTable(sample.table.forecasts[seen], counts, masses, positives)
         flat = IsotonicMap(np.zeros(1), np.array([table.base_rate]))
         alone = IdentityMap() if self.of_probabilities else flat
@@ -359,9 +358,14 @@ class Folds:
         return Candidate(method, brier, log_loss, gain.value, (gain.low, gain.high))
 
     def _bins(self, recalibrated: Floats) -> tuple[ScoreBin, ...]:
-        sample = self.sample
-        count = min(_BINS, len(sample) // MIN_GROUP_ROWS)  # a bin of one row would show its outcome
-        bins = Edges.of_bins(count, "mass", sample.table).bins(sample.forecasts)
+        """Return the rows by tenths. A bin so small that it shows outcomes joins a neighbour."""
+        sample, starts = self.sample, [0]
+        bins = Edges.of_bins(_BINS, "mass", sample.table).bins(sample.forecasts)
+        before = np.append(0, np.bincount(bins).cumsum())
+        for start, rows in enumerate(before):
+            if min(rows - before[starts[-1]], len(sample) - rows) >= MIN_GROUP_ROWS:
+                starts.append(start)
+        bins = np.digitize(bins, starts[1:])
         means = (
             (sums(bins, sample.masses * column) / sums(bins, sample.masses)).tolist()
             for column in (sample.forecasts, recalibrated, sample.outcomes)

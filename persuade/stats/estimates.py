@@ -173,7 +173,8 @@ def log_odds(probabilities: Floats) -> Floats:
 _MAX_STEPS = 30
 #: The fit has converged when a step moves no log odds by more than this.
 _CONVERGED = 1e-8
-#: Where the curvature is slight a full step overshoots far, so no log odds move by more than this.
+#: Where the curvature is slight a full step overshoots far. So no log odds move by more than this,
+#: or than the largest so far, since an outlier's may have to go into the thousands.
 _LARGEST_MOVE = 10
 #: A share this small is the rounding error of a sum over the rows.
 _NOISE = 1e-12
@@ -216,7 +217,7 @@ def logistic_regression(
         largest = float(np.abs(move).max())
         if largest <= _CONVERGED:
             return coefficients + step, inverse
-        share = min(1.0, _LARGEST_MOVE / largest)
+        share = min(1.0, max(_LARGEST_MOVE, np.abs(z).max()) / largest)
         while (new_loss := loss(z + share * move)) > least_loss + rounding:
             share /= 2
         coefficients, z, least_loss = coefficients + share * step, z + share * move, new_loss

@@ -130,6 +130,19 @@ def test_repeated_events_are_held_out_whole():
 
 def test_no_bin_is_one_row():
     assert [each.rows for each in Recalibrator().fit(*rows(step, 20)).validation_.bins] == [10, 10]
+    q, y = rows(step, 200)
+    lone = Recalibrator().fit(np.append(np.full(199, 0.5), 0.9), y).validation_
+    uneven = Recalibrator().fit(q, y, weights=np.exp(8 * q)).validation_
+    for found in lone, uneven:
+        assert min(each.rows for each in found.bins) >= 10
+        assert sum(each.rows for each in found.bins) == 200
+
+
+def test_a_logistic_fit_finds_the_slope_of_scores_with_a_long_tail():
+    rng = np.random.default_rng(0)
+    scores = rng.lognormal(0, 2, 5000)
+    fitted = Recalibrator("logistic").fit(scores, rng.random(5000) < expit(scores - 2)).map_
+    assert (fitted.intercept, fitted.slope) == pytest.approx((-2, 1), abs=0.15)
 
 
 Q, Y = rows(shrunk, 40)
