@@ -35,9 +35,10 @@ def opposed(agent: Any, outcomes: int = 2) -> Any:
         threshold = check.number("agent's threshold", agent, 0, 1)
         agent = Utilities.from_thresholds([threshold], [0, 0], ["pass", "act"])
     if isinstance(agent, Utilities):
-        if agent.given_thresholds is not None:
-            return Utilities.from_thresholds(agent.given_thresholds, -agent.agent, agent.actions)
-        return Utilities(agent.agent, -agent.agent, agent.actions, outcomes=agent.outcomes)
+        losses, names = -agent.agent, agent.outcomes
+        if (thresholds := agent.given_thresholds) is not None:
+            return Utilities.from_thresholds(thresholds, losses, agent.actions, outcomes=names)
+        return Utilities(agent.agent, losses, agent.actions, outcomes=names)
     if agent is None or isinstance(agent, Preferences):
         raise PersuadeError(
             "agent must be a threshold, a payoff matrix, a Utilities or a Population, "

@@ -116,6 +116,8 @@ class WorstCase(Solution):
             terms += f" and resolution at least {problem.min_resolution:g}"
         if len(problem.budgets) > 1:
             terms += " in each group"
+        if problem.decimals is not None or problem.predictions is not None:
+            terms += ", no prediction on a threshold"
         if problem.limits.keys() - {"min_resolution"}:
             terms += ", and the constraints below"
         return f"With {terms}, the agent's value can fall to {self.agent_value:.6g}."
@@ -168,7 +170,8 @@ def worst_case(
         The gap to certify, as a share of the payoff scale. By default 1e-9, or 1e-4 with a
         floor on resolution and a prior of more than 200 states.
     constraints, decimals, predictions, monotone, blind
-        What else the forecaster is held to, as for `solve`.
+        What else the forecaster is held to, as for `solve`. With `decimals` or `predictions` it
+        never publishes a threshold itself, so leave them out if it might.
 
     Returns
     -------

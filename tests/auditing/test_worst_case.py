@@ -140,3 +140,11 @@ def test_each_group_keeps_its_own_resolution():
     assert worst.agent_value == pytest.approx(np.mean([each.agent_value for each in alone]))
     assert worst.tol == alone[0].tol
     assert verify(worst).ok
+
+
+def test_a_constraint_may_name_an_outcome_of_an_agent_of_thresholds():
+    agent = Utilities.from_thresholds([0.5], [0, 1], ["no", "lend"], outcomes=["bad", "good"])
+    named, numbered = ([persuade.rate("lend", outcome=x) <= 0.3] for x in ("bad", 0))
+    plain = Utilities.from_thresholds([0.5], [0, 1], ["no", "lend"])
+    expected = worst_case([0.2, 0.8], plain, 0.05, constraints=numbered).loss
+    assert worst_case([0.2, 0.8], agent, 0.05, constraints=named).loss == pytest.approx(expected)
