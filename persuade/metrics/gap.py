@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from persuade import checks as check
 from persuade.checks import Floats
 from persuade.errors import PersuadeError
-from persuade.model.joint import divided_at
+from persuade.model.joint import JointTable, divided_at
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior, as_prior
 from persuade.model.solution import Solution
@@ -22,8 +22,13 @@ from persuade.rounding import SLACK
 from persuade.stats.sample import FrequencyTable, Sample
 from persuade.text import Printable, Summary
 
-#: A predictor's masses add up to its prior's mean to about the accuracy of the solver.
+#: Two priors are the same if their figures agree to about the accuracy of the solver.
 _SAME_PRIOR = 1e-9
+#: Dividing ranges of states more finely adds less than this share to their variance.
+_SAME_VARIANCE = 0.01
+
+#: Running sums over millions of weights err by up to this share.
+_SUMMED = 1e-12
 
 _ON_ROWS = "To compare on rows, give their outcomes and the result of each predictor's predict()"
 
@@ -155,7 +160,7 @@ class GainDifference:
         rising = bool(self.masses[best] > 0)
         value, threshold = float(self.peaks[best]), float(self.forecasts[best + rising])
         size = max(threshold, float(self.positives.max(initial=0)) / self.total)
-        if value <= 1e-12 * size:  # the error of running sums over millions of weights
+        if value <= _SUMMED * size:
             return Gap(0.0, None, None)
         return Gap(value, threshold, "act" if rising else "pass")
 
@@ -172,9 +177,9 @@ def informativeness_gap(outcomes: Any, a: Any, b: Any, weights: ArrayLike | None
     Parameters
     ----------
     outcomes : array_like or Prior
-        What happened: 0 or 1 for each case. To compare predictors, their prior.
+        What happened: 0 or 1 for each case. To compare predictors, a prior.
     a, b : array_like, Predictor or Solution
-        The stated probabilities of outcome 1, or two predictors that were made for that prior.
+        The stated probabilities of outcome 1, or two predictors, made for this prior or another.
         The prior itself stands for the predictor that tells the truth.
     weights : array_like, optional
         Non-negative weights of the cases, on any scale.
@@ -236,22 +241,20 @@ def _between_predictors(prior: Prior, a: Any, b: Any) -> Gap:
 
 
 def _predictor(name: str, given: Any, prior: Prior) -> FrequencyTable | None:
-    """Return what a predictor publishes, or None for the prior itself."""
+    """Return what a predictor publishes under the prior, or None for the prior itself."""
     rule = getattr(given, "predictor", given)
     if not isinstance(rule, Predictor):
         if _same(given, prior):
             return None
         raise PersuadeError(f"{name} must be a Predictor, a Solution or the prior. {_ON_ROWS}")
-    positives = rule.masses * rule.true_probabilities
-    has_mean = math.isclose(positives.sum(), prior.mean, rel_tol=_SAME_PRIOR)
-    if not (_same(given.problem.prior, prior) if isinstance(given, Solution) else has_mean):
-        raise PersuadeError(f"{name} was made for another prior than {prior!r}. {_ON_ROWS}")
-    return FrequencyTable.of_counts(rule.predictions, rule.masses, positives)
+    mass = JointTable.on_prior(rule, prior).mass[0]
+    return FrequencyTable.of_counts(rule.predictions, mass.sum(axis=1), mass[:, 1])
 
 
 def _same(given: Any, other: Prior) -> bool:
     """Return whether two priors agree. Ranges of states can be divided in many ways."""
     if not ((one := as_prior(given)).support.exact and other.support.exact):
-        return math.isclose(one.mean, other.mean, rel_tol=_SAME_PRIOR)
+        spread = math.isclose(one.support.variance, other.support.variance, rel_tol=_SAME_VARIANCE)
+        return spread and math.isclose(one.mean, other.mean, rel_tol=_SAME_PRIOR)
     ours, theirs = (np.array([each.states, each.weights]) for each in (one, other))
     return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=_SAME_PRIOR, atol=0)

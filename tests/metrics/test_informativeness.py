@@ -138,6 +138,13 @@ def test_the_truth_of_a_continuous_prior():
     assert informativeness_gap(prior, solution, prior).value == 0
 
 
+def test_a_predictor_is_counted_under_the_given_prior_and_not_its_own():
+    rule = Predictor.from_cuts([0, 1], [0.5], [0.1, 0.9])
+    states, outcomes, weights = [0.4, 0.4, 0.6, 0.6], [0, 1, 0, 1], [0.6, 0.4, 0.4, 0.6]
+    expected = best_task(np.array(outcomes), states, [0.1, 0.1, 0.9, 0.9], np.array(weights) / 2)
+    assert informativeness_gap(states, states, rule).value == pytest.approx(expected)
+
+
 SOLVED = persuade.solve([0, 1], JUDGE, 0)
 
 
@@ -147,8 +154,7 @@ SOLVED = persuade.solve([0, 1], JUDGE, 0)
         (([0, 1], [0.5], [0.5, 0.5]), "a has 1"),
         (([0, 1], [0.5, 0.5], [0.5, np.nan]), r"b\[1\] is nan"),
         (([0, 2], [0.5, 0.5], [0.5, 0.5]), "0 or 1"),
-        (([0.2, 0.8], SOLVED, SOLVED), "a was made for another prior"),
-        (([0, 1], SOLVED, Predictor.from_kernel([0.2], [0.2], [[1]])), "b was made for another"),
+        ((stats.uniform(), stats.beta(5, 5), SOLVED), "a must be a Predictor, a Solution or the"),
         (([0, 1], SOLVED, [0.2, 0.7]), "b must be a Predictor, a Solution or the prior"),
         (([0, 1], SOLVED, SOLVED, [1, 2]), "weights must be None"),
     ],
