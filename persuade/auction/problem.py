@@ -84,7 +84,6 @@ class AuctionProblem:
     def of(cls, log: AuctionLog, values: Any, eps: Any, participation: Any) -> AuctionProblem:
         """Check a caller's settings."""
         values = _for_each("values", 1.0 if values is None else values, log.bidders)
-        check.require("values", values, values > 0, "positive")
         in_range = (values >= 1 / _MAX_VALUE) & (values <= _MAX_VALUE)
         check.require("values", values, in_range, f"from {1 / _MAX_VALUE:g} to {_MAX_VALUE:g}")
         near = values * _MAX_VALUE_RATIO >= values.max()
@@ -156,12 +155,13 @@ class CompiledAuction:
     @property
     def limits(self) -> Floats:
         """The `ranges`, widened to hold a level that an end was merged with, up to the values."""
-        widened = self.ranges * (1 + 1.01 * self.request.same_bid * np.array([[-1], [1]]))
+        share = 1.01 * self.request.same_bid  # a little more, so that rounding cannot bar it
+        widened = self.ranges * np.array([[1 - share], [1 + share]])
         return np.asarray(np.minimum(widened, self.request.values))
 
 
 def _is_prior(part: Any) -> bool:
-    return isinstance(part, Prior | Mapping) or hasattr(part, "cdf")
+    return isinstance(part, Prior | Mapping) or check.is_distribution(part)
 
 
 def _by_label(given: Any, bidders: Sequence[str]) -> Any:

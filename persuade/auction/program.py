@@ -35,8 +35,14 @@ _LARGE_BID = 3.0
 #: The most cells in a certificate, and the most pairs of a cell and a rate.
 _MAX_CELLS, _MAX_WORK = 50_000, 2e9
 
+#: A block is halved if it is this many times its due size, which leaves the halves nearer to it.
+_OVERSIZED = 1.5
+#: Auctions that differ by less than this share cannot safely be parted by a test.
+_ALIKE = 1e-9
 #: The levels of the first grid, and the share of prices that it leaves out of each tail.
 _LEVELS, _TAIL = 24, 0.01
+#: It is placed from this many quantiles of the prices, with so many knots below and above them.
+_QUANTILES, _LOW_KNOTS, _HIGH_KNOTS = 201, 5, 6
 #: A price this share below a bidder's worth leaves it next to no gain.
 _UNDERCUT = 2e-3
 #: The knots reach this many times the greatest worth plus all the budgets.
@@ -52,8 +58,6 @@ _HIGHER = 4
 #: A column must add this share of the revenue, for each unit of mass, to be worth adding.
 _WORTH_ADDING = 1e-9
 
-#: The first step of descent: from a guess, and onto a new grid.
-_FIRST_STEP, _GRID_STEP = 0.08, 0.04
 #: A descent takes this many steps, each on a batch of auctions.
 _STEPS = 240
 _BATCH = 1000
@@ -124,6 +128,7 @@ def certify(
     With constant slopes the score is linear in the bids, so it is largest at the cells' edges.
     """
     values, (least, greatest) = problem.request.values, problem.hull[:, :, None]
+    # Given a copy of the levels, `on` makes each bidder's slopes flat beyond its limits.
     moves = np.abs(np.diff(prices.on(prices.levels.copy(), problem).slopes)).max(axis=0)
     # A slope multiplies a bid's error, so it must move by less where bids are large.
     moves *= np.maximum(prices.levels[1:] / (_LARGE_BID * problem.unit), 1)
@@ -147,13 +152,16 @@ def certify(
     return float(bound), AuctionCertificate(*map(frozen, (edges, slopes, prices.gain_prices)))
 
 
-def descend(problem: CompiledAuction, start: AuctionPrices, on_grid: bool) -> list[AuctionPrices]:
+def descend(
+    problem: CompiledAuction, start: AuctionPrices, size: float, on_grid: bool, effort: int = 1
+) -> list[AuctionPrices]:
     """Return the last third of Adam's iterates, and then their mean.
 
-    What falls is the bound on all bids, or on the grid alone.
+    What falls is the bound on all bids, or on the grid alone. The first step is about `size`, and
+    `effort` multiplies the batch.
     """
-    size, parts = (_GRID_STEP, 1) if on_grid else (_FIRST_STEP, _TRIED)
-    rng, levels, visited = np.random.default_rng(1), start.levels, []
+    parts, batch = 1 if on_grid else _TRIED, effort * _BATCH
+    rng, levels, visited = np.random.default_rng(effort), start.levels, []
     fine, bidders = subdivided(levels, parts), len(start.slopes)
     cumulative, limits = problem.weights.cumsum(), problem.limits
     # A slope is held as a share of its budget's price, so that its limits are -1 and 1.
@@ -166,9 +174,9 @@ def descend(problem: CompiledAuction, start: AuctionPrices, on_grid: bool) -> li
             average = (average or prices).towards(prices, 1 / averaged)
             visited.append(prices)
         worth, weights = problem.worth, problem.weights
-        if len(worth) > _BATCH:
-            rows = cumulative.searchsorted(rng.random(_BATCH) * cumulative[-1])
-            worth, weights = worth[rows], np.full(_BATCH, 1 / _BATCH)
+        if len(worth) > batch:
+            rows = cumulative.searchsorted(rng.random(batch) * cumulative[-1])
+            worth, weights = worth[rows], np.full(batch, 1 / batch)
         _, chosen, winners = prices.on(fine, problem).choose(worth, limits, not on_grid)
 
         # An error at a bid between two levels counts towards the slopes of both.
@@ -202,7 +210,7 @@ def block_tree(worth: Floats) -> Tree:
     while waiting:
         node, rows, leaders = waiting.pop()
         ranking = len(leaders) < 2 and len(rows) > size * (bidders - 1) / 2
-        if len(rows) <= size or (size > 1 and len(rows) < 1.5 * size):
+        if len(rows) <= size or (size > 1 and len(rows) < _OVERSIZED * size):
             continue
         if ranking:
             others = np.setdiff1d(np.arange(bidders), leaders)
@@ -225,7 +233,7 @@ def _halving(table: Floats, directions: list[Floats]) -> Floats:
     """Return two tests that cut the rows in two, along the first direction in which they differ."""
     for direction in directions:
         heights = np.unique(table @ direction)
-        if heights[-1] > heights[0] * (1 + 1e-9):
+        if heights[-1] > heights[0] * (1 + _ALIKE):
             break
     middle = len(heights) // 2
     test = np.append(direction[:-1], -(heights[middle - 1] + heights[middle]) / 2)
@@ -242,15 +250,15 @@ def first_grids(problem: CompiledAuction) -> tuple[Floats, Floats]:
     second, first = np.sort(problem.worth, axis=1)[:, -2:].T
     guesses = np.append(second, (first + second) / 2 + problem.allowances.mean())
     tail = _TAIL if problem.pooled else 0.0
-    shares, weights = np.linspace(tail, 1 - tail, 201), np.tile(problem.weights, 2)
+    shares, weights = np.linspace(tail, 1 - tail, _QUANTILES), np.tile(problem.weights, 2)
     prices = np.quantile(guesses, shares, weights=weights, method="inverted_cdf")
     # Rounding a bid costs about the square of the step, so steps follow the root of the density.
     rise = np.append(0, np.sqrt(np.diff(prices)).cumsum())
     likely = np.interp(np.linspace(0, rise[-1], _LEVELS), rise, prices)
 
     ends = np.minimum(problem.ranges, _REACH * (problem.hull.max() + problem.allowances.sum()))
-    low = np.linspace(ends.min(), likely[0], 5)
-    high = np.geomspace(max(likely[-1], problem.unit), max(ends.max(), problem.unit), 6)
+    low = np.linspace(ends.min(), likely[0], _LOW_KNOTS)
+    high = np.geomspace(max(likely[-1], problem.unit), max(ends.max(), problem.unit), _HIGH_KNOTS)
     knots = np.unique([*ends.ravel(), *likely, *low, *high, problem.hull.max()])
     knots, likely = knots[knots <= ends.max()], likely[likely <= ends.max()]
     if problem.pooled:
@@ -299,10 +307,10 @@ class AuctionProgram:
         self._sizes = np.where(typical > 0, typical, problem.unit)
         spendable = problem.allowances - problem.request.values * problem.request.tie_errors
         budgets = np.maximum(spendable, 0) / self._sizes
-        self._floors = {f"budget {i}": -budget for i, budget in enumerate(budgets)}
+        floors = {f"budget {i}": -budget for i, budget in enumerate(budgets)}
         if problem.request.participation:
-            self._floors |= {f"gain {i}": 0.0 for i in range(len(typical))}
-        self.master = Master(["revenue", *self._floors], self._floors)
+            floors |= {f"gain {i}": 0.0 for i in range(len(typical))}
+        self.master = Master(["revenue", *floors], floors)
         self.master.set_objective({"revenue": 1.0})
         self._mass_rows = self.master.add_rows(self.masses, self.masses)
         self.levels, self._error_rows = np.empty(0), np.empty((len(typical), 0), np.intp)
@@ -316,7 +324,7 @@ class AuctionProgram:
         winner = silence.argmax()
         named = np.zeros((1 + 2 * len(typical), 1))
         named[0], named[1 + len(typical) + winner] = price, problem.means[winner] - price
-        named = named[: 1 + len(self._floors)] / problem.unit
+        named = named[: 1 + len(floors)] / problem.unit
         self.master.add_columns(self._mass_rows[None], self.masses[None], named)
         # To be calibrated, a bidder needs a level on each side of its mean, or else the mean.
         sides = np.where(barred(levels, problem.ranges) == 0, levels - problem.means[:, None], 0)
@@ -331,7 +339,7 @@ class AuctionProgram:
             nearest = master.solve()
             master.set_objective({"revenue": 1.0})
             if nearest is not None and nearest.violation <= FEASIBLE:
-                master.set_floors({k: x - 2 * nearest.violation for k, x in self._floors.items()})
+                master.relax(dict.fromkeys(master.floors, 2 * nearest.violation))
                 solution = master.solve()
         if solution is None:
             raise SolverError(TOO_FAR_APART)
@@ -359,7 +367,7 @@ class AuctionProgram:
             return
         rows = self.master.add_rows(np.zeros(count), np.zeros(count))
         # Two columns for each row pay for an error of either sign out of the bidder's budget.
-        spent = -np.eye(1 + len(self._floors))[:, 1 + np.arange(count) // len(new)]
+        spent = -np.eye(1 + len(self.master.floors))[:, 1 + np.arange(count) // len(new)]
         for sign in (-1.0, 1.0):
             self.master.add_columns(rows[:, None], np.full((count, 1), sign), spent)
         self.levels, order = np.unique(np.append(self.levels, new), return_index=True)
@@ -369,7 +377,7 @@ class AuctionProgram:
         """Return the master's duals in the user's units."""
         bidders, ratio = len(self._sizes), self.problem.unit / self._sizes
         multipliers = np.zeros(2 * bidders)
-        multipliers[: len(self._floors)] = list(solution.multipliers.values())
+        multipliers[: len(solution.multipliers)] = list(solution.multipliers.values())
         slopes = -solution.duals[self._error_rows] * ratio[:, None]
         budget, gain = multipliers.reshape(2, bidders)
         return AuctionPrices(self.levels, slopes, gain, budget * ratio)
@@ -392,7 +400,8 @@ class AuctionProgram:
         gained = within * (worth[np.arange(len(worth)), winners] - paid)
         gains = sums(winners * count + block, gained, bidders * count).reshape(bidders, count)
         revenues = sums(block, within * paid)
-        named = np.vstack([revenues, 0 * gains, gains])[: 1 + len(self._floors)] / problem.unit
+        named = np.vstack([revenues, 0 * gains, gains])[: 1 + len(self.master.floors)]
+        named /= problem.unit
 
         # A worth that was merged with a level has no error, and nor has a mean.
         errors = np.where(np.abs(worth - bids) > self._same_bid * worth, worth - bids, 0)
@@ -418,8 +427,9 @@ class AuctionProgram:
 
     def _used(self, solution: MasterSolution) -> Iterator[tuple[float, int, float, Choice]]:
         """Yield the mass, the block, the revenue and the choice of each column that is used."""
-        for block, mass in enumerate(solution.x[0] * self.masses if solution.x[0] > 0 else []):
-            yield mass, block, sorted(self._silence)[-2], self._silence
+        if (share := solution.x[0]) > 0:
+            for block, mass in enumerate(share * self.masses):
+                yield mass, block, sorted(self._silence)[-2], self._silence
         for column in np.flatnonzero(solution.x > 0).tolist():
             if column in self._columns:
                 yield solution.x[column], *self._columns[column]

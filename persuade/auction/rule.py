@@ -129,7 +129,9 @@ def best_profiles(
 
     scores = np.empty(len(worth))
     profiles, winners = np.empty(worth.shape, np.intp), np.empty(len(worth), np.intp)
-    step, prices = max(_WORK_PER_TASK // barred.size, 1), (levels, *slopes, barred, gain_prices)
+    step = max(_WORK_PER_TASK // barred.size, 1)
+    # These are copies, since numba would compile again for read-only or transposed arrays.
+    prices = tuple(each.copy(order="C") for each in (levels, *slopes, barred, gain_prices))
 
     def work(start: int) -> None:
         part = slice(start, start + step)

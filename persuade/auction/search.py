@@ -40,6 +40,13 @@ _LEAST_AUCTIONS = 200
 #: The mean distance between two independent standard normal draws.
 _MEAN_DISTANCE = 2 / math.sqrt(math.pi)
 
+#: The first slopes rise with the bid, at this rate, to the 1/2 at which two tied bidders are worth
+#: their mean. Each budget's first price is a little over that.
+_FIRST_RISE, _FIRST_BUDGET_PRICE = 0.7, 0.55
+#: The first step of descent: from that guess, onto a new grid, and to improve a bound.
+_FIRST_STEP, _GRID_STEP, _BOUND_STEP = 0.08, 0.04, 0.027
+#: Each descent that improves a bound takes larger batches, up to this many times the first one's.
+_MAX_EFFORT = 6
 #: One in this many of the last iterates of a descent becomes a column. Their errors nearly cancel.
 #: A policy's column is dense, and a profile's is not, so a short log can afford more.
 _POLICY_SEEDS, _PROFILE_SEEDS = 8, 2
@@ -50,6 +57,8 @@ _FEW_BIDDERS = 4
 _RADIUS, _OUTLIER = 0.04, 3.0
 #: The quantile of the slopes' moves that counts as typical, and how fast the radius can grow.
 _TYPICAL, _WIDER = 0.7, 1.5
+#: Beyond the radius, columns are priced at these shares of it.
+_WITHIN_RADIUS = (1 / 3, 1.0)
 #: Within the radius, columns are priced at the duals, and at these shares of the way to them.
 _SMOOTHED = (0.1, 0.4)
 #: From cell to cell, a certificate's slopes move by this share of `tol`, and less in each round.
@@ -64,6 +73,8 @@ _MAX_ROUNDS, _MAX_PROGRAMS, _MAX_LEVELS = 60, 3000, 400
 _MAX_POOLED_PROGRAMS = 150
 #: Revenues and bounds within this share of a typical bid are equal.
 _NO_GAP = 1e-10
+#: The search aims at this share of `tol`, since the revenue is counted again from the rule.
+_AIM = 1 - 1e-6
 #: Bystanders together are among the top two in auctions that earn at most this share of revenue.
 _BYSTANDING = 1e-3
 
@@ -235,12 +246,12 @@ class AuctionSearch:
     def __init__(self, request: AuctionProblem, tol: float) -> None:
         self.problem = problem = CompiledAuction(request)
         (knots, levels), bidders, self.tol = first_grids(problem), len(problem.means), tol
-        # At first, slopes rise to 1/2, at which two tied bidders are worth their mean.
-        slopes = np.tile(np.clip(0.7 * knots / problem.unit - 0.35, 0, 0.5), (bidders, 1))
-        start = AuctionPrices(knots, slopes, np.zeros(bidders), np.full(bidders, 0.55))
+        rising = np.clip(_FIRST_RISE * knots / problem.unit - _FIRST_RISE / 2, 0, 0.5)
+        slopes, budget_prices = np.tile(rising, (bidders, 1)), np.full(bidders, _FIRST_BUDGET_PRICE)
+        start = AuctionPrices(knots, slopes, np.zeros(bidders), budget_prices)
         self._descends = problem.pooled or bidders > _FEW_BIDDERS
         if self._descends:
-            start = descend(problem, start, on_grid=False)[-1]
+            start = descend(problem, start, _FIRST_STEP, on_grid=False)[-1]
         if problem.pooled:
             # Only the rule is restricted. The bound still covers all that they could be told.
             problem = problem.silenced(_bystanders(problem, start))
@@ -260,11 +271,12 @@ class AuctionSearch:
         for count in range(_MAX_ROUNDS):
             centre = centre.on(program.levels, problem)
             if problem.pooled or (self._descends and not count):
-                *visited, centre = descend(program.problem, centre, on_grid=True)
+                *visited, centre = descend(program.problem, centre, _GRID_STEP, on_grid=True)
                 for prices in visited[:: _POLICY_SEEDS if problem.pooled else _PROFILE_SEEDS]:
                     program.offer(prices, None)
             solution, centre = self._generate(program, centre, self.tol)
             revenue = program.revenue(solution)
+            # The grid's prices, or their mean with the best so far, can bound only bids it spans.
             spans = not problem.pooled or program.levels[-1] >= problem.hull.max()
             for share in (0, 0.5):
                 if spans and not self._closed(revenue, self.tol):
@@ -277,6 +289,11 @@ class AuctionSearch:
                 relaxed.add_levels(program.levels)
                 free_centre = (free_centre or centre).on(relaxed.levels, problem)
                 self._bound_by(free_centre := self._generate(relaxed, free_centre, 0)[1])
+            if problem.pooled and count and not self._closed(revenue, self.tol):
+                # In the first round the grid is usually at fault, and later the bound may be.
+                start = self.proving.on(np.union1d(program.levels, self.proving.levels), problem)
+                effort = min(1 + count, _MAX_EFFORT)
+                self._bound_by(descend(problem, start, _BOUND_STEP, False, effort)[-1])
             spent = self._programs_left <= 0 or len(program.levels) > _MAX_LEVELS
             if self._closed(revenue, self.tol) or spent:
                 break
@@ -287,7 +304,7 @@ class AuctionSearch:
 
     def _closed(self, revenue: float, tol: float) -> bool:
         bound = self.proof[0]
-        return bound - revenue <= tol * bound * (1 - 1e-6) + _NO_GAP * self.problem.unit
+        return bound - revenue <= _AIM * tol * bound + _NO_GAP * self.problem.unit
 
     def _bound_by(self, prices: AuctionPrices) -> None:
         proof = certify(self.problem, prices, self._cell_step)
@@ -319,7 +336,10 @@ class AuctionSearch:
                 added += count
                 if proved < on_grid:
                     on_grid, centre = proved, trial
-            if on_grid - revenue <= _LEFT_ON_GRID * (bound - revenue):
+            # A new grid costs a long log another descent, so it tries to do without if it is close.
+            left = on_grid - revenue
+            is_close = pooled and (1 - tol) * bound - revenue <= _LEFT_ON_GRID * left
+            if left <= _LEFT_ON_GRID * (bound - revenue) and not is_close:
                 return solution, centre
             if pooled:
                 # Few columns improve if the prices are held too near. A profile is a cheap repair.
@@ -335,7 +355,7 @@ def _trials(centre: AuctionPrices, duals: AuctionPrices, radius: float) -> list[
     if moves.max() <= radius or (distance := float(np.quantile(moves, _TYPICAL))) <= radius:
         return [*(centre.towards(duals, share) for share in _SMOOTHED), duals]
     trials, furthest = [], _OUTLIER * radius
-    for share in (1 / 3, 1.0):
+    for share in _WITHIN_RADIUS:
         trial = centre.towards(duals, share * radius / distance)
         slopes = np.clip(trial.slopes, centre.slopes - furthest, centre.slopes + furthest)
         gains = np.minimum(trial.gain_prices, centre.gain_prices + radius)

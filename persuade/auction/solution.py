@@ -22,6 +22,8 @@ from persuade.tolerances import CONSTRAINT_MISS
 _CRITICAL_Z = 2.6
 #: A gain under this share of the revenue is below its last printed digit, and is shown as 0.
 UNSEEN = 5e-5
+#: A smaller change in revenue would print as 0.0%.
+_LEAST_CHANGE = 5e-4
 _FIGURES = (
     *("revenue", "upper_bound", "gap", "tol", "truth", "no_information", "welfare"),
     *("participation", "bidders", "values", "eps", "ece", "win_rates", "gains"),
@@ -144,7 +146,7 @@ def rounding_of(revenue: float, welfare: float) -> float:
 def _beside(revenue: float, truth: float, no_information: float, welfare: float) -> str:
     """Say what the revenue should be compared with."""
     change = ""
-    if truth and abs(revenue / truth - 1) >= 5e-4:
+    if truth and abs(revenue / truth - 1) >= _LEAST_CHANGE:
         way = "more" if revenue >= truth else "less"
         change = f", so this rule earns {abs(revenue / truth - 1):.1%} {way}"
     return (
@@ -338,7 +340,7 @@ class AuctionSolution(Printable, StaysFrozen):
         rivals = f"that keeps {kept} on these auctions" if self.confidence else f"that keeps {kept}"
         lines = [
             f"Revenue {self.revenue:.4g} an auction. No predictor {rivals} earns over"
-            f" {rounded_up(100 * max(self.upper_bound / self.revenue - 1, 1e-8))}% more."
+            f" {rounded_up(100 * max(self.upper_bound / self.revenue - 1, CONSTRAINT_MISS))}% more."
             if self.revenue > 0
             else f"Revenue 0. No predictor {rivals} earns over {rounded_up(self.upper_bound)}.",
             _beside(self.revenue, self.truth, self.no_information, self.welfare),

@@ -160,6 +160,12 @@ def test_bidders_who_never_matter_are_told_their_means():
     assert result.predict(rates, 0)[:, 1::2] == pytest.approx(means[:, 1::2], rel=1e-6)
 
 
+def test_the_bound_improves_though_the_grid_leaves_out_the_highest_bids(monkeypatch):
+    monkeypatch.setattr(search, "_MAX_ROUNDS", 2)
+    rates = np.exp(np.random.default_rng(2).normal(-7, 0.5, (600, 10)))
+    assert auction.solve(rates, values=[1, 1.2, 0.8, *[0.02] * 7]).gap <= 0.01
+
+
 def test_a_series_is_matched_by_its_labels(fitted):
     frame = pd.DataFrame([[0.1, 0.2]], columns=[7, 3])
     assert auction.solve(frame, values=pd.Series({3: 2, 7: 1})).values.tolist() == [1, 2]
@@ -276,7 +282,7 @@ def test_a_search_that_is_cut_short_warns_and_is_still_sound(monkeypatch):
         ({"rates": [COIN, COIN], "weights": [1, 1]}, "each prior has its own"),
         ({"rates": [{"a": 0.1, "b": 0.2}]}, "its keys are text"),
         ({"values": pd.Series([1, 2], ["0", "0"])}, "named once"),
-        ({"values": [1, 0]}, r"positive, but values\[1\] is 0"),
+        ({"values": [1, 0]}, r"from 1e-100 .* but values\[1\] is 0"),
         ({"values": [1, 2, 3]}, "one for each of the 2 bidders"),
         ({"eps": {"0": 0.1}}, "must name the bidders"),
         ({"eps": -0.1}, r"eps must be in \[0, 1\]"),
