@@ -40,6 +40,13 @@ _MAX_BATCHES = 20
 _ROWS_TO_SETTLE = 1000
 _LONGER_IF_ROUNDED = 10
 
+#: A search for dependence takes longer than a short batch. So it is made once in this many rows at
+#: first and after an alarm, and otherwise once in this many.
+_SEARCH_OFTEN, _SEARCH_SELDOM = 20, 500
+
+#: A sum of forecasts may differ by this much, and this much a row, if they were stored as float32.
+_SUM_ERROR, _ROW_ERROR = 1e-4, 1e-7
+
 #: One repeat of a batch is refused if its rows hold this many bits, so that chance is ruled out. A
 #: digest has 6 bits fewer than they do, so that many other rows would give the same.
 _BITS_TO_RECOGNISE = 30
@@ -52,6 +59,9 @@ _DOUBLED_FROM_START = 8
 
 #: The columns of the history. The last two are running totals.
 HISTORY = ("rows", "times", "log_evidence", "expected", "events")
+
+#: A date is shown in the longest unit that it is a whole number of. These are in microseconds.
+_UNITS = {"D": 86_400e6, "s": 1e6}
 
 _SKIP_SEEN = Setting("skip_seen", True)
 
@@ -212,7 +222,7 @@ class MonitorState:
         rows, times, _, expected, events = self.history
         y = old.outcomes
         zeros, ones = absent(times, rows - events, 1 - y), absent(times, events, y)
-        same = np.isclose(absent(times, expected, old.forecasts), 0, atol=1e-4 + 1e-7 * len(y))
+        same = np.abs(absent(times, expected, old.forecasts)) <= _SUM_ERROR + _ROW_ERROR * len(y)
         every_row, every_time = np.unique(np.hstack([self.unlisted, self.history[:2]]), axis=1)
         counts = absent(every_time, every_row, old.counts)
         fits = min(zeros.min(), ones.min(), counts.min()) >= 0 and not counts[1:-1].any()
@@ -263,10 +273,9 @@ class MonitorState:
             telling = early & (flips[steps] != 1)
         changes = self.changes.after(y[telling], q[telling]) if telling.any() else self.changes
         recent = np.concatenate([self.recent_forecasts, [q, batch.counts, y]], axis=1)
-        # A search takes longer than a short batch. So it is made when the alarm rings, and
-        # otherwise once in so many rows.
-        between = 20 if self.alarm or before < _ROWS_TO_SETTLE else 500
-        if self.wealth.rows % between >= len(y) and not (self.alarm and self.alarm.row > before):
+        between = _SEARCH_OFTEN if self.alarm or before < _ROWS_TO_SETTLE else _SEARCH_SELDOM
+        has_just_rung = self.alarm is not None and self.alarm.row > before
+        if self.wealth.rows % between >= len(y) and not has_just_rung:
             return replace(self, changes=changes, recent_forecasts=recent)
         table, recent = _by_forecast(recent)
         signs = {
@@ -507,7 +516,9 @@ class Monitor(Printable):
     @property
     def verdict(self) -> str:
         """One of "alarm", "no alarm" and, if the rows prove not to be independent, "undecided"."""
-        return "undecided" if self.state.dependence else "alarm" if self.alarm else "no alarm"
+        if self.state.dependence:
+            return "undecided"
+        return "alarm" if self.alarm else "no alarm"
 
     @property
     def alarm(self) -> int | None:
@@ -634,7 +645,7 @@ class Monitor(Printable):
             return None
         if self.state.clock == "numbers":
             return int(moment) if moment.is_integer() else moment
-        unit: Any = "D" if moment % 86_400e6 == 0 else "s" if moment % 1e6 == 0 else "us"
+        unit: Any = next((name for name, size in _UNITS.items() if moment % size == 0), "us")
         return str(np.datetime_as_string(bets.as_dates(moment), unit))
 
     def _unseen(self, batch: OrderedRows, skip_seen: bool) -> OrderedRows:
