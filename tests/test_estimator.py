@@ -4,18 +4,22 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
+from scipy.special import expit
 from sklearn import clone, config_context
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
+    KFold,
     cross_val_predict,
     cross_val_score,
     cross_validate,
     permutation_test_score,
 )
 from sklearn.multiclass import OutputCodeClassifier
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -292,3 +296,19 @@ def test_outcomes_are_matched_with_classes_by_name(outcomes, labels, dtype):
     ends = [[3, 0, 0], [-3, 0, 0]]
     assert model.predict_action(ends).tolist() == ["lend", "refuse"]
     assert model.predict(ends)[1] == labels[1]
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, csr_array])
+def test_a_classifier_that_remembers_copies_of_a_case_is_not_tested_on_them(form):
+    rng = np.random.default_rng(0)
+    cases, new = rng.normal(size=(400, 2)), rng.normal(size=(3000, 2))
+    classes, rows = rng.random(400) < expit(cases.sum(axis=1)), rng.permutation(2000) % 400
+    model = PersuasiveClassifier(KNeighborsClassifier(15), BUYER, 0.08)
+    assert model.fit(form(cases[rows]), classes[rows]).solution_.guarantee.clusters == 400
+    published = model.predict_proba(form(new))[:, 1]
+    errors = published - expit(new.sum(axis=1))
+    assert sum(abs(errors[published == q].sum()) for q in set(published)) / len(new) < 0.08
+    with pytest.raises(PersuadeError, match="has seen their cluster, or copies"):
+        model.set_params(cv=KFold(3)).fit(form(cases[rows]), classes[rows])
+    with pytest.raises(PersuadeError, match="many are copies of others"):
+        model.set_params(cv=3, confidence=0.9).fit(form(cases[rows]), classes[rows])

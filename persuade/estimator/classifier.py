@@ -11,6 +11,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone, is_regressor
 from sklearn.metrics import accuracy_score
@@ -40,6 +41,10 @@ from persuade.tolerances import GAP
 
 #: What describes a case beside its features. Under metadata routing, each method asks for these.
 _BESIDE = {"stakes": True, "groups": True}
+
+#: Rows with the same features are copies of one case if they never differ in class, and so many
+#: cases repeat that chance cannot explain that. Under this share of the rows, copies do no harm.
+_LEAST_COPIED, _HARMLESS_COPIES = 30, 0.1
 
 
 @dataclass(eq=False, repr=False)
@@ -158,7 +163,8 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             As for `persuade.Cases`. Each group has its own budget. The methods that predict need
             whichever the rule reads.
         clusters : array_like, optional
-            As for `persuade.fit`. If `cv` is a number, each cluster stays in one fold.
+            As for `persuade.fit`. `cv` must keep them in their folds, as a number does. By default,
+            a promise takes the copies of a row for a cluster, if there are many.
 
         Returns
         -------
@@ -199,7 +205,14 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         rng = check.generator(0 if self.random_state is None else self.random_state)
         auto, tested = self.confidence == "auto", None
         confidence = design.checked_confidence(0.95 if auto else self.confidence, self.approximate)
+        if confidence is not None and clusters is None and not _takes_groups(self.cv):
+            rows = replace(rows, clusters=_copies(_safe_indexing(X, kept), y[kept]))
         if confidence is not None and not (auto or self.approximate):
+            if rows.clusters is not None and clusters is None:
+                raise PersuadeError(
+                    "the proof needs independent rows, but many are copies of others. Drop those,"
+                    " or set approximate=True. If they are independent, give each its own cluster"
+                )
             designed, tested = self._divided_for_proof(rows, rng)
             new, unseen = kept[tested], rows[tested]
             kept, rows = kept[designed], rows[designed]
@@ -484,6 +497,13 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             folds = list(splitter.split(_safe_indexing(X, kept), y[kept], labels))
         if any(len(np.unique(y[kept[seen]])) < rows.form.outcome_count for seen, _ in folds):
             raise PersuadeError("a fold lacks 1 class or more to train on: some class is too rare")
+        # A classifier that has seen a row's cluster scores it better than it will new cases.
+        leaks = (np.isin(rows.units[test], rows.units[seen]).mean() for seen, test in folds)
+        if rows.clusters is not None and max(leaks) > 0.5:
+            raise PersuadeError(
+                "cv tests most rows on a classifier that has seen their cluster, or copies of them."
+                " Give cv as a number. If the rows are independent, give each its own cluster"
+            )
         scores = Parallel(self.n_jobs)(delayed(score)(kept[seen], kept[x]) for seen, x in folds)
         scored = np.concatenate([test for _, test in folds])
         # The caller's order is restored, since it may show which rows depend on each other.
@@ -607,6 +627,24 @@ def _scorer_lacks(call: dict[str, Any], given: CaseForm, read: CaseForm) -> bool
         ):
             return True
     return False
+
+
+def _copies(X: Any, y: Any) -> Labels | None:
+    """Return a cluster for each distinct row of features, if the rows are plainly copied."""
+    if issparse(X):  # equal rows, and no others, have one random projection
+        X = X @ np.random.default_rng(0).random(X.shape[1])
+    keys: Iterable[Any]
+    if isinstance(X, list):  # whose entries may be text, dicts, or of unequal shapes
+        keys = map(repr, X)
+    elif (table := np.asarray(X).reshape(len(y), -1)).dtype == object:
+        keys = map(repr, table.tolist())
+    else:
+        keys = map(np.ndarray.tobytes, table)
+    first: dict[Any, int] = {}
+    originals = np.array([first.setdefault(key, at) for at, key in enumerate(keys)])
+    copied = np.count_nonzero(np.bincount(originals) > 1)
+    are_many = copied >= _LEAST_COPIED and len(first) < (1 - _HARMLESS_COPIES) * len(y)
+    return Labels.of("X", originals, len(y)) if are_many and (y == y[originals]).all() else None
 
 
 def _takes_groups(splitter: Any) -> bool:
