@@ -84,6 +84,7 @@ class AuctionProblem:
     def of(cls, log: AuctionLog, values: Any, eps: Any, participation: Any) -> AuctionProblem:
         """Check a caller's settings."""
         values = _for_each("values", 1.0 if values is None else values, log.bidders)
+        check.require("values", values, values > 0, "positive")
         in_range = (values >= 1 / _MAX_VALUE) & (values <= _MAX_VALUE)
         check.require("values", values, in_range, f"from {1 / _MAX_VALUE:g} to {_MAX_VALUE:g}")
         near = values * _MAX_VALUE_RATIO >= values.max()

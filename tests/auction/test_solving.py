@@ -282,7 +282,7 @@ def test_a_search_that_is_cut_short_warns_and_is_still_sound(monkeypatch):
         ({"rates": [COIN, COIN], "weights": [1, 1]}, "each prior has its own"),
         ({"rates": [{"a": 0.1, "b": 0.2}]}, "its keys are text"),
         ({"values": pd.Series([1, 2], ["0", "0"])}, "named once"),
-        ({"values": [1, 0]}, r"from 1e-100 .* but values\[1\] is 0"),
+        ({"values": [1, 0]}, r"positive, but values\[1\] is 0"),
         ({"values": [1, 2, 3]}, "one for each of the 2 bidders"),
         ({"eps": {"0": 0.1}}, "must name the bidders"),
         ({"eps": -0.1}, r"eps must be in \[0, 1\]"),
