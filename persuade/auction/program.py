@@ -134,7 +134,7 @@ def certify(
     moves *= np.maximum(prices.levels[1:] / (_LARGE_BID * problem.unit), 1)
     step = max(step, moves.sum() / min(_MAX_CELLS, _MAX_WORK / problem.worth.size))
     edges = subdivided(prices.levels, 1 + (moves / step).astype(np.intp))
-    edges = np.unique([0.0, *edges[edges < values.max()], *values, *problem.hull.ravel()])
+    edges = np.union1d(edges[edges < values.max()], [0.0, *values, *problem.hull.ravel()])
     slopes = prices.on((edges[:-1] + edges[1:]) / 2, problem).slopes
 
     # Outside a bidder's worths every error has one sign, so the steepest slope is the best.
@@ -412,7 +412,8 @@ class AuctionProgram:
             places = (block[:, None] * bidders + np.arange(bidders)) * size + chosen
             errors = sums(places.ravel(), errors.ravel(), count * bidders * size).reshape(count, -1)
             rows = np.tile(self._error_rows.ravel(), (count, 1))
-        rows, entries = np.c_[self._mass_rows, rows], np.c_[np.ones(count), errors]
+        rows = np.column_stack([self._mass_rows, rows])
+        entries = np.column_stack([np.ones(count), errors])
 
         taken: Ints = np.arange(count)
         if solution is not None:
