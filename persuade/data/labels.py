@@ -386,6 +386,11 @@ def _unique_positions(keys: Iterable[str]) -> dict[str, int | None]:
     return places
 
 
+def sum_tolerance(outcomes: int) -> float:
+    """Return how far from 1 a row of so many probabilities may sum."""
+    return min(_ROUNDED_BY * outcomes, _MAX_SHORTFALL) + _SUMMED
+
+
 def probability_rows(name: str, values: Any) -> Floats:
     """Return a new array with a row of two or more probabilities for each case, summing to 1.
 
@@ -407,7 +412,7 @@ def probability_rows(name: str, values: Any) -> Floats:
     if not (rows.min() >= 0 and rows.max() <= 1 + _SUMMED):
         check.require(name, rows, (rows >= 0) & (rows <= 1 + _SUMMED), "in [0, 1]")
     totals = rows @ np.ones(rows.shape[1])
-    room = min(_ROUNDED_BY * rows.shape[1], _MAX_SHORTFALL) + _SUMMED
+    room = sum_tolerance(rows.shape[1])
     if totals.min() < 1 - room or totals.max() > 1 + room:
         at = int((np.abs(totals - 1) > room).argmax())
         raise PersuadeError(

@@ -20,7 +20,7 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats
 from persuade.data.columns import PROBABILITY, Allowed
-from persuade.data.labels import NO_BREAK_SPACES, find_labels, label_key, label_text
+from persuade.data.labels import NO_BREAK_SPACES, find_labels, label_key, label_text, sum_tolerance
 from persuade.errors import PersuadeError, Setting
 from persuade.model.cases import LARGEST
 from persuade.model.draws import checked_seed
@@ -310,7 +310,7 @@ def expression(
     guards = [sql.is_text(x) for x in read if sql.name is None and re.fullmatch(r'("[^"]*")+', x)]
     guards += [sql.is_outside(x, form.allowed) for x in inputs]
     if not form.scalar:
-        room = min(0.005 * form.outcome_count, 0.05) + 1e-9  # as in `probability_rows`
+        room = sum_tolerance(form.outcome_count)
         guards.append(f"ABS({' + '.join(map(sql.double, inputs))} - 1) > {sql.number(room)}")
     guards += [sql.is_outside(x, Allowed(-LARGEST, LARGEST, "")) for x in stakes]
     guards += [sql.is_outside(x, PROBABILITY) for x in uniform]
