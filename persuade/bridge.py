@@ -319,8 +319,12 @@ def score(
     costs, form = costs_or_paper(costs), predictor.form
     if outcome is None and form.outcome_count > 2:
         raise PersuadeError("name one of the outcomes to score, with the argument outcome")
-    names = form.outcome_count, form.outcome_names
-    position = 1 if outcome is None else outcome_codes("outcome", [outcome], *names)[0]
+    names = form.outcome_names
+    if solved is not predictor:  # a rule of one probability leaves their names to its utilities
+        names = names or solved.problem.utilities.outcomes
+    position = 1
+    if outcome is not None:
+        position = outcome_codes("outcome", [outcome], form.outcome_count, names)[0]
     q = predictor.predictions
     q = q[:, position] if q.ndim == 2 else (1 - q, q)[position]
     if scores is None and outcomes is None and stakes is None and groups is None:

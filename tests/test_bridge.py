@@ -236,6 +236,14 @@ def test_any_solution_is_scored():
     assert bridge.score(solution, x, x, **beside).ece == pytest.approx(solution.ece)
 
 
+def test_an_outcome_of_a_plain_prior_is_found_by_its_name():
+    judge = persuade.Utilities.from_thresholds([0.5], [0, 1], outcomes=["innocent", "guilty"])
+    solution = persuade.solve({0: 0.7, 1: 0.3}, judge, 0.05)
+    for position, name in enumerate(judge.outcomes):
+        by_name, by_position = (bridge.score(solution, outcome=x) for x in (name, position))
+        assert by_name.to_dict() == by_position.to_dict()
+
+
 def test_one_of_several_outcomes_is_scored_against_the_rest():
     guess = persuade.Utilities(np.eye(3), [1, 0, 0])
     solution = persuade.solve(persuade.Cases(np.eye(3), [1, 4, 5]), guess, 0.05)

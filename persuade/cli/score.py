@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from persuade.io.tables.table import Column, Table
     from persuade.regression.table import AnyRecalibrator
 
+_NAME = "recalibrated"
 _IN_SAMPLE = "What was added is in sample, so it may fit these outcomes better than new ones."
 
 KEY = option("COLUMN", "What tells forecasts apart. Repeatable. In a long table, all by default.")
@@ -203,7 +204,7 @@ class JobFlags:
     save: Text = option("FILE", "Save the recalibrator that is learnt.")
     recalibrator: Text = option("FILE", "Use this saved recalibrator, and learn nothing.")
     output: Text = option("FILE", "Write the table with recalibrated forecasts added.")
-    name: str = option("NAME", "What the new columns' names start with.", default="recalibrated")
+    name: str = option("NAME", "What the new columns' names start with.", default=_NAME)
 
     def check(self, run: Reporting, others: dict[str, Any], reason: str) -> None:
         """Refuse, for this `reason`, the flags for learning and `others` beside --recalibrator."""
@@ -221,6 +222,8 @@ class JobFlags:
         """Check the files to write."""
         inputs = [*tables, self.recalibrator] if self.recalibrator else tables
         run.claim(inputs, {"--save": self.save, "--output": self.output})
+        if self.output is None and self.name != _NAME:
+            run.notes.append("--name was not used, because there is no --output.")
 
 
 @dataclass(frozen=True)
@@ -302,8 +305,14 @@ def recalibrate(
     thresholds, writer = decisions.threshold or (), None
     if job.output is not None:
         writer = ForecastWriter(reader, job.output, job.name, levels, thresholds)
+    elif levels:
+        run.notes.append("--level was not used, because there is no --output.")
     data: dict[str, Any] = {"output": job.output, "columns": writer.names if writer else []}
     if saved and writer:
+        if job.seed:
+            run.notes.append("--seed was not used, because --recalibrator holds out no rows.")
+        if key and not reader.long:
+            run.notes.append("--key was not used, because each row is recalibrated alone.")
         return Result(writer.write(saved, hub.by or ()), data)
 
     method, agents = job.method or "threshold", decisions.arguments()

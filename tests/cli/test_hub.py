@@ -392,6 +392,14 @@ def test_python_recalibrates_as_the_command_does(run, hub):
     np.testing.assert_allclose(medians, table.transform(fitted).quantile(0.5))
 
 
+def test_a_flag_that_has_no_use_is_not_ignored_in_silence(run, hub):
+    printed = run.json(f"recalibrate {QUICK} --method average --name new --level 0.5")
+    assert [note.split()[0] for note in printed["notes"] if "not used" in note] == [
+        "--name",
+        "--level",
+    ]
+
+
 def test_forecasts_of_several_dates_are_never_given_one_outcome(run, hub):
     expected = scores()
     edit("cases.csv", lambda t: t.rename(columns={"target_end_date": "week"}))

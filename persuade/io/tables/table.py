@@ -486,13 +486,8 @@ class Table:
         if not whole_rows:  # a table that is only added to need not have every value
             where.require_found(used)
         missing.refuse(used, self.drop_missing)
-        for column, seen in outcomes.items():
-            if used and self.positive is not None and not seen.seen_positive:
-                raise PersuadeError(
-                    f"{self}, column {column.name!r}: no outcome is {self.positive!r}, which ",
-                    Setting("positive"),
-                    f" names. They are all {shown(seen.negative)}",
-                )
+        for column, seen in outcomes.items() if used else ():
+            seen.require_understood(f"{self}, column {column.name!r}")
 
     def source(self, file: TableFile, wanted: Sequence[str]) -> Source:
         """Open one of the files, which must have the columns `wanted`."""

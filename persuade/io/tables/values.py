@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache, partial
+from itertools import combinations, starmap
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -21,9 +22,9 @@ from numpy.typing import NDArray
 from persuade import rounding
 from persuade.checks import Floats, Ints
 from persuade.data.labels import label_text
-from persuade.errors import Setting
+from persuade.errors import PersuadeError, Setting
 from persuade.io.tables.files import pandas_for
-from persuade.text import shown
+from persuade.text import listed, shown
 
 Kind: TypeAlias = Literal[
     "probability", "number", "positive", "non-negative", "weight", "outcome", "label", "time"
@@ -273,6 +274,7 @@ class OutcomeReader:
         self.positive = positive
         self.negative: object = None
         self.seen_positive = False
+        self._labels: set[str] = set()
 
     def read(self, cells: pa.Array) -> Floats:
         """Return the outcomes of a batch, with NaN for a missing one."""
@@ -284,6 +286,18 @@ class OutcomeReader:
             cells = pa.array(floats(cells))
         return each_distinct(cells, self._outcome, float)
 
+    def require_understood(self, where: str) -> None:
+        """Once all are read, raise if every outcome came out the same only through a mistake."""
+        if self.positive is not None and not self.seen_positive:
+            others = f" names. They are all {shown(self.negative)}"
+            cause = f"{where}: no outcome is {self.positive!r}, which "
+            raise PersuadeError(cause, Setting("positive"), others)
+        # F and N would both be read as 0, though they may be fraud and normal.
+        is_constant = len({alike(label, 1) for label in self._labels}) == 1
+        if is_constant and not all(starmap(alike, combinations(self._labels, 2))):
+            cause = f"{where}: the outcomes are {listed(sorted(self._labels))}."
+            raise PersuadeError(cause, " Name that of outcome 1 with ", Setting("positive"))
+
     def _outcome(self, label: object) -> float:
         if self.positive is not None and alike(label, self.positive):
             self.seen_positive = True
@@ -292,6 +306,7 @@ class OutcomeReader:
             return np.nan
         if self.positive is None:
             if alike(label, 0) or alike(label, 1):
+                self._labels.add(str(label))
                 return float(alike(label, 1))
             raise BadCellError(
                 "is not a known outcome. This takes two outcomes: 0 or 1, true or false, yes or no."

@@ -188,6 +188,8 @@ def test_a_short_date_that_reads_two_ways_is_refused(column, cell):
 @pytest.mark.parametrize(("one", "other"), ["FN", "NF", "TY", ("F", "no")])
 def test_two_letters_that_could_both_mean_no_or_yes_stay_two_labels(save, column, one, other):
     assert column([other, one, one.lower()], "outcome", positive=one) == [0, 1, 1]
+    with pytest.raises(PersuadeError, match="Name that of outcome 1 with positive"):
+        column([other, one], "outcome")
     assert column([other, one], "label", missing=one, drop_missing=True) == [other]
     path, p = save(f"p,g\n0.1,{other}\n0.9,{one}\n"), [Column("p", "probability")]
     assert read(path, p, where=[f"g={one.lower()}"]) == [[0.9]]
