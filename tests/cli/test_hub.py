@@ -394,10 +394,8 @@ def test_python_recalibrates_as_the_command_does(run, hub):
 
 def test_a_flag_that_has_no_use_is_not_ignored_in_silence(run, hub):
     printed = run.json(f"recalibrate {QUICK} --method average --name new --level 0.5")
-    assert [note.split()[0] for note in printed["notes"] if "not used" in note] == [
-        "--name",
-        "--level",
-    ]
+    unused = [note.split()[0] for note in printed["notes"] if "not used" in note]
+    assert unused == ["--name", "--level"]
 
 
 def test_forecasts_of_several_dates_are_never_given_one_outcome(run, hub):
