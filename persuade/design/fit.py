@@ -22,8 +22,8 @@ from persuade.design.candidates import Candidates, Request, Tally
 from persuade.errors import InfeasibleError, PersuadeError, Setting
 from persuade.model.cases import Cases, outcome_names, width_of
 from persuade.model.constraints import Constraint
-from persuade.model.evaluation import Mix
 from persuade.model.form import CaseForm, ScoredRows
+from persuade.model.mix import Mix
 from persuade.model.options import OPTIONS
 from persuade.model.problem import Problem
 from persuade.model.solution import Guarantee, Solution

@@ -18,8 +18,8 @@ from typing import Any
 
 from persuade.data.states import States
 from persuade.model.cases import CaseBlock, Cases
-from persuade.model.evaluation import Mix
 from persuade.model.form import CaseForm
+from persuade.model.mix import Mix
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.rule import Intervals, Lottery, Rule, Tree
@@ -46,8 +46,8 @@ _MOVED: dict[str, dict[str, type]] = {
     "model/blind": {"Kinds": _Cached},
     "model/case_blocks": {"CaseBlock": CaseBlock},
     "model/cells": {"Cells": _Cached, "Decimals": _Cached, "Listed": _Cached},
+    "model/evaluation": {"Mix": Mix},
     "model/indirect": {"IndirectUtility": IndirectUtility},
-    "model/mix": {"Mix": Mix},
     "model/polytopes": {"Polytopes": _Cached},
     "model/population": {"Population": Population},
     "model/problem": {"Rail": _Cached},

@@ -16,9 +16,10 @@ from persuade.errors import PersuadeError
 from persuade.model import description, sql
 from persuade.model.cases import CasePartitions, Cases, as_rows
 from persuade.model.draws import checked_keys, checked_seed
-from persuade.model.evaluation import Evaluation, Evaluator, Mix, MixCount, Shift
+from persuade.model.evaluation import Evaluation, Evaluator
 from persuade.model.form import CaseForm
 from persuade.model.joint import Consequences, JointTable, Responses, conditional, interval_shares
+from persuade.model.mix import Mix, MixCount, Shift
 from persuade.model.prior import Prior, as_prior
 from persuade.model.problem import checked_problem, group_budgets
 from persuade.model.rule import Intervals, Lottery, Rule, Tree, predict_in_threads

@@ -9,7 +9,7 @@ from scipy.stats import beta, uniform
 
 import persuade
 from persuade import Cases, IndirectUtility, PersuadeError, Predictor, Prior, Utilities, rate
-from persuade.model.evaluation import Mix
+from persuade.model.mix import Mix
 
 UTILITIES = Utilities([[1, 0], [0.8, 0.5], [0, 1]], [[0, 0], [1, 0.5], [2, 3]])
 STATES = np.array([0.05, 0.3, 0.5, 0.9])

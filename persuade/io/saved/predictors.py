@@ -29,8 +29,8 @@ from persuade.io.saved.records import (
     saved_map,
     saved_names,
 )
-from persuade.model.evaluation import Mix
 from persuade.model.form import CaseForm
+from persuade.model.mix import Mix
 from persuade.model.predictor import Predictor
 from persuade.model.rule import Intervals, Lottery, Rule, Tree
 

@@ -24,7 +24,7 @@ from persuade.io.tables.sheets import Delimited
 from persuade.io.tables.table import Batch, Column, Progress, Table
 from persuade.io.tables.values import TWO_WAYS, floats, readable
 from persuade.model.draws import LEAST_SEEDED_BATCH
-from persuade.model.evaluation import MixCount
+from persuade.model.mix import MixCount
 from persuade.model.predictor import Predictor
 from persuade.text import listed, shown
 
