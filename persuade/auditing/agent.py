@@ -44,8 +44,8 @@ def opposed(agent: Any, outcomes: int = 2) -> Any:
             "agent must be a threshold, a payoff matrix, a Utilities or a Population, "
             f"but is {'None' if agent is None else 'an IndirectUtility, which has no agent'}"
         )
-    payoffs = payoff_table("agent", agent, outcomes=outcomes)
-    return Utilities(payoffs, -payoffs)
+    # The table goes in as it was given, so that its headings are read.
+    return Utilities(agent, -payoff_table("agent", agent, outcomes=outcomes))
 
 
 class ThresholdAgent:

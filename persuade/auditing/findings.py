@@ -436,6 +436,8 @@ class Audit(Findings):
     def _verdict(self) -> list[str]:
         if self._is_fitted:
             lead = "No group shows that a score means a different risk in it."
+            if all(each.too_small or each.rows == self.rows for each in self.groups.values()):
+                lead = "Undecided: no group has enough rows or clusters to set beside the others."
             return [
                 "A score does not mean the same risk in every group." if self.flagged else lead,
                 f"The risks were fitted to these same {self._size()}, so the overall figures are in"

@@ -276,7 +276,8 @@ def performance(sample: Sample, confidence: float) -> Performance:
     if 0 < rate.value < 1:
         biases = bias + estimator.reach(q - bias, q - 1 - bias)
         relative = q / (mean or 1)  # the interval of the ratio is even in its logarithm
-        ratios = ratio * np.exp(estimator.reach(-relative, 1 / rate.value - relative))
+        with np.errstate(over="ignore"):  # if one row has nearly all the weight, there is no end
+            ratios = ratio * np.exp(estimator.reach(-relative, 1 / rate.value - relative))
     else:  # with one outcome the residuals say nothing of the spread
         biases = mean - np.array([rate.high, rate.low])
         ratios = np.array([rate.low, rate.high]) / (mean or math.nan)

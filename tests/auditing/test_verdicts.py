@@ -217,3 +217,21 @@ def test_raw_scores_can_keep_a_promise_about_bins(outcomes):
         found, y, q = promise(power, binned=True, bins=5)
         assert found.verdict == verdict
         assert found.ece == pytest.approx(persuade.metrics.ece(y, q, bins=5))
+
+
+@pytest.mark.parametrize("by", [np.arange(400) // 8, np.arange(400) // 20, np.arange(400) < 4])
+def test_scores_are_not_cleared_if_no_group_can_be_judged(by):
+    rng = np.random.default_rng(0)
+    scores = rng.random(400)
+    outcomes = rng.random(400) < scores
+    found = persuade.audit(outcomes, scores, by=by, ranks=True, simulations=19)
+    assert found.conclusion()[0].startswith("Undecided")
+
+
+def test_payoffs_are_not_read_against_their_headings():
+    agent = pd.DataFrame([[0, 0], [1, -2]], columns=[1, 0])
+    with pytest.raises(PersuadeError, match="must be in the order"):
+        persuade.audit([0, 1], [0.2, 0.9], agent)
+    with pytest.raises(PersuadeError, match="must be in the order"):
+        persuade.worst_case([0.2, 0.9], agent, eps=0.02)
+    assert persuade.audit([0, 1], [0.2, 0.9], agent[[0, 1]]).agent.value == pytest.approx(0.5)
