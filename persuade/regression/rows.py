@@ -20,7 +20,7 @@ from persuade.errors import PersuadeError
 from persuade.regression.families import Quantiles, as_forecast
 from persuade.regression.forecast import Forecast, Side, indexed, moderate, original
 from persuade.results import FrozenDict
-from persuade.stats.dependence import clusters_in_order, repeated_events
+from persuade.stats.dependence import clusters_in_order, is_only_sorted, repeated_events
 from persuade.stats.estimates import Estimate, Units, t_critical
 from persuade.text import counted
 from persuade.tolerances import MIN_GROUP_ROWS
@@ -80,6 +80,15 @@ class Labelled:
         sides = Side(upper=False, ranked=True), Side(upper=True, ranked=True)
         low, high = (self.forecast._level(self.y[None], side)[0] for side in sides)
         return np.asarray(low + np.random.default_rng(SEED).random(len(self)) * (high - low))
+
+    @cached_property
+    def medians(self) -> Floats:
+        """Each row's median, before any recalibration."""
+        return original(self.forecast).quantile(0.5)
+
+    def repeats(self) -> Labels | None:
+        """Return a cluster for each distinct median, if the rows plainly repeat events."""
+        return repeated_events(self.medians, (self.y > self.medians).astype(float))
 
     def select(self, rows: Ints | slice) -> Labelled:
         """Return some of the rows, which are given in their own order."""
@@ -199,15 +208,17 @@ class Clusters:
             check.same_order(clusters=clusters, forecast=forecast)
             return cls(len(y), (Labels.of("clusters", clusters, len(y)),))
         for sample in samples:  # a baseline that says the same of every event shows no repeats
-            medians = original(sample.forecast).quantile(0.5)
-            if repeats := repeated_events(medians, (y > medians).astype(float)):
+            if repeats := sample.repeats():
                 return cls(len(y), (repeats,), found=True)
+        members = [rows for _, rows in groups]
+        if all(is_only_sorted(y, sample.medians, members) for sample in samples):
+            return cls(len(y), found=True)
         errors = [sample.pit for sample in samples]
         if len(samples) == 1:
             errors.append(np.abs(errors[0] - 0.5))
         else:  # what matters most is the difference between the best two
             errors.append(np.subtract(*scores[scores.mean(axis=1).argsort()[:2]]))
-        return cls(len(y), tuple(clusters_in_order(errors, (rows for _, rows in groups))), True)
+        return cls(len(y), tuple(clusters_in_order(errors, members)), found=True)
 
     @property
     def count(self) -> int | None:

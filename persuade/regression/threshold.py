@@ -111,6 +111,23 @@ def fit_splits(
     return tuple(splits)
 
 
+def _without_copies(sample: Labelled) -> Labelled:
+    """If events are repeated, keep about as many rows as there are events.
+
+    Copies would pass for evidence, and for point masses. Rows are kept at even steps in the order
+    of their outcomes, so that an outcome that really is common keeps its share.
+    """
+    if sample.repeats() is None:
+        return sample
+    columns = sample.y, sample.medians
+    count = max(len(np.unique(np.column_stack(columns), axis=0)), FEWEST_ROWS)
+    # Many outcomes for each forecast are no copies, even if some forecasts always have the same.
+    if count > 2 * max(len(np.unique(column)) for column in columns):
+        return sample
+    steps = np.arange(count) * (len(sample) - 1) // (count - 1)
+    return sample.select(np.sort(np.lexsort(columns[::-1])[steps]))
+
+
 def _half_step(pit: Floats) -> LevelMap:
     """Return a map that goes half way to making `pit` uniform. Few knots keep it smooth."""
     full = LevelMap.fit(pit, _FEWEST_KNOTS + int(len(pit) ** 0.5 / _ROOT_ROWS_PER_KNOT))
@@ -327,6 +344,8 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
     The rounds and the curves need clear evidence, so a calibrated forecaster usually comes back
     unchanged. The default also has limits:
 
+    - Rows that plainly repeat events, forecast and all, are thinned to about one for each. Rows of
+      one event with different forecasts count as independent.
     - If the least or the greatest outcome occurs five times or more, it is taken for a bound, and
       no probability is left beyond it.
     - A recalibrated forecast of counts can have fractional quantiles.
@@ -430,6 +449,7 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
                 f"too few rows for threshold recalibration: its cross-validation needs "
                 f"{FEWEST_ROWS}, and there are {len(sample)}"
             )
+        sample = _without_copies(sample)
         curves = Curves.unshifted(sample.y, np.union1d(cuts(sample.y), given))
         some = sample
         if len(sample) > _SPLIT_ROWS:

@@ -16,6 +16,7 @@ import numpy as np
 from persuade.checks import Floats, Ints, effective_count, sums
 from persuade.data.labels import Labels
 from persuade.stats.sample import FrequencyTable, Sample, combinations_of
+from persuade.tolerances import MIN_GROUP_ROWS
 
 #: What gives each pattern away.
 SIGNS = {
@@ -251,7 +252,8 @@ _WIDTHS = (1, 2, 4, 8, 16, 32, 64)
 _ORDER_BY_CHANCE = 2e-4
 #: Fewer kinds of row in turn, such as weekdays, are no sample of events: their errors are faults.
 _SHORTEST_CYCLE = 10
-_LONGEST_CYCLE = 1_000
+#: At this many times the root of a period, twice that period must fit three standard errors better.
+_MOST_PENALTY = 10
 #: If no more errors than this make up the variance, they fit some cycle by chance.
 _FEW_ERRORS = 50
 
@@ -336,9 +338,7 @@ def clusters_in_order(errors: Sequence[Floats], groups: Iterable[Ints] = ()) -> 
     >>> [len(each) for each in clusters_in_order([noise + np.tile([0, 3, 1, 2], 100)])]
     [4]
     """
-    series = np.array([_ranks(each) for each in errors])  # so that outliers decide nothing
-    for rows in (*groups, np.arange(series.shape[1])):
-        series[:, rows] -= series[:, rows].mean(axis=1, keepdims=True)
+    series = _centred_ranks(errors, groups)
     # Uncorrelated series of equal size are independent evidence, which the tests below add up.
     sizes, axes = np.linalg.eigh(series @ series.T)
     if not (varied := sizes > 1e-9 * max(sizes[-1], 1)).any():
@@ -357,6 +357,35 @@ def clusters_in_order(errors: Sequence[Floats], groups: Iterable[Ints] = ()) -> 
     elif (runs := _runs(by_lag, count)) is not None:
         found.append(runs)
     return list(map(_numbered, found))
+
+
+#: A smooth function of the outcome has this many powers of its rank.
+_SMOOTH_TERMS = 6
+
+
+def is_only_sorted(y: Floats, medians: Floats, groups: Collection[Ints]) -> bool:
+    """Return whether rows were put in order of their real outcomes, perhaps within `groups`.
+
+    Neighbours then err alike even if they are independent. A running total is in order too, but its
+    forecasts' `medians` stray together from any smooth function of the outcome.
+    """
+    steps, parts = np.diff(y), sum(len(rows) >= MIN_GROUP_ROWS for rows in groups)
+    is_sorted = min((steps < 0).sum(), (steps > 0).sum()) < max(parts, 1)
+    if not is_sorted or len(np.unique(y)) < 2 * _SMOOTH_TERMS:
+        return False
+    if not np.ptp(medians):
+        return True
+    terms = np.column_stack([np.vander(_ranks(y) / len(y), _SMOOTH_TERMS), y / np.abs(y).max()])
+    strays = medians - terms @ np.linalg.lstsq(terms, medians)[0]
+    return _runs(_correlations(_centred_ranks([strays], groups)), 1) is None
+
+
+def _centred_ranks(errors: Sequence[Floats], groups: Iterable[Ints]) -> Floats:
+    """Return ranks, so that outliers decide nothing, with a mean of 0 in each group."""
+    series = np.array([_ranks(each) for each in errors])
+    for rows in (*groups, np.arange(series.shape[1])):
+        series[:, rows] -= series[:, rows].mean(axis=1, keepdims=True)
+    return series
 
 
 def _ranks(values: Floats) -> Floats:
@@ -381,12 +410,26 @@ def _period(by_lag: Floats, count: int) -> int:
     """Return the length of a cycle in the means of `count` series, or 0."""
     from scipy.special import chdtrc
 
-    periods = np.arange(2, min(len(by_lag) // 2, _LONGEST_CYCLE) + 1)
-    squares = periods * np.array([1 + 2 * by_lag[step::step].sum() for step in periods])
+    periods = np.arange(2, len(by_lag) // 2 + 1)
+    inflations = 1 + 2 * _at_multiples(by_lag)[periods]
+    high = inflations > 1 + 3 / np.sqrt(count * periods)  # no other is worth the test's time
+    periods, squares = periods[high], (periods * inflations)[high]
     is_plain = chdtrc(count * (periods - 1), count * squares) < _ORDER_BY_CHANCE / periods
-    # A multiple of the true period fits as well, and Akaike's criterion prefers the shorter.
-    merits = np.where(is_plain, squares - 2 * periods, -np.inf)
+    # A multiple of the true period fits as well, and Akaike's criterion prefers the shorter. Its
+    # penalty is capped, or else a long cycle that comes only twice would lose to its divisors.
+    penalties = np.minimum(periods, _MOST_PENALTY * np.sqrt(periods))
+    merits = np.where(is_plain, squares - periods - penalties, -np.inf)
     return int(periods[merits.argmax()]) if is_plain.any() else 0
+
+
+def _at_multiples(by_lag: Floats) -> Floats:
+    """Return, for each lag from 1, the sum over its multiples. Long lags are summed together."""
+    totals, long = np.zeros(len(by_lag)), math.isqrt(len(by_lag)) + 1
+    for step in range(1, long):
+        totals[step] = by_lag[step::step].sum()
+        multiples = by_lag[step * long :: step]
+        totals[long : long + len(multiples)] += multiples
+    return totals
 
 
 def _runs(by_lag: Floats, count: int) -> Ints | None:

@@ -42,4 +42,4 @@ def test_a_true_forecast_gains_nothing_from_rows_that_repeat_those_held_out(tmp_
     np.savetxt(path, rows, delimiter=",", header="mean,std,sold", comments="")
     _, scores = read_forecasts(path, outcome="sold").recalibrate(ThresholdRecalibrator())
     assert (scores.rows, scores.pit.clusters) == (400, 20)
-    assert scores.changes["crps"].high > 0
+    assert scores.changes["crps"].value == 0

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import persuade
+from persuade.regression import Gaussian, ThresholdRecalibrator, crps, pit_histogram
 
 DATES = {"by date": np.arange(2000) // 100, "by place": np.arange(2000) % 20}
 
@@ -37,3 +38,43 @@ def test_a_few_kinds_of_row_in_turn_are_no_excuse():
     forecasts = rng.uniform(0.3, 0.6, 2000)
     outcomes = rng.random(2000) < forecasts + 0.3 * (np.arange(2000) % 2)
     assert persuade.audit(outcomes, forecasts).miscalibrated
+
+
+@pytest.mark.parametrize("models", [2, 6])
+def test_models_that_each_list_many_events_share_their_clusters(models):
+    rng = np.random.default_rng(0)
+    y, means = np.tile(rng.normal(size=1200), models), rng.normal(0, 0.3, 1200 * models)
+    forecast = Gaussian(means, 1)
+    assert pit_histogram(y, forecast).clusters == 1200
+    assert persuade.audit(y < 0, forecast.cdf(0), simulations=19).clusters == 1200
+
+
+@pytest.mark.parametrize(("spread", "decimals"), [(0, 9), (1, 9), (3, 0)])
+def test_sorting_numbers_by_outcome_changes_no_verdict(spread, decimals):
+    rng = np.random.default_rng(0)
+    means = rng.normal(0, spread, 1000)
+    y, forecast = rng.normal(means + 0.3).round(decimals), Gaussian(means, 1)
+    for order in y.argsort(), y.argsort()[::-1]:
+        assert str(pit_histogram(y[order], forecast[order])) == str(pit_histogram(y, forecast))
+
+
+def test_a_running_total_is_not_taken_for_sorted_rows():
+    totals = np.random.default_rng(0).gamma(2, size=510).cumsum()
+    assert pit_histogram(totals[10:], Gaussian(totals[:-10] + 20, 4.5)).clusters <= 50
+    rng, dates = np.random.default_rng(0), np.arange(20).repeat(50)
+    means = rng.normal(totals[dates] + rng.normal(size=20)[dates])
+    assert pit_histogram(totals[dates], Gaussian(means, 1.4)).clusters <= 20
+
+
+def test_copies_of_events_teach_a_recalibrator_no_more_than_the_events():
+    rng = np.random.default_rng(0)
+    means = rng.normal(size=1200)
+    y, forecast = rng.normal(means / 2), Gaussian(means, 1)
+
+    def score(rows):
+        fitted = ThresholdRecalibrator().fit(forecast[rows], y[rows])
+        return crps(y[200:], fitted.transform(forecast[200:]))
+
+    events = np.arange(200)
+    assert score(events.repeat(20)) == score(events) < crps(y[200:], forecast[200:])
+    assert score(rng.permutation(events.repeat(rng.geometric(0.05, 200)))) < 1.05 * score(events)
