@@ -83,6 +83,42 @@ def test_headings_that_are_positions_out_of_order_are_refused():
             call()
 
 
+@pytest.mark.parametrize("headings", [["yes", "other"], ["p_churn", "p_no"]])
+def test_one_heading_settles_the_order_of_two(headings):
+    table = pd.DataFrame(np.column_stack([RISK, 1 - RISK]), columns=headings)
+    plain = persuade.Utilities(*PAYOFFS)
+    with pytest.raises(persuade.PersuadeError, match="must be in the order"):
+        persuade.solve(persuade.Cases(table), plain, 0.02)
+    found = persuade.solve(persuade.Cases(table[headings[::-1]]), plain, 0.02)
+    assert found.value == pytest.approx(persuade.solve(RISK, plain, 0.02).value)
+
+
+def test_names_in_another_order_than_a_tables_or_a_rules_are_refused():
+    table = pd.DataFrame({"repaid": 1 - RISK, "default": RISK})
+    solution = persuade.solve(persuade.Cases(table), NAMED, 0.02)
+    rule, turned = solution.predictor, table[NAMES[::-1]]
+    other = persuade.Utilities(*PAYOFFS, outcomes=NAMES[::-1])
+    assert rule.score(persuade.Cases(table), NAMED).value == pytest.approx(solution.value)
+    for call in (
+        lambda: persuade.Cases.from_scores(turned, LABELS, names=NAMES),
+        lambda: rule.score(persuade.Cases(turned), persuade.Utilities(*PAYOFFS)),
+        lambda: rule.score(persuade.Cases(turned.to_numpy()), other),
+    ):
+        with pytest.raises(persuade.PersuadeError, match="must be in the order"):
+            call()
+
+
+@pytest.mark.parametrize(("names", "first"), [([1.0, 2.0], 1.0), ([True, False], True)])
+def test_a_rate_finds_its_outcome_by_the_label_that_named_it(names, first):
+    def value(outcomes, outcome):
+        agent = persuade.Utilities(*PAYOFFS, outcomes=outcomes)
+        cap = persuade.rate("1", outcome) <= 0.1
+        return persuade.solve(RISK, agent, 0.02, constraints=[cap]).value
+
+    assert value(names, first) == pytest.approx(value(None, 0))
+    assert value(names, first) > value(None, 1) + 0.05
+
+
 def test_payoffs_whose_rows_name_the_actions_in_another_order_are_refused():
     paid = pd.Series({"convict": 1, "acquit": 0})
     assert persuade.Utilities.from_thresholds([0.5], paid[::-1], paid.index[::-1]).principal[1, 0]

@@ -468,13 +468,16 @@ def require_same_order(name: str, found: Sequence[str] | None, known: Sequence[s
     if found is None or (known is not None and tuple(found) == tuple(known)):
         return
     order = column_order(found, known)
-    if order == sorted(order):
-        return
     if known is None or _are_positions(known):
+        # Of two headings, one can settle the order: "yes" is outcome 1 whatever the other says.
+        words = _class_texts(found, len(found), own=True)
+        if [x if _NUMBER.fullmatch(x) else None for x in words] in (["1", None], [None, "0"]):
+            order = [1, 0]
         known = [found[column] for column in order]
-    raise PersuadeError(
-        f"the columns of {name} are {list(found)}, but must be in the order {list(known)}"
-    )
+    if order != sorted(order):
+        raise PersuadeError(
+            f"the columns of {name} are {list(found)}, but must be in the order {list(known)}"
+        )
 
 
 def class_order(classes: Sequence[Any], outcomes: Sequence[str]) -> list[int]:

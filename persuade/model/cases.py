@@ -26,7 +26,7 @@ from persuade.data.labels import (
 from persuade.data.large.partitions import aligned, map_reduce
 from persuade.errors import PersuadeError
 from persuade.model.prior import Prior
-from persuade.model.scores import ScoreMap, TemperatureMap, fitted_map, recalibrated
+from persuade.model.scores import ScoreMap, TemperatureMap, fitted_map, is_count_table, recalibrated
 from persuade.model.utilities import Preferences, checked_utilities, distinct_names
 from persuade.results import StaysFrozen, freeze, set_fields
 from persuade.text import counted
@@ -329,6 +329,7 @@ class Cases(StaysFrozen):
         if is_table(given := check.floats("scores", scores)):
             count, given = given.shape[1], probability_rows("scores", given)
             names = column_names(scores) if names is None else distinct_names("names", names, count)
+            require_same_order("scores", column_names(scores), names)
         elif names is None:
             given = check.vector("scores", given).copy()
         else:
@@ -336,6 +337,7 @@ class Cases(StaysFrozen):
         happened = checked_outcomes(given, outcomes, names)
         cases = cls(given if is_table(given) else happened, **beside)
         set_fields(cases, outcome_names=names, scores=given, outcomes=happened)
+        set_fields(cases, row_index=check.index_of(scores, outcomes, *beside.values()))
         counts = None if weights is None else check.vector("weights", weights)
         for name, at in zip(cases.group_names, cases._members(), strict=False):
             _require_anonymous(name, given[at], happened[at], weighted=weights is not None)
@@ -535,25 +537,28 @@ def checked_outcomes(scores: Floats, outcomes: Any, names: Any) -> Ints:
 
 def _require_anonymous(name: Any, scores: Floats, outcomes: Ints, weighted: bool) -> None:
     """Refuse a group so small that its rule would show its members' outcomes."""
-    if len(scores) >= MIN_GROUP_ROWS:
-        return
-    # A table of counts has a weighted row for each score and outcome, and describes no one.
-    kinds = len(np.unique(np.column_stack([scores, outcomes]), axis=0))
-    if not weighted or kinds == len(np.unique(scores, axis=0)):
+    # A table of counts describes no one.
+    if len(scores) < MIN_GROUP_ROWS and not (weighted and is_count_table(scores, outcomes)):
         raise PersuadeError(
             f"group {name!r} has {counted(len(scores), 'row')}, so its rule would give away their"
             f" outcomes. A group needs {MIN_GROUP_ROWS}: join it to another, or leave it out"
         )
 
 
+def given_names(utilities: Preferences) -> tuple[str, ...] | None:
+    """Return the names of the utilities' outcomes, unless they are only their positions."""
+    names = utilities.outcomes
+    return None if names == tuple(map(str, range(len(names)))) else names
+
+
 def outcome_names(scores: Any, utilities: Preferences) -> tuple[str, ...] | None:
     """Return the outcome of each column of `scores`: as the utilities name it, or its heading."""
     if (count := width_of(check.floats("scores", scores))) == 1:
         return None
-    headings, named = column_names(scores), checked_utilities(utilities).outcomes
-    if (known := len(named)) != count:
+    if (known := len(checked_utilities(utilities).outcomes)) != count:
         raise PersuadeError(f"the scores have {count} outcomes, but the utilities have {known}")
-    if named == tuple(map(str, range(count))):
+    headings, named = column_names(scores), given_names(utilities)
+    if named is None:
         return headings
     require_same_order("scores", headings, named)
     return named

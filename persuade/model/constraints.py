@@ -18,7 +18,7 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats
-from persuade.data.labels import label_text, positions_of
+from persuade.data.labels import find_labels, label_text, positions_of
 from persuade.errors import PersuadeError, Setting
 from persuade.model.cases import Cases
 from persuade.model.cells import Cells
@@ -216,9 +216,9 @@ def in_words(constraint: Constraint, outcomes: Sequence[str]) -> Wording:
         least = f"at least {bound:g}"
         return Wording(f"a value to the agent of {least}", f"the agent must get {least}")
     chosen = " or ".join(f"“{action}”" for action in first.actions)
-    given, outcome = "", str(first.outcome)
+    given = ""
     if first.outcome is not None:
-        outcome = outcome if outcome in outcomes else outcomes[first.outcome]
+        outcome = outcomes[_position(first.outcome, outcomes)]
         given = f" with outcome {outcome}" if outcome.isdigit() else f" with outcome “{outcome}”"
     shape = len(constraint.sides) > 1, side.constant, [term.factor for term in side.terms]
     if shape == (False, 0, [1]):
@@ -348,15 +348,20 @@ def rows_of(
 
 def located(term: Term, utilities: Preferences, groups: tuple[Any, ...]) -> Term:
     """Return the term with the positions of its outcome and its group."""
-    outcome, group, names = term.outcome, term.group, utilities.outcomes
-    if outcome is not None and str(outcome) in names:
-        outcome = names.index(str(outcome))
-    elif outcome is not None and outcome not in range(len(names)):
-        raise PersuadeError(f"outcome must be one of {list(names)!r:.200}, but is {outcome!r}")
+    outcome, group = term.outcome, term.group
+    outcome = None if outcome is None else _position(outcome, utilities.outcomes)
     if group is not None and not groups:
         raise PersuadeError("a rate within a group needs Cases that have groups")
     group = None if group is None else int(positions_of((group,), groups)[0])
     return replace(term, outcome=outcome, group=group)
+
+
+def _position(outcome: int | str, names: Sequence[str]) -> int:
+    """Return the position of an outcome that is given by its name, or else by that position."""
+    (position,) = find_labels([str(outcome)], names)
+    if position is None and outcome not in range(len(names)):
+        raise PersuadeError(f"outcome must be one of {list(names)!r:.200}, but is {outcome!r}")
+    return int(outcome) if position is None else position
 
 
 def _coefficients(term: Term, utilities: Preferences, cells: Cells, moments: Floats) -> Floats:

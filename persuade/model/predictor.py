@@ -11,10 +11,11 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Floats, Ints, Seed, distances, weighted_norm
 from persuade.data import columns
+from persuade.data.labels import require_same_order
 from persuade.data.large.partitions import keeps_its_partitions, mapped, mapped_column
 from persuade.errors import PersuadeError
 from persuade.model import description, sql
-from persuade.model.cases import CasePartitions, Cases, as_rows
+from persuade.model.cases import CasePartitions, Cases, as_rows, given_names
 from persuade.model.draws import checked_keys, checked_seed
 from persuade.model.evaluation import Evaluation, Evaluator
 from persuade.model.form import CaseForm
@@ -169,6 +170,8 @@ class Predictor(Printable, StaysFrozen):
         """
         prior = prior if isinstance(prior, Cases) and prior.scalar else as_prior(prior)
         edges = check.vector("cuts", cuts) if np.size(cuts) else np.empty(0)
+        if prior.recalibration is None:
+            check.require("cuts", edges, (edges >= 0) & (edges <= 1), "in [0, 1]")
         check.require("cuts", edges, np.diff(edges, prepend=-np.inf) > 0, "increasing")
         size = len(edges) + 1
         given = [None] * size if predictions is None else predictions
@@ -178,11 +181,11 @@ class Predictor(Printable, StaysFrozen):
         # The prior says nothing of an interval that it never reaches, which gets what is nearest.
         known = np.flatnonzero(~np.isnan(truths))
         truths = truths[known[np.minimum(known.searchsorted(np.arange(size)), len(known) - 1)]]
-        lotteries = [each if isinstance(each, Mapping) else {each: 1} for each in given]
+        lotteries = [each.items() if isinstance(each, Mapping) else [(each, 1)] for each in given]
         pairs = zip(lotteries, truths, strict=True)
-        listed = [truth if q is None else q for each, truth in pairs for q in each]
+        listed = [truth if q is None else q for each, truth in pairs for q, _ in each]
         values = check.probabilities("predictions", listed)
-        chances = check.vector("chances", [x for each in lotteries for x in each.values()])
+        chances = check.vector("chances", [x for each in lotteries for _, x in each])
         kernel = np.eye(size).repeat([len(each) for each in lotteries], axis=1) * chances
         return cls._of_intervals(prior, edges, values, kernel)
 
@@ -234,6 +237,10 @@ class Predictor(Printable, StaysFrozen):
         (0.65, 0.025, 0.025)
         """
         problem = checked_problem(prior, utilities, 0, norm)
+        if not self.form.scalar:  # rows of probabilities go by position
+            require_same_order("the payoffs", given_names(utilities), self.form.outcome_names)
+            if isinstance(prior, Cases):
+                require_same_order("probabilities", prior.outcome_names, self.form.outcome_names)
         table = JointTable.on_prior(self, prior if isinstance(prior, Cases) else problem.prior)
         responses = table.responses(utilities, self.actions)
         groups = FrozenDict(

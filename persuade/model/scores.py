@@ -66,10 +66,8 @@ class ScoreBins:
         """Cut where the scores vary most beside their outcome's noise, so a rare one counts too."""
         units = np.sqrt(np.average(scores, 0, masses).clip(LEAST_SCORE))
         scaled = (scores / units).round(8)  # no cut is to part scores that differ only by rounding
-        happened, every = np.eye(len(units))[outcomes], False
-        if np.ptp(masses):  # a table of counts has a row for each score and outcome, and no noise
-            pairs = np.unique(np.column_stack([scaled, outcomes]), axis=0)
-            every = len(pairs) == len(scores) >= 1.5 * len(np.unique(scaled, axis=0))
+        happened = np.eye(len(units))[outcomes]
+        every = bool(np.ptp(masses)) and is_count_table(scaled, outcomes)  # which has no noise
         errors = masses * ((happened - scores) ** 2 @ units**-2)
         cuts, members = _cuts(scaled, masses, errors, every)
         totals = (masses[at] @ happened[at] for at in members)
@@ -140,6 +138,12 @@ class StakeBands:
 
 
 ScoreMap = IsotonicSteps | ScoreBins | TemperatureMap | StakeBands
+
+
+def is_count_table(scores: Floats, outcomes: Ints) -> bool:
+    """Return whether weighted rows list each score once for each of its several outcomes."""
+    pairs = np.unique(np.column_stack([scores, outcomes]), axis=0)
+    return len(pairs) == len(scores) >= 1.5 * len(np.unique(scores, axis=0))
 
 
 def fitted_map(scores: Floats, outcomes: Ints, masses: Floats, stakes: Floats | None) -> ScoreMap:
