@@ -212,4 +212,5 @@ def sum_upper_bound(
     z, log_target = np.concatenate(steps), -math.log(risk)
     stake = 1 / (z.max() + math.sqrt(variance / (2 * log_target)))
     log_wealth = np.concatenate(seen) @ np.log1p(-stake * z)
-    return float(centres + (log_target - log_wealth) / stake)
+    most = sum(payoffs[given].max() for payoffs, given in means)
+    return float(min(centres + (log_target - log_wealth) / stake, most))

@@ -299,3 +299,11 @@ def test_support(binary_data):
     triage = Utilities.from_thresholds([0.7], [0, 1])
     solution = fit(table.model[:7000], table.outcome[:7000], triage, 0.05)
     assert solution.evaluate(table.model[7000:], table.outcome[7000:]).ece_interval[0] < 0.05
+
+
+def test_a_cap_that_every_rule_keeps_costs_nothing():
+    rng = np.random.default_rng(0)
+    scores = rng.random(6000)
+    buyer = persuade.Utilities.from_thresholds([0.75], [0, 1], ["pass", "buy"])
+    found = persuade.fit(scores, rng.random(6000) < scores, buyer, 0.5, max_action_rates={"buy": 1})
+    assert found.value == pytest.approx(1)
