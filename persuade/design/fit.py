@@ -188,7 +188,9 @@ def fit(
         return approximated(request, rows, confidence, generator)
     require_independent(rows)
     designed, tested = split(rows, _DESIGN_SHARE, generator)
-    return proved(request, rows[designed], rows[tested], confidence)
+    solution = proved(request, rows[designed], rows[tested], confidence)
+    # With the mix of all the rows, an evaluation can tell that they are not new to the rule.
+    return _finished(solution, rows, solution.guarantee)
 
 
 def checked_rows(

@@ -41,6 +41,8 @@ from persuade.tolerances import MIN_GROUP_ROWS
 _NAMED = 3
 #: It only counts the promises, if naming them would take more characters than this.
 _LONGEST = 80
+#: Two counts of one share differ by less than this.
+_SAME_SHARE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ class Finding(AsDict):
 class Evaluation(Consequences):
     """A rule's `Consequences` on held-out rows. Get one from `Solution.evaluate`.
 
-    A bare predictor knows no payoffs, so from `Predictor.evaluate` what needs them is None.
+    A bare predictor knows no payoffs, so from `Predictor.evaluate` what needs them is None. Nor
+    does it know an action that it never leads to, so its negative is the lowest one that it does.
 
     Attributes
     ----------
@@ -203,7 +206,7 @@ class Evaluation(Consequences):
     def tables(self) -> dict[str, Summary]:
         """Return its tables, by their titles."""
         findings = [[x.promise, *_texts(x.value, *x.interval), x.verdict] for x in self.findings]
-        header = "promise", "held out", "from", "to", "verdict"
+        header = "promise", self._heading, "from", "to", "verdict"
         tables = {
             "What changes": side_by_side(self._columns(), self._parties, calibration=False),
             "Promises": Summary([], header, findings, text_columns=["promise", "verdict"]),
@@ -236,6 +239,10 @@ class Evaluation(Consequences):
             )
         return lines
 
+    @property
+    def _heading(self) -> str:
+        return "in sample" if self.in_sample else "held out"
+
     def _columns(self) -> dict[str, Consequences]:
         columns = {"raw scores": self.raw, "recalibrated scores": self.recalibrated, "rule": self}
         return {name: each for name, each in columns.items() if each is not None}
@@ -262,7 +269,8 @@ class Evaluation(Consequences):
             stated = group.prior_ece if name in own else None
             figure = f"ECE in group {name} ({counted(group.rows)})"
             rows.append([figure, *_texts(stated, group.ece, *group.ece_interval)])
-        return Summary([], ("", "on the prior", "held out", "from", "to"), rows, text_columns=[""])
+        header = "", "on the prior", self._heading, "from", "to"
+        return Summary([], header, rows, text_columns=[""])
 
     def _rate_table(self) -> Summary:
         figures, rows = list(self.cells(self._parties, calibration=False)), []
@@ -366,27 +374,38 @@ class Evaluator:
 
         rows, parts, hidden = _parts(given, by, named)
         whole = self._measure(rows, confidence, None)
+        mixed = cache(lambda: MixCount(self.predictor).add(given, given.masses))
+        terms: Any = {"_parties": parties, "_clustered": rows.clusters is not None}
+        terms["in_sample"] = self._is_in_sample(given, whole, mixed)
         each = 1 - (1 - confidence) / (len(parts) or 1)
-        groups = {name: self._measure(given[at], each, code) for name, at, code in parts}
+        groups = {
+            name: replace(self._measure(given[at], each, code), **terms) for name, at, code in parts
+        }
         budgets = FrozenDict(zip(form.group_names, self.budgets, strict=False))
         findings = [_in_group(name, eps, groups.get(name)) for name, eps in budgets.items()]
-        findings = [*(findings or whole.findings), *self._constraints(rows, 1 - confidence)]
-        mix, count = self.predictor.mix, given.independent
-        mixed = cache(lambda: MixCount(self.predictor).add(given, given.masses))
+        constraints = self._constraints(rows, 1 - confidence, [code for _, _, code in parts])
         found = replace(
             whole,
-            findings=tuple(findings),
+            **terms,
+            findings=(*(findings or whole.findings), *constraints),
             groups=FrozenDict(groups),
             group_eps=budgets,
-            _parties=parties,
-            _clustered=rows.clusters is not None,
             _withheld=(hidden, len(given) - len(rows)),
-            _later=cache(lambda: whole._later() | {"shift": mixed().shift(count)}),
+            _later=cache(lambda: whole._later() | {"shift": mixed().shift(given.independent)}),
         )
-        as_many = mix is not None and math.isclose(count, mix.rows)
-        if as_many and np.allclose(mixed().below / given.masses.sum(), mix.below, 0, 1e-9):
-            return replace(found.undecided(), in_sample=True)
-        return found
+        return found.undecided() if found.in_sample else found
+
+    def _is_in_sample(
+        self, rows: ScoredRows, figures: Evaluation, mixed: Callable[[], MixCount]
+    ) -> bool:
+        """Return whether these are plainly the rows that the rule was fitted to."""
+        if (mix := self.predictor.mix) is None:
+            return False
+        equal = partial(np.allclose, rtol=0, atol=_SAME_SHARE)
+        # The same rows count as more or fewer if they are put in other clusters.
+        is_alike = equal(figures.true_probabilities, self.predictor.true_probabilities)
+        is_alike = is_alike or math.isclose(rows.independent, mix.rows)
+        return is_alike and equal(mixed().below / mixed().total, mix.below)
 
     def _measure(self, rows: ScoredRows, confidence: float, group: int | None) -> Evaluation:
         """Return the figures of some rows, which are all of one `group` if that is given."""
@@ -453,8 +472,11 @@ class Evaluator:
         total = float(rows.masses.sum())
         return OutcomeCounts(np.empty(0), expected, counts, total), np.append([least, most], paid)
 
-    def _constraints(self, rows: ScoredRows, risk: float) -> Iterator[Finding]:
-        """Judge each constraint. They share the risk, so their intervals hold together."""
+    def _constraints(self, rows: ScoredRows, risk: float, shown: list[Any]) -> Iterator[Finding]:
+        """Judge each constraint, from the totals and the groups whose positions are `shown`.
+
+        They share the risk, so their intervals hold together.
+        """
         if self.solution is None or not (problem := self.solution.problem).constraints:
             return
         mass = JointTable.on_rows(self.predictor, rows).mass
@@ -463,12 +485,12 @@ class Evaluator:
 
         def measured(row: Row) -> Floats:
             """Return the value of what a row bounds, and the ends of its interval."""
-            ends = []
+            # A rate within a group that is too small to show would give away its outcomes.
+            ends, seen = [], mass * all(term.group in (None, *shown) for term in row.terms)
             for sign in (-1, 1):
                 means = list(self.responses.means(row, sign * row.sign, mass.shape))
-                most = sum(payoffs.max() for payoffs, _ in means)
-                ends.append(sign * min(sum_upper_bound(means, mass, expected, risk), most))
-            value = sum(mass[at] @ x[at] / (mass[at].sum() or np.nan) for x, at in means)
+                ends.append(sign * sum_upper_bound(means, seen, expected, risk))
+            value = sum(seen[at] @ x[at] / (seen[at].sum() or np.nan) for x, at in means)
             return np.array([value, *ends])
 
         for position, each in enumerate(problem.constraints):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -108,8 +109,15 @@ class MixCount:
             return None
         verb = "score" if self.predictor.mix else "get a prediction"
         outcome = "" if form.scalar else f" for outcome {form.outcomes[at[0]]}"
-        cases = f"{verb} below {mix.edges[at]:.4g}{outcome}"
+        cases = f"{verb} below {_edge_text(mix.edges[at], mix.edges[at[0]])}{outcome}"
         return Shift(cases, float(mix.below[at]), float(found[at]))
+
+
+def _edge_text(edge: float, edges: Floats) -> str:
+    """Show four digits, or more if rounding would move it over 1% of the way to another edge."""
+    room = np.abs(edges[edges != edge] - edge).min(initial=math.inf) / 100
+    texts = (f"{edge:.{digits}g}" for digits in count(4))
+    return next(text for text in texts if abs(float(text) - edge) <= room)
 
 
 def _weight_below(edges: Floats, scores: Floats, weights: Floats) -> Floats:

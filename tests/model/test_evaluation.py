@@ -4,6 +4,7 @@ import tracemalloc
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import beta, uniform
 
@@ -349,6 +350,8 @@ def test_a_tree_is_scored_on_the_outcomes_of_other_rows():
     ("cuts", "predictions", "message"),
     [
         ([0.5, 0.5], None, "cuts must be increasing"),
+        ([40], None, "cuts must be in"),
+        ([0.5], [[0.1, 0.2], 0.3], "predictions must be a regular array"),
         ([0.5], [0.1], "each interval: 2 in all"),
         ([0.5], [0.1, 7], "predictions must be in"),
         ([0.5], [0.1, {0.2: 0.5, 0.3: 0.1}], "must be 1"),
@@ -388,3 +391,58 @@ def test_a_group_of_one_persons_visits_has_no_figures():
     by = np.where(people == 0, "rare", "common")
     found = rule.evaluate(scores, rng.random(300) < scores, by=by, clusters=people)
     assert (list(found.groups), found.rows) == (["common"], 288)
+
+
+@pytest.mark.parametrize("options", [{}, {"approximate": True, "clusters": np.arange(3000) // 2}])
+def test_the_rows_that_were_given_to_fit_are_not_called_held_out(options):
+    x, y, beside = loans(3000, 0)
+    solution = persuade.fit(x, y, LENDER, 0.3, **options)
+    found = solution.evaluate(x, y, by=beside["groups"], parties=("the broker", "the lender"))
+    for each in (found, found.groups["f"]):
+        assert (each.in_sample, each.promise) == (True, "undecided")
+        assert "held" not in str(each)
+        assert "value to the broker" in str(each)
+    assert solution.evaluate(*loans(3000, 1)[:2]).promise == "kept"
+
+
+def test_a_constraint_within_a_tiny_group_gives_away_no_outcome():
+    cases = Cases(np.tile([0.3, 0.9], 3), groups=np.repeat(list("abc"), 2))
+    caps = [rate("approve", outcome=1, group=name) <= 0.9 for name in "ac"]
+    solution = persuade.solve(cases, LENDER, 0.05, constraints=caps)
+    x, y, _ = loans(100, 0)
+    groups = np.repeat(list("abc"), [90, 9, 1])
+    one, other = (solution.evaluate(x, [*y[:-1], last], groups=groups) for last in (0, 1))
+    assert one.findings == other.findings
+    assert one.findings[-2].value > 0
+
+
+def test_weights_do_not_make_a_few_people_a_table_of_counts():
+    with pytest.raises(PersuadeError, match="give away their outcomes"):
+        Cases.from_scores([1, 3, 3, 6, 8], [0, 0, 1, 1, 1], [2, 1, 1, 3, 1], groups=["a"] * 5)
+    counts = Cases.from_scores([1, 1, 3, 3], [0, 1, 0, 1], [90, 10, 20, 80], groups=["a"] * 4)
+    assert counts.probabilities == pytest.approx([0.1, 0.1, 0.8, 0.8])
+
+
+def test_cases_from_scores_remember_the_order_of_their_rows():
+    x, y = map(pd.Series, loans(50, 0)[:2])
+    with pytest.raises(PersuadeError, match="different orders"):
+        SOLUTION.evaluate(Cases.from_scores(x, y), y[::-1])
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_a_bare_rule_has_the_error_rates_of_its_solution(columns):
+    x, y, _ = loans(300, 0)
+    x = x if columns == 1 else np.column_stack([1 - x, x])
+    lender = Utilities.from_thresholds([0.8], [0, 1], ["decline", "5% loan"])
+    solution = persuade.solve(Cases(x), lender, 0.01)
+    found = solution.predictor.evaluate(x, y).false_positive_rate
+    assert 0 < found == pytest.approx(solution.evaluate(x, y).false_positive_rate)
+
+
+@pytest.mark.parametrize(("low", "width"), [(0.9999, 1e-4), (20_000, 10)])
+def test_a_shift_names_its_score_with_enough_digits(low, width):
+    x, y, _ = loans(1000, 0)
+    rule, new = persuade.fit(low + width * x, y, LENDER, 0.03, None).predictor, low + width * x**2
+    shift = rule.shift(new)
+    edge = float(shift.cases.removeprefix("score below "))
+    assert shift.found == pytest.approx((new < edge).mean(), abs=0.002)
