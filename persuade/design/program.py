@@ -93,6 +93,7 @@ class ProgramResult(Printable, AsDict):
     duals: tuple[Any, ...]
     solver: str
     _predictor: Predictor | None
+    _in_sample: bool
 
     @property
     def predictor(self) -> Predictor:
@@ -108,9 +109,11 @@ class ProgramResult(Printable, AsDict):
     def summary(self) -> Summary:
         """Return what it prints as."""
         grid = counted(len(self.predictions), "prediction")
-        line = f"Value {number_text(self.value, 0)}, optimal on its grid of {grid}."
+        lines = [f"Value {number_text(self.value, 0)}, optimal on its grid of {grid}."]
+        if self._in_sample:
+            lines.append("These figures are in sample, on the rows that gave the prior.")
         table = Summary([]) if self._predictor is None else description.table(self._predictor)
-        return replace(table, lines=[line])
+        return replace(table, lines=lines)
 
 
 class Program:
@@ -439,7 +442,8 @@ class Program:
         elif (kernel := next(filter(holds, cleaned), None)) is None:
             raise SolverError(f"the answer of {solver} misses a constraint. {_RESCALE}")
         value, kernel = float(objective.value), check.frozen(kernel)
-        return ProgramResult(value, kernel, self.predictions, duals, solver, predictor)
+        in_sample = self._grid.form.takes_scores
+        return ProgramResult(value, kernel, self.predictions, duals, solver, predictor, in_sample)
 
     def _problem(self, objective: Any, limits: list[Any]) -> Any:
         """Return the request, with the constraints that define the variables which it uses."""
@@ -610,6 +614,10 @@ def _optimise(problem: Any, kernel: Any = None, presolve: str = "off") -> tuple[
             data |= {key: data[key] / unit for key in ("c", "P") if key in data}
             given = options if solver == "HIGHS" else _CLARABEL_OPTIONS
             answer = chain.solve_via_data(problem, data, solver_opts=given)
+            if solver == "HIGHS" and answer["model_status"] == "kUnknown":
+                # The simplex method often fails to prove that nothing is feasible.
+                interior_point = {"highs_options": _HIGHS_OPTIONS | {"solver": "ipm"}}
+                answer = chain.solve_via_data(problem, data, solver_opts=interior_point)
             problem.unpack_results(answer, chain, inverse)
     except (cp.SolverError, ValueError):
         raise SolverError(f"{solver} broke down. {_RESCALE}") from None

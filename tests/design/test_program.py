@@ -85,6 +85,27 @@ def test_stakes_groups_and_rates_agree_with_solve(seed):
     assert np.allclose(result.predictor.kernel(cases), result.kernel[:, used])
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_predictor_follows_the_kernel_where_round_numbers_nearly_coincide(seed):
+    rng = np.random.default_rng(seed)
+    p = rng.integers(6, size=40) / 10 + rng.integers(4, size=40) / 10  # 0.1 + 0.2 is not 0.3
+    cases, grid = Cases(p, stakes=rng.integers(1, 7, 40)), np.arange(11) / 10
+    program = Program(cases, THREE, grid)
+    own = np.eye(11)[(np.rint(10 * p) + 3 * cases.stakes).astype(int) % 11]
+    predictor = program.solve(cp.Minimize(0), [program.kernel == own]).predictor
+    assert np.allclose(predictor.kernel(cases), own[:, own.any(axis=0)])
+
+
+@pytest.mark.parametrize("principal", [[0, 1, 2], [[0, 0], [3, 0], [0, 2]]])
+def test_actions_that_are_the_same_to_the_agent_go_the_principals_way(principal):
+    twins, prior = Utilities([[2, 0], [0, 1], [0, 1]], principal), [0, 0, 0.7, 0.9]
+    program = Program(prior, twins)
+    result = best(program, program.ece() <= 0.02)
+    assert result.value == pytest.approx(solve(prior, twins, 0.02).value)
+    paid = twins.principal[[twins.actions.index(x) for x in result.predictor.actions]]
+    assert np.vdot(result.predictor.joint, paid) == pytest.approx(result.value)
+
+
 @pytest.mark.parametrize(
     ("norm", "value", "slope"),
     [
@@ -319,6 +340,9 @@ def test_a_rule_from_rows_is_never_certain_and_counts_as_it_says():
         assert 0 < predictor.predictions.min() <= predictor.predictions.max() < 1
         assert predictor.evaluate(cases, outcomes).ece == pytest.approx(predictor.ece())
         assert predictor.score(cases, THREE).value == pytest.approx(program.value().value)
+        assert "in sample" in str(result)
+    program = Program(Prior.from_scores(scores, outcomes), Utilities([[0, 0], [0, 1]], [1, 0]))
+    assert best(program, program.ece() <= 0.01).value == 0  # it would pay only at exactly 0
     program = Program(COURT, JUDGE)
     assert best(program, program.ece() <= 0.05).predictor.random_share == pytest.approx(0.7)
 
@@ -338,6 +362,13 @@ def test_integer_variables_make_a_rule_that_is_not_randomised():
     whole = program.kernel == cp.Variable(program.kernel.shape, boolean=True)
     result = best(program, program.ece() <= 0.04, whole)
     assert (result.value, result.predictor.random_share) == (0.5, 0)
+
+
+def test_an_infeasible_request_is_called_that_where_the_simplex_method_gives_up():
+    lender = steps([0.6, 0.85], [0, 3, 2], ["refuse", "small", "large"])
+    program = Program([0.1, 0.1, 0.8, 0.5, 1.0, 0.1, 0.2, 0.5, 0.2, 0.4], lender)
+    with pytest.raises(InfeasibleError):
+        best(program, program.ece() <= 0, program.rate("refuse", outcome=1) <= 0.1)
 
 
 def test_requests_that_cannot_be_met_get_plain_errors():
