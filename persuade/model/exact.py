@@ -8,6 +8,7 @@ float solution only says where the simplex method starts, and which of several o
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -25,6 +26,7 @@ from persuade.model.problem import Problem
 from persuade.model.utilities import Population, Utilities
 from persuade.rounding import SLACK
 from persuade.text import Printable, Summary
+from persuade.tolerances import FLOAT32_MOVE
 
 #: The time grows with the square of the states, because the denominators grow too.
 MAX_EXACT_STATES = 200
@@ -243,9 +245,9 @@ class RationalProblem:
     Their ends and payoffs are worked out again from the inputs, since floats have rounded them.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, eps: Fraction) -> None:
         _require_rational(problem)
-        self.problem, self.eps = problem, as_fraction(problem.eps)
+        self.problem, self.eps = problem, eps
         self.cells = problem.cells.one_by_one("exact", MAX_EXACT_VARIABLES)
         states, self.weights = _fractions(problem.states.means), _proportions(problem.prior.weights)
         self.chances = np.column_stack([1 - states, states])
@@ -328,13 +330,17 @@ class RationalProblem:
             cell = self.cells.holding(predictor.predictions)
         return np.asarray(predictor.kernel(inputs) @ (cell[:, None] == np.arange(len(self.cells))))
 
-    def tie_breaks(self, kernel: Floats, among_optima: str) -> list[Rationals]:
-        """Return the objectives that choose among optima, starting from the float solution's."""
+    def optimum(self, kernel: Floats, among_optima: str) -> tuple[Rationals, Rationals]:
+        """Return an optimum and its duals. The float solution's `kernel` helps to choose it."""
+        tableau, duals = self.solved(kernel.argmax(axis=1), [_ZERO] * len(self.cells))
         unused = np.where(kernel.ravel() == 0, -1, 0).astype(object)
         agent = self.expectation(-self.agent if among_optima == "worst_for_agent" else self.agent)
+        tie_breaks = [unused, -self.error, agent]
         if among_optima.endswith("for_agent"):
-            return [agent, unused, -self.error]
-        return [unused, -self.error, agent]
+            tie_breaks = [agent, unused, -self.error]
+        for objective in tie_breaks:
+            tableau.maximise(objective)
+        return tableau.point(), duals
 
     def answer(self, x: Rationals, shadow_price: Fraction | None) -> ExactSolution:
         """Return the predictor that publishes, in each cell, the point nearest to its truth."""
@@ -388,17 +394,27 @@ def _require_rational(problem: Problem) -> None:
 
 def exact_optimum(given: Problem, near: Predictor, cell: Ints, among_optima: str) -> ExactSolution:
     """Solve a problem exactly, starting from a predictor that is `near` the optimum."""
-    problem = RationalProblem(given)
+    problem = RationalProblem(given, as_fraction(given.eps))
     kernel = problem.kernel(near, cell)
-    start = kernel.argmax(axis=1)
-    tableau, duals = problem.solved(start, [_ZERO] * len(problem.cells))
-    for objective in problem.tie_breaks(kernel, among_optima):
-        tableau.maximise(objective)
-    if not problem.program.proves(x := tableau.point(), duals):
+    x, duals = problem.optimum(kernel, among_optima)
+    if not problem.program.proves(x, duals):
         raise PersuadeError("the optimum in fractions failed its proof")
     if given.norm == 1:
         return problem.answer(x, Fraction(duals[2 * len(problem.cells)]))
-    return problem.answer(x, _maximum_norm_slope(problem, start, x))
+    slope = _maximum_norm_slope(problem, kernel.argmax(axis=1), x)
+    # The largest error is not linear, so only a smaller budget keeps x from spending needlessly.
+    if (spent := _largest_error(near)) < problem.eps and not slope:
+        with suppress(PersuadeError):
+            tighter, _ = RationalProblem(given, spent).optimum(kernel, among_optima)
+            x = tighter if problem.program.proves(tighter, duals) else x
+    return problem.answer(x, slope)
+
+
+def _largest_error(predictor: Predictor) -> Fraction:
+    """Return the simplest fraction that it could be, but for the moves off thresholds."""
+    error = predictor.ece(math.inf)
+    room = 2 * FLOAT32_MOVE * max(float(predictor.predictions.max()), error)
+    return _simplest_between(Fraction(max(error - room, 0)), Fraction(error + room))
 
 
 def _maximum_norm_slope(problem: RationalProblem, start: Ints, x: Rationals) -> Fraction | None:

@@ -45,6 +45,11 @@ def test_the_maximum_norm_has_its_closed_form_and_slope(eps):
     assert (exact.value, exact.shadow_price) == (F(3, 10) / room, F(3, 10) / room**2)
 
 
+def test_a_slack_budget_on_the_largest_error_is_not_spent():
+    found = solve({0.1: 1, 1: 2}, Utilities.from_thresholds([0.4, 0.85], [3, 1, 3]), 0.05, math.inf)
+    assert (found.exact().value, found.exact().ece) == (3, 0)
+
+
 def test_constraints_have_their_known_answers():
     capped = solve(COURT, JUDGE, 0.05, constraints=[rate("convict", outcome=0) <= 0.25])
     assert capped.exact().value == F(19, 40)
