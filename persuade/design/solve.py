@@ -18,7 +18,13 @@ from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.constraints import Constraint
 from persuade.model.options import OPTIONS
 from persuade.model.prior import Prior
-from persuade.model.problem import Budget, Problem, checked_problem, compile_problem
+from persuade.model.problem import (
+    Budget,
+    Problem,
+    checked_problem,
+    compile_problem,
+    with_blind_cuts,
+)
 from persuade.model.rule import Rule
 from persuade.model.solution import GroupCertificates, Solution, cells_of
 from persuade.model.utilities import Preferences
@@ -231,7 +237,7 @@ def _with_comparison(solution: Solution) -> Solution:
 def _free_value(problem: Problem) -> float | None:
     # A prior from scores may have none, since its isotonic fit is coarser than its counts.
     with suppress(PersuadeError):
-        return optimal_value(replace(problem, monotone=False))
+        return optimal_value(with_blind_cuts(replace(problem, monotone=False)))
     return None
 
 

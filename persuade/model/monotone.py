@@ -81,6 +81,7 @@ def cost_text(problem: Problem, value: float, free_value: float, scale: float) -
     cost, free = free_value - value, number_text(free_value, scale)
     if cost > (same := _SAME_VALUE * max(scale, abs(value))):
         return f"Monotonicity costs {cost:.6g}: the unconstrained optimum gets {free}."
-    if cost < -same and problem.prior.recalibration:
-        return f"The unconstrained optimum gets only {free}, since it sees just the isotonic fit."
+    if cost < -same and (problem.prior.recalibration or problem.blind):
+        seen = "the isotonic fit" if problem.prior.recalibration else "bins of the inputs"
+        return f"The unconstrained optimum gets only {free}, since it sees just {seen}."
     return "Monotonicity costs nothing: the unconstrained optimum is worth the same."

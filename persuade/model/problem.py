@@ -191,11 +191,17 @@ def checked_problem(prior: Any, utilities: Any, eps: Any, norm: Any = 1, **limit
     require_same_order("probabilities", source.outcome_names, utilities.outcomes)
     if source.stake_columns > 1:
         require_same_order("stakes", source.stake_names, utilities.actions)
+    return with_blind_cuts(problem)
+
+
+def with_blind_cuts(problem: Problem) -> Problem:
+    """Return the problem with the bins in which its rule reads the inputs, if that is blind."""
+    if (cases := problem.cases) is None or not problem.blind or not cases.group_names or cases.lazy:
+        return problem
     # One score a case is already read in bins, and a monotone rule has cuts of its own.
-    read_as_given = (source.scores is None or not source.scalar) and not problem.monotone
-    if problem.blind and source.group_names and read_as_given and not source.lazy:
-        return replace(problem, blind_cuts=blind_cuts(source, _principal(utilities)))
-    return problem
+    if problem.monotone or (cases.scores is not None and cases.scalar):
+        return problem
+    return replace(problem, blind_cuts=blind_cuts(cases, _principal(problem.utilities)))
 
 
 def stored_problem(prior: Any, utilities: Any, eps: Any, norm: Any, **given: Any) -> Problem:

@@ -391,12 +391,12 @@ class Solution(Printable, StaysFrozen):
 
     @property
     def among(self) -> str | None:
-        """With `monotone`, the rules that `upper_bound` covers, in words. Otherwise None."""
+        """The rules that `upper_bound` covers, in words, if they are monotone or read bins."""
         if isinstance(self.certificate, MonotoneCertificate):
             return self.certificate.rivals(self.problem)
         if isinstance(self.certificate, GroupCertificates) and self.problem.monotone:
             return self.certificate.rivals()
-        return None
+        return "blind rules that read the same bins" if self.problem.blind_cuts else None
 
     def evaluate(
         self,

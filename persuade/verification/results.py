@@ -136,7 +136,7 @@ class Verification(Printable, AsDict):
     unchecked : tuple of str
         The attributes of the solution that no check covers.
     among : str or None
-        For a monotone solution, the rules that `gap` and `optimal` compare it with.
+        The rules that `gap` and `optimal` compare it with, if they are monotone or read bins.
     ok : bool
     failures : tuple of Check
     """

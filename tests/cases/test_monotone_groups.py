@@ -46,6 +46,14 @@ def test_each_group_gets_the_known_optimum_of_its_budget():
     assert "shadow price" not in str(found)
 
 
+def test_a_blind_rule_is_compared_with_one_that_cannot_learn_the_groups_by_heart():
+    x, groups = np.random.default_rng(0).random(200), np.arange(200) % 2
+    request = Cases(np.where(groups, x, x**2), groups=groups), BUYER, 0.05
+    free, found = (solve(*request, decimals=1, blind=True, monotone=x) for x in (False, True))
+    assert found.free_value == pytest.approx(free.value)
+    assert verify(free).among == free.among == "blind rules that read the same bins"
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_it_agrees_with_a_search_of_every_rule(seed):
     rng, norm = np.random.default_rng(seed), (1, math.inf)[seed % 3 == 0]
