@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any
@@ -166,8 +167,10 @@ class Frontier(Printable, StaysFrozen):
         low, high = self.eps[row - 1 : row + 1].tolist()
         target = min(value, self.values[row]) - _VALUE_NOISE * self.scale
         while high - low > (_EPS_NOISE if self._certified[row - 1] else GAP) * high:
-            middle = (low + high) / 2
-            low, high = (low, middle) if self._value(middle) >= target else (middle, high)
+            middle, reached = (low + high) / 2, False
+            with suppress(SolverError):  # just short of a jump, HiGHS cannot tell what is in reach
+                reached = self._value(middle) >= target
+            low, high = (low, middle) if reached else (middle, high)
         return float(high)
 
     def to_frame(self) -> Any:
@@ -236,7 +239,9 @@ class Frontier(Printable, StaysFrozen):
             f"{self.values[-1] - self.values[0]:.6g} more, by eps = {self.saturation:.6g}.",
         ]
         if len(self.jumps):
-            lines.append(f"The value jumps at eps = {', '.join(f'{x:.6g}' for x in self.jumps)}.")
+            digits = 6 if self.problem.cases is None else 5  # bisection finds no more of theirs
+            jumps = ", ".join(f"{x:.{digits}g}" for x in self.jumps)
+            lines.append(f"The value jumps at eps = {jumps}.")
         lines += self.problem.utilities.cautions()
         if self.problem.prior.recalibration is not None:
             lines.append("These figures are in sample, on the rows that gave the prior.")

@@ -268,17 +268,20 @@ def _least_maximum_error(
     low, high = 0.0, best.ece
     likely = [0.0, high * (1 - _BISECTED)]  # usually either all of the error is needed, or none
     while high - low > 2 * _BISECTED * high and high > _NO_ERROR * problem.eps:
-        eps = likely.pop() if likely else (low + high) / 2
+        eps, too_low = likely.pop() if likely else (low + high) / 2, True
         with suppress(SolverError):  # HiGHS may also give up, at the edge of what is attainable
             tighter = type(method)(problem.tightened(eps), method.scale, best)
             trial = maximise(tighter, objective, max(allowed_loss / 4, LEAST_GAP))
-            trial.require_feasible()
-            # At that edge, a speck of mass within HiGHS's tolerance can have any error.
-            within = trial.ece <= eps + _BISECTED * high
-            if within and trial.value >= target - min(allowed_loss, _NO_ERROR + trial.gap):
-                best, high = trial, min(eps, trial.ece)
-                continue
-        low = max(low, eps)
+            if trial.value >= target - min(allowed_loss, _NO_ERROR + trial.gap):
+                # At that edge, a speck of mass within HiGHS's tolerance can have any error. The
+                # first guess is so near to `high` that such a speck does not show it to be too low.
+                too_low = not likely
+                trial.require_feasible()
+                if trial.ece <= eps + _BISECTED * high:
+                    best, high = trial, min(eps, trial.ece)
+                    continue
+        if too_low:
+            low = max(low, eps)
     return best
 
 

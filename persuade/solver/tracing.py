@@ -29,6 +29,8 @@ _JUST = 1e-9
 _CLEAR = 1e-6
 #: Budgets or values that differ by less than this share are the same.
 _SAME = 1e-12
+#: A stretch is straight if its gap is at most this share of its rise.
+_STRAIGHT = 1e-6
 #: Above norm 1, a new program is scaled for a budget this much larger, to serve its neighbours.
 _HEADROOM = 100
 
@@ -102,16 +104,23 @@ class Tracer:
 
     def _concave(self, first: Point, scale: float, tol: float) -> Trace:
         """Solve where two neighbours' tangents cross, until they are near their chord."""
-        points, gaps, ahead = [first], [], [self._last]
-        while ahead:
+        points, gaps, ahead, norm = [first], [], [self._last], self._problem.norm
+        # With several budgets the last point has the least sum of errors, and not the least
+        # largest one. So the value may level off sooner, at this height.
+        top = self._last.value - GAP * scale / 2 if len(self._problem.budgets) > 1 else math.inf
+        while ahead and points[-1].value < top:
             left, right = points[-1], ahead[-1]
-            eps, gap = _widest_gap(left, right, self._problem.norm)
+            eps, gap = _widest_gap(left, right, norm)
             inside = left.eps + _SAME * (left.eps + self._last.eps) < eps < right.eps * (1 - _SAME)
-            if gap > scale * tol / 2 and inside and len(points) < _MAX_POINTS:
+            unsettled = gap > scale * tol / 2 or right.value >= top
+            if unsettled and inside and len(points) < _MAX_POINTS:
                 ahead.append(self._at(eps))
-            else:
-                points.append(ahead.pop())
-                gaps.append(gap)
+                continue
+            if gap < _STRAIGHT * (right.value - left.value):  # a kink's dual may be too steep
+                points[-1] = replace(left, shadow_price=_chord_slope(left, right, norm))
+            points.append(ahead.pop())
+            gaps.append(gap)
+        points[-1] = replace(points[-1], shadow_price=0.0)
         return Trace(points, gaps, scale)
 
     def _rising(self, first: Point, scale: float, jumps: Floats, resolution: float) -> Trace:
@@ -222,6 +231,12 @@ def _widest_gap(left: Point, right: Point, norm: float) -> tuple[float, float]:
     return right.eps * (start + run) ** (1 / norm), gap
 
 
+def _chord_slope(left: Point, right: Point, norm: float) -> float:
+    """Return the slope at `left` of the curve to `right` that is straight in ``eps ** norm``."""
+    ratio, rise = left.eps / right.eps, right.value - left.value
+    return float(rise / (1 - ratio**norm) * norm * ratio ** (norm - 1) / right.eps)
+
+
 def _only_knots(trace: Trace) -> Trace:
     """Drop the points that lie on a straight piece, and give each knot the slope to its right."""
     points, gaps = [trace.points[0]], []
@@ -230,14 +245,13 @@ def _only_knots(trace: Trace) -> Trace:
         trace.points[1:], [*trace.points[2:], None], trace.gaps, strict=True
     ):
         gap, last = max(gap, stretch), points[-1]
-        slope = (point.value - last.value) / (point.eps - last.eps)
         if following is not None:
             share = (point.eps - last.eps) / (following.eps - last.eps)
             bulge = point.value - last.value - share * (following.value - last.value)
             if bulge <= _SAME * trace.scale + SLACK * abs(point.value):
                 gap += max(bulge, 0)
                 continue
-        points[-1] = replace(last, shadow_price=slope)
+        points[-1] = replace(last, shadow_price=_chord_slope(last, point, 1))
         points.append(point)
         gaps.append(gap)
         gap = 0.0

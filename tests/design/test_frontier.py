@@ -14,6 +14,7 @@ from persuade import (
     Prior,
     Utilities,
     frontier,
+    rate,
     solve,
     verify,
 )
@@ -55,6 +56,49 @@ def test_knots_are_exactly_where_the_slope_changes():
         assert curve.shadow_prices == pytest.approx([s.shadow_price for s in solutions], abs=1e-3)
         assert curve.values == pytest.approx([solve(*problem, eps).value for eps in curve.eps])
         assert [curve.least_eps(value) for value in curve.values] == pytest.approx(curve.eps)
+
+
+@pytest.mark.parametrize("copies", [1, 40])
+def test_groups_that_are_joined_saturate_at_the_least_common_budget(copies):
+    cases = Cases([0.9, 1, 0.6] * copies, [2, 1, 2] * copies, groups=list("baa") * copies)
+    agent = Utilities.from_thresholds([0.35, 0.45, 0.75], [[2, -2], [-2, 1], [2, 3], [2, 4]])
+    limits = {"constraints": [rate("3", outcome=1) <= 0.4], "max_rate_gaps": {"2": 0.05}}
+    curve = frontier(cases, agent, **limits)
+    at, short = (solve(cases, agent, x * curve.saturation, **limits).value for x in (1, 0.999))
+    assert short + 1e-4 < at == pytest.approx(solve(cases, agent, 1, **limits).value)
+
+
+def test_at_a_kink_under_norm_2_the_shadow_price_is_the_slope_to_the_right():
+    cases = Cases([0.5, 0.6], groups=["a", "b"])
+    agent = Utilities.from_thresholds([0.5, 0.75], [[0, -1], [-1, -1], [-1, 2]])
+    other = Utilities.from_thresholds([0.2, 0.4], agent.principal)
+    curve = frontier(cases, persuade.Population([other, agent], [0.3, 0.7]), 2)
+    slopes = (curve(curve.eps + 1e-7) - curve.values) / 1e-7
+    assert curve.shadow_prices == pytest.approx(slopes, abs=1e-3)
+
+
+def test_a_speck_of_mass_does_not_hide_the_least_budget_on_the_largest_error():
+    cases = Cases([1, 0.4], [4, 5], [4, 6], ["b", "a"])
+    agent = Utilities.from_thresholds([0.15, 0.65, 0.95], [0, 3, 0, 4])
+    limits = {"predictions": [0.02, 0.23, 0.41, 0.58, 0.77, 0.97], "max_action_rates": {"2": 0.4}}
+    assert frontier(cases, agent, math.inf, blind=True, **limits).eps[0] == pytest.approx(0.03)
+
+
+def test_the_least_budget_for_a_value_inside_a_jump_is_that_jump():
+    cases = Cases([0.2, 0.9, 0.3, 0.4, 0.6, 0], [3, 2, 5, 1, 5, 1], [6, 3, 1, 6, 5, 3], [*"baabab"])
+    agent = Utilities.from_thresholds([0.25], [[1, -1], [-2, 4]])
+    allowed = [0.02, 0.23, 0.41, 0.58, 0.77, 0.97]
+    curve = frontier(cases, agent, math.inf, predictions=allowed, blind=True)
+    middles = (curve(0.999 * curve.jumps) + curve(curve.jumps)) / 2
+    assert [curve.least_eps(x) for x in middles] == pytest.approx([0.01, 0.07], rel=1e-5)
+    assert "jumps at eps = 0.01, 0.07." in str(curve)
+
+
+def test_a_budget_just_short_of_a_jump_is_solved():
+    cases, limits = Cases([0.9, 0, 0.6], [1, 4, 1], groups=list("aba")), [rate("1", 0) <= 0.1]
+    limits.append(abs(rate("0", group="a") - rate("0", group="b")) <= 0.15)
+    agent = Utilities.from_thresholds([0.15, 0.6], [1, 4, 1])
+    assert verify(solve(cases, agent, 0.599466101820535, math.inf, constraints=limits)).optimal
 
 
 @pytest.mark.parametrize("norm", [1.5, 5, math.inf])

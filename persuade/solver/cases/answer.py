@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from persuade import checks as check
-from persuade.checks import Bools, Floats, Ints, distances
+from persuade.checks import Bools, Floats, Ints
 from persuade.errors import SolverError
 from persuade.model.form import Kinds
 from persuade.model.problem import ece_allowance
@@ -26,6 +26,8 @@ from persuade.tolerances import GAP
 
 #: A share up to this size is rounding error too, if its bin is so light that it moves no mass.
 _NO_SHARE_OF_LIGHT_BIN = 1e-9
+#: Under the maximum norm, HiGHS's tolerance can let up to this mass into a cell that is too far.
+_SPECK = 1e-8
 #: A budget that is spent to less than this share does not bind.
 _ALL_SPENT = 0.999
 #: The share of the cases for which a rule may be randomised, unless identical cases force more.
@@ -56,7 +58,8 @@ class CaseAssignment(Assignment):
         masses = program.sums[..., : layout.outcomes].sum(axis=(1, 2))
         masses /= layout.cases.group_masses[program.groups].sum(axis=1)
         shares[(shares * masses[:, None] < NOISE) & (shares < _NO_SHARE_OF_LIGHT_BIN)] = 0
-        return CaseBins(layout, program.tree, program.groups, program.sums, _cleaned(shares))
+        bins = CaseBins(layout, program.tree, program.groups, program.sums, _cleaned(shares))
+        return bins.without_specks() if layout.maximum_norm else bins
 
     @cached_property
     def signal_sums(self) -> Floats:
@@ -66,18 +69,13 @@ class CaseAssignment(Assignment):
     @cached_property
     def _moments(self) -> Floats:
         """The joint probability of each scope, cell and outcome."""
-        layout = self.program.layout
-        moments = self.signal_sums[..., : layout.outcomes]
-        return moments.sum(axis=0, keepdims=True) if len(layout.eps) == 1 else moments
+        return self.program.layout.moments(self.signal_sums)
 
     @cached_property
     def errors(self) -> Floats:
         """The least calibration error that these signals allow, in each scope."""
         layout, masses = self.program.layout, self._moments.sum(axis=2)
-        scope, cell = masses.nonzero()
-        truths = self._moments[scope, cell] / masses[scope, cell, None]
-        errors = np.zeros(masses.shape)
-        errors[scope, cell] = distances(layout.nearest(cell, truths), truths)
+        errors = layout.errors(self._moments)
         if layout.maximum_norm:
             return np.asarray(errors.max(axis=1))
         return np.asarray((masses * errors).sum(axis=1) / layout.scope_masses)
@@ -180,6 +178,15 @@ class CaseBins:
         sent = self.lotteries[bins, cells, None, None] * self.sums[bins]
         np.add.at(totals, (self.groups[bins], cells[:, None]), sent)
         return totals
+
+    def without_specks(self) -> CaseBins:
+        """Return bins that send nothing to a signal that has next to no mass and is over budget."""
+        layout, moments = self.layout, self.layout.moments(self.signal_sums())
+        light = moments.sum(axis=2) < _SPECK * layout.scope_masses[:, None]
+        limits = [eps + ece_allowance(layout.cases.error_scale, eps) for eps in layout.eps]
+        specks = light & (layout.errors(moments) > np.array(limits)[:, None])
+        dropped = specks[layout.scope_of_group[self.groups]].any(axis=1) & (self.lotteries < _SPECK)
+        return replace(self, lotteries=_cleaned(self.lotteries * ~dropped))
 
     @property
     def is_random(self) -> Bools:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from persuade.checks import Bools, Floats, Ints
+from persuade.checks import Bools, Floats, Ints, distances
 from persuade.errors import SolverError
 from persuade.model.cells import Polytopes
 from persuade.model.payoff_scale import scale_of_cases
@@ -137,6 +137,19 @@ class CaseLayout:
             no_leads = np.zeros(faces[outside].shape[:2])
             predictions[outside] = self._projected(faces[outside], truths[outside], no_leads, 1.0)
         return predictions
+
+    def moments(self, sums: Floats) -> Floats:
+        """Return the mass by scope, cell and outcome, from the features' sums by group and cell."""
+        moments = sums[..., : self.outcomes]
+        return moments.sum(axis=0, keepdims=True) if len(self.eps) == 1 else moments
+
+    def errors(self, moments: Floats) -> Floats:
+        """Return the least error of each signal, by scope and cell."""
+        masses = moments.sum(axis=2)
+        scope, cell = masses.nonzero()
+        truths, errors = moments[scope, cell] / masses[scope, cell, None], np.zeros(masses.shape)
+        errors[scope, cell] = distances(self.nearest(cell, truths), truths)
+        return errors
 
     def clear_of_ties(self, cell: Ints, truths: Floats) -> tuple[Floats, Bools]:
         """Return each signal's prediction, and whether it is on a tie that it could not leave.
