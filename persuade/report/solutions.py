@@ -279,8 +279,10 @@ def _with_evidence(
     page.show("Predictions", table, text_columns=["action"])
     page.sections.append(Section("Rule", _rule_table(predictor, withheld), foldable=True))
     proof = "Prices on the true probabilities and on error bound"
-    if solution.problem.monotone and check.among is not None:
-        proof = f"Among {check.among}, a search that discards only rules that cannot win bounds"
+    if solution.problem.monotone:
+        proof = "A search that discards only rules that cannot win bounds"
+    if check.among is not None:
+        proof = f"Among {check.among}, {proof[0].lower()}{proof[1:]}"
     proof += f" the value {_bound_text(check, solution.value)}"
     passed = f"All {len(check.checks)} checks passed, in code that shares nothing with the solver."
     page.show("Certificate", _checks_table(check), proof, passed, footer=check.caveats(), fold=True)
