@@ -320,7 +320,7 @@ def score(
     if outcome is None and form.outcome_count > 2:
         raise PersuadeError("name one of the outcomes to score, with the argument outcome")
     names = form.outcome_names
-    if solved is not predictor:  # a rule of one probability leaves their names to its utilities
+    if isinstance(solved, Solution):  # a rule of one probability leaves them to its utilities
         names = names or solved.problem.utilities.outcomes
     position = 1
     if outcome is not None:

@@ -252,7 +252,8 @@ _WIDTHS = (1, 2, 4, 8, 16, 32, 64)
 _ORDER_BY_CHANCE = 2e-4
 #: Fewer kinds of row in turn, such as weekdays, are no sample of events: their errors are faults.
 _SHORTEST_CYCLE = 10
-#: At this many times the root of a period, twice that period must fit three standard errors better.
+#: A period's penalty is at most this many times its root. To be preferred, twice that period must
+#: then fit about three standard errors better.
 _MOST_PENALTY = 10
 #: If no more errors than this make up the variance, they fit some cycle by chance.
 _FEW_ERRORS = 50

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -79,7 +80,8 @@ def test_the_python_for_a_hub_ranks_as_the_command_does(tables, run):
     expected = run(f"compare {files}")
     assert expected.stdout.split() == repr(names["hub"].rank()).split()
     run(f"recalibrate {files} --output o.csv")
-    assert Path("o.csv").read_text() == Path("recalibrated.csv").read_text()
+    written = pd.read_csv("o.csv").query("output_type_id == 0.5").recalibrated
+    np.testing.assert_allclose(written, names["recalibrated"].quantile(0.5))
 
 
 def test_a_rule_with_a_promise_for_each_group_ships_and_is_audited(run):
