@@ -23,7 +23,10 @@ MATCH = Utilities(np.eye(3), [1, 0, 0.2], outcomes=["home", "draw", "away"])
 LOANS = Cases([0.1, 0.9, 0.2, 0.7], [9, 1, 3, 4], [5, 4, 1, 2], list("aabb"))
 ROWS = [[0.6, 0.3, 0.1], [0.1, 0.7, 0.2], [0.1, 0.1, 0.8], [0.2, 0.5, 0.3]]
 SCORED = Cases.from_scores(
-    [1, 2, 3] * 4, [0, 0, 1, 0, 1, 1, 0, 0, 0, 0, 0, 1], [1] * 12, groups=[0] * 6 + [1] * 6
+    [1, 2, 3] * 8,
+    [0, 0, 1, 0, 1, 1] * 2 + [0, 0, 0, 0, 0, 1] * 2,
+    [1] * 24,
+    groups=[0] * 12 + [1] * 12,
 )
 SOLUTIONS = {
     "groups": lambda: solve(LOANS, LENDER, {"a": 0.02, "b": 0.05}, max_rate_gaps={"lend": 0.3}),

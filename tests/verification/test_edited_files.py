@@ -7,6 +7,7 @@ import re
 from functools import reduce
 from operator import getitem
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from persuade import IndirectUtility, PersuadeError, Population, Prior, Utilitie
 from persuade.cli.runner import Reporting
 from persuade.cli.serving import verify as verify_command
 from persuade.model.options import options_of
+from persuade.report.page import page_of
 
 TESTS = Path(__file__).parents[1]
 JUDGE, COURT = Utilities.from_thresholds([0.5], [0, 1], ["acquit", "convict"]), {0: 0.7, 1: 0.3}
@@ -85,8 +87,14 @@ def verified(document, folder, tol=None):
         return None
 
 
+def page_in(result):
+    """Return a command's page before it is drawn, since drawing each would take minutes."""
+    with mock.patch("persuade.write_report", lambda found, _, **given: page_of(found, **given)):
+        return result.report(None)
+
+
 def words_of(result):
-    page = result.page()
+    page = page_in(result)
     titles = [figure.title for figure in page.figures]
     return " ".join([result.text, page.lead, *page.conclusion, *titles, str(page.highlights)])
 
@@ -142,7 +150,7 @@ def assert_true(document, result, folder):
         assert best <= value + 1e-7
     else:
         assert result.text.startswith("Not shown to be optimal")
-        assert result.page().lead.startswith("Not shown to be optimal")
+        assert page_in(result).lead.startswith("Not shown to be optimal")
 
 
 def documented_fields():
@@ -162,7 +170,7 @@ def test_every_claim_that_survives_an_edit_is_true(name, tmp_path):
     assert_true(document, original, tmp_path)
     unchecked = {field for field, how in fields.items() if how.startswith("not checked")}
     assert unchecked == {*original.data["unchecked"], "guarantee"}
-    caught, said = set(), original.page()
+    caught, said = set(), page_in(original)
     for place, edited in edits(document):
         field = place[0] if place[0] in fields else ".".join(place[:2])
         assert field in fields
@@ -171,7 +179,7 @@ def test_every_claim_that_survives_an_edit_is_true(name, tmp_path):
             caught.add(field)
             assert result is None or not re.search("is optimal|does better", words_of(result))
         elif field in {*unchecked, "cells"}:
-            page = result.page()
+            page = page_in(result)
             assert (page.conclusion, page.highlights) == (said.conclusion, said.highlights)
             changed = page.settings.items() - said.settings.items()
             assert all(label.endswith("(not checked)") for label, _ in changed)
