@@ -4,7 +4,7 @@
 
 Each design makes rows whose true probabilities are the forecasts with their log odds multiplied
 by `slope` and moved by `shift`. The table is in docs/auditing.md.
-It takes about a quarter of an hour.
+It takes about ten minutes.
 """
 
 import re
