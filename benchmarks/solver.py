@@ -110,10 +110,10 @@ def even_actions(seed: int) -> tuple[float, float, float]:
     """Return the seconds, the peak megabytes and the gap. It needs a process of its own."""
     rng, problem = np.random.default_rng(seed), Binary.drawn(100, 50, seed, "even")
     warnings.simplefilter("ignore", persuade.PersuadeWarning)  # the row states the gap
-    start = time.process_time()
+    start = time.perf_counter()
     prior = persuade.Prior(rng.random(100), rng.random(100))
     solution = persuade.solve(prior, problem.utilities, EPS, monotone=True)
-    spent = time.process_time() - start
+    spent = time.perf_counter() - start
     # The peak that getrusage gives would include that of the parent process.
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     return spent, peak / 1e3, solution.gap / np.ptp(problem.payoffs)
