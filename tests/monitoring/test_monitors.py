@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 import persuade
 from persuade import PersuadeError, monitor
-from persuade.monitoring import bets, monitors
+from persuade.monitoring import bets
+from persuade.monitoring.state import MAX_POINTS
 
 
 def stream(rows, bias=0.0, seed=0):
@@ -87,7 +88,7 @@ def test_memory_does_not_grow(tmp_path):
         if batch in (15, 31):
             persuade.save(watch, tmp_path / "watch.json")
             sizes.append((tmp_path / "watch.json").stat().st_size)
-    assert watch.state.history.shape[1] <= 1.5 * monitors.MAX_POINTS
+    assert watch.state.history.shape[1] <= 1.5 * MAX_POINTS
     assert sizes[1] < 1.05 * sizes[0]
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from persuade import checks as check
 from persuade.errors import PersuadeError
 from persuade.io.saved.records import Count, Numbers, Record, Rows, Since, matrix, require_rising
-from persuade.monitoring import monitors
 from persuade.monitoring.bets import BINS, CLOCKS, DATE_RANGE, SIGNS, STAKES, Wealth
-from persuade.monitoring.monitors import HISTORY, Monitor, MonitorState
+from persuade.monitoring.monitors import Monitor
+from persuade.monitoring.state import HISTORY, Changes, FirstAlarm, LastBatch, MonitorState, Waiting
 from persuade.stats import dependence
 
 
@@ -117,10 +117,10 @@ class SavedMonitor(Record):
             MonitorState,
             clock=check.choice("clock", self.clock, tuple(CLOCKS)),
             wealth=wealth,
-            alarm=self.alarm and self.alarm.made(monitors.FirstAlarm),
-            changes=self.changes.made(monitors.Changes),
-            waiting=self.waiting and self.waiting.made(monitors.Waiting),
-            last_batch=self.last_batch and self.last_batch.made(monitors.LastBatch),
+            alarm=self.alarm and self.alarm.made(FirstAlarm),
+            changes=self.changes.made(Changes),
+            waiting=self.waiting and self.waiting.made(Waiting),
+            last_batch=self.last_batch and self.last_batch.made(LastBatch),
             history=matrix("history", self.history, (len(HISTORY), points)),
             unlisted=matrix("unlisted", unlisted, (2, unlisted.shape[1])),
             forgotten=matrix("forgotten", [forgotten], (1, BINS))[0],
