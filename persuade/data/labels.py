@@ -449,7 +449,7 @@ def column_order(headings: Sequence[Any], outcomes: Sequence[str] | None = None)
     """
     count = len(headings)
     places: list[int | None] = [None] * count
-    if outcomes is not None and len(outcomes) == count and not _are_positions(outcomes):
+    if outcomes is not None and len(outcomes) == count and not are_positions(outcomes):
         places = _named(headings, outcomes, headed=True)
     columns = {place: column for column, place in enumerate(places) if place is not None}
     if not columns:
@@ -468,7 +468,7 @@ def require_same_order(name: str, found: Sequence[str] | None, known: Sequence[s
     if found is None or (known is not None and tuple(found) == tuple(known)):
         return
     order = column_order(found, known)
-    if known is None or _are_positions(known):
+    if known is None or are_positions(known):
         # Of two headings, one can settle the order: "yes" is outcome 1 whatever the other says.
         words = _class_texts(found, len(found), own=True)
         if [x if _NUMBER.fullmatch(x) else None for x in words] in (["1", None], [None, "0"]):
@@ -489,7 +489,7 @@ def class_order(classes: Sequence[Any], outcomes: Sequence[str]) -> list[int]:
     ([1, 0], [1, 0])
     """
     count = len(classes)
-    if not _are_positions(outcomes):
+    if not are_positions(outcomes):
         matched = set(_named(classes, outcomes, headed=False)) - {None}
         numbered = all(map(_NUMBER.fullmatch, _class_texts(classes, count)))
         # Of two classes in words, one name settles both. Two numbers say which is outcome 1.
@@ -542,7 +542,8 @@ def _positions(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
-def _are_positions(outcomes: Sequence[str]) -> bool:
+def are_positions(outcomes: Sequence[str]) -> bool:
+    """Return whether the names of the outcomes are only "0", "1" and so on."""
     return tuple(outcomes) == _positions(len(outcomes))
 
 

@@ -71,6 +71,7 @@ class Grid:
         moved = np.where(low <= high, points.clip(low, high), points)
         moved = moved.clip(off_certain, 1 - off_certain)
         # Actions that the agent cannot tell apart have a column each, at the same prediction.
+        # A complex number sorts as the pair of a prediction and its cell.
         keys = moved if own.agent is None else moved + 1j * cells
         kept = np.unique(keys, return_index=True)[1]
         #: The points, with each that is on a threshold moved just inside its cell.

@@ -16,6 +16,7 @@ from persuade import checks as check
 from persuade.checks import Floats, Ints, is_dask
 from persuade.data.labels import (
     Labels,
+    are_positions,
     column_names,
     group_codes,
     note_lookalikes,
@@ -547,8 +548,7 @@ def _require_anonymous(name: Any, scores: Floats, outcomes: Ints, weighted: bool
 
 def given_names(utilities: Preferences) -> tuple[str, ...] | None:
     """Return the names of the utilities' outcomes, unless they are only their positions."""
-    names = utilities.outcomes
-    return None if names == tuple(map(str, range(len(names)))) else names
+    return None if are_positions(utilities.outcomes) else utilities.outcomes
 
 
 def outcome_names(scores: Any, utilities: Preferences) -> tuple[str, ...] | None:

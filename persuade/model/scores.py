@@ -143,6 +143,7 @@ ScoreMap = IsotonicSteps | ScoreBins | TemperatureMap | StakeBands
 def is_count_table(scores: Floats, outcomes: Ints) -> bool:
     """Return whether weighted rows list each score once for each of its several outcomes."""
     pairs = np.unique(np.column_stack([scores, outcomes]), axis=0)
+    # At least half of the scores must come with a second outcome.
     return len(pairs) == len(scores) >= 1.5 * len(np.unique(scores, axis=0))
 
 

@@ -369,7 +369,7 @@ class Master:
         return costs
 
     def _capped(self, costs: Floats) -> Floats:
-        """Return the costs that HiGHS is given."""
+        """Return the costs that HiGHS is given, and remember if any had to be capped."""
         self._is_capped |= bool(costs.min(initial=0) < -self._cap)
         return _MAGNIFY * (np.maximum(costs, -self._cap) if self._is_capped else costs)
 

@@ -21,6 +21,8 @@ AGENT = "agent"
 PRINCIPAL: Weights = {OBJECTIVE: 1.0}
 #: The principal's value, with a weight on the agent that is too small to move a unique optimum.
 PRINCIPAL_THEN_AGENT: Weights = {OBJECTIVE: 1.0, AGENT: 1e-6}
+#: A budget that is spent to less than this share does not bind.
+BINDING_SHARE = 0.999
 
 
 class Unattainable(SolverError):

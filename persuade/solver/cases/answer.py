@@ -20,7 +20,7 @@ from persuade.solver.cases.layout import UNIT_SHARE, UNSUITABLE, CaseLayout
 from persuade.solver.cases.program import PooledProgram, SignalPrices
 from persuade.solver.cases.scan import Scanner
 from persuade.solver.highs import NOISE, LinearProgram, MasterSolution, Weights
-from persuade.solver.method import Assignment, PayoffScale
+from persuade.solver.method import BINDING_SHARE, Assignment, PayoffScale
 from persuade.solver.published import Published
 from persuade.tolerances import GAP
 
@@ -28,8 +28,6 @@ from persuade.tolerances import GAP
 _NO_SHARE_OF_LIGHT_BIN = 1e-9
 #: Under the maximum norm, HiGHS's tolerance can let up to this mass into a cell that is too far.
 _SPECK = 1e-8
-#: A budget that is spent to less than this share does not bind.
-_ALL_SPENT = 0.999
 #: The share of the cases for which a rule may be randomised, unless identical cases force more.
 MAX_RANDOM = 0.01
 #: Each round about halves the random bins, so these are enough for any number of cases.
@@ -117,7 +115,7 @@ class CaseAssignment(Assignment):
         if layout.maximum_norm:
             return bool(self._slopes.sum() <= GAP)
         free = self._slopes * self.program.budget_unit <= tol
-        return bool(((free | (self.errors < _ALL_SPENT * layout.eps)) & (layout.eps > 0)).any())
+        return bool(((free | (self.errors < BINDING_SHARE * layout.eps)) & (layout.eps > 0)).any())
 
     def require_feasible(self) -> None:
         """Raise unless every budget holds."""

@@ -20,7 +20,7 @@ from persuade.model.rule import Rule
 from persuade.model.solution import Certificate, Solution
 from persuade.rounding import equal
 from persuade.solver.highs import Weights
-from persuade.solver.method import AGENT, OBJECTIVE, Assignment, PayoffScale
+from persuade.solver.method import AGENT, BINDING_SHARE, OBJECTIVE, Assignment, PayoffScale
 from persuade.solver.published import require_met, require_within_budget
 from persuade.solver.two_step.pricing import Columns, DualBound, ScaledProblem, spread
 from persuade.solver.two_step.program import Bins
@@ -32,9 +32,6 @@ from persuade.solver.two_step.windows import (
     onto_allowed,
 )
 from persuade.tolerances import FEASIBLE, FLOAT32_MOVE, GAP, ROUNDING
-
-#: A budget that is spent to less than this share does not bind.
-_ALL_SPENT = 0.999
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +82,7 @@ class BinaryAssignment(Assignment):
         if scaled.error.pointwise:
             return self.shadow_price(scaled.problem.eps) <= GAP * scaled.scale.size
         name = scaled.budget.name
-        unspent = self.totals[name] > _ALL_SPENT * self.floors[name]
+        unspent = self.totals[name] > BINDING_SHARE * self.floors[name]
         return unspent or self.bound.prices.multipliers[name] <= tol / 8
 
     def require_feasible(self) -> None:
