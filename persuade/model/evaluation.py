@@ -69,8 +69,8 @@ class Finding(AsDict):
 class Evaluation(Consequences):
     """A rule's `Consequences` on held-out rows. Get one from `Solution.evaluate`.
 
-    A bare predictor knows no payoffs, so from `Predictor.evaluate` what needs them is None. Nor
-    does it know an action that it never leads to, so its negative is the lowest one that it does.
+    A bare predictor knows no payoffs, so from `Predictor.evaluate` what needs them is None. So
+    are the error rates, since it cannot tell whether it ever leads to the agent's lowest action.
 
     Attributes
     ----------
@@ -230,6 +230,8 @@ class Evaluation(Consequences):
         if self.stake_range is not None:
             low, high = self.stake_range
             lines.append(f"They take every stake to be from {low:g} to {high:g}, as it is here.")
+        if self.value is None and self.action_rates:
+            lines.append("Values and error rates need the whole solution, which knows the agent.")
         hidden, rows = self._withheld
         if hidden:
             totals = f" The totals leave out {counted(rows)} of theirs too." if rows else ""

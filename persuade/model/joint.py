@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import operator
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -37,8 +36,6 @@ PARTIES = ("the principal", "the agent")
 _AT_ONCE = 2**15
 #: A range with less mass than this may straddle a threshold.
 _SLIVER = 1e-11
-#: A population's responses are named by its shares, as in "60% pass, 40% buy".
-_SHARES = re.compile(r"[\d.]+% .*, [\d.e-]+% ")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,13 +122,10 @@ class Responses:
 
     @classmethod
     def named(cls, predictor: PredictorLike) -> Responses:
-        """Return what a predictor itself knows, which is only the names of the actions."""
+        """Return what a predictor itself knows, which is only the actions that it leads to."""
         positions = {name: at for at, name in enumerate(dict.fromkeys(predictor.actions))}
         taken = Lottery.certain(np.array([positions[name] for name in predictor.actions]))
-        rows = as_rows("predictions", predictor.predictions)
-        if len(positions) < 2 or rows.shape[1] > 2 or any(map(_SHARES.match, positions)):
-            return cls(list(positions), taken)
-        return cls(list(positions), taken, predictor.actions[int(rows[:, 1].argmin())])
+        return cls(list(positions), taken)
 
     @classmethod
     def in_cells(cls, utilities: Preferences, cells: Ints, predictions: Floats) -> Responses:

@@ -430,13 +430,16 @@ def test_cases_from_scores_remember_the_order_of_their_rows():
 
 
 @pytest.mark.parametrize("columns", [1, 2])
-def test_a_bare_rule_has_the_error_rates_of_its_solution(columns):
+def test_a_bare_rule_does_not_guess_which_action_is_negative(columns):
     x, y, _ = loans(300, 0)
     x = x if columns == 1 else np.column_stack([1 - x, x])
-    lender = Utilities.from_thresholds([0.8], [0, 1], ["decline", "5% loan"])
+    lender = Utilities.from_thresholds([0.1, 0.8], [0, 1, 2], ["decline", "small", "large"])
     solution = persuade.solve(Cases(x), lender, 0.01)
-    found = solution.predictor.evaluate(x, y).false_positive_rate
-    assert 0 < found == pytest.approx(solution.evaluate(x, y).false_positive_rate)
+    whole, bare = solution.evaluate(x, y), solution.predictor.evaluate(x, y)
+    assert (whole.action_rates["decline"], whole.false_positive_rate) == (0, 1)
+    assert (bare.false_positive_rate, bare.false_negative_rate) == (None, None)
+    assert bare.outcome_rates["large"] == whole.outcome_rates["large"]
+    assert ["need the whole solution" in str(each) for each in (whole, bare)] == [False, True]
 
 
 @pytest.mark.parametrize(("low", "width"), [(0.9999, 1e-4), (20_000, 10)])
