@@ -13,8 +13,8 @@ from .auditing.comparisons import compare as compare
 from .design.fit import fit as fit
 from .design.frontier import Frontier as Frontier
 from .design.frontier import frontier as frontier
+from .design.grid import ProgramResult as ProgramResult
 from .design.program import Program as Program
-from .design.program import ProgramResult as ProgramResult
 from .design.solve import solve as solve
 from .errors import InfeasibleError as InfeasibleError
 from .errors import PersuadeError as PersuadeError

@@ -6,30 +6,23 @@ import importlib
 import math
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
 from highspy import Highs
 
 from persuade import checks as check
-from persuade.checks import Floats, Ints, weighted_norm
-from persuade.design.grid import Grid, cells_holding
+from persuade.checks import Floats, weighted_norm
+from persuade.design.grid import Grid, ProgramResult
 from persuade.errors import InfeasibleError, PersuadeError, SolverError
-from persuade.model import description
 from persuade.model.cells import expected
 from persuade.model.constraints import located, rate
-from persuade.model.predictor import Predictor
 from persuade.model.utilities import Preferences, checked_utilities
-from persuade.results import AsDict
-from persuade.text import Printable, Summary, counted, number_text
+from persuade.text import counted
 
-#: The most cases times predictions. The time grows faster than this product does.
-_MAX_ENTRIES = 300_000
 #: The decision loss has a term for each pair of predictions.
 _MAX_PREDICTIONS_FOR_LOSS = 300
-#: The solvers' tolerances are absolute, so they would hide the errors of rarer events.
-_LEAST_MEAN = 1e-6
 #: By solver: a smaller chance in the kernel may be only its rounding. The first that works is used.
 _NEGLIGIBLE = {"HIGHS": (1e-9, 1e-12), "CLARABEL": (1e-5, 1e-7)}
 _TOLERANCE = 1e-9
@@ -63,57 +56,6 @@ class _Cvxpy:
 
 
 cp = _Cvxpy()
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ProgramResult(Printable, AsDict):
-    """The optimum of a `Program`, among the predictors that use its grid.
-
-    Attributes
-    ----------
-    value : float
-        That of the objective.
-    kernel : ndarray, shape (cases, predictions)
-        The chance of each prediction for each case.
-    predictions : ndarray
-        The program's grid.
-    duals : tuple
-        For each constraint, in order, CVXPY's dual value: for an inequality, how fast the optimum
-        improves as it is loosened. It is None in a program with integer variables.
-    solver : str
-        "HIGHS" for a linear program, and otherwise "CLARABEL".
-    predictor : Predictor
-        It treats a new case as a near one, and leaves out the cases that have no weight. If the
-        optimum tells apart cases that are alike in all that a predictor reads, this is an error.
-    """
-
-    value: float
-    kernel: Floats
-    predictions: Floats
-    duals: tuple[Any, ...]
-    solver: str
-    _predictor: Predictor | None
-    _in_sample: bool
-
-    @property
-    def predictor(self) -> Predictor:
-        """The kernel as a rule."""
-        if self._predictor is None:
-            raise PersuadeError(
-                "this optimum treats cases differently that have the same probability, stake and"
-                " group, so no predictor can follow it. Give the program Cases(..., groups=), with"
-                " a label for each kind of case that its weights tell apart, or read the kernel"
-            )
-        return self._predictor
-
-    def summary(self) -> Summary:
-        """Return what it prints as."""
-        grid = counted(len(self.predictions), "prediction")
-        lines = [f"Value {number_text(self.value, 0)}, optimal on its grid of {grid}."]
-        if self._in_sample:
-            lines.append("These figures are in sample, on the rows that gave the prior.")
-        table = Summary([]) if self._predictor is None else description.table(self._predictor)
-        return replace(table, lines=lines)
 
 
 class Program:
@@ -161,28 +103,10 @@ class Program:
 
     def __init__(self, prior: Any, utilities: Preferences, predictions: Any = None) -> None:
         self._grid = grid = Grid(prior, checked_utilities(utilities), predictions)
-        self.row_index = check.index_of(prior)
-        self._utilities, self._agents = utilities, {id(utilities): utilities}
         self.predictions: Floats = grid.points
-        self.probabilities: Floats = grid.probabilities
-        self.weights: Floats = grid.weights
-        shape = len(self.weights), len(self.predictions)
-        if math.prod(shape) > _MAX_ENTRIES:
-            raise PersuadeError(
-                f"a Program takes at most {_MAX_ENTRIES:,} cases times predictions, but has"
-                f" {shape[0]:,} times {shape[1]:,}. Round the probabilities and pass them as a"
-                " Prior, which merges equal ones, or give fewer predictions"
-            )
-        mean = float(self.weights @ self.probabilities)
-        rarer = min(mean, float(self.weights @ (1 - self.probabilities)))
-        if 0 < rarer < _LEAST_MEAN:
-            raise PersuadeError(
-                f"a Program needs each outcome to have a chance of at least {_LEAST_MEAN:g}, but"
-                f" one has {rarer:.3g}. persuade.solve takes rarer events"
-            )
-        #: A constraint whose sides are smaller than this is judged as if they were this large.
-        self._floor = min(0.01, 100 * (rarer or 1))
-        self.kernel: Any = cp.Variable(shape, nonneg=True, name=_KERNEL)
+        self.probabilities: Floats = grid.cases.probabilities
+        self.weights: Floats = grid.cases.weights
+        self.kernel: Any = cp.Variable(grid.shape, nonneg=True, name=_KERNEL)
         self._helpers: list[tuple[Any, list[Any], Callable[[], Any]]] = []
 
     def value(self, *, weights: Any = None, utilities: Preferences | None = None) -> Any:
@@ -195,7 +119,7 @@ class Program:
         >>> program.solve(cp.Maximize(program.value())).value
         1.0
         """
-        utilities, cells = self._responses(utilities)
+        utilities, cells = self._grid.responses(utilities)
         payoffs = utilities.cells.payoffs(cells, self.predictions)
         return self._mean(payoffs, weights, self._grid.staked(utilities, cells))
 
@@ -209,7 +133,7 @@ class Program:
         >>> program.solve(cp.Minimize(program.agent_value())).value
         -0.25
         """
-        utilities, cells = self._responses(utilities)
+        utilities, cells = self._grid.responses(utilities)
         if (payoffs := utilities.cells.agent) is None:
             raise PersuadeError("agent_value needs an agent, and an IndirectUtility has none")
         return self._mean(payoffs[cells], weights)
@@ -234,11 +158,11 @@ class Program:
         >>> round(program.solve(cp.Maximize(program.value()), limits).value, 9)
         0.475
         """
-        utilities, cells = self._responses(utilities)
+        utilities, cells = self._grid.responses(utilities)
         (term,) = rate(actions, outcome, group).terms
         term = located(term, utilities, self._grid.form.group_names)
         taken = np.sum([utilities.action_shares(x) for x in term.actions or ()], axis=0)[cells]
-        given = self._shares(weights)
+        given = self._grid.shares(weights)
         if term.group is not None:
             given = given * (self._grid.codes == term.group)
         if term.outcome is not None:
@@ -256,7 +180,7 @@ class Program:
         >>> Program([0.3], persuade.Utilities.from_thresholds([0.5], [0, 1]), [0, 1]).masses().shape
         (2,)
         """
-        return self._shares(weights) @ self.kernel
+        return self._grid.shares(weights) @ self.kernel
 
     def residuals(self, *, weights: Any = None) -> Any:
         """Return r: each prediction's mass times its excess over its true probability.
@@ -271,8 +195,8 @@ class Program:
         >>> round(program.solve(cp.Maximize(program.value()), [unbiased]).value, 9)
         0.5
         """
-        errors = self._shares(weights)[:, None] * (self.predictions - self.probabilities[:, None])
-        return cp.sum(cp.multiply(errors, self.kernel), axis=0)
+        shares, errors = self._grid.shares(weights), self.predictions - self.probabilities[:, None]
+        return cp.sum(cp.multiply(shares[:, None] * errors, self.kernel), axis=0)
 
     def ece(self, norm: float = 1, *, weights: Any = None) -> Any:
         """Return the expected calibration error. Under norm 1 it is ``norm1(r)``, which is convex.
@@ -355,7 +279,7 @@ class Program:
         >>> round(program.solve(cp.Maximize(program.value()), [budget]).value, 9)
         0.2
         """
-        q, shares = self.predictions, self._shares(weights)
+        q, shares = self.predictions, self._grid.shares(weights)
         check.at_most("predictions for decision_loss", len(q), _MAX_PREDICTIONS_FOR_LOSS)
 
         def named(total: Any) -> Any:
@@ -432,13 +356,13 @@ class Program:
             for variable, _, exact in self._helpers:
                 variable.project_and_assign(exact())
             lost = abs(objective.value - optimum) > _MISS * max(abs(optimum), unit)
-            return not lost and all(_is_met(each, self._floor) for each in limits)
+            return not lost and all(_is_met(each, self._grid.floor) for each in limits)
 
         cleaned = [self.kernel.value * (self.kernel.value > x) for x in _NEGLIGIBLE[solver]]
         cleaned = [each / each.sum(axis=1, keepdims=True) for each in cleaned]
         predictor = None
         if (kernel := next(filter(holds, map(self._grid.shared, cleaned)), None)) is not None:
-            predictor = self._grid.predictor(list(self._agents.values()), kernel)
+            predictor = self._grid.predictor(kernel)
         elif (kernel := next(filter(holds, cleaned), None)) is None:
             raise SolverError(f"the answer of {solver} misses a constraint. {_RESCALE}")
         value, kernel = float(objective.value), check.frozen(kernel)
@@ -463,7 +387,7 @@ class Program:
     def _break_ties(self, solved: Any, limits: list[Any], unit: float, costs: Floats) -> None:
         """Move the variables to the optimum that is preferred."""
         goals = [cp.Minimize(self.ece())]
-        if self._utilities.cells.agent is not None:
+        if self._grid.utilities.cells.agent is not None:
             goals.append(cp.Maximize(self.agent_value()))
         # No optimum uses an entry that has a reduced cost, which leaves little to solve.
         unused = cp.vdot(costs > _TOLERANCE, self.kernel)
@@ -485,27 +409,10 @@ class Program:
         cases, predictions = self.kernel.shape
         return f"<Program: {counted(cases, 'case')} by {counted(predictions, 'prediction')}>"
 
-    def _shares(self, weights: Any) -> Floats:
-        if weights is None:
-            return self.weights
-        check.same_order(prior=self, weights=weights)
-        shares = check.weights(weights, len(self.weights))
-        if all(isinstance(each, bool | np.bool_) for each in np.asarray(weights).ravel()):
-            shares = check.weights(shares * self.weights, len(shares), "the weights in the group")
-        return shares
-
-    def _responses(self, utilities: Preferences | None) -> tuple[Preferences, Ints]:
-        """Return the utilities in force, and which of their cells each prediction is in."""
-        if utilities is None or utilities is self._utilities:
-            return self._utilities, self._grid.cells
-        cells = cells_holding(checked_utilities(utilities).cells, self._grid.published)
-        self._agents[id(utilities)] = utilities
-        return utilities, cells
-
     def _mean(self, payoffs: Floats, weights: Any, stakes: Any = 1.0) -> Any:
         """Return the expectation of `payoffs`, which are by prediction and outcome."""
         table = stakes * expected(payoffs[None], self.probabilities[:, None])
-        return cp.sum(cp.multiply(self._shares(weights)[:, None] * table, self.kernel))
+        return cp.sum(cp.multiply(self._grid.shares(weights)[:, None] * table, self.kernel))
 
     def _helper(self, variable: Any, constraints: list[Any], exact: Callable[[], Any]) -> Any:
         """Record a variable that an expression needs, with the constraints that define it.

@@ -15,7 +15,7 @@ from persuade.data.columns import FINITE, PROBABILITY, Allowed
 from persuade.data.labels import Labels, column_names, group_codes, positions_of, require_same_order
 from persuade.errors import PersuadeError
 from persuade.model.cases import Cases, as_rows, checked_outcomes, checked_stakes
-from persuade.model.rule import Intervals, Rule
+from persuade.model.rule import Intervals, Rule, Tree
 from persuade.model.scores import IsotonicSteps, ScoreMap, recalibrated
 
 #: Numbers that differ by less than this share of themselves are one number, rounded differently.
@@ -273,11 +273,34 @@ class Kinds:
         for rank in ranks:
             pairs = kinds * (rank.max() + 1) + rank
             _, examples, kinds = np.unique(pairs, return_index=True, return_inverse=True)
-        pairs = kinds * len(cases.group_names) + np.asarray(block.codes)
+        pairs = kinds if block.codes is None else kinds * len(cases.group_names) + block.codes
         return cls(features, kinds, pairs, np.column_stack(ranks)[examples], cuts)
 
     def __len__(self) -> int:
         return len(self.ranks)
+
+    def tree(self, labels: Ints, outcomes: int) -> tuple[Tree, Ints]:
+        """Return a tree of cuts on one feature at a time, and the label of each of its nodes.
+
+        `labels` has a row for each root. A kind whose label is -1 has no weight, so goes anywhere.
+        """
+        width, found, tests = self.features.shape[1], [], []
+        nodes = [(row, np.flatnonzero(row >= 0)) for row in labels]
+        for row, own in nodes:  # it grows
+            found.append(-1 if np.ptp(row[own]) else row[own[0]])
+            if found[-1] >= 0:
+                continue
+            distinct = [np.unique(ranks) for ranks in self.ranks[own].T]
+            column = int(np.argmax([len(ranks) for ranks in distinct]))
+            below, above = distinct[column][len(distinct[column]) // 2 - 1 :][:2]
+            low = self.ranks[own, column] <= below
+            nodes += [(row, own[low]), (row, own[~low])]
+            # The probabilities sum to 1, so the first test is the constant at which to cut.
+            cut = self.cuts[column][(below + above - 1) // 2]
+            tests += [cut * (np.arange(width) < outcomes), np.eye(width)[column + 1]]
+        counts, children = 2 * (np.array(found) < 0), np.arange(len(labels), len(nodes))
+        ends = counts.cumsum()
+        return Tree(ends - counts, ends, np.reshape(tests, (-1, width)), children), np.array(found)
 
 
 def blind_cuts(cases: Cases, principal: Floats) -> tuple[Floats, ...]:
