@@ -220,8 +220,7 @@ def optimal_value(problem: Problem, tol: float = GAP) -> float:
     chosen = choose_method(problem)
     if chosen.by_group:
         return float(problem.prior.group_masses @ for_each_group(problem, optimal_value, tol))
-    method, best = driver.optimise(compile_problem(problem), chosen.kind, tol)
-    return method.scale.unscaled(best.value)
+    return driver.optimal_value(compile_problem(problem), chosen.kind, tol)
 
 
 def _with_comparison(solution: Solution) -> Solution:
@@ -251,8 +250,8 @@ def _group_cost(solution: Solution) -> float:
         weights = np.concatenate([x * each.weights for x, each in zip(shares, priors, strict=True)])
         problem = replace(problem, prior=Prior(states, weights), eps=eps, group_eps=())
     pooled = replace(compile_problem(problem), budgets=(Budget("eps", eps),))
-    method, best = driver.optimise(pooled, choose_method(problem).kind, solution.tol)
-    return max(method.scale.unscaled(best.value) - solution.value, 0.0)
+    value = driver.optimal_value(pooled, choose_method(problem).kind, solution.tol)
+    return max(value - solution.value, 0.0)
 
 
 def for_each_group(problem: Problem, work: Callable[..., Any], *arguments: Any) -> list[Any]:

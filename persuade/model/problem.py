@@ -372,10 +372,10 @@ class CompiledProblem:
         # The budget moves the cells' ends by rounding errors, but never adds or removes a cell.
         return replace(self, request=request, cells=request.cells, budgets=budgets)
 
-    def tightened(self, eps: float) -> Self:
-        """Return the same problem with no budget over `eps`."""
-        budgets = tuple(replace(budget, bound=min(budget.bound, eps)) for budget in self.budgets)
-        return replace(self.with_eps(eps), budgets=budgets)
+    def within(self, least: float, most: float) -> Self:
+        """Return the same problem with each budget moved into this range."""
+        budgets = tuple(replace(x, bound=min(max(x.bound, least), most)) for x in self.budgets)
+        return replace(self.with_eps(max(x.bound for x in budgets)), budgets=budgets)
 
 
 def compile_problem(problem: Problem) -> CompiledProblem:

@@ -24,6 +24,7 @@ from persuade import checks as check
 from persuade.checks import Floats, Ints, sums
 from persuade.model.cells import Cells
 from persuade.model.problem import CompiledProblem
+from persuade.solver import driver
 from persuade.solver.highs import NOISE, MasterSolution, Weights
 from persuade.solver.method import Assignment, PayoffScale
 from persuade.solver.two_step.answer import BinaryAssignment
@@ -47,6 +48,13 @@ class DirectAssignment(BinaryAssignment):
     def scheme(self) -> SignallingScheme:
         """Return the rule that the program found."""
         return self.shares.scheme(self.scaled.problem.prior, self.columns)
+
+    def shadow_prices(self, eps: float) -> Floats:
+        """Return the slope in the budget. Where no dual here gives it, the two-step does."""
+        problem = self.scaled.problem
+        if problem.norm == 1 or (problem.norm < np.inf and eps > 0):
+            return super().shadow_prices(eps)
+        return driver.optimise(problem, TwoStep, GAP / 100)[1].shadow_prices(eps)
 
 
 class Direct(BinaryMethod):

@@ -11,7 +11,10 @@ from contextlib import suppress
 from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
+import numpy as np
+
 from persuade import progress
+from persuade.checks import Floats
 from persuade.errors import InfeasibleError, SolverError
 from persuade.model.problem import Budget, CompiledProblem, Payoff, SideConstraint
 from persuade.model.solution import Solution
@@ -39,6 +42,8 @@ _RELAXATION = 1.001
 _TINY_BUDGET = 1e-6
 #: A budget under this share of the prior's mean is too small to have a price of its own.
 _UNPRICED = 1e-8
+#: Shadow prices that differ by less than this share are one, measured more and less well.
+_SAME_PRICE = 2e-3
 #: The weights of a second objective, tried in turn, as shares of the weight before it.
 _TIE_WEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8)
 #: The scaled gain for the agent that is worth breaking a tie for.
@@ -87,7 +92,7 @@ def optimise(
     scale = None
     for _ in range(_MAX_SCALINGS):
         method = kind(problem, scale, start)
-        single_out_shadow_price(method, problem.eps, tol)
+        single_out_shadow_price(method, problem.budgets, tol)
         # The other half of `tol` is left for breaking ties.
         best = method.optimum_for_both(tol / 2) or maximise(method, PRINCIPAL, tol / 2)
         if (scale := best.better_scale(tol)) is None:
@@ -95,40 +100,57 @@ def optimise(
     return method, best
 
 
+def optimal_value(problem: CompiledProblem, kind: type[Method], tol: float) -> float:
+    """Return the optimum alone. It is counted afresh, since the program caps a ruinous payoff."""
+    method, best = optimise(problem, kind, tol)
+    return method.scale.unscaled(best.total(PRINCIPAL))
+
+
 def choose_among_optima(
     method: Method, best: Assignment, tol: float, among_optima: str
 ) -> Solution:
     """Break ties, polish, and return the solution. If that fails, the first optimum stands."""
+    stated = {"method": method.name, "tol": tol}
     try:
-        chosen, polished = method.polished(break_ties(method, best, tol, among_optima), best)
-        found = chosen.solution(polished, method=method.name, tol=tol, among_optima=among_optima)
+        chosen, exact = method.polished(break_ties(method, best, tol, among_optima), best)
+        prices = shadow_prices(method.problem, type(method), exact)
+        return chosen.solution(exact, prices, **stated, among_optima=among_optima)
     except SolverError:
-        found = best.solution(best, method=method.name, tol=tol, among_optima="any")
-    return _with_price_of_tiny_budget(method, found)
+        prices = shadow_prices(method.problem, type(method), best)
+        return best.solution(best, prices, **stated, among_optima="any")
 
 
-def _with_price_of_tiny_budget(method: Method, found: Solution) -> Solution:
-    """If the budget gains too little for HiGHS to find its price, state the price at eps 0."""
-    problem = method.problem
-    is_tiny = 0 < problem.eps < _UNPRICED * problem.error_scale and problem.norm < math.inf
-    if is_tiny and not found.groups and not problem.request.monotone:
-        with suppress(SolverError):
-            at_zero = optimise(problem.with_eps(0.0), type(method), found.tol)[1].shadow_price(0.0)
-            if at_zero < math.inf:
-                return replace(found, shadow_price=at_zero)
-    return found
+def shadow_prices(problem: CompiledProblem, kind: type[Method], best: Assignment) -> Floats:
+    """Return the slope of the optimum in each budget. Near 0, that takes another solve."""
+    prices, is_zero = best.shadow_prices(problem.eps), any(x.bound == 0 for x in problem.budgets)
+    if problem.request.monotone or math.inf in prices:
+        return prices
+    with suppress(SolverError):
+        if 0 < problem.eps < _UNPRICED * problem.error_scale and problem.norm < math.inf:
+            # The budget gains too little for HiGHS to find its price, so state the price at 0.
+            problem = problem.with_eps(0.0)
+            at_zero = shadow_prices(problem, kind, optimise(problem, kind, GAP)[1])
+            return prices if math.inf in at_zero else at_zero
+        if is_zero and problem.norm > 1:
+            # Optima that tie at 0 can differ in slope. A tiny budget picks the steepest, and the
+            # duals that go with it. Where the two agree, the price at 0 has more digits.
+            loosened = problem.within(_TINY_BUDGET * problem.error_scale, math.inf)
+            steepest = optimise(loosened, kind, GAP / 100)[1].shadow_prices(problem.eps)
+            return np.where(np.isclose(steepest, prices, rtol=_SAME_PRICE), prices, steepest)
+    return prices
 
 
-def single_out_shadow_price(method: Method, eps: float, tol: float) -> None:
-    """At a budget `eps` of 0, leave the method at the optimum whose dual is the shadow price.
+def single_out_shadow_price(method: Method, budgets: Sequence[Budget], tol: float) -> None:
+    """Under norm 1, leave the method at the optimum whose duals are the shadow prices.
 
-    Every large enough dual of the budget is then optimal. The shadow price is the least of them,
+    Every large enough dual of a budget of 0 is optimal. The shadow price is the least of them,
     which a tiny budget singles out, and the next solve keeps.
     """
-    if eps == 0 and method.problem.norm == 1:
-        method.relax(_on_budgets(method, _TINY_BUDGET))
+    zero = [budget.name for budget in budgets if budget.bound == 0]
+    if zero and method.problem.norm == 1:
+        method.relax(dict.fromkeys(zero, _TINY_BUDGET))
         maximise(method, PRINCIPAL, tol / 2)
-        method.relax(_on_budgets(method, 0.0))
+        method.relax(dict.fromkeys(zero, 0.0))
 
 
 def maximise(method: Method, objective: Weights, tol: float) -> Assignment:
@@ -169,7 +191,7 @@ def break_ties(method: Method, best: Assignment, tol: float, among_optima: str) 
         # A budget of just what is needed keeps the next step from spending more.
         if budget_is_slack or chosen.ece < _ALL_SPENT * problem.eps:
             needed = chosen.ece if chosen.ece > _NO_ERROR * problem.error_scale else 0.0
-            method = type(method)(problem.tightened(needed), method.scale, chosen)
+            method = type(method)(problem.within(0, needed), method.scale, chosen)
         return _better_for_agent(method, chosen, tol)
     return chosen
 
@@ -240,9 +262,10 @@ def _least_error(
     allowed_loss: float,
 ) -> Assignment:
     """Return the assignment with the least ECE among those as good as `best` for `objective`."""
-    problem, less_error = method.problem, _on_budgets(method, 1.0)
+    problem = method.problem
     if problem.norm == math.inf:
         return _least_maximum_error(method, best, objective, allowed_loss)
+    less_error = {budget.name: 1.0 for budget in problem.budgets}
     target = best.total(objective) - allowed_loss
     while best.ece > _NO_ERROR * problem.error_scale + TINY:
         left_to_lose = min(best.total(objective) - target, allowed_loss)
@@ -270,7 +293,7 @@ def _least_maximum_error(
     while high - low > 2 * _BISECTED * high and high > _NO_ERROR * problem.eps:
         eps, too_low = likely.pop() if likely else (low + high) / 2, True
         with suppress(SolverError):  # HiGHS may also give up, at the edge of what is attainable
-            tighter = type(method)(problem.tightened(eps), method.scale, best)
+            tighter = type(method)(problem.within(0, eps), method.scale, best)
             trial = maximise(tighter, objective, max(allowed_loss / 4, LEAST_GAP))
             if trial.value >= target - min(allowed_loss, _NO_ERROR + trial.gap):
                 # At that edge, a speck of mass within HiGHS's tolerance can have any error. The
@@ -328,10 +351,6 @@ def most_calibrated(problem: CompiledProblem, kind: type[Method]) -> Assignment:
 
 def _gain(new: Assignment, old: Assignment, direction: float) -> float:
     return new.total({AGENT: direction}) - old.total({AGENT: direction})
-
-
-def _on_budgets(method: Method, amount: float) -> Weights:
-    return {budget.name: amount for budget in method.problem.budgets}
 
 
 def _budget_too_small(budgets: Sequence[Budget], least: float) -> InfeasibleError:

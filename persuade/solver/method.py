@@ -11,10 +11,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from persuade.checks import Floats
 from persuade.errors import SolverError
 from persuade.model.problem import CompiledProblem
 from persuade.model.solution import Solution
-from persuade.solver.highs import Master, Weights
+from persuade.solver.highs import Weights
 
 OBJECTIVE = "objective"
 AGENT = "agent"
@@ -76,9 +77,9 @@ class Assignment(ABC):
     def total(self, weights: Weights) -> float:
         """Return its value for another weighted sum."""
 
-    def shadow_price(self, eps: float) -> float:
-        """Return the slope of the optimum in the budget, which was `eps`, in the user's units."""
-        return 0.0  # among finitely many rules, the optimum rises only by jumps
+    @abstractmethod
+    def shadow_prices(self, eps: float) -> Floats:
+        """Return its slope in each budget, in the user's units, at a largest budget of `eps`."""
 
     @abstractmethod
     def may_spend_less(self, tol: float) -> bool:
@@ -93,7 +94,7 @@ class Assignment(ABC):
         """Return a scale to solve again in, if the method's turned out not to suit this optimum."""
 
     @abstractmethod
-    def solution(self, best: Self, **stated: Any) -> Solution:
+    def solution(self, best: Self, shadow_prices: Floats, **stated: Any) -> Solution:
         """Carry it out. The bound comes from `best`, the optimum before ties were broken.
 
         Every figure is counted from the predictor. Raise `SolverError` if that breaks a constraint.
@@ -111,8 +112,6 @@ class Method(ABC):
     scale: PayoffScale
     #: The error that counts as 1. Errors far smaller, raised to a high power, are lost.
     error_unit: float
-    #: Its restricted master problem, if it has one.
-    master: Master
 
     @abstractmethod
     def __init__(
@@ -138,9 +137,9 @@ class Method(ABC):
         """Generate variables until the constraints are met. Return the violation that is left."""
         return float("inf")  # a method that has them all from the start can add none
 
+    @abstractmethod
     def relax(self, amounts: Weights) -> None:
         """Let the named constraints be missed by these amounts, until told otherwise."""
-        self.master.relax(amounts)
 
     def polished(self, chosen: Assignment, best: Assignment) -> tuple[Assignment, Assignment]:
         """Return the same two optima with more digits, where the search leaves them with few."""

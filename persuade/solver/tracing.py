@@ -67,12 +67,7 @@ class Tracer:
         method, best = driver.optimise(problem.with_eps(1.0), kind, GAP)
         least_error = driver.break_ties(method, best, GAP, "least_ece")
         self._scale = method.scale
-        self._last = replace(
-            _point(method, best, 1.0),
-            eps=least_error.ece,
-            shadow_price=0.0,
-            agent_value=_agent_value(least_error),
-        )
+        self._last = Point(least_error.ece, *_values(method, best), 0.0, _agent_value(least_error))
 
     def trace(self, polygonal: bool, possible_jumps: Floats, resolution: float = _JUST) -> Trace:
         """Return the frontier's table.
@@ -154,19 +149,20 @@ class Tracer:
         return Trace(points, gaps, scale)
 
     def _at(self, eps: float) -> Point:
-        method = self._method_for(eps)
+        method, problem = self._method_for(eps), self._problem.with_eps(eps)
         try:
-            driver.single_out_shadow_price(method, eps, self._point_tol)
+            driver.single_out_shadow_price(method, problem.budgets, self._point_tol)
             best = driver.maximise(method, PRINCIPAL, self._point_tol / 2)
             best.require_feasible()
         except SolverError:
             # A program that has served many budgets can be ill-conditioned for the next.
             self._kept = None
             start = driver.most_calibrated(self._problem, self._kind)
-            problem = self._problem.with_eps(eps)
             method, best = driver.optimise(problem, self._kind, self._point_tol, start)
             best.require_feasible()
-        return _point(method, method.polished(best, best)[1], eps)
+        best = method.polished(best, best)[1]
+        price = float(driver.shadow_prices(problem, self._kind, best).sum())
+        return Point(eps, *_values(method, best), price, _agent_value(best))
 
     def _method_for(self, eps: float) -> Method:
         """Return the last method with its budget moved to `eps`, or else a new one."""
@@ -198,9 +194,10 @@ class GroupTracer(Tracer):
         return Point(eps, *(self._masses @ figures).tolist())
 
 
-def _point(method: Method, best: Assignment, eps: float) -> Point:
-    value, bound = map(method.scale.unscaled, (best.value, max(best.upper_bound, best.value)))
-    return Point(eps, value, bound, best.shadow_price(eps), _agent_value(best))
+def _values(method: Method, best: Assignment) -> tuple[float, float]:
+    """Return the value, as counted from the assignment, and its bound, in the user's units."""
+    value = best.total(PRINCIPAL)
+    return method.scale.unscaled(value), method.scale.unscaled(max(best.upper_bound, value))
 
 
 def _agent_value(assignment: Assignment) -> float:

@@ -161,6 +161,13 @@ def test_a_ruinous_action_that_a_constraint_forces_costs_all_of_its_payoff(ruin,
     assert verify(solution).optimal
 
 
+def test_a_frontier_counts_a_payoff_that_is_too_ruinous_for_the_program_to_hold():
+    utilities = Utilities.from_thresholds([0.1, 0.5], [-1e11, 0, 1])
+    prior = Cases([0, 0.25, 1], [2, 4, 2], stakes=[1, 1, 1])
+    curve = frontier(prior, utilities, constraints=[rate(0) >= 1e-11])
+    assert curve(0.05) == pytest.approx(solve(prior, utilities, 0.05).value - 1, abs=1e-5)
+
+
 @pytest.mark.parametrize("ruin", [-1e6, -1e18, -1e90])
 def test_a_ruinous_action_at_the_mean_does_not_set_the_scale(ruin):
     utilities = Utilities.from_thresholds([0.4, 0.6], [0.25, ruin, 1])

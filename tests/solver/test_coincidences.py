@@ -7,7 +7,16 @@ import pytest
 from scipy import stats
 
 from examples.validate_options import judge
-from persuade import Cases, IndirectUtility, InfeasibleError, Utilities, rate, solve, verify
+from persuade import (
+    Cases,
+    IndirectUtility,
+    InfeasibleError,
+    Utilities,
+    frontier,
+    rate,
+    solve,
+    verify,
+)
 
 NORMS = [1, 2, math.inf]
 thresholds = Utilities.from_thresholds
@@ -25,6 +34,40 @@ def test_a_budget_of_0_has_no_price_if_a_constraint_forbids_spending_it():
     utilities = thresholds([0.4, 0.7], [2, 0, 3])
     assert solve([0.3, 0.4], utilities, 0.01, min_agent_value=0).value == pytest.approx(2)
     assert solve([0.3, 0.4], utilities, 0, min_agent_value=0).shadow_price == pytest.approx(0)
+
+
+TIED = [0.2, 0.5, 0.6, 0.7, 0.9], [3, 1, 3, 3, 4]
+FALLING = thresholds([0.1, 0.4, 0.6], [4, 3, 1, 0])
+HALVES = Cases([0, 0.3, 0.5, 1] * 2, [4, 4, 1, 3, 3, 1, 4, 4], [1] * 8, [0] * 4 + [1] * 4)
+
+
+@pytest.mark.parametrize(
+    ("prior", "utilities", "norm", "method"),
+    [
+        (Cases(*TIED), FALLING, 2, "two-step"),
+        (Cases(*TIED), FALLING, math.inf, "two-step"),
+        (Cases(*TIED, stakes=[3] * 5), FALLING, math.inf, "two-step"),
+        (HALVES, thresholds([0.4, 0.7], [1, 2, 3]), math.inf, "two-step"),
+        (stats.uniform(), thresholds([0.5, 0.8], [[0, 2], [1, 0], [0, 0]]), 2, "two-step"),
+        ({0.2: 3, 0.4: 4, 0.8: 1}, thresholds([0.2], [[2, 1], [1, 4]]), 2, "direct"),
+        ({0.2: 3, 0.4: 4, 0.8: 1}, thresholds([0.2], [[2, 1], [1, 4]]), math.inf, "direct"),
+    ],
+)
+def test_where_optima_tie_at_a_budget_of_0_its_price_is_the_slope_of_the_value(
+    prior, utilities, norm, method
+):
+    at_zero, near = (solve(prior, utilities, eps, norm, method) for eps in (0, 1e-5))
+    slope = pytest.approx((near.value - at_zero.value) / 1e-5, rel=2e-3, abs=1e-3)
+    assert at_zero.shadow_price == slope
+    assert near.shadow_price == slope
+    if at_zero.groups:
+        assert sum(group.shadow_price for group in at_zero.groups.values()) == slope
+
+
+def test_a_frontier_starts_with_that_slope():
+    near = solve(Cases(*TIED), FALLING, 1e-5, math.inf)
+    first = frontier(Cases(*TIED), FALLING, math.inf).shadow_prices[0]
+    assert first == pytest.approx(near.shadow_price, rel=1e-3)
 
 
 @pytest.mark.parametrize("eps", [1e-30, 1e-15, 1e-12, 1e-9])

@@ -139,7 +139,7 @@ def test_the_frontier_starts_afresh_after_an_infeasible_answer(monkeypatch):
     solves = intercept(monkeypatch, driver, "single_out_shadow_price", after_the_first)
     curve = frontier(GUILT, JUDGE)
     assert curve([0, 0.1, 0.2]) == pytest.approx([0.6, 0.8, 1])
-    assert solves[1][1] == solves[2][1] == 0
+    assert [budget.bound for call in solves[1:3] for budget in call[1]] == [0, 0]
 
 
 @pytest.mark.parametrize("failures", [1, 2, 3, 4])

@@ -105,9 +105,9 @@ class CaseAssignment(Assignment):
             return np.asarray((slopes * self._moments.sum(axis=2)).sum(axis=1))
         return np.asarray(slopes.max(axis=1) * layout.scope_masses)
 
-    def shadow_price(self, eps: float) -> float:
-        """Return the slope of the optimum when every budget rises together."""
-        return self.program.scale.size * float(self._slopes.sum())
+    def shadow_prices(self, eps: float) -> Floats:
+        """Return the slope of the optimum in each scope's budget."""
+        return self.program.scale.size * self._slopes
 
     def may_spend_less(self, tol: float) -> bool:
         """Return whether some budget has no price, or is not all spent."""
@@ -130,7 +130,7 @@ class CaseAssignment(Assignment):
         suits = 1 <= scale.size / UNIT_SHARE / self.program.scale.size < UNSUITABLE
         return None if suits else scale
 
-    def solution(self, best: CaseAssignment, **stated: Any) -> Solution:
+    def solution(self, best: CaseAssignment, shadow_prices: Floats, **stated: Any) -> Solution:
         """Carry it out. The bound comes from `best`, the optimum before ties were broken."""
         layout, program = best.program.layout, best.program
         bins = self.bins() if self.scanner is None else self.bins().derandomised(self.scanner)
@@ -146,7 +146,7 @@ class CaseAssignment(Assignment):
             bins.rule(signals),
             bins.random_share,
             paid / check.sums(group, mass.sum(axis=1)),
-            program.scale.size * best._slopes,
+            shadow_prices,
             program.scale.unscaled(best.upper_bound),
             certificate=program.certificate(best.prices, layout.scale_for(sums).size / UNIT_SHARE),
             **stated,

@@ -433,6 +433,10 @@ class MonotonePath(Assignment):
         """Return its value for another weighted sum."""
         return float(totals_of(self.path, self.method.by_layer(self.method.weighted_sum(weights))))
 
+    def shadow_prices(self, eps: float) -> Floats:
+        """Return zeros: among finitely many rules, the optimum rises only by jumps."""
+        return np.zeros(len(self.method.limits))
+
     def may_spend_less(self, tol: float) -> bool:
         """Return whether the search left ties in the error to be broken."""
         return not self.method.breaks_ties
@@ -446,7 +450,7 @@ class MonotonePath(Assignment):
         suits = 1 / _UNSUITABLE <= scale.size / self.method.scale.size <= _UNSUITABLE
         return None if suits else scale
 
-    def solution(self, best: MonotonePath, **stated: Any) -> Solution:
+    def solution(self, best: MonotonePath, shadow_prices: Floats, **stated: Any) -> Solution:
         """Carry it out. The bound comes from `best`, the optimum before ties were broken."""
         method, size = best.method, best.method.scale.size
         problem, cells, (layers, q) = method.problem, method.problem.cells, self.steps
@@ -468,7 +472,7 @@ class MonotonePath(Assignment):
             Rule.joined(rules),
             None,
             method.earned(problem.objective, layers).sum(axis=1) / method.group_masses,
-            np.zeros(len(q)),
+            shadow_prices,
             method.scale.unscaled(best.upper_bound),
             certificate=MonotoneCertificate(frozen(method.pooled.edges), budget_price, *terms),
             **stated,

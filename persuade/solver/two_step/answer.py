@@ -72,15 +72,15 @@ class BinaryAssignment(Assignment):
         """Return its value for another weighted sum."""
         return sum(weight * self.totals[name] for name, weight in weights.items())
 
-    def shadow_price(self, eps: float) -> float:
-        """Return the slope of the optimum in the budget."""
-        return shadow_price(self.scaled, self.bound, self.bins, self.columns, self.masses, eps)
+    def shadow_prices(self, eps: float) -> Floats:
+        """Return the slope of the optimum in the one budget."""
+        return np.array([_shadow_price(self, eps)])
 
     def may_spend_less(self, tol: float) -> bool:
         """Return whether the budget has no price, or is not all spent."""
         scaled = self.scaled
         if scaled.error.pointwise:
-            return self.shadow_price(scaled.problem.eps) <= GAP * scaled.scale.size
+            return self.shadow_prices(scaled.problem.eps).item() <= GAP * scaled.scale.size
         name = scaled.budget.name
         unspent = self.totals[name] > BINDING_SHARE * self.floors[name]
         return unspent or self.bound.prices.multipliers[name] <= tol / 8
@@ -104,7 +104,7 @@ class BinaryAssignment(Assignment):
     def scheme(self) -> SignallingScheme:
         """Return its rule."""
 
-    def solution(self, best: BinaryAssignment, **stated: Any) -> Solution:
+    def solution(self, best: BinaryAssignment, shadow_prices: Floats, **stated: Any) -> Solution:
         """Carry it out. The bound comes from `best`, the optimum before ties were broken."""
         problem, scheme = best.scaled.problem, self.scheme()
         predictor, cell = _predictor(problem, _rounded_where_free(problem, scheme))
@@ -133,7 +133,7 @@ class BinaryAssignment(Assignment):
             value=value,
             agent_value=None if agent is None else total(Payoff(agent)),
             upper_bound=max(best._rounded_up_bound(), value),
-            shadow_price=best.shadow_price(problem.eps),
+            shadow_price=shadow_prices.item(),
             certificate=_certificate(best.scaled, best.bound),
             **stated,
         )
@@ -327,25 +327,31 @@ def _pieces(cells: Cells, predictions: Floats) -> Ints:
 _THIN_TAIL = 1e-4
 #: The budget's multiplier is its shadow price over the norm. Past this norm, rounding hides it.
 _LARGE_NORM = 1e5
+#: Under a tiny budget, a signal of any real mass errs by less than this share of its probability
+#: and the prior's mean together.
+_SMALL_ERROR = 1e-3
 
 
-def shadow_price(
-    scaled: ScaledProblem, bound: DualBound, bins: Bins, used: Columns, masses: Floats, eps: float
-) -> float:
-    """Return the derivative of the value with respect to eps, in the user's units."""
+def _shadow_price(found: BinaryAssignment, eps: float) -> float:
+    """Return the derivative of the value with respect to eps, in the user's units.
+
+    For an `eps` of 0, the optimum may be that of a tiny budget.
+    """
+    scaled, bound, bins, masses = found.scaled, found.bound, found.bins, found.masses
     error, size, norm = scaled.error, scaled.scale.size, scaled.problem.norm
     from_ends = 0.0
     if not bins.states.exact and scaled.cells.slope is None and (eps == 0 or norm == math.inf):
         from_ends = _gain_from_ends(scaled, bound, bins)
         if from_ends and norm < math.inf:
             return math.inf
-    if not error.pointwise and error.power <= _LARGE_NORM:
+    if not error.pointwise and error.power <= _LARGE_NORM and (eps > 0 or norm == 1):
         name = scaled.budget.name
         ratio = (-scaled.floors(eps)[name]) ** (1 - 1 / error.power)
         return float(size * bound.prices.multipliers[name] * error.power * ratio / error.unit)
     # More budget lets each signal's true probability move. That gains the slope of its own payoff,
     # less the slope of the price in that direction.
-    lagrangian, price, points = bound.lagrangian, bound.prices.gamma, used.points
+    used, lagrangian, price = found.columns, bound.lagrangian, bound.prices.gamma
+    points = used.points
     slope = lagrangian.slope[used.cell] + 2 * lagrangian.curvature * (points - lagrangian.centre)
     slopes = np.concatenate([[-math.inf], price.slopes, [math.inf]])
     downward = slopes[price.knots.searchsorted(points)] - slope
@@ -357,6 +363,8 @@ def shadow_price(
         rising = along_piece[cells.holding(q)] * (q < 1)
         falling = -along_piece[cells.hi.searchsorted(q)] * (q > 0)
         gains = np.maximum(gains, np.maximum(rising, falling))
+    if eps == 0:  # a signal with a large error vanishes with the budget
+        gains[np.abs(points - used.predictions) > _SMALL_ERROR * (points + bins.states.mean)] = 0
     if from_ends:
         gains[masses < _THIN_TAIL] = 0  # or those signals would be counted twice
     return size * (weighted_norm(gains, masses, 1 / (1 - 1 / norm)) + from_ends)
