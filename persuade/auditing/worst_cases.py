@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from persuade import checks as check
 from persuade.auditing.agent import opposed
 from persuade.design.methods import choose_method
 from persuade.design.solve import solve_problem
-from persuade.errors import PersuadeError
+from persuade.errors import InfeasibleError, PersuadeError
 from persuade.model.cases import Cases
+from persuade.model.cells import Decimals, Listed
 from persuade.model.constraints import Constraint
 from persuade.model.joint import baselines
 from persuade.model.options import options_of
@@ -22,7 +25,7 @@ from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Population, Utilities
 from persuade.text import rounded_up
-from persuade.tolerances import GAP, ROUNDING
+from persuade.tolerances import FLOAT32_MOVE, GAP, ROUNDING
 
 # With a floor on resolution the dual price is curved, and an optimality gap of t needs about
 # 1 / sqrt(t) signals. So the default gap is wider, unless the prior has only a few states.
@@ -31,6 +34,8 @@ _CURVED_GAP, _FEW_STATES = 1e-4, 200
 _MAX_RESOLUTION, _MAX_DISTINGUISHED = 0.99999, 2_000
 # A difference of two values that is within this share of them is their rounding.
 _VALUE_ROUNDING = 64 * ROUNDING
+# Each allowed prediction that is on a threshold doubles the number of solves.
+_MAX_TIES = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,12 +56,8 @@ class WorstCase(Solution):
     def __post_init__(self) -> None:
         # The certificate bounds the principal's value, which says nothing about the agent's
         # unless the two are opposite.
-        problem, utilities = self.problem, self.problem.utilities
-        members = utilities.members if isinstance(utilities, Population) else [utilities]
-        if not all(
-            isinstance(member, Utilities) and np.array_equal(member.principal, -member.agent)
-            for member in members
-        ):
+        problem = self.problem
+        if not all(_is_opposed(member, problem.restricted) for member in _members(problem)):
             raise PersuadeError("in a worst case, the principal must gain what the agent loses")
         if extra := [name for name in problem.limits if name not in options_of("worst_case")]:
             raise PersuadeError(f"a worst case cannot have {extra[0]}")
@@ -116,11 +117,9 @@ class WorstCase(Solution):
             terms += f" and resolution at least {problem.min_resolution:g}"
         if len(problem.budgets) > 1:
             terms += " in each group"
-        if problem.decimals is not None or problem.predictions is not None:
-            terms += ", no prediction on a threshold"
         if problem.limits.keys() - {"min_resolution"}:
             terms += ", and the constraints below"
-        return f"With {terms}, the agent's value can fall to {self.agent_value:.6g}."
+        return f"With {terms}, the agent's value can fall to {0.0 - self.value:.6g}."
 
     def sentences(self) -> list[str]:
         """Give the figures in words."""
@@ -170,8 +169,7 @@ def worst_case(
         The gap to certify, as a share of the payoff scale. By default 1e-9, or 1e-4 with a
         floor on resolution and a prior of more than 200 states.
     constraints, decimals, predictions, monotone, blind
-        What else the forecaster is held to, as for `solve`. With `decimals` or `predictions` it
-        never publishes a threshold itself, so leave them out if it might.
+        What else the forecaster is held to, as for `solve`, except that it may publish a threshold.
 
     Returns
     -------
@@ -182,6 +180,11 @@ def worst_case(
     -----
     With a floor on resolution the worst predictor makes many predictions, and some differ only in
     their last digit.
+
+    An agent is indifferent on its threshold. If `decimals` or `predictions` allow one, the result
+    is for the action there that turns out worst. The agent of its `problem` takes that action,
+    since its threshold is moved by 2e-7 of itself. That shows in `agent_value`, but not in `value`.
+    Up to 10 allowed predictions may be thresholds. With more outcomes, none may be a tie.
 
     Examples
     --------
@@ -211,7 +214,67 @@ def worst_case(
     default = GAP
     if problem.min_resolution:
         problem, default = _for_resolution(problem)
-    return WorstCase(**vars(solve_problem(problem, tol=default if tol is None else tol)))
+    found, errors = [], []
+    for each in _with_ties_broken(problem):
+        try:
+            found.append(solve_problem(each, tol=default if tol is None else tol))
+        except InfeasibleError as error:
+            errors.append(error)
+    if not found:
+        raise errors[0]
+    # The highest bound holds however the agent breaks its ties.
+    return WorstCase(**vars(max(found, key=lambda each: each.upper_bound)))
+
+
+def _members(problem: Problem) -> Sequence[Any]:
+    return getattr(problem.utilities, "members", [problem.utilities])
+
+
+def _is_opposed(member: Any, breaks_ties: bool) -> bool:
+    """Return whether the principal gains what the agent loses, but for what breaks its ties."""
+    if not isinstance(member, Utilities):
+        return False
+    agent = member.agent
+    moved = FLOAT32_MOVE * np.ptp(agent) + _MAX_TIES * _VALUE_ROUNDING * np.abs(agent).max()
+    return bool(np.abs(member.principal + agent).max() <= (2 * moved if breaks_ties else 0))
+
+
+def _with_ties_broken(problem: Problem) -> Iterator[Problem]:
+    """Yield the problem for each way that the agent can act on the thresholds that are allowed.
+
+    It sees only the prediction, so it takes one action on all the cases that get a threshold.
+    """
+    listed, places = problem.predictions, problem.decimals
+    if not problem.restricted or problem.prior.outcome_count > 2:
+        if listed is not None and len(problem.cells) < len(listed):
+            raise PersuadeError(
+                "with more than two outcomes, none of a worst case's predictions may be a tie"
+                " between the agent's actions. Leave out predictions, to bound every such rule"
+            )
+        yield problem
+        return
+    allowed, steps = Decimals(places or 0) if listed is None else Listed(listed), []
+    for member in _members(problem):
+        cells = member.cells
+        slopes, first = np.unique(np.diff(cells.agent), return_index=True)
+        thresholds, rounding = cells.lo[first[1:]], 4 * (cells.safe_lo - cells.lo)[first[1:]]
+        points = allowed.around(thresholds - rounding)[1]
+        moves = (FLOAT32_MOVE * thresholds + 2 * rounding) * (points <= thresholds + rounding)
+        steps.append((member, slopes, points, moves))
+    tied = np.unique(np.concatenate([points[moves > 0] for *_, points, moves in steps]))
+    check.at_most("allowed predictions on the agent's thresholds", len(tied), _MAX_TIES)
+    for sides in product([-1, 1], repeat=len(tied)):
+        members = []
+        for member, slopes, points, moves in steps:
+            # A threshold rises if every action above it costs a little more.
+            rises = moves * np.append(sides, 0)[tied.searchsorted(points)]
+            costs = np.append(0, np.diff(slopes) * rises).cumsum()
+            payoffs = member.agent - np.interp(np.diff(member.agent), slopes, costs)
+            moved = Utilities(payoffs, member.principal, member.actions, outcomes=member.outcomes)
+            members.append(moved if moves.any() else member)
+        shares = getattr(problem.utilities, "shares", None)
+        agent = members[0] if shares is None else Population(members, shares)
+        yield replace(problem, utilities=agent)
 
 
 def _for_resolution(problem: Problem) -> tuple[Problem, float]:

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -148,3 +149,53 @@ def test_a_constraint_may_name_an_outcome_of_an_agent_of_thresholds():
     plain = Utilities.from_thresholds([0.5], [0, 1], ["no", "lend"])
     expected = worst_case([0.2, 0.8], plain, 0.05, constraints=numbered).loss
     assert worst_case([0.2, 0.8], agent, 0.05, constraints=named).loss == pytest.approx(expected)
+
+
+def on_a_grid(states, weights, thresholds, grid, eps):
+    """The least value over every rule on the grid, and every action on each threshold."""
+    states, values = np.array(states), []
+    errors = (weights * (states - grid[:, None]))[:, None] * np.eye(len(grid))[..., None]
+    errors, sizes = errors.reshape(len(grid), -1), -np.eye(len(grid))
+    rows = np.block([[errors, sizes], [-errors, sizes], [0 * errors[0], np.ones(len(grid))]])
+    whole = np.hstack([np.tile(np.eye(len(states)), len(grid)), np.zeros((len(states), len(grid)))])
+    for rules in itertools.product([np.greater, np.greater_equal], repeat=len(thresholds)):
+        steps = zip(rules, thresholds, strict=True)
+        paid = sum(np.outer(acts(grid, t), weights * (states - t)) for acts, t in steps)
+        costs, limits = np.append(paid, 0 * grid), [0] * 2 * len(grid) + [eps]
+        values.append(linprog(costs, rows, limits, whole, np.ones(len(states))).fun)
+    return min(values)
+
+
+@pytest.mark.parametrize("thresholds", [[0.5], [0.3, 0.7], [0, 0.45, 0.6], [0.4, 0.4, 1]])
+@pytest.mark.parametrize("form", ["thresholds", "payoffs", "population"])
+def test_a_rounded_forecast_may_sit_on_a_threshold(thresholds, form):
+    rng, count = np.random.default_rng(len(form)), len(thresholds)
+    states, weights, grid = rng.random(5), rng.dirichlet(np.ones(5)), np.arange(11) / 10
+    agent, limit = Utilities.from_thresholds(thresholds, [0] * (count + 1)), {"decimals": 1}
+    if form == "payoffs":
+        agent, limit = agent.agent[::-1], {"predictions": grid}
+    if form == "population":
+        agent = Population([Utilities([[0, 0], [-t, 1 - t]], [0, 0]) for t in thresholds])
+    worst = worst_case(Prior(states, weights), agent, 0.05, **limit)
+    least = on_a_grid(states, weights, thresholds, grid, 0.05)
+    assert -worst.value * (count if form == "population" else 1) == pytest.approx(least, abs=1e-9)
+    assert set(worst.predictor.predictions) <= set(grid)
+    assert verify(worst)
+
+
+def test_a_threshold_that_is_just_within_reach_is_published(tmp_path):
+    worst = worst_case([0.25], 0.5, 0.25, math.inf, decimals=1)
+    assert (worst.predictor.predictions.tolist(), worst.loss) == ([0.5], 0.25)
+    assert worst.headline().endswith("can fall to -0.25.")
+    persuade.save(worst, tmp_path / "worst.json")
+    assert verify(persuade.load(tmp_path / "worst.json"))
+    assert worst_case([0.5], 0.5, 0, predictions=[0.5]).loss == 0
+
+
+def test_ties_that_cannot_all_be_tried_are_refused():
+    agent = Utilities.from_thresholds(np.arange(1, 12) / 100, [0] * 12)
+    with pytest.raises(PersuadeError, match="on the agent's thresholds: 11"):
+        worst_case([0.2, 0.8], agent, 0.05, decimals=2)
+    rows = [[0.5, 0.5, 0], [0.2, 0.2, 0.6]]
+    with pytest.raises(PersuadeError, match="none of a worst case's predictions may be a tie"):
+        worst_case(Cases(rows), np.eye(3), 0.5, predictions=rows)
