@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -158,6 +159,14 @@ _LARGEST_JUMP = 3
 #: correlation with the next.
 _ONE_SIDED = 0.8
 _SMOOTH = 0.2
+#: A placeholder's count is over this many times the median, and exceeds the median by this many
+#: times as much as the second largest does.
+_PLACEHOLDER_COUNT = 1.25
+_PLACEHOLDER_EXCESS = 4
+#: Repeats raise the variances of errors and of counts alike. Estimates of the two may differ by
+#: this factor, plus the second number over the entries, since few entries make them rough.
+_LEEWAY = 2.5
+_LEEWAY_OF_FEW = 25
 #: Independent rows make the errors, and the counts, jump so much with at most these chances.
 _ERRORS_BY_CHANCE = 0.002
 _COUNTS_BY_CHANCE = 0.05
@@ -188,16 +197,15 @@ def _errors_and_counts_jump(table: FrequencyTable) -> bool:
 
     # A placeholder has both a count and an error that stand out, so it is left out.
     usual, second = np.median(table.counts), np.sort(table.counts)[-2]
-    kept = table.counts <= max(1.25 * usual, usual + 4 * (second - usual))
+    most = max(_PLACEHOLDER_COUNT * usual, usual + _PLACEHOLDER_EXCESS * (second - usual))
+    kept = table.counts <= most
     counts, errors = table.counts[kept], (table.frequencies - table.forecasts)[kept]
     chances = _moving_mean((table.positives[kept] + 1) / (counts + 2), width=3)
     variances = chances * (1 - chances) / counts
     of_errors = _jumps(errors, variances, order=2)
     # The root of a Poisson count has a variance of 1/4. The first and last entries are cut short.
     of_counts = _jumps(np.sqrt(counts[1:-1]), np.full(len(counts) - 2, 0.25), order=3)
-    # The two factors should agree. They are estimates, which are the rougher the fewer the entries.
-    leeway = 2.5 + 25 / len(table)
-    if np.mean(of_counts**2) > leeway * np.mean(of_errors**2):
+    if np.mean(of_counts**2) > (_LEEWAY + _LEEWAY_OF_FEW / len(table)) * np.mean(of_errors**2):
         return False
     each = errors / np.sqrt(variances), of_errors, of_counts
     scores, of_errors, of_counts = (x.clip(-_LARGEST_JUMP, _LARGEST_JUMP) for x in each)
@@ -229,15 +237,15 @@ _PAIRS_BEYOND_CHANCE = 20
 
 def is_mirrored(sample: Sample) -> bool:
     """Return whether the rows come in pairs with opposite forecasts and outcomes."""
-    pairs = len(sample) // 2
-    q, y = (column[: 2 * pairs].reshape(-1, 2) for column in (sample.forecasts, sample.outcomes))
-    q = q.clip(0, 1)  # they may be scores
-    mirrored = (np.abs(q.sum(axis=1) - 1) <= _PRINTED_ROUNDING) & (y.sum(axis=1) == 1)
+    pairs, q, y = len(sample) // 2, sample.forecasts, sample.outcomes
+    first, second = (q[side : 2 * pairs : 2].clip(0, 1) for side in (0, 1))  # they may be scores
+    opposite = y[: 2 * pairs : 2] + y[1::2] == 1
+    mirrored = np.count_nonzero(opposite & (np.abs(first + second - 1) <= _PRINTED_ROUNDING))
     # Near-certain forecasts are mostly right, so such pairs are mirrored even if independent.
-    by_chance = (q[:, 0] * (1 - q[:, 1]) + q[:, 1] * (1 - q[:, 0])).sum()
-    is_common = mirrored.sum() >= max(_NEARLY_ALL * pairs, by_chance + _PAIRS_BEYOND_CHANCE)
+    by_chance = first @ (1 - second) + second @ (1 - first)
+    is_common = mirrored >= max(_NEARLY_ALL * pairs, by_chance + _PAIRS_BEYOND_CHANCE)
     # Outcomes that merely alternate, after forecasts that hardly vary, are no list of events.
-    return bool(is_common and np.ptp(q[:, 0]) > _PRINTED_ROUNDING)
+    return bool(is_common and np.ptp(first) > _PRINTED_ROUNDING)
 
 
 #: A forecast with this many cases is held against its own frequency, and not against a fit.
@@ -384,8 +392,8 @@ def is_only_sorted(y: Floats, medians: Floats, groups: Collection[Ints]) -> bool
 def _centred_ranks(errors: Sequence[Floats], groups: Iterable[Ints]) -> Floats:
     """Return ranks, so that outliers decide nothing, with a mean of 0 in each group."""
     series = np.array([_ranks(each) for each in errors])
-    for rows in (*groups, np.arange(series.shape[1])):
-        series[:, rows] -= series[:, rows].mean(axis=1, keepdims=True)
+    for each, rows in product(series, (*groups, slice(None))):
+        each[rows] -= each[rows].mean()
     return series
 
 
@@ -400,10 +408,11 @@ def _power(series: Floats, size: int) -> Floats:
 
 def _correlations(series: Floats) -> Floats:
     """Return the series' joint correlation at each lag from 0."""
-    from scipy.fft import next_fast_len
+    from scipy.fft import dct, next_fast_len
 
     rows = series.shape[1]
-    products = np.fft.irfft(_power(series, 2 * next_fast_len(rows, real=True)))[:rows]
+    # The power is real, so its inverse transform is a cosine transform, which is quicker.
+    products = dct(_power(series, 2 * next_fast_len(rows, real=True)), type=1)[:rows]
     return np.asarray(products / (products[0] or 1))
 
 
@@ -450,18 +459,19 @@ def _has_uneven_cycle(series: Floats, period: int) -> bool:
     Taking out an even cycle of this `period` has left no power at that many frequencies.
     """
     from scipy.fft import prev_fast_len
-    from scipy.special import fdtrc
+    from scipy.special import chdtri, fdtrc
 
     # Leaving out the last few rows can make the transform ten times as quick.
     count, rows = len(series), prev_fast_len(series.shape[1], real=True)
     running = _power(series, rows)[1:].cumsum()
-    for width in _WIDTHS:
-        lower = np.arange(1, len(running) - width + 1)
-        band, below = (running[width:] - running[:-width]) / width, running[:-width] / lower
-        ratios = band * (1 - period / rows) / np.maximum(below, np.finfo(float).eps)
-        high = ratios > 1 + 3 / math.sqrt(count * width)  # no other is worth the test's time
-        chances = fdtrc(2 * count * width, 2 * count * lower[high], ratios[high])
-        if (chances * len(running) < _ORDER_BY_CHANCE * width).any():
+    lower = np.arange(1, len(running) + 1)
+    below = np.maximum(running / lower, np.finfo(float).eps) / (1 - period / rows)
+    for width in (width for width in _WIDTHS if width < len(running)):
+        ratios = (running[width:] - running[:-width]) / below[:-width] / width
+        degrees, level = 2 * count * width, _ORDER_BY_CHANCE * width / len(running)
+        # F has a longer tail than chi-squared, so no other is worth the test's time.
+        high = np.flatnonzero(ratios > chdtri(degrees, level) / degrees)
+        if (fdtrc(degrees, 2 * count * lower[high], ratios[high]) < level).any():
             return True
     return False
 

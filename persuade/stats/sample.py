@@ -160,7 +160,8 @@ class FrequencyTable:
     def fitted(self) -> Floats:
         """The isotonic fit at each entry."""
         blocks = self.recalibrated
-        return blocks.forecasts[blocks.counts.cumsum().searchsorted(self.counts.cumsum())]
+        ends = self.counts.cumsum().searchsorted(blocks.counts.cumsum(), side="right")
+        return blocks.forecasts.repeat(np.diff(ends, prepend=0))
 
     def binned(self, edges: Edges) -> FrequencyTable:
         """Pool the entries between inner `edges`. One on an edge goes to the bin above."""
