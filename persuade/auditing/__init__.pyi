@@ -10,9 +10,9 @@ from .comparison_findings import ComparisonCurves as ComparisonCurves
 from .comparison_findings import Lead as Lead
 from .comparison_findings import Pair as Pair
 from .comparison_findings import Standing as Standing
-from .contracts import Compliance as Compliance
+from .compliance import Compliance as Compliance
+from .compliance import Contradiction as Contradiction
 from .contracts import Contract as Contract
-from .contracts import Contradiction as Contradiction
 from .contracts import Terms as Terms
 from .contracts import contract as contract
 from .findings import Audit as Audit

@@ -8,6 +8,7 @@ except ImportError as error:
         "pip install 'persuasive-calibration[sklearn]'"
     ) from error
 
-from persuade.estimator.classifier import PersuasiveClassifier, principal_value
+from persuade.estimator.classifier import PersuasiveClassifier
+from persuade.estimator.searches import principal_value
 
 __all__ = ["PersuasiveClassifier", "principal_value"]

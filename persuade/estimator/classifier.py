@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import numbers
-import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Literal, Self, cast
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone, is_regressor
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
-from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags, indexable
-from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, has_fit_parameter
@@ -30,17 +25,15 @@ from persuade.design import fit as design
 from persuade.design.candidates import Request
 from persuade.errors import PersuadeError
 from persuade.estimator import pickles
+from persuade.estimator.searches import BESIDE, require_routing, takes_groups
 from persuade.model.constraints import Constraint
 from persuade.model.draws import checked_seed
 from persuade.model.evaluation import Evaluation
-from persuade.model.form import CaseForm, ScoredRows
+from persuade.model.form import ScoredRows
 from persuade.model.options import LIMITS
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
 from persuade.tolerances import GAP
-
-#: What describes a case beside its features. Under metadata routing, each method asks for these.
-_BESIDE = {"stakes": True, "groups": True}
 
 #: Rows with the same features are copies of one case if they never differ in class, and so many
 #: cases repeat that chance cannot explain that. Under this share of the rows, copies do no harm.
@@ -112,10 +105,10 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     ['buy', 'pass']
     """
 
-    __metadata_request__fit: ClassVar = _BESIDE | {"sample_weight": True, "clusters": True}
-    __metadata_request__score: ClassVar = _BESIDE | {"sample_weight": True}
-    __metadata_request__predict: ClassVar = _BESIDE
-    __metadata_request__predict_proba: ClassVar = _BESIDE
+    __metadata_request__fit: ClassVar = BESIDE | {"sample_weight": True, "clusters": True}
+    __metadata_request__score: ClassVar = BESIDE | {"sample_weight": True}
+    __metadata_request__predict: ClassVar = BESIDE
+    __metadata_request__predict_proba: ClassVar = BESIDE
 
     estimator: Any
     utilities: Preferences
@@ -205,7 +198,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         rng = check.generator(0 if self.random_state is None else self.random_state)
         auto, tested = self.confidence == "auto", None
         confidence = design.checked_confidence(0.95 if auto else self.confidence, self.approximate)
-        if confidence is not None and clusters is None and not _takes_groups(self.cv):
+        if confidence is not None and clusters is None and not takes_groups(self.cv):
             rows = replace(rows, clusters=_copies(_safe_indexing(X, kept), y[kept]))
         if confidence is not None and not (auto or self.approximate):
             if rows.clusters is not None and clusters is None:
@@ -239,7 +232,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             unseen = replace(unseen, x=order.scores(estimator, _safe_indexing(X, new)))
             design.require_independent(unseen)
             solution = design.proved(request, rows, unseen, confidence)
-        _require_routing(rows.form, solution.predictor.form)
+        require_routing(rows.form, solution.predictor.form)
         self.classes_, self.estimator_, self.solution_ = order.classes, estimator, solution
         return self
 
@@ -490,7 +483,7 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             splitter, labels = check_cv(self.cv, y, classifier=True), None
             if rows.clusters is not None and isinstance(self.cv, numbers.Integral):
                 splitter = StratifiedGroupKFold(self.cv)
-            if _takes_groups(splitter):
+            if takes_groups(splitter):
                 labels = rows.units if rows.clusters else rows.codes
                 if labels is None:
                     raise PersuadeError(f"cv={splitter!r} needs the clusters or the groups of fit")
@@ -538,97 +531,6 @@ class PersuasiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return self.solution_.predictor.signals(scores, self.random_state, **beside)
 
 
-class _PrincipalValue:
-    """A scorer: the principal's mean payoff on held-out rows, with each lottery averaged over.
-
-    Pass it as ``scoring`` for a `PersuasiveClassifier`, or for a pipeline that ends in one.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import make_classification
-    >>> from sklearn.linear_model import LogisticRegression
-    >>> from sklearn.model_selection import cross_val_score
-    >>> from persuade import Utilities
-    >>> buyer = Utilities.from_thresholds([0.8], principal=[0, 1])
-    >>> model = PersuasiveClassifier(LogisticRegression(), buyer, eps=0.08)
-    >>> X, y = make_classification(1000, random_state=0)
-    >>> bool(cross_val_score(model, X, y, cv=2, scoring=principal_value).min() > 0.5)
-    True
-    """
-
-    def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, **beside: Any
-    ) -> float:
-        while isinstance(estimator, Pipeline):
-            if len(estimator) > 1:
-                X = estimator[:-1].transform(X)
-            estimator = estimator[-1]
-        if not isinstance(estimator, PersuasiveClassifier):
-            raise PersuadeError(
-                f"principal_value scores a PersuasiveClassifier, but was given {estimator!r:.80}"
-            )
-        return cast(float, estimator.evaluate(X, y, weights=sample_weight, **beside).value)
-
-    def get_metadata_routing(self) -> Any:
-        """Ask scikit-learn for the weights, the stakes and the groups."""
-        request = MetadataRequest(owner="principal_value")
-        for name in ("sample_weight", *_BESIDE):
-            request.score.add_request(param=name, alias=True)
-        return request
-
-    def _accept_sample_weight(self) -> bool:
-        """Answer what a search asks of its scorer, when metadata routing is off."""
-        return True
-
-    def __repr__(self) -> str:
-        return "principal_value"
-
-
-principal_value = _PrincipalValue()
-
-
-def _require_routing(given: CaseForm, read: CaseForm) -> None:
-    """Refuse a search that loses stakes or groups, from those `given` to `fit` and those `read`.
-
-    Without routing, scikit-learn keeps those that `fit` gets from the scorer, and its own `groups`
-    from `fit`. It tells an estimator nothing of that, so only its call can show it.
-    """
-    if get_config()["enable_metadata_routing"]:
-        return
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if not frame.f_globals.get("__name__", "").startswith("sklearn.model_selection"):
-            continue
-        call = frame.f_locals
-        unused = not given.group_names and "permutation" not in frame.f_code.co_name
-        if (unused and _ignores_groups(call)) or _scorer_lacks(call, given, read):
-            raise PersuadeError(
-                "in a search or a cross-validation, stakes and groups are lost unless you call"
-                " sklearn.set_config(enable_metadata_routing=True)"
-            )
-
-
-def _ignores_groups(call: dict[str, Any]) -> bool:
-    """Return whether scikit-learn's `call` has groups for a splitter that is known to take none."""
-    cv = call.get("cv", getattr(call.get("self"), "cv", None))
-    groups = call.get("groups", (call.get("params") or {}).get("groups"))
-    known = type(cv).__module__.startswith(("builtins", "sklearn"))
-    return groups is not None and known and not _takes_groups(cv)
-
-
-def _scorer_lacks(call: dict[str, Any], given: CaseForm, read: CaseForm) -> bool:
-    """Return whether a scorer needs what only `fit` was passed. A user's own may have it."""
-    passed = {name.rpartition("__")[2] for name in call.get("fit_params") or ()}
-    for scorer in getattr(call.get("scorer"), "_scorers", {"": call.get("scorer")}).values():
-        is_ours = isinstance(scorer, _PrincipalValue)
-        form = given if is_ours else read
-        needs = {"stakes": form.stake_columns, "groups": form.group_names}
-        if (is_ours or type(scorer).__module__.startswith("sklearn")) and any(
-            map(needs.get, passed)
-        ):
-            return True
-    return False
-
-
 def _copies(X: Any, y: Any) -> Labels | None:
     """Return a cluster for each distinct row of features, if the rows are plainly copied."""
     if issparse(X):  # equal rows, and no others, have one random projection
@@ -645,10 +547,6 @@ def _copies(X: Any, y: Any) -> Labels | None:
     copied = np.count_nonzero(np.bincount(originals) > 1)
     are_many = copied >= _LEAST_COPIED and len(first) < (1 - _HARMLESS_COPIES) * len(y)
     return Labels.of("X", originals, len(y)) if are_many and (y == y[originals]).all() else None
-
-
-def _takes_groups(splitter: Any) -> bool:
-    return bool(get_routing_for_object(splitter).consumes("split", ["groups"]))
 
 
 def _labels(y: Any) -> Any:
