@@ -42,7 +42,7 @@ def sample(rows, seed=0):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learns_own_checks():
-    results = check_estimator(PersuasiveClassifier(LogisticRegression(), BUYER, 0.02))
+    results = check_estimator(PersuasiveClassifier(LogisticRegression(), BUYER, 0.02, cv=2))
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
@@ -94,7 +94,9 @@ def test_with_a_confidence_the_classifier_never_sees_the_rows_that_test():
 def test_data_frames_and_a_search():
     X, y = sample(300)
     frame = pd.DataFrame(X, columns=list("abc"), index=np.arange(300)[::-1])
-    model = PersuasiveClassifier(LogisticRegression(), BUYER, 0.02, decimals=2, random_state=0)
+    model = PersuasiveClassifier(
+        LogisticRegression(), BUYER, 0.02, cv=2, decimals=2, random_state=0
+    )
     grid = {"eps": [0.3, 0], "estimator__C": [0.5]}
     search = GridSearchCV(model, grid, scoring="neg_log_loss", cv=2, error_score="raise")
     search.fit(frame, pd.Series(y, index=frame.index, dtype="category"))
@@ -217,7 +219,7 @@ def test_sample_weight_undoes_oversampling():
 
 @pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
 def test_stakes_and_groups_reach_a_search_and_a_cross_validation():
-    X, y = sample(1500)
+    X, y = sample(600)
     columns = {"stakes": np.exp(X[:, 1]), "groups": np.where(X[:, 2] > 0, "a", "b")}
     model = PersuasiveClassifier(LogisticRegression(), BUYER, 0.1, cv=2, confidence=None)
     search = GridSearchCV(model, {"eps": [0.01, 0.1]}, scoring=principal_value, cv=2)

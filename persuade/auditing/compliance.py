@@ -235,19 +235,19 @@ class Bands:
         if rows.lower_bound(skills, _RISKS["skill"] * risk) > self.variance:
             return Contradiction("skill", rows.mean(skills), self.variance)
 
-        def gains_of(agent: ThresholdAgent) -> Floats:
-            """Return what it gains by band and outcome, over acting on the prior's mean."""
-            actions = agent.thresholds.searchsorted(ends[:-1], side="right")
-            unaided = agent.thresholds.searchsorted(mean)
-            return np.asarray(agent.payoffs[actions] - agent.payoffs[unaided])
+        def gains_of(thresholds: Floats, slopes: Floats | float) -> Floats:
+            """Return what an agent gains by band and outcome, over acting on the prior's mean."""
+            crossings = 1.0 * (ends[:-1, None] >= thresholds) - (mean > thresholds)
+            return np.asarray((slopes * crossings) @ (outcomes - thresholds[:, None]))
 
         # With any edge as its threshold, an agent can gain no more than from the truth.
         for threshold in self.edges.values.tolist():
-            gains = gains_of(ThresholdAgent.at(threshold))
+            gains = gains_of(np.array([threshold]), 1.0)
             truthful = float((self.shares * gains).sum())
             if rows.lower_bound(gains, _RISKS["worth"] * risk / len(self.edges.values)) > truthful:
                 return Contradiction("worth", rows.mean(gains), truthful, threshold)
-        if rows.upper_bound(gains := gains_of(self.agent), _RISKS["gain"] * risk) < due:
+        gains = gains_of(self.agent.thresholds, self.agent.slopes)
+        if rows.upper_bound(gains, _RISKS["gain"] * risk) < due:
             return Contradiction("gain", rows.mean(gains), due)
         return None
 

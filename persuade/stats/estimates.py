@@ -158,10 +158,16 @@ class Units:
         is_uneven = self.degrees_of_freedom < min(_FEW_DEGREES, (len(self) - 1) / 2)
         if not is_uneven or tail * min(2**count, _HALVES) < 4:  # too few halves beyond each end
             return None
-        halves = np.random.default_rng(0).integers(2, size=(_HALVES, count), dtype=bool)
-        halves, pooled = halves[halves.any(axis=1)], np.arange(len(self)) % count
-        means = (halves @ sums(pooled, totals)) / (halves @ sums(pooled, self.masses))
-        return np.asarray(np.quantile(means, [tail, 1 - tail]))
+        means = self._halves @ sums(np.arange(len(self)) % count, totals)
+        return np.asarray(np.quantile(np.sort(means), [tail, 1 - tail]))
+
+    @cached_property
+    def _halves(self) -> Floats:
+        """For each random half, the weights that turn the pools' parts into its mean."""
+        masses = sums(np.arange(len(self)) % _MAX_HALVED, self.masses)
+        halves = np.random.default_rng(0).integers(2, size=(_HALVES, len(masses)), dtype=bool)
+        halves = halves[halves.any(axis=1)].astype(float)
+        return np.asarray(halves / (halves @ masses)[:, None])
 
 
 def log_odds(probabilities: Floats) -> Floats:

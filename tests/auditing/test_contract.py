@@ -25,8 +25,10 @@ def test_every_option_caps_the_loss_with_no_eps_to_spare(prior, agent, max_loss)
 def pass_rate(terms, forecasts, masses, truths):
     rng, passed = np.random.default_rng(0), 0
     for _ in range(40):
-        signal = np.arange(len(masses)).repeat(rng.multinomial(terms.rows, masses / masses.sum()))
-        passed += terms.check(rng.random(terms.rows) < truths[signal], forecasts[signal]).ok
+        trials = rng.multinomial(terms.rows, masses / masses.sum())
+        found = terms.check(rng.binomial(trials, truths), forecasts, trials=trials)
+        assert found.doubt is None
+        passed += found.ok
     return passed / 40
 
 
@@ -90,7 +92,7 @@ def test_refusals():
 )
 def test_the_truth_passes_with_a_state_at_1_or_on_an_edge(states, counts, threshold, dtype):
     terms = contract(Prior(states, counts), threshold, 0.5 if dtype is np.float32 else 0.3)
-    outcomes = np.concatenate([np.arange(n) < p * n for p, n in zip(states, counts, strict=True)])
-    result = terms.check(outcomes, np.repeat(states, counts).astype(dtype))
+    events = np.multiply(states, counts).round()
+    result = terms.check(events, np.array(states, dtype), trials=counts)
     assert result.ok
     assert result.resolution == pytest.approx(1, abs=1e-3)

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from dataclasses import astuple
 from fractions import Fraction
+from functools import cache
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -77,17 +78,24 @@ def test_against_exact_brute_force(seed):
     ]
     levels = sorted({q for _, q, _ in rows})
 
-    def error(low, high):
-        return abs(sum(w * (y - q) for y, q, w in rows if low <= q <= high))
+    @cache
+    def totals(cut):
+        """The residuals, the zeros and the ones of the rows from `cut` up."""
+        above = [(w * (y - q), w * (1 - y), w * y) for y, q, w in rows if q >= cut]
+        return [sum(each[at] for each in above) for at in range(3)]
 
-    def loss(threshold, acts):
-        return sum(
-            w * ((1 - y) * threshold if acts(q) else y * (1 - threshold)) for y, q, w in rows
-        )
+    def after(level):
+        return next((q for q in levels if q > level), 2)
+
+    def error(low, high):
+        return abs(totals(low)[0] - totals(after(high))[0])
+
+    def loss(threshold, cut):
+        return threshold * totals(cut)[1] + (1 - threshold) * (totals(0)[2] - totals(cut)[2])
 
     def true_regret(c):
-        best = min(loss(c, lambda q, cut=cut: q >= cut) for cut in [*levels, 2])
-        return float(max(loss(c, lambda q: q > c), loss(c, lambda q: q >= c)) - best)
+        best = min(loss(c, cut) for cut in [*levels, 2])
+        return float(max(loss(c, after(c)), loss(c, c)) - best)
 
     expected = sum(error(q, q) for q in levels)
     assert ece(outcomes, forecasts, weights=weights) == pytest.approx(expected, abs=1e-14)

@@ -30,20 +30,26 @@ def true_ece(joint, norm, predictor=PREDICTOR):
     return errors.max() if norm == math.inf else (masses @ errors**norm) ** (1 / norm)
 
 
+@pytest.fixture(scope="module")
+def every_sample():
+    """All the samples of 14 rows, and their chances under truths near the plan and far from it."""
+    heads = (head for head in itertools.product(range(15), repeat=3) if sum(head) <= 14)
+    samples = np.array([(*head, 14 - sum(head)) for head in heads])
+    grid = itertools.product([0.03, 0.4, 0.97], *[np.linspace(0, 1, 11)] * 2)
+    joints = [population([mass, 1 - mass], truths) for mass, *truths in grid]
+    return samples, [(x, stats.multinomial.pmf(samples, 14, x.ravel())) for x in joints]
+
+
 @pytest.mark.parametrize("norm", NORMS)
-def test_the_exact_chance_of_failing_is_within_the_risk(norm):
-    """Sum over every sample of 14 rows, for truths near the plan and far from it."""
+def test_the_exact_chance_of_failing_is_within_the_risk(norm, every_sample):
     rows, risk, payoffs = 14, 0.4, np.array([[0.0, -1.0], [2.0, 5.0]])
-    heads = (head for head in itertools.product(range(rows + 1), repeat=3) if sum(head) <= rows)
-    samples = np.array([(*head, rows - sum(head)) for head in heads])
+    samples, truths = every_sample
     tallies = [counted(PREDICTOR, counts.reshape(2, 2), rows) for counts in samples]
     most = np.array([tally.ece_upper_bound(norm, risk, 0.3) for tally in tallies])
     least = np.array([tally.ece_lower_bound(norm, risk, 0.3) for tally in tallies])
     low, high = np.array([tally.interval(payoffs, risk) for tally in tallies]).T
     worst = np.zeros(3)
-    for mass, *truths in itertools.product([0.03, 0.4, 0.97], *[np.linspace(0, 1, 11)] * 2):
-        joint = population([mass, 1 - mass], truths)
-        chances = stats.multinomial.pmf(samples, rows, joint.ravel())
+    for joint, chances in truths:
         ece, value = true_ece(joint, norm), (joint * payoffs).sum()
         fails = [most < ece - 1e-12, least > ece + 1e-12, (value < low) | (value > high + 1e-12)]
         worst = np.maximum(worst, np.array(fails) @ chances)

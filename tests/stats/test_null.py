@@ -20,7 +20,8 @@ DESIGNS = {
 @pytest.mark.parametrize("name", DESIGNS)
 def test_the_p_value_of_the_distinct_ece_is_uniform(name):
     (q, rows), rng = DESIGNS[name], np.random.default_rng(0)
-    positives = rng.binomial(rows.astype(int), q, (1200, len(q)))
+    positives, many = 1.0 * (rng.random((1200, len(q))) < q), rows > 1
+    positives[:, many] = rng.binomial(rows[many].astype(int), q[many], (1200, many.sum()))
     real = np.abs(positives - rows * q).sum(axis=1) / rows.sum()
     table = FrequencyTable.of_counts(q, rows, 0 * q)
     drawn = IndependentOutcomes(table).distinct_eces(2000, rng)
