@@ -28,7 +28,7 @@ class AuctionColumns:
 
     def read(self, run: Run, table: Table) -> tuple[dict[str, Any], Any]:
         """Return each bidder's rates by name, and the auctions' weights."""
-        from persuade.io.tables.long import RowKeys, pivot
+        from persuade.io.tables.long import Pivot, RowKeys
 
         columns = {"rates": named(self.rate, "probability"), "weight": named(self.weight, "weight")}
         columns |= {"bidder": named(self.bidder, "label"), "auction": named(self.key, "label")}
@@ -36,11 +36,10 @@ class AuctionColumns:
         if self.bidder is None:
             return cells["rates"], cells["weight"]
         keys, [(name, rates)] = RowKeys(str(table), cells["auction"]), cells["rates"].items()
-        wide = pivot(keys, self.bidder, cells["bidder"], name, rates)
-        whole, notes = wide.complete("auctions", table.drop_missing)
-        run.notes += [*wide.notes(), *notes]
-        run.count(int(whole.sum()), 0)
-        run.counts["dropped"] = int((~whole).sum())
+        wide = Pivot(keys, self.bidder, cells["bidder"], name, rates)
+        whole = wide.complete("auctions", table.drop_missing)
+        run.notes += wide.notes
+        run.count(int(whole.sum()), int((~whole).sum()))
         weights = wide.constant(self.weight, cells["weight"])[whole] if self.weight else None
         return dict(zip(wide.labels, wide.values[whole].T, strict=True)), weights
 

@@ -13,7 +13,7 @@ import persuade
 from persuade.cli import flags
 from persuade.cli.flags import Number, Reading, Text, Texts, named, option, refuse, required, switch
 from persuade.cli.runner import NOT_VERIFIED, Reporting, Result, Run, report_of
-from persuade.cli.score import CLUSTER, ForecastFlags, HubFlags, forecast_reader
+from persuade.cli.score import CLUSTER, ForecastFlags
 from persuade.cli.solve import terms_of
 from persuade.errors import PersuadeError, Setting
 
@@ -169,7 +169,6 @@ def audit(
     """
     from persuade import checks
     from persuade.auditing.rows import AuditRows
-    from persuade.io.problems.file import require_outcome_1
 
     if max_loss is not None and problem is None:
         raise PersuadeError("--max-loss needs --problem, whose prior and agent make the contract")
@@ -181,12 +180,9 @@ def audit(
     table, terms = reading.table(tables, positive, rows.where), None
     # A contract is fixed before the outcomes are seen, and so is whom a threshold selects.
     fixed_ties = "pass" if ties == "pass" else "act"
-    needs = ("agent",) if max_loss is None else ("agent", "prior")
-    overrides = {"max_loss": max_loss}
-    given = _agent_file(run, threshold, problem, fixed_ties, needs=needs, overrides=overrides)
+    given = _agent_file(run, table, threshold, problem, fixed_ties, max_loss)
     if given is not None and not rows.classes:
-        require_outcome_1(given.path, given.utilities, positive)
-    run.claim([*table.paths, *(given.inputs if given else ())], {})
+        table.require_outcome_1(given.path, given.utilities.outcomes)
     if given is not None and max_loss is not None:
         used: dict[str, Any] = {"max_loss": max_loss, "confidence": confidence, "ties": fixed_ties}
         run.notes += [
@@ -217,8 +213,7 @@ def audit(
     # These are the audit's own rows. The difference from any others could reveal a tiny group.
     compliance = None if terms is None else terms.judge(AuditRows(**columns))
     data = found.to_dict() | {"contract": None if compliance is None else compliance.to_dict()}
-    run.counts = {"rows": length - found.missing, "dropped": run.counts["dropped"] + found.missing}
-    run.sources["Rows used"] = f"{run.counts['rows']:,}"
+    run.count(length - found.missing, run.counts["dropped"] + found.missing)
     data["cases"] = found.rows  # "rows" counts those of the table
     shown = run.noting(replace(found, label_notes=(), notes=found.label_notes + found.notes))
     source = Path(str(table)).name  # the folder is among the page's inputs
@@ -231,19 +226,22 @@ def audit(
 
 
 def _agent_file(
-    run: Run, threshold: Number, problem: Text, ties: str, **settings: Any
+    run: Run, table: Table, threshold: Number, problem: Text, ties: str, max_loss: Number = None
 ) -> ProblemFile | None:
-    """Record the agent of --threshold or --problem, and read that file with these `settings`."""
+    """Record the agent of --threshold or --problem, and keep the outputs off the input files."""
     if threshold is not None and problem is not None:
         raise PersuadeError("--threshold and --problem both describe the agent. Give one of them")
     if threshold is not None:
         run.sources["Agent"] = f"acts {'at or above' if ties == 'act' else 'above'} {threshold:g}"
-    if problem is None:
-        return None
-    from persuade.io.problems.file import read_problem
+    given = None
+    if problem is not None:
+        from persuade.io.problems.file import read_problem
 
-    run.sources["Agent"] = f"as in {problem}"
-    return read_problem(problem, **settings)
+        run.sources["Agent"] = f"as in {problem}"
+        needs = ("agent",) if max_loss is None else ("agent", "prior")
+        given = read_problem(problem, needs=needs, overrides={"max_loss": max_loss})
+    run.claim([*table.paths, *(given.inputs if given else ())], {})
+    return given
 
 
 def compare(
@@ -259,7 +257,6 @@ def compare(
     weight: Text = flags.WEIGHT,
     cluster: Texts = CLUSTER,
     numbers: ForecastFlags,
-    hub: HubFlags,
     run: Reporting,
     confidence: float = option("P", "How sure a finding must be.", default=0.95),
     seed: int = option("N", "Fixes the bootstrap.", default=0, min=0),
@@ -286,8 +283,7 @@ def compare(
     """
     from persuade import checks
     from persuade.auditing.comparisons import MAX_FORECASTERS
-    from persuade.io.problems.file import require_outcome_1
-    from persuade.io.tables.long import RowKeys, pivot
+    from persuade.io.tables.long import Pivot, RowKeys
 
     if not forecast:
         binary: dict[str, object] = {"threshold": threshold, "problem": problem, "weight": weight}
@@ -295,23 +291,21 @@ def compare(
         refuse(binary, "is for a yes-or-no outcome, so it needs --forecast")
         checks.number("--confidence", confidence, 0, 1, strict=True)
         try:
-            reader = forecast_reader(run, reading.table(tables), numbers, hub, outcome, key, model)
+            reader = numbers.reader(run, reading.table(tables), outcome, key, model)
         except PersuadeError as error:
-            if numbers.names_columns or any(vars(hub).values()):
+            if any(vars(numbers).values()):
                 raise
             advice = ". For probabilities of a yes-or-no outcome, give --forecast"
             raise PersuadeError(*error.args, advice) from None
-        return _ranked(run, reader, hub.by or [], cluster or [], confidence)
-    refuse(vars(numbers) | vars(hub), "is for forecasts of a number, which need no --forecast")
+        return _ranked(run, reader, numbers.by or [], cluster or [], confidence)
+    refuse(vars(numbers), "is for forecasts of a number, which need no --forecast")
     flags.check_layout("--forecast", forecast, "--model", model, key)
     checks.choice("--ties", ties, ("act", "pass"))
     if threshold is not None:
         checks.number("--threshold", threshold, 0, 1, strict=True)
     table = reading.table(tables, positive)
-    given = _agent_file(run, threshold, problem, ties, needs=("agent",))
-    if given is not None:
-        require_outcome_1(given.path, given.utilities, positive)
-    run.claim([*table.paths, *(given.inputs if given else ())], {})
+    if given := _agent_file(run, table, threshold, problem, ties):
+        table.require_outcome_1(given.path, given.utilities.outcomes)
 
     read = flags.read(
         run,
@@ -326,9 +320,9 @@ def compare(
     models, events = read.pop("forecaster"), read.pop("event")
     if model is not None:  # a long table gets one row for each event
         [(name, values)] = read["forecasts"].items()
-        wide = pivot(RowKeys(str(table), events), model, models, name, values)
+        wide = Pivot(RowKeys(str(table), events), model, models, name, values)
         checks.at_most(f"forecasters in the column {model!r}", len(wide.labels), MAX_FORECASTERS)
-        run.notes += wide.notes()
+        run.notes += wide.notes
         read["forecasts"] = dict(zip(wide.labels, wide.values.T, strict=True))
         read["outcomes"] = wide.constant(outcome, read["outcomes"])
         read["weights"] = weight and wide.constant(weight, read["weights"])
@@ -337,7 +331,7 @@ def compare(
     run.display.step("Comparing")
     agent = threshold if given is None else given.utilities
     found = persuade.compare(**read, agent=agent, ties=ties, confidence=confidence, rng=seed)
-    run.counts["rows"], run.sources["Rows used"] = found.rows, f"{found.rows:,}"
+    run.count(found.rows, run.counts["dropped"])
     shown = run.noting(found)
     return Result(str(shown), found.to_dict(), report_of(shown))
 

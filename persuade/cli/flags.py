@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
@@ -14,8 +15,7 @@ from persuade.errors import PersuadeError, Setting
 from persuade.text import counted
 
 if TYPE_CHECKING:
-    from persuade.io.tables.extend import Written
-    from persuade.io.tables.table import Column, Table
+    from persuade.io.tables.table import Column, Scan, Table
 
 
 #: The types of flags that may be left out. `Texts` may be repeated.
@@ -86,17 +86,19 @@ def read(run: Run, table: Table, **columns: Column | list[Column]) -> dict[str, 
 
     A list of columns gives a dict of them by name, and an empty list gives None.
     """
+    from persuade.io.tables.table import Scan
+
     lists = {key: each if isinstance(each, list) else [each] for key, each in columns.items()}
-    every = [column for each in lists.values() for column in each]
-    chunk = table.read(every, progress=run.display.step("Reading"))
+    scan = Scan(table, chain(*lists.values()), run.display.step("Reading"))
+    values, found = iter(scan.read()), dict[str, Any]()
     run.sources["Table"] = str(table)
     if table.positive is not None:
         run.sources["Outcome 1 is"] = table.positive
-    run.count(len(chunk.values[0]), chunk.dropped)
+    run.count(scan.used, scan.dropped)
+    run.notes += scan.notes()
     if table.where:
         run.sources["Where"] = ", ".join(map(str, table.where))
-        run.notes.append(f"--where left out {counted(chunk.unchosen)}.")
-    values, found = iter(chunk.values), dict[str, Any]()
+        run.notes.append(f"--where left out {counted(scan.unchosen)}.")
     for key, each in lists.items():
         own = {column.name: next(values) for column in each}
         found[key] = (own or None) if each is columns[key] else own[each[0].name]
@@ -113,18 +115,17 @@ def loaded(path: str, kind: type[Saved], otherwise: str) -> Saved:
     return saved
 
 
-def added_to(run: Run, written: Written, names: Iterable[str]) -> str:
+def added_to(run: Run, scan: Scan, names: Iterable[str]) -> str:
     """Count the rows of a table that was streamed to an output, and say what they gained."""
-    rows = written.rows - written.missing - written.unchosen
-    if written.unchosen:
-        run.notes.append(f"--where left {written.unchosen:,} rows with empty cells.")
-    run.counts = {"rows": rows, "dropped": written.missing}
-    if written.missing:
+    if scan.unchosen:
+        run.notes.append(f"--where left {scan.unchosen:,} rows with empty cells.")
+    run.count(scan.used, scan.dropped)
+    if scan.dropped:
         run.notes.append(
-            f"{written.missing:,} of {written.rows:,} rows miss a value."
+            f"{scan.dropped:,} of {scan.rows:,} rows miss a value."
             " They stay, and their new cells are empty."
         )
-    return f"Added {', '.join(map(repr, names))} to {counted(rows)}"
+    return f"Added {', '.join(map(repr, names))} to {counted(scan.used)}"
 
 
 def number(flag: str, text: str) -> float:

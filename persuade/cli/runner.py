@@ -25,13 +25,8 @@ from persuade.io.atomic import check_output, matching_paths, require_replaceable
 
 NOT_VERIFIED, MISTAKE, INFEASIBLE, FAULT = 1, 2, 3, 4
 
-#: What each command saves with --save, if that is no solution.
-_SAVED = {
-    "auction": "auction",
-    "monitor": "monitor",
-    "recalibrate": "recalibrator",
-    "worst-case": "worst-case",
-}
+#: What a command saves with --save, if that is not named as the command is.
+_SAVED = {"solve": "solution", "fit": "solution", "recalibrate": "recalibrator"}
 #: What stands for each number that strict JSON lacks. Saved files write infinity so too.
 _NOT_JSON = {"Infinity": "inf", "-Infinity": "-inf", "NaN": None}
 #: Control codes but the line feed, and the marks that reorder text.
@@ -81,7 +76,7 @@ class Run:
         inputs, flags = list(inputs), dict[object, str]()
         kinds = {
             "--report": "a report",
-            "--save": f"a saved {_SAVED.get(self.command, 'solution')}",
+            "--save": f"a saved {_SAVED.get(self.command, self.command)}",
             "--save-predictor": "a saved predictor",
             "--sql": "an SQL expression",
             "--table": "a rule's table",
@@ -98,13 +93,9 @@ class Run:
         return dataclasses.replace(result, notes=())
 
     def count(self, rows: int, dropped: int) -> None:
-        """Record how many rows of a table were used, and how many missed a value."""
-        self.counts = {"rows": rows, "dropped": dropped}
+        """Record how many rows of a table were used, and how many were left out."""
+        self.counts |= {"rows": rows, "dropped": dropped}
         self.sources["Rows used"] = f"{rows:,}"
-        if dropped:
-            self.notes.append(
-                f"{dropped:,} of {rows + dropped:,} rows miss a value, and were not used."
-            )
 
 
 @dataclass

@@ -15,7 +15,6 @@ from persuade.errors import PersuadeError
 if TYPE_CHECKING:
     from persuade.io.forecasts import ForecastReader
     from persuade.io.tables.table import Column, Table
-    from persuade.regression.table import AnyRecalibrator
 
 _NAME = "recalibrated"
 _IN_SAMPLE = "What was added is in sample, so it may fit these outcomes better than new ones."
@@ -25,31 +24,8 @@ CLUSTER = option("COLUMN", "What dependent rows share, such as a game or a week.
 
 
 @dataclass(frozen=True)
-class HubFlags:
-    """How the rows of forecasts of a number are laid out, matched to outcomes, and grouped."""
-
-    long: tuple[str, str] | None = option(
-        "LEVEL VALUE", "Columns of a table with a row for each quantile, if not a hub's."
-    )
-    outcomes: Text = option("FILE", "A second table, which has the --outcome column.")
-    on: Texts = option(
-        "COLUMN", "Join it on this, or on OURS=ITS. Repeatable. By default, shared keys."
-    )
-    where: Texts = option(
-        "COLUMN=VALUE",
-        "Use only such rows, or with != the others. Repeatable: values for one column are"
-        " alternatives. It applies to the first table that has the column.",
-    )
-    by: Texts = option(
-        "COLUMN",
-        "Also take each model, horizon or place alone. Repeatable. By default, except in"
-        " compare, model_id if it varies.",
-    )
-
-
-@dataclass(frozen=True)
 class ForecastFlags:
-    """Which columns hold the forecast."""
+    """Which columns hold forecasts of a number, and how their rows are laid out and grouped."""
 
     mean: Text = option("COLUMN", "A Gaussian's mean. By default, mean.")
     std: Text = option("COLUMN", "Its standard deviation. By default, std.")
@@ -68,13 +44,38 @@ class ForecastFlags:
         "--drop-invalid",
         "Leave out and count such rows. With --repair, only those with under two members.",
     )
+    long: tuple[str, str] | None = option(
+        "LEVEL VALUE", "Columns of a table with a row for each quantile, if not a hub's."
+    )
+    outcomes: Text = option("FILE", "A second table, which has the --outcome column.")
+    on: Texts = option(
+        "COLUMN", "Join it on this, or on OURS=ITS. Repeatable. By default, shared keys."
+    )
+    where: Texts = option(
+        "COLUMN=VALUE",
+        "Use only such rows, or with != the others. Repeatable: values for one column are"
+        " alternatives. It applies to the first table that has the column.",
+    )
+    by: Texts = option(
+        "COLUMN",
+        "Also take each model, horizon or place alone. Repeatable. By default, except in"
+        " compare, model_id if it varies.",
+    )
 
-    @property
-    def names_columns(self) -> bool:
-        """Whether any flag names a column of a wide table."""
-        return bool(self.mean or self.std or self.laplace or self.quantile or self.member)
+    def reader(
+        self, run: Run, table: Table, outcome: Text, key: Texts, model: Text = None
+    ) -> ForecastReader:
+        """Open the tables that the flags name. The run records what reading them does."""
+        from persuade.io.forecasts import ForecastReader
 
-    def levels(self) -> dict[float, str]:
+        options = asdict(self) | {"quantile": self._levels(), "key": key, "model": model}
+        del options["by"]
+        options |= {"notes": run.notes, "tally": run.counts, "sources": run.sources}
+        if self.where:
+            run.sources["Where"] = ", ".join(self.where)
+        return ForecastReader(table, outcome, step=run.display.step, **options)
+
+    def _levels(self) -> dict[float, str]:
         """Return the column of each --quantile, by its level."""
         names: dict[float, str] = {}
         for pair in self.quantile or ():
@@ -115,35 +116,18 @@ class DecisionFlags:
         return {"thresholds": thresholds, "costs": costs}
 
 
-def forecast_reader(
-    run: Run,
-    table: Table,
-    forecasts: ForecastFlags,
-    hub: HubFlags,
-    outcome: Text,
-    key: Texts,
-    model: Text = None,
-) -> ForecastReader:
-    """Open the tables that the flags name. The run records what reading them does."""
-    from persuade.io.forecasts import ForecastReader
-
-    options: dict[str, Any] = asdict(forecasts) | asdict(hub) | {"quantile": forecasts.levels()}
-    del options["by"]
-    options |= {"notes": run.notes, "tally": run.counts, "sources": run.sources}
-    if hub.where:
-        run.sources["Where"] = ", ".join(hub.where)
-    return ForecastReader(table, outcome, key=key, model=model, step=run.display.step, **options)
-
-
-def saved_recalibrator(run: Run, path: str) -> AnyRecalibrator:
-    """Load a recalibrator, and refuse any other saved file."""
+def _saved_recalibrator(run: Run, path: str, flag: Text = None) -> Any:
+    """Load a recalibrator of the column that this `flag` names, or with none, of a number."""
     from persuade.regression.recalibrators import ForecastRecalibrator, GroupRecalibrator
 
-    saved = persuade.load(path)
+    kinds: Any = persuade.Recalibrator | ForecastRecalibrator | GroupRecalibrator
+    saved = flags.loaded(path, kinds, "and not a recalibrator. Make one with `recalibrate --save`")
     if isinstance(saved, persuade.Recalibrator):
-        raise PersuadeError(f"{path} is for yes-or-no forecasts: use `recalibrate --forecast`")
-    if not isinstance(saved, ForecastRecalibrator | GroupRecalibrator):
-        raise PersuadeError(f"{path} is not a recalibrator. Make one with `recalibrate --save`")
+        needed = "--forecast" if saved.validation_.of_probabilities else "--score"
+        if flag != needed:
+            raise PersuadeError(f"{path} is for yes-or-no forecasts: recalibrate with {needed}")
+    elif flag is not None:
+        raise PersuadeError(f"{path} is for forecasts of a number, which need no {flag}")
     run.sources["Recalibrator"] = path
     return saved
 
@@ -153,7 +137,6 @@ def score(
     tables: list[str] = flags.TABLES,
     outcome: str = required("COLUMN", "The number that was observed."),
     forecasts: ForecastFlags,
-    hub: HubFlags,
     key: Texts = KEY,
     cluster: Texts = CLUSTER,
     decisions: DecisionFlags,
@@ -177,11 +160,11 @@ def score(
     """
     from persuade.regression.table import group_columns
 
-    reader = forecast_reader(run, reading.table(tables), forecasts, hub, outcome, key)
+    reader = forecasts.reader(run, reading.table(tables), outcome, key)
     run.claim([*reader.paths, recalibrator] if recalibrator else reader.paths, {})
-    saved = None if recalibrator is None else saved_recalibrator(run, recalibrator)
+    saved = None if recalibrator is None else _saved_recalibrator(run, recalibrator)
     agents = decisions.arguments()
-    by, clusters = reader.spelt(hub.by or ()), reader.spelt(cluster or ())
+    by, clusters = reader.spelt(forecasts.by or ()), reader.spelt(cluster or ())
     table = reader.read([*by, *clusters, *(group_columns(saved) if saved else ())])
     run.display.step("Scoring")
     found = run.noting(table.score(by=by, cluster=clusters, recalibrator=saved, **agents))
@@ -254,7 +237,6 @@ def recalibrate(
     job: JobFlags,
     binary: BinaryFlags,
     forecasts: ForecastFlags,
-    hub: HubFlags,
     key: Texts = KEY,
     minimum: Number = option("Y", "The least possible outcome, such as 0. No quantile goes below."),
     level: list[float] | None = option("P", "A quantile to write. Repeat it for each."),
@@ -285,7 +267,7 @@ def recalibrate(
           --output recalibrated.csv
     """
     if (column := binary.column()) is not None:
-        for_numbers = vars(forecasts) | vars(hub) | vars(decisions)
+        for_numbers = vars(forecasts) | vars(decisions)
         for_numbers |= {"level": level, "key": key, "minimum": minimum}
         refuse(for_numbers, "is for forecasts of a number, and not of a yes-or-no outcome")
         return _yes_or_no(run, reading.table(tables, binary.positive), column, job, binary)
@@ -294,13 +276,13 @@ def recalibrate(
     from persuade.io.forecasts import ForecastWriter
     from persuade.regression.threshold import recalibrator_of
 
-    others = vars(decisions) | {"threshold": None, "outcomes": hub.outcomes, "minimum": minimum}
+    others = {"outcomes": forecasts.outcomes, "minimum": minimum, "threshold": None}
     reason = "cannot go with --recalibrator. To judge one, use `persuade score --recalibrator`"
-    job.check(run, others, reason)
+    job.check(run, vars(decisions) | others, reason)
     levels = [check.number("--level", each, 0, 1, strict=True) for each in level or ()]
     # It is loaded first, since a wrong kind of file is a clearer error than a missing column.
-    saved = None if job.recalibrator is None else saved_recalibrator(run, job.recalibrator)
-    reader = forecast_reader(run, reading.table(tables), forecasts, hub, job.outcome, key)
+    saved = None if job.recalibrator is None else _saved_recalibrator(run, job.recalibrator)
+    reader = forecasts.reader(run, reading.table(tables), job.outcome, key)
     job.claim(run, reader.paths)
     thresholds, writer = decisions.threshold or (), None
     if job.output is not None:
@@ -313,11 +295,11 @@ def recalibrate(
             run.notes.append("--seed was not used, because --recalibrator holds out no rows.")
         if key and not reader.long:
             run.notes.append("--key was not used, because each row is recalibrated alone.")
-        return Result(writer.write(saved, hub.by or ()), data)
+        return Result(writer.write(saved, forecasts.by or ()), data)
 
     method, agents = job.method or "threshold", decisions.arguments()
     learner = recalibrator_of(method, thresholds, minimum)
-    by, clusters = reader.spelt(hub.by or ()), reader.spelt(job.cluster or ())
+    by, clusters = reader.spelt(forecasts.by or ()), reader.spelt(job.cluster or ())
     table = reader.read([*by, *clusters])
     run.sources |= {"Method": method, "Seed": str(job.seed)}
     if minimum is not None:
@@ -339,14 +321,16 @@ def _yes_or_no(
     run: Reporting, table: Table, column: Column, job: JobFlags, binary: BinaryFlags
 ) -> Result:
     """Use the saved recalibrator or else learn one, and add its column to any output."""
-    from persuade.io.tables.extend import add_columns, check_addition
+    from persuade.io.tables.extend import add_columns, extended_schema
+    from persuade.io.tables.table import Scan
 
     others = vars(binary) | {"forecast": None, "score": None, "seed": job.seed or None}
     job.check(run, others, "is for learning, so it cannot go with --recalibrator")
     job.claim(run, table.paths)
     added: dict[str, type] = {} if job.output is None else {job.name: float}
     if job.recalibrator is not None:
-        fitted = _saved(job.recalibrator, binary)
+        flag = "--forecast" if binary.score is None else "--score"
+        fitted = _saved_recalibrator(run, job.recalibrator, flag)
     else:
         fitted = persuade.Recalibrator(
             job.method or "auto",
@@ -355,7 +339,7 @@ def _yes_or_no(
             rng=job.seed,
         )
         if job.output is not None:
-            check_addition(table, [column], added, job.output)
+            extended_schema(Scan(table, [column]), added, job.output)
         scores, outcomes, weights, clusters = flags.read(
             run,
             table,
@@ -369,25 +353,10 @@ def _yes_or_no(
         fitted.fit(scores, outcomes, weights=weights, clusters=clusters, progress=step)
     data: dict[str, Any] = {"method": fitted.method_, "output": job.output, "columns": list(added)}
     if job.output is not None:
-        step = run.display.step("Writing")
-        written = add_columns(
-            table, [column], lambda x: [fitted.transform(x)], added, job.output, progress=step
-        )
+        scan = Scan(table, [column], run.display.step("Writing"))
+        add_columns(scan, lambda x: [fitted.transform(x)], added, job.output)
         if job.recalibrator is not None:
-            return Result(f"{flags.added_to(run, written, added)}.", data)
+            return Result(f"{flags.added_to(run, scan, added)}.", data)
         run.notes.append(_IN_SAMPLE)
     text, page = fitted.summary(column.name).text(), report_of(fitted, name=column.name)
     return Result(text, fitted.to_dict() | {"seed": job.seed} | data, page, {"--save": fitted})
-
-
-def _saved(path: str, binary: BinaryFlags) -> persuade.Recalibrator:
-    """Load a recalibrator of yes-or-no forecasts that suits the column."""
-    otherwise = (
-        "which cannot recalibrate yes-or-no forecasts. Make one with"
-        " `persuade recalibrate --forecast COLUMN --save FILE`"
-    )
-    saved = flags.loaded(path, persuade.Recalibrator, otherwise)
-    flag = "--forecast" if saved.validation_.of_probabilities else "--score"
-    if flag != ("--forecast" if binary.score is None else "--score"):
-        raise PersuadeError(f"{path} was learnt from a {flag}, so name the column with {flag}")
-    return saved

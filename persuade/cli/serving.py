@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import persuade
@@ -67,7 +68,7 @@ class RuleColumns:
         elif stakes:
             run.notes.append("The predictor does not see stakes, so --stake was not used.")
         if form.group_names:
-            roles["groups"] = named(self.group, "label")
+            roles["groups"] = named(list(dict.fromkeys(self.group or ())), "label")
         elif self.group:
             run.notes.append("The predictor does not see groups, so --group was not used.")
         return roles
@@ -105,8 +106,7 @@ def evaluate(
       persuade solve judge.toml forecasts.csv --score forecast --outcome outcome --save rule.json
       persuade evaluate rule.json forecasts.csv --score forecast --outcome outcome
     """
-    from persuade.io.problems.file import require_outcome_1
-    from persuade.io.tables.extend import as_argument
+    from persuade.io.tables.table import as_arguments
     from persuade.model.evaluation import form_to_evaluate
     from persuade.model.joint import PARTIES
 
@@ -115,20 +115,20 @@ def evaluate(
     run.sources["Rule"] = path
     form = form_to_evaluate(predictor, solution)
     if solution is not None and form.scalar:
-        require_outcome_1(path, solution.problem.utilities, positive)
+        table.require_outcome_1(path, solution.problem.utilities.outcomes)
     roles = inputs.of(run, form)
-    read = flags.read(
+    roles = {"scores": roles.pop("x"), **roles}
+    given = flags.read(
         run,
         table,
-        scores=roles.pop("x"),
         **roles,
         outcomes=named(outcome, "outcome" if form.scalar else "label"),
         weights=named(weight, "weight"),
         clusters=named(cluster, "label"),
         by=named(by, "label"),
     )
-    given = {role: as_argument(x) if isinstance(x, dict) else x for role, x in read.items()}
-    given |= {"by": read["by"], "confidence": confidence}
+    given |= as_arguments(roles, [given[role][x.name] for role in roles for x in roles[role]])
+    given["confidence"] = confidence
     if solution is None:
         flags.refuse({"principal": principal, "agent": agent}, "needs a solution, for its payoffs")
         found = predictor.evaluate(**given, eps=eps)
@@ -179,6 +179,7 @@ def apply(
       persuade apply judge.json forecasts.csv --column forecast --output published.csv --seed 1
     """
     from persuade.io.tables.extend import add_predictions, require_large
+    from persuade.io.tables.table import Scan
 
     if key is not None and seed is None:
         raise PersuadeError("--key needs a --seed, and the same one in every run")
@@ -194,13 +195,13 @@ def apply(
         added[action_name] = str
     if key is not None:
         roles["keys"] = named([key], "label")
+    scan = Scan(table, chain(*roles.values()), run.display.step("Predicting"))
     if seed is None:
         seed = secrets.randbelow(10**9)
     elif key is None and predictor.lottery.is_random:
-        require_large(table, roles)
-    progress = run.display.step("Predicting")
-    written, shift = add_predictions(predictor, table, roles, added, output, seed, progress)
-    text = flags.added_to(run, written, added)
+        require_large(scan)
+    shift = add_predictions(predictor, scan, roles, added, output, seed)
+    text = flags.added_to(run, scan, added)
     if predictor.lottery.is_random:
         keyed = "" if key is None else f" and the keys in {key!r}"
         text += f", with seed {seed}{keyed}."

@@ -294,9 +294,10 @@ def _prior_of(run: Run, problem: ProblemFile) -> persuade.Prior | persuade.Cases
     assert problem.prior is not None
     if isinstance(problem.prior, persuade.Prior):
         return problem.prior
-    reading = partial(run.display.step, "Reading")
-    prior, rows, dropped = problem.prior.source(problem.utilities, reading)
-    run.count(rows, dropped)
+    scan = problem.prior.scan(run.display.step("Reading"))
+    prior = problem.prior.source(scan, problem.utilities)
+    run.count(scan.used, scan.dropped)
+    run.notes += scan.notes()
     return prior
 
 
@@ -319,19 +320,22 @@ def terms_of(run: Run, problem: ProblemFile, **options: Any) -> persuade.auditin
 
 
 def _fitted(run: Run, problem: ProblemFile, cluster: Sequence[str] = ()) -> persuade.Solution:
+    from persuade.io.tables.table import as_arguments
+
     if isinstance(prior := problem.prior, persuade.Prior | None) or "outcome" not in prior.names:
         raise PersuadeError("a promise on new cases needs a table's score and outcome as the prior")
     options = _options(run, problem, "fit")
     seed, prior = options.pop("seed", 0), replace(prior, names={**prior.names, "cluster": cluster})
-    columns, rows, dropped = prior.read(run.display.step("Reading"))
-    if dropped:
+    scan = prior.scan(run.display.step("Reading"))
+    columns = as_arguments(prior.columns, scan.read())
+    if scan.dropped:
         raise PersuadeError(
-            f"{dropped:,} of {rows + dropped:,} rows miss a value. They may differ from the rest,"
-            " so nothing can be promised without them. Fill them in, or delete them if the rule"
-            " will not meet such cases"
+            f"{scan.dropped:,} of {scan.used + scan.dropped:,} rows miss a value. They may differ"
+            " from the rest, so nothing can be promised without them. Fill them in, or delete them"
+            " if the rule will not meet such cases"
         )
     run.sources |= {"Prior from": str(prior), "Seed": str(seed)}
-    run.count(rows, dropped)
+    run.count(scan.used, 0)
     run.display.step("Fitting")
     options |= {"utilities": problem.utilities, "eps": problem.eps, "norm": problem.norm}
     return persuade.fit(**columns, rng=seed, **options)

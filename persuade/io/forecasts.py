@@ -21,9 +21,9 @@ from persuade.data.labels import loosely
 from persuade.errors import PersuadeError, Setting
 from persuade.io.atomic import PathLike, matching_paths
 from persuade.io.tables import long as hub
-from persuade.io.tables.extend import add_columns, check_addition
+from persuade.io.tables.extend import add_columns, extended_schema
 from persuade.io.tables.long import RowKeys
-from persuade.io.tables.table import Column, Progress, RowCondition, Table, Where
+from persuade.io.tables.table import Column, Progress, RowCondition, Scan, Table, Where
 from persuade.io.tables.values import each_distinct, encoded, folded
 from persuade.regression import families
 from persuade.regression.forecast import REPAIR, Forecast
@@ -302,13 +302,12 @@ class ForecastReader:
         wanted = [*self.columns, *(Column(name, "label", optional=True) for name in read)]
         if own_outcome := self.outcome is not None and self._theirs is None:
             wanted.append(Column(str(self.outcome), "number", optional=bool(self.long)))
-        chunk, width = self.table.read(wanted, progress=self.step("Reading")), len(self.columns)
-        labels, size = dict(zip(read, chunk.values[width:], strict=False)), sum(chunk.sizes)
-        self.sources["Table"], self.tally["dropped"] = str(self.table), chunk.dropped
-        if chunk.dropped:
-            share = f"{chunk.dropped:,} of {size + chunk.dropped:,}"
-            self.notes.append(f"{share} rows miss a value, and were not used.")
-        writers = np.arange(len(chunk.sizes)).repeat(chunk.sizes)
+        scan, width = Scan(self.table, wanted, self.step("Reading")), len(self.columns)
+        cells, size, sizes = scan.read(), scan.used, list(scan.sizes.values())
+        labels = dict(zip(read, cells[width:], strict=False))
+        self.sources["Table"], self.tally["dropped"] = str(self.table), scan.dropped
+        self.notes += scan.notes()
+        writers = np.arange(len(sizes)).repeat(sizes)
         if self.model is not None:
             codes, models = encoded(labels[self.model])
             writers = writers * len(models) + codes
@@ -321,16 +320,15 @@ class ForecastReader:
             self.notes.append(f"The conditions left out {size - count:,} of {size:,} rows.")
         if level is not None:
             rows = self._quantile_rows(labels, rows, level, kind)
-        y = chunk.values[-1] if own_outcome else np.full(size, np.nan)
+        y = cells[-1] if own_outcome else np.full(size, np.nan)
         keys = RowKeys(str(self.table), {name: labels[name][rows] for name in names})
-        asked = self._asked(labels[self.model], chunk.sizes) if self.model else set()
-        return np.column_stack(chunk.values[:width])[rows], y[rows], keys, asked
+        asked = self._asked(labels[self.model], scan) if self.model else set()
+        return np.column_stack(cells[:width])[rows], y[rows], keys, asked
 
-    def _asked(self, models: NDArray[Any], sizes: Sequence[int]) -> set[str]:
+    def _asked(self, models: NDArray[Any], scan: Scan) -> set[str]:
         """Return the models of the rows and of any empty files, less those that `where` bars."""
-        empty = (file for file, size in zip(self.table.files, sizes, strict=True) if not size)
-        unread = filter(None, (file.implied.get(hub.MODEL) for file in empty))
-        every = np.array([*encoded(models)[1], *unread], object)
+        unread = (each.file.implied.get(hub.MODEL) for each, size in scan.sizes.items() if not size)
+        every = np.array([*encoded(models)[1], *filter(None, unread)], object)
         named = [each for each in self.conditions if each.column == self.model]
         return set(filled(every[Where(self.table, named).rows([every] * len(named), len(every))]))
 
@@ -371,7 +369,7 @@ class ForecastReader:
         """Return the keys, quantiles and outcomes of the forecasts with every level, and those."""
         (level, value), drop = self._own, Setting("drop_invalid", True)
         rows = ~np.isnan(self.row_levels)
-        wide = hub.pivot(keys, level, self.row_levels[rows], value, values)
+        wide = hub.Pivot(keys, level, self.row_levels[rows], value, values)
         keys, levels = wide.keys, sorted(wide.labels)
         table = wide.values[:, np.argsort(wide.labels)]
         if len(levels) < 2:
@@ -397,7 +395,7 @@ class ForecastReader:
             )
             raise PersuadeError(f"{problem}. See ", REPAIR, " and ", drop)
         self.tally |= {"dropped": int(np.sum(~whole)), "repeated": wide.repeated}
-        self.notes += wide.notes() + ([] if whole.all() else [f"{lacking}, and were left out."])
+        self.notes += wide.notes + ([] if whole.all() else [f"{lacking}, and were left out."])
         self.lines = np.full(len(rows), -1)
         self.lines[rows] = _renumbered(wide.lines, whole)
         return keys.select(whole), table[whole], wide.constant(str(self.outcome), y)[whole], levels
@@ -472,15 +470,15 @@ class ForecastReader:
         columns = [Column(name, "label", optional=True) for name in on]
         columns += [Column(version, "time", optional=True)] if version else []
         columns.append(Column(str(self.outcome), "number", optional=True))
-        chunk = table.read(columns, progress=self.step("Reading the outcomes"))
-        keys = RowKeys(str(table), dict(zip(on, chunk.values, strict=False)))
-        if chunk.unchosen:
+        cells = (scan := Scan(table, columns, self.step("Reading the outcomes"))).read()
+        keys = RowKeys(str(table), dict(zip(on, cells, strict=False)))
+        if scan.unchosen:
             tested = " or ".join(dict.fromkeys(each.column for each in table.where))
-            self.notes.append(f"{counted(chunk.unchosen)} of {table} had another {tested}.")
-        if not version or (rows := hub.latest(keys, chunk.values[-2])).all():
-            return keys, chunk.values[-1]
+            self.notes.append(f"{counted(scan.unchosen)} of {table} had another {tested}.")
+        if not version or (rows := hub.latest(keys, cells[-2])).all():
+            return keys, cells[-1]
         self.notes.append(f"Each outcome is its latest version, by {version}.")
-        return keys.select(rows), chunk.values[-1][rows]
+        return keys.select(rows), cells[-1][rows]
 
 
 class ForecastWriter:
@@ -501,7 +499,7 @@ class ForecastWriter:
         self._levels = levels or sorted(p for p in reader.quantile or () if 0 < p < 1) or _LEVELS
         self.names = [name] if reader.long else [f"{name}_q{level}" for level in self._levels]
         self.names += [f"{name}_reaches_{y}".removesuffix(".0") for y in self._thresholds]
-        check_addition(reader.table, reader.columns, dict.fromkeys(self.names, float), path)
+        extended_schema(Scan(reader.table, reader.columns), dict.fromkeys(self.names, float), path)
 
     def write(self, fitted: AnyRecalibrator, by: Sequence[str] = ()) -> str:
         """Write the table with its forecasts recalibrated, and say what was added.
@@ -521,14 +519,14 @@ class ForecastWriter:
             table.where = reader.conditions
             columns += [Column(name, "label", optional=True) for name in by]
         compute = self._next_rows if reader.long else partial(self._wide_columns, fitted)
-        added, progress = dict.fromkeys(self.names, float), reader.step("Writing")
-        written = add_columns(table, columns, compute, added, self._path, progress=progress)
+        scan = Scan(table, columns, reader.step("Writing"))
+        add_columns(scan, compute, dict.fromkeys(self.names, float), self._path)
         if reader.whole is None:  # otherwise the rows are already counted
-            reader.tally |= {"rows": self._rows, "dropped": written.missing}
-            reader.tally |= {"not_chosen": written.unchosen} if table.where else {}
+            reader.tally |= {"rows": self._rows, "dropped": scan.dropped}
+            reader.tally |= {"not_chosen": scan.unchosen} if table.where else {}
             reader.note_repairs("given empty cells")
         text = f"Added {listed(self.names)} to {counted(self._rows)}."
-        empty = written.rows - self._rows
+        empty = scan.rows - self._rows
         return f"{text} The other {empty:,} have empty cells." if empty else text
 
     def _wide_columns(self, fitted: AnyRecalibrator, *cells: Any) -> list[Floats]:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import persuade
-from persuade.io.tables.table import Table
+from persuade.io.tables.table import Scan
 
 JUDGE = persuade.Utilities([[1, 0], [0, 1]], [0, 1], ["acquit", "convict"])
 SCORES = "judge.toml forecasts.csv --score forecast --outcome outcome"
@@ -70,7 +70,7 @@ def test_many_parquet_files_are_streamed(run, forecasts, monkeypatch):
     p, _ = forecasts
     for number, part in enumerate(np.array_split(p, 3)):
         pq.write_table(pa.table({"p": part}), f"part{number}.parquet")
-    monkeypatch.delattr(Table, "read")
+    monkeypatch.delattr(Scan, "read")
     answer = run.json("solve judge.toml part0.parquet part1.parquet part2.parquet --probability p")
     assert answer["value"] == pytest.approx(persuade.solve(p, JUDGE, 0.05).value, abs=1e-12)
 

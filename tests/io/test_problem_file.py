@@ -25,6 +25,11 @@ def read(tmp_path):
     return read
 
 
+def streamed(problem):
+    scan = problem.prior.scan()
+    return problem.prior.source(scan, problem.utilities), scan.used, scan.dropped
+
+
 def mistakes(read, **parts):
     with pytest.raises(PersuadeError) as caught:
         read(**parts)
@@ -76,10 +81,10 @@ def test_tables_are_relative_to_the_problem_and_may_be_patterns(tmp_path, monkey
     (folder / "p.toml").write_text(f"eps = 0\n{prior}{AGENT}")
     monkeypatch.chdir(tmp_path)
     path = os.path.join("odd [1]", "p.toml")
-    assert read_problem(path).prior.stream()[0].states.tolist() == [0.1, 0.5]
+    assert streamed(read_problem(path))[0].states.tolist() == [0.1, 0.5]
     flags = {"score": "s", "outcome": "y", "positive": "won"}
     replaced = read_problem(path, tables=["mine.csv"], overrides=flags)
-    assert replaced.prior.stream()[0].states.tolist() == [0, 1]
+    assert streamed(replaced)[0].states.tolist() == [0, 1]
     assert [Path(name).name for name in replaced.inputs] == ["p.toml", "a.csv", "b.csv", "mine.csv"]
 
 
@@ -199,7 +204,7 @@ def test_a_key_of_very_many_parts_never_reaches_the_parser(read, monkeypatch, pa
 def test_a_table_is_read_as_its_keys_say(read, tmp_path, missing):
     (tmp_path / "t.csv").write_text("p\n0.2\n-1\n0.4\n")
     prior = f"[prior]\ntable = 't.csv'\nprobability = 'p'\ndrop_missing = true\nmissing = {missing}"
-    assert read(prior).prior.stream()[1:] == (2, 1)
+    assert streamed(read(prior))[1:] == (2, 1)
     assert "--" not in mistakes(read, prior=prior + "\nencoding = 'none'")["prior.table"]
 
 

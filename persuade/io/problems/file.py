@@ -68,21 +68,6 @@ class ProblemFile:
     inputs: tuple[str, ...]
 
 
-def require_outcome_1(path: str, utilities: Preferences, positive: str | None) -> None:
-    """Raise if a table's outcome 1, `positive` or else yes, is outcome 0 in the file at `path`."""
-    from persuade.io.tables.values import alike
-
-    first, second, *more = names = utilities.outcomes
-    turned = alike(first, positive or 1) and not alike(second, positive or 1)
-    if turned and not more and names != Preferences.outcomes:
-        raise PersuadeError(
-            f"{path} has the outcomes {first!r} and {second!r}, so its outcome 1 is {second!r}, but"
-            f" the table's would be {first!r}. Put the outcomes and their payoffs in the other"
-            " order, or change ",
-            Setting("positive"),
-        )
-
-
 def read_problem(
     path: str,
     *,
@@ -122,7 +107,7 @@ def read_problem(
     stated = keys["utilities"], keys.get("eps"), keys["norm"], keys["options"]
     problem = ProblemFile(path, prior, origin, *stated, tuple(dict.fromkeys(inputs)))
     if from_table and "score" in prior.names:
-        require_outcome_1(path, problem.utilities, prior.table.positive)
+        prior.table.require_outcome_1(path, problem.utilities.outcomes)
     return problem
 
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
 
-import pyarrow as pa
-
-from persuade.checks import Floats
-from persuade.io.tables.table import Column, Progress, Table
+from persuade.io.tables.table import Column, Progress, Scan, Table, as_arguments
 from persuade.io.tables.values import Kind
 from persuade.model.cases import Cases, outcome_names
 from persuade.model.prior import Prior
@@ -37,8 +34,9 @@ class TablePrior:
     --------
     >>> path = getfixture("tmp_path") / "cases.csv"
     >>> _ = path.write_text("p,n\n10%,3\n50%,1\n")
-    >>> TablePrior(Table(path), {"probability": ["p"], "weight": ["n"]}).stream()
-    (<Prior: 2 states from 0.1 to 0.5, mean 0.2>, 2, 0)
+    >>> prior = TablePrior(Table(path), {"probability": ["p"], "weight": ["n"]})
+    >>> prior.source(prior.scan(), Preferences())
+    <Prior: 2 states from 0.1 to 0.5, mean 0.2>
     """
 
     table: Table
@@ -55,44 +53,22 @@ class TablePrior:
                 found[role] = [Column(name, kind) for name in distinct]
         return found
 
-    def stream(self, start: Callable[[], Any] = lambda: None) -> tuple[Prior, int, int]:
-        """Return the prior, the rows used and the rows dropped, in bounded memory.
+    def scan(self, progress: Progress | None = None) -> Scan:
+        """Open the table to read the `columns`."""
+        return Scan(self.table, chain(*self.columns.values()), progress)
 
-        The prior may scan the table again later, for more detail. `start` is called before each
-        scan, and returns the function that hears of its progress.
+    def source(self, scan: Scan, utilities: Preferences) -> Prior | Cases:
+        """Return what `solve` takes. The `utilities` may name the outcomes of rows of scores.
+
+        Only a plain prior is streamed. It may scan the table again later, for more detail.
         """
-        columns, rows, dropped = self.columns, 0, 0
-
-        def chunks() -> Iterator[dict[str, Floats]]:
-            nonlocal rows, dropped
-            for chunk in self.table.chunks([one for (one,) in columns.values()], progress=start()):
-                rows, dropped = rows + len(chunk.values[0]), dropped + chunk.dropped
-                yield dict(zip(columns, chunk.values, strict=True))
-
-        return Prior.from_chunks(chunks), rows, dropped
-
-    def read(self, progress: Progress) -> tuple[dict[str, Any], int, int]:
-        """Return the `columns` whole, then the rows used and the rows dropped."""
-        wanted = [column for columns in self.columns.values() for column in columns]
-        chunk = self.table.read(wanted, progress=progress)
-        remaining, found = iter(chunk.values), {}
-        for role, columns in self.columns.items():
-            taken = [next(remaining) for _ in columns]
-            # Several columns make a table, which keeps their headings.
-            found[role] = pa.table(taken, [c.name for c in columns]) if len(taken) > 1 else taken[0]
-        return found, len(chunk.values[0]), chunk.dropped
-
-    def source(
-        self, utilities: Preferences, start: Callable[[], Progress]
-    ) -> tuple[Prior | Cases, int, int]:
-        """Return what `solve` takes, then both counts of rows. Only a plain prior is streamed."""
+        roles = self.columns
         if not any(map(self.names.get, ("probabilities", "scores", "stake", "group"))):
-            return self.stream(start)
-        columns, rows, dropped = self.read(start())
-        if "scores" not in columns:
-            return Cases(**columns), rows, dropped
-        names = outcome_names(columns["scores"], utilities)
-        return Cases.from_scores(**columns, names=names), rows, dropped
+            return Prior.from_chunks(lambda: (as_arguments(roles, x) for x, *_ in scan.batches()))
+        given = as_arguments(roles, scan.read())
+        if "scores" not in given:
+            return Cases(**given)
+        return Cases.from_scores(**given, names=outcome_names(given["scores"], utilities))
 
     def __str__(self) -> str:
         named = [

@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import accumulate, chain
+from itertools import chain
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -21,15 +21,15 @@ from persuade.errors import PersuadeError, Setting
 from persuade.io.atomic import PARQUET_SUFFIXES, PathLike, atomic_output
 from persuade.io.tables.files import Source, Typed
 from persuade.io.tables.sheets import Delimited
-from persuade.io.tables.table import Batch, Column, Progress, Table
+from persuade.io.tables.table import Batch, Roles, Scan, as_arguments
 from persuade.io.tables.values import TWO_WAYS, floats, readable
 from persuade.model.draws import LEAST_SEEDED_BATCH
 from persuade.model.mix import MixCount
 from persuade.model.predictor import Predictor
 from persuade.text import listed, shown
 
-#: Columns by the argument of `Predictor.signals` that they fill.
-Roles = Mapping[str, Sequence[Column]]
+#: The names of new columns, and their types: float, int or str.
+Added = Mapping[str, type]
 #: A float as programs write it: 7.0 from pandas, 7,5 in Europe, 1.23457E+11 from a spreadsheet.
 _FLOAT = r"^[+-]?\d+([.,]\d+([eE][+-]?\d+)?|[eE][+-]\d+)$"
 
@@ -130,28 +130,14 @@ def _as_text(field: pa.Field, array: pa.Array) -> pa.Array:
     return text
 
 
-class Written(NamedTuple):
-    """How many `rows` were written, and how many have empty results, for each of two reasons."""
-
-    rows: int
-    missing: int
-    unchosen: int = 0
-
-
 def add_columns(
-    table: Table,
-    columns: Sequence[Column],
-    compute: Callable[..., Sequence[ArrayLike]],
-    added: Mapping[str, type],
-    output: PathLike,
-    *,
-    progress: Progress | None = None,
-) -> Written:
-    r"""Write `table` to `output` atomically, with computed columns after its own.
+    scan: Scan, compute: Callable[..., Sequence[ArrayLike]], added: Added, output: PathLike
+) -> None:
+    r"""Write a scan's table to `output` atomically, with computed columns after its own.
 
-    `compute` takes an array for each of `columns`, and returns one for each of `added`, whose types
-    are float, int or str. It is called on non-empty batches in row order, so one generator can
-    serve all its draws. NaN and None are empty cells, as are those of a row that is left out.
+    `compute` takes an array for each of the scan's columns, and returns one for each of `added`. It
+    is called on non-empty batches in row order, so one generator can serve all its draws. NaN and
+    None are empty cells, as are those of a row that is left out.
 
     Titles and empty rows are dropped. Cells copied from text or a workbook to Parquet stay text.
     CSV keeps the input's delimiter and decimal mark, except that tabs and spaces become commas, or
@@ -159,57 +145,46 @@ def add_columns(
 
     Examples
     --------
+    >>> from persuade.io.tables.table import Column, Table
     >>> folder = getfixture("tmp_path")
     >>> _ = (folder / "in.csv").write_text("id;p\n007;0,25\n008;\n")
-    >>> table = Table(folder / "in.csv", drop_missing=True)
-    >>> p = Column("p", "probability")
-    >>> add_columns(table, [p], lambda p: [1 - p], {"q": float}, folder / "out.csv")
-    Written(rows=2, missing=1, unchosen=0)
+    >>> scan = Scan(Table(folder / "in.csv", drop_missing=True), [Column("p", "probability")])
+    >>> add_columns(scan, lambda p: [1 - p], {"q": float}, folder / "out.csv")
     >>> print((folder / "out.csv").read_text())
     id;p;q
     007;0,25;0,75
     008;;
     """
-    name, counts = os.fspath(output).lower(), np.zeros(3, int)
-
-    def extended(batch: Batch) -> pa.RecordBatch:
-        counts[:] += len(batch.stored.cells), batch.dropped, batch.unchosen
-        arrays = [*batch.stored.cells.columns, *_computed(batch, compute, added)]
-        return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-    with atomic_output(output, inputs=table.paths) as draft, draft.open("wb") as file:
-        sources, schema = check_addition(table, columns, added, output)
-        with closing(table.chunks(columns, progress, sources, whole_rows=True)) as batches:
-            content = map(extended, chain([next(batches)], batches))  # which shows the marks
-            style = TextStyle.like(sources[0], name)
-            if name.endswith(PARQUET_SUFFIXES):
-                _write_parquet(file, schema, content)
-            elif name.endswith(".gz"):
-                # Without a name or a time, the same table gives the same bytes.
-                with gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) as zipped:
-                    zipped.writelines(style.text(schema, content, len(added)))
-            else:
-                file.writelines(style.text(schema, content, len(added)))
-    return Written(*counts.tolist())
+    name, schema = os.fspath(output).lower(), extended_schema(scan, added, output)
+    writing = atomic_output(output, inputs=scan.table.paths)
+    with writing as draft, draft.open("wb") as file, closing(scan.batches(whole_rows=True)) as rows:
+        batches = chain([next(rows)], rows)  # the first shows the decimal mark
+        content = (_extended(batch, compute, schema) for batch in batches)
+        style = TextStyle.like(scan.sources[0], name)
+        if name.endswith(PARQUET_SUFFIXES):
+            _write_parquet(file, schema, content)
+        elif name.endswith(".gz"):
+            # Without a name or a time, the same table gives the same bytes.
+            with gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) as zipped:
+                zipped.writelines(style.text(schema, content, len(added)))
+        else:
+            file.writelines(style.text(schema, content, len(added)))
 
 
-def check_addition(
-    table: Table, columns: Sequence[Column], added: Mapping[str, type], output: PathLike
-) -> tuple[list[Source], pa.Schema]:
-    """Refuse the names that `add_columns` would, with no scan. Return its files and its schema."""
+def extended_schema(scan: Scan, added: Added, output: PathLike) -> pa.Schema:
+    """Return the schema that `add_columns` would write, or refuse its names. No row is read."""
     if not os.fspath(output).lower().endswith(_TEXT_SUFFIXES + PARQUET_SUFFIXES):
         raise PersuadeError(
             f"cannot write {os.fspath(output)}: its name must end in"
             f" {', '.join(_TEXT_SUFFIXES)} or .parquet"
         )
-    sources = table.sources(columns)
     # A pandas index is kept, unless it only counts the rows of each file from 0.
-    typed = [source for source in sources if isinstance(source, Typed)]
+    typed = [source for source in scan.sources if isinstance(source, Typed)]
     if any(source.index and source.index[1] != range(source.rows or 0) for source in typed):
         for each in typed:
             each.store_index()
-    first, schema = sources[0], sources[0].schema
-    for source in sources[1:]:
+    first, schema = scan.sources[0], scan.sources[0].schema
+    for source in scan.sources[1:]:
         if source.schema != schema:
             raise PersuadeError(
                 f"{source.name} and {first.name} cannot go into one output: their columns differ"
@@ -223,21 +198,19 @@ def check_addition(
             problem = f"{first.name} already has a column {shown(same[0])}, so {name!r} cannot be"
             raise PersuadeError(f"{problem} added. Give it another name, with ", Setting("name"))
         schema = schema.append(pa.field(name, _TYPES[kind]))
-    return sources, schema
+    return schema
 
 
-def _computed(
-    batch: Batch, compute: Callable[..., Sequence[ArrayLike]], added: Mapping[str, type]
-) -> list[pa.Array]:
-    types, every = [_TYPES[kind] for kind in added.values()], batch.stored.numbers
-    if not len(batch.numbers):
-        return [pa.nulls(len(every), kind) for kind in types]
-    results = zip(compute(*batch.values), types, strict=True)
-    arrays = [pa.array(np.asarray(result), from_pandas=True).cast(kind) for result, kind in results]
-    if len(batch.numbers) == len(every):
-        return arrays
-    places = pc.index_in(pa.array(every), pa.array(batch.numbers))  # null for a row left out
-    return [array.take(places) for array in arrays]
+def _extended(batch: Batch, compute: Callable[..., Any], schema: pa.Schema) -> pa.RecordBatch:
+    cells, every = batch.stored
+    types = schema.types[cells.num_columns :]
+    results = compute(*batch.values) if len(batch.numbers) else [()] * len(types)
+    pairs = zip(results, types, strict=True)
+    arrays = [pa.array(np.asarray(result), from_pandas=True).cast(kind) for result, kind in pairs]
+    if len(batch.numbers) < len(every):
+        places = pc.index_in(pa.array(every), pa.array(batch.numbers))  # null for a row left out
+        arrays = [array.take(places) for array in arrays]
+    return pa.RecordBatch.from_arrays([*cells.columns, *arrays], schema=schema)
 
 
 def _write_parquet(file: IO[bytes], schema: pa.Schema, content: Iterable[pa.RecordBatch]) -> None:
@@ -256,17 +229,11 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, content: Iterable[pa.Reco
 
 
 def add_predictions(
-    predictor: Predictor,
-    table: Table,
-    roles: Roles,
-    added: dict[str, type],
-    output: str,
-    seed: int,
-    progress: Any,
-) -> tuple[Written, Any]:
+    predictor: Predictor, scan: Scan, roles: Roles, added: Added, output: str, seed: int
+) -> Any:
     """Stream a table to `output`, with its predictions and then any actions as the `added` columns.
 
-    Return the counts of rows, and any shift from the mix of scores that was fitted.
+    Return any shift from the mix of scores that was fitted.
     """
     # Without keys, each lottery takes the next random number: where chunks end cannot matter.
     rng = seed if "keys" in roles else np.random.default_rng(seed)
@@ -274,27 +241,19 @@ def add_predictions(
     published = [*predictor.predictions.reshape(len(actions), -1).T, actions][: len(added)]
 
     def compute(*values: Any) -> list[Any]:
-        rest = iter(values)
-        given = {role: as_argument({x.name: next(rest) for x in roles[role]}) for role in roles}
+        given = as_arguments(roles, values)
         keys = _no_floats(given.pop("keys"), roles["keys"][0].name) if "keys" in roles else None
         signals = predictor.signals(rng=rng, keys=keys, **given)
         mix.add(predictor.form.read(**given), np.ones(len(signals)))
         return [column[signals] for column in published]
 
-    sources = list(chain(*roles.values()))
-    written = add_columns(table, sources, compute, added, output, progress=progress)
-    return written, mix.shift(mix.total)
+    add_columns(scan, compute, added, output)
+    return mix.shift(mix.total)
 
 
-def as_argument(columns: dict[str, Any]) -> Any:
-    """Return the only column, or a table of several with their headings."""
-    return next(iter(columns.values())) if len(columns) == 1 else pa.table(columns)
-
-
-def require_large(table: Table, roles: Roles) -> None:
+def require_large(scan: Scan) -> None:
     """Raise if a table is so small that one seed, used for each like it, would break the budget."""
-    sizes = (len(chunk.values[0]) for chunk in table.chunks(list(chain(*roles.values()))))
-    if not any(rows >= LEAST_SEEDED_BATCH for rows in accumulate(sizes)):
+    if not any(scan.used >= LEAST_SEEDED_BATCH for _ in scan.batches()):
         seed, key = Setting("seed"), Setting("key")
         harm = f"on under {LEAST_SEEDED_BATCH:,} rows would break this randomised rule's budget"
         cause = seed, f" gives the same draws in every run, which {harm}"

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -105,46 +105,8 @@ class RowKeys:
         return [f"{counted(count)} of {self.table} {done}."] if count else []
 
 
-class Pivot(NamedTuple):
-    """A long table made wide: a line for each key, and a column for each label of one column."""
-
-    keys: RowKeys
-    #: In the order in which they first appear, as the keys are.
-    labels: tuple[Any, ...]
-    #: NaN where the long table has no row.
-    values: Floats
-    #: The keys of the long table's rows, and the line that each went to.
-    rows: RowKeys
-    lines: Ints
-    #: Rows that repeat the key, the label and the value of an earlier one.
-    repeated: int
-
-    def constant(self, name: str, column: NDArray[Any]) -> NDArray[Any]:
-        """Return a column of the long table with one value for each key. Its rows must agree."""
-        return np.asarray(column[self.rows.firsts(self.lines, {name: column})])
-
-    def complete(self, what: str, drop_missing: bool) -> tuple[Bools, list[str]]:
-        """Return the lines, each one of `what`, that have every label, and a note on any others."""
-        if (whole := np.asarray(~np.isnan(self.values).any(axis=1))).all():
-            return whole, []
-        line, place = np.argwhere(np.isnan(self.values))[0]
-        lacking = (
-            f"{np.sum(~whole):,} of {whole.size:,} {what} in {self.keys.table} lack one of"
-            f" {list(self.labels)!r:.300}. The first has {self.keys.describe(line)}, and lacks"
-            f" {self.labels[place]!r}"
-        )
-        if drop_missing and whole.any():
-            return whole, [f"{lacking}. Those {what} were not used."]
-        remedy = [". Leave those out with ", Setting("drop_missing")] if whole.any() else []
-        raise PersuadeError(lacking, *remedy)
-
-    def notes(self) -> list[str]:
-        """Return a sentence about repeated rows, if there were any."""
-        return self.keys.repeats(self.repeated)
-
-
-def pivot(keys: RowKeys, across: str, labels: NDArray[Any], name: str, values: Floats) -> Pivot:
-    """Spread `values`, the column `name`, over the `labels` of the column `across`.
+class Pivot:
+    """A long table made wide: the column `name` spread over the `labels` of the column `across`.
 
     Labels that are text name forecasters or bidders, and each may spell the keys in its own way.
 
@@ -152,21 +114,49 @@ def pivot(keys: RowKeys, across: str, labels: NDArray[Any], name: str, values: F
     --------
     >>> keys = RowKeys("games.csv", {"game": np.array(["7", "7.0", "8"], object)})
     >>> models = np.array(["elo", "market", "elo"], object)
-    >>> wide = pivot(keys, "model", models, "p", np.array([0.1, 0.2, 0.7]))
+    >>> wide = Pivot(keys, "model", models, "p", np.array([0.1, 0.2, 0.7]))
     >>> wide.labels, wide.values.tolist()
-    (('elo', 'market'), [[0.1, 0.2], [0.7, nan]])
+    (['elo', 'market'], [[0.1, 0.2], [0.7, nan]])
     """
-    places, names = encoded(in_one_spelling(labels) if labels.dtype == object else labels)
-    keys = keys.respelt(places) if labels.dtype == object else keys
-    lines = keys.numbers()
-    first = keys.firsts(lines, {})
-    what = f"pairs of a key and a value of {across!r} in {keys.table}"
-    check.at_most(what, len(first) * len(names), MAX_VALUES)
-    whole = RowKeys(keys.table, {**keys.columns, across: labels})
-    cells = whole.firsts(lines * len(names) + places, {name: values})
-    table = np.full((len(first), len(names)), np.nan)
-    table[lines, places] = values
-    return Pivot(keys.select(first), tuple(names), table, keys, lines, len(lines) - len(cells))
+
+    def __init__(self, keys: RowKeys, across: str, labels: NDArray[Any], name: str, values: Floats):
+        is_text = labels.dtype == object
+        #: The labels are in the order in which they first appear, as the keys are.
+        places, self.labels = encoded(in_one_spelling(labels) if is_text else labels)
+        self._rows = keys = keys.respelt(places) if is_text else keys
+        #: The line that each row of the long table went to, and the keys of each line.
+        self.lines = keys.numbers()
+        self.keys = keys.select(keys.firsts(self.lines, {}))
+        what = f"pairs of a key and a value of {across!r} in {keys.table}"
+        check.at_most(what, len(self.keys) * len(self.labels), MAX_VALUES)
+        whole = RowKeys(keys.table, {**keys.columns, across: labels})
+        cells = whole.firsts(self.lines * len(self.labels) + places, {name: values})
+        #: Rows that repeat the key, the label and the value of an earlier one, and a note on them.
+        self.repeated = len(keys) - len(cells)
+        self.notes = keys.repeats(self.repeated)
+        #: NaN where the long table has no row.
+        self.values = np.full((len(self.keys), len(self.labels)), np.nan)
+        self.values[self.lines, places] = values
+
+    def constant(self, name: str, column: NDArray[Any]) -> NDArray[Any]:
+        """Return a column of the long table with one value for each key. Its rows must agree."""
+        return np.asarray(column[self._rows.firsts(self.lines, {name: column})])
+
+    def complete(self, what: str, drop_missing: bool) -> Bools:
+        """Return the lines, each one of `what`, that have every label. Note any others."""
+        if (whole := np.asarray(~np.isnan(self.values).any(axis=1))).all():
+            return whole
+        line, place = np.argwhere(np.isnan(self.values))[0]
+        lacking = (
+            f"{np.sum(~whole):,} of {whole.size:,} {what} in {self.keys.table} lack one of"
+            f" {self.labels!r:.300}. The first has {self.keys.describe(line)}, and lacks"
+            f" {self.labels[place]!r}"
+        )
+        if drop_missing and whole.any():
+            self.notes.append(f"{lacking}. Those {what} were not used.")
+            return whole
+        remedy = [". Leave those out with ", Setting("drop_missing")] if whole.any() else []
+        raise PersuadeError(lacking, *remedy)
 
 
 def join(keys: RowKeys, other: RowKeys, name: str, values: Floats) -> tuple[Floats, int, int]:

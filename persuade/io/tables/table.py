@@ -1,8 +1,8 @@
 """Checked columns from text, workbooks, Parquet, Feather and Stata, whole or in chunks.
 
-Each file is a `Source` of stored cells, which a `Parser` turns into values. Every mistake in a
-file is a `PersuadeError` that names the place, and carries the `Setting` that deals with it.
-`persuade.io.tables.extend` writes a table back with more columns.
+A `Scan` opens each file of a `Table` as a `Source` of stored cells, which a `Parser` turns into
+values. Every mistake in a file is a `PersuadeError` that names the place, and carries the `Setting`
+that deals with it. `persuade.io.tables.extend` writes a table back with more columns.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from persuade import checks as check
 from persuade.checks import Bools, Floats
-from persuade.data.labels import FORMULA_GUARD, label_key, loosely
+from persuade.data.labels import FORMULA_GUARD, are_positions, label_key, loosely
 from persuade.errors import PersuadeError, Setting
 from persuade.io.atomic import PathLike
 from persuade.io.tables import files
@@ -65,37 +65,17 @@ class Column(NamedTuple):
         return (". See also ", self.remedy) if self.remedy else ()
 
 
-class MissingTally:
-    """The count of missing values, and where the first is."""
+#: Columns by the argument that they fill, as in a call of `Cases` or `Predictor.signals`.
+Roles: TypeAlias = Mapping[str, Sequence[Column]]
 
-    def __init__(self, columns: Sequence[Column]) -> None:
-        self.rows, self._columns, self._first = 0, columns, ""
-        self._by_column: Counter[Column] = Counter()
 
-    def count(self, values: Sequence[Any], source: Source, numbers: RowNumbers) -> Bools | None:
-        """Count a batch's missing values, and return which rows have none, unless all do."""
-        needed = ((c, x) for c, x in zip(self._columns, values, strict=True) if not c.optional)
-        if not (gaps := {column: gap for column, x in needed if (gap := _is_missing(x)).any()}):
-            return None
-        lost: Bools = np.logical_or.reduce(list(gaps.values()))
-        first = min(gaps, key=lambda column: gaps[column].argmax())
-        self._first = self._first or source.place(numbers[int(lost.argmax())], first.name)
-        self._by_column.update({column: int(gap.sum()) for column, gap in gaps.items()})
-        self.rows += int(lost.sum())
-        return ~lost
-
-    def refuse(self, total: int, may_drop: bool) -> None:
-        """Raise if some of `total` rows miss a value and one may not drop them, or if all do."""
-        if not self.rows or (may_drop and self.rows < total):
-            return
-        problem = f"{self._first}: the value is missing."
-        problem += f" Values are missing in {self.rows:,} of {total:,} rows"
-        if len(worst := self._by_column.most_common(5)) > 1:
-            problem += f" ({', '.join(f'{count:,} in {each.name!r}' for each, count in worst)})"
-        if self.rows == total:
-            raise PersuadeError(f"{problem}, so no row is left to use")
-        advice = ". To leave them out, use ", Setting("drop_missing", True)
-        raise PersuadeError(problem, *advice, *max((each.see_also for each, _ in worst), key=len))
+def as_arguments(roles: Roles, values: Iterable[NDArray[Any]]) -> dict[str, Any]:
+    """Deal out `values` in order. A role with several gets a table, which keeps their headings."""
+    remaining, found = iter(values), {}
+    for role, columns in roles.items():
+        taken = [next(remaining) for _ in columns]
+        found[role] = pa.table(taken, [c.name for c in columns]) if len(taken) > 1 else taken[0]
+    return found
 
 
 class SumTally:
@@ -341,42 +321,12 @@ class Where:
             raise PersuadeError(f"no row of {self._table} meets every ", Setting("where"))
 
 
-class Chunk(NamedTuple):
-    """An array for each column that was asked for. They may be read-only."""
-
-    values: tuple[NDArray[Any], ...]
-    #: How many rows were left out for a missing value, and by the table's ``where``.
-    dropped: int
-    unchosen: int
-    #: How many of the rows each file gave.
-    sizes: tuple[int, ...]
-
-
-class Batch(NamedTuple):
-    """Some consecutive rows, as in a `Chunk`. They are those with these `numbers` in `stored`."""
-
-    values: list[NDArray[Any]]
-    dropped: int
-    unchosen: int
-    numbers: RowNumbers
-    stored: Stored
-    source: Source
-
-
 class Table:
-    r"""Files, folders or ``"-"`` for standard input, read one after another, and how to read them.
+    """Files, folders or ``"-"`` for standard input, read one after another, and how to read them.
 
     Each option is the flag of that name, which docs/formats.md describes. Each file must have the
     columns that are read, in any order. A title is a row above the header with one filled cell.
     Damage can go unseen in plain text, Feather, Stata and most Parquet, which have no checksum.
-
-    Examples
-    --------
-    >>> path = getfixture("tmp_path") / "weather.csv"
-    >>> _ = path.write_text("Chance;Rain\n35%;no\n0,8;yes\n;no\n")
-    >>> columns = [Column("chance", "probability"), Column("rain", "outcome")]
-    >>> Table(path, drop_missing=True).read(columns)
-    Chunk(values=(array([0.35, 0.8 ]), array([0., 1.])), dropped=1, unchosen=0, sizes=(2,))
     """
 
     def __init__(
@@ -418,76 +368,17 @@ class Table:
         first, others = self.files[0].name, len(self.files) - 1
         return f"{first} (and {others:,} more)" if others else first
 
-    def read(self, columns: Sequence[Column], *, progress: Progress | None = None) -> Chunk:
-        """Return `columns` whole. There is at least one row."""
-        sources, what = self.sources(columns), f"values in {self} to hold in memory"
-        if not self.where:
-            check.at_most(what, sum(s.rows or 0 for s in sources) * len(columns), MAX_VALUES)
-        parts, sizes, rows, dropped, unchosen = [], dict.fromkeys(sources, 0), 0, 0, 0
-        for batch in self.chunks(columns, progress, sources):
-            parts += [batch.values] if len(batch.numbers) else []
-            sizes[batch.source] += len(batch.numbers)
-            dropped, unchosen = dropped + batch.dropped, unchosen + batch.unchosen
-            check.at_most(what, (rows := rows + len(batch.numbers)) * len(columns), MAX_VALUES)
-        values = tuple(map(np.concatenate, zip(*parts, strict=True)))
-        return Chunk(values, dropped, unchosen, tuple(sizes.values()))
-
-    def sources(self, columns: Sequence[Column]) -> list[Source]:
-        """Open every file, so that a missing column is found before any long scan."""
-        names = [*(column.name for column in columns), *(each.column for each in self.where)]
-        return [self.source(file, names) for file in self.files]
-
-    def chunks(
-        self,
-        columns: Sequence[Column],
-        progress: Progress | None = None,
-        sources: Sequence[Source] = (),
-        *,
-        whole_rows: bool = False,
-    ) -> Generator[Batch]:
-        """Yield `columns` in bounded memory. Some mistakes are raised only after the last batch.
-
-        The `sources` may be open already. With `whole_rows`, each batch stores every column.
-        """
-        sources = sources or self.sources(columns)
-        counts = [source.rows for source in sources]
-        total = None if None in counts else sum(filter(None, counts))
-        tested = [Column(each.column, "label", optional=True) for each in self.where]
-        outcomes = {c: OutcomeReader(self.positive) for c in columns if c.kind == "outcome"}
-        readers: dict[Column, Any] = {c: TimeReader() for c in columns if c.kind == "time"}
-        where, missing, done, used = Where(self, self.where), MissingTally(columns), 0, 0
-        for source in sources:
-            positions = [source.position(column.name) for column in (*columns, *tested)]
-            tester = Parser(source, tested, (), {})
-            parser = Parser(source, columns, self.missing, readers | outcomes)
-            sums = SumTally(columns if isinstance(source, Sheet) else ())
-            with source.file.blaming_damage():
-                for stored in source.scan(range(len(source.schema)) if whole_rows else positions):
-                    cells = stored.cells.select(positions) if whole_rows else stored.cells
-                    plain = list(map(spelling.readable, cells.schema, cells.columns))
-                    rows = Stored(pa.record_batch(plain, cells.schema.names), stored.numbers)
-                    if tested:
-                        labels = rows.cells.select(range(len(columns), len(positions)))
-                        kept = where.rows(tester.parse(Stored(labels, rows.numbers)), len(cells))
-                        rows = rows.filter(kept)
-                    values, numbers = parser.parse(rows), rows.numbers
-                    if (whole := missing.count(values, source, numbers)) is not None:
-                        values, numbers = [x[whole] for x in values], np.asarray(numbers)[whole]
-                    sums.add(values, numbers)
-                    if self.drop_missing or not missing.rows:
-                        left_out = len(rows.cells) - len(numbers), len(cells) - len(rows.cells)
-                        yield Batch(values, *left_out, numbers, stored, source)
-                    done, used = done + len(cells), used + len(rows.cells)
-                    if progress is not None:
-                        progress(done, total)
-            sums.refuse_total(source)
-        if not done:
-            raise PersuadeError(f"{self} has a header but no rows")
-        if not whole_rows:  # a table that is only added to need not have every value
-            where.require_found(used)
-        missing.refuse(used, self.drop_missing)
-        for column, seen in outcomes.items() if used else ():
-            seen.require_understood(f"{self}, column {column.name!r}")
+    def require_outcome_1(self, path: str, names: Sequence[str]) -> None:
+        """Raise if outcome 1 here, `positive` or else yes, is outcome 0 of `names` in `path`."""
+        first, second, *more = names
+        turned = alike(first, self.positive or 1) and not alike(second, self.positive or 1)
+        if turned and not more and not are_positions(names):
+            raise PersuadeError(
+                f"{path} has the outcomes {first!r} and {second!r}, so its outcome 1 is {second!r},"
+                f" but the table's would be {first!r}. Put the outcomes and their payoffs in the"
+                " other order, or change ",
+                Setting("positive"),
+            )
 
     def source(self, file: TableFile, wanted: Sequence[str]) -> Source:
         """Open one of the files, which must have the columns `wanted`."""
@@ -503,3 +394,136 @@ class Table:
             for name in wanted:
                 source.position(name)
         return source
+
+
+class Batch(NamedTuple):
+    """Some consecutive rows as they are `stored`, and the `values` of those that are used."""
+
+    #: An array for each column that was asked for. They may be read-only.
+    values: list[NDArray[Any]]
+    numbers: RowNumbers
+    stored: Stored
+
+
+class Scan:
+    r"""Reads some `columns` of a table, and counts the rows of its latest pass.
+
+    It opens every file first, so that a missing column is found before any long work.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "weather.csv"
+    >>> _ = path.write_text("Chance;Rain\n35%;no\n0,8;yes\n;no\n")
+    >>> columns = [Column("chance", "probability"), Column("rain", "outcome")]
+    >>> scan = Scan(Table(path, drop_missing=True), columns)
+    >>> scan.read(), scan.used, scan.dropped
+    ([array([0.35, 0.8 ]), array([0., 1.])], 2, 1)
+    """
+
+    def __init__(self, table: Table, columns: Iterable[Column], progress: Progress | None = None):
+        self.table, self.columns, self._progress = table, list(columns), progress
+        self._tested = [Column(each.column, "label", optional=True) for each in table.where]
+        self._names = [column.name for column in (*self.columns, *self._tested)]
+        self.sources = [table.source(file, self._names) for file in table.files]
+        self._start()
+
+    def _start(self) -> None:
+        #: How many rows were used, and how many of them each source gave.
+        self.used, self.sizes = 0, dict.fromkeys(self.sources, 0)
+        #: How many were left out for a missing value, and by the table's ``where``.
+        self.dropped = self.unchosen = 0
+        #: Where the first missing value is, and how many each column has.
+        self._first_gap, self._gaps = "", Counter[Column]()
+
+    @property
+    def rows(self) -> int:
+        """How many rows have been read, used or not."""
+        return self.used + self.dropped + self.unchosen
+
+    def notes(self) -> list[str]:
+        """Return a sentence about the rows that missed a value, if any did."""
+        share = f"{self.dropped:,} of {self.used + self.dropped:,}"
+        return [f"{share} rows miss a value, and were not used."] if self.dropped else []
+
+    def read(self) -> list[NDArray[Any]]:
+        """Return the columns whole. There is at least one row."""
+        what, width, parts = f"values in {self.table} to hold in memory", len(self.columns), []
+        if not self.table.where:
+            check.at_most(what, sum(each.rows or 0 for each in self.sources) * width, MAX_VALUES)
+        for batch in self.batches():
+            check.at_most(what, self.used * width, MAX_VALUES)
+            parts += [batch.values] if len(batch.numbers) else []
+        return list(map(np.concatenate, zip(*parts, strict=True)))
+
+    def batches(self, *, whole_rows: bool = False) -> Generator[Batch]:
+        """Yield the columns in bounded memory. Some mistakes are raised only after the last batch.
+
+        With `whole_rows`, each batch stores every column.
+        """
+        self._start()
+        table, columns, where = self.table, self.columns, Where(self.table, self.table.where)
+        counts = [source.rows for source in self.sources]
+        total = None if None in counts else sum(filter(None, counts))
+        outcomes = {c: OutcomeReader(table.positive) for c in columns if c.kind == "outcome"}
+        readers: dict[Column, Any] = {c: TimeReader() for c in columns if c.kind == "time"}
+        for source in self.sources:
+            with source.file.blaming_damage():
+                for batch in self._parsed(source, where, readers | outcomes, whole_rows):
+                    if table.drop_missing or not self.dropped:
+                        yield batch
+                    if self._progress is not None:
+                        self._progress(self.rows, total)
+        if not self.rows:
+            raise PersuadeError(f"{table} has a header but no rows")
+        if not whole_rows:  # a table that is only added to need not have every value
+            where.require_found(self.used + self.dropped)
+        if self.dropped and not (table.drop_missing and self.used):
+            raise self._missing_values()
+        for column, seen in outcomes.items() if self.used else ():
+            seen.require_understood(f"{table}, column {column.name!r}")
+
+    def _parsed(
+        self, source: Source, where: Where, readers: Mapping[Column, Any], whole_rows: bool
+    ) -> Generator[Batch]:
+        """Yield the batches of one file, and count their rows."""
+        positions, width = list(map(source.position, self._names)), len(self.columns)
+        tester = Parser(source, self._tested, (), {})
+        parser = Parser(source, self.columns, self.table.missing, readers)
+        sums = SumTally(self.columns if isinstance(source, Sheet) else ())
+        for stored in source.scan(range(len(source.schema)) if whole_rows else positions):
+            cells = stored.cells.select(positions) if whole_rows else stored.cells
+            plain = list(map(spelling.readable, cells.schema, cells.columns))
+            rows = Stored(pa.record_batch(plain, cells.schema.names), stored.numbers)
+            if self._tested:
+                labels = Stored(rows.cells.select(range(width, len(positions))), rows.numbers)
+                rows = rows.filter(where.rows(tester.parse(labels), len(cells)))
+                self.unchosen += len(cells) - len(rows.cells)
+            batch = self._without_gaps(Batch(parser.parse(rows), rows.numbers, stored), source)
+            self.used += len(batch.numbers)
+            self.sizes[source] += len(batch.numbers)
+            sums.add(batch.values, batch.numbers)
+            yield batch
+        sums.refuse_total(source)
+
+    def _without_gaps(self, batch: Batch, source: Source) -> Batch:
+        """Leave out and count the rows that miss a value."""
+        values, numbers, stored = batch
+        needed = ((c, x) for c, x in zip(self.columns, values, strict=True) if not c.optional)
+        if not (gaps := {column: gap for column, x in needed if (gap := _is_missing(x)).any()}):
+            return batch
+        lost: Bools = np.logical_or.reduce(list(gaps.values()))
+        first = min(gaps, key=lambda column: gaps[column].argmax())
+        self._first_gap = self._first_gap or source.place(numbers[int(lost.argmax())], first.name)
+        self._gaps.update({column: int(gap.sum()) for column, gap in gaps.items()})
+        self.dropped += int(lost.sum())
+        return Batch([x[~lost] for x in values], np.asarray(numbers)[~lost], stored)
+
+    def _missing_values(self) -> PersuadeError:
+        problem = f"{self._first_gap}: the value is missing."
+        problem += f" Values are missing in {self.dropped:,} of {self.used + self.dropped:,} rows"
+        if len(worst := self._gaps.most_common(5)) > 1:
+            problem += f" ({', '.join(f'{count:,} in {each.name!r}' for each, count in worst)})"
+        if not self.used:
+            return PersuadeError(f"{problem}, so no row is left to use")
+        advice = ". To leave them out, use ", Setting("drop_missing", True)
+        return PersuadeError(problem, *advice, *max((each.see_also for each, _ in worst), key=len))

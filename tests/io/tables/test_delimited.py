@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from persuade import PersuadeError
-from persuade.io.tables.table import Column, Table
+from persuade.io.tables.table import Column, Scan, Table
 
 N = Column("n", "number")
 
 
 def cells(path):
-    batches = Table(path).chunks([N], whole_rows=True)
+    batches = Scan(Table(path), [N]).batches(whole_rows=True)
     return [list(row.values()) for batch in batches for row in batch.stored.cells.to_pylist()]
 
 

@@ -9,14 +9,16 @@ import pyarrow.parquet as pq
 import pytest
 
 from persuade import PersuadeError
-from persuade.io.tables.extend import Written, add_columns
-from persuade.io.tables.table import Column, Table
+from persuade.io.tables.extend import add_columns
+from persuade.io.tables.table import Column, Scan, Table
 
 P = Column("p", "probability")
 
 
 def halve(paths, output, **options):
-    return add_columns(Table(paths, **options), [P], lambda p: [p / 2], {"q": float}, output)
+    scan = Scan(Table(paths, **options), [P])
+    add_columns(scan, lambda p: [p / 2], {"q": float}, output)
+    return scan.rows, scan.dropped
 
 
 @pytest.mark.parametrize(
@@ -36,14 +38,14 @@ def halve(paths, output, **options):
     ],
 )
 def test_text_keeps_its_cells_and_its_style(save, tmp_path, content, name, expected):
-    assert halve(save(content), tmp_path / name) == Written(1, 0)
+    assert halve(save(content), tmp_path / name) == (1, 0)
     assert (tmp_path / name).read_bytes().decode() == expected
 
 
 @pytest.mark.usefixtures("small_batches")
 def test_rows_that_miss_an_input_are_kept(save, tmp_path):
     paths = [save("id,p\na,\nb,NA\nc,1\nd,\n"), save("id,p\ne,0.5\n", "more.csv")]
-    assert halve(paths, tmp_path / "out.csv.gz", drop_missing=True) == Written(5, 3)
+    assert halve(paths, tmp_path / "out.csv.gz", drop_missing=True) == (5, 3)
     text = gzip.decompress((tmp_path / "out.csv.gz").read_bytes())
     assert text == b"id,p,q\na,,\nb,NA,\nc,1,0.5\nd,,\ne,0.5,0.25\n"
 
@@ -55,8 +57,9 @@ def test_floats_read_back_exactly(save, tmp_path, name, cell):
     values = np.append(rng.normal(size=499) * 10.0 ** rng.integers(-300, 300, 499), 1.234)
     for part in (values, values[-1:]):
         table = Table(save("id;p\n" + f"1;{cell}\n" * len(part)))
-        add_columns(table, [P], lambda p, part=part: [part], {"q": float}, tmp_path / name)
-        assert np.array_equal(Table(tmp_path / name).read([Column("q", "number")]).values[0], part)
+        add_columns(Scan(table, [P]), lambda p, part=part: [part], {"q": float}, tmp_path / name)
+        [found] = Scan(Table(tmp_path / name), [Column("q", "number")]).read()
+        assert np.array_equal(found, part)
 
 
 def test_added_text_is_not_a_formula(save, tmp_path):
@@ -64,7 +67,7 @@ def test_added_text_is_not_a_formula(save, tmp_path):
     table = Table(save("p\n" + "0\n" * 5))
     for name in ("out.csv", "out.parquet"):
         added = {"=action": str, "n": int}
-        add_columns(table, [P], lambda p: [actions, [-1] * 5], added, tmp_path / name)
+        add_columns(Scan(table, [P]), lambda p: [actions, [-1] * 5], added, tmp_path / name)
     _, written, numbers = zip(
         *csv.reader((tmp_path / "out.csv").read_text().splitlines()), strict=True
     )

@@ -18,7 +18,7 @@ import pytest
 
 from persuade import PersuadeError
 from persuade.io.tables.extend import add_columns
-from persuade.io.tables.table import Column, Table
+from persuade.io.tables.table import Column, Scan, Table
 from tests.io.tables.reading import P, Y, read
 
 FRAME = pd.DataFrame({"id": ["a", "b", "c"], "p": [0.35, 0.056, 1], "y": [1, 0, 1]})
@@ -45,7 +45,7 @@ def test_each_format_by_name_by_content_and_piped(tmp_path, monkeypatch, name):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
     table = Table("-")
     for _ in range(2):  # a prior reads its table again for more detail
-        assert [values.tolist() for values in table.read([P, Y]).values] == EXPECTED
+        assert [values.tolist() for values in Scan(table, [P, Y]).read()] == EXPECTED
 
 
 @pytest.mark.parametrize("header", ["PAR1", "BZh9", "PK", "ARROW1"])
@@ -116,7 +116,7 @@ def test_reading_leaves_no_trace(save, tmp_path, monkeypatch):
         return csv.field_size_limit(), pa.cpu_count(), pa.io_thread_count(), threads
 
     before, table = state(), Table([path, "-"], encoding="cp1252")
-    assert table.read([P]).values[0].tolist() == [0.5, 0.5]
+    assert Scan(table, [P]).read()[0].tolist() == [0.5, 0.5]
     assert state() == before
     assert not sys.stdin.closed
     assert os.name == "nt" or not list(scratch.iterdir())
@@ -129,8 +129,8 @@ def test_reading_works_after_a_fork(tmp_path):
     FRAME.to_parquet(tmp_path / "t.parquet")
     code = """
 import os
-from persuade.io.tables.table import Column, Table
-read = lambda: len(Table(["t.csv", "t.parquet"]).read([Column("p", "number")]).values[0])
+from persuade.io.tables.table import Column, Scan, Table
+read = lambda: len(Scan(Table(["t.csv", "t.parquet"]), [Column("p", "number")]).read()[0])
 read()
 os._exit(os.waitstatus_to_exitcode(os.wait()[1]) if os.fork() else read())
 """
@@ -167,7 +167,7 @@ def test_an_int96_date_does_not_wrap_round(tmp_path):
 def test_polars_categories_are_read_and_copied(tmp_path, kind, output):
     frame = pl.DataFrame({"g": pl.Series(["a", None, "b"], dtype=kind), "p": 0.5})
     frame.write_ipc(path := tmp_path / "t.feather")
-    add_columns(Table(path), [P], lambda p: [p], {"q": float}, tmp_path / output)
+    add_columns(Scan(Table(path), [P]), lambda p: [p], {"q": float}, tmp_path / output)
     for each in (path, tmp_path / output):
         assert read(each, [Column("g", "label")], where=["g=b"]) == [["b"]]
         assert read(each, [Column("g", "label", optional=True)]) == [["a", None, "b"]]
@@ -176,6 +176,6 @@ def test_polars_categories_are_read_and_copied(tmp_path, kind, output):
 def test_text_that_was_guarded_against_formulas_is_read_back(tmp_path):
     groups = ["+65 years", "=A1", "@home", "-ve", "'quoted'"]
     pq.write_table(pa.table({"-g": groups, "p": [0.5] * 5}), path := tmp_path / "t.parquet")
-    add_columns(Table(path), [P], lambda p: [p], {"q": float}, output := tmp_path / "out.csv")
+    add_columns(Scan(Table(path), [P]), lambda p: [p], {"q": float}, output := tmp_path / "out.csv")
     assert output.read_text().startswith("'-g,p,q\n'+65 years,")
     assert read(output, [Column("-g", "label")]) == [groups]

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from persuade import PersuadeError
-from persuade.io.tables.long import RowKeys, in_one_spelling, join, pivot
+from persuade.io.tables.long import Pivot, RowKeys, in_one_spelling, join
 
 
 def keys(table="a.csv", **columns):
@@ -18,7 +18,7 @@ def test_a_pivot_and_a_join_agree_with_pandas(seed):
     rows = pd.DataFrame({name: rng.choice(list("abcdef"), 150) for name in ("u", "v", "model")})
     rows = rows.drop_duplicates().assign(p=lambda frame: rng.random(len(frame)))
     long = keys(u=rows.u, v=rows.v)
-    wide = pivot(long, "model", rows.model.to_numpy(object), "p", rows.p.to_numpy())
+    wide = Pivot(long, "model", rows.model.to_numpy(object), "p", rows.p.to_numpy())
     index = pd.MultiIndex.from_arrays(list(wide.keys.columns.values()), names=["u", "v"])
     expected = rows.pivot(index=["u", "v"], columns="model", values="p")
     np.testing.assert_array_equal(wide.values, expected.loc[index, list(wide.labels)])
@@ -30,13 +30,11 @@ def test_a_pivot_and_a_join_agree_with_pandas(seed):
 
 def test_repeats_are_counted_if_they_agree_and_refused_if_not():
     games, models = keys(game="aab"), np.array(["m", "m", "m"], object)
-    wide = pivot(games, "model", models, "p", np.array([0.1, 0.1, 0.3]))
+    wide = Pivot(games, "model", models, "p", np.array([0.1, 0.1, 0.3]))
     assert wide.values.tolist() == [[0.1], [0.3]]
-    assert wide.notes() == [
-        "1 row of a.csv repeated an earlier key and its value, and counted once."
-    ]
+    assert wide.notes == ["1 row of a.csv repeated an earlier key and its value, and counted once."]
     with pytest.raises(PersuadeError, match=r"game 'a', model 'm', .* in 'p': 0.1 and 0.2"):
-        pivot(games, "model", models, "p", np.array([0.1, 0.2, 0.3]))
+        Pivot(games, "model", models, "p", np.array([0.1, 0.2, 0.3]))
     with pytest.raises(PersuadeError, match="game 'a', and they differ in 'won': 0 and 1"):
         wide.constant("won", np.array([0, 1, 1]))
     assert join(wide.keys, keys("b.csv", game="azz"), "won", np.arange(3.0))[0][0] == 0
@@ -87,7 +85,7 @@ def test_two_spellings_of_a_key_match_only_if_neither_file_tells_them_apart(ours
 def test_each_forecaster_may_spell_the_keys_in_its_own_way():
     days = keys(day=["2025-01-25", "2025-02-01", "1/25/25", "2/1/25"], n=["1", "2", "1.0", "02"])
     models = np.array(["caf\u00e9", "cafe\u0301", "b", "b"], object)
-    assert pivot(days, "model", models, "p", np.arange(4.0)).values.tolist() == [[0, 2], [1, 3]]
+    assert Pivot(days, "model", models, "p", np.arange(4.0)).values.tolist() == [[0, 2], [1, 3]]
 
 
 def test_a_season_or_a_game_keeps_its_name():

@@ -10,8 +10,8 @@ import pytest
 
 from persuade import PersuadeError
 from persuade.errors import Setting
-from persuade.io.tables.extend import Written, add_columns
-from persuade.io.tables.table import Column, Table
+from persuade.io.tables.extend import add_columns
+from persuade.io.tables.table import Column, Scan, Table
 from tests.io.tables.reading import read
 
 
@@ -100,7 +100,8 @@ def test_labels_and_times_reach_added_columns(save, tmp_path):
     def compute(keys, days):
         return keys, (days - np.datetime64("2024-01-01")) // np.timedelta64(1, "D")
 
-    assert add_columns(table, columns, compute, added, tmp_path / "o.parquet") == Written(3, 1)
+    add_columns(scan := Scan(table, columns), compute, added, tmp_path / "o.parquet")
+    assert (scan.rows, scan.dropped) == (3, 1)
     written = pq.read_table(tmp_path / "o.parquet", columns=list(added)).to_pydict()
     assert written == {"key": ["007", None, "08"], "days": [30, None, 31]}
 
@@ -160,11 +161,11 @@ def test_a_spreadsheets_error_is_offered_as_missing(column):
 def test_an_optional_value_keeps_its_row_and_a_remedy_is_named(save, tmp_path):
     table = Table(save("a,b\n1,\n2,-3\n"))
     columns = [Column("a", "number"), Column("b", "number", optional=True)]
-    add_columns(table, columns, lambda a, b: [a + b], {"c": float}, tmp_path / "o.csv")
+    add_columns(Scan(table, columns), lambda a, b: [a + b], {"c": float}, tmp_path / "o.csv")
     assert (tmp_path / "o.csv").read_text() == "a,b,c\n1,,\n2,-3,-1\n"
     for kind in ("number", "non-negative"):  # one misses a value, and one is out of range
         with pytest.raises(PersuadeError, match=r"See also repair=True$"):
-            table.read([Column("b", kind, remedy=Setting("repair", True))])
+            Scan(table, [Column("b", kind, remedy=Setting("repair", True))]).read()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 
 from persuade import PersuadeError
 from persuade.io.tables.extend import add_columns
-from persuade.io.tables.table import Column, Table
+from persuade.io.tables.table import Column, Scan, Table
 from tests.io.tables.reading import P, Y, read
 
 CLEAN = "id,p,y\na,0.35,1\nb,0.056,0\nc,1,1\n"
@@ -280,11 +280,10 @@ def test_missing_values_are_counted_over_all_files(save):
     message = r"row 3, column 'p'.* 6 of 8 rows \(5 in 'p', 2 in 'y'\).*drop_missing=True"
     with pytest.raises(PersuadeError, match=message):
         read(paths)
-    table = Table(paths, drop_missing=True)
-    assert table.read([P, Y]).dropped == 6
-    chunks = list(table.chunks([P, Y]))
-    assert np.concatenate([chunk.values[0] for chunk in chunks]).tolist() == [0.5, 0.25]
-    assert sum(chunk.dropped for chunk in chunks) == 6
+    scan = Scan(Table(paths, drop_missing=True), [P, Y])
+    assert (scan.read()[0].tolist(), scan.dropped) == ([0.5, 0.25], 6)
+    assert np.concatenate([batch.values[0] for batch in scan.batches()]).tolist() == [0.5, 0.25]
+    assert (scan.dropped, list(scan.sizes.values())) == (6, [2, 0])
 
 
 def test_real_missing_values(data_folder, binary_data):
@@ -325,10 +324,11 @@ def test_streaming_and_the_limit_on_whole_columns(tmp_path, monkeypatch):
     pq.write_table(pa.table({"p": values}), path, row_group_size=50_000)
     monkeypatch.setattr("persuade.io.tables.table.MAX_VALUES", 1_000_000)
     table = Table([path, shutil.copy(path, tmp_path / "copy.parquet")])
+    scan = Scan(table, [P], lambda *call: calls.append(call))
     with pytest.raises(PersuadeError, match="too many values"):
-        table.read([P], progress=lambda *call: calls.append(call))
+        scan.read()
     assert not calls
-    chunks = [c.values[0] for c in table.chunks([P], progress=lambda *call: calls.append(call))]
+    chunks = [batch.values[0] for batch in scan.batches()]
     assert np.array_equal(np.concatenate(chunks), np.tile(values, 2))
     assert len(calls) == len(chunks) > 2
     assert calls[-1] == (1_200_000, 1_200_000)
@@ -348,10 +348,9 @@ def test_a_word_in_the_data_is_not_offered_as_the_header(save):
 def test_rows_that_where_leaves_out_are_not_read(save, tmp_path):
     path = save("g,n,p\na,01,0.1\nb,2,junk\nb,1,\nc,1,0.3\na,3,\na,2,0.5\n")
     table = Table(path, where=["g=a", "G=c", "n!=2"], drop_missing=True)
-    chunk = table.read([P])
-    assert (chunk.values[0].tolist(), chunk.dropped, chunk.unchosen) == ([0.1, 0.3], 1, 3)
-    assert sum(each.unchosen for each in table.chunks([P])) == 3
-    add_columns(table, [P], lambda p: [p], {"q": float}, output := tmp_path / "out.csv")
+    scan = Scan(table, [P])
+    assert (scan.read()[0].tolist(), scan.dropped, scan.unchosen) == ([0.1, 0.3], 1, 3)
+    add_columns(Scan(table, [P]), lambda p: [p], {"q": float}, output := tmp_path / "out.csv")
     added = [line.rpartition(",")[2] for line in output.read_text().split()]
     assert added == ["q", "0.1", "", "", "0.3", "", ""]
     for where, message in [

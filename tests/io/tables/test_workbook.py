@@ -6,7 +6,7 @@ import xlsxwriter
 
 from persuade import PersuadeError
 from persuade.io.tables.extend import add_columns
-from persuade.io.tables.table import Column, Table
+from persuade.io.tables.table import Column, Scan, Table
 from tests.io.tables.reading import P, read
 
 FORMATS = {float: "0%", date: "d/m/yy", datetime: "d/m/yy h:mm", time: "h:mm"}
@@ -119,7 +119,7 @@ def test_a_sheet_is_not_ignored_for_text(save):
 def test_cells_are_copied_as_they_read(book, tmp_path):
     row = ["007", 123456789012345, date(2024, 1, 2), datetime(2024, 1, 2, 3, 4), time(5, 6)]
     path = book(data=[[*"abcdefgp"], [*row, "=1+1", -2, 0.5]])
-    add_columns(Table(path), [P], lambda p: [p], {"q": float}, tmp_path / "o.csv")
+    add_columns(Scan(Table(path), [P]), lambda p: [p], {"q": float}, tmp_path / "o.csv")
     assert (tmp_path / "o.csv").read_text().splitlines()[1] == (
         "007,123456789012345,2024-01-02,2024-01-02 03:04:00,05:06:00,'=1+1,-2,0.5,0.5"
     )
