@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,24 +40,9 @@ _NON_NEGATIVE = Allowed(0.0, sys.float_info.max, "non-negative")
 Result = TypeVar("Result")
 Work: TypeAlias = Callable[[Iterable[Block]], Result]
 Merge: TypeAlias = Callable[[Result, Result], Result]
-
-
-class Rows(Protocol):
-    """Data that can be read more than once."""
-
-    def fold(self, work: Work[Result], merge: Merge[Result]) -> Result:
-        """Run `work` on each share of the rows, and merge the results in a fixed order."""
-
-
-@dataclass(frozen=True, eq=False)
-class Stream:
-    """Rows from a function that returns their chunks afresh."""
-
-    chunks: Callable[[], Any]
-
-    def fold(self, work: Work[Result], merge: Merge[Result]) -> Result:
-        """Run `work` on all the rows."""
-        return work(blocks_of(self.chunks()))
+#: Data that can be read more than once. A call runs the work on each share of the rows, and merges
+#: the results in a fixed order.
+Rows: TypeAlias = Callable[[Work[Any], Merge[Any]], Any]
 
 
 def is_large(values: Any) -> bool:

@@ -203,7 +203,8 @@ class Prior(StaysFrozen):
         from persuade.data.large.groups import Groups
 
         groups = Groups.of(chain([first], blocks))
-        return _from_summary(groups, columns.Stream(chunks) if callable(chunks) else None)
+        again = (lambda work, _: work(columns.blocks_of(chunks()))) if callable(chunks) else None
+        return _from_summary(groups, again)
 
     @classmethod
     def mixture(cls, components: Sequence[Any], weights: Any = None) -> Prior:
@@ -354,10 +355,10 @@ def _from_summary(groups: Groups, data: columns.Rows | None) -> Prior:
 
 def _from_dask(named: dict[str, Any]) -> Prior:
     from persuade.data.large.groups import Groups
-    from persuade.data.large.partitions import Partitions
+    from persuade.data.large.partitions import dask_rows
 
-    data = Partitions.of(named)
-    return _from_summary(data.fold(Groups.of, Groups.merged), data)
+    data = dask_rows(named)
+    return _from_summary(data(Groups.of, Groups.merged), data)
 
 
 def _read(states: Any, weights: Any, name: str = "states") -> States:

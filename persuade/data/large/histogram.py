@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
-from typing import Any, TypeAlias
+from functools import reduce
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
-from persuade.data.columns import (
-    PROBABILITY,
-    Block,
-    Merge,
-    Result,
-    Rows,
-    Work,
-    largest_weight,
-    refuse,
-    window,
-)
+from persuade.data.columns import PROBABILITY, Block, Rows, largest_weight, refuse, window
 from persuade.data.large import kernels
 from persuade.data.states import States
 from persuade.errors import PersuadeError
@@ -63,88 +53,68 @@ _CACHE_LINE = 64  # bytes
 Counted: TypeAlias = tuple[Floats, int]
 
 
-@dataclass(frozen=True, eq=False)
-class Arrays:
-    """Rows in memory, in the user's own arrays."""
+def summarise(name: str, values: NDArray[Any], weights: NDArray[Any] | None) -> States:
+    """Return the states of one-dimensional arrays of any real type, without copying them."""
+    rows = _array_rows(values, weights)
+    chosen = np.random.default_rng(0).integers(len(values), size=_SAMPLE)
+    floor, tiles = _tiling(widen(values[chosen]))
 
-    values: NDArray[Any]
-    weights: NDArray[Any] | None
-    #: The largest weight. Dividing by it keeps the sums from overflowing.
-    unit: float
+    def tally(table: Floats, block: Block) -> None:
+        if not kernels.tally_tiling(table, block.values, block.weights, floor, tiles):
+            refuse(name, values, PROBABILITY)  # the pass does not know which value it was
 
-    def fold(self, work: Work[Result], merge: Merge[Result]) -> Result:
-        """Run `work` on a few stripes in threads, and merge the results in order."""
-        size = len(self.values)
-        step = max(-(-size // _STRIPES), _LEAST_STRIPE)
-        stripes = [self._blocks(start, min(start + step, size)) for start in range(0, size, step)]
-        return reduce(merge, in_threads(work, stripes))
-
-    def _blocks(self, start: int, stop: int) -> Iterator[Block]:
-        for first in range(start, stop, _BLOCK):
-            rows = slice(first, min(first + _BLOCK, stop))
-            weights = None if self.weights is None else window(self.weights, rows) / self.unit
-            yield Block(window(self.values, rows), None, weights)
+    table, checksum = _counted(rows, int(tiles["first"][-1]) + 1, tally)
+    states = States.of_masses(*_columns(table), Rescan(rows, checksum))
+    for _ in range(_CROWDED_PASSES):  # no pass is made once every heavy state is a point
+        states = states.refined(np.flatnonzero(states.weights > _CROWDED))
+    return states
 
 
-@dataclass(frozen=True, eq=False)
-class Tiling:
-    """Bins that suit a sample.
+def _array_rows(values: NDArray[Any], weights: NDArray[Any] | None) -> Rows:
+    """Return the rows in the user's own arrays, which are worked on in a few stripes in threads."""
+    size, step = len(values), max(-(-len(values) // _STRIPES), _LEAST_STRIPE)
+    if weights is not None and len(weights) != size:
+        raise PersuadeError(f"weights must have length {size}, but has length {len(weights)}")
+    # Dividing by the largest weight keeps the sums from overflowing.
+    if not (unit := 1.0 if weights is None else largest_weight(weights)):
+        raise PersuadeError("weights must not all be 0")
+
+    def stripe(start: int) -> Iterator[Block]:
+        for first in range(start, min(start + step, size), _BLOCK):
+            rows = slice(first, min(first + _BLOCK, start + step))
+            shares = None if weights is None else window(weights, rows) / unit
+            yield Block(window(values, rows), None, shares)
+
+    return lambda work, merge: reduce(merge, in_threads(work, map(stripe, range(0, size, step))))
+
+
+def _tiling(sample: Floats) -> tuple[int, NDArray[Any]]:
+    """Return bins that suit a sample, as the floor and the tiles of `kernels.tally_tiling`.
 
     The leading bits of a float choose a tile, which is a short interval, and each tile is cut
     evenly into its own number of bins. So finding a value's bin needs no search.
 
-    A value that repeats often would widen the bound of the bin that held it, so the commonest
-    of each tile has a bin to itself.
+    Each tile gets bins in proportion to the square root of its mass. That makes a bin's mass times
+    its width, which bounds its error, about equal everywhere. A value that repeats often would
+    widen the bound of the bin that held it, so the commonest of each tile has a bin to itself.
     """
-
-    floor: int
-    tiles: NDArray[Any]
-
-    @classmethod
-    def for_sample(cls, sample: Floats) -> Tiling:
-        """Give each tile bins in proportion to the square root of its mass.
-
-        That makes a bin's mass times its width, which bounds its error, about equal everywhere.
-        """
-        values, repeats = np.unique(sample[(sample >= 0) & (sample <= 1)], return_counts=True)
-        least = np.float64(values[values > 0].min(initial=1.0) / _HEADROOM)
-        floor = int(least.view(np.int64)) >> _MANTISSA_BITS << _MANTISSA_BITS  # a power of 2
-        tile, size = kernels.tiles(values, floor), kernels.tiles(np.ones(1), floor)[0] + 1
-        seen = np.bincount(tile, minlength=size)
-        # Tiles that the sample missed by chance, or that lie just beyond it, get their share.
-        box = np.full(_SMOOTHING_TILES, 1 / _SMOOTHING_TILES)
-        shares = np.sqrt(seen + np.convolve(np.minimum(seen, _SMOOTHING_CAP), box, "same"))
-        shares += (shares.mean() or 1.0) * _LEAST_SHARE
-        count = np.diff((shares.cumsum() * (_BINS / shares.sum())).round(), prepend=0)
-        common = np.lexsort((repeats, tile))
-        common = common[(np.diff(tile[common], append=size) > 0) & (repeats[common] > 1)]
-        tiles = np.zeros(size + 1, kernels.TILE)
-        tiles["count"][:-1], tiles["atom"] = count, np.nan
-        tiles["atom"][tile[common]] = values[common]
-        tiles["first"][1:] = (count + 2 * (tiles["atom"][:-1] >= 0)).cumsum()
-        return cls(floor, tiles)
-
-    def __len__(self) -> int:
-        return int(self.tiles["first"][-1]) + 1
-
-    def tally(self, table: Floats, values: Floats, weights: Floats | None) -> None:
-        """Add each row to its bin."""
-        if not kernels.tally_tiling(table, values, weights, self.floor, self.tiles):
-            raise PersuadeError("some value is not a probability")
-
-
-class Subdivision:
-    """Many bins inside each of a few ranges, and none elsewhere."""
-
-    def __init__(self, lows: Floats, highs: Floats) -> None:
-        self.lows, self.highs, self.near = lows, highs, kernels.prefilter(lows, highs)
-
-    def __len__(self) -> int:
-        return len(self.lows) * max(_FINER_BINS // len(self.lows), _LEAST_PARTS)
-
-    def tally(self, table: Floats, values: Floats, weights: Floats | None) -> None:
-        """Add each row that lies in a range to its bin."""
-        kernels.tally_ranges(table, values, weights, self.near, self.lows, self.highs)
+    values, repeats = np.unique(sample[(sample >= 0) & (sample <= 1)], return_counts=True)
+    least = np.float64(values[values > 0].min(initial=1.0) / _HEADROOM)
+    floor = int(least.view(np.int64)) >> _MANTISSA_BITS << _MANTISSA_BITS  # a power of 2
+    tile, size = kernels.tiles(values, floor), kernels.tiles(np.ones(1), floor)[0] + 1
+    seen = np.bincount(tile, minlength=size)
+    # Tiles that the sample missed by chance, or that lie just beyond it, get their share.
+    box = np.full(_SMOOTHING_TILES, 1 / _SMOOTHING_TILES)
+    shares = np.sqrt(seen + np.convolve(np.minimum(seen, _SMOOTHING_CAP), box, "same"))
+    shares += (shares.mean() or 1.0) * _LEAST_SHARE
+    count = np.diff((shares.cumsum() * (_BINS / shares.sum())).round(), prepend=0)
+    common = np.lexsort((repeats, tile))
+    common = common[(np.diff(tile[common], append=size) > 0) & (repeats[common] > 1)]
+    tiles = np.zeros(size + 1, kernels.TILE)
+    tiles["count"][:-1], tiles["atom"] = count, np.nan
+    tiles["atom"][tile[common]] = values[common]
+    tiles["first"][1:] = (count + 2 * (tiles["atom"][:-1] >= 0)).cumsum()
+    return floor, tiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +129,12 @@ class Rescan:
         """Divide the ranges at `positions`, and those beside them."""
         positions = np.unique((positions[:, None] + _NEIGHBOURS).clip(0, len(states) - 1))
         lows, highs = states.lows[positions], states.highs[positions]
-        table, checksum = self.rows.fold(partial(_tally, Subdivision(lows, highs)), _add)
+        near, parts = kernels.prefilter(lows, highs), max(_FINER_BINS // len(lows), _LEAST_PARTS)
+
+        def tally(table: Floats, block: Block) -> None:
+            kernels.tally_ranges(table, block.values, block.weights, near, lows, highs)
+
+        table, checksum = _counted(self.rows, len(lows) * parts, tally)
         if checksum != self.checksum:
             check.warn(
                 "the data has changed since the prior was built from it. The result holds for "
@@ -172,38 +147,19 @@ class Rescan:
         return States(means, shares * states.weights[positions][parents], starts, ends)
 
 
-def summarise(name: str, values: NDArray[Any], weights: NDArray[Any] | None) -> States:
-    """Return the states of one-dimensional arrays of any real type, without copying them."""
-    rows = Arrays(values, weights, 1.0 if weights is None else _unit(weights, len(values)))
-    chosen = np.random.default_rng(0).integers(len(values), size=_SAMPLE)
-    tiling = Tiling.for_sample(widen(values[chosen]))
-    try:
-        table, checksum = rows.fold(partial(_tally, tiling), _add)
-    except PersuadeError:  # the pass does not know which value it was
-        refuse(name, values, PROBABILITY)
-    means, masses, lows, highs = _columns(table)
-    states = States.of_masses(means, masses, lows, highs, Rescan(rows, checksum))
-    for _ in range(_CROWDED_PASSES):  # no pass is made once every heavy state is a point
-        states = states.refined(np.flatnonzero(states.weights > _CROWDED))
-    return states
+def _counted(rows: Rows, size: int, tally: Callable[[Floats, Block], None]) -> Counted:
+    """Make one pass over the rows, in which `tally` adds each block to a table of `size` bins."""
 
+    def count(blocks: Iterable[Block]) -> Counted:
+        table, checksum = None, 0
+        for block in blocks:
+            if table is None:
+                table = _empty_table(size, block.weights is not None)
+            tally(table, block)
+            checksum += int(kernels.checksum(block.values, block.weights))
+        return _empty_table(size, False) if table is None else table, checksum % 2**64
 
-def _unit(weights: NDArray[Any], size: int) -> float:
-    if len(weights) != size:
-        raise PersuadeError(f"weights must have length {size}, but has length {len(weights)}")
-    if not (largest := largest_weight(weights)):
-        raise PersuadeError("weights must not all be 0")
-    return largest
-
-
-def _tally(bins: Tiling | Subdivision, blocks: Iterable[Block]) -> Counted:
-    table, checksum = None, 0
-    for values, _, weights in blocks:
-        if table is None:
-            table = _empty_table(len(bins), weights is not None)
-        bins.tally(table, values, weights)
-        checksum += int(kernels.checksum(values, weights))
-    return _empty_table(len(bins), False) if table is None else table, checksum % 2**64
+    return cast(Counted, rows(count, _add))
 
 
 def _empty_table(size: int, weighted: bool) -> Floats:

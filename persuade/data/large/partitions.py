@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats, is_dask
-from persuade.data.columns import Merge, Result, Work, checked, column, located, regrouped
+from persuade.data.columns import Merge, Result, Rows, checked, column, located, regrouped
 from persuade.errors import PersuadeError
 
 #: Results are merged this many at a time, which bounds how many are in memory.
@@ -21,28 +20,19 @@ _FAN_IN = 4
 _HASHED_ROWS = 64
 
 
-@dataclass(frozen=True, eq=False)
-class Partitions:
-    """Rows in Dask. Each part is a delayed dict of columns."""
+def dask_rows(columns: dict[str, Any]) -> Rows:
+    """Line up columns, of which at least one is Dask's. None stands for no column."""
+    import dask
 
-    parts: Sequence[Any]
-
-    @classmethod
-    def of(cls, columns: dict[str, Any]) -> Partitions:
-        """Line up columns, of which at least one is Dask's. None stands for no column."""
-        import dask
-
-        given = ((name, x) for name, x in columns.items() if x is not None)
-        columns = {name: (one_column if is_dask(x) else column)(name, x) for name, x in given}
-        if not all(hasattr(type(x), "divisions") for x in columns.values()):
-            return cls(aligned(columns))
+    given = ((name, x) for name, x in columns.items() if x is not None)
+    columns = {name: (one_column if is_dask(x) else column)(name, x) for name, x in given}
+    if all(hasattr(type(x), "divisions") for x in columns.values()):
         (name, first), *others = columns.items()
         frames = first.to_frame(name).assign(**dict(others)).to_delayed()
-        return cls([dask.delayed(dict)(frame) for frame in frames])
-
-    def fold(self, work: Work[Result], merge: Merge[Result]) -> Result:
-        """Run `work` on each partition, and merge the results in a fixed tree."""
-        return map_reduce(lambda part: work(regrouped([checked(part)])), merge, self.parts)
+        parts = [dask.delayed(dict)(frame) for frame in frames]
+    else:
+        parts = aligned(columns)
+    return lambda work, merge: map_reduce(lambda x: work(regrouped([checked(x)])), merge, parts)
 
 
 def map_reduce(
