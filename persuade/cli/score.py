@@ -68,12 +68,13 @@ class ForecastFlags:
         """Open the tables that the flags name. The run records what reading them does."""
         from persuade.io.forecasts import ForecastReader
 
-        options = asdict(self) | {"quantile": self._levels(), "key": key, "model": model}
+        options: dict[str, Any] = asdict(self) | {"quantile": self._levels()}
         del options["by"]
+        options["step"] = run.display.step
         options |= {"notes": run.notes, "tally": run.counts, "sources": run.sources}
         if self.where:
             run.sources["Where"] = ", ".join(self.where)
-        return ForecastReader(table, outcome, step=run.display.step, **options)
+        return ForecastReader(table, outcome, key=key, model=model, **options)
 
     def _levels(self) -> dict[float, str]:
         """Return the column of each --quantile, by its level."""

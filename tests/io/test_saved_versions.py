@@ -1,6 +1,7 @@
 """A file is written in the earliest version that can hold it."""
 
 import json
+from types import SimpleNamespace
 from typing import Annotated, ClassVar
 
 import pytest
@@ -25,9 +26,10 @@ class Whole(Record):
 
 
 def test_a_new_field_is_written_only_when_it_is_set():
-    plain, marked = Whole(parts=[Part(old=1)]), Whole(parts=[Part(old=1), Part(old=1, new=True)])
-    assert (plain.least_version(), plain.model_dump()) == (1, {"parts": [{"old": 1}]})
-    assert (marked.least_version(), marked.model_dump()["parts"][1]) == (2, {"old": 1, "new": True})
+    things = [SimpleNamespace(old=1, new=new) for new in (False, True)]
+    plain, marked = Whole(parts=[Part.of(things[0])]), Whole(parts=list(map(Part.of, things)))
+    assert (plain.least_version(), marked.least_version()) == (1, 2)
+    assert marked.model_dump(exclude_unset=True) == {"parts": [{"old": 1}, {"old": 1, "new": True}]}
     assert Whole(parts=[NewPart()]).least_version() == 2
 
 

@@ -65,7 +65,7 @@ def save(obj: Any, path: PathLike) -> None:
         record.build()  # never write what load would refuse
         version = max(record.least_version(), 2 if _uses_a_rounded_cell(obj) else 1)
         header = {"format": FORMAT, "version": version, "kind": _laid_out(kind, record)}
-        text = _text(header | record.model_dump())
+        text = _text(header | record.model_dump(exclude_unset=True))
         _require_size(len(text) + 1)
     except (ValidationError, PersuadeError) as error:
         raise PersuadeError(f"cannot save {name}: {_cause(error)}") from None

@@ -39,28 +39,28 @@ class SavedWealth(Record):
         return self.made(Wealth)
 
 
-class SavedAlarm(Record):
+class SavedAlarm(Record, builds=FirstAlarm):
     row: Count
     time: float
     log_evidence: float
     pattern: str
 
 
-class SavedChanges(Record):
+class SavedChanges(Record, builds=Changes):
     seen: Count
     expected: float
     last_outcome: float
     last_forecast: float
 
 
-class SavedWaiting(Record):
+class SavedWaiting(Record, builds=Waiting):
     start: float
     until: float
     rows: Count
     known: Count
 
 
-class SavedLastBatch(Record):
+class SavedLastBatch(Record, builds=LastBatch):
     rows: Count
     digest: Count
     bits: Count
@@ -89,40 +89,28 @@ class SavedMonitor(Record):
     skipped: Count
     recent_clusters: list[str]
     recent_batches: list[SavedBatch]
-    recent_forecasts: Annotated[Rows | None, Since(3)] = None
+    recent_forecasts: Annotated[Rows, Since(3)] = np.zeros((3, 0))
     dependence: Annotated[str | None, Since(3)] = None
     waiting: Annotated[SavedWaiting | None, Since(3)] = None
     last_batch: Annotated[SavedLastBatch | None, Since(3)] = None
-    unlisted: Annotated[Rows | None, Since(3)] = None
-    forgotten: Annotated[Numbers | None, Since(3)] = None
+    unlisted: Annotated[Rows, Since(3)] = np.zeros((2, 0))
+    forgotten: Annotated[Numbers, Since(3)] = np.zeros(BINS)
 
     @classmethod
     def fields_of(cls, monitor: Monitor) -> dict[str, Any]:
         state = monitor.state.without_rows()
-        return vars(state) | {
-            "recent_batches": [{"rows": n, "digest": text} for n, text in state.recent_batches],
-            "recent_forecasts": state.recent_forecasts if state.recent_forecasts.size else None,
-            "unlisted": state.unlisted if state.unlisted.size else None,
-            "forgotten": state.forgotten if state.forgotten.any() else None,
-        }
+        batches = [{"rows": rows, "digest": digest} for rows, digest in state.recent_batches]
+        return vars(state) | {"recent_batches": batches}
 
     def build(self) -> Monitor:
-        wealth = self.wealth.build()
-        points = max(self.history.shape[1], 1) if wealth.rows else 0
-        recent = np.empty((3, 0)) if self.recent_forecasts is None else self.recent_forecasts
-        unlisted = np.empty((2, 0)) if self.unlisted is None else self.unlisted
-        forgotten = np.zeros(BINS) if self.forgotten is None else self.forgotten
-        check.require("forgotten", forgotten, np.abs(forgotten) <= 2 * wealth.rows, "of these rows")
+        rows, recent, forgotten = self.wealth.rows, self.recent_forecasts, self.forgotten
+        points = max(self.history.shape[1], 1) if rows else 0
+        check.require("forgotten", forgotten, np.abs(forgotten) <= 2 * rows, "of these rows")
         state = self.made(
             MonitorState,
             clock=check.choice("clock", self.clock, tuple(CLOCKS)),
-            wealth=wealth,
-            alarm=self.alarm and self.alarm.made(FirstAlarm),
-            changes=self.changes.made(Changes),
-            waiting=self.waiting and self.waiting.made(Waiting),
-            last_batch=self.last_batch and self.last_batch.made(LastBatch),
             history=matrix("history", self.history, (len(HISTORY), points)),
-            unlisted=matrix("unlisted", unlisted, (2, unlisted.shape[1])),
+            unlisted=matrix("unlisted", self.unlisted, (2, self.unlisted.shape[1])),
             forgotten=matrix("forgotten", [forgotten], (1, BINS))[0],
             bins=matrix("bins", self.bins, (3, BINS)),
             recent_batches=tuple((each.rows, each.digest) for each in self.recent_batches),
@@ -132,9 +120,9 @@ class SavedMonitor(Record):
         if self.dependence is not None:
             check.choice("dependence", self.dependence, tuple(dependence.SIGNS))
         # The first files hold the last row and the sign of long runs, but not the finding.
-        is_old = self.recent_forecasts is None and state.changes.last_outcome in (0, 1)
-        if is_old and wealth.rows and not state.clustered:
-            has_runs = state.changes.are_too_few(wealth.rows, state.bins[2].sum())
+        is_old = not recent.size and state.changes.last_outcome in (0, 1)
+        if is_old and rows and not state.clustered:
+            has_runs = state.changes.are_too_few(rows, state.bins[2].sum())
             state = replace(state, dependence="runs" if has_runs else state.dependence)
         monitor = Monitor.of(self.eps, self.confidence, state)
         _check_ranges(state, math.log(monitor.threshold))

@@ -1,44 +1,150 @@
-"""The record of a predictor. Building one refuses a rule that could not be followed."""
+"""A predictor's record, with its maps of scores. Building one refuses a rule that is unsound."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
+from persuade.data.labels import label_text, probability_rows
 from persuade.errors import PersuadeError
 from persuade.io.saved.records import (
-    GroupName,
     Numbers,
     NumbersOrRows,
     Positions,
+    Probabilities,
     Record,
     Rising,
     Rows,
-    SavedMaps,
     Since,
-    built_maps,
-    built_names,
     require_masses,
     require_rising,
     require_table,
     require_within,
-    saved_map,
-    saved_names,
 )
 from persuade.model.form import CaseForm
 from persuade.model.mix import Mix
 from persuade.model.predictor import Predictor
 from persuade.model.rule import Intervals, Lottery, Rule, Tree
+from persuade.model.scores import IsotonicSteps, ScoreBins, ScoreMap, StakeBands, TemperatureMap
 
 Takes = Literal["scores", "probabilities"]
+GroupName = str | bool | int | float
 
 #: Beside its figures, a predictor of one number has `takes` and `rule`. Any other has these.
 _OF_FORM = ("outcome_names", "group_names", "stake_columns", "stake_names", "maps")
 _OF_TREES = (*_OF_FORM, "random_share", "principal", "nodes")
+
+
+class SavedSteps(Record):
+    form: Literal["isotonic"]
+    edges: Rising
+    levels: Probabilities
+    stakes: Annotated[NumbersOrRows | None, Since(3)] = None
+
+    def build(self, outcomes: int | None, stakes: int) -> IsotonicSteps:
+        if outcomes is not None or len(self.levels) != len(self.edges) + 1:
+            raise PersuadeError("an isotonic map takes one score, and has a level more than edges")
+        if self.stakes is not None and self.stakes.shape != (len(self.levels), stakes):
+            raise PersuadeError("a map's stakes must be a case's stakes for each level")
+        return IsotonicSteps(self.edges, self.levels, self.stakes)
+
+
+class SavedBins(Record):
+    since = 3
+
+    form: Literal["bins"]
+    parts: Positions
+    columns: Positions
+    cuts: Numbers
+    rows: Rows
+    stakes: NumbersOrRows | None
+
+    def build(self, outcomes: int | None, stakes: int) -> ScoreBins:
+        check.same_length(parts=self.parts, columns=self.columns, cuts=self.cuts)
+        count = len(self.cuts) + 1
+        earlier = (self.parts >= 0) & (self.parts < np.arange(1, count))
+        if self.rows.shape != (count, outcomes) or not earlier.all():
+            raise PersuadeError("a map of bins must cut earlier bins, and have a row for each")
+        require_within("a map's columns", self.columns, outcomes or 0)
+        if getattr(self.stakes, "shape", (count, 0)) != (count, stakes):
+            raise PersuadeError("a map's stakes must be a case's stakes for each bin")
+        probability_rows("a map's rows", self.rows)
+        cuts = zip(self.parts.tolist(), self.columns.tolist(), self.cuts.tolist(), strict=True)
+        return ScoreBins(tuple(cuts), self.rows, self.stakes)
+
+
+class SavedTemperature(Record):
+    form: Literal["temperature"]
+    slope: float
+    biases: Numbers
+
+    def build(self, outcomes: int | None, stakes: int) -> TemperatureMap:
+        if len(self.biases) != outcomes:
+            raise PersuadeError("a temperature map takes rows, and has a bias for each outcome")
+        return TemperatureMap(self.slope, self.biases)
+
+
+class SavedBands(Record):
+    since = 3
+
+    form: Literal["bands"]
+    column: int
+    cut: float
+    #: The maps below the cut and from it.
+    parts: SavedMaps
+
+    def build(self, outcomes: int | None, stakes: int) -> StakeBands:
+        if not 0 <= self.column < stakes or len(self.parts) != 2:
+            raise PersuadeError("a map of bands must cut one of the stakes into two parts")
+        return StakeBands(self.column, self.cut, *(x.build(outcomes, stakes) for x in self.parts))
+
+
+SavedMap = SavedSteps | SavedBins | SavedTemperature | SavedBands
+SavedMaps = list[Annotated[SavedMap, Field(discriminator="form")]]
+
+
+def saved_map(each: ScoreMap) -> SavedMap:
+    """Return the record of a map from scores to probabilities."""
+    if isinstance(each, StakeBands):
+        halves = [saved_map(each.below), saved_map(each.above)]
+        return SavedBands.of(each, form="bands", parts=halves)
+    if isinstance(each, ScoreBins):
+        parts, columns, cuts = ([cut[at] for cut in each.cuts] for at in range(3))
+        return SavedBins.of(each, form="bins", parts=parts, columns=columns, cuts=cuts)
+    if isinstance(each, IsotonicSteps):
+        return SavedSteps.of(each, form="isotonic")
+    return SavedTemperature.of(each, form="temperature")
+
+
+def built_maps(maps: SavedMaps, like: Floats, groups: int, stakes: int) -> tuple[ScoreMap, ...]:
+    """Return maps to probabilities of the form of `like`: none, or one for each of the `groups`."""
+    if len(maps) not in (0, max(groups, 1)):
+        raise PersuadeError("maps must have one map for each group that the rule sees, or none")
+    return tuple(each.build(like.shape[1] if like.ndim == 2 else None, stakes) for each in maps)
+
+
+def saved_names(names: Sequence[Any]) -> list[GroupName]:
+    """Return the labels of groups, if JSON can give them back as they are."""
+    names = [label_text(name) if isinstance(name, date) else name for name in names]
+    if odd := [name for name in names if type(name) not in (str, bool, int, float)]:
+        raise PersuadeError(
+            f"the label of a group must be text or a number, but one is {odd[0]!r:.80}. "
+            "Make the labels text, and solve again"
+        )
+    return list(names)
+
+
+def built_names(names: list[GroupName]) -> tuple[GroupName, ...]:
+    """Return the labels of groups, which must differ."""
+    if len(set(names)) < len(names):
+        raise PersuadeError("group_names has a label twice")
+    return tuple(names)
 
 
 class SavedIntervals(Record):

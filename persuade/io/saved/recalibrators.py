@@ -29,12 +29,9 @@ def _fitted(recalibrator: Fitted, state: Any) -> Fitted:
     return recalibrator
 
 
-class SavedMap(Record):
+class SavedMap(Record, builds=LevelMap):
     knots: Numbers
     levels: Numbers
-
-    def build(self) -> LevelMap:
-        return LevelMap(self.knots, self.levels)
 
 
 class SavedAverage(Record):
@@ -84,14 +81,11 @@ class SavedDistribution(Record):
         return _fitted(recalibrator, self.made(CellMaps, cells=cells, maps=maps))
 
 
-class SavedSplit(Record):
+class SavedSplit(Record, builds=Split):
     threshold: float
     alpha: Probability
     low: SavedMap
     high: SavedMap
-
-    def build(self) -> Split:
-        return Split(self.threshold, self.alpha, self.low.build(), self.high.build())
 
 
 class SavedCurves(Record):
@@ -121,8 +115,7 @@ class SavedThreshold(Record):
     def build(self) -> ThresholdRecalibrator:
         recalibrator = self.made(ThresholdRecalibrator)
         check.at_most("splits", len(self.splits), self.rounds)
-        splits = tuple(split.build() for split in self.splits)
-        return _fitted(recalibrator, Layers(splits, self.curves.build() if self.curves else None))
+        return _fitted(recalibrator, self.made(Layers))
 
 
 class SavedFit(Record):
@@ -194,7 +187,7 @@ class SavedIsotonic(Record):
         return binary.IsotonicMap(self.scores, self.probabilities)
 
 
-class SavedCandidate(Record):
+class SavedCandidate(Record, builds=binary.Candidate):
     method: str
     brier: Annotated[float, Field(ge=0)]
     log_loss: Annotated[float, Field(ge=0)]
@@ -202,7 +195,7 @@ class SavedCandidate(Record):
     interval: Interval
 
 
-class SavedScoreBin(Record):
+class SavedScoreBin(Record, builds=binary.ScoreBin):
     rows: Count
     score: float
     recalibrated: Probability
@@ -231,9 +224,7 @@ class SavedValidation(Record):
         measured: list[SavedValidation | SavedCandidate] = [self, *self.candidates]
         for each in measured:
             check.number("a gain", each.gain, each.interval[0], each.interval[1])
-        candidates = tuple(each.made(binary.Candidate) for each in self.candidates)
-        bins = tuple(each.made(binary.ScoreBin) for each in self.bins)
-        return self.made(binary.CrossValidation, method=method, candidates=candidates, bins=bins)
+        return self.made(binary.CrossValidation, method=method)
 
 
 class SavedRecalibrator(Record):

@@ -1,15 +1,14 @@
-"""What the records of a saved file share: kinds of value, checks, labels and maps of scores."""
+"""What the records of a saved file share: their base class, kinds of value and checks."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
-from functools import partial
+from functools import cache, partial
 from inspect import signature
 from itertools import chain
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_origin
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_origin
 
 import numpy as np
 import pydantic
@@ -17,14 +16,14 @@ from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
-from persuade.data.labels import label_text, probability_rows
+from persuade.data.labels import probability_rows
 from persuade.errors import PersuadeError
-from persuade.model.scores import IsotonicSteps, ScoreBins, ScoreMap, StakeBands, TemperatureMap
 from persuade.model.utilities import distinct_names
 
 Thing = TypeVar("Thing")
 #: Masses that miss a sum of 1 by more than this are damaged. Smaller errors are for `verify`.
 _SUM_TOLERANCE = 1e-6
+_signature = cache(signature)
 
 
 @dataclass(frozen=True)
@@ -42,13 +41,15 @@ class Record(pydantic.BaseModel):
 
     ``Record.of(thing)`` describes a thing, and ``record.build()`` checks it and makes it again.
     Each field is the thing's attribute of that name, unless `fields_of` gives it. A thing in a
-    field that takes a record is described in turn.
+    field that takes a record is described in turn. A record with nothing more to check only names
+    what it `builds`, as in ``class SavedMap(Record, builds=LevelMap)``.
 
     A field with a default and no `Since` is one that only some files have. It is written if given.
     """
 
     #: The version that added this kind of record.
     since: ClassVar[int] = 1
+    builds: ClassVar[Any]
 
     model_config = pydantic.ConfigDict(
         strict=True,
@@ -57,6 +58,10 @@ class Record(pydantic.BaseModel):
         arbitrary_types_allowed=True,
         defer_build=True,
     )
+
+    def __init_subclass__(cls, builds: Any = None) -> None:
+        super().__init_subclass__()
+        cls.builds = builds
 
     @classmethod
     def of(cls, thing: Any, **given: Any) -> Self:
@@ -82,13 +87,17 @@ class Record(pydantic.BaseModel):
         for name, value in fields.items():
             is_list = type(value) is tuple or get_origin(cls.model_fields[name].annotation) is list
             fields[name] = list(value) if is_list else _spelt(value)
-        return fields
+        unused = {x for x in cls._added() if _is_default(fields[x], cls.model_fields[x].default)}
+        return {name: value for name, value in fields.items() if name not in unused}
+
+    def build(self, *context: Any, **more: Any) -> Any:
+        """Return the thing. Some kinds of record need a `context`, such as the problem."""
+        return self.made(type(self).builds)
 
     def made(self, kind: Callable[..., Thing], /, **given: Any) -> Thing:
-        """Call `kind` with the `given` arguments, and take its others from the fields so named."""
-        names = signature(kind).parameters
-        own = {name: tuple(x) if type(x) is list else x for name, x in self if name in names}
-        return kind(**own | given)
+        """Call `kind` with the `given` arguments, and build its others from the fields so named."""
+        names = _signature(kind).parameters.keys() - given.keys()
+        return kind(**{name: _built(value) for name, value in self if name in names}, **given)
 
     def headings(self, field: str, count: int) -> tuple[str, ...] | None:
         """Return the names of `count` columns from a `field`, if it has any."""
@@ -104,26 +113,28 @@ class Record(pydantic.BaseModel):
 
     def least_version(self) -> int:
         """Return the earliest version of the format that can hold this record."""
-        versions = [self.since, *(v for name, v in self._added().items() if self._is_set(name))]
+        versions = [self.since, *(self._added().get(name, 1) for name in self.model_fields_set)]
         for _, value in self:
             items = value if isinstance(value, list) else [value]
             versions += [item.least_version() for item in items if isinstance(item, Record)]
         return max(versions)
 
-    @pydantic.model_serializer(mode="wrap")
-    def _without_unused_fields(self, serialize: Any) -> Any:
-        used = self.model_fields_set - {name for name in self._added() if not self._is_set(name)}
-        return {name: value for name, value in serialize(self).items() if name in used}
-
     @classmethod
+    @cache
     def _added(cls) -> dict[str, int]:
         """Return the version of each field that came after the first."""
         marks = ((name, m) for name, field in cls.model_fields.items() for m in field.metadata)
         return {name: mark.version for name, mark in marks if isinstance(mark, Since)}
 
-    def _is_set(self, name: str) -> bool:
-        value, default = getattr(self, name), type(self).model_fields[name].default
-        return isinstance(value, np.ndarray) or bool(value != default)
+
+def _is_default(value: Any, default: Any) -> bool:
+    return np.array_equal(value, default) if isinstance(value, np.ndarray) else value == default
+
+
+def _built(value: Any) -> Any:
+    if type(value) is list:
+        return tuple(map(_built, value))
+    return value.build() if isinstance(value, Record) else value
 
 
 def _array(values: Any, *, dtype: Any = np.float64) -> Any:
@@ -217,110 +228,3 @@ Unbounded = Annotated[float, PlainValidator(_unbounded), PlainSerializer(_spelt,
 Rising = Annotated[Numbers, AfterValidator(partial(require_rising, "it"))]
 Masses = Annotated[Numbers, AfterValidator(partial(require_masses, "it"))]
 Probabilities = Annotated[Numbers, AfterValidator(partial(check.probabilities, "it"))]
-GroupName = str | bool | int | float
-
-
-class SavedSteps(Record):
-    form: Literal["isotonic"]
-    edges: Rising
-    levels: Probabilities
-    stakes: Annotated[NumbersOrRows | None, Since(3)] = None
-
-    def build(self, outcomes: int | None, stakes: int) -> IsotonicSteps:
-        if outcomes is not None or len(self.levels) != len(self.edges) + 1:
-            raise PersuadeError("an isotonic map takes one score, and has a level more than edges")
-        if self.stakes is not None and self.stakes.shape != (len(self.levels), stakes):
-            raise PersuadeError("a map's stakes must be a case's stakes for each level")
-        return IsotonicSteps(self.edges, self.levels, self.stakes)
-
-
-class SavedBins(Record):
-    since = 3
-
-    form: Literal["bins"]
-    parts: Positions
-    columns: Positions
-    cuts: Numbers
-    rows: Rows
-    stakes: NumbersOrRows | None
-
-    def build(self, outcomes: int | None, stakes: int) -> ScoreBins:
-        check.same_length(parts=self.parts, columns=self.columns, cuts=self.cuts)
-        count = len(self.cuts) + 1
-        earlier = (self.parts >= 0) & (self.parts < np.arange(1, count))
-        if self.rows.shape != (count, outcomes) or not earlier.all():
-            raise PersuadeError("a map of bins must cut earlier bins, and have a row for each")
-        require_within("a map's columns", self.columns, outcomes or 0)
-        if getattr(self.stakes, "shape", (count, 0)) != (count, stakes):
-            raise PersuadeError("a map's stakes must be a case's stakes for each bin")
-        probability_rows("a map's rows", self.rows)
-        cuts = zip(self.parts.tolist(), self.columns.tolist(), self.cuts.tolist(), strict=True)
-        return ScoreBins(tuple(cuts), self.rows, self.stakes)
-
-
-class SavedTemperature(Record):
-    form: Literal["temperature"]
-    slope: float
-    biases: Numbers
-
-    def build(self, outcomes: int | None, stakes: int) -> TemperatureMap:
-        if len(self.biases) != outcomes:
-            raise PersuadeError("a temperature map takes rows, and has a bias for each outcome")
-        return TemperatureMap(self.slope, self.biases)
-
-
-class SavedBands(Record):
-    since = 3
-
-    form: Literal["bands"]
-    column: int
-    cut: float
-    #: The maps below the cut and from it.
-    parts: SavedMaps
-
-    def build(self, outcomes: int | None, stakes: int) -> StakeBands:
-        if not 0 <= self.column < stakes or len(self.parts) != 2:
-            raise PersuadeError("a map of bands must cut one of the stakes into two parts")
-        return StakeBands(self.column, self.cut, *(x.build(outcomes, stakes) for x in self.parts))
-
-
-SavedMap = SavedSteps | SavedBins | SavedTemperature | SavedBands
-SavedMaps = list[Annotated[SavedMap, Field(discriminator="form")]]
-
-
-def saved_map(each: ScoreMap) -> SavedMap:
-    """Return the record of a map from scores to probabilities."""
-    if isinstance(each, StakeBands):
-        halves = [saved_map(each.below), saved_map(each.above)]
-        return SavedBands.of(each, form="bands", parts=halves)
-    if isinstance(each, ScoreBins):
-        parts, columns, cuts = ([cut[at] for cut in each.cuts] for at in range(3))
-        return SavedBins.of(each, form="bins", parts=parts, columns=columns, cuts=cuts)
-    if isinstance(each, IsotonicSteps):
-        return SavedSteps.of(each, form="isotonic")
-    return SavedTemperature.of(each, form="temperature")
-
-
-def built_maps(maps: SavedMaps, like: Floats, groups: int, stakes: int) -> tuple[ScoreMap, ...]:
-    """Return maps to probabilities of the form of `like`: none, or one for each of the `groups`."""
-    if len(maps) not in (0, max(groups, 1)):
-        raise PersuadeError("maps must have one map for each group that the rule sees, or none")
-    return tuple(each.build(like.shape[1] if like.ndim == 2 else None, stakes) for each in maps)
-
-
-def saved_names(names: Sequence[Any]) -> list[GroupName]:
-    """Return the labels of groups, if JSON can give them back as they are."""
-    names = [label_text(name) if isinstance(name, date) else name for name in names]
-    if odd := [name for name in names if type(name) not in (str, bool, int, float)]:
-        raise PersuadeError(
-            f"the label of a group must be text or a number, but one is {odd[0]!r:.80}. "
-            "Make the labels text, and solve again"
-        )
-    return list(names)
-
-
-def built_names(names: list[GroupName]) -> tuple[GroupName, ...]:
-    """Return the labels of groups, which must differ."""
-    if len(set(names)) < len(names):
-        raise PersuadeError("group_names has a label twice")
-    return tuple(names)

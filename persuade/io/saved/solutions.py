@@ -19,8 +19,7 @@ from persuade.data.labels import probability_rows
 from persuade.data.states import States
 from persuade.design.methods import choose_method
 from persuade.errors import PersuadeError
-from persuade.io.saved import records
-from persuade.io.saved.predictors import SavedPredictor
+from persuade.io.saved import predictors, records
 from persuade.io.saved.records import (
     Masses,
     Numbers,
@@ -55,21 +54,24 @@ class SavedCases(Record):
     weights: Numbers | None
     stakes: NumbersOrRows | None
     groups: Positions | None
-    group_names: list[records.GroupName]
+    group_names: list[predictors.GroupName]
     outcome_names: list[str] | None
     stake_names: list[str] | None
     scores: NumbersOrRows | None
     outcomes: Positions | None
-    maps: records.SavedMaps
+    maps: predictors.SavedMaps
 
     @classmethod
     def fields_of(cls, cases: Cases) -> dict[str, Any]:
-        names, maps = records.saved_names(cases.group_names), map(records.saved_map, cases.maps)
+        names, maps = (
+            predictors.saved_names(cases.group_names),
+            map(predictors.saved_map, cases.maps),
+        )
         block = cases.block
         return {"weights": block.weights, "groups": block.codes, "group_names": names, "maps": maps}
 
     def build(self, blind: bool) -> Cases:
-        truths, names = self.probabilities, records.built_names(self.group_names)
+        truths, names = self.probabilities, predictors.built_names(self.group_names)
         if self.weights is not None:
             records.require_masses("cases.weights", self.weights, within=_ROUNDED)
         cases = Cases(truths, self.weights, self.stakes, self.groups)
@@ -103,7 +105,7 @@ class SavedCases(Record):
             probability_rows("cases.scores", scores)
         records.require_within("cases.outcomes", outcomes, cases.outcome_count)
         seen_groups = 0 if blind else len(self.group_names)
-        maps = records.built_maps(self.maps, scores, seen_groups, cases.stake_columns)
+        maps = predictors.built_maps(self.maps, scores, seen_groups, cases.stake_columns)
         with np.errstate(all="ignore"):
             seen, stakes = recalibrated(maps, scores, cases.block.stakes, cases.block.codes)
         if not blind and not (np.abs(seen - cases.block.rows) <= _ROUNDED).all():
@@ -156,26 +158,20 @@ class SavedPrior(Record):
         return Prior.of_support(States(means, weights, lows, highs), self.score_edges, counts)
 
 
-class SavedPayoffs(Record):
+class SavedPayoffs(Record, builds=Utilities):
     form: Literal["payoffs"]
     actions: list[str]
     agent: Rows
     principal: Rows
     outcomes: Annotated[list[str] | None, Since(2)] = None
 
-    def build(self) -> Utilities:
-        return self.made(Utilities)
 
-
-class SavedThresholds(Record):
+class SavedThresholds(Record, builds=Utilities.from_thresholds):
     form: Literal["thresholds"]
     actions: list[str]
     thresholds: Numbers
     principal: Rows
     outcomes: Annotated[list[str] | None, Since(3)] = None
-
-    def build(self) -> Utilities:
-        return self.made(Utilities.from_thresholds)
 
 
 class SavedPopulation(Record):
@@ -184,7 +180,7 @@ class SavedPopulation(Record):
     shares: Masses
 
     def build(self) -> Population:
-        population = Population([member.build() for member in self.members], self.shares)
+        population = self.made(Population)
         set_fields(population, shares=self.shares)  # normalising again could change a last digit
         return population
 
@@ -368,7 +364,7 @@ class SavedCaseCertificate(Record):
         return self.made(model.CaseCertificate, prices=prices, face_prices=face_prices)
 
 
-class SavedMonotone(Record):
+class SavedMonotone(Record, builds=MonotoneCertificate):
     since = 2
 
     cuts: Rising
@@ -377,9 +373,6 @@ class SavedMonotone(Record):
     value_step: NonNegativeFloat
     scale: PositiveFloat
     one_step: Annotated[bool, Since(3)] = False
-
-    def build(self, problem: Problem) -> MonotoneCertificate:
-        return self.made(MonotoneCertificate)
 
 
 class SavedGroupCertificates(Record):
@@ -457,7 +450,7 @@ class SavedSolution(Record):
     method: Literal["two-step", "grid", "direct", "monotone", "cases"]
     tol: PositiveFloat
     among_optima: Literal["least_ece", "best_for_agent", "worst_for_agent", "any"]
-    predictor: SavedPredictor
+    predictor: predictors.SavedPredictor
     calibrated: SavedCalibrated
     free_value: Annotated[float | None, Since(2)] = None
     guarantee: SavedGuarantee | None
