@@ -514,7 +514,12 @@ def _optimise(problem: Any, kernel: Any = None, presolve: str = "off") -> tuple[
     options = {"highs_options": _HIGHS_OPTIONS | {"presolve": presolve}}
     try:
         with warnings.catch_warnings(action="ignore"):  # the status says all that they do
-            data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
+            build_chain = cp.reductions.solvers.solving_chain.resolve_and_build_chain
+            chain = build_chain(problem, solver, use_param_free_diffengine=True)
+            # CVXPY 1.10 takes a multiple of a matrix product for 0 when it infers the bounds of an
+            # abs or a max, and so cuts off the optimum. Variables keep their own bounds.
+            chain.solver_context.solver_supports_bounds = False
+            data, inverse = chain.apply(problem)
             # Tolerances are absolute. Only the simplex method copes with large payoffs.
             sizes = np.abs(data["c"])
             unit = float(sizes.max() if solver == "CLARABEL" else min(sizes.max(), 1)) or 1.0

@@ -297,6 +297,17 @@ def test_a_cap_on_decision_loss_is_spent_and_kept():
     assert (result.value, program.decision_loss().value) == pytest.approx((0.7, 0.05))
 
 
+def test_a_multiple_of_a_rate_counts_inside_an_abs_or_a_max():
+    cases = Cases([0.1, 0.6, 0.2, 0.9], groups=list("aabb"))
+    program = Program(cases, JUDGE, [0.1, 0.5, 0.9])
+    a, b = (program.rate("convict", group=name) for name in "ab")
+    for joined, apart in (
+        (cp.abs(2 * a - 0.8 * b) <= 0.2, [2 * a - 0.8 * b <= 0.2, 0.8 * b - 2 * a <= 0.2]),
+        (cp.maximum(2 * a, 3 * b) <= 1, [2 * a <= 1, 3 * b <= 1]),
+    ):
+        assert best(program, joined).value == pytest.approx(best(program, *apart).value)
+
+
 def scored():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=120).round(1)
