@@ -281,32 +281,17 @@ class Program:
         """
         q, shares = self.predictions, self._grid.shares(weights)
         check.at_most("predictions for decision_loss", len(q), _MAX_PREDICTIONS_FOR_LOSS)
-
-        def named(total: Any) -> Any:
-            """Return a variable that equals some masses, so that their many uses stay sparse."""
-            variable = cp.Variable(total.shape, nonneg=True)
-            return self._helper(variable, [variable == total], lambda: total.value)
-
-        masses, ones = (named(x @ self.kernel) for x in (shares, shares * self.probabilities))
-        # The loss is convex in c between predictions, so it is largest with c on one of them. The
-        # best response gains the same there if each prediction's true probability is spread to its
-        # two neighbours on the grid, and no less under any other spread. That keeps it linear.
-        points = np.union1d(q, [0, 1])
-
-        def narrowest() -> Floats:
-            truths = ones.value / np.where(masses.value > 0, masses.value, 1)
-            near = [np.interp(truths, points, unit) for unit in np.eye(len(points))]
-            return np.asarray(masses.value[:, None] * np.transpose(near))
-
-        spread = cp.Variable((len(q), len(points)), nonneg=True)
-        self._helper(spread, [cp.sum(spread, axis=1) == masses, spread @ points == ones], narrowest)
-        best = np.maximum(points - q[:, None], 0) @ named(cp.sum(spread, axis=0))
-        # With its threshold on a prediction, the agent may act there or pass.
-        believed = (
-            above @ ones - cp.multiply(q, above @ masses)
-            for above in (np.tri(len(q)).T, np.tri(len(q), k=-1).T)
-        )
-        return cp.max(best - cp.minimum(*believed))
+        totals = np.array([shares, shares * self.probabilities]) @ self.kernel
+        # A variable stands for each prediction's mass and ones, so that their uses stay sparse.
+        named = cp.Variable(totals.shape, nonneg=True)
+        self._helper(named, [named == totals], lambda: totals.value)
+        # The loss is convex in c between predictions, so it is largest with c on one of them. By
+        # threshold and prediction, this is what the agent would gain by the other action.
+        gains = cp.multiply(2 * np.tri(len(q)) - 1, np.column_stack([-q, np.ones(len(q))]) @ named)
+        losses = cp.Variable(gains.shape, nonneg=True)  # which takes half the rows of cp.pos
+        self._helper(losses, [losses >= gains], lambda: np.maximum(gains.value, 0))
+        # That has it pass on a tie, where it may also act.
+        return cp.max(cp.sum(losses, axis=1) + cp.neg(named[1] - cp.multiply(q, named[0])))
 
     def solve(self, objective: Any, constraints: Iterable[Any] = ()) -> ProgramResult:
         """Optimise over the kernel, and over any variables of your own.
@@ -371,11 +356,8 @@ class Program:
 
     def _problem(self, objective: Any, limits: list[Any]) -> Any:
         """Return the request, with the constraints that define the variables which it uses."""
-        used, definitions = {each.id for each in cp.Problem(objective, limits).variables()}, []
-        for variable, constraints, _ in reversed(self._helpers):  # each is defined by earlier ones
-            if variable.id in used:
-                definitions += constraints
-                used |= {each.id for limit in constraints for each in limit.variables()}
+        used = {each.id for each in cp.Problem(objective, limits).variables()}
+        definitions = [x for variable, own, _ in self._helpers if variable.id in used for x in own]
         problem = cp.Problem(objective, [*limits, *definitions, cp.sum(self.kernel, axis=1) == 1])
         if sum(each.name() == _KERNEL for each in problem.variables()) > 1:
             raise PersuadeError(

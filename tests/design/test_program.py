@@ -295,6 +295,8 @@ def test_a_cap_on_decision_loss_is_spent_and_kept():
     result = best(program, program.decision_loss() <= 0.05)
     # Convicting a share x with true probability 0.3 / x costs the judge x / 2 - 0.3.
     assert (result.value, program.decision_loss().value) == pytest.approx((0.7, 0.05))
+    constant = Program(COURT, JUDGE, [0.5])
+    assert constant.solve(cp.Minimize(constant.decision_loss())).value == pytest.approx(0.2)
 
 
 def test_a_multiple_of_a_rate_counts_inside_an_abs_or_a_max():
