@@ -178,8 +178,8 @@ def worst_case(
 
     Notes
     -----
-    With a floor on resolution the worst predictor makes many predictions, and some differ only in
-    their last digit.
+    With a floor on resolution the worst predictor makes many predictions. Those at one threshold
+    stay within 2e-7 of it, so their resolution needs about 13 digits, and is lost in a float32.
 
     An agent is indifferent on its threshold. If `decimals` or `predictions` allow one, the result
     is for the action there that turns out worst. The agent of its `problem` takes that action,

@@ -65,6 +65,7 @@ def test_full_resolution_with_no_error_is_the_truth():
 def test_a_floor_on_resolution_is_met_and_certified(prior, norm):
     worst = worst_case(prior, 0.4, 0.02, norm, 0.9)
     predictor, states = worst.predictor, Prior(prior)
+    assert len({f"{q:.13g}" for q in predictor.predictions}) == len(predictor.predictions)
     kept = predictor.masses @ (predictor.true_probabilities - states.mean) ** 2
     assert kept >= (0.9 - 1e-7) * states.weights @ (states.states - states.mean) ** 2
     assert verify(worst), verify(worst)

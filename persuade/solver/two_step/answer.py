@@ -31,7 +31,7 @@ from persuade.solver.two_step.windows import (
     nested_windows,
     onto_allowed,
 )
-from persuade.tolerances import FEASIBLE, FLOAT32_MOVE, GAP, ROUNDING
+from persuade.tolerances import FEASIBLE, FLOAT32_GUARD, FLOAT32_MOVE, GAP, ROUNDING
 
 
 @dataclass(frozen=True, eq=False)
@@ -487,14 +487,17 @@ def _clear_of_ties(cells: Cells, cell: Ints, truths: Floats) -> Floats:
     """Return distinct predictions, each the nearest to its truth that is safe in its cell."""
     predictions = cells.clear_of_ties(cell, truths)
     if len(set(predictions.tolist())) < len(predictions):
-        # Signals that share a prediction would be one signal, so they part by single floats.
+        # Signals that share a prediction would be one signal, so they part. On a threshold they
+        # share half of what is left of the free move, and elsewhere they part by single floats.
         lo, hi = cells.safe_lo[cell], cells.safe_hi[cell]
+        free = (predictions != truths) & (hi - lo > 4 * FLOAT32_MOVE * hi) & (cells.slope is None)
+        steps = free * predictions * (FLOAT32_MOVE - FLOAT32_GUARD) / 2 / len(predictions)
         seen = set(predictions[lo > hi].tolist())
         for signal in (lo < hi).nonzero()[0]:
             prediction = predictions[signal]
             inward = 1.0 if prediction - lo[signal] < hi[signal] - prediction else 0.0
             while prediction in seen:
-                prediction = math.nextafter(prediction, inward)
+                prediction = math.nextafter(prediction + (2 * inward - 1) * steps[signal], inward)
             seen.add(prediction)
             predictions[signal] = prediction
     return predictions
