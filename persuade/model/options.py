@@ -58,9 +58,7 @@ _AMONG = ("least_ece", "best_for_agent", "worst_for_agent")
 #: Limits narrow which predictors are allowed. They are part of a problem, so saved and verified.
 _LIMITS = (
     Option("margin", float, "Stay this far from every threshold.", _SHARE, example="0.01"),
-    Option(
-        "decimals", int, "Publish this many decimals, never on a threshold.", (0, MAX_DECIMALS), "2"
-    ),
+    Option("decimals", int, "Publish predictions with this many decimals.", (0, MAX_DECIMALS), "2"),
     Option(
         "predictions",
         list[float],
