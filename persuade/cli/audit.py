@@ -18,7 +18,6 @@ from persuade.cli.solve import terms_of
 from persuade.errors import PersuadeError, Setting
 
 if TYPE_CHECKING:
-    from persuade.io.forecasts import ForecastReader
     from persuade.io.problems.file import ProblemFile
     from persuade.io.tables.table import Table
 
@@ -297,7 +296,13 @@ def compare(
                 raise
             advice = ". For probabilities of a yes-or-no outcome, give --forecast"
             raise PersuadeError(*error.args, advice) from None
-        return _ranked(run, reader, numbers.by or [], cluster or [], confidence)
+        by, cluster = reader.spelt(numbers.by or ()), reader.spelt(cluster or ())
+        run.claim(reader.paths, {})
+        forecasts = reader.read([*by, *cluster], keyed=True)
+        run.display.step("Comparing")
+        ranking = run.noting(forecasts.rank(by=by, cluster=cluster, confidence=confidence))
+        run.counts["rows"], run.sources["Events used"] = ranking.rows, f"{ranking.rows:,}"
+        return Result(ranking.summary().text(), ranking.to_dict(), report_of(ranking))
     refuse(vars(numbers), "is for forecasts of a number, which need no --forecast")
     flags.check_layout("--forecast", forecast, "--model", model, key)
     checks.choice("--ties", ties, ("act", "pass"))
@@ -334,19 +339,6 @@ def compare(
     run.count(found.rows, run.counts["dropped"])
     shown = run.noting(found)
     return Result(str(shown), found.to_dict(), report_of(shown))
-
-
-def _ranked(
-    run: Run, reader: ForecastReader, by: list[str], cluster: list[str], confidence: float
-) -> Result:
-    """Rank the models of a table of forecasts of a number."""
-    by, cluster = reader.spelt(by), reader.spelt(cluster)
-    run.claim(reader.paths, {})
-    table = reader.read([*by, *cluster], keyed=True)
-    run.display.step("Comparing")
-    ranking = run.noting(table.rank(by=by, cluster=cluster, confidence=confidence))
-    run.counts["rows"], run.sources["Events used"] = ranking.rows, f"{ranking.rows:,}"
-    return Result(ranking.summary().text(), ranking.to_dict(), report_of(ranking))
 
 
 def monitor(

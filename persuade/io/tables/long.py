@@ -47,6 +47,8 @@ _LEVEL_PLACES = 12
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,30}(\.0*)?")
 _MIDNIGHT = re.compile(r"\d{4}-\d\d-\d\d[T ]00:00[:.0]*[+-][\d:]+")
+#: A version, a season or a term, such as 1.2.10, 2011/12 or 2024-1, which may read as a date too.
+_CODE = re.compile(r"\d+\.\d+\.\d\d?|\d{4}(/\d\d?|-\d)")
 #: A key such as 17 or game_17, which has no other spelling.
 _PLAIN_KEY = re.compile(r"[1-9]\d*|[A-Za-z]+[-_ ]?\d+", re.ASCII)
 
@@ -241,6 +243,11 @@ def _dates(written: Sequence[tuple[int, str | None]]) -> dict[tuple[int, str | N
     dates that others wrote plainly.
     """
     texts = {label: spelling.date_texts(label or "") for label in {pair[1] for pair in written}}
+    # Codes are dates only if a label of another form shows the day or the month of one of them.
+    codes = {label for label in texts if _CODE.fullmatch(label or "")}
+    certain = {date[:end] for x in texts.keys() - codes for date in texts[x] for end in (7, None)}
+    if not any(date and date in certain for label in codes for date in texts[label]):
+        texts |= {label: [] for label in codes}
     read = {pair: texts[pair[1]] for pair in written if any(texts[pair[1]])}
     dates = {pair: date for pair, both in read.items() if (date := spelling.plain_date(both))}
     # Where no time of day occurs, midnight in any zone means that day.
