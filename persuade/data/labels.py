@@ -433,6 +433,12 @@ def column_names(table: Any) -> tuple[str, ...] | None:
     return names
 
 
+def stake_headings(stakes: Any) -> tuple[str, ...] | None:
+    """Return the `column_names` of stakes, unless one repeats: actions may share a column."""
+    names = column_names(stakes)
+    return names if names and len(set(names)) == len(names) else None
+
+
 def column_order(headings: Sequence[Any], outcomes: Sequence[str] | None = None) -> list[int]:
     """Return the column of each outcome, as far as the columns' `headings` say which that is.
 

@@ -17,7 +17,7 @@ import numpy as np
 from persuade import checks as check
 from persuade import progress
 from persuade.checks import Floats, Ints, Seed
-from persuade.data.labels import Labels, column_names, require_same_order
+from persuade.data.labels import Labels, require_same_order, stake_headings
 from persuade.design.candidates import Candidates, Request, Tally
 from persuade.errors import InfeasibleError, PersuadeError, Setting
 from persuade.model.cases import Cases, outcome_names, width_of
@@ -209,7 +209,7 @@ def checked_rows(
         given, names = scores.inputs(takes_scores=True), scores.outcome_names
         require_same_order("scores", names, getattr(utilities, "outcomes", None))
     count, names = width_of(check.floats("scores", given)), names or outcome_names(given, utilities)
-    form = CaseForm(True, count == 1, max(count, 2), names, stake_names=column_names(stakes))
+    form = CaseForm(True, count == 1, max(count, 2), names, stake_names=stake_headings(stakes))
     if isinstance(scores, Cases):
         form = form.seeing(scores)
     if stakes is not None:

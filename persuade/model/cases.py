@@ -23,6 +23,7 @@ from persuade.data.labels import (
     outcome_codes,
     probability_rows,
     require_same_order,
+    stake_headings,
 )
 from persuade.data.large.partitions import aligned, map_reduce
 from persuade.errors import PersuadeError
@@ -245,7 +246,7 @@ class Cases(StaysFrozen):
             self,
             stake_columns=0 if stakes is None else width_of(stakes),
             outcome_names=None if self.scalar else column_names(probabilities),
-            stake_names=column_names(stakes),
+            stake_names=stake_headings(stakes),
             row_index=check.index_of(*columns.values()),
         )
         for name, mass in zip(self.group_names, self.group_masses, strict=False):

@@ -192,4 +192,20 @@ def test_where_chooses_the_rows_to_fit_and_to_apply_to(run, scored):
 
 
 def test_a_group_that_is_named_twice_counts_once(run, loans):
-    assert run.json("solve loans.toml --group sex --group sex")["value"] == pytest.approx(0.65)
+    found = run.json("solve loans.toml --group sex --group sex --save s.json")
+    assert found["value"] == pytest.approx(0.65)
+    run("apply s.json loans.csv --column p --group sex --group sex --output out.csv")
+
+
+@pytest.mark.parametrize("command", ["solve", "fit --approximate"])
+def test_two_actions_may_share_a_column_of_stakes(run, scored, command):
+    (rows := scored.assign(k=1 + scored.id % 2)[:1500]).to_csv("rows.csv", index=False)
+    twice = "--stake k --stake k"
+    found = run.json(f"{command} rows.toml {twice} --save s.json")
+    assert found["value"] == pytest.approx(run.json(f"{command} rows.toml --stake k")["value"])
+    assert run.json("verify s.json")["ok"]
+    run(f"apply s.json rows.csv --column score {twice} --seed 1 --output out.csv")
+    expected = persuade.load("s.json").predictor.predict(rows.score, 1, stakes=rows[["k", "k"]])
+    assert pd.read_csv("out.csv").prediction.tolist() == pytest.approx(expected)
+    run(f"evaluate s.json rows.csv --score score --outcome outcome {twice}")
+    run("export s.json --column score --stake-column k --stake-column k --draw u")
