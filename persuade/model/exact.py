@@ -228,15 +228,11 @@ def _agent_payoffs(utilities: Utilities) -> Rationals:
 
 def _best_range(agent: Rationals, action: int) -> tuple[Fraction, Fraction]:
     """Return the ends of the range in which no action pays more. They cross if it is empty."""
-    lo, hi = _ZERO, _ONE
-    for lead_at_0, lead_at_1 in agent[action] - agent:
-        if lead_at_0 < 0 and lead_at_1 < 0:
-            return _ONE, _ZERO
-        if lead_at_0 < 0:
-            lo = max(lo, lead_at_0 / (lead_at_0 - lead_at_1))
-        elif lead_at_1 < 0:
-            hi = min(hi, lead_at_0 / (lead_at_0 - lead_at_1))
-    return lo, hi
+    leads = agent[action] - agent
+    if (leads < 0).all(axis=1).any():
+        return _ONE, _ZERO
+    lo = max((at_0 / (at_0 - at_1) for at_0, at_1 in leads if at_0 < 0), default=_ZERO)
+    return lo, min((at_0 / (at_0 - at_1) for at_0, at_1 in leads if at_1 < 0), default=_ONE)
 
 
 class RationalProblem:
@@ -358,16 +354,12 @@ class RationalProblem:
             predictions=tuple(predictions),
             true_probabilities=tuple(truths),
             masses=tuple(masses),
-            actions=tuple(map(self._label, used.tolist())),
+            actions=tuple(map(self.problem.utilities.action_in, self.cells.origin[used].tolist())),
             kernel=tuple(map(tuple, sent[:, used] / self.weights[:, None])),
             states=tuple(self.chances[:, 1]),
             weights=tuple(self.weights),
             eps=self.eps,
         )
-
-    def _label(self, cell: int) -> str:
-        taken = ((share[cell], action) for action, share in self.shares.items() if share[cell])
-        return ", ".join(action if share == 1 else f"{share} {action}" for share, action in taken)
 
 
 def _members(utilities: Any, cells: Ints) -> list[tuple[Rationals, Utilities, Ints]]:

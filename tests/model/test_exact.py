@@ -50,6 +50,11 @@ def test_a_slack_budget_on_the_largest_error_is_not_spent():
     assert (found.exact().value, found.exact().ece) == (3, 0)
 
 
+def test_a_populations_actions_are_named_as_in_its_solution():
+    solution = solve(COURT, Population([LENDER, JUDGE], [1, 2]), 0.05)
+    assert solution.exact().actions == solution.predictor.actions
+
+
 def test_constraints_have_their_known_answers():
     capped = solve(COURT, JUDGE, 0.05, constraints=[rate("convict", outcome=0) <= 0.25])
     assert capped.exact().value == F(19, 40)
