@@ -32,11 +32,10 @@ SCORES, OUTCOMES = ROWS.values()
 @pytest.mark.parametrize(("approximate", "rows"), [(False, 20_000), (True, 4000)])
 def test_the_promise_holds_and_keeps_most_of_the_budgets_gain(approximate, rows):
     design = replace(DESIGNS["uniform"], rows=rows)
-    broke, values = design.trials(10, approximate=approximate)
-    assert len(broke) == 10
-    assert broke.sum() <= 1
+    broke, values = design.trials(5, approximate=approximate)  # the example runs hundreds
+    assert broke.tolist() == [False] * 5
     assert design.gain_kept(values) > 0.55
-    assert design.trials(10, confidence=None)[0].sum() >= 5
+    assert design.trials(5, confidence=None)[0].sum() >= 3
 
 
 @pytest.mark.parametrize(

@@ -160,13 +160,14 @@ def test_bad_questions():
         curve([0, -0.1])
 
 
-@pytest.mark.parametrize("seed", [10468, 11112, 11234])
-def test_constrained_groups_at_the_edge_of_what_is_attainable(seed):
+# The last two are hard at their least eps and at a jump, so the table between need not be fine.
+@pytest.mark.parametrize(("seed", "tol"), [(10468, 1e-7), (11112, 0.1), (11234, 0.1)])
+def test_constrained_groups_at_the_edge_of_what_is_attainable(seed, tol):
     trial = draw(seed)
     cases = Cases(floats(trial.states), trial.weights, **trial.columns)
     options = {name: x for name, x in trial.options.items() if name != "among_optima"}
     options["constraints"] = list(map(str, trial.bounds))
-    curve = frontier(cases, trial.utilities, math.inf, **options)
+    curve = frontier(cases, trial.utilities, math.inf, tol, **options)
     if curve.eps[0]:
         with pytest.raises(InfeasibleError):
             solve(cases, trial.utilities, 0.99 * curve.eps[0], math.inf, **options)

@@ -219,8 +219,8 @@ def test_an_unknown_threshold(mean, regret):
     grid = np.arange(401) / 400
     program = Program({0: 1 - mean, 1: mean}, JUDGE, grid)
     # With a threshold just above each point, the grid can only make the regret larger.
-    above = np.triu(np.ones((401, 401)))
-    losses = np.minimum(1, mean / np.maximum(grid[:-1], 1e-9)) - above[1:] @ program.masses()
+    above = 1 - cp.cumsum(program.masses())[:-1]
+    losses = np.minimum(1, mean / np.maximum(grid[:-1], 1e-9)) - above
     result = program.solve(cp.Minimize(cp.max(losses)), [program.ece() <= 0])
     assert regret <= result.value <= regret + 2e-3
 
@@ -248,8 +248,11 @@ def test_a_uniform_prior(thresholds, principal, grid, value, masses, cut):
     assert result.value == pytest.approx(value)
     assert result.predictor.masses == pytest.approx(np.divide(masses, sum(masses)))
     assert result.predictor.rule.edges[0] == pytest.approx(cut)
-    density = Program(stats.uniform(), utilities)
-    assert value - 1e-3 < best(density, density.ece() <= 0).value <= value + 1e-9
+
+
+def test_a_density_is_pooled_finely():
+    program = Program(stats.uniform(), steps([1 / 3, 2 / 3], [0, 1, 3]))
+    assert 25 / 12 - 1e-3 < best(program, program.ece() <= 0).value <= 25 / 12 + 1e-9
 
 
 def test_both_sides_of_a_threshold_are_on_the_default_grid():

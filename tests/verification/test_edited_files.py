@@ -1,6 +1,5 @@
 """Edit each field of each kind of saved file: whatever is still claimed must be true."""
 
-import copy
 import json
 import math
 import re
@@ -63,6 +62,7 @@ def leaves(node, place=()):
 
 def edits(document):
     """Yield each place with a document in which only that has changed."""
+    text = json.dumps(document)
     for place in leaves(document):
         old = reduce(getitem, place, document)
         if isinstance(old, str):
@@ -73,14 +73,15 @@ def edits(document):
             others = [old + 1, old - 1] if isinstance(old, int) else [1, [0.5]]
         for new in others:
             if new != old:
-                edited = copy.deepcopy(document)
+                edited = json.loads(text)
                 reduce(getitem, place[:-1], edited)[place[-1]] = new
                 yield place, edited
 
 
 def verified(document, folder, tol=None):
     """Return the command's result on a document, or None if it is refused."""
-    (path := folder / "file.json").write_text(json.dumps(document))
+    (path := folder / "file.json").unlink(missing_ok=True)  # to overwrite it waits for the disk
+    path.write_text(json.dumps(document))
     try:
         return verify_command(path=str(path), tol=tol, run=Reporting())
     except PersuadeError:
@@ -93,8 +94,8 @@ def page_in(result):
         return result.report(None)
 
 
-def words_of(result):
-    page = page_in(result)
+def words_of(result, page=None):
+    page = page or page_in(result)
     titles = [figure.title for figure in page.figures]
     return " ".join([result.text, page.lead, *page.conclusion, *titles, str(page.highlights)])
 
@@ -126,31 +127,36 @@ def recount(document):
     return value, agent_value, ece
 
 
-def assert_true(document, result, folder):
-    """Compare what the command claims with a recount, and with a fresh solve of the problem."""
-    data, words = result.data, words_of(result)
+def optimum_of(kind, problem):
+    """Solve a problem afresh, as a user would who had been told only its terms."""
+    request = problem.prior, problem.utilities, problem.eps, problem.norm
+    if kind == "worst-case":
+        return persuade.worst_case(*request, problem.min_resolution)
+    if problem.min_resolution:
+        return persuade.design.solve.solve_problem(problem)
+    names = "margin", "decimals", "predictions", "min_agent_value"
+    limits = {name: getattr(problem, name) for name in names}
+    return solve(*request, max_action_rates=dict(problem.max_action_rates), **limits)
+
+
+def assert_true(document, result, folder, optima):
+    """Compare what the command claims with a recount, and with the optimum of the problem."""
+    data, page = result.data, page_in(result)
     value, agent_value, ece = recount(document)
     assert (data["value"], data["ece"]) == pytest.approx((value, ece), abs=1e-9)
     assert data["agent_value"] is None or data["agent_value"] == pytest.approx(agent_value)
     assert ece <= data["eps"] + 2e-7  # the step off a threshold, for float32
-    problem = persuade.load(folder / "file.json").problem
-    request = problem.prior, problem.utilities, problem.eps, problem.norm
+    if (key := json.dumps([document["kind"], document["problem"]])) not in optima:
+        optima[key] = optimum_of(document["kind"], persuade.load(folder / "file.json").problem)
+    best = optima[key]
     if document["kind"] == "worst-case":
-        worst = persuade.worst_case(*request, problem.min_resolution)
-        assert data["agent_value"] - data["proved_gap"] <= worst.agent_value + 1e-7
-        best = worst.value
-    elif problem.min_resolution:
-        best = persuade.design.solve.solve_problem(problem).value
-    else:
-        names = "margin", "decimals", "predictions", "min_agent_value"
-        limits = {name: getattr(problem, name) for name in names}
-        best = solve(*request, max_action_rates=dict(problem.max_action_rates), **limits).value
-    assert value - 1e-7 <= best <= value + data["proved_gap"] + 1e-7
-    if re.search(r"is optimal|does better|and no less", words):
-        assert best <= value + 1e-7
+        assert data["agent_value"] - data["proved_gap"] <= best.agent_value + 1e-7
+    assert value - 1e-7 <= best.value <= value + data["proved_gap"] + 1e-7
+    if re.search(r"is optimal|does better|and no less", words_of(result, page)):
+        assert best.value <= value + 1e-7
     else:
         assert result.text.startswith("Not shown to be optimal")
-        assert page_in(result).lead.startswith("Not shown to be optimal")
+        assert page.lead.startswith("Not shown to be optimal")
 
 
 def documented_fields():
@@ -165,9 +171,9 @@ def documented_fields():
 @pytest.mark.parametrize("name", SOLUTIONS)
 def test_every_claim_that_survives_an_edit_is_true(name, tmp_path):
     document, fields = document_of(SOLUTIONS[name](), tmp_path), documented_fields()
-    original = verified(document, tmp_path)
+    original, optima = verified(document, tmp_path), {}
     assert original.data["optimal"]
-    assert_true(document, original, tmp_path)
+    assert_true(document, original, tmp_path, optima)
     unchecked = {field for field, how in fields.items() if how.startswith("not checked")}
     assert unchecked == {*original.data["unchecked"], "guarantee"}
     caught, said = set(), page_in(original)
@@ -184,7 +190,7 @@ def test_every_claim_that_survives_an_edit_is_true(name, tmp_path):
             changed = page.settings.items() - said.settings.items()
             assert all(label.endswith("(not checked)") for label, _ in changed)
         else:
-            assert_true(edited, result, tmp_path)
+            assert_true(edited, result, tmp_path, optima)
     assert caught >= {"value", "ece", "upper_bound", "calibrated", "miscalibration"}
 
 
