@@ -12,7 +12,6 @@ import numpy as np
 from persuade import checks as check
 from persuade.checks import Bools, Floats, Ints
 from persuade.errors import SolverError
-from persuade.model.form import Kinds
 from persuade.model.problem import ece_allowance
 from persuade.model.rule import Lottery, Rule, Tree
 from persuade.model.solution import Solution
@@ -273,7 +272,7 @@ class CaseBins:
         labels = np.full(len(lotteries), -1)
         labels[leaves] = merged.ravel()
         if request.blind:
-            tree, labels = _tree_of_kinds(request.kinds, labels, layout.outcomes)
+            tree, labels = request.kinds.tree(labels[None], layout.outcomes)
         else:
             tree, labels = _pruned(self.tree, layout.groups, labels)
         if layout.cases.stake_columns > 1:
@@ -316,29 +315,3 @@ def _pruned(tree: Tree, roots: int, labels: Ints) -> tuple[Tree, Ints]:
     ends = np.cumsum(counts)
     tests = tree.tests[np.array(branches, np.intp)]
     return Tree(ends - counts, ends, tests, np.array(targets, np.intp)), np.array(found)[kept]
-
-
-def _tree_of_kinds(kinds: Kinds, labels: Ints, outcomes: int) -> tuple[Tree, Ints]:
-    """Return a tree of cuts on one feature at a time that gives each kind its label.
-
-    Each node's label comes with it. A kind whose label is -1 has no weight, and may go anywhere.
-    """
-    width = kinds.features.shape[1]
-    members, found, parents, tests = [np.flatnonzero(labels >= 0)], [], [], []
-    for node, own in enumerate(members):  # it grows
-        found.append(-1 if np.ptp(labels[own]) else labels[own[0]])
-        if found[-1] >= 0:
-            continue
-        distinct = [np.unique(ranks) for ranks in kinds.ranks[own].T]
-        column = int(np.argmax([len(ranks) for ranks in distinct]))
-        below, above = distinct[column][len(distinct[column]) // 2 - 1 :][:2]
-        low = kinds.ranks[own, column] <= below
-        members += [own[low], own[~low]]
-        parents += [node, node]
-        # The probabilities sum to 1, so the first test is the constant at which to cut.
-        cut = kinds.cuts[column][(below + above - 1) // 2]
-        tests += [cut * (np.arange(width) < outcomes), np.eye(width)[column + 1]]
-    children = np.arange(1, len(members))
-    counts = np.bincount(np.array(parents, np.intp), minlength=len(members))
-    ends = counts.cumsum()
-    return Tree(ends - counts, ends, np.array(tests).reshape(-1, width), children), np.array(found)
