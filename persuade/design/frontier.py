@@ -13,16 +13,15 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats
-from persuade.design.methods import FRONTIER, Declaration, choose_method
+from persuade.design.methods import FRONTIER, choose_method
 from persuade.design.solve import for_each_group, optimal_value, solve_problem
 from persuade.errors import InfeasibleError, SolverError
 from persuade.model.constraints import Constraint
 from persuade.model.joint import baselines
-from persuade.model.problem import Problem, checked_problem, compile_problem
+from persuade.model.problem import Problem, checked_problem
 from persuade.model.solution import Solution
 from persuade.model.utilities import Preferences
 from persuade.results import StaysFrozen, data_frame, plain
-from persuade.solver import driver
 from persuade.solver.tracing import GroupTracer, Tracer
 from persuade.text import Printable, Summary, number_text
 from persuade.tolerances import GAP
@@ -318,10 +317,10 @@ def frontier(
     chosen = choose_method(problem, FRONTIER)
     tol = check.number("tol", tol, GAP)
     if chosen.by_group:
-        parts, tracers = problem.by_group(), for_each_group(problem, _tracer, chosen, tol)
+        parts, tracers = problem.by_group(), for_each_group(problem, Tracer, chosen.kind, tol)
         tracer: Tracer = GroupTracer(tracers, problem.prior.group_masses)
     else:
-        parts, tracer = [problem], _tracer(problem, chosen, tol)
+        parts, tracer = [problem], Tracer(problem, chosen.kind, tol)
     few_knots, possible_jumps, (jump_width, *_) = zip(*map(_outline, parts), strict=True)
     trace = tracer.trace(all(few_knots), np.unique(np.concatenate(possible_jumps)), jump_width / 10)
     table = [(p.eps, p.value, p.agent_value, p.shadow_price) for p in trace.points]
@@ -333,16 +332,6 @@ def frontier(
     others = truth.value or 0.0, truth.agent_value, silence.value or 0.0, silence.agent_value
     certified = tuple(gap <= tol * trace.scale for gap in trace.gaps)
     return Frontier(*curve, *others, problem.norm, tol, problem, certified, trace.scale)
-
-
-def _tracer(problem: Problem, chosen: Declaration, tol: float) -> Tracer:
-    """Return a problem's tracer, or say which constraint no budget can meet."""
-    compiled = compile_problem(problem)
-    try:
-        return Tracer(compiled, chosen.kind, tol)
-    except SolverError:
-        driver.require_attainable(compiled, chosen.kind)
-        raise
 
 
 def _outline(problem: Problem) -> tuple[bool, Floats, float]:

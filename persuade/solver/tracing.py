@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 from persuade.checks import Floats
 from persuade.errors import SolverError
-from persuade.model.problem import CompiledProblem
+from persuade.model.problem import Problem, compile_problem
 from persuade.rounding import SLACK
 from persuade.solver import driver
 from persuade.solver.method import PRINCIPAL, Assignment, Method, PayoffScale, Unattainable
@@ -57,15 +58,19 @@ class Trace:
 
 
 class Tracer:
-    """Traces one problem's frontier. Raises `SolverError` if no budget is feasible."""
+    """Traces one problem's frontier. It names any constraint that no budget can meet."""
 
-    def __init__(self, problem: CompiledProblem, kind: type[Method], tol: float) -> None:
-        self._problem, self._kind, self._tol = problem, kind, tol
+    def __init__(self, problem: Problem, kind: type[Method], tol: float) -> None:
+        self._problem, self._kind, self._tol = compile_problem(problem), kind, tol
         self._point_tol = min(tol / 8, GAP if problem.norm == 1 else _CURVED_POINT_GAP)
         self._kept: Method | None = None
         # With no limit on error, the least ECE of an optimum is where the frontier levels off.
-        method, best = driver.optimise(problem.with_eps(1.0), kind, GAP)
-        least_error = driver.break_ties(method, best, GAP, "least_ece")
+        try:
+            method, best = driver.optimise(self._problem.with_eps(1.0), kind, GAP)
+            least_error = driver.break_ties(method, best, GAP, "least_ece")
+        except SolverError:
+            driver.require_attainable(self._problem, kind)
+            raise
         self._scale = method.scale
         self._last = Point(least_error.ece, *_values(method, best), 0.0, _agent_value(least_error))
 
@@ -87,12 +92,16 @@ class Tracer:
             return _only_knots(self._concave(first, scale, self._tol))
         return self._concave(first, scale, max(self._tol, _CURVED_GAP))
 
+    @cached_property
+    def _calibrated(self) -> Assignment:
+        return driver.most_calibrated(self._problem, self._kind)
+
     def _first(self) -> Point:
         """Return the optimum at the least feasible eps."""
         try:
             return self._at(0.0)
         except Unattainable:
-            least = driver.most_calibrated(self._problem, self._kind).ece
+            least = self._calibrated.ece
         with suppress(SolverError):
             return self._at(least * (1 + _JUST))
         return self._at(least * (1 + _CLEAR))
@@ -157,8 +166,7 @@ class Tracer:
         except SolverError:
             # A program that has served many budgets can be ill-conditioned for the next.
             self._kept = None
-            start = driver.most_calibrated(self._problem, self._kind)
-            method, best = driver.optimise(problem, self._kind, self._point_tol, start)
+            method, best = driver.optimise(problem, self._kind, self._point_tol, self._calibrated)
             best.require_feasible()
         best = method.polished(best, best)[1]
         price = float(driver.shadow_prices(problem, self._kind, best).sum())
