@@ -354,12 +354,16 @@ class RationalProblem:
             predictions=tuple(predictions),
             true_probabilities=tuple(truths),
             masses=tuple(masses),
-            actions=tuple(map(self.problem.utilities.action_in, self.cells.origin[used].tolist())),
+            actions=tuple(map(self._label, used.tolist())),
             kernel=tuple(map(tuple, sent[:, used] / self.weights[:, None])),
             states=tuple(self.chances[:, 1]),
             weights=tuple(self.weights),
             eps=self.eps,
         )
+
+    def _label(self, cell: int) -> str:
+        taken = ((share[cell], action) for action, share in self.shares.items() if share[cell])
+        return ", ".join(action if share == 1 else f"{share} {action}" for share, action in taken)
 
 
 def _members(utilities: Any, cells: Ints) -> list[tuple[Rationals, Utilities, Ints]]:

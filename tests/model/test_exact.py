@@ -50,9 +50,9 @@ def test_a_slack_budget_on_the_largest_error_is_not_spent():
     assert (found.exact().value, found.exact().ece) == (3, 0)
 
 
-def test_a_populations_actions_are_named_as_in_its_solution():
-    solution = solve(COURT, Population([LENDER, JUDGE], [1, 2]), 0.05)
-    assert solution.exact().actions == solution.predictor.actions
+def test_a_populations_shares_are_fractions_too():
+    exact = solve([0.1], Population([LENDER, JUDGE], [1, 2]), 0).exact()
+    assert exact.actions == ("1/3 refuse, 2/3 acquit",)
 
 
 def test_constraints_have_their_known_answers():
