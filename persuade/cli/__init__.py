@@ -11,6 +11,7 @@ import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from functools import cache
 from typing import Annotated, Any
 
 import typer
@@ -44,14 +45,19 @@ COMMANDS = {
 _OBJECTS_PER_COLLECTION = 250_000
 
 
+@cache
+def _built(name: str) -> Any:
+    module = importlib.import_module(f"persuade.cli.{COMMANDS[name]}")
+    single = typer.Typer(add_completion=False, rich_markup_mode=None)
+    single.command(name, cls=Command)(command(getattr(module, name.replace("-", "_"))))
+    return typer.main.get_command(single)
+
+
 class _Commands(Mapping[str, Any]):
     """The commands, each imported and built only when it is chosen or described."""
 
     def __getitem__(self, name: str) -> Any:
-        module = importlib.import_module(f"persuade.cli.{COMMANDS[name]}")
-        single = typer.Typer(add_completion=False, rich_markup_mode=None)
-        single.command(name, cls=Command)(command(getattr(module, name.replace("-", "_"))))
-        return typer.main.get_command(single)
+        return _built(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(COMMANDS)

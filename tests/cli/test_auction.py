@@ -45,6 +45,7 @@ def test_a_saved_auction_is_verified_and_reported(run, tall, tmp_path):
     assert "Total welfare" not in page
 
 
+@pytest.mark.usefixtures("no_drawing")
 def test_a_confidence_reaches_the_output_the_file_and_the_page(run, tmp_path):
     log = np.random.default_rng(0).choice([0.001, 0.003], (2, 400))
     write_csv(tmp_path / "log.csv", a=log[0], b=log[1])

@@ -116,6 +116,7 @@ def test_a_contract_passes_the_truth_and_fails_a_constant(run, agent):
         ("0.2", None, 1000, "prior contradicted", "No verdict on the forecaster"),
     ],
 )
+@pytest.mark.usefixtures("no_drawing")
 def test_the_headline_is_the_contracts_verdict(run, agent, low, high, blocks, verdict, headline):
     block = f"{low},1\n" + f"{low},0\n" * 4 + (f"{high},0\n" + f"{high},1\n" * 4 if high else "")
     Path("t.csv").write_text("forecast,outcome\n" + block * blocks)
@@ -263,6 +264,7 @@ def test_where_chooses_rows_and_the_others_may_miss_values(run):
     assert "year" in run.error(f"{AUDIT} t.csv --where year=4")
 
 
+@pytest.mark.usefixtures("no_drawing")
 def test_propublicas_error_rates_are_in_the_text_the_json_and_the_page(run, data_folder):
     table = data_folder / "binary" / "compas_groups.csv.gz"
     line = (

@@ -162,6 +162,7 @@ def test_labels_that_are_numbers_in_python_match_a_tables_text(run):
     assert pd.read_csv("out.csv").prediction.tolist() == pytest.approx([0.4, 0.2])
 
 
+@pytest.mark.usefixtures("no_drawing")
 def test_a_monotone_rule_for_each_group(run, scored):
     run("solve rows.toml --group sex --monotone --confidence 0.9 --save s.json --report s.html")
     assert run.json("verify s.json")["optimal"]

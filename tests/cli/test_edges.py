@@ -25,7 +25,7 @@ def test_forecasts_on_bin_edges(run, dtype, path, levels, positives):
     for bins in 10, np.linspace(0, 1, 11):
         assert metrics.ece(y, q, bins=bins) == pytest.approx(0.2, abs=1e-15)
     write(path, forecast=q, outcome=y)
-    answer = run.json(f"audit {path} --forecast forecast --outcome outcome")
+    answer = run.json(f"audit {path} --forecast forecast --outcome outcome --simulations 19")
     assert answer["binned_ece"] == pytest.approx(0.2, abs=1e-15)
 
 

@@ -26,6 +26,7 @@ def test_it_is_the_function_and_its_rule_is_saved_verified_and_reported(run, for
     assert "95% confidence" in page
 
 
+@pytest.mark.usefixtures("no_drawing")
 def test_a_fitted_rule_is_called_optimal_only_for_the_limits_that_it_is_optimal_for(run, forecasts):
     outputs = "--save rule.json --report rule.html"
     value = run.json(f"{FIT} --approximate --max-action-rates convict=0.3 {outputs}")["value"]

@@ -12,7 +12,6 @@ from typer.testing import CliRunner
 
 from persuade import regression
 from persuade.cli import app
-from persuade.report.page import Figure
 
 CREDIT = """\
 eps = 0.04
@@ -49,15 +48,16 @@ def tables(run, judge, forecasts, demand, hub):
     for name, columns in made.items():
         pd.DataFrame(columns).to_csv(f"{name}.csv", index=False)
     shutil.copy(judge, "problem.toml")
-    shutil.copy("hub.csv", "flu_forecasts.csv")
+    few = pd.read_csv("hub.csv", dtype={"location": str}).query("location < '04'")
+    few.to_csv("flu_forecasts.csv", index=False)
     Path("flu_outcomes.csv").write_text(
         Path("cases.csv").read_text().replace("cases", "admissions")
     )
 
 
 @pytest.mark.parametrize("page", ["auditing", "comparing", "monitoring", "regression"])
-def test_each_command_line_runs(tables, monkeypatch, page):
-    monkeypatch.setattr(Figure, "source", lambda figure: "")  # drawing is slow
+@pytest.mark.usefixtures("no_drawing")
+def test_each_command_line_runs(tables, page):
     text = (DOCS / f"{page}.md").read_text(encoding="utf-8").replace("\\\n", "")
     lines = re.findall(r"^persuade (.+)$", text, re.MULTILINE)
     assert lines
@@ -73,6 +73,7 @@ def block(page, language, having=""):
     return next(x for x in re.findall(f"```{language}\n(.*?)```", text, re.DOTALL) if having in x)
 
 
+@pytest.mark.usefixtures("no_drawing")
 def test_the_python_for_a_hub_ranks_as_the_command_does(tables, run):
     names = {"regression": regression}
     exec(block("regression", "python", "read_forecasts"), names)

@@ -64,9 +64,10 @@ def test_a_wide_table_gives_what_the_long_one_does(run, hub):
     flags = " ".join(f"--quantile {level}={level}" for level in wide.columns)
     line = f"wide.csv {flags} --outcomes cases.csv --outcome cases"
     assert ranked(run.json(f"compare {line} --model team")) == pytest.approx(scores())
-    result = run.json(f"score {line} --where team=sharp")
+    result = run.json(f"score {line} --where team=sharp --threshold 50")
     assert (result["crps"], result["rows"]) == (pytest.approx(scores()["sharp"]), 240)
-    run(f"recalibrate {line} --by team --where horizon=1 --save by.json --output out.csv")
+    line_by_team = f"recalibrate {line} --by team --threshold 50"
+    run(f"{line_by_team} --where horizon=1 --save by.json --output out.csv")
     written = pd.read_csv("out.csv")
     assert written["recalibrated_q0.5"].notna().equals(written.horizon == 1)
     mended = persuade.load("by.json").transform(
@@ -370,6 +371,7 @@ def test_one_target_date_decides_nothing(run, hub):
     assert "cannot tell that from chance" in run(f"score {line} --recalibrator r.json").stdout
 
 
+@pytest.mark.usefixtures("no_drawing")
 def test_python_gives_what_the_commands_do(run, hub):
     table = persuade.read_forecasts("hub.csv", outcomes="cases.csv", outcome="cases")
     found, printed = (

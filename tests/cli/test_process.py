@@ -15,7 +15,6 @@ import typer
 
 import persuade
 from persuade import cli
-from persuade.report.page import Figure
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs signals")
 
@@ -109,8 +108,8 @@ def test_a_repeated_flag_keeps_every_value_or_names_the_clash(run, judge):
     assert "names 'convict' twice" in run.error(line)
 
 
-def test_an_output_replaces_only_a_file_of_its_own_kind(run, judge, forecasts, clicks, monkeypatch):
-    monkeypatch.setattr(Figure, "source", lambda figure: "")
+@pytest.mark.usefixtures("no_drawing")
+def test_an_output_replaces_only_a_file_of_its_own_kind(run, judge, forecasts, clicks):
     run("solve judge.toml --save-predictor rule.json")
     writers = [
         "solve judge.toml --save",

@@ -28,13 +28,6 @@ def examples(text):
     return re.findall(r"^ *persuade (.+)$", re.sub(r"\\\n\s*", "", text), re.MULTILINE)
 
 
-@pytest.fixture
-def no_drawing(monkeypatch):
-    """Drawing is slow, and tests/report does it for each kind of page."""
-    monkeypatch.setattr(Figure, "source", lambda figure: "")
-    monkeypatch.setattr("persuade.auction.search.at_other_budgets", lambda result: [])
-
-
 @pytest.mark.parametrize("name", ["", *COMMANDS])
 def test_each_example_in_the_help_runs(run, forecasts, demand, hub, clicks, no_drawing, name):
     lines = examples(run(f"{name} --help").stdout)

@@ -3,6 +3,7 @@
 import datetime
 import json
 import math
+import pickle
 import re
 from functools import reduce
 from operator import getitem
@@ -75,8 +76,11 @@ def test_a_random_solution_comes_back_whole(seed, tmp_path):
     assert_round_trip(solve(cases, utilities, eps, norm, **limits), tmp_path)
 
 
-def assert_true(result, folder):
-    """Compare the command's claims with a separate agent's replay, and with the direct program."""
+def assert_true(result, folder, optima):
+    """Compare the command's claims with a separate agent's replay, and with the direct program.
+
+    `optima` remembers that program's answers, since most edits leave the problem as it was.
+    """
     solution, data = persuade.load(folder / "file.json"), result.data
     problem, cases, utilities = solution.problem, solution.problem.cases, solution.problem.utilities
     value, errors = replay(solution.predictor, cases, utilities, problem.norm)
@@ -89,7 +93,10 @@ def assert_true(result, folder):
     gaps = {utilities.actions.index(action): gap for action, gap in problem.max_rate_gaps}
     columns = {"weights": cases.weights, "stakes": cases.stakes, "groups": cases.groups}
     request = cases.probabilities, utilities.agent, utilities.principal, budgets, problem.norm
-    best = direct_value(*request, **columns, margin=problem.margin, max_rate_gaps=gaps)
+    columns |= {"margin": problem.margin, "max_rate_gaps": gaps}
+    if (key := pickle.dumps((request, columns))) not in optima:
+        optima[key] = direct_value(*request, **columns)
+    best = optima[key]
     assert best <= value + data["proved_gap"] + 1e-7
     assert best <= value + 1e-7 or not re.search("is optimal", result.text)
 
@@ -97,7 +104,7 @@ def assert_true(result, folder):
 @pytest.mark.parametrize("name", SOLUTIONS)
 def test_every_claim_that_survives_an_edit_is_true(name, tmp_path):
     document, fields = document_of(SOLUTIONS[name](), tmp_path), documented_fields()
-    original, survived = verified(document, tmp_path), set()
+    original, survived, optima = verified(document, tmp_path), set(), {}
     assert original.data["optimal"]
     assert document.keys() <= fields.keys()
     for place, edited in edits(document):
@@ -107,7 +114,7 @@ def test_every_claim_that_survives_an_edit_is_true(name, tmp_path):
         if result is not None and not result.status:
             survived.add(place[-1] if place[0] == "groups" else place[0])
             if place[0] not in original.data["unchecked"]:
-                assert_true(result, tmp_path)
+                assert_true(result, tmp_path, optima)
     harmless = {"problem", "predictor", "certificate", "upper_bound", "version"}
     assert survived <= {*harmless, *original.data["unchecked"]}
 

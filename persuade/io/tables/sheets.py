@@ -192,7 +192,10 @@ class Delimited(Sheet):
             lines = list(islice(every, (skip or 0) + HEAD_ROWS))
             if lines and "\0" in lines[0]:  # UTF-16 with no mark can pass for UTF-8
                 raise UnicodeError
-        heads = {each: _head(_rows(lines, each), skip) for each in delimiter or _DELIMITERS}
+        # Delimiters that do not occur all leave the lines whole, so the first stands for them all.
+        absent = [each for each in _DELIMITERS if each not in "".join(lines)]
+        tried = delimiter or [each for each in _DELIMITERS if each not in absent[1:]]
+        heads = {each: _head(_rows(lines, each), skip) for each in tried}
         self.delimiter = max(heads, key=lambda d: _fit(heads[d], lines, d, wanted, skip))
         self._split_at = self.delimiter if self.delimiter.isascii() else _STAND_IN
         self._first_lines = lines

@@ -1,4 +1,5 @@
 import math
+from functools import cache
 
 import numpy as np
 import pytest
@@ -18,6 +19,14 @@ def big(size):
     values = np.random.default_rng(0).random(size) ** 2
     values.flags.writeable = False
     return values
+
+
+@pytest.fixture
+def few(big, monkeypatch):
+    """Fewer rows, which count as too many to sort, for tests in which the size plays no part."""
+    for module in ("persuade.data.columns", "persuade.model.prior"):
+        monkeypatch.setattr(f"{module}.MAX_SORTED", 200_000)
+    return big[:210_000]
 
 
 @pytest.fixture(scope="session")
@@ -41,15 +50,33 @@ def sorted_prior():
 
 
 @pytest.fixture(scope="session")
+def optimum(big, utilities, sorted_prior):
+    """Solve on the exact prior of the `big` rows, once for each norm."""
+    exact = sorted_prior(big)
+    return cache(lambda norm: persuade.solve(exact, utilities, 0.01, norm, tol=1e-10))
+
+
+@pytest.fixture(scope="session")
+def with_a_common_value(big, utilities, sorted_prior):
+    """Rows of which a third are on a threshold, and the value of their exact prior."""
+    values = np.where(np.arange(len(big)) % 3, big, 0.5)
+    return values, persuade.solve(sorted_prior(values), utilities, 0.01).value
+
+
+@pytest.fixture(scope="session")
 def assert_describes():
     """Assert that states are disjoint ranges with the true ends, masses and means of the rows."""
 
-    def check(states, values, weights=None):
+    def check(*summaries, values, weights=None):
         if weights is None:
             values, weights = np.sort(values.astype(float)), np.ones(len(values))
         else:
             order = np.flatnonzero(weights)[values[weights > 0].argsort()]
             values, weights = values[order].astype(float), weights[order].astype(float)
+        for states in summaries:
+            check_sorted(states, values, weights)
+
+    def check_sorted(states, values, weights):
         starts = values.searchsorted(states.lows)
         stops = values.searchsorted(states.highs, side="right")
         assert np.array_equal(np.append(starts, len(values)), np.append(0, stops))

@@ -40,27 +40,26 @@ def test_groups_describe_the_rows_wherever_the_chunks_end(big, assert_describes)
     states = Prior.from_chunks(np.array_split(values, 13)).support
     assert len(states) <= 1_000_000
     assert (states.highs - states.lows).max() < 2**-18
-    assert_describes(states, values)
+    assert_describes(states, values=values)
     assert np.array_equal(Prior.from_chunks([values]).support.means, states.means)
 
 
 def test_weighted_groups_describe_the_rows(big, assert_describes):
     weights = np.random.default_rng(2).lognormal(0, 3, len(big)) * (big < 0.9)
     states = Prior.from_chunks(pieces(3, probabilities=big, weights=weights)).support
-    assert_describes(states, big, weights)
+    assert_describes(states, values=big, weights=weights)
 
 
-def test_one_pass_is_enough_to_solve(big, utilities, sorted_prior):
-    values = np.where(np.arange(len(big)) % 3, big, 0.5)
+def test_one_pass_is_enough_to_solve(with_a_common_value, utilities):
+    values, exact = with_a_common_value
     prior = Prior.from_chunks(iter(np.array_split(values, 5)))
     at = prior.states.searchsorted(0.5)
     assert prior.support.lows[at] == prior.support.highs[at] == 0.5
-    exact = persuade.solve(sorted_prior(values), utilities, 0.01)
-    assert persuade.solve(prior, utilities, 0.01).value == pytest.approx(exact.value, abs=1e-9)
+    assert persuade.solve(prior, utilities, 0.01).value == pytest.approx(exact, abs=1e-9)
 
 
-def test_a_function_is_called_again_for_detail(coarse, big, utilities, sorted_prior):
-    exact = persuade.solve(sorted_prior(big), utilities, 0.01).value
+def test_a_function_is_called_again_for_detail(coarse, big, utilities, optimum):
+    exact = optimum(1).value
     prior = Prior.from_chunks(lambda: np.array_split(big, 5))
     assert persuade.solve(prior, utilities, 0.01).value == pytest.approx(exact, abs=1e-9)
 
@@ -72,9 +71,10 @@ def test_a_function_is_called_again_for_detail(coarse, big, utilities, sorted_pr
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_few_distinct_scores_give_the_exact_fit(weighted, big, outcomes):
-    scores = (big * 5000).round() - 2500
-    weights = np.arange(len(big)) % 4 if weighted else None
+def test_few_distinct_scores_give_the_exact_fit(weighted, few, outcomes):
+    outcomes = outcomes[: len(few)]
+    scores = (few * 5000).round() - 2500
+    weights = np.arange(len(few)) % 4 if weighted else None
     prior = Prior.from_chunks([{"scores": scores, "outcomes": outcomes, "weights": weights}])
     whole = Prior.from_scores(scores, outcomes, weights)
     grid = np.arange(-2600, 2600, 0.25)
@@ -88,8 +88,14 @@ SCORES = {
 }
 
 
+@pytest.fixture(scope="module")
+def best_fit(big, outcomes):
+    """The exact fit. Every kind of score rises with these rows, so none can do better."""
+    return Prior.from_scores(big, outcomes)
+
+
 @pytest.mark.parametrize("kind", SCORES)
-def test_many_scores_give_a_calibrated_fit_as_good_as_the_exact_one(kind, big, outcomes):
+def test_many_scores_give_a_calibrated_fit_as_good_as_the_best(kind, big, outcomes, best_fit):
     scores = SCORES[kind](big)
     prior = Prior.from_chunks(pieces(9, scores=scores, outcomes=outcomes))
     fitted = prior.probabilities(scores)
@@ -97,8 +103,7 @@ def test_many_scores_give_a_calibrated_fit_as_good_as_the_exact_one(kind, big, o
     counts = np.bincount(state)
     assert np.array_equal(np.bincount(state, outcomes) / counts, prior.states)
     assert np.array_equal(counts / len(big), prior.weights)
-    best = Prior.from_scores(scores, outcomes)
-    lost = best.weights @ best.states**2 - prior.weights @ prior.states**2  # in Brier score
+    lost = best_fit.weights @ best_fit.states**2 - prior.weights @ prior.states**2  # in Brier score
     assert -1e-15 <= lost < 1e-6
 
 
@@ -133,6 +138,6 @@ def test_bad_chunks_are_named(chunks, message):
 
 
 @pytest.mark.parametrize(("weight", "message"), [(0, "weight above 0"), (1e305, "overflows")])
-def test_useless_weights_are_refused(weight, message, big):
+def test_useless_weights_are_refused(weight, message, few):
     with pytest.raises(PersuadeError, match=message):
-        Prior.from_chunks([{"probabilities": big, "weights": np.full(len(big), weight)}])
+        Prior.from_chunks([{"probabilities": few, "weights": np.full(len(few), weight)}])

@@ -31,19 +31,18 @@ def columns(prior):
 def test_ranges_describe_the_rows_before_and_after_refining(shape, big, assert_describes):
     values = SHAPES[shape](np.sqrt(big))
     states = Prior(values).support
-    assert_describes(states, values)
     assert states.weights[states.lows < states.highs].max() < 1e-3
     widest = np.argsort(states.weights * (states.highs - states.lows))[-5:]
     finer = states.refined(np.append(widest, [0, len(states) - 1]))
     assert len(finer) > len(states)
-    assert_describes(finer, values)
+    assert_describes(states, finer, values=values)
 
 
 def test_weights_count_and_rows_without_weight_do_not(big, assert_describes):
     weights = np.random.default_rng(2).lognormal(0, 3, len(big)) * (big < 0.9)
     states = Prior(big, weights * 1e300).support
-    assert_describes(states, big, weights)
-    assert_describes(states.refined(np.arange(0, len(states), 1000)), big, weights)
+    finer = states.refined(np.arange(0, len(states), 1000))
+    assert_describes(states, finer, values=big, weights=weights)
 
 
 def test_equal_weights_on_one_value_do_not_gather_rounding_error(size):
@@ -61,27 +60,23 @@ def test_few_distinct_values_give_the_exact_prior(distinct, size):
     assert np.array_equal(prior.weights, counts / size)
 
 
-def test_a_common_value_on_a_threshold_is_a_state_of_its_own(big, utilities, sorted_prior):
-    values = np.where(np.arange(len(big)) % 3, big, 0.5)
+def test_a_common_value_on_a_threshold_is_a_state_of_its_own(with_a_common_value, utilities):
+    values, exact = with_a_common_value
     prior = Prior(values)
     at = prior.states.searchsorted(0.5)
     assert prior.support.lows[at] == prior.support.highs[at] == 0.5
-    exact = persuade.solve(sorted_prior(values), utilities, 0.01)
-    assert persuade.solve(prior, utilities, 0.01).value == pytest.approx(exact.value, abs=1e-9)
+    assert persuade.solve(prior, utilities, 0.01).value == pytest.approx(exact, abs=1e-9)
 
 
 @pytest.mark.parametrize("refining", [False, True])
-def test_the_bound_and_the_figures_hold_for_the_rows(
-    refining, request, big, utilities, sorted_prior
-):
+def test_the_bound_and_the_figures_hold_for_the_rows(refining, request, big, utilities, optimum):
     if refining:
         request.getfixturevalue("coarse")
-    prior, exact = Prior(big), sorted_prior(big)
+    prior = Prior(big)
     for norm in (1, 2, math.inf):
-        solution = persuade.solve(prior, utilities, 0.01, norm)
-        optimum = persuade.solve(exact, utilities, 0.01, norm, tol=1e-10)
-        assert optimum.value - 1e-9 <= solution.value <= optimum.upper_bound + 1e-13
-        assert optimum.value - 1e-13 <= solution.upper_bound
+        solution, best = persuade.solve(prior, utilities, 0.01, norm), optimum(norm)
+        assert best.value - 1e-9 <= solution.value <= best.upper_bound + 1e-13
+        assert best.value - 1e-13 <= solution.upper_bound
         assert (len(solution.problem.prior.states) > len(prior.states)) == refining
     predictor = solution.predictor
     kernel = np.ascontiguousarray(predictor.kernel(big).T)
@@ -91,17 +86,16 @@ def test_the_bound_and_the_figures_hold_for_the_rows(
     assert truths == pytest.approx(predictor.true_probabilities, abs=1e-13)
 
 
-def test_a_loose_bound_on_coarse_ranges_still_holds(coarse, big, utilities, sorted_prior):
+def test_a_loose_bound_on_coarse_ranges_still_holds(coarse, big, utilities, optimum):
     loose = persuade.solve(big, utilities, 0.01, tol=1e-3)
-    optimum = persuade.solve(sorted_prior(big), utilities, 0.01).value
-    assert loose.value + 1e-9 < optimum < loose.upper_bound
+    assert loose.value + 1e-9 < optimum(1).value < loose.upper_bound
 
 
-def test_every_layout_gives_the_same_prior(big):
+def test_every_layout_gives_the_same_prior(few):
     import pandas as pd
     import polars as pl
 
-    single = big.astype(np.float32)
+    single = few.astype(np.float32)
     decimals = pl.Series(single).cast(pl.String).cast(pl.Float64).to_numpy()
     expected = columns(Prior(decimals))
     layouts = [
@@ -119,7 +113,7 @@ def test_every_layout_gives_the_same_prior(big):
     ]
     for layout in layouts:
         assert np.array_equal(columns(Prior(layout)), expected)
-    assert Prior(big > 0.25).weights[1] == np.mean(big > 0.25)
+    assert Prior(few > 0.25).weights[1] == np.mean(few > 0.25)
 
 
 def test_the_input_is_not_copied(big, utilities):
@@ -169,8 +163,8 @@ def test_other_bad_input_is_named(big, size):
 
 
 @pytest.mark.parametrize("change", ["one value", "one weight", "all NaN"])
-def test_changed_data_warns_and_the_answer_is_for_the_old(change, coarse, big, utilities):
-    values, weights = big.copy(), np.ones(len(big))
+def test_changed_data_warns_and_the_answer_is_for_the_old(change, coarse, few, utilities):
+    values, weights = few.copy(), np.ones(len(few))
     prior = Prior(values, weights)
     before = persuade.solve(prior, utilities, 0.01)
     if change == "all NaN":
@@ -184,15 +178,15 @@ def test_changed_data_warns_and_the_answer_is_for_the_old(change, coarse, big, u
     assert after.value < before.value < after.upper_bound
 
 
-def test_shuffled_data_is_the_same_data(coarse, big, utilities):
-    values = big.copy()
+def test_shuffled_data_is_the_same_data(coarse, few, utilities):
+    values = few.copy()
     prior = Prior(values)
     values.sort()
     assert persuade.solve(prior, utilities, 0.01).gap < 1e-9
 
 
-def test_a_solution_lets_the_data_go(big, utilities):
-    values = big.copy()
+def test_a_solution_lets_the_data_go(few, utilities):
+    values = few.copy()
     alive = weakref.ref(values)
     solution = persuade.solve(values, utilities, 0.01)
     del values

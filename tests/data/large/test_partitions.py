@@ -51,10 +51,10 @@ def test_two_worker_processes_agree_with_memory(frame, utilities):
 
 def test_partitions_merge_into_a_true_summary(coarse, big, assert_describes):
     states = Prior(da.from_array(big[:90_000], chunks=10_000)).support
-    assert_describes(states, big[:90_000])
+    assert_describes(states, values=big[:90_000])
     finer = states.refined(np.arange(0, len(states), 50))
     assert len(finer) > len(states)
-    assert_describes(finer, big[:90_000])
+    assert_describes(finer, values=big[:90_000])
 
 
 def test_columns_line_up_however_they_are_held(frame):

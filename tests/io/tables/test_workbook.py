@@ -84,11 +84,11 @@ def test_a_far_cell_is_refused_unless_it_has_only_a_format(tmp_path):
         with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
             sheet = book.add_worksheet()
             sheet.write_column("A1", ["p", 0.5])
-            sheet.write("XFD1048576", value, book.add_format({"bold": True}))
+            sheet.write("XFD8192", value, book.add_format({"bold": True}))
         return read(path, [P])
 
     assert corner(None) == [[0.5]]
-    with pytest.raises(PersuadeError, match=f"spans {2**34:,} cells"):
+    with pytest.raises(PersuadeError, match=f"spans {2**27:,} cells"):
         corner(" ")
 
 
