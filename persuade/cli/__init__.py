@@ -9,7 +9,7 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections import UserDict
 from contextlib import ExitStack
 from functools import cache
 from typing import Annotated, Any
@@ -53,23 +53,17 @@ def _built(name: str) -> Any:
     return typer.main.get_command(single)
 
 
-class _Commands(Mapping[str, Any]):
+class _Commands(UserDict[str, Any]):
     """The commands, each imported and built only when it is chosen or described."""
 
     def __getitem__(self, name: str) -> Any:
         return _built(name)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(COMMANDS)
-
-    def __len__(self) -> int:
-        return len(COMMANDS)
-
 
 class _Application(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self.commands = _Commands()  # type: ignore[assignment]  # Typer only reads it
+        self.commands = _Commands(COMMANDS)  # type: ignore[assignment]  # Typer only reads it
 
 
 app = typer.Typer(

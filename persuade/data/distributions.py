@@ -86,10 +86,8 @@ class Density:
         meshes = [np.linspace(*support(part), _FIRST_RANGES + 1) for _, part in self.parts]
         mesh = np.unique(np.concatenate([points, *meshes]))
         lows, highs, weights, means = self._integrate(mesh[:-1], mesh[1:])
-        order = np.concatenate([lows, points]).argsort(kind="stable")
-        columns = ((means, points), (weights, masses), (lows, points), (highs, points))
-        means, weights, lows, highs = (np.concatenate(pair)[order] for pair in columns)
-        states = States(means, weights, lows, highs, self)
+        exact = points, masses, points, points
+        states = States.joined((means, weights, lows, highs), exact, self)
         total = float(states.weights.sum())
         if not abs(total - 1) < _MASS_ERROR:
             raise PersuadeError(f"a distribution must be continuous with mass 1, but has {total!r}")
@@ -122,13 +120,7 @@ class Density:
         parents = lows.searchsorted(left, side="right") - 1
         totals = np.bincount(parents, weights, len(positions))
         weights *= states.weights[positions][parents] / totals[parents]
-        whole = positions[totals == 0]
-        return States(
-            np.concatenate([means, states.means[whole]]),
-            np.concatenate([weights, states.weights[whole]]),
-            np.concatenate([left, states.lows[whole]]),
-            np.concatenate([right, states.highs[whole]]),
-        )
+        return States.joined((means, weights, left, right), states.columns(positions[totals == 0]))
 
     def _integrate(self, left: Floats, right: Floats) -> Floats:
         """Return lows, highs, masses and means, halving each interval until two rules agree."""

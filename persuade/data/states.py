@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -58,6 +58,17 @@ class States:
         if (lows == highs).all():
             return cls.points(means, weights)
         return cls(means, weights, lows, highs, source)
+
+    @classmethod
+    def joined(cls, one: Sequence[Floats], other: Sequence[Floats], source: Any = None) -> States:
+        """Return the states in two sets of `columns`, in increasing order."""
+        means, weights, lows, highs = map(np.concatenate, zip(one, other, strict=True))
+        order = lows.argsort(kind="stable")
+        return cls(means[order], weights[order], lows[order], highs[order], source)
+
+    def columns(self, at: Any) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return the means, weights, lows and highs of the states `at` some index."""
+        return self.means[at], self.weights[at], self.lows[at], self.highs[at]
 
     def __len__(self) -> int:
         return len(self.means)
@@ -198,14 +209,7 @@ class States:
     def _replaced(self, positions: Ints, parts: States) -> States:
         kept = np.ones(len(self), dtype=bool)
         kept[positions] = kept[self.lows.searchsorted(parts.lows, side="right") - 1] = False
-        order = np.concatenate([self.lows[kept], parts.lows]).argsort(kind="stable")
-
-        def merged(name: str) -> Floats:
-            return np.concatenate([getattr(self, name)[kept], getattr(parts, name)])[order]
-
-        return States(
-            merged("means"), merged("weights"), merged("lows"), merged("highs"), self.source
-        )
+        return States.joined(self.columns(kept), parts.columns(slice(None)), self.source)
 
 
 def halfway(below: Floats, above: Floats) -> Floats:

@@ -140,7 +140,7 @@ class Rescan:
                 "the data has changed since the prior was built from it. The result holds for "
                 "the data as it was, but the prior can no longer be refined"
             )
-            return States(states.means[positions], states.weights[positions], lows, highs)
+            return States(*states.columns(positions))
         means, masses, starts, ends = _columns(table)
         parents = lows.searchsorted(starts, side="right") - 1
         shares = masses / check.sums(parents, masses)[parents]
