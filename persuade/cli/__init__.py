@@ -63,7 +63,7 @@ class _Commands(UserDict[str, Any]):
 class _Application(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self.commands = _Commands(COMMANDS)  # type: ignore[assignment]  # Typer only reads it
+        self.commands = _Commands(COMMANDS)
 
 
 app = typer.Typer(

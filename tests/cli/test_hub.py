@@ -326,7 +326,7 @@ def test_a_model_that_loses_all_its_rows_is_named(run, hub):
     )
     line = "hub --outcomes cases.csv --outcome cases"
     assert "team-sharp lacks 240" in run.error(f"compare {line}")
-    assert "left to use of the models 'team-sharp'" in run(f"score {line}").stdout
+    assert "left to use of the models 'team-sharp'" in run(f"score {line} --threshold 50").stdout
 
 
 def test_a_model_whose_file_has_no_rows_or_is_not_read_is_named(run, hub):
@@ -368,7 +368,8 @@ def test_one_target_date_decides_nothing(run, hub):
     line = f"{FILES} --where target_end_date=2024-11-23"
     assert not run.json(f"compare {line}")["clear"]
     run(f"recalibrate {QUICK} --method average --save r.json")
-    assert "cannot tell that from chance" in run(f"score {line} --recalibrator r.json").stdout
+    judged = run(f"score {line} --threshold 50 --recalibrator r.json")
+    assert "cannot tell that from chance" in judged.stdout
 
 
 @pytest.mark.usefixtures("no_drawing")

@@ -3,7 +3,6 @@
 import datetime
 import json
 import math
-import pickle
 import re
 from functools import reduce
 from operator import getitem
@@ -76,35 +75,33 @@ def test_a_random_solution_comes_back_whole(seed, tmp_path):
     assert_round_trip(solve(cases, utilities, eps, norm, **limits), tmp_path)
 
 
-def assert_true(result, folder, optima):
-    """Compare the command's claims with a separate agent's replay, and with the direct program.
-
-    `optima` remembers that program's answers, since most edits leave the problem as it was.
-    """
-    solution, data = persuade.load(folder / "file.json"), result.data
+def recounted(solution):
+    """Return the value by a separate agent's replay, and the direct program's optimum."""
     problem, cases, utilities = solution.problem, solution.problem.cases, solution.problem.utilities
     value, errors = replay(solution.predictor, cases, utilities, problem.norm)
     budgets = dict(zip(cases.group_names or [0], problem.budgets, strict=True))
-    assert data["value"] == pytest.approx(value, abs=1e-9)
     assert all(errors[name] <= eps + FLOAT32_MOVE for name, eps in budgets.items())
     assert all(errors[name] == pytest.approx(x, abs=1e-9) for name, x in solution.group_ece.items())
     if problem.blind:  # the direct program cannot be told that the rule sees other probabilities
-        return
+        return value, None
     gaps = {utilities.actions.index(action): gap for action, gap in problem.max_rate_gaps}
     columns = {"weights": cases.weights, "stakes": cases.stakes, "groups": cases.groups}
     request = cases.probabilities, utilities.agent, utilities.principal, budgets, problem.norm
-    columns |= {"margin": problem.margin, "max_rate_gaps": gaps}
-    if (key := pickle.dumps((request, columns))) not in optima:
-        optima[key] = direct_value(*request, **columns)
-    best = optima[key]
-    assert best <= value + data["proved_gap"] + 1e-7
-    assert best <= value + 1e-7 or not re.search("is optimal", result.text)
+    return value, direct_value(*request, **columns, margin=problem.margin, max_rate_gaps=gaps)
+
+
+def assert_true(result, value, best):
+    assert result.data["value"] == pytest.approx(value, abs=1e-9)
+    if best is not None:
+        assert best <= value + result.data["proved_gap"] + 1e-7
+        assert best <= value + 1e-7 or not re.search("is optimal", result.text)
 
 
 @pytest.mark.parametrize("name", SOLUTIONS)
 def test_every_claim_that_survives_an_edit_is_true(name, tmp_path):
     document, fields = document_of(SOLUTIONS[name](), tmp_path), documented_fields()
-    original, survived, optima = verified(document, tmp_path), set(), {}
+    original, survived = verified(document, tmp_path), set()
+    unedited = recounted(persuade.load(tmp_path / "file.json"))
     assert original.data["optimal"]
     assert document.keys() <= fields.keys()
     for place, edited in edits(document):
@@ -113,8 +110,10 @@ def test_every_claim_that_survives_an_edit_is_true(name, tmp_path):
         result = verified(edited, tmp_path)
         if result is not None and not result.status:
             survived.add(place[-1] if place[0] == "groups" else place[0])
-            if place[0] not in original.data["unchecked"]:
-                assert_true(result, tmp_path, optima)
+            if place[0] == "certificate":  # which is no part of the problem, the rule or a figure
+                assert_true(result, *unedited)
+            elif place[0] not in original.data["unchecked"]:
+                assert_true(result, *recounted(persuade.load(tmp_path / "file.json")))
     harmless = {"problem", "predictor", "certificate", "upper_bound", "version"}
     assert survived <= {*harmless, *original.data["unchecked"]}
 

@@ -1,7 +1,6 @@
 """Files that an editor saved again, and files that are damaged, foreign or newer."""
 
 import contextlib
-import copy
 import json
 import pickle
 import re
@@ -20,7 +19,7 @@ MISSING = object()
 
 
 def changed(document, place, value):
-    document = copy.deepcopy(document)
+    document = json.loads(json.dumps(document))
     parent = document
     for key in place[:-1]:
         parent = parent[key]

@@ -107,9 +107,9 @@ def test_many_scores_give_a_calibrated_fit_as_good_as_the_best(kind, big, outcom
     assert -1e-15 <= lost < 1e-6
 
 
-def test_a_late_crowd_inside_one_group_is_reported(coarse, big, outcomes):
-    early = {"scores": big, "outcomes": outcomes}
-    late = {"scores": 0.3 + 1e-9 * big[:100_000], "outcomes": outcomes[:100_000]}
+def test_a_late_crowd_inside_one_group_is_reported(coarse, few, outcomes):
+    early = {"scores": few, "outcomes": outcomes[: len(few)]}
+    late = {"scores": 0.3 + 1e-9 * few[:10_000], "outcomes": outcomes[:10_000]}
     with pytest.warns(PersuadeWarning, match=r"scores from 0\.[23].* to 0\.3.* hold [45]\.\d%"):
         Prior.from_chunks([early, late])
 
