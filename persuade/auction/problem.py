@@ -32,8 +32,6 @@ TIE_BREAK = 2.0**-22
 #: A log with no more distinct auctions than this has a block for each.
 BLOCKS = 80
 
-TOO_FAR_APART = "the bidders' rates, values or weights are too far apart to solve in float64"
-
 
 @dataclass(frozen=True, eq=False)
 class AuctionLog:

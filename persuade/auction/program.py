@@ -8,21 +8,19 @@ policy. Its variable is the mass that gets it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 
-from persuade.auction.problem import BLOCKS, TIE_BREAK, TOO_FAR_APART, CompiledAuction
+from persuade.auction.problem import BLOCKS, TIE_BREAK, CompiledAuction
 from persuade.auction.rule import AuctionRule, BidPolicy, barred, best_profiles, features
 from persuade.auction.solution import AuctionCertificate
 from persuade.checks import Floats, Ints, frozen, sums
 from persuade.errors import SolverError
 from persuade.model.rule import Lottery, Tree
 from persuade.solver.highs import Master, MasterSolution
-from persuade.tolerances import FEASIBLE
 
 #: A bidder with no budget pays this slope for a bid outside its worths, which rules the bid out.
 _PROHIBITIVE = 1e9
@@ -57,6 +55,9 @@ _ROUNDING = 1e-10
 _HIGHER = 4
 #: A column must add this share of the revenue, for each unit of mass, to be worth adding.
 _WORTH_ADDING = 1e-9
+#: An error under this share of a bidder's typical bid is left out of the program, whose bases it
+#: would make nearly singular. `AuctionProblem.tie_errors` has room for it.
+_NO_ERROR = TIE_BREAK / 2
 
 #: A descent takes this many steps, each on a batch of auctions.
 _STEPS = 240
@@ -294,6 +295,8 @@ class AuctionProgram:
 
     def __init__(self, problem: CompiledAuction, levels: Floats, free_ties: bool = False) -> None:
         self.free_ties, self._same_bid = free_ties, problem.request.same_bid
+        #: Whether its columns have become so nearly dependent that HiGHS cannot solve it.
+        self.is_lost = False
         self.problem, self._tree = problem, block_tree(problem.worth)
         worth, weights = problem.worth, problem.weights
         leaves = self._tree.route(features(worth), np.zeros(len(worth), np.intp))
@@ -305,6 +308,8 @@ class AuctionProgram:
         #: The unit of each bidder's errors, so that a small bidder's are not lost beside others'.
         typical = problem.means + problem.allowances
         self._sizes = np.where(typical > 0, typical, problem.unit)
+        #: The unit of each bidder's gain, which can dwarf the revenue.
+        self._gain_units = np.maximum(problem.means, problem.unit)
         spendable = problem.allowances - problem.request.values * problem.request.tie_errors
         budgets = np.maximum(spendable, 0) / self._sizes
         floors = {f"budget {i}": -budget for i, budget in enumerate(budgets)}
@@ -321,28 +326,31 @@ class AuctionProgram:
             if silence[upper] <= silence[lower] * (1 + self._same_bid):
                 silence[upper] = silence[lower]
         self._silence, price = tuple(silence.tolist()), np.sort(silence)[-2]
-        winner = silence.argmax()
-        named = np.zeros((1 + 2 * len(typical), 1))
-        named[0], named[1 + len(typical) + winner] = price, problem.means[winner] - price
-        named = named[: 1 + len(floors)] / problem.unit
+        gains = np.where(np.arange(len(silence)) == silence.argmax(), problem.means - price, 0)
+        named = self._quantities(np.array([price]), gains[:, None])
         self.master.add_columns(self._mass_rows[None], self.masses[None], named)
+        #: The mass, the block, the revenue and the choice of each column in the last optimum.
+        self._used = self._in_use(np.ones(1))
         # To be calibrated, a bidder needs a level on each side of its mean, or else the mean.
         sides = np.where(barred(levels, problem.ranges) == 0, levels - problem.means[:, None], 0)
         one_sided = (sides.min(axis=1) >= 0) | (sides.max(axis=1) <= 0)
         self.add_levels(np.append(levels, problem.means[one_sided]))
 
-    def solve(self) -> MasterSolution:
-        """Return the optimum. If rounding hides that there is one, make just enough room for it."""
-        master = self.master
-        if (solution := master.solve()) is None:
-            master.set_objective({}, phase_one=True)
-            nearest = master.solve()
-            master.set_objective({"revenue": 1.0})
-            if nearest is not None and nearest.violation <= FEASIBLE:
-                master.relax(dict.fromkeys(master.floors, 2 * nearest.violation))
-                solution = master.solve()
+    def _quantities(self, revenues: Floats, gains: Floats) -> Floats:
+        """Return some columns' revenues, budgets spent and any gains, in the master's units."""
+        lines = revenues / self.problem.unit, 0 * gains, gains / self._gain_units[:, None]
+        return np.vstack(lines)[: 1 + len(self.master.floors)]
+
+    def solve(self) -> MasterSolution | None:
+        """Return the optimum, or None if rounding hides it. The last one is then still feasible."""
+        try:
+            solution = self.master.solve()
+        except SolverError:
+            solution = None
         if solution is None:
-            raise SolverError(TOO_FAR_APART)
+            self.is_lost = True
+        else:
+            self._used = self._in_use(solution.x)
         return solution
 
     def refine(self, prices: AuctionPrices, knots: Floats) -> None:
@@ -380,6 +388,7 @@ class AuctionProgram:
         multipliers[: len(solution.multipliers)] = list(solution.multipliers.values())
         slopes = -solution.duals[self._error_rows] * ratio[:, None]
         budget, gain = multipliers.reshape(2, bidders)
+        gain *= self.problem.unit / self._gain_units
         return AuctionPrices(self.levels, slopes, gain, budget * ratio)
 
     def offer(
@@ -400,11 +409,11 @@ class AuctionProgram:
         gained = within * (worth[np.arange(len(worth)), winners] - paid)
         gains = sums(winners * count + block, gained, bidders * count).reshape(bidders, count)
         revenues = sums(block, within * paid)
-        named = np.vstack([revenues, 0 * gains, gains])[: 1 + len(self.master.floors)]
-        named /= problem.unit
+        named = self._quantities(revenues, gains)
 
         # A worth that was merged with a level has no error, and nor has a mean.
-        errors = np.where(np.abs(worth - bids) > self._same_bid * worth, worth - bids, 0)
+        merged = np.maximum(self._same_bid * worth, _NO_ERROR * self._sizes)
+        errors = np.where(np.abs(worth - bids) > merged, worth - bids, 0)
         errors[:, problem.silent] = 0
         errors *= within[:, None] / self._sizes
         rows = self._error_rows[np.arange(bidders), chosen]
@@ -426,23 +435,21 @@ class AuctionProgram:
         score = (self.masses[block] * within) @ scores
         return float(score + prices.budget_prices @ problem.allowances), len(taken)
 
-    def _used(self, solution: MasterSolution) -> Iterator[tuple[float, int, float, Choice]]:
-        """Yield the mass, the block, the revenue and the choice of each column that is used."""
-        if (share := solution.x[0]) > 0:
-            for block, mass in enumerate(share * self.masses):
-                yield mass, block, sorted(self._silence)[-2], self._silence
-        for column in np.flatnonzero(solution.x > 0).tolist():
-            if column in self._columns:
-                yield solution.x[column], *self._columns[column]
+    def _in_use(self, x: Floats) -> list[tuple[float, int, float, Choice]]:
+        price, masses = sorted(self._silence)[-2], x[0] * self.masses
+        used = [(mass, at, price, self._silence) for at, mass in enumerate(masses) if mass > 0]
+        offered = filter(self._columns.__contains__, np.flatnonzero(x > 0).tolist())
+        return [*used, *((x[column], *self._columns[column]) for column in offered)]
 
-    def revenue(self, solution: MasterSolution) -> float:
-        """Return what a solution earns at least, once its ties are parted."""
-        earned = sum(mass * revenue for mass, _, revenue, _ in self._used(solution))
+    @property
+    def revenue(self) -> float:
+        """What the last optimum earns at least, once its ties are parted."""
+        earned = sum(mass * revenue for mass, _, revenue, _ in self._used)
         return float(earned * (1 - self._same_bid))
 
-    def rule(self, solution: MasterSolution) -> AuctionRule:
-        """Return the lotteries of a solution. A leaf that has no mass tells bidders their means."""
-        used, leaves = list(self._used(solution)), self._tree.leaves
+    def rule(self) -> AuctionRule:
+        """Return the last optimum's lotteries. A leaf with no mass tells bidders their means."""
+        used, leaves = self._used, self._tree.leaves
         choices = dict.fromkeys([self._silence, *(choice for *_, choice in used)])
         profiles = [choice for choice in choices if isinstance(choice, tuple)]
         policies = [choice for choice in choices if isinstance(choice, BidPolicy)]

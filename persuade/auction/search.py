@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from statistics import NormalDist
 from typing import Any
 
@@ -17,14 +17,13 @@ import numpy as np
 
 from persuade import checks as check
 from persuade import progress
-from persuade.auction.problem import TOO_FAR_APART, AuctionLog, AuctionProblem, CompiledAuction
+from persuade.auction.problem import AuctionLog, AuctionProblem, CompiledAuction
 from persuade.auction.program import AuctionPrices, AuctionProgram, certify, descend, first_grids
 from persuade.auction.rule import AuctionRule
 from persuade.auction.solution import AuctionCertificate, AuctionSolution, Replay, rounding_of
 from persuade.checks import Bools, frozen, sums
 from persuade.errors import InfeasibleError, PersuadeError, SolverError
 from persuade.model.problem import ece_allowance
-from persuade.solver.highs import MasterSolution
 from persuade.text import rounded_up
 
 #: A certificate for a smaller gap would need too many cells.
@@ -167,7 +166,7 @@ def _solved(problem: AuctionProblem, tol: float, confidence: float | None) -> Au
     allowed = np.maximum(problem.eps, problem.tie_errors)
     allowed += list(map(ece_allowance, log.weights @ log.rates, problem.eps))
     if (found.ece > allowed).any() or (problem.participation and found.gains.min() < -noise):
-        raise SolverError(TOO_FAR_APART)
+        raise SolverError("the bidders' rates, values or weights are too far apart for float64")
     if bound <= found.revenue + _ROUNDING * problem.payoff_scale:
         bound = found.revenue
     figures = found.revenue, bound, found.ece, found.win_rates, found.gains
@@ -266,16 +265,19 @@ class AuctionSearch:
     def run(self) -> AuctionRule:
         """Solve and price on the grid, bound all bids, and stop or refine the grid."""
         program, problem, centre = self._program, self.problem, self.proving
-        relaxed, free_centre = None, None
+        best, relaxed, free_centre = program, None, None
         self._bound_by(centre)
         for count in range(_MAX_ROUNDS):
+            if program.is_lost:
+                program = AuctionProgram(program.problem, program.levels)
             centre = centre.on(program.levels, problem)
             if problem.pooled or (self._descends and not count):
                 *visited, centre = descend(program.problem, centre, _GRID_STEP, on_grid=True)
                 for prices in visited[:: _POLICY_SEEDS if problem.pooled else _PROFILE_SEEDS]:
                     program.offer(prices, None)
-            solution, centre = self._generate(program, centre, self.tol)
-            revenue = program.revenue(solution)
+            centre = self._generate(program, centre, self.tol)
+            best = max(program, best, key=attrgetter("revenue"))
+            revenue = best.revenue
             # The grid's prices, or their mean with the best so far, can bound only bids it spans.
             spans = not problem.pooled or program.levels[-1] >= problem.hull.max()
             for share in (0, 0.5):
@@ -285,10 +287,11 @@ class AuctionSearch:
             if loose and not self._closed(revenue, self.tol):
                 # The bound lets any of the highest bidders win. Duals that know nothing of that can
                 # stay loose however fine the grid is.
-                relaxed = relaxed or AuctionProgram(problem, program.levels, free_ties=True)
+                if relaxed is None or relaxed.is_lost:
+                    relaxed = AuctionProgram(problem, program.levels, free_ties=True)
                 relaxed.add_levels(program.levels)
                 free_centre = (free_centre or centre).on(relaxed.levels, problem)
-                self._bound_by(free_centre := self._generate(relaxed, free_centre, 0)[1])
+                self._bound_by(free_centre := self._generate(relaxed, free_centre, 0))
             if problem.pooled and count and not self._closed(revenue, self.tol):
                 # In the first round the grid is usually at fault, and later the bound may be.
                 start = self.proving.on(np.union1d(program.levels, self.proving.levels), problem)
@@ -300,7 +303,7 @@ class AuctionSearch:
             self._cell_step *= _FINER
             for prices in filter(None, (centre, free_centre)):
                 program.refine(prices, self.proving.levels)
-        return program.rule(solution)
+        return best.rule()
 
     def _closed(self, revenue: float, tol: float) -> bool:
         bound = self.proof[0]
@@ -314,20 +317,19 @@ class AuctionSearch:
 
     def _generate(
         self, program: AuctionProgram, centre: AuctionPrices, tol: float
-    ) -> tuple[MasterSolution, AuctionPrices]:
+    ) -> AuctionPrices:
         """Add columns until the gap closes, or most of it is due to the grid and the bound.
 
-        Return the master's solution and the best prices for this grid, which start at `centre`.
+        Return the best prices for this grid, which start at `centre`.
         """
         on_grid, bound, pooled = math.inf, self.proof[0], self.problem.pooled
         radius = _RADIUS if pooled else math.inf
-        while True:
-            solution = program.solve()
+        while (solution := program.solve()) is not None:
             self._programs_left -= 1
-            revenue, duals = program.revenue(solution), program.prices(solution)
+            revenue, duals = program.revenue, program.prices(solution)
             progress.report(f"{len(program.levels)} bids, revenue {revenue:.4g} of {bound:.4g}")
             if self._closed(revenue, tol) or self._programs_left <= 0:
-                return solution, centre
+                break
             if on_grid == math.inf:
                 on_grid = program.offer(centre, solution)[0]
             added = 0
@@ -340,13 +342,14 @@ class AuctionSearch:
             left = on_grid - revenue
             is_close = pooled and (1 - tol) * bound - revenue <= _LEFT_ON_GRID * left
             if left <= _LEFT_ON_GRID * (bound - revenue) and not is_close:
-                return solution, centre
+                break
             if pooled:
                 # Few columns improve if the prices are held too near. A profile is a cheap repair.
                 radius *= _WIDER if added < len(program.masses) else 1.0
                 added += program.offer(duals, solution, as_profiles=True)[1]
             if not added and trial is duals:
-                return solution, centre
+                break
+        return centre
 
 
 def _trials(centre: AuctionPrices, duals: AuctionPrices, radius: float) -> list[AuctionPrices]:

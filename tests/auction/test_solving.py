@@ -7,6 +7,7 @@ import persuade
 from examples.auction_promise import populations, trial
 from persuade import PersuadeError, auction
 from persuade.auction import search
+from persuade.solver.highs import Master
 from tests.auction_oracle import brute_force
 
 COIN = {0: 0.5, 1: 0.5}
@@ -162,8 +163,8 @@ def test_bidders_who_never_matter_are_told_their_means():
 
 def test_the_bound_improves_though_the_grid_leaves_out_the_highest_bids(monkeypatch):
     monkeypatch.setattr(search, "_MAX_ROUNDS", 2)
-    rates = np.exp(np.random.default_rng(2).normal(-7, 0.5, (600, 10)))
-    assert auction.solve(rates, values=[1, 1.2, 0.8, *[0.02] * 7]).gap <= 0.01
+    rates = np.exp(np.random.default_rng(2).normal(-7, 0.5, (300, 6)))
+    assert auction.solve(rates, values=[1, 1.2, 0.8, *[0.02] * 3]).gap <= 0.005
 
 
 def test_a_series_is_matched_by_its_labels(fitted):
@@ -183,6 +184,36 @@ def test_rates_that_are_nearly_always_0_and_sometimes_1():
     result = auction.solve([{0: 0.999, 1: 0.001}] * 3)
     assert persuade.verify(result, tol=0.01)
     assert result.revenue > 1.4 * result.no_information
+
+
+@pytest.mark.parametrize("seed", [37, 59])
+def test_rates_within_a_rounding_error_of_0_and_1(seed):
+    rng = np.random.default_rng(seed)
+    near = 10 ** rng.uniform(-10, -1, (6, 3))
+    rates = np.where(rng.random((6, 3)) < 0.5, near, 1 - near)
+    assert persuade.verify(auction.solve(rates, values=10 ** rng.uniform(-1, 1, 3)), tol=0.01)
+
+
+def test_a_gain_that_dwarfs_the_revenue():
+    rates = np.random.default_rng(0).random((5, 2)) * [2e-8, 0.03]
+    result = auction.solve(rates, values=[0.004, 150])
+    assert result.revenue == pytest.approx(0.004 * rates[:, 0].mean(), rel=1e-6, abs=0)
+    assert persuade.verify(result, tol=0.01)
+
+
+@pytest.mark.parametrize("failing", [1, 4])
+def test_a_program_that_highs_cannot_solve_is_started_again(failing, monkeypatch):
+    solve, masters = Master.solve, []
+
+    def solve_until_lost(master):
+        masters.append(master)
+        if masters[failing - 1 : failing] == [master]:
+            raise persuade.SolverError("HiGHS stopped")
+        return solve(master)
+
+    monkeypatch.setattr(Master, "solve", solve_until_lost)
+    assert persuade.verify(auction.solve([COIN] * 3, tol=1e-3), tol=1e-3)
+    assert masters[failing] is not masters[0]
 
 
 @pytest.mark.parametrize(
