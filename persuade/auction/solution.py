@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from persuade.auction.problem import AuctionLog, AuctionProblem
 from persuade.auction.rule import AuctionRule
 from persuade.checks import Floats, Seed, frozen, same_order, sums
-from persuade.results import AsDict, StaysFrozen, plain
+from persuade.results import AsDict, StaysFrozen, plain, set_fields
 from persuade.text import Printable, Summary, counted, level_text, rounded_up
 from persuade.tolerances import CONSTRAINT_MISS
 
@@ -116,7 +116,7 @@ class AuctionEvaluation(Printable, AsDict):
         error = f", with standard error {self.revenue_error:.2g}" if sampled else ""
         lines = [
             f"Revenue {self.revenue:.4g} an auction{error}, on {self.auctions:,} replayed.",
-            _beside(self.revenue, self.truth, self.no_information, self.welfare),
+            _beside(self),
         ]
         columns = {"true gain": _figures(self.gains, UNSEEN * self.revenue)}
         footer = [self._losses(noise, sampled)]
@@ -143,15 +143,15 @@ def rounding_of(revenue: float, welfare: float) -> float:
     return CONSTRAINT_MISS * max(revenue, welfare)
 
 
-def _beside(revenue: float, truth: float, no_information: float, welfare: float) -> str:
+def _beside(result: AuctionSolution | AuctionEvaluation) -> str:
     """Say what the revenue should be compared with."""
-    change = ""
+    revenue, truth, change = result.revenue, result.truth, ""
     if truth and abs(revenue / truth - 1) >= _LEAST_CHANGE:
         way = "more" if revenue >= truth else "less"
         change = f", so this rule earns {abs(revenue / truth - 1):.1%} {way}"
     return (
-        f"Telling the truth earns {truth:.4g}{change}. Saying nothing earns {no_information:.4g},"
-        f" and total welfare is {welfare:.4g}."
+        f"Telling the truth earns {truth:.4g}{change}. Saying nothing earns"
+        f" {result.no_information:.4g}, and total welfare is {result.welfare:.4g}."
     )
 
 
@@ -225,51 +225,25 @@ class AuctionSolution(Printable, StaysFrozen):
     confidence: float | None = None
     #: Whether the figures are as a file states them, and so are only claims.
     from_file: bool = False
+    truth: float = field(init=False)
+    no_information: float = field(init=False)
+    welfare: float = field(init=False)
+    bidders: tuple[str, ...] = field(init=False)
+    values: Floats = field(init=False)
+    eps: Floats = field(init=False)
+    participation: bool = field(init=False)
+    truth_share: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        problem, (truth, silence, welfare) = self.problem, self.problem.baselines
+        set_fields(self, truth=truth, no_information=silence, welfare=welfare)
+        set_fields(self, bidders=problem.log.bidders, values=problem.values, eps=problem.eps)
+        set_fields(self, participation=problem.participation, truth_share=self.rule.truth_share)
 
     @property
     def gap(self) -> float:
         """How far the revenue may be from the optimum, as a share of `upper_bound`."""
         return max(1 - self.revenue / self.upper_bound, 0.0) if self.upper_bound > 0 else 0.0
-
-    @property
-    def truth(self) -> float:
-        """The revenue if each bidder is told its true rate."""
-        return self.problem.baselines[0]
-
-    @property
-    def no_information(self) -> float:
-        """The revenue if each bidder is told only its mean rate."""
-        return self.problem.baselines[1]
-
-    @property
-    def welfare(self) -> float:
-        """The mean of the highest true value, which revenue and gains together cannot pass."""
-        return self.problem.baselines[2]
-
-    @property
-    def bidders(self) -> tuple[str, ...]:
-        """The bidders' names, or their positions as text."""
-        return self.problem.log.bidders
-
-    @property
-    def values(self) -> Floats:
-        """Each bidder's value of a click."""
-        return self.problem.values
-
-    @property
-    def eps(self) -> Floats:
-        """Each bidder's budget."""
-        return self.problem.eps
-
-    @property
-    def participation(self) -> bool:
-        """Whether each bidder's true gain had to be at least 0."""
-        return self.problem.participation
-
-    @property
-    def truth_share(self) -> float:
-        """The share of auctions in which every bidder is told its true rate."""
-        return self.rule.truth_share
 
     def predict(self, rates: Any, rng: Seed = None, *, keys: Any = None) -> Floats:
         """Return what to tell each bidder in each of these auctions.
@@ -343,7 +317,7 @@ class AuctionSolution(Printable, StaysFrozen):
             f" {rounded_up(100 * max(self.upper_bound / self.revenue - 1, CONSTRAINT_MISS))}% more."
             if self.revenue > 0
             else f"Revenue 0. No predictor {rivals} earns over {rounded_up(self.upper_bound)}.",
-            _beside(self.revenue, self.truth, self.no_information, self.welfare),
+            _beside(self),
         ]
         if self.from_file:
             lines.insert(0, "These are a file's claims, which persuade.verify checks.")
