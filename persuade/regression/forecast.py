@@ -418,11 +418,11 @@ def deviations(pit: Floats, p: Floats, alphas: Floats) -> tuple[Floats, Floats]:
     Both have shape ``(2, len(alphas))``, with the rows where ``p <= alpha`` first.
     """
     low = p <= alphas[:, None]
-    sides = np.stack([low, ~low])
-    ranks = np.cumsum(sides, axis=2, dtype=np.float64)
-    sizes = ranks[:, :, -1]
-    errors = np.abs(pit - (ranks - 1) / np.maximum(sizes - 1, 1)[:, :, None])
-    return sizes, (errors * sides).sum(axis=2) / np.maximum(sizes, 1)
+    passed = np.cumsum(low, axis=1, dtype=np.int32)
+    sizes = np.array([passed[:, -1], len(p) - passed[:, -1]], float)
+    ranks = np.where(low, passed - 1, np.arange(len(p), dtype=np.int32) - passed)
+    errors = np.abs(pit - ranks / np.where(low, *np.maximum(sizes - 1, 1)[:, :, None]))
+    return sizes, np.array([(errors * side).sum(axis=1) for side in (low, ~low)]) / sizes.clip(1)
 
 
 def compose(table: Floats, choices: Choices, starts: Ints, knots: Floats, levels: Floats) -> None:

@@ -486,9 +486,9 @@ def decision_surface(
            [0.5, 1. ]])
     """
     sample, costs = Labelled.to_score(y, forecast), costs_or_paper(costs)
-    grid = sample.thresholds(thresholds)
-    loss = losses(sides(sample, grid, costs.bayes_alpha)[0], costs)
-    gap = gaps(sides(sample, grid, alphas_or(GAP_ALPHAS, alphas))[0], costs)
+    grid, rules = sample.thresholds(thresholds), alphas_or(GAP_ALPHAS, alphas)
+    (shares,) = sides(sample, grid, np.r_[rules, costs.bayes_alpha])
+    loss, gap = losses(shares[..., len(rules) :], costs), gaps(shares[..., : len(rules)], costs)
     return DecisionSurface(check.frozen(grid), costs, check.frozen(loss), check.frozen(gap))
 
 

@@ -265,7 +265,7 @@ def _boost(rows: Floats, hits: Floats, places: Floats) -> Floats:
     for _ in range(_MAX_STEPS + 1):
         log_odds = KNOTS + shifts
         path.append(shifts[-1])
-        losses.append(np.sum(rows * np.logaddexp(0, log_odds[:-1]) - hits * log_odds[:-1]))
+        losses.append(np.sum(rows * np.log1p(np.exp(log_odds[:-1])) - hits * log_odds[:-1]))
         p = _logistic(log_odds)
         gradient = across @ (seen_hits - seen_rows * p) @ along
         curvature = across @ (seen_rows * p * (1 - p)) @ along
@@ -429,21 +429,17 @@ class ThresholdRecalibrator(ForecastRecalibrator[Layers]):
         yield self.transform(forecast)
 
     def _fit(self, sample: Labelled) -> Layers:
-        fit = self._fit_paper if self.method == "paper" else self._fit_regularised
         given = sample.on_outcomes(np.array(self.thresholds or ()))
-        return fit(sample, given, self.min_rows or _MIN_ROWS[self.method])
-
-    def _fit_paper(self, sample: Labelled, given: Floats, min_rows: int) -> Layers:
-        grid = np.union1d(sample.even_thresholds(*np.quantile(sample.y, _PAPER_LEVELS)), given)
-        splits = fit_splits(sample, grid, self.rounds, min_rows, regularised=False)
-        if not splits:
-            check.warn(
-                f"forecasts will be left unchanged: no split of the {len(sample)} rows has "
-                f"{min_rows} on each side. The default method needs no such split"
-            )
-        return Layers(splits, None)
-
-    def _fit_regularised(self, sample: Labelled, given: Floats, min_rows: int) -> Layers:
+        min_rows = self.min_rows or _MIN_ROWS[self.method]
+        if self.method == "paper":
+            grid = np.union1d(sample.even_thresholds(*np.quantile(sample.y, _PAPER_LEVELS)), given)
+            splits = fit_splits(sample, grid, self.rounds, min_rows, regularised=False)
+            if not splits:
+                check.warn(
+                    f"forecasts will be left unchanged: no split of the {len(sample)} rows has "
+                    f"{min_rows} on each side. The default method needs no such split"
+                )
+            return Layers(splits, None)
         if len(sample) < FEWEST_ROWS:
             raise PersuadeError(
                 f"too few rows for threshold recalibration: its cross-validation needs "

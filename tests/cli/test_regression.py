@@ -83,7 +83,7 @@ def test_a_saved_recalibrator_is_reused(run, demand, method, recalibrator):
     quantile, chance = np.loadtxt("first.csv", delimiter=",", skiprows=1)[:, -2:].T
     assert np.array_equal(quantile, mended.quantile(0.9))
     assert chance == pytest.approx(1 - mended.cdf(110), abs=1e-12)
-    answer = run.json(f"{SCORE} --recalibrator r.json")
+    answer = run.json(f"{SCORE} --recalibrator r.json --threshold 110")
     assert answer["recalibrated"]["ece"] == regression.ece(y, mended)
 
 

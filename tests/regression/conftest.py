@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -10,6 +12,7 @@ def real_forecasts(data_folder):
     """Read one split of a data set's Gaussian forecasts, as (y, forecast)."""
     import pandas as pd
 
+    @cache
     def read(name, split):
         table = pd.read_csv(data_folder / "regression" / f"{name}_gaussian_forecasts.csv.gz")
         rows = table[table["split"] == split]

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -14,7 +16,10 @@ from persuade.regression import (
 )
 from persuade.regression.forecast import LevelMap, Recalibrated
 
-scoringrules = pytest.importorskip("scoringrules")
+with pytest.MonkeyPatch.context() as patch:
+    # Where it finds numba, it compiles for seconds a back end that these tests do not use.
+    patch.setitem(sys.modules, "numba", None)
+    scoringrules = pytest.importorskip("scoringrules")
 
 RNG = np.random.default_rng(0)
 MEAN, STD, Y = RNG.normal(size=50), RNG.uniform(0.2, 2, 50), RNG.normal(size=50) * 3
@@ -58,8 +63,9 @@ def test_quantiles_get_the_weighted_interval_score():
     score = crps(Y, Quantiles(values, HUB_LEVELS))
     assert score == pytest.approx(peer("crps_quantile", Y, values, HUB_LEVELS), 1e-12)
     alphas, lower, upper = 2 * HUB_LEVELS[:11], values[:, :11], values[:, :11:-1]
-    # In 0.10, the NumPy back end adds the median in place of the median's error.
-    expected = peer("weighted_interval_score", Y, MEAN, lower, upper, alphas, backend="numba")
+    # In 0.10, the NumPy back end's own sum of these adds the median in place of the median's error.
+    parts = [peer("interval_score", Y, lower[:, k], upper[:, k], alphas[k]) for k in range(11)]
+    expected = (np.abs(Y - MEAN).mean() + alphas @ parts) / 23
     assert score == pytest.approx(expected, 1e-12)
     assert crps(Y, Gaussian(MEAN, STD), levels=HUB_LEVELS) == pytest.approx(score)
     with pytest.raises(PersuadeError, match="levels must be above 0"):

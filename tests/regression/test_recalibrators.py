@@ -11,9 +11,8 @@ from persuade.regression import (
     GaussianLaplace,
     ThresholdRecalibrator,
     crps,
-    decision_loss,
+    decision_surface,
     ece,
-    reliability_gap,
     tce,
 )
 
@@ -35,7 +34,8 @@ def held_out(recalibrator, calibration, test):
     y, forecast = test
     if recalibrator is not None:
         forecast = recalibrator.fit(*calibration[::-1]).transform(forecast)
-    return np.array([metric(y, forecast) for metric in (reliability_gap, decision_loss, tce)])
+    found = decision_surface(y, forecast)
+    return np.array([found.gap.mean(), found.loss.mean(), tce(y, forecast)])
 
 
 @pytest.mark.parametrize("decimals", [0, 9])
@@ -155,14 +155,13 @@ def test_the_default_beats_the_paper_on_real_data(real_forecasts):
     assert np.all(np.exp(np.log(ratios).mean(axis=0)) <= [0.8, 1.02, 1])
 
 
-@pytest.mark.parametrize("rows", [100, 1500])
-def test_the_default_does_not_harm_a_calibrated_forecaster(simulate, rows):
-    before, after = [], []
-    for seed in range(12):
-        splits = simulate(rows, seed, calibrated=True), simulate(1000, 99 + seed, calibrated=True)
-        before.append(held_out(None, *splits))
-        after.append(held_out(ThresholdRecalibrator(), *splits))
-    assert np.all(np.mean(after, axis=0) - np.mean(before, axis=0) < np.std(before, axis=0))
+def test_the_default_does_not_harm_a_calibrated_forecaster(simulate):
+    tests = [simulate(1000, 99 + seed, calibrated=True) for seed in range(12)]
+    before = [held_out(None, None, test) for test in tests]
+    for rows in 100, 1500:
+        splits = ((simulate(rows, seed, calibrated=True), test) for seed, test in enumerate(tests))
+        after = [held_out(ThresholdRecalibrator(), *each) for each in splits]
+        assert np.all(np.mean(after, axis=0) - np.mean(before, axis=0) < np.std(before, axis=0))
 
 
 def test_the_default_leaves_calibrated_counts_alone():
