@@ -14,7 +14,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from scipy.stats import beta
 from typer.testing import CliRunner
 
@@ -268,14 +267,17 @@ def test_it_survives_a_file_and_a_pickle(name, tmp_path):
     assert (result.exit_code, json.loads(result.stdout)["optimal"]) == (0, True)
 
 
-def test_it_has_a_report(name, tmp_path):
+def test_it_has_a_report_that_draws_it(name, tmp_path, monkeypatch):
+    drawn = {}
+
+    def watched(draw):
+        return lambda *given, **options: drawn.setdefault(draw.__name__, draw(*given, **options))
+
+    for figure in "reliability", "rule":
+        monkeypatch.setattr(persuade.plot, figure, watched(getattr(persuade.plot, figure)))
     persuade.write_report(solved(name), tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "checks passed" in page
     assert "<script" not in page
-
-
-@pytest.mark.parametrize("figure", ["reliability", "rule"])
-def test_it_is_drawn(name, figure):
-    ax = Figure().subplots()
-    assert getattr(persuade.plot, figure)(solved(name), ax=ax).has_data()
+    assert drawn["reliability"].has_data()
+    assert drawn["rule"].has_data()

@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -101,6 +101,7 @@ def axes(ax: Axes | None, *, height: float = 3.9) -> Axes:
     if "savefig" not in vars(root):
         root.savefig = partial(_save_with_truetype, root)
     ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[:].set_in_layout(False)  # they lie within the labels, and are slow to measure
     lettered(ax.xaxis)
     lettered(ax.yaxis)
     return ax
@@ -110,7 +111,7 @@ def lettered(axis: Axis) -> None:
     """Give an axis few ticks, each complete in itself, and text of the shared size."""
     axis.set_tick_params(labelsize=font_size(0.8), length=3, pad=2)
     axis.label.set_fontsize(font_size(0.9))
-    axis.set_major_locator(_FewTicks(steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_locator(_FewTicks())
     axis.set_major_formatter(partial(_tick_text, axis))
 
 
@@ -123,16 +124,22 @@ def unsized_axes(figure: Figure) -> Axes:
 class _FewTicks(MaxNLocator):
     """Five steps at most, or four on a range so short that its numbers are long."""
 
-    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
-        self.set_params(nbins=4 if abs(vmax - vmin) < 0.01 else 5)
-        return super().tick_values(vmin, vmax)
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        return _ticks(vmin, vmax).copy()
+
+
+@lru_cache
+def _ticks(low: float, high: float) -> Any:
+    """Place the ticks of a range once, though a layout asks for them dozens of times."""
+    locator = MaxNLocator(4 if abs(high - low) < 0.01 else 5, steps=[1, 2, 2.5, 5, 10])
+    return locator.tick_values(low, high)
 
 
 def _tick_text(axis: Axis, tick: float, _: int | None) -> str:
     """Write a tick in full, with no rounding error, and with an exponent only if it is tiny."""
-    span = float(np.ptp(axis.get_view_interval()))
-    tick = round(float(tick), _TICK_DIGITS - math.floor(math.log10(span))) + 0.0
-    small = _LEAST_IN_FULL <= max(np.abs(axis.get_view_interval())) < 1
+    low, high = map(float, axis.get_view_interval())
+    tick = round(float(tick), _TICK_DIGITS - math.floor(math.log10(abs(high - low)))) + 0.0
+    small = _LEAST_IN_FULL <= max(abs(low), abs(high)) < 1
     text = np.format_float_positional(tick, trim="-") if small else f"{tick:.12g}"
     return str(Formatter.fix_minus(text))
 

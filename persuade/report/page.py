@@ -10,7 +10,7 @@ import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from persuade import __version__
@@ -158,21 +158,23 @@ class Page:
 
     def html(self, inputs: Mapping[str, str], notes: Sequence[str]) -> bytes:
         """Return the page, with the files that were read and sentences that qualify it."""
-        import jinja2
-
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("persuade.report", "."),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            keep_trailing_newline=True,
-        )
-        notes = list(dict.fromkeys([*notes, *self.notes]))
-        text = environment.get_template("page.html").render(
-            page=self, inputs={**inputs, **self.settings}, notes=notes, version=__version__
-        )
+        notes, inputs = list(dict.fromkeys([*notes, *self.notes])), {**inputs, **self.settings}
+        text: str = _template().render(page=self, inputs=inputs, notes=notes, version=__version__)
         return text.encode(errors="backslashreplace")  # a file's name may be no valid text
+
+
+@cache
+def _template() -> Any:
+    import jinja2
+
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("persuade.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    ).get_template("page.html")
 
 
 def write_report(

@@ -81,7 +81,7 @@ def solution(request):
 @pytest.fixture
 def ax():
     """Axes one column of a paper wide, unknown to pyplot."""
-    return Figure(figsize=(3.3, 2.7), layout="constrained").add_subplot()
+    return Figure(figsize=(3.3, 2.7)).add_subplot()
 
 
 @pytest.fixture

@@ -37,9 +37,9 @@ def test_reliability_shows_each_prediction_on_its_side_of_the_diagonal(solution,
     for kind, sign in KINDS.items():
         q, truth = drawn(kind).T
         assert (np.sign(np.round((q - truth) / (scale or 1), 6)) == sign).all()
-    assert bool(tails(ax)) <= verify(solution).structure.applies
-    title = ax.get_legend().get_title().get_text()
-    assert ("does not apply" in title) == (not verify(solution).structure.applies)
+    applies, title = verify(solution).structure.applies, ax.get_legend().get_title().get_text()
+    assert bool(tails(ax)) <= applies
+    assert ("does not apply" in title) == (not applies)
 
 
 @pytest.mark.parametrize("figure", [plot.reliability, plot.price])
@@ -113,7 +113,7 @@ def test_a_far_light_prediction_is_left_out_and_owned_up_to(ax):
 
 
 def test_the_price_is_convex_above_the_payoff_and_touches_the_support(solution, ax, drawn):
-    plot.price(solution, ax)
+    plot.price(solution, ax, verification=(check := verify(solution)))
     knots, prices = drawn("Price").T
     slack = 1e-6 * solution.certificate.scale
     shares = np.diff(knots)[:-1] / (knots[2:] - knots[:-2])
@@ -127,7 +127,7 @@ def test_the_price_is_convex_above_the_payoff_and_touches_the_support(solution, 
     every = np.concatenate(list(support.values()))
     assert sorted(every[:, 0]) == solution.predictor.predictions.tolist()
     assert inside(ax, every)
-    touching = every if verify(solution).structure.applies else support["Calibrated"]
+    touching = every if check.structure.applies else support["Calibrated"]
     assert_allclose(np.interp(touching[:, 0], knots, prices), touching[:, 1], atol=slack)
 
 
@@ -233,6 +233,7 @@ def test_the_top_axis_gives_scores_at_which_the_rule_changes(case, ax):
 
 
 def test_both_actions_at_a_tie_are_named(case, ax):
+    ax.figure.set_layout_engine("constrained")
     _, first, second = plot.rule(case("outcomes"), ax).texts
     ax.figure.draw_without_rendering()
     assert {first.get_text(), second.get_text()} == {"action 0", "action 1"}

@@ -3,7 +3,7 @@
 import io
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 from xml.etree import ElementTree
 
 import matplotlib
@@ -17,22 +17,20 @@ from matplotlib.text import Text
 import persuade
 from persuade import PersuadeError, plot, regression
 from persuade.plot import style
+from tests.plot.conftest import solved
 
 FIGURES = ["two_step", "reliability", "price", "miscalibration", "rule", "frontier", "tce_surface"]
 
 
-@pytest.fixture
-def subject(case):
-    def make(figure, name="three intervals"):
-        if figure == "tce_surface":
-            mean = np.linspace(-2, 2, 100)
-            return regression.tce_surface(mean / 2, regression.Gaussian(mean, 1))
-        problem = case(name).problem
-        if figure == "frontier":
-            return persuade.frontier(problem.prior, problem.utilities, tol=1e-3)
-        return case(name)
-
-    return make
+@cache
+def subject(figure, name="three intervals"):
+    if figure == "tce_surface":
+        mean = np.linspace(-2, 2, 100)
+        return regression.tce_surface(mean / 2, regression.Gaussian(mean, 1))
+    problem = solved(name).problem
+    if figure == "frontier":
+        return persuade.frontier(problem.prior, problem.utilities, tol=1e-3)
+    return solved(name)
 
 
 def svg_text(ax):
@@ -47,7 +45,8 @@ def svg_text(ax):
     [(figure, "three intervals") for figure in FIGURES]
     + [("reliability", "tiny"), ("rule", "scores"), ("rule", "rare"), ("miscalibration", "names")],
 )
-def test_a_figure_fits_one_column_and_changes_nothing_else(figure, name, subject, ax):
+def test_a_figure_fits_one_column_and_changes_nothing_else(figure, name, ax):
+    ax.figure.set_layout_engine("constrained")
     settings, numbers = matplotlib.rcParams.copy(), pyplot.get_fignums()
     assert getattr(plot, figure)(subject(figure, name), ax) is ax
     ax.figure.draw_without_rendering()
@@ -82,13 +81,13 @@ def test_names_of_actions_stay_text(figure, case, ax):
     assert any(line.startswith("[1] 50% & a very long name") for line in shown)
 
 
-def test_names_of_curves_stay_text(subject, ax):
+def test_names_of_curves_stay_text(ax):
     names = ["_base", r"$\oops$ <b>"]
     assert set(names) <= set(svg_text(plot.frontier(dict.fromkeys(names, subject("frontier")), ax)))
 
 
 @pytest.mark.parametrize("figure", FIGURES)
-def test_bad_input_is_refused_before_a_figure_opens(figure, subject):
+def test_bad_input_is_refused_before_a_figure_opens(figure):
     numbers = pyplot.get_fignums()
     with pytest.raises(PersuadeError, match="is of type float"):
         getattr(plot, figure)(0.5)
