@@ -16,21 +16,21 @@ def in_small_calls(predictor, x, rng):
 
 
 @pytest.mark.parametrize("states", [1, 2, 4, 5, 300])
-def test_the_draws_are_those_of_small_calls(states, few):
+def test_the_draws_are_those_of_small_calls(states, big):
     rng = np.random.default_rng(states)
     predictor = random_predictor(Prior(rng.random(states)), rng)
     edges = predictor.rule.edges
-    x = np.concatenate([few, edges, np.nextafter(edges, 0), [0, -0.0, 1]])
+    x = np.concatenate([big, edges, np.nextafter(edges, 0), [0, -0.0, 1]])
     one, other = np.random.default_rng(7), np.random.default_rng(7)
     assert np.array_equal(predictor.predict(x, one), in_small_calls(predictor, x, other))
     assert one.random() == other.random()
 
 
-def test_scores_of_any_type_and_stride(few):
+def test_scores_of_any_type_and_stride(big):
     rng = np.random.default_rng(0)
     scores = rng.normal(0, 100, 200)
     predictor = random_predictor(Prior.from_scores(scores, scores > rng.normal(0, 99, 200)), rng)
-    for x in [(400 * few - 200).astype(np.float32)[::-1], (400 * few - 200).astype(np.int16)]:
+    for x in [(400 * big - 200).astype(np.float32)[::-1], (400 * big - 200).astype(np.int16)]:
         expected = in_small_calls(predictor, x, np.random.default_rng(1))
         assert np.array_equal(predictor.predict(x, rng=1), expected)
 
