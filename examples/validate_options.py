@@ -81,6 +81,8 @@ class Trial:
     options: dict
     bounds: list[Bound]
     worst: bool
+    #: In a worst case, the cells for each way that the agent can act on the allowed thresholds.
+    ways: list[list[Cell]]
 
     @property
     def columns(self) -> dict:
@@ -156,8 +158,13 @@ def draw_agent(rng: random.Random) -> tuple[Agent, persuade.Utilities]:
     return agent, persuade.Utilities.from_thresholds(floats(thresholds), principal)
 
 
-def cells_of(agents: list[Agent], margin: Fraction, allowed: list[Fraction] | None) -> list[Cell]:
-    """Return the cells of equally common agents, from the definitions in the manual."""
+def cells_of(
+    agents: list[Agent], margin: Fraction, allowed: list[Fraction] | None, above: dict
+) -> list[Cell]:
+    """Return the cells of equally common agents, from the definitions in the manual.
+
+    An allowed threshold is published only if `above` says whether it gets the action above it.
+    """
     thresholds = sorted({threshold for agent in agents for threshold in agent.thresholds})
     cells = []
     for lo, hi in pairwise([Fraction(0), *thresholds, Fraction(1)]):
@@ -169,7 +176,8 @@ def cells_of(agents: list[Agent], margin: Fraction, allowed: list[Fraction] | No
         )
         lo, hi = lo + margin * (lo > 0), hi - margin * (hi < 1)
         if allowed is not None:
-            inside = [q for q in allowed if lo <= q <= hi and q not in thresholds]
+            inside = [q for q in allowed if lo <= q <= hi]
+            inside = [q for q in inside if q not in thresholds or above.get(q) == (q == lo)]
             cells += [Cell(q, q, *payoffs) for q in inside]
         elif lo <= hi:
             cells.append(Cell(lo, hi, *payoffs))
@@ -246,7 +254,7 @@ def draw(seed: int) -> Trial:
         margin = Fraction(rng.choice([1, 2, 2, 4]), 40)
         options["margin"] = float(margin)
     allowed = draw_allowed(rng, options, 1 if blind else 0.35)
-    smooth = False
+    smooth, ways = False, []
     if not worst and rng.random() < 0.15:
         smooth = rng.random() < 0.5 and bool(allowed or not (staked or monotone))
         utilities, cells = draw_indirect(rng, allowed, smooth)
@@ -255,7 +263,10 @@ def draw(seed: int) -> Trial:
             *(draw_agent(rng) for _ in range(rng.choice([1, 1, 1, 2]))), strict=True
         )
         utilities = persuade.Population(members) if len(members) > 1 else members[0]
-        cells = cells_of(list(agents), margin, allowed)
+        cells = cells_of(list(agents), margin, allowed, {})
+        if worst and (tied := [q for q in allowed or () if any(q in x.thresholds for x in agents)]):
+            for sides in product([False, True], repeat=len(tied)):
+                ways.append(cells_of(agents, margin, allowed, dict(zip(tied, sides, strict=True))))
         bounds = [draw_bound(rng, states, groups) for _ in range(rng.choice([0, 0, 0, 1, 1, 2]))]
         bounds = list({str(bound): bound for bound in bounds}.values())
         if not worst and rng.random() < 0.15:
@@ -275,7 +286,7 @@ def draw(seed: int) -> Trial:
     norm = rng.choice([1, 1, 2 if one_number or monotone else 1, math.inf, math.inf])
     shares = weights / weights.sum()
     return Trial(
-        states, shares, groups, stakes, utilities, cells, eps, norm, options, bounds, worst
+        states, shares, groups, stakes, utilities, cells, eps, norm, options, bounds, worst, ways
     )
 
 
@@ -394,7 +405,9 @@ def claims_of(trial: Trial, solution: persuade.Solution) -> Iterator[tuple[str, 
 
     agent_value = mean_of(replay.payoffs("agent"))
     yield "the value", abs(mean_of(replay.payoffs("principal")) - solution.value) <= HAIR
-    yield "the agent's value", abs(agent_value - (solution.agent_value or 0)) <= HAIR
+    # A worst case settles a tie by moving the agent's threshold, and so its payoffs.
+    room = 10 * MOVE if trial.ways else HAIR
+    yield "the agent's value", abs(agent_value - (solution.agent_value or 0)) <= room
     for group, eps in enumerate(trial.eps):
         own = joint * (trial.groups == group)[:, None]
         mass = own.sum(axis=0)
@@ -417,6 +430,10 @@ def claims_of(trial: Trial, solution: persuade.Solution) -> Iterator[tuple[str, 
     best = optimum(trial, principal, floors, solution.upper_bound + CLOSE)
     # On the oracle's grid, a smooth utility may have no predictor within the budget.
     yield "the bound", best is None or best <= solution.upper_bound + CLOSE
+    for other in (replace(trial, cells=cells) for cells in trial.ways):
+        enough = solution.upper_bound + CLOSE
+        found = optimum(other, other.payoffs("principal"), other.floors(), enough)
+        yield "the bound over all ties", found is None or found <= enough
     if "grid" in options:
         return
     yield "the gap", solution.gap <= CLOSE
@@ -453,20 +470,21 @@ def wrong_refusal(trial: Trial, message: str) -> bool:
 def judge(seed: int) -> tuple[str, str]:
     """Return "right", "loud" or "quietly wrong", and the reason for the last two."""
     trial = draw(seed)
+    readings = [replace(trial, cells=cells) for cells in trial.ways] or [trial]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             solution = trial.solve()
     except persuade.InfeasibleError as error:
-        if not wrong_refusal(trial, str(error)):
+        if not any(wrong_refusal(each, str(error)) for each in readings):
             return "right", ""
         # A grid may be too coarse for a request. Any other refusal claims that none can meet it.
         return "loud" if "grid" in trial.options else "quietly wrong", f"refused: {error}"
     except (persuade.PersuadeError, Warning) as error:
         return "loud", str(error)
-    for claim, holds in claims_of(trial, solution):
-        if not holds:
-            return "quietly wrong", f"{claim} is wrong"
+    wrong = [next((x for x, holds in claims_of(t, solution) if not holds), None) for t in readings]
+    if all(wrong):
+        return "quietly wrong", f"{wrong[0]} is wrong"
     if seed % 10 == 0:
         with tempfile.TemporaryDirectory() as folder:
             persuade.save(solution, Path(folder, "solution.json"))

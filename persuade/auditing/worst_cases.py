@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from persuade import checks as check
 from persuade.auditing.agent import opposed
 from persuade.design.methods import choose_method
 from persuade.design.solve import solve_problem
@@ -221,6 +220,8 @@ def worst_case(
         except InfeasibleError as error:
             errors.append(error)
     if not found:
+        if len(set(map(str, errors))) > 1:  # then none of them says what is attainable
+            raise InfeasibleError("no predictor meets the request, however the agent breaks ties")
         raise errors[0]
     # The highest bound holds however the agent breaks its ties.
     return WorstCase(**vars(max(found, key=lambda each: each.upper_bound)))
@@ -262,7 +263,11 @@ def _with_ties_broken(problem: Problem) -> Iterator[Problem]:
         moves = (FLOAT32_MOVE * thresholds + 2 * rounding) * (points <= thresholds + rounding)
         steps.append((member, slopes, points, moves))
     tied = np.unique(np.concatenate([points[moves > 0] for *_, points, moves in steps]))
-    check.at_most("allowed predictions on the agent's thresholds", len(tied), _MAX_TIES)
+    if len(tied) > _MAX_TIES:
+        raise PersuadeError(
+            f"too many allowed predictions are the agent's thresholds: {len(tied)}, and the limit"
+            f" is {_MAX_TIES}. Leave out decimals and predictions, to bound every such rule"
+        )
     for sides in product([-1, 1], repeat=len(tied)):
         members = []
         for member, slopes, points, moves in steps:

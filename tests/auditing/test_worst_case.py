@@ -195,7 +195,7 @@ def test_a_threshold_that_is_just_within_reach_is_published(tmp_path):
 
 def test_ties_that_cannot_all_be_tried_are_refused():
     agent = Utilities.from_thresholds(np.arange(1, 12) / 100, [0] * 12)
-    with pytest.raises(PersuadeError, match="on the agent's thresholds: 11"):
+    with pytest.raises(PersuadeError, match=r"are the agent's thresholds: 11.*Leave out decimals"):
         worst_case([0.2, 0.8], agent, 0.05, decimals=2)
     rows = [[0.5, 0.5, 0], [0.2, 0.2, 0.6]]
     with pytest.raises(PersuadeError, match="none of a worst case's predictions may be a tie"):
