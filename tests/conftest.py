@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,14 @@ import pytest
 from persuade.model import draws
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# The libraries and the collected tests last for the whole run. By default, Python's collector of
+# cycles would look through them again and again.
+gc.set_threshold(50_000, 20, 20)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
