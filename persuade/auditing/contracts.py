@@ -21,9 +21,9 @@ from persuade.auditing.worst_cases import worst_case
 from persuade.checks import Floats, frozen
 from persuade.data.states import States
 from persuade.errors import InfeasibleError, PersuadeError
+from persuade.model.certificates import Certificate
 from persuade.model.prior import as_prior
 from persuade.model.problem import checked_problem
-from persuade.model.solution import Certificate
 from persuade.results import AsDict
 from persuade.stats.estimates import t_critical
 from persuade.stats.sample import Edges, Sample

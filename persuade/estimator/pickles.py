@@ -18,19 +18,14 @@ from typing import Any
 
 from persuade.data.states import States
 from persuade.model.cases import CaseBlock, Cases
+from persuade.model.certificates import CaseCertificate, MonotoneCertificate
 from persuade.model.form import CaseForm
 from persuade.model.mix import Mix
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
 from persuade.model.rule import Intervals, Lottery, Rule, Tree
 from persuade.model.scores import IsotonicSteps, TemperatureMap
-from persuade.model.solution import (
-    CaseCertificate,
-    GroupCertificates,
-    GroupFigures,
-    Guarantee,
-    Solution,
-)
+from persuade.model.solution import GroupCertificates, GroupFigures, Guarantee, Solution
 from persuade.model.utilities import IndirectUtility, Population
 
 #: Marks a pickle whose objects have today's fields. Raise it when a release changes them.
@@ -48,6 +43,7 @@ _MOVED: dict[str, dict[str, type]] = {
     "model/cells": {"Cells": _Cached, "Decimals": _Cached, "Listed": _Cached},
     "model/evaluation": {"Mix": Mix},
     "model/indirect": {"IndirectUtility": IndirectUtility},
+    "model/monotone": {"MonotoneCertificate": MonotoneCertificate},
     "model/polytopes": {"Polytopes": _Cached},
     "model/population": {"Population": Population},
     "model/problem": {"Rail": _Cached},

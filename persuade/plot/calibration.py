@@ -14,9 +14,10 @@ from persuade.checks import Bools, Floats, Ints, distances
 from persuade.errors import PersuadeError
 from persuade.model.cases import as_rows
 from persuade.model.cells import expected
+from persuade.model.certificates import Certificate
 from persuade.model.predictor import Predictor
 from persuade.model.prior import as_prior
-from persuade.model.solution import Certificate, Solution
+from persuade.model.solution import Solution
 from persuade.model.utilities import IndirectUtility, Utilities
 from persuade.plot import signals, style
 from persuade.plot.signals import BINS, Subject, View, areas, biases, scalar

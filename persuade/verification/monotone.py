@@ -23,7 +23,7 @@ import numpy as np
 
 from persuade import progress
 from persuade.checks import Floats, Ints, sums
-from persuade.model.monotone import MonotoneCertificate, distinct_inputs
+from persuade.model.certificates import MonotoneCertificate, distinct_inputs
 from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.prior import Prior
 from persuade.model.problem import Problem, ece_allowance

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from persuade.checks import Floats, Ints
+from persuade.model.certificates import CaseCertificate, Certificate
 from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap, reach
 from persuade.model.problem import ece_allowance
-from persuade.model.solution import CaseCertificate, Certificate
 from persuade.rounding import SLACK
 from persuade.tolerances import LEAST_REACH, ROUNDING
 from persuade.verification.recount import FilledBlock, Recount, blocks

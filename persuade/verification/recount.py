@@ -11,12 +11,13 @@ import numpy as np
 
 from persuade.checks import Floats, Ints, sums
 from persuade.model.cases import CaseBlock
+from persuade.model.certificates import CaseCertificate
 from persuade.model.constraints import Row
 from persuade.model.payoff_scale import scale_of_cases, scale_of_prior, scale_of_smooth
 from persuade.model.prior import as_prior
 from persuade.model.problem import Problem
 from persuade.model.rule import Intervals
-from persuade.model.solution import CaseCertificate, Solution
+from persuade.model.solution import Solution
 from persuade.verification.cells import DerivedCells, PolytopeCells, problem_cells
 
 #: Relative error allowed in a figure that is a sum over the prior's states.

@@ -11,10 +11,10 @@ from persuade import checks as check
 from persuade.checks import Floats, frozen
 from persuade.data.counts import isotonic
 from persuade.errors import PersuadeError
+from persuade.model.certificates import Certificate
 from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.predictor import Predictor
 from persuade.model.problem import ece_allowance
-from persuade.model.solution import Certificate
 from persuade.model.utilities import Preferences, checked_utilities
 from persuade.tolerances import CONIC_GAP, GAP
 from persuade.verification.cells import DerivedCells, utility_cells

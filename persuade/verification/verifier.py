@@ -14,19 +14,13 @@ from persuade import checks as check
 from persuade import progress
 from persuade.checks import Floats, sums
 from persuade.errors import PersuadeError
-from persuade.model.monotone import MonotoneCertificate
+from persuade.model.certificates import CaseCertificate, Certificate, MonotoneCertificate
 from persuade.model.payoff_scale import VALUE_ROUNDING, allowed_gap
 from persuade.model.predictor import Predictor
 from persuade.model.problem import Problem, ece_allowance
 from persuade.model.rule import Intervals
 from persuade.model.scores import recalibrated
-from persuade.model.solution import (
-    CaseCertificate,
-    Certificate,
-    GroupCertificates,
-    GroupFigures,
-    Solution,
-)
+from persuade.model.solution import GroupCertificates, GroupFigures, Solution
 from persuade.rounding import SLACK
 from persuade.tolerances import CONSTRAINT_MISS, FLOAT32_MOVE
 from persuade.verification.cells import DerivedCells, problem_cells

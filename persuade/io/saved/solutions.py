@@ -34,7 +34,7 @@ from persuade.io.saved.records import (
 )
 from persuade.model import solution as model
 from persuade.model.cases import Cases
-from persuade.model.monotone import MonotoneCertificate
+from persuade.model.certificates import CaseCertificate, Certificate, MonotoneCertificate
 from persuade.model.options import LIMITS
 from persuade.model.predictor import Predictor
 from persuade.model.prior import Prior
@@ -63,11 +63,8 @@ class SavedCases(Record):
 
     @classmethod
     def fields_of(cls, cases: Cases) -> dict[str, Any]:
-        names, maps = (
-            predictors.saved_names(cases.group_names),
-            map(predictors.saved_map, cases.maps),
-        )
-        block = cases.block
+        names, block = predictors.saved_names(cases.group_names), cases.block
+        maps = map(predictors.saved_map, cases.maps)
         return {"weights": block.weights, "groups": block.codes, "group_names": names, "maps": maps}
 
     def build(self, blind: bool) -> Cases:
@@ -342,11 +339,11 @@ class SavedCertificate(Record):
     rail_prices: Numbers
     scale: PositiveFloat
 
-    def build(self, problem: Problem) -> model.Certificate:
+    def build(self, problem: Problem) -> Certificate:
         knots = check.probabilities("certificate.knots", self.knots)
         records.require_rising("certificate.knots", knots, strictly=False)
         check.same_length(**{"certificate.knots": knots, "certificate.prices": self.prices})
-        return self.made(model.Certificate, norm=problem.norm)
+        return self.made(Certificate, norm=problem.norm)
 
 
 class SavedCaseCertificate(Record):
@@ -356,12 +353,12 @@ class SavedCaseCertificate(Record):
     rail_prices: Numbers
     scale: PositiveFloat
 
-    def build(self, problem: Problem) -> model.CaseCertificate:
+    def build(self, problem: Problem) -> CaseCertificate:
         for name in ("prices", "face_prices"):
             if len({table.shape for table in getattr(self, name)}) != 1:
                 raise PersuadeError(f"certificate.{name} must have one shape for every group")
         prices, face_prices = check.frozen(self.prices), check.frozen(self.face_prices)
-        return self.made(model.CaseCertificate, prices=prices, face_prices=face_prices)
+        return self.made(CaseCertificate, prices=prices, face_prices=face_prices)
 
 
 class SavedMonotone(Record, builds=MonotoneCertificate):
@@ -389,7 +386,7 @@ def _certificate(value: Any) -> Any:
     """Return the record of any kind of certificate. In a file, one of its fields tells which."""
     for kind, field, record in (
         (model.GroupCertificates, "parts", SavedGroupCertificates),
-        (model.CaseCertificate, "face_prices", SavedCaseCertificate),
+        (CaseCertificate, "face_prices", SavedCaseCertificate),
         (MonotoneCertificate, "cuts", SavedMonotone),
     ):
         if isinstance(value, kind) or (isinstance(value, dict) and field in value):

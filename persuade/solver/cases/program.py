@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from persuade.checks import Floats, Ints, frozen
+from persuade.model.certificates import CaseCertificate
 from persuade.model.problem import Payoff
 from persuade.model.rule import Tree
-from persuade.model.solution import CaseCertificate
 from persuade.solver.cases.layout import CaseLayout
 from persuade.solver.highs import Master, MasterSolution, Weights
 from persuade.solver.method import AGENT, OBJECTIVE, PayoffScale

@@ -16,7 +16,7 @@ from persuade.data.states import States, halfway
 from persuade.errors import InfeasibleError, PersuadeError, SolverError
 from persuade.model.cases import Cases
 from persuade.model.cells import Cells, Listed
-from persuade.model.monotone import MonotoneCertificate, distinct_inputs
+from persuade.model.certificates import MonotoneCertificate, distinct_inputs
 from persuade.model.payoff_scale import scale_of_cases, scale_of_prior
 from persuade.model.prior import Prior, as_prior
 from persuade.model.problem import CompiledProblem, Payoff, Problem, compile_problem, ece_allowance

@@ -13,11 +13,12 @@ import numpy as np
 from persuade.checks import Bools, Floats, Ints, frozen, sums, weighted_norm
 from persuade.errors import SolverError
 from persuade.model.cells import SUMMED, Cells, expected
+from persuade.model.certificates import Certificate
 from persuade.model.form import CaseForm
 from persuade.model.predictor import Predictor
 from persuade.model.problem import CompiledProblem, Payoff, ece_allowance
 from persuade.model.rule import Rule
-from persuade.model.solution import Certificate, Solution
+from persuade.model.solution import Solution
 from persuade.rounding import equal
 from persuade.solver.highs import Weights
 from persuade.solver.method import AGENT, BINDING_SHARE, OBJECTIVE, Assignment, PayoffScale

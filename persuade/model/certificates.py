@@ -1,7 +1,8 @@
-"""The certificate of a monotone solution, and the words for what it proves."""
+"""The prices that prove each method's bound, and the words for what a monotone one covers."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,73 @@ from persuade.text import counted, number_text
 _SAME_VALUE = 1e-8
 #: A blind rule reads this many binary digits of its input, which are about six decimal ones.
 _BLIND_BITS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    """Prices that bound the value of every predictor within the budget.
+
+    Attributes
+    ----------
+    knots, prices : ndarray
+        The convex price Gamma over the prior's hull, linear between its knots.
+    budget_price : float
+        What one more ``unit ** norm`` of ``ece ** norm`` is worth. It is infinite where the
+        budget binds each prediction separately: under the maximum norm, or at eps 0 under a
+        norm above 1.
+    unit : float
+        A typical error. Measuring in it keeps high powers from underflowing.
+    norm : float
+    rail_prices : ndarray
+        The multiplier of each row of the constraints, and then that of a floor on resolution.
+    scale : float
+        The payoff scale, of which ``tol`` is a share.
+    """
+
+    knots: Floats
+    prices: Floats
+    budget_price: float
+    unit: float
+    norm: float
+    rail_prices: Floats
+    scale: float
+
+    @property
+    def alpha(self) -> float:
+        """The multiplier of the constraint ``ece ** norm <= eps ** norm``."""
+        if self.budget_price in (0, math.inf):
+            return self.budget_price
+        power = self.unit**self.norm
+        return self.budget_price / power if power else math.inf
+
+    def gamma(self, probabilities: Floats | float) -> Floats:
+        """Return the price Gamma of true probabilities in the prior's hull."""
+        return np.asarray(np.interp(probabilities, self.knots, self.prices))
+
+
+@dataclass(frozen=True, eq=False)
+class CaseCertificate:
+    """Prices that bound the value of every predictor within the budgets.
+
+    Attributes
+    ----------
+    prices : ndarray, shape (groups, cells, outcomes)
+        Lambda: a case with probabilities p is paid ``prices[group, cell] @ p`` for being sent to
+        a cell. That is never less than minus what its error would cost.
+    face_prices : ndarray, shape (groups, cells, cells)
+        The multiplier of "this cell's action is no worse than that one's", which proves it. With
+        two outcomes a cell's ends do, and the last axis is empty.
+    budget_prices : ndarray, shape (groups,)
+        Alpha: what error costs in each group. They are 0 under the maximum norm.
+    rail_prices, scale
+        As in `Certificate`.
+    """
+
+    prices: Floats
+    face_prices: Floats
+    budget_prices: Floats
+    rail_prices: Floats
+    scale: float
 
 
 @dataclass(frozen=True, eq=False)
