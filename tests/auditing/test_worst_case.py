@@ -193,6 +193,12 @@ def test_a_threshold_that_is_just_within_reach_is_published(tmp_path):
     assert worst_case([0.5], 0.5, 0, predictions=[0.5]).loss == 0
 
 
+def test_a_refusal_states_no_limit_that_holds_for_only_one_way_to_break_a_tie():
+    # An agent that acts on 0.5 can be made to act more often than one that passes there.
+    with pytest.raises(PersuadeError, match=r"however the agent breaks ties$"):
+        worst_case([0.2, 0.5], 0.5, 0.01, decimals=1, constraints=["rate('act') >= 0.9"])
+
+
 def test_ties_that_cannot_all_be_tried_are_refused():
     agent = Utilities.from_thresholds(np.arange(1, 12) / 100, [0] * 12)
     with pytest.raises(PersuadeError, match=r"are the agent's thresholds: 11.*Leave out decimals"):
