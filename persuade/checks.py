@@ -87,6 +87,11 @@ def table_headings(table: Any) -> list[Any] | None:
     return list(table.columns) if is_table else None
 
 
+def position_names(count: int) -> tuple[str, ...]:
+    """Return the names of things that were given none: "0", "1" and so on."""
+    return tuple(map(str, range(count)))
+
+
 def column_keys(columns: Any) -> list[Any] | None:
     """Return the keys of a dict of columns or the headings of a table, and otherwise None."""
     return list(columns) if isinstance(columns, Mapping) else table_headings(columns)

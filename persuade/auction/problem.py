@@ -13,7 +13,6 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Bools, Floats
-from persuade.data.labels import position_names
 from persuade.errors import PersuadeError
 from persuade.model.prior import Prior
 
@@ -65,7 +64,7 @@ class AuctionLog:
             if bidders and table.ndim == 1:
                 table = table[None]
         _check_table(table, names)
-        names = names or position_names(table.shape[1])
+        names = names or check.position_names(table.shape[1])
         shares = check.frozen(check.weights(weights, len(table)))
         return cls(names, check.frozen(np.ascontiguousarray(table) + 0.0), shares, from_priors)
 

@@ -428,7 +428,7 @@ def column_names(table: Any) -> tuple[str, ...] | None:
     if found is None:
         return None
     names = tuple(each if isinstance(each, str) else label_text(each) for each in found)
-    if names == position_names(len(names)) and not isinstance(next(iter(found), ""), str):
+    if names == check.position_names(len(names)) and not isinstance(next(iter(found), ""), str):
         return None
     return names
 
@@ -529,7 +529,7 @@ def outcome_codes(name: str, values: Any, count: int, names: Sequence[str] | Non
         raise PersuadeError(f"{name} is empty")
     rows, distinct = _distinct(name, label_column(name, values if column.ndim == 1 else column))
     found = distinct.tolist()
-    places = find_labels(map(label_key, found), position_names(count))
+    places = find_labels(map(label_key, found), check.position_names(count))
     if names is not None:
         # Names such as "1", "2" and "3" look like positions, so the two are never mixed.
         places = min(_named(found, names, headed=False), places, key=lambda each: each.count(None))
@@ -544,14 +544,9 @@ def outcome_codes(name: str, values: Any, count: int, names: Sequence[str] | Non
     return codes
 
 
-def position_names(count: int) -> tuple[str, ...]:
-    """Return the names of things that were given none: "0", "1" and so on."""
-    return tuple(map(str, range(count)))
-
-
 def are_positions(outcomes: Sequence[str]) -> bool:
     """Return whether the names of the outcomes are only "0", "1" and so on."""
-    return tuple(outcomes) == position_names(len(outcomes))
+    return tuple(outcomes) == check.position_names(len(outcomes))
 
 
 def _named(labels: Sequence[Any], outcomes: Sequence[str], *, headed: bool) -> list[int | None]:

@@ -79,7 +79,7 @@ class CaseForm:
     @property
     def outcomes(self) -> tuple[str, ...]:
         """The outcomes' names, which are their positions if they have no others."""
-        return self.outcome_names or tuple(map(str, range(self.outcome_count)))
+        return self.outcome_names or check.position_names(self.outcome_count)
 
     def headings(self, name: str) -> list[str]:
         """Return the names of the columns that a prediction fills in a table."""

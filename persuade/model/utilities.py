@@ -12,7 +12,7 @@ import numpy as np
 
 from persuade import checks as check
 from persuade.checks import Floats, Ints
-from persuade.data.labels import column_names, position_names, require_same_order
+from persuade.data.labels import column_names, require_same_order
 from persuade.errors import PersuadeError
 from persuade.model.cells import Cells, distinct_actions, envelope, safe_ends
 from persuade.results import StaysFrozen, set_fields
@@ -263,7 +263,7 @@ def payoff_text(payoffs: Floats) -> str:
 def distinct_names(what: str, given: Names, count: int) -> tuple[str, ...]:
     """Return `count` different names as text, which are by default their positions."""
     if given is None:
-        return position_names(count)
+        return check.position_names(count)
     if isinstance(given, str | set) or not isinstance(given, Iterable):
         raise PersuadeError(f"{what} must be a list of names, but is {given!r}")
     names = tuple(map(str, given))
