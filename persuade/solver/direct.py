@@ -50,11 +50,15 @@ class DirectAssignment(BinaryAssignment):
         return self.shares.scheme(self.scaled.problem.prior, self.columns)
 
     def shadow_prices(self, eps: float) -> Floats:
-        """Return the slope in the budget. Where no dual here gives it, the two-step does."""
+        """Return the slope in the budget.
+
+        A limit on each prediction's error has no dual of its own here, so the two-step method is
+        solved for the slope under the maximum norm, and at a budget of 0 under a norm above 1.
+        """
         problem = self.scaled.problem
         if problem.norm == 1 or (problem.norm < np.inf and eps > 0):
             return super().shadow_prices(eps)
-        return driver.optimise(problem, TwoStep, GAP / 100)[1].shadow_prices(eps)
+        return driver.optimise(problem, TwoStep, driver.GAP_FOR_PRICE)[1].shadow_prices(eps)
 
 
 class Direct(BinaryMethod):

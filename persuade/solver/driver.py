@@ -37,12 +37,14 @@ _MAX_SCALINGS = 4
 _MAX_PHASE_ONES = 3
 #: Constraints are relaxed by a little more than they are missed, so that they are surely met.
 _RELAXATION = 1.001
-#: A scaled budget that is too small to change the value. It is large enough for HiGHS to see what
-#: spending it does to the other constraints.
+#: A budget, scaled or as a share of the prior's mean, that is too small to change the value. It is
+#: large enough for HiGHS to see what spending it does to the other constraints.
 _TINY_BUDGET = 1e-6
 #: A budget under this share of the prior's mean is too small to have a price of its own.
 _UNPRICED = 1e-8
-#: Shadow prices that differ by less than this share are one, measured more and less well.
+#: A solve that is made only for its shadow price must see what such a tiny budget gains.
+GAP_FOR_PRICE = GAP / 100
+#: The price at a tiny budget is good only to this share, so a smaller difference is its error.
 _SAME_PRICE = 2e-3
 #: The weights of a second objective, tried in turn, as shares of the weight before it.
 _TIE_WEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8)
@@ -135,7 +137,7 @@ def shadow_prices(problem: CompiledProblem, kind: type[Method], best: Assignment
             # Optima that tie at 0 can differ in slope. A tiny budget picks the steepest, and the
             # duals that go with it. Where the two agree, the price at 0 has more digits.
             loosened = problem.within(_TINY_BUDGET * problem.error_scale, math.inf)
-            steepest = optimise(loosened, kind, GAP / 100)[1].shadow_prices(problem.eps)
+            steepest = optimise(loosened, kind, GAP_FOR_PRICE)[1].shadow_prices(problem.eps)
             return np.where(np.isclose(steepest, prices, rtol=_SAME_PRICE), prices, steepest)
     return prices
 

@@ -15,7 +15,7 @@ from persuade.checks import Floats
 from persuade.errors import SolverError
 from persuade.model.problem import CompiledProblem
 from persuade.model.solution import Solution
-from persuade.solver.highs import Weights
+from persuade.solver.highs import Master, Weights
 
 OBJECTIVE = "objective"
 AGENT = "agent"
@@ -112,6 +112,8 @@ class Method(ABC):
     scale: PayoffScale
     #: The error that counts as 1. Errors far smaller, raised to a high power, are lost.
     error_unit: float
+    #: Its restricted master problem. A method that has none overrides `relax`.
+    master: Master
 
     @abstractmethod
     def __init__(
@@ -137,9 +139,9 @@ class Method(ABC):
         """Generate variables until the constraints are met. Return the violation that is left."""
         return float("inf")  # a method that has them all from the start can add none
 
-    @abstractmethod
     def relax(self, amounts: Weights) -> None:
         """Let the named constraints be missed by these amounts, until told otherwise."""
+        self.master.relax(amounts)
 
     def polished(self, chosen: Assignment, best: Assignment) -> tuple[Assignment, Assignment]:
         """Return the same two optima with more digits, where the search leaves them with few."""

@@ -121,10 +121,6 @@ class CaseSearch(Method):
             )
         return found[0].violation
 
-    def relax(self, amounts: Weights) -> None:
-        """Let the named constraints be missed by these amounts."""
-        self.master.relax(amounts)
-
     def move_budget(self, eps: float) -> bool:
         """Change the budget in place, unless the rows or their units depend on it."""
         layout, moved = self.layout, CaseLayout(self.problem.with_eps(eps))

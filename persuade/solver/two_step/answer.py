@@ -488,8 +488,8 @@ def _clear_of_ties(cells: Cells, cell: Ints, truths: Floats) -> Floats:
     """Return distinct predictions, each the nearest to its truth that is safe in its cell."""
     predictions = cells.clear_of_ties(cell, truths)
     if len(set(predictions.tolist())) < len(predictions):
-        # Signals that share a prediction would be one signal, so they part. On a threshold they
-        # share half of what is left of the free move, and elsewhere they part by single floats.
+        # Signals that share a prediction would be one signal, so they part by single floats. Those
+        # beside a threshold take larger steps, which stay within `FLOAT32_MOVE` of it in all.
         lo, hi = cells.safe_lo[cell], cells.safe_hi[cell]
         free = (predictions != truths) & (hi - lo > 4 * FLOAT32_MOVE * hi) & (cells.slope is None)
         steps = free * predictions * (FLOAT32_MOVE - FLOAT32_GUARD) / 2 / len(predictions)

@@ -57,10 +57,6 @@ class BinaryMethod(Method):
             self.scaled, objective, prices, floors, self.breakpoints(), phase_one=phase_one
         )
 
-    def relax(self, amounts: Weights) -> None:
-        """Let the named constraints be missed by these amounts."""
-        self.master.relax(amounts)
-
     def breakpoints(self) -> list[Floats]:
         """Return where a curved Lagrangian is measured."""
         return []
